@@ -1,0 +1,52 @@
+"""Which name in a robots.txt file covers a User-Agent.
+
+Names and User-Agents are reduced to the same form: lower-case words, without versions or
+contact addresses. A name covers a User-Agent in which its words stand whole and in order.
+"""
+
+import re
+from functools import lru_cache
+
+MAX_AGENT_LENGTH = 1000
+MAX_NAME_WORDS = 12
+
+_BROWSER_WORDS = frozenset(
+    {"mozilla", "compatible", "applewebkit", "khtml", "like", "gecko", "chrome", "chromium"}
+    | {"safari", "firefox", "opera", "opr", "edge", "edg", "msie", "trident", "version", "mobile"}
+    | {"windows", "nt", "macintosh", "linux", "x11", "android", "iphone", "ipad"}
+)
+_PLAIN_NAME = re.compile(r"[a-z0-9_.-]+").fullmatch
+_PIECES = re.compile(r"[^\s;,()\[\]<>\"]+").findall
+
+
+def name_of(value: str) -> str:
+    """The name on a User-agent line: `*`, words, or nothing."""
+    name = value.strip().lower()
+    return name if name == "*" or _PLAIN_NAME(name) else " ".join(_words(name))
+
+
+def covering_names(user_agent: str) -> dict[str, int]:
+    """Every name that would cover `user_agent`, with its place in order of precedence."""
+    return _covering_names(user_agent[:MAX_AGENT_LENGTH])
+
+
+@lru_cache(maxsize=64)
+def _covering_names(user_agent: str) -> dict[str, int]:
+    words = _words(user_agent.lower())
+    names = []
+    for start in range(len(words)):
+        for end in range(start, min(start + MAX_NAME_WORDS, len(words))):
+            # Extension: `foo` covers `foo-news`, as with Protego and Google's own crawlers.
+            stems = [words[end][: cut.start()] for cut in re.finditer(r"(?<=.)(?:-|$)", words[end])]
+            names += [" ".join([*words[start:end], stem]) for stem in stems]
+    names.sort(key=lambda name: (_BROWSER_WORDS.issuperset(name.split()), -len(name)))
+    return {name: place for place, name in enumerate(dict.fromkeys([*names, "*"]))}
+
+
+def _words(text: str) -> list[str]:
+    pieces = (piece for piece in _PIECES(text.replace("*", "")) if not _is_contact(piece))
+    return [word for piece in pieces if (word := piece.partition("/")[0])]
+
+
+def _is_contact(piece: str) -> bool:
+    return "://" in piece or "@" in piece or piece.startswith("+")

@@ -1,0 +1,148 @@
+"""The parser's public face."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ..printable import printable
+from .agents import covering_names
+from .groups import Group, Parts, remember
+from .lines import Line, read
+from .paths import PLAIN_URL, path_of
+from .patterns import NO_MATCH, TOO_COSTLY, Matcher
+from .sections import Sections
+from .text import decode, own_bytes
+from .values import RequestRate, VisitTime
+
+
+class Verdict(NamedTuple):
+    """An answer with the group, the rule and the line number that decided it."""
+
+    allowed: bool
+    group: str | None
+    rule: str | None = None
+    line: int | None = None
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+    def __str__(self) -> str:
+        if self.group is None:
+            return "no group covers this agent"
+        group = f"group {printable(self.group)}"
+        if self.rule is not None:
+            return f"{printable(self.rule)} (line {self.line}, {group})"
+        if self.allowed:
+            return f"no rule applies ({group})"
+        return f"the URL is too long to check against so many wildcard rules ({group})"
+
+
+class RobotsTxt:
+    """One robots.txt file. It has Protego's members, and threads may share it."""
+
+    def __init__(self, text: str, saved: bytes | None = None) -> None:
+        self._text = text
+        self._sections = Sections(text)
+        self._parts = Parts(self._sections, saved)
+        self._groups: dict[str, Group] = {}
+
+    @classmethod
+    def parse(
+        cls, content: str | bytes, charset: str | None = None, *, truncated: bool = False
+    ) -> "RobotsTxt":
+        """Read a file. `truncated` says that a size limit cut it, which drops its last line."""
+        if not isinstance(content, (str, bytes)):
+            raise TypeError(f"RobotsTxt.parse expects str or bytes, got {type(content).__name__}")
+        text = decode(content, charset, truncated)
+        return cls(text, own_bytes(content, text))
+
+    def can_fetch(self, url: str, user_agent: str) -> bool:
+        matcher = (self._groups.get(user_agent) or self.group(user_agent)).matcher
+        plain = PLAIN_URL(url)
+        path = plain[1] if plain else path_of(url)
+        rank = matcher.best(path) if plain else matcher.best_for_escaped(path)
+        return rank[1] or ("/robots.txt" in path and _is_robots_txt(path))
+
+    def explain(self, url: str, user_agent: str) -> Verdict:
+        group, path = self.group(user_agent), path_of(url)
+        rank = NO_MATCH if _is_robots_txt(path) else group.matcher.best_for_escaped(path)
+        if rank in (NO_MATCH, TOO_COSTLY):
+            return Verdict(rank[1], group.name)
+        line = group.rules.lines[-rank[2]]
+        return Verdict(rank[1], group.name, str(line), line.number)
+
+    def crawl_delay(self, user_agent: str) -> float | None:
+        return self.group(user_agent).records.crawl_delay
+
+    def request_rate(self, user_agent: str) -> RequestRate | None:
+        return self.group(user_agent).records.request_rate
+
+    def visit_time(self, user_agent: str) -> VisitTime | None:
+        return self.group(user_agent).records.visit_time
+
+    @property
+    def sitemaps(self) -> Iterator[str]:
+        return self._site_wide("sitemap")
+
+    @property
+    def licenses(self) -> Iterator[str]:
+        """The URLs on RSL `License:` lines."""
+        return self._site_wide("license")
+
+    @property
+    def preferred_host(self) -> str | None:
+        return [None, *self._site_wide("host")][-1]
+
+    @property
+    def agents(self) -> list[str]:
+        """The names that have a group, in order of first mention."""
+        return list(self._sections.by_name)
+
+    @property
+    def comments(self) -> list[str]:
+        comments = (line.partition("#")[2].lstrip("#").strip() for line in self._text.split("\n"))
+        return [comment for comment in comments if comment]
+
+    def group(self, user_agent: str) -> Group:
+        """The merged group that covers a User-Agent."""
+        if group := self._groups.get(user_agent):
+            return group
+        places = covering_names(user_agent)
+        name = min(places.keys() & self._sections.by_name.keys(), key=places.__getitem__, default=None)
+        return remember(self._groups, user_agent, Group(name, self._parts))
+
+    def rule_depth(self, kind: str, url: str, user_agent: str) -> int:
+        """The path segments in the most specific "allow" or "disallow" rule that matches, or 0."""
+        if kind not in ("allow", "disallow"):
+            raise ValueError(f'kind must be "allow" or "disallow", not {kind!r}')
+        values = [line.value for line in self.group(user_agent).rules.lines if line.field == kind]
+        matcher = Matcher(enumerate((kind == "allow", value) for value in values))
+        length, _, position = matcher.best_for_escaped(path_of(url))
+        path = values[-position].removesuffix("$").partition("?")[0] if length else ""
+        return sum(1 for segment in path.split("/") if segment)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The comments, and each agent's allow and disallow lists, as plain data."""
+        agents = {}
+        shared: dict[tuple[int, ...], dict[str, list[str]]] = {}
+        for name in self.agents:
+            numbers = self._sections.with_rules(name)
+            if numbers not in shared:
+                lines = [line for line in self._sections.lines(numbers) if line.value]
+                shared[numbers] = {
+                    kind: [line.value for line in lines if line.field == kind]
+                    for kind in ("allow", "disallow")
+                }
+            agents[name] = dict(shared[numbers])
+        return {"comments": self.comments, "agents": agents, "sitemaps": list(self.sitemaps)}
+
+    def _site_wide(self, field: str) -> Iterator[str]:
+        return (line.value for line in self._site_wide_lines if line.field == field and line.value)
+
+    @cached_property
+    def _site_wide_lines(self) -> list[Line]:
+        return [line for line in read(self._text) if line.field in ("sitemap", "host", "license")]
+
+
+def _is_robots_txt(path: str) -> bool:
+    return path.partition("?")[0] == "/robots.txt"

@@ -1,0 +1,68 @@
+"""The grammar of one line, with the leniencies that Protego and Google share.
+
+Every pattern here comes from `_line`, so the quick searches and `read` cannot disagree.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+SPELLINGS = {
+    "user-agent": ("useragent", "user agent"),
+    "disallow": ("dissallow", "dissalow", "disalow", "diasllow", "disallaw"),
+    "allow": (),
+    "crawl-delay": ("crawl delay",),
+    "request-rate": ("request rate",),
+    "visit-time": ("visit time",),
+    "content-signal": (),
+    "content-usage": (),
+    "sitemap": ("sitemaps", "site-map"),
+    "host": (),
+    "license": (),
+}
+RULES = ("disallow", "allow")
+RECORDS = ("crawl-delay", "request-rate", "visit-time", "content-signal", "content-usage")
+_FIELDS = {name: field for field, others in SPELLINGS.items() for name in (field, *others)}
+
+_SPACE = r"[ \t\f\v\xa0\u2000-\u200b\u202f\u3000]"
+# Stray characters, such as a broken or repeated BOM, may precede a field name.
+_INDENT = r"[ \t\f\v\x80-\U0010ffff]*"
+# A missing colon is forgiven, unless a later one shows that the field has a longer name.
+_SEPARATOR = rf"(?::|{_SPACE}+:|{_SPACE}+(?!{_SPACE})(?![^:#\n]*:(?:\s|$))|(?![^#\n]))"
+
+
+def _names(*fields: str) -> str:
+    names = "|".join(name for name, field in _FIELDS.items() if field in fields)
+    # A BOM starts a file and a file starts with a group, so other crawlers read no rule after one.
+    return rf"(?<!\ufeff)(?:{names})" if set(fields) <= set(RULES) else names
+
+
+def _line(names: str) -> re.Pattern[str]:
+    return re.compile(rf"\n{_INDENT}{names}{_SEPARATOR}([^#\n]*)", re.IGNORECASE | re.ASCII)
+
+
+AGENT_LINE = _line(f"(?:{_names('user-agent')})")
+RULE_LINE = _line(f"(?:{_names('disallow')}|({_names('allow')}))")
+MEMBER_LINE = _line(f"(?:{_names(*RULES)}|{_names(*RECORDS)})")
+RECORD_LINE = _line(f"({_names(*RECORDS)})")
+ANY_LINE = _line(f"({_names(*RULES)}|{_names(*(SPELLINGS.keys() - RULES))})")
+
+
+class Line(NamedTuple):
+    """A line that was understood. `field` has its standard spelling, in lower case."""
+
+    number: int
+    field: str
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.field.capitalize()}: {self.value}".rstrip()
+
+
+def read(text: str, after: int = 0, kind: re.Pattern[str] = ANY_LINE) -> Iterator[Line]:
+    """The lines of `text`, which starts inside line number `after`."""
+    number, position = after, 0
+    for match in kind.finditer(text):
+        number += text.count("\n", position, match.end())
+        position = match.end()
+        yield Line(number, _FIELDS[match[1].lower()], match[2].strip())

@@ -1,0 +1,54 @@
+"""A file cut at its User-agent lines. Section `n` is the text after the `n`th of them.
+
+Only the agent lines are read here. The sections of other crawlers are never looked into.
+"""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import accumulate
+
+from .agents import name_of
+from .lines import AGENT_LINE, ANY_LINE, MEMBER_LINE, RULE_LINE, Line, read
+
+
+class Sections:
+    def __init__(self, text: str) -> None:
+        pieces = AGENT_LINE.split(text)
+        self._preamble_lines = pieces[0].count("\n")
+        self.bodies: list[str] = pieces[2::2]
+        self.by_name: dict[str, list[int]] = {}
+        for number, name in enumerate(map(name_of, pieces[1::2])):
+            self.by_name.setdefault(name, []).append(number)
+        self.by_name.pop("", None)
+        self._holding: dict[re.Pattern[str], list[int]] = {}
+
+    def with_rules(self, name: str) -> tuple[int, ...]:
+        """Only Allow and Disallow end a run of agent lines (RFC 9309 section 2.2)."""
+        return self._next_holding(RULE_LINE, name)
+
+    def with_records(self, name: str) -> tuple[int, ...]:
+        """Other records belong to the agent lines directly above them."""
+        return self._next_holding(MEMBER_LINE, name)
+
+    def lines(self, numbers: tuple[int, ...], kind: re.Pattern[str] = ANY_LINE) -> Iterator[Line]:
+        for number in numbers:
+            if kind.search(self.bodies[number]):
+                yield from read(self.bodies[number], self._agent_lines[number], kind)
+
+    def _next_holding(self, kind: re.Pattern[str], name: str) -> tuple[int, ...]:
+        """For each agent line with this name, the first section from there with a `kind` line."""
+        starts = self.by_name.get(name, [])
+        if all(kind.search(self.bodies[start]) for start in starts):
+            return tuple(starts)
+        if kind not in self._holding:
+            self._holding[kind] = [n for n, body in enumerate(self.bodies) if kind.search(body)]
+        holding = self._holding[kind]
+        found = dict.fromkeys(bisect_left(holding, start) for start in starts)
+        return tuple(holding[index] for index in found if index < len(holding))
+
+    @cached_property
+    def _agent_lines(self) -> list[int]:
+        sizes = (body.count("\n") + 1 for body in self.bodies)
+        return list(accumulate(sizes, initial=self._preamble_lines + 1))

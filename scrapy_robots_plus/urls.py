@@ -1,0 +1,73 @@
+"""Which site a URL belongs to. Rules go by origin, and turns by host name."""
+
+import ipaddress
+import re
+import socket
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from w3lib.url import safe_url_string
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_AUTHORITY = re.compile(r"https?://[^/?#]{1,2000}(?![^/?#])", re.IGNORECASE)
+_HOST = re.compile(r"[^\s.]+(?:\.[^\s.]+)*")
+_CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@")
+
+
+class Site(NamedTuple):
+    origin: str
+    host: str
+
+    @property
+    def robots_url(self) -> str:
+        return f"{self.origin}/robots.txt"
+
+
+def site_of(url: str) -> Site | None:
+    """The site of an HTTP(S) URL; None for other schemes and for malformed URLs."""
+    authority = _AUTHORITY.match(url)
+    return _site(authority[0]) if authority else None
+
+
+@lru_cache(maxsize=4096)
+def _site(authority: str) -> Site | None:
+    try:
+        parts = urlsplit(authority if authority.isascii() else safe_url_string(authority))
+        port = parts.port
+    except ValueError:
+        return None
+    host = (parts.hostname or "").removesuffix(".")
+    if not _HOST.fullmatch(host):
+        return None
+    origin = f"{parts.scheme}://[{host}]" if ":" in host else f"{parts.scheme}://{host}"
+    return Site(origin if port in (None, _DEFAULT_PORTS[parts.scheme]) else f"{origin}:{port}", host)
+
+
+def robots_url(url: str) -> str:
+    """The URL of the robots.txt file that governs `url`."""
+    return require_site(url).robots_url
+
+
+def require_site(url: str) -> Site:
+    if (site := site_of(url)) is None:
+        raise ValueError(f"not a valid http or https URL: {without_credentials(url)!r}")
+    return site
+
+
+def is_private(host: str) -> bool:
+    """Whether a host is `localhost` or a literal address outside the public internet."""
+    if host == "localhost" or host.endswith(".localhost"):
+        return True
+    with suppress(OSError, ValueError):
+        host = socket.inet_ntoa(socket.inet_aton(host))  # 0x7f.1 and 2130706433 are addresses too
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return not (getattr(address, "ipv4_mapped", None) or address).is_global
+
+
+def without_credentials(url: str) -> str:
+    return _CREDENTIALS.sub("", url, count=1)
