@@ -25,13 +25,13 @@ def name_of(value: str) -> str:
     return name if name == "*" or _PLAIN_NAME(name) else " ".join(_words(name))
 
 
-def covering_names(user_agent: str) -> dict[str, int]:
-    """Every name that would cover `user_agent`, with its place in order of precedence."""
+def covering_names(user_agent: str) -> tuple[str, ...]:
+    """Every name that would cover `user_agent`, in order of precedence."""
     return _covering_names(user_agent[:MAX_AGENT_LENGTH])
 
 
 @lru_cache(maxsize=64)
-def _covering_names(user_agent: str) -> dict[str, int]:
+def _covering_names(user_agent: str) -> tuple[str, ...]:
     words = _words(user_agent.lower())
     names = []
     for start in range(len(words)):
@@ -40,7 +40,7 @@ def _covering_names(user_agent: str) -> dict[str, int]:
             stems = [words[end][: cut.start()] for cut in re.finditer(r"(?<=.)(?:-|$)", words[end])]
             names += [" ".join([*words[start:end], stem]) for stem in stems]
     names.sort(key=lambda name: (_BROWSER_WORDS.issuperset(name.split()), -len(name)))
-    return {name: place for place, name in enumerate(dict.fromkeys([*names, "*"]))}
+    return (*names, "*")
 
 
 def _words(text: str) -> list[str]:

@@ -9,7 +9,7 @@ from .agents import covering_names
 from .groups import Group, Parts, remember
 from .lines import Line, read
 from .paths import PLAIN_URL, path_of
-from .patterns import NO_MATCH, TOO_COSTLY, Matcher
+from .patterns import NO_MATCH, TOO_COSTLY
 from .sections import Sections
 from .text import decode, own_bytes
 from .values import RequestRate, VisitTime
@@ -41,7 +41,6 @@ class RobotsTxt:
     """One robots.txt file. It has Protego's members, and threads may share it."""
 
     def __init__(self, text: str, saved: bytes | None = None) -> None:
-        self._text = text
         self._sections = Sections(text)
         self._parts = Parts(self._sections, saved)
         self._groups: dict[str, Group] = {}
@@ -58,18 +57,20 @@ class RobotsTxt:
 
     def can_fetch(self, url: str, user_agent: str) -> bool:
         matcher = (self._groups.get(user_agent) or self.group(user_agent)).matcher
-        plain = PLAIN_URL(url)
-        path = plain[1] if plain else path_of(url)
-        rank = matcher.best(path) if plain else matcher.best_for_escaped(path)
-        return rank[1] or ("/robots.txt" in path and _is_robots_txt(path))
+        if plain := PLAIN_URL(url):
+            pattern = matcher.best(path := plain[1])
+        else:
+            pattern = matcher.best_for_escaped(path := path_of(url))
+        return pattern in matcher.allowing or ("/robots.txt" in path and _is_robots_txt(path))
 
     def explain(self, url: str, user_agent: str) -> Verdict:
         group, path = self.group(user_agent), path_of(url)
-        rank = NO_MATCH if _is_robots_txt(path) else group.matcher.best_for_escaped(path)
-        if rank in (NO_MATCH, TOO_COSTLY):
-            return Verdict(rank[1], group.name)
-        line = group.rules.lines[-rank[2]]
-        return Verdict(rank[1], group.name, str(line), line.number)
+        pattern = NO_MATCH if _is_robots_txt(path) else group.matcher.best_for_escaped(path)
+        allowed = pattern in group.matcher.allowing
+        if pattern in (NO_MATCH, TOO_COSTLY):
+            return Verdict(allowed, group.name)
+        line = group.rules.line_of(pattern)
+        return Verdict(allowed, group.name, str(line), line.number)
 
     def crawl_delay(self, user_agent: str) -> float | None:
         return self.group(user_agent).records.crawl_delay
@@ -100,26 +101,24 @@ class RobotsTxt:
 
     @property
     def comments(self) -> list[str]:
-        comments = (line.partition("#")[2].lstrip("#").strip() for line in self._text.split("\n"))
+        lines = self._sections.without_agents().split("\n")
+        comments = (line.partition("#")[2].lstrip("#").strip() for line in lines)
         return [comment for comment in comments if comment]
 
     def group(self, user_agent: str) -> Group:
         """The merged group that covers a User-Agent."""
         if group := self._groups.get(user_agent):
             return group
-        places = covering_names(user_agent)
-        name = min(places.keys() & self._sections.by_name.keys(), key=places.__getitem__, default=None)
+        name = next(filter(self._sections.by_name.__contains__, covering_names(user_agent)), None)
         return remember(self._groups, user_agent, Group(name, self._parts))
 
     def rule_depth(self, kind: str, url: str, user_agent: str) -> int:
         """The path segments in the most specific "allow" or "disallow" rule that matches, or 0."""
         if kind not in ("allow", "disallow"):
             raise ValueError(f'kind must be "allow" or "disallow", not {kind!r}')
-        values = [line.value for line in self.group(user_agent).rules.lines if line.field == kind]
-        matcher = Matcher(enumerate((kind == "allow", value) for value in values))
-        length, _, position = matcher.best_for_escaped(path_of(url))
-        path = values[-position].removesuffix("$").partition("?")[0] if length else ""
-        return sum(1 for segment in path.split("/") if segment)
+        matcher = self.group(user_agent).rules.matcher_of(allows=kind == "allow")
+        path = matcher.best_for_escaped(path_of(url)).removesuffix("$").partition("?")[0]
+        return sum(1 for segment in path.split("/") if segment.strip())
 
     def as_dict(self) -> dict[str, Any]:
         """The comments, and each agent's allow and disallow lists, as plain data."""
@@ -141,7 +140,8 @@ class RobotsTxt:
 
     @cached_property
     def _site_wide_lines(self) -> list[Line]:
-        return [line for line in read(self._text) if line.field in ("sitemap", "host", "license")]
+        lines = read(self._sections.without_agents())
+        return [line for line in lines if line.field in ("sitemap", "host", "license")]
 
 
 def _is_robots_txt(path: str) -> bool:

@@ -1,13 +1,14 @@
 """Everything that a file says to one name, merged, and read on first use."""
 
+import re
 from collections.abc import Callable
 from functools import cached_property
-from itertools import chain
 from string import punctuation
 from typing import TypeVar
 from urllib.parse import quote_from_bytes
 
-from .lines import RECORD_LINE, RULE_LINE, RULES, Line
+from .lines import ALLOW_LINE, DISALLOW_LINE, RECORD_LINE, RULES, Line
+from .paths import patterns_of
 from .patterns import Matcher
 from .sections import Sections
 from .values import RequestRate, VisitTime, parse_delay, parse_period, parse_rate
@@ -19,30 +20,47 @@ class RuleSet:
     """The Allow and Disallow lines of some sections. Names that share those share one set."""
 
     def __init__(self, sections: Sections, numbers: tuple[int, ...], own_bytes: bytes | None):
-        self._sections, self._numbers = sections, numbers
-        found = RULE_LINE.findall("".join([sections.bodies[number] for number in numbers]))
-        if own_bytes and not all(value.isascii() for _, value in found):
-            self.matcher = Matcher(chain(enumerate(found), self._as_saved(own_bytes)))
-        else:
-            self.matcher = Matcher(enumerate(found))
+        self._sections, self._numbers, self._own_bytes = sections, numbers, own_bytes
+        text = "".join(map(sections.bodies.__getitem__, numbers))
+        if own_bytes and not text.isascii():
+            allowing = [pattern for pattern, allows in self._sources if allows]
+            self.matcher = Matcher({pattern for pattern, _ in self._sources}, allowing)
+            return
+        # The same patterns as `_sources` has, without the cost of line numbers.
+        allowing = []
+        for value in ALLOW_LINE.findall(text):
+            allowing += patterns_of(value.strip(), True)
+        patterns = allowing.copy()
+        for plain, other in DISALLOW_LINE.findall(text):
+            if plain:
+                patterns.append(plain)
+            else:
+                patterns += patterns_of(other.strip(), False)
+        self.matcher = Matcher(patterns, allowing)
 
-    @cached_property
     def lines(self) -> list[Line]:
-        """The rules by the position that the matcher knows them by."""
         return [line for line in self._sections.lines(self._numbers) if line.field in RULES]
 
-    def _as_saved(self, own_bytes: bytes) -> list[tuple[int, tuple[bool, str]]]:
-        """Non-ASCII rules in the file's own bytes, which are right even if its label is wrong."""
-        saved_lines = own_bytes.splitlines()
-        rules = []
-        for position, line in enumerate(self.lines):
-            if line.value.isascii():
-                continue
-            saved = b"".join(saved_lines[line.number - 1 : line.number]).decode("latin-1")
-            for allows, value in RULE_LINE.findall(f"\n{saved}"):
-                octets = value.encode("latin-1").lstrip(b" \t\xa0\xc2").rstrip()
-                rules.append((position, (bool(allows), quote_from_bytes(octets, punctuation))))
-        return rules
+    def line_of(self, pattern: str) -> Line:
+        """The line that put a deciding pattern in the matcher."""
+        return self._sources[pattern, pattern in self.matcher.allowing]
+
+    def matcher_of(self, allows: bool) -> Matcher:
+        """A matcher for Allow or Disallow lines alone."""
+        return Matcher(pattern for pattern, kind in self._sources if kind == allows)
+
+    @cached_property
+    def _sources(self) -> dict[tuple[str, bool], Line]:
+        saved_lines = self._own_bytes.splitlines() if self._own_bytes else []
+        sources: dict[tuple[str, bool], Line] = {}
+        for line in self.lines():
+            allows = line.field == "allow"
+            patterns = patterns_of(line.value, allows)
+            if not line.value.isascii() and line.number <= len(saved_lines):
+                patterns += patterns_of(_as_saved(saved_lines[line.number - 1]), allows)
+            for pattern in patterns:
+                sources.setdefault((pattern, allows), line)
+        return sources
 
 
 class Records:
@@ -109,6 +127,12 @@ def remember(cache: dict[K, T], key: K, value: T, limit: int = 16) -> T:
         cache.clear()
     cache[key] = value
     return value
+
+
+def _as_saved(line: bytes) -> str:
+    """A rule's value in the file's own bytes, which are right even if its label is wrong."""
+    value = re.search(rb"[/*][^#]*", line)
+    return quote_from_bytes(value[0].rstrip(), punctuation) if value else ""
 
 
 def _gap(rate: RequestRate) -> float:

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .paths import PLAIN_IN_RULES
+
 SPELLINGS = {
     "user-agent": ("useragent", "user agent"),
     "disallow": ("dissallow", "dissalow", "disalow", "diasllow", "disallaw"),
@@ -25,10 +27,11 @@ RECORDS = ("crawl-delay", "request-rate", "visit-time", "content-signal", "conte
 _FIELDS = {name: field for field, others in SPELLINGS.items() for name in (field, *others)}
 
 _SPACE = r"[ \t\f\v\xa0\u2000-\u200b\u202f\u3000]"
-# Stray characters, such as a broken or repeated BOM, may precede a field name.
-_INDENT = r"[ \t\f\v\x80-\U0010ffff]*"
+# Spaces and stray non-ASCII characters, such as a broken or repeated BOM, may precede a field name.
+_INDENT = r"[^\0-\x08\n\r-\x1f!-\x7f]*"
 # A missing colon is forgiven, unless a later one shows that the field has a longer name.
 _SEPARATOR = rf"(?::|{_SPACE}+:|{_SPACE}+(?!{_SPACE})(?![^:#\n]*:(?:\s|$))|(?![^#\n]))"
+_VALUE = r"([^#\n]*)"
 
 
 def _names(*fields: str) -> str:
@@ -37,15 +40,23 @@ def _names(*fields: str) -> str:
     return rf"(?<!\ufeff)(?:{names})" if set(fields) <= set(RULES) else names
 
 
-def _line(names: str) -> re.Pattern[str]:
-    return re.compile(rf"\n{_INDENT}{names}{_SEPARATOR}([^#\n]*)", re.IGNORECASE | re.ASCII)
+def _line(start: str, value: str = _VALUE, unless: str = "", usually: str = "") -> re.Pattern[str]:
+    """`unless` and `usually` are short cuts: starts that rule a line out, and the common form."""
+    start = rf"{_INDENT}(?i:{start}){_SEPARATOR}"
+    start = f"(?:{usually}|{start})" if usually else start
+    return re.compile(rf"\n(?![{unless}#\n]){start}{value}", re.ASCII)
 
 
-AGENT_LINE = _line(f"(?:{_names('user-agent')})")
-RULE_LINE = _line(f"(?:{_names('disallow')}|({_names('allow')}))")
-MEMBER_LINE = _line(f"(?:{_names(*RULES)}|{_names(*RECORDS)})")
-RECORD_LINE = _line(f"({_names(*RECORDS)})")
+AGENT_LINE = _line(_names("user-agent"), unless="DASdas")
+RULE_LINE = _line(_names(*RULES), value="")
+MEMBER_LINE = _line(f"{_names(*RULES)}|{_names(*RECORDS)}", value="")
+RECORD_LINE = _line(f"({_names(*RECORDS)})", unless="DAda")
 ANY_LINE = _line(f"({_names(*RULES)}|{_names(*(SPELLINGS.keys() - RULES))})")
+ALLOW_LINE = _line(_names("allow"), unless="Dd")
+# Gives a value that is a pattern as it stands in its first group, and any other in its second.
+DISALLOW_LINE = _line(
+    _names("disallow"), rf"(?: ?([/*]{PLAIN_IN_RULES}*)(?![^\n])|{_VALUE})", usually="Disallow:"
+)
 
 
 class Line(NamedTuple):

@@ -1,28 +1,43 @@
 """One spelling for the paths in URLs and in rules (RFC 9309 section 2.2.2).
 
-Visible ASCII stands for itself, except that `%25` and `%2F` stay escaped. Everything else is
-escaped as UTF-8, in upper case.
+Visible ASCII stands for itself, but for `%`, `*` and `$`, which mean something in a rule, and
+`%2F`, which is not a slash. Those and all other characters are escaped as UTF-8, in upper case.
 """
 
 import re
 from urllib.parse import quote
 
-_PATH = re.compile(r"(?:(?:[A-Za-z][A-Za-z0-9+.-]*:)?//[^/?#]*)?([^#]*)")
-# Most URLs are already in that spelling, and one match then does all the work.
-PLAIN_URL = re.compile(r'https?://[^/?#]*(/[!"$&-~]*)').fullmatch
+PLAIN_IN_RULES = r'[!"&-~]'
+# Most URLs are already spelt so, and one match then does all the work.
+PLAIN_URL = re.compile(r'https?://[^/?#]*(/[!"&-)+-~]*)').fullmatch
 
-_RESPELT = re.compile(r"%[0-9A-Fa-f]{2}|%|[^!-~]+")
-_STANDS_FOR_ITSELF = frozenset(range(ord("!"), ord("~") + 1)) - frozenset(b"%/")
+_PATH = re.compile(r"(?:(?:[A-Za-z][A-Za-z0-9+.-]*:)?//[^/?#]*)?([^#]*)")
+_IN_URLS = re.compile(r"%[0-9A-Fa-f]{2}|[%$*]|[^!-~]+")
+# A percent sign that ends a literal part is the start of any escape, as in `/*%`.
+_IN_RULES = re.compile(r"%[0-9A-Fa-f]{2}|%(?!\*|\Z)|\$(?!\Z)|[^!-~]+")
+_STANDS_FOR_ITSELF = frozenset(range(ord("!"), ord("~") + 1)) - frozenset(b"%/*$")
 
 
 def path_of(url: str) -> str:
     """The path and query of `url`, as rules see them."""
-    path = normalise(_PATH.findall(url)[0])
+    path = _IN_URLS.sub(_respell, _PATH.findall(url)[0])
     return path if path.startswith("/") else f"/{path}"
 
 
-def normalise(text: str) -> str:
-    return _RESPELT.sub(_respell, text)
+def patterns_of(value: str, allows: bool) -> list[str]:
+    """The patterns that a rule's value stands for."""
+    pattern = _IN_RULES.sub(_respell, value)
+    if "%2F" in pattern:
+        pattern = with_query_slashes(pattern)
+    if pattern.startswith(("http://", "https://")):
+        pattern = f"/{pattern}"  # as Protego reads it
+    if allows and pattern.endswith("/index.html"):
+        # Extension from Google: allowing an index page allows its folder's own URL.
+        return [pattern, pattern.removesuffix("index.html") + "$"]
+    if not allows and pattern.endswith("$"):
+        # Extension from Protego: the author may have meant a dollar sign.
+        return [pattern, pattern[:-1] + "%24"]
+    return [pattern] if pattern else []
 
 
 def with_query_slashes(path: str) -> str:

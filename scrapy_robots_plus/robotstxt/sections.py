@@ -16,7 +16,7 @@ from .lines import AGENT_LINE, ANY_LINE, MEMBER_LINE, RULE_LINE, Line, read
 class Sections:
     def __init__(self, text: str) -> None:
         pieces = AGENT_LINE.split(text)
-        self._preamble_lines = pieces[0].count("\n")
+        self.preamble: str = pieces[0]
         self.bodies: list[str] = pieces[2::2]
         self.by_name: dict[str, list[int]] = {}
         for number, name in enumerate(map(name_of, pieces[1::2])):
@@ -34,14 +34,16 @@ class Sections:
 
     def lines(self, numbers: tuple[int, ...], kind: re.Pattern[str] = ANY_LINE) -> Iterator[Line]:
         for number in numbers:
-            if kind.search(self.bodies[number]):
-                yield from read(self.bodies[number], self._agent_lines[number], kind)
+            yield from read(self.bodies[number], self._agent_lines[number], kind)
+
+    def without_agents(self) -> str:
+        return "\n".join([self.preamble, *self.bodies])
 
     def _next_holding(self, kind: re.Pattern[str], name: str) -> tuple[int, ...]:
         """For each agent line with this name, the first section from there with a `kind` line."""
         starts = self.by_name.get(name, [])
-        if all(kind.search(self.bodies[start]) for start in starts):
-            return tuple(starts)
+        if len(starts) == 1 and kind.search(self.bodies[starts[0]]):
+            return (starts[0],)
         if kind not in self._holding:
             self._holding[kind] = [n for n, body in enumerate(self.bodies) if kind.search(body)]
         holding = self._holding[kind]
@@ -51,4 +53,4 @@ class Sections:
     @cached_property
     def _agent_lines(self) -> list[int]:
         sizes = (body.count("\n") + 1 for body in self.bodies)
-        return list(accumulate(sizes, initial=self._preamble_lines + 1))
+        return list(accumulate(sizes, initial=self.preamble.count("\n") + 1))

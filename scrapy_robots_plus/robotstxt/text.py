@@ -9,7 +9,7 @@ def decode(content: str | bytes, charset: str | None, truncated: bool) -> str:
     elif content.isascii():
         text = content.decode("ascii")
     else:
-        text = html_to_unicode(_content_type(charset, content), content)[1]
+        text = html_to_unicode(charset and _content_type(charset, content), content)[1]
     # NUL is no part of the grammar. Without it, UTF-16 that lost its BOM reads as it should.
     text = "\n" + text.replace("\0", "")
     if "\r" in text:
@@ -24,7 +24,7 @@ def own_bytes(content: str | bytes, text: str) -> bytes | None:
     return content
 
 
-def _content_type(charset: str | None, content: bytes) -> str | None:
+def _content_type(charset: str, content: bytes) -> str | None:
     """A label counts only if it names a text encoding in which a field name can be read."""
     label = f"text/plain; charset={charset}"
     probe = b"allow:\xff"
@@ -32,4 +32,4 @@ def _content_type(charset: str | None, content: bytes) -> str | None:
         keeps_ascii = html_to_unicode(label, probe)[1].startswith("allow:")
     except (LookupError, ValueError):
         return None
-    return label if charset and (keeps_ascii or b"\0" in content) else None
+    return label if keeps_ascii or b"\0" in content else None
