@@ -42,7 +42,9 @@ def _site(authority: str) -> Site | None:
     if not _HOST.fullmatch(host):
         return None
     origin = f"{parts.scheme}://[{host}]" if ":" in host else f"{parts.scheme}://{host}"
-    return Site(origin if port in (None, _DEFAULT_PORTS[parts.scheme]) else f"{origin}:{port}", host)
+    return Site(
+        origin if port in (None, _DEFAULT_PORTS[parts.scheme]) else f"{origin}:{port}", host
+    )
 
 
 def robots_url(url: str) -> str:

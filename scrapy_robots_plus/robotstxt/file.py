@@ -112,6 +112,14 @@ class RobotsTxt:
         name = next(filter(self._sections.by_name.__contains__, covering_names(user_agent)), None)
         return remember(self._groups, user_agent, Group(name, self._parts))
 
+    def groups(self) -> list[tuple[list[str], Group]]:
+        """Every merged group, once, with the names that share it."""
+        sharing: dict[object, list[str]] = {}
+        for name in self.agents:
+            sections = self._sections.with_rules(name), self._sections.with_records(name)
+            sharing.setdefault(sections, []).append(name)
+        return [(names, Group(names[0], self._parts)) for names in sharing.values()]
+
     def rule_depth(self, kind: str, url: str, user_agent: str) -> int:
         """The path segments in the most specific "allow" or "disallow" rule that matches, or 0."""
         if kind not in ("allow", "disallow"):
@@ -122,17 +130,14 @@ class RobotsTxt:
 
     def as_dict(self) -> dict[str, Any]:
         """The comments, and each agent's allow and disallow lists, as plain data."""
-        agents = {}
-        shared: dict[tuple[int, ...], dict[str, list[str]]] = {}
-        for name in self.agents:
-            numbers = self._sections.with_rules(name)
-            if numbers not in shared:
-                lines = [line for line in self._sections.lines(numbers) if line.value]
-                shared[numbers] = {
-                    kind: [line.value for line in lines if line.field == kind]
-                    for kind in ("allow", "disallow")
-                }
-            agents[name] = dict(shared[numbers])
+        agents: dict[str, Any] = dict.fromkeys(self.agents)
+        for names, group in self.groups():
+            lines = [line for line in group.rules.lines() if line.value]
+            lists = {
+                kind: [line.value for line in lines if line.field == kind]
+                for kind in ("allow", "disallow")
+            }
+            agents |= {name: dict(lists) for name in names}
         return {"comments": self.comments, "agents": agents, "sitemaps": list(self.sitemaps)}
 
     def _site_wide(self, field: str) -> Iterator[str]:

@@ -1,0 +1,123 @@
+"""Everything that was said about one page, from its headers and meta tags."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from .labels import LABELS, PURPOSES, Preference, first_refusal
+from .tags import addresses, read_date, read_tag
+from .usage import FIELDS, read_usage
+
+HEADERS = ("x-robots-tag", *FIELDS, "tdm-reservation", "tdm-policy")
+MAX_TAG_LENGTH = 2000
+MAX_TAGS = 200
+MAX_DATES = 20
+
+_IMAGE_SIZES = ("none", "standard", "large")
+
+Pairs = Iterable[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Directives:
+    """What a site says to one crawler about one page. Of several sayings the strictest counts."""
+
+    flags: Mapping[str, str]  # such as "noindex", each with where it was said
+    preferences: tuple[Preference, ...]
+    unavailable_after: datetime | None
+    max_snippet: int | None
+    max_video_preview: int | None
+    max_image_preview: str | None
+    tdm_policy: str | None
+
+    @property
+    def noindex(self) -> bool:
+        return "noindex" in self.flags
+
+    @property
+    def nofollow(self) -> bool:
+        return "nofollow" in self.flags
+
+    def refusal(self, purpose: str) -> Preference | None:
+        """Who refused a purpose and in which words, or None if nobody did."""
+        if purpose not in PURPOSES:
+            raise ValueError(f"purpose must be one of {', '.join(PURPOSES)}, not {purpose!r}")
+        return first_refusal(self.preferences, (purpose,))
+
+    def allows(self, purpose: str) -> bool:
+        return self.refusal(purpose) is None
+
+
+def read_directives(
+    headers: Pairs, metas: Pairs, user_agent: str, now: float, said: Iterable[Preference] = ()
+) -> Directives:
+    """`headers` and `metas` are `(name, value)` pairs, and `said` comes from robots.txt."""
+    preferences = list(said)
+    tags: dict[str, str] = {}
+    tdm: dict[str, tuple[str, str]] = {}
+    for name, value, source in _sayings(headers, metas, user_agent):
+        if name == "robots":
+            tags.setdefault(value[:MAX_TAG_LENGTH], source)
+        elif name in FIELDS:
+            answers = read_usage(name, value)
+            preferences += [Preference(purpose, yes, source, value) for purpose, yes in answers]
+        # TDMRep lets a meta tag override the header. Between two of a kind, reserving wins.
+        elif (name == "tdm-policy" or value in ("0", "1")) and tdm.get(name) != ("1", source):
+            tdm[name] = (value, source)
+
+    flags: dict[str, str] = {}
+    values: dict[str, dict[str, str]] = {}
+    for tag, source in list(tags.items())[:MAX_TAGS]:
+        for rule, value in read_tag(tag, user_agent):
+            if value:
+                values.setdefault(rule, {}).setdefault(value, source)
+            elif not rule.startswith(("max-", "unavailable")):
+                flags.setdefault(rule, source)
+    for flag, source in flags.items():
+        preferences += _refusals("robots", flag, source, flag)
+
+    deadlines = list(values.get("unavailable_after", {}).items())[:MAX_DATES]
+    dated = [(date, source) for value, source in deadlines if (date := read_date(value))]
+    deadline, source = min(dated, default=(None, ""))
+    if deadline and deadline.timestamp() <= now:
+        text = f"unavailable_after: {deadline.isoformat()}"
+        preferences += _refusals("robots", "unavailable_after", source, text)
+
+    reservation, source = tdm.get("tdm-reservation", ("0", ""))
+    if reservation == "1":
+        preferences += _refusals("tdm", "tdm-reservation", source, "tdm-reservation: 1")
+
+    sizes = values.get("max-image-preview", {})
+    return Directives(
+        flags=flags,
+        preferences=tuple(preferences),
+        unavailable_after=deadline,
+        max_snippet=_lowest_limit(values.get("max-snippet", ())),
+        max_video_preview=_lowest_limit(values.get("max-video-preview", ())),
+        max_image_preview=next((size for size in _IMAGE_SIZES if size in sizes), None),
+        tdm_policy=tdm["tdm-policy"][0] if "tdm-policy" in tdm else None,
+    )
+
+
+def _sayings(headers: Pairs, metas: Pairs, user_agent: str) -> Iterator[tuple[str, str, str]]:
+    """The kind, value and source of each header and meta tag that speaks to this crawler."""
+    for name, value in headers:
+        if (name := name.lower()) in HEADERS:
+            kind = "robots" if name == "x-robots-tag" else name
+            yield kind, value.strip(), f"{name.title()} header"
+    for name, value in metas:
+        name = name.strip().lower()
+        if name in ("tdm-reservation", "tdm-policy"):
+            yield name, value.strip(), f"{name} meta tag"
+        elif name == "robots" or addresses(name, user_agent):
+            yield "robots", value, f"{name} meta tag"
+
+
+def _refusals(family: str, label: str, source: str, text: str) -> list[Preference]:
+    return [Preference(purpose, False, source, text) for purpose in LABELS[family].get(label, ())]
+
+
+def _lowest_limit(values: Iterable[str]) -> int | None:
+    """-1, which means no limit, and invalid values limit nothing."""
+    numbers = (int(value) for value in values if value.isascii() and value.isdigit())
+    return min(numbers, default=None)

@@ -1,0 +1,77 @@
+"""The grammar shared by X-Robots-Tag and the content of robots meta tags."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime, timezone
+
+from dateutil import parser as dates
+
+from ..robotstxt.agents import covering_names, name_of
+
+FLAGS = frozenset(
+    {"all", "index", "follow", "none", "noindex", "nofollow", "noarchive", "nocache", "nosnippet"}
+    | {"noimageindex", "notranslate", "indexifembedded", "noai", "noimageai"}
+)
+
+_VALUED = re.compile(r"(?<![\w-])(unavailable_after|max-[a-z-]+)\s*[:=\s]\s*([^\s;]*)", re.I)
+_BOT_PREFIX = re.compile(r"\s*([a-z*][\w.*/-]*(?: [a-z][\w-]*){0,3})\s*:\s*(?=[a-z]|$)", re.I)
+_WORDS = re.compile(r"[\w-]+").findall
+_LONGEST_DATE = 80
+_NO_DATE = datetime(1, 1, 1, tzinfo=timezone.utc)
+_ZONE_HOURS = {
+    "EST": -5,
+    "EDT": -4,
+    "CST": -6,
+    "CDT": -5,
+    "MST": -7,
+    "MDT": -6,
+    "PST": -8,
+    "PDT": -7,
+}
+
+
+def read_tag(value: str, user_agent: str) -> Iterator[tuple[str, str]]:
+    """The `(rule, value)` pairs that bind a crawler. A `bot:` prefix holds until the next one."""
+    pieces = value.split(",")
+    binds = True
+    for index, piece in enumerate(pieces):
+        prefix = _BOT_PREFIX.match(piece)
+        if prefix and not _VALUED.search(prefix[0]) and FLAGS.isdisjoint(prefix[1].lower().split()):
+            binds = addresses(prefix[1], user_agent)
+            piece = piece[prefix.end() :]
+        if not binds:
+            continue
+        for valued in _VALUED.finditer(piece):
+            if valued[1].lower() == "unavailable_after":
+                # A date may have commas of its own. Its later pieces are no rules, and pass by.
+                start = piece[valued.start(2) : valued.start(2) + _LONGEST_DATE]
+                yield "unavailable_after", ",".join([start, *pieces[index + 1 : index + 3]])
+            else:
+                yield valued[1].lower(), valued[2].lower()
+        for word in _WORDS(_VALUED.sub(" ", piece).lower()):
+            if word == "none":
+                yield from (("noindex", ""), ("nofollow", ""))
+            elif word in FLAGS:
+                yield word, ""
+
+
+def addresses(name: str, user_agent: str) -> bool:
+    return name_of(name) in covering_names(user_agent)
+
+
+def read_date(value: str) -> datetime | None:
+    """The longest run of comma-separated pieces at the start of `value` that is a date."""
+    pieces = value[:_LONGEST_DATE].partition(";")[0].split(",")
+    for end in range(len(pieces), 0, -1):
+        try:
+            date = dates.parse(",".join(pieces[:end]), default=_NO_DATE, tzinfos=_zone)
+            if date.year > _NO_DATE.year:
+                return date.astimezone(timezone.utc)
+        except (ValueError, ArithmeticError):
+            continue
+    return None
+
+
+def _zone(name: str | None, offset: int | None) -> int:
+    """Seconds east of UTC. RFC 822 names the American zones; any other name counts as UTC."""
+    return offset if offset is not None else _ZONE_HOURS.get(name or "", 0) * 3600
