@@ -1,0 +1,47 @@
+"""What a copy of robots.txt means for one request."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from ..directives import first_refusal, robots_preferences
+from ..robotstxt import RobotsTxt
+from .outcomes import LONGEST_WAIT, Copy
+
+Reason = Literal["disallowed", "unreachable", "delay_too_long", "purpose", "shutdown"]
+
+
+class Denial(NamedTuple):
+    reason: Reason
+    detail: str
+    rule: str | None = None
+    line: int | None = None
+
+
+class Rules:
+    """A parsed copy. It counts until `until`, and is `superseded` once the site says otherwise."""
+
+    __slots__ = ("closed", "copy", "robots", "superseded", "until")
+
+    def __init__(self, copy: Copy, closed: bool = False) -> None:
+        self.copy, self.closed = copy, closed
+        content = b"User-agent: *\nDisallow: /" if closed else copy.body
+        self.robots = RobotsTxt.parse(content, copy.charset, truncated=copy.truncated)
+        self.until = 0.0
+        self.superseded = False
+
+    def denial(self, url: str, agent: str, purposes: Sequence[str] = ()) -> Denial | None:
+        if not self.robots.can_fetch(url, agent):
+            if self.closed:
+                cause = f"robots.txt answered HTTP {self.copy.status}"
+                return Denial("disallowed", f"{cause}, which is in ROBOTS_PLUS_DISALLOW_STATUSES")
+            verdict = self.robots.explain(url, agent)
+            return Denial("disallowed", str(verdict), verdict.rule, verdict.line)
+        if purposes:
+            preferences = robots_preferences(self.robots, url, agent)
+            if refusal := first_refusal(preferences, purposes):
+                return Denial("purpose", str(refusal), refusal.text, refusal.line)
+        return None
+
+    def delay_seconds(self, agent: str) -> float:
+        """The longer of Crawl-delay and Request-rate."""
+        return min(self.robots.group(agent).records.delay_seconds, LONGEST_WAIT)
