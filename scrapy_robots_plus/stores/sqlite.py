@@ -1,0 +1,140 @@
+"""The embedded store. A file that is not ours, or not sound, is never written to."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from threading import RLock
+
+from ..pacing.leases import Document
+from ..policy import Copy
+from .base import (
+    FORMAT_VERSION,
+    TIMEOUT_SECONDS,
+    StoreError,
+    T,
+    apply,
+    check_version,
+    describe,
+    restore,
+)
+
+APPLICATION_ID = int.from_bytes(b"RbP+", "big")
+PRUNE_SECONDS = 600
+
+_SCHEMA = (
+    "CREATE TABLE copies (origin TEXT PRIMARY KEY, expires_at REAL, description TEXT, body BLOB)",
+    "CREATE INDEX copies_by_expiry ON copies (expires_at)",
+    "CREATE TABLE documents (key TEXT PRIMARY KEY, expires_at REAL, document TEXT)",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+
+
+class SqliteStore:
+    threads = 1
+
+    def __init__(self, path: str | None, clock: Callable[[], float] = time.time) -> None:
+        """Without a path the store is a private, temporary file."""
+        self.name = f"sqlite:///{path}" if path else "the private SQLite store"
+        self.shared = path is not None
+        self._path, self._clock = path, clock
+        self._lock = RLock()
+        self._db: sqlite3.Connection | None = None
+        self._pruned_at = 0.0
+
+    def open(self) -> None:
+        self.close()
+        with self._connection():
+            pass
+
+    def load(self, origin: str) -> Copy | None:
+        query = "SELECT description, body FROM copies WHERE origin = ? AND expires_at > ?"
+        with self._connection() as db:
+            row = db.execute(query, (origin, self._clock())).fetchone()
+        return restore(*row) if row else None
+
+    def save(self, origin: str, copy: Copy, seconds_kept: float) -> None:
+        row = (origin, self._clock() + seconds_kept, describe(copy), copy.body)
+        with self._connection() as db:
+            db.execute("REPLACE INTO copies VALUES (?, ?, ?, ?)", row)
+            self._prune(db)
+
+    def update(self, key: str, change: Callable[[Document, float], T]) -> T:
+        query = "SELECT document FROM documents WHERE key = ? AND expires_at > ?"
+        with self._connection() as db, db:
+            db.execute("BEGIN IMMEDIATE")
+            now = self._clock()
+            row = db.execute(query, (key, now)).fetchone()
+            result, edited, expires_at = apply(change, row and row[0], now)
+            if edited:
+                db.execute("REPLACE INTO documents VALUES (?, ?, ?)", (key, expires_at, edited))
+            self._prune(db)
+            return result
+
+    def close(self) -> None:
+        with self._lock:
+            if self._db:
+                self._db.close()
+            self._db = None
+
+    def _prune(self, db: sqlite3.Connection) -> None:
+        if (now := self._clock()) > self._pruned_at + PRUNE_SECONDS:
+            self._pruned_at = now
+            db.execute("DELETE FROM copies WHERE expires_at <= ?", (now,))
+            db.execute("DELETE FROM documents WHERE expires_at <= ?", (now,))
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            try:
+                self._db = self._db or self._connect()
+                yield self._db
+            except (sqlite3.Error, OSError) as error:
+                raise StoreError(str(error)) from error
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._path:
+            Path(self._path).parent.mkdir(parents=True, exist_ok=True)
+        db = sqlite3.connect(
+            self._path or "", TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            _prepare(db)
+            if self.shared:
+                _use_write_ahead_log(db)
+            else:
+                db.execute("PRAGMA journal_mode = MEMORY")
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+
+def _prepare(db: sqlite3.Connection) -> None:
+    if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+        raise StoreError("the file is damaged")
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        if db.execute("PRAGMA application_id").fetchone() == (APPLICATION_ID,):
+            check_version(db.execute("PRAGMA user_version").fetchone()[0])
+        elif db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            raise StoreError("the file is another program's database")
+        else:
+            for statement in _SCHEMA:
+                db.execute(statement)
+
+
+def _use_write_ahead_log(db: sqlite3.Connection) -> None:
+    """Switching does not wait for a lock, and workers that start together all try at once."""
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+    db.execute("PRAGMA synchronous = NORMAL")
