@@ -1,0 +1,125 @@
+"""Every use of Scrapy's private names, and every difference between its releases."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any, TypeVar
+
+import scrapy.core.downloader
+import scrapy.exceptions
+from scrapy import Request, signals
+from scrapy.core.downloader import Downloader, Slot
+from scrapy.core.engine import ExecutionEngine
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.pqueues import _path_safe
+from scrapy.statscollectors import StatsCollector
+from scrapy.utils.asyncio import is_asyncio_available
+from scrapy.utils.defer import _schedule_coro
+from twisted.internet.error import DNSLookupError
+
+T = TypeVar("T")
+Download = Callable[[Request], Awaitable[Response]]
+
+# New in Scrapy 2.18.
+robots_parsed: object | None = getattr(signals, "robots_parsed", None)
+# Scrapy 2.14 lets Twisted's own exception through.
+NAME_ERRORS = (DNSLookupError, getattr(scrapy.exceptions, "CannotResolveHostError", DNSLookupError))
+# The clock behind Slot.lastseen, which was the wall clock at first.
+slot_clock: Callable[[], float] = getattr(scrapy.core.downloader, "monotonic", time.time)
+
+
+def engine_of(crawler: Crawler) -> ExecutionEngine:
+    """Older releases type this, and the stats, as optional."""
+    assert crawler.engine
+    return crawler.engine
+
+
+def stats_of(crawler: Crawler) -> StatsCollector:
+    assert crawler.stats
+    return crawler.stats
+
+
+def shared_by(crawler: Crawler) -> dict[object, Any]:
+    """Where a crawl's components find each other: a queue is built long after a middleware."""
+    shared: dict[object, Any] = vars(crawler).setdefault("robots_plus", {})
+    return shared
+
+
+def spawn(coroutine: Coroutine[Any, Any, None]) -> None:
+    """Run a coroutine in the background, on any reactor or none."""
+    _schedule_coro(coroutine)
+
+
+def thread_safe_caller() -> Callable[..., object]:
+    """A function by which another thread has the event loop call something."""
+    if is_asyncio_available():
+        return asyncio.get_event_loop().call_soon_threadsafe
+    from twisted.internet import reactor  # installed by now, since asyncio is not in use
+
+    caller: Callable[..., object] = reactor.callFromThread
+    return caller
+
+
+def queue_folder(slot: str) -> str:
+    """The default queue's name for a slot's folder. Jobs move between queues by sharing it."""
+    return _path_safe(slot)
+
+
+def wake(engine: ExecutionEngine) -> None:
+    """Have the engine ask its scheduler again. Left alone it would after five seconds."""
+    if engine._slot and not engine._slot.closing:
+        engine._slot.nextcall.schedule()
+
+
+def scheduler_of(engine: ExecutionEngine) -> object:
+    """Public only since Scrapy 2.19."""
+    assert engine._slot
+    return engine._slot.scheduler
+
+
+def may_schedule_more(engine: ExecutionEngine) -> bool:
+    """Whether start() or a callback is still running. In the shell, start() never runs."""
+    starting = engine._start is not None and engine._start_request_processing_awaitable is not None
+    return starting or not (engine.scraper.slot is None or engine.scraper.slot.is_idle())
+
+
+def slot_for(downloader: Downloader, request: Request) -> Slot:
+    """A request's download slot, which Scrapy would create only after the middlewares."""
+    return downloader._get_slot(request)[1]
+
+
+def count_delay_as_served(slot: Slot) -> None:
+    """Let the next request straight through. The slot would draw its jitter again, and hold it."""
+    slot.close()
+    slot.lastseen = slot_clock() - 2 * slot.delay
+
+
+def around(owner: object, method: str, wrapper: Callable[..., Any]) -> None:
+    """Route one object's method through `wrapper`, which is given the original first."""
+    setattr(owner, method, partial(wrapper, getattr(owner, method)))
+
+
+def around_slot(downloader: Downloader, wrapper: Callable[[Download, Request], Any]) -> None:
+    """Wrap what follows the last process_request: the wait in a slot, then the transfer.
+
+    No middleware can stand there. One that takes a turn earlier leaks it when a later one
+    answers, and deadlocks when a later one downloads from the same host.
+    """
+    around(downloader, "_enqueue_request", wrapper)
+
+
+def around_transfer(downloader: Downloader, wrapper: Callable[[Download, Request], Any]) -> None:
+    """Wrap the transfer itself. No signal marks its start, and none can stop it."""
+    around(downloader.handlers, "download_request_async", wrapper)
+
+
+def before_closing(engine: ExecutionEngine, callback: Callable[[], None]) -> None:
+    """spider_closed comes only after the last waiting request, too late to release them."""
+
+    def close(original: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        callback()
+        return original(*args, **kwargs)
+
+    around(engine, "close_spider_async", close)

@@ -1,0 +1,144 @@
+"""Makes one attempt at a robots.txt through Scrapy's engine."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
+from scrapy.exceptions import IgnoreRequest, StopDownload
+from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
+from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
+from twisted.internet.defer import Deferred
+
+from .. import compat
+from ..config import Config
+from ..errors import Closing
+from ..policy import Attempt, Copy, Failure, Outcome, Reply
+from ..urls import Site
+from .httpcache import HttpCache
+from .places import Places
+from .replies import reply_of
+
+HOP = "robots_plus_fetch"
+
+# The policy decides on redirects, retries, caching and size, so Scrapy's middlewares must not.
+_META = {
+    "dont_obey_robotstxt": True,
+    "allow_offsite": True,
+    "dont_redirect": True,
+    "dont_retry": True,
+    "dont_cache": True,
+    "dont_merge_cookies": True,
+    "download_maxsize": 0,
+    "download_warnsize": 0,
+    "download_fail_on_dataloss": True,
+}
+
+
+@dataclass(slots=True)
+class _Hop:
+    """One request of an attempt."""
+
+    leaves_the_site: bool
+    bytes_received: int = 0
+    seconds: float = 0
+    reply: Reply | None = None
+
+
+class Fetcher:
+    def __init__(self, crawler: Crawler, config: Config, places: Places) -> None:
+        self._crawler, self._config, self._places = crawler, config, places
+        self._stats = compat.stats_of(crawler)
+        self._transfers: set[Deferred[Response]] = set()
+        self._cancelled = False
+
+    @cached_property
+    def http_cache(self) -> HttpCache | None:
+        middleware = self._crawler.get_downloader_middleware(HttpCacheMiddleware)
+        return HttpCache(self._crawler, middleware, self._config.max_size) if middleware else None
+
+    async def fetch(self, site: Site, waiting: Request, earlier: Copy | None) -> Outcome:
+        self._stats.inc_value("robotstxt/request_count")
+        attempt, outcome, seconds_left = Attempt(site, earlier), None, self._config.fetch_timeout
+        try:
+            while outcome is None:
+                hop = _Hop(attempt.has_left_the_site)
+                reply = await self._download(self._request(attempt, waiting, hop, seconds_left))
+                outcome = attempt.receive(reply, time.time())
+                seconds_left = max(seconds_left - hop.seconds, 0.1)
+        except Exception as error:
+            if self._cancelled:
+                raise Closing from None
+            if not isinstance(error, IgnoreRequest):
+                self._stats.inc_value(f"robotstxt/exception_count/{type(error)}")
+            return Failure.from_error(error, unresolved=isinstance(error, compat.NAME_ERRORS))
+        self._stats.inc_value("robotstxt/response_count")
+        self._stats.inc_value(f"robotstxt/response_status_count/{reply.status}")
+        if self.http_cache and isinstance(outcome, Copy):
+            self.http_cache.keep(site, outcome)
+        return outcome
+
+    def owns(self, request: Request) -> bool:
+        return HOP in request.meta
+
+    async def transfer(self, send: compat.Download, request: Request) -> Response:
+        """Send a request of ours, in a way that can be cut short by size or by `cancel`."""
+        hop: _Hop = request.meta[HOP]
+        if self._cancelled:
+            raise Closing
+        if hop.leaves_the_site:  # settings may add these to every request
+            request.headers.pop("Authorization", None)
+            request.headers.pop("Cookie", None)
+        if not self._transfers:  # only for now, since it is called for every chunk of every page
+            self._crawler.signals.connect(self._count_bytes, signals.bytes_received)
+        started_at = time.monotonic()
+        self._transfers.add(transfer := deferred_from_coro(send(request)))
+        try:
+            response = await maybe_deferred_to_future(transfer)
+        finally:
+            hop.seconds = time.monotonic() - started_at
+            self._transfers.remove(transfer)
+            if not self._transfers:
+                self._crawler.signals.disconnect(self._count_bytes, signals.bytes_received)
+        # Decompressed here, because Scrapy's middleware would give all of the body or none.
+        hop.reply = reply_of(response, self._config.max_size)
+        if response.headers.pop("Content-Encoding", None):
+            return response.replace(body=hop.reply.body)
+        return response
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        for transfer in list(self._transfers):
+            transfer.cancel()
+
+    def _request(self, attempt: Attempt, waiting: Request, hop: _Hop, timeout: float) -> Request:
+        meta = {key: waiting.meta[key] for key in self._config.copy_meta if key in waiting.meta}
+        headers: dict[str, Any] = {
+            name: value.encode("latin-1") for name, value in attempt.headers.items()
+        }
+        for name in ("User-Agent", "Proxy-Authorization") if meta.get("proxy") else ("User-Agent",):
+            if name in waiting.headers:
+                headers[name] = waiting.headers.getlist(name)
+        meta |= {**_META, "download_timeout": timeout, HOP: hop}
+        return Request(attempt.url, NO_CALLBACK, headers=headers, meta=meta, priority=1000)
+
+    async def _download(self, request: Request) -> Reply:
+        hop: _Hop = request.meta[HOP]
+        self._places.fetches.add(request)
+        try:
+            response = await compat.engine_of(self._crawler).download_async(request)
+        finally:
+            self._places.fetches.remove(request)
+        # A middleware may have answered in the site's place, or changed the answer.
+        reply = reply_of(response, self._config.max_size)
+        return reply._replace(truncated=reply.truncated or bool(hop.reply and hop.reply.truncated))
+
+    def _count_bytes(self, data: bytes, request: Request) -> None:
+        if hop := request.meta.get(HOP):
+            hop.bytes_received += len(data)
+            if hop.bytes_received > self._config.max_size:
+                raise StopDownload(fail=False)
