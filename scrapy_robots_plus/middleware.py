@@ -1,0 +1,56 @@
+"""The downloader middleware."""
+
+import logging
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
+from scrapy.exceptions import NotConfigured
+
+from .config import Config, obeys_robots_txt
+from .queue import check_jobdir
+from .report import start_reports
+from .service import Service
+from .spidermiddleware import PurposeMiddleware
+
+logger = logging.getLogger(__name__)
+
+
+class RobotsPlusMiddleware:
+    """Sends no request that robots.txt forbids, and none sooner than the site asked."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        config = Config.from_settings(crawler.settings)
+        check_jobdir(crawler)
+        if not obeys_robots_txt(crawler.settings):
+            raise NotConfigured
+        self._crawler = crawler
+        self._service = Service(crawler, config)
+        self._reports = start_reports(crawler, self._service)
+        crawler.signals.connect(self._review_setup, signals.spider_opened)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> "RobotsPlusMiddleware":
+        return cls(crawler)
+
+    async def process_request(self, request: Request) -> Request | None:
+        self._service.attach()
+        return await self._service.gate.screen(request)
+
+    def _review_setup(self) -> None:
+        config = self._service.config
+        if config.ignore_hosts:
+            hosts = ", ".join(sorted(config.ignore_hosts))
+            logger.info("Neither checking nor pacing ROBOTS_PLUS_IGNORE_HOSTS: %s", hosts)
+        if self._crawler.get_downloader_middleware(RobotsTxtMiddleware):
+            logger.warning(
+                "Scrapy's own RobotsTxtMiddleware is on too, so robots.txt is fetched and applied "
+                "twice. Turn it off by adding this line to DOWNLOADER_MIDDLEWARES: "
+                '"scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware": None'
+            )
+        if config.purposes and not self._crawler.get_spider_middleware(PurposeMiddleware):
+            logger.warning(
+                "ROBOTS_PLUS_PURPOSES is set, but nothing enforces what pages say. Use the add-on, "
+                "or add this line to SPIDER_MIDDLEWARES: "
+                '"scrapy_robots_plus.PurposeMiddleware": 100'
+            )
