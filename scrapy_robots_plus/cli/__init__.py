@@ -1,0 +1,44 @@
+"""The robots-plus command. It never imports Scrapy."""
+
+import argparse
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+from .terminal import run
+
+JSON_HELP = "print JSON instead of text"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    # Imported late, because every `scrapy` command loads this package to list its own.
+    command = import_module(f".{options.command}", __name__)
+    return run(lambda: command.run(options))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("robots-plus", description="Find out what a robots.txt says.")
+    parser.add_argument("--version", action="version", version=version("scrapy-robots-plus"))
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    check = commands.add_parser(
+        "check",
+        help="say whether URLs may be crawled, and why",
+        epilog="Exits 0 if all are allowed, 1 if any is not, 2 for a wrong call, URL or file.",
+    )
+    check.add_argument("urls", nargs="*", metavar="URL", help="default: lines of standard input")
+    check.add_argument("--file", help="go by this robots.txt file, and fetch nothing")
+    show = commands.add_parser("show", help="print the merged groups, sitemaps and comments")
+    lint = commands.add_parser(
+        "lint",
+        help="list mistakes in a robots.txt",
+        epilog="Exits 0 if there are none, 1 if there are, 2 if it cannot be read.",
+    )
+    for command in (show, lint):
+        command.add_argument("source", metavar="SITE|FILE", help="- is standard input")
+    check.add_argument("--agent", help="a User-Agent (default: one that only * covers)")
+    show.add_argument("--agent", help="show only the group that covers this User-Agent")
+    for command in (check, show, lint):
+        command.add_argument("--json", action="store_true", help=JSON_HELP)
+    return parser

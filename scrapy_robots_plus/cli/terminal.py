@@ -1,0 +1,46 @@
+"""Output and errors, as every command shows them."""
+
+import io
+import json
+import os
+import sys
+from collections.abc import Callable
+
+from ..printable import printable
+
+_COLOURS = {"red": 31, "green": 32, "yellow": 33, "faint": 2, "bold": 1}
+
+
+class CommandError(Exception):
+    """Shown as one line, with exit status 2."""
+
+
+def run(command: Callable[[], int]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a site's text in a narrow locale
+    try:
+        status = command()
+        sys.stdout.flush()
+    except (CommandError, ValueError) as error:
+        complain(str(error))
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as after `| head`; Python would complain again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+def complain(message: str) -> None:
+    print(f"robots-plus: {printable(message, 1000)}", file=sys.stderr)
+
+
+def coloured(text: str, colour: str) -> str:
+    if not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
+        return text
+    return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m"
+
+
+def print_json(data: object) -> None:
+    print(json.dumps(data, indent=2))
