@@ -1,0 +1,49 @@
+"""A small site on this machine that notes when each request reaches it."""
+
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
+from threading import Thread
+
+
+def links(*paths: str) -> str:
+    return "".join(f'<a href="{path}">{path}</a>' for path in paths)
+
+
+class Site(ThreadingHTTPServer):
+    request_queue_size = 64
+
+    def __init__(self, robots: str, pages: dict[str, str], host: str = "127.0.0.1") -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.robots, self.pages = robots, pages
+        self.url = f"http://{host}:{self.server_port}"
+        self.robots_fetches = 0
+        self.arrivals: list[float] = []
+        Thread(target=self.serve_forever, daemon=True).start()
+
+    def report(self) -> str:
+        gaps = ", ".join(f"{later - earlier:.2f}" for earlier, later in pairwise(self.arrivals))
+        return (
+            f"The site saw {self.robots_fetches} robots.txt fetch and {len(self.arrivals)} pages, "
+            f"with gaps of {gaps} s."
+        )
+
+
+class Handler(BaseHTTPRequestHandler):
+    server: Site
+
+    def do_GET(self) -> None:
+        if self.path == "/robots.txt":
+            self.server.robots_fetches += 1
+            kind, text = "text/plain", self.server.robots
+        else:
+            self.server.arrivals.append(time.monotonic())
+            kind, text = "text/html", self.server.pages.get(self.path, "<p>A page.")
+        self.send_response(200)
+        self.send_header("Content-Type", f"{kind}; charset=utf-8")
+        self.send_header("Content-Length", str(len(text.encode())))
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def log_message(self, *args: object) -> None:
+        """The spiders do the talking."""
