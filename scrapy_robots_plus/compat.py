@@ -96,6 +96,21 @@ def count_delay_as_served(slot: Slot) -> None:
     slot.lastseen = slot_clock() - 2 * slot.delay
 
 
+def prepare_client(downloader: Downloader, request: Request, may_resend: bool) -> None:
+    """Adjust Twisted's or aiohttp's client for the transfer that starts next.
+
+    Both resend a request at once if its connection drops, which a paced site would see as an
+    early one. aiohttp's also has CONCURRENT_REQUESTS connections in all, which a few silent
+    robots.txt files would use up.
+    """
+    handler: Any = downloader.handlers._get_handler(request.url.partition(":")[0])
+    if hasattr(pool := getattr(handler, "_pool", None), "retryAutomatically"):
+        pool.retryAutomatically = may_resend  # type: ignore[union-attr]
+    elif hasattr(getattr(handler, "_session", None), "_retry_connection"):
+        handler._session._retry_connection = may_resend
+        handler._session.connector._limit = 0
+
+
 def around(owner: object, method: str, wrapper: Callable[..., Any]) -> None:
     """Route one object's method through `wrapper`, which is given the original first."""
     setattr(owner, method, partial(wrapper, getattr(owner, method)))

@@ -39,7 +39,7 @@ def _site(authority: str) -> Site | None:
     except ValueError:
         return None
     host = (parts.hostname or "").removesuffix(".")
-    if not _HOST.fullmatch(host):
+    if port == 0 or not _HOST.fullmatch(host):
         return None
     origin = f"{parts.scheme}://[{host}]" if ":" in host else f"{parts.scheme}://{host}"
     return Site(

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
+from ..robotstxt.agents import covering_names
 from .labels import LABELS, PURPOSES, Preference, first_refusal
-from .tags import addresses, read_date, read_tag
+from .tags import read_date, read_tag, skim_tag
 from .usage import FIELDS, read_usage
 
 HEADERS = ("x-robots-tag", *FIELDS, "tdm-reservation", "tdm-policy")
-MAX_TAG_LENGTH = 2000
-MAX_TAGS = 200
+MAX_TAG_TEXT = 50_000
 MAX_DATES = 20
 
 _IMAGE_SIZES = ("none", "standard", "large")
@@ -57,7 +57,7 @@ def read_directives(
     tdm: dict[str, tuple[str, str]] = {}
     for name, value, source in _sayings(headers, metas, user_agent):
         if name == "robots":
-            tags.setdefault(value[:MAX_TAG_LENGTH], source)
+            tags.setdefault(value, source)
         elif name in FIELDS:
             answers = read_usage(name, value)
             preferences += [Preference(purpose, yes, source, value) for purpose, yes in answers]
@@ -67,8 +67,10 @@ def read_directives(
 
     flags: dict[str, str] = {}
     values: dict[str, dict[str, str]] = {}
-    for tag, source in list(tags.items())[:MAX_TAGS]:
-        for rule, value in read_tag(tag, user_agent):
+    room = MAX_TAG_TEXT
+    for tag, source in tags.items():
+        room -= len(tag)
+        for rule, value in read_tag(tag, user_agent) if room >= 0 else skim_tag(tag):
             if value:
                 values.setdefault(rule, {}).setdefault(value, source)
             elif not rule.startswith(("max-", "unavailable")):
@@ -105,11 +107,12 @@ def _sayings(headers: Pairs, metas: Pairs, user_agent: str) -> Iterator[tuple[st
         if (name := name.lower()) in HEADERS:
             kind = "robots" if name == "x-robots-tag" else name
             yield kind, value.strip(), f"{name.title()} header"
+    our_names = {"robots", *covering_names(user_agent)}
     for name, value in metas:
         name = name.strip().lower()
         if name in ("tdm-reservation", "tdm-policy"):
             yield name, value.strip(), f"{name} meta tag"
-        elif name == "robots" or addresses(name, user_agent):
+        elif name in our_names:
             yield "robots", value, f"{name} meta tag"
 
 
@@ -119,5 +122,5 @@ def _refusals(family: str, label: str, source: str, text: str) -> list[Preferenc
 
 def _lowest_limit(values: Iterable[str]) -> int | None:
     """-1, which means no limit, and invalid values limit nothing."""
-    numbers = (int(value) for value in values if value.isascii() and value.isdigit())
+    numbers = (int(value) for value in values if value.isdecimal() and len(value) < 20)
     return min(numbers, default=None)

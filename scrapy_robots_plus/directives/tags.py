@@ -16,6 +16,7 @@ FLAGS = frozenset(
 _VALUED = re.compile(r"(?<![\w-])(unavailable_after|max-[a-z-]+)\s*[:=\s]\s*([^\s;]*)", re.I)
 _BOT_PREFIX = re.compile(r"\s*([a-z*][\w.*/-]*(?: [a-z][\w-]*){0,3})\s*:\s*(?=[a-z]|$)", re.I)
 _WORDS = re.compile(r"[\w-]+").findall
+_REFUSALS = re.compile(r"\bno(?:index|follow|ai|ne)\b").findall
 _LONGEST_DATE = 80
 _NO_DATE = datetime(1, 1, 1, tzinfo=timezone.utc)
 _ZONE_HOURS = {
@@ -37,15 +38,15 @@ def read_tag(value: str, user_agent: str) -> Iterator[tuple[str, str]]:
     for index, piece in enumerate(pieces):
         prefix = _BOT_PREFIX.match(piece)
         if prefix and not _VALUED.search(prefix[0]) and FLAGS.isdisjoint(prefix[1].lower().split()):
-            binds = addresses(prefix[1], user_agent)
+            binds = name_of(prefix[1]) in covering_names(user_agent)
             piece = piece[prefix.end() :]
         if not binds:
             continue
         for valued in _VALUED.finditer(piece):
             if valued[1].lower() == "unavailable_after":
                 # A date may have commas of its own. Its later pieces are no rules, and pass by.
-                start = piece[valued.start(2) : valued.start(2) + _LONGEST_DATE]
-                yield "unavailable_after", ",".join([start, *pieces[index + 1 : index + 3]])
+                date = [piece[valued.start(2) :], *pieces[index + 1 : index + 3]]
+                yield "unavailable_after", ",".join(part[:_LONGEST_DATE] for part in date)
             else:
                 yield valued[1].lower(), valued[2].lower()
         for word in _WORDS(_VALUED.sub(" ", piece).lower()):
@@ -55,8 +56,10 @@ def read_tag(value: str, user_agent: str) -> Iterator[tuple[str, str]]:
                 yield word, ""
 
 
-def addresses(name: str, user_agent: str) -> bool:
-    return name_of(name) in covering_names(user_agent)
+def skim_tag(value: str) -> Iterator[tuple[str, str]]:
+    """For text too long to read in full: every refusal in it counts, whoever it was meant for."""
+    words = _REFUSALS(value.lower())
+    return read_tag(",".join(set(words)), "") if words else iter(())
 
 
 def read_date(value: str) -> datetime | None:

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from ..directives import first_refusal, robots_preferences
 from ..robotstxt import RobotsTxt
+from ..robotstxt.paths import without_dot_segments
 from .outcomes import LONGEST_WAIT, Copy
 
 Reason = Literal["disallowed", "unreachable", "delay_too_long", "purpose", "shutdown"]
@@ -30,6 +31,12 @@ class Rules:
         self.superseded = False
 
     def denial(self, url: str, agent: str, purposes: Sequence[str] = ()) -> Denial | None:
+        denial = self._denial(url, agent, purposes)
+        if denial is None and (resolved := without_dot_segments(url)) != url:
+            return self._denial(resolved, agent, purposes)
+        return denial
+
+    def _denial(self, url: str, agent: str, purposes: Sequence[str]) -> Denial | None:
         if not self.robots.can_fetch(url, agent):
             if self.closed:
                 cause = f"robots.txt answered HTTP {self.copy.status}"

@@ -5,7 +5,7 @@ Visible ASCII stands for itself, but for `%`, `*` and `$`, which mean something 
 """
 
 import re
-from urllib.parse import quote
+from urllib.parse import quote, urljoin
 
 PLAIN_IN_RULES = r'[!"&-~]'
 # Most URLs are already spelt so, and one match then does all the work.
@@ -22,6 +22,16 @@ def path_of(url: str) -> str:
     """The path and query of `url`, as rules see them."""
     path = _IN_URLS.sub(_respell, _PATH.findall(url)[0])
     return path if path.startswith("/") else f"/{path}"
+
+
+def without_dot_segments(url: str) -> str:
+    """`url` as a server, and some HTTP clients, would read `/a/../b`."""
+    if "/." not in url and "/%2" not in url:
+        return url
+    path, mark, query = path_of(url).replace("#", "%23").partition("?")
+    if {".", ".."}.isdisjoint(path.split("/")):
+        return url
+    return urljoin("http://host/", f".{path}") + mark + query
 
 
 def patterns_of(value: str, allows: bool) -> list[str]:

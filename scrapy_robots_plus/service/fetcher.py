@@ -1,6 +1,7 @@
 """Makes one attempt at a robots.txt through Scrapy's engine."""
 
 import time
+from asyncio import CancelledError
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -22,6 +23,7 @@ from ..urls import Site
 from .httpcache import HttpCache
 from .places import Places
 from .replies import reply_of
+from .waits import Waits
 
 HOP = "robots_plus_fetch"
 
@@ -50,11 +52,11 @@ class _Hop:
 
 
 class Fetcher:
-    def __init__(self, crawler: Crawler, config: Config, places: Places) -> None:
+    def __init__(self, crawler: Crawler, config: Config, places: Places, waits: Waits) -> None:
         self._crawler, self._config, self._places = crawler, config, places
         self._stats = compat.stats_of(crawler)
         self._transfers: set[Deferred[Response]] = set()
-        self._cancelled = False
+        self._waits = waits
 
     @cached_property
     def http_cache(self) -> HttpCache | None:
@@ -71,7 +73,7 @@ class Fetcher:
                 outcome = attempt.receive(reply, time.time())
                 seconds_left = max(seconds_left - hop.seconds, 0.1)
         except Exception as error:
-            if self._cancelled:
+            if self._waits.closing:
                 raise Closing from None
             if not isinstance(error, IgnoreRequest):
                 self._stats.inc_value(f"robotstxt/exception_count/{type(error)}")
@@ -88,7 +90,7 @@ class Fetcher:
     async def transfer(self, send: compat.Download, request: Request) -> Response:
         """Send a request of ours, in a way that can be cut short by size or by `cancel`."""
         hop: _Hop = request.meta[HOP]
-        if self._cancelled:
+        if self._waits.closing:
             raise Closing
         if hop.leaves_the_site:  # settings may add these to every request
             request.headers.pop("Authorization", None)
@@ -99,11 +101,16 @@ class Fetcher:
         self._transfers.add(transfer := deferred_from_coro(send(request)))
         try:
             response = await maybe_deferred_to_future(transfer)
+        except CancelledError:  # not an Exception, so the slot would never hear of it
+            raise Closing from None
         finally:
             hop.seconds = time.monotonic() - started_at
             self._transfers.remove(transfer)
             if not self._transfers:
                 self._crawler.signals.disconnect(self._count_bytes, signals.bytes_received)
+        if "download_stopped" in response.flags:
+            # Stopped on its last chunk, a connection is back in the pool while it closes.
+            await self._waits.sleep(seconds=0.05)
         # Decompressed here, because Scrapy's middleware would give all of the body or none.
         hop.reply = reply_of(response, self._config.max_size)
         if response.headers.pop("Content-Encoding", None):
@@ -111,7 +118,6 @@ class Fetcher:
         return response
 
     def cancel(self) -> None:
-        self._cancelled = True
         for transfer in list(self._transfers):
             transfer.cancel()
 

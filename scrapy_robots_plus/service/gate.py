@@ -12,8 +12,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from scrapy import Request
+from scrapy.crawler import Crawler
 from scrapy.http import Response
 
+from .. import compat
 from ..compat import Download
 from ..errors import Closing
 from ..policy import Denial, Outage, Rules
@@ -43,10 +45,11 @@ class _Admission:
 
 
 class Gate:
-    def __init__(self, service: "Service", fetcher: Fetcher, denials: Denials) -> None:
+    def __init__(self, crawler: Crawler, service: "Service", fetcher: Fetcher) -> None:
+        self._crawler = crawler
         self._config, self._agents, self._places = service.config, service.agents, service.places
         self._book, self._turns = service.book, service.turns
-        self._fetcher, self._denials = fetcher, denials
+        self._fetcher, self._denials = fetcher, Denials.of(crawler)
         self._admissions: dict[Request, _Admission] = {}
 
     def site_to_obey(self, request: Request) -> Site | None:
@@ -77,7 +80,10 @@ class Gate:
                 return self._send_back(request, site)
 
     async def transfer(self, send: Download, request: Request) -> Response | Request:
-        if (admission := self._admissions.get(request)) is None:
+        admission = self._admissions.get(request)
+        downloader = compat.engine_of(self._crawler).downloader
+        compat.prepare_client(downloader, request, may_resend=not (admission and admission.turn))
+        if admission is None:
             if self._fetcher.owns(request):
                 return await self._fetcher.transfer(send, request)
             if self.site_to_obey(request) is None:

@@ -86,7 +86,7 @@ class Places:
     def _advise(self) -> None:
         self._advised = True
         advice = 'Add SCHEDULER_PRIORITY_QUEUE = "scrapy_robots_plus.PoliteQueue" to your settings'
-        if not isinstance(compat.scheduler_of(self._engine), Scheduler):
+        if Scheduler not in type(compat.scheduler_of(self._engine)).__mro__:  # isinstance says yes
             advice = "This scheduler cannot use PoliteQueue, so raise CONCURRENT_REQUESTS"
         logger.warning(
             "Requests that wait for their site have filled the downloader, so other sites must "

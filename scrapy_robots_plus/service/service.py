@@ -6,7 +6,6 @@ from scrapy.crawler import Crawler
 from .. import compat
 from ..config import Config
 from .clearances import Agents
-from .denials import Denials
 from .fetcher import Fetcher
 from .gate import Gate
 from .places import Places
@@ -23,11 +22,11 @@ class Service:
         self.places = Places(crawler)
         self._crawler = crawler
         self._waits = waits = Waits()
-        self._fetcher = Fetcher(crawler, config, self.places)
+        self._fetcher = Fetcher(crawler, config, self.places, waits)
         storage = Storage(crawler, config)
         self.turns = Turns(crawler, config, storage, waits, self.places)
         self.book = RuleBook(crawler, config, storage, waits, self._fetcher, self)
-        self.gate = Gate(self, self._fetcher, Denials.of(crawler))
+        self.gate = Gate(crawler, self, self._fetcher)
         # Each gives sites with waiting requests. PoliteQueue adds its own.
         self.backlogs = [self.turns.backlog]
         self._attached = False
