@@ -1,0 +1,48 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from .lab import ADDON, MIDDLEWARE, Lab, RedisServer
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy") or name.startswith("ROBOTS_PLUS_"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def lab(tmp_path):
+    with Lab(tmp_path) as lab:
+        yield lab
+
+
+@pytest.fixture(params=[MIDDLEWARE, ADDON], ids=["middleware", "addon"])
+def either(request, lab):
+    """A lab for what must hold with the middleware alone, and with the queue too."""
+    lab.setup = request.param
+    return lab
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    if not RedisServer.PROGRAM:
+        stop = pytest.fail if os.environ.get("REQUIRE_REDIS") else pytest.skip
+        stop("needs redis-server or valkey-server on PATH")
+    server = RedisServer(tmp_path, password="s3cret-word")
+    yield server
+    server.stop()
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store_url(request, tmp_path):
+    if request.param == "redis":
+        return request.getfixturevalue("redis_server").url
+    return f"sqlite:///{tmp_path}/stores/robots.db"

@@ -1,0 +1,152 @@
+"""Processes on one store behave as one crawler, and outlive the store's faults."""
+
+import signal
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+
+from ..lab import Answer, eventually
+from .common import EVENT_LOOPS, RULES, paced
+
+SCRAPY_REDIS = {
+    "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
+    "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
+    "SCHEDULER_PERSIST": True,
+}
+
+
+def test_workers_share_one_fetch_and_one_delay_and_all_get_turns(lab, store_url):
+    site = lab.site(Answer(paced(0.2), after=5))
+    workers = [
+        lab.start([*site.urls(6, f"/{name}"), site.url("/private")], ROBOTS_PLUS_STORE=store_url)
+        for name in "abc"
+    ]
+    assert [worker.finish().reasons for worker in workers] == [["disallowed"]] * 3
+    assert (len(site.fetches), len(site.paths)) == (1, 18)
+    assert min(site.gaps) >= 0.2
+    assert {path[1] for path in site.paths[:9]} == set("abc")
+    assert all("s3cret" not in worker.log for worker in workers)
+
+
+@pytest.mark.parametrize("loop", EVENT_LOOPS)
+def test_a_restart_remembers_the_rules_and_the_last_visit(lab, store_url, loop):
+    site = lab.site(paced(4))
+    lab.crawl([site.url("/a")], ROBOTS_PLUS_STORE=store_url, **loop)
+    again = lab.crawl([site.url("/b"), site.url("/private")], ROBOTS_PLUS_STORE=store_url, **loop)
+    assert (len(site.fetches), site.paths) == (1, ["/a", "/b"])
+    assert site.gaps[0] >= 4
+    assert again.stats["robots_plus/copies_reused"] == 1
+
+
+def test_a_job_keeps_its_last_good_copy_and_long_delay(lab):
+    site, slow = lab.site([RULES, Answer(status=500)]), lab.site(paced(3600))
+    job = {"JOBDIR": str(lab.folder / "job"), "ROBOTS_PLUS_CACHE_TTL": 0.5}
+    lab.crawl([site.url("/a"), slow.url("/a")], **job)
+    time.sleep(0.5)
+    again = lab.crawl([site.url("/b"), site.url("/private"), slow.url("/b")], **job)
+    assert (site.paths, slow.paths) == (["/a", "/b"], ["/a"])
+    assert again.reasons == ["delay_too_long", "disallowed"]
+
+
+def test_a_pause_reaches_other_workers(lab, store_url):
+    site = lab.site(RULES, {"/busy": Answer(status=429, headers={"Retry-After": 5})})
+    site.answers["*"] = Answer(after=0.2)
+    running = lab.start(site.urls(200), ROBOTS_PLUS_STORE=store_url, CONCURRENT_REQUESTS=1)
+    eventually(lambda: site.paths)
+    lab.crawl([site.url("/busy")], ROBOTS_PLUS_STORE=store_url, RETRY_ENABLED=False)
+    asked_at = site.visits[site.paths.index("/busy")].at
+    eventually(lambda: site.visits[-1].at > asked_at + 5)
+    running.interrupt()
+    assert not [visit for visit in site.visits if 1.5 < visit.at - asked_at < 5]
+
+
+def test_a_turn_is_held_past_its_lease_and_freed_when_its_worker_is_killed(lab, store_url):
+    site = lab.site(paced(0.2), {"/hang": Answer(after=200)})
+    holder = lab.start([site.url("/hang")], ROBOTS_PLUS_STORE=store_url)
+    eventually(lambda: site.paths)
+    other = lab.start(site.urls(2), ROBOTS_PLUS_STORE=store_url)
+    time.sleep(12)
+    assert site.paths == ["/hang"]
+    holder.process.kill()
+    other.finish()
+    assert site.paths == ["/hang", "/page0", "/page1"]
+
+
+def test_unpaced_pages_cost_no_round_trip_each(lab, redis_server):
+    site = lab.site(RULES)
+    crawl = lab.crawl(site.urls(300), ROBOTS_PLUS_STORE=redis_server.url)
+    reads = redis_server.client.info("commandstats")["cmdstat_get"]["calls"]
+    assert len(site.paths) == 300
+    assert reads <= 10 + 4 * crawl.end["seconds"]
+    keys = redis_server.client.keys()
+    assert all(key.startswith(b"robots_plus:") for key in keys)
+    assert all(redis_server.client.pttl(key) != -1 for key in keys)
+
+
+@pytest.mark.parametrize("fault", ["stopped", "frozen", "restarted"])
+def test_a_redis_fault_loses_no_page(lab, redis_server, fault):
+    site = lab.site(paced(0.3))
+    crawl = lab.start([*site.urls(25), site.url("/private")], ROBOTS_PLUS_STORE=redis_server.url)
+    eventually(lambda: len(site.paths) >= 3)
+    if fault == "frozen":
+        redis_server.process.send_signal(signal.SIGSTOP)
+    else:
+        redis_server.stop()
+    if fault == "restarted":
+        eventually(lambda: "Going on from memory" in crawl.log)
+        redis_server.start()
+        eventually(lambda: redis_server.client.exists(f"robots_plus:turn:{site.host}"))
+    crawl.finish()
+    assert (len(site.paths), len(site.fetches)) == (25, 1)
+    assert min(site.gaps) >= 0.3
+    assert crawl.log.count("Going on from memory") == 1
+    assert "s3cret" not in crawl.log
+
+
+def test_a_locked_file_loses_no_page_and_never_blocks_the_loop(lab):
+    site, path = lab.site(paced(0.3)), lab.folder / "robots.db"
+    crawl = lab.start(site.urls(15), ROBOTS_PLUS_STORE=f"sqlite:///{path}", LOGSTATS_INTERVAL=0.1)
+    eventually(lambda: len(site.paths) >= 2)
+    with closing(sqlite3.connect(path)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        ticks = crawl.log.count("Crawled ")
+        eventually(lambda: "database is locked" in crawl.log)
+        assert crawl.log.count("Crawled ") - ticks >= 5  # timers ran while the store waited
+        crawl.finish()
+    assert len(site.paths) == 15
+    assert min(site.gaps) >= 0.3
+
+
+def test_a_full_disk_loses_no_page(lab):
+    sites = [lab.site(paced(0.1) + "# padding\n" * 20000) for _ in range(5)]
+    crawl = lab.crawl(
+        [url for site in sites for url in (*site.urls(2), site.url("/private"))],
+        ROBOTS_PLUS_STORE="sqlite:///robots.db",
+        EXTENSIONS={"tests.lab.components.SmallDisk": 1},
+    )
+    assert [len(site.paths) for site in sites] == [2] * 5
+    assert crawl.log.count("Going on from memory") == 1
+
+
+def test_a_store_that_cannot_be_opened_stops_the_crawl(lab, redis_server):
+    (path := lab.folder / "robots.db").write_text("not a database " * 100)
+    assert "file is not a database" in lab.refused(ROBOTS_PLUS_STORE=f"sqlite:///{path}")
+    assert path.read_text() == "not a database " * 100
+    crawl = lab.start(ROBOTS_PLUS_STORE=redis_server.url.replace("word", "typo")).finish(
+        clean=False
+    )
+    assert "point ROBOTS_PLUS_STORE at another store" in crawl.log
+    assert "s3cret" not in crawl.log
+
+
+def test_scrapy_redis_workers_share_its_server_unasked(lab, redis_server):
+    site = lab.site(Answer(paced(0.3), after=2))
+    settings = {**SCRAPY_REDIS, "REDIS_URL": redis_server.url, "CONCURRENT_REQUESTS": 2}
+    workers = [lab.start([*site.urls(15), site.url("/private")], **settings) for _ in range(3)]
+    assert sum(bool(worker.finish().notes("page")) for worker in workers) > 1
+    assert sorted(site.paths) == sorted(f"/page{number}" for number in range(15))
+    assert len(site.fetches) == 1
+    assert min(site.gaps) >= 0.3
+    assert "raise CONCURRENT_REQUESTS" in "".join(worker.log for worker in workers)

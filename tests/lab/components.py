@@ -1,0 +1,91 @@
+"""Other people's components, as the plugin may meet them in a crawl."""
+
+import resource
+from pathlib import Path
+
+from scrapy import Request, signals
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
+
+from .spiders import note
+
+
+class Component:
+    @classmethod
+    def from_crawler(cls, crawler):
+        component = cls()
+        component.crawler = crawler
+        component.connect(crawler.signals)
+        return component
+
+    def connect(self, manager):
+        pass
+
+
+class Interfering(Component):
+    """A downloader middleware that does what meta["interfere"] says."""
+
+    async def process_request(self, request):
+        match request.meta.get("interfere"):
+            case ["drop"]:
+                raise IgnoreRequest
+            case ["answer"]:
+                return Response(request.url)
+            case ["rename", agent]:
+                request.headers["User-Agent"] = agent
+            case ["download", url]:
+                await self.crawler.engine.download_async(Request(url))
+        return None
+
+
+class EarlyPipeline(Component):
+    """Downloads the spider's `early_urls` before the spider has opened."""
+
+    async def open_spider(self):
+        for url in self.crawler.spider.early_urls:
+            try:
+                await self.crawler.engine.download_async(Request(url))
+            except IgnoreRequest as error:
+                note("error", url=url, reason=error.reason)
+
+    def process_item(self, item):
+        return item
+
+
+class ParsedListener(Component):
+    def connect(self, manager):
+        manager.connect(self.parsed, signals.robots_parsed)
+
+    def parsed(self, robotparser, request):
+        note("parsed", url=request.url, delay=robotparser.crawl_delay(b"TestBot"))
+
+
+class SlotDelayHandler(Component):
+    """The usual do-it-yourself answer to Crawl-delay, for the benchmarks to compare with."""
+
+    def connect(self, manager):
+        manager.connect(self.parsed, signals.robots_parsed)
+
+    def parsed(self, robotparser, request):
+        slot = self.crawler.engine.downloader._get_slot(request)[1]
+        slot.delay = robotparser.crawl_delay("TestBot") or 0
+        slot.jitter = 0
+
+
+class IdleProbe(Component):
+    """Notes each time that the scheduler had nothing to give, with the queue's open files."""
+
+    def connect(self, manager):
+        manager.connect(self.empty, signals.scheduler_empty)
+
+    def empty(self):
+        descriptors = Path("/proc/self/fd").glob("*")
+        files = sum("requests.queue" in str(one.resolve()) for one in descriptors)
+        note("empty", files=files)
+
+
+class SmallDisk(Component):
+    """No file of this process can grow past 300 kB."""
+
+    def connect(self, manager):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, resource.RLIM_INFINITY))

@@ -1,0 +1,40 @@
+"""A real Redis or Valkey server on a free loopback port."""
+
+import shutil
+import socket
+import subprocess
+
+import redis
+
+from .crawl import eventually
+
+
+class RedisServer:
+    PROGRAM = shutil.which("redis-server") or shutil.which("valkey-server")
+
+    def __init__(self, folder, password=None):
+        with socket.socket() as spare:
+            spare.bind(("127.0.0.1", 0))
+            self.port = spare.getsockname()[1]
+        self._folder, self._password = folder, password
+        credentials = f":{password}@" if password else ""
+        self.url = f"redis://{credentials}127.0.0.1:{self.port}/0"
+        self.client = redis.Redis.from_url(self.url)
+        self.start()
+
+    def start(self):
+        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        options += ["--requirepass", self._password] if self._password else []
+        self.process = subprocess.Popen(
+            [self.PROGRAM, *options], cwd=self._folder, stdout=subprocess.DEVNULL
+        )
+        eventually(self._is_listening)
+
+    def stop(self):
+        self.client.close()
+        self.process.kill()
+        self.process.wait()
+
+    def _is_listening(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0

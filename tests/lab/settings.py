@@ -1,0 +1,28 @@
+"""The settings of a lab crawl, taken from plan.json in its folder."""
+
+import json
+import socket
+from pathlib import Path
+
+plan = json.loads(Path("plan.json").read_text())
+
+SPIDER_MODULES = ["tests.lab.spiders"]
+USER_AGENT = "TestBot/2.0"
+LOG_LEVEL = "INFO"
+TELNETCONSOLE_ENABLED = REMOTE_CONTROL_ENABLED = False
+globals().update(plan["settings"])
+
+
+def _on_loopback(resolve):
+    """*.test is this machine and no other name exists, so no lookup ever leaves it."""
+
+    def resolve_here(host, *args, **kwargs):
+        if host not in ("127.0.0.1", "localhost") and not host.endswith(".test"):
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return resolve("127.0.0.1", *args, **kwargs)
+
+    return resolve_here
+
+
+socket.gethostbyname = _on_loopback(socket.gethostbyname)
+socket.getaddrinfo = _on_loopback(socket.getaddrinfo)

@@ -1,0 +1,164 @@
+"""The commands, as processes."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from .crawls.common import RULES, paced
+from .lab import Answer
+
+COMMAND = [sys.executable, "-m", "scrapy_robots_plus"]
+ROBOTS = """# Hello \x1b[31m
+User-agent: mybot
+User-agent: twin
+Disallow: /café
+Crawl-delay: 900
+Content-Signal: ai-train=no
+User-agent: *
+Disallow: /private
+Sitemap: https://example.com/map.xml
+Host: example.com
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "robots.txt").write_text(ROBOTS, encoding="utf-8")
+
+    def run(*arguments, stdin=b""):
+        done = subprocess.run(
+            [*COMMAND, *arguments], input=stdin, capture_output=True, cwd=tmp_path
+        )
+        assert b"Traceback" not in done.stderr
+        assert b"\x1b" not in done.stdout + done.stderr
+        return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+    return run
+
+
+def test_check_against_a_file(run):
+    assert run("check", "--file", "robots.txt", "example.com/a") == (
+        0,
+        "allowed https://example.com/a: no rule applies (group *)\n",
+        "",
+    )
+    status, out, _ = run("check", "--file", "robots.txt", "--agent", "MyBot/2", "/caf%C3%A9")
+    assert status == 1
+    assert out.splitlines() == [
+        "disallowed /caf%C3%A9: Disallow: /café (line 4, group mybot)",
+        "  delay: 900 s, above ROBOTS_PLUS_MAX_DELAY: a crawl drops requests that would wait for it",
+        "  usage: Content-signal: ai-train=no (robots.txt line 6) refuses ai-train",
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_list_costs_one_fetch_per_site_and_survives_a_bad_url(run, lab, encoding):
+    site, down = (lab.site(one, host="127.0.0.1") for one in (paced(2), Answer(status=503)))
+    bare = site.url("/private").removeprefix("http://")
+    lines = [site.url("/a"), "", "# note", "http://me:pw@:x", f' "{bare}" ', *down.urls(2)]
+    status, out, err = run("check", "--json", stdin="\r\n".join(lines).encode(encoding))
+    entries = json.loads(out)
+    assert [one.get("reason", "error") for one in entries] == [
+        *[None, "error", "disallowed"],
+        *["unreachable"] * 2,
+    ]
+    assert (entries[2]["line"], entries[2]["delay"]) == (2, 2)
+    assert (status, err) == (2, "robots-plus: not a valid http or https URL: 'http://:x'\n")
+    assert len(site.fetches) == len(down.fetches) == 1
+
+
+def test_check_agrees_with_a_real_crawl(run, lab):
+    answers = [ROBOTS, Answer(RULES, 404), Answer(status=429, headers={"Retry-After": 999})]
+    sites = [lab.site(answer, host="127.0.0.1") for answer in answers]
+    urls = [site.url(path) for site in sites for path in ("/a", "/private", "/x/../private2")]
+    decisions = json.loads(run("check", "--json", "--agent", "TestBot/2.0", *urls)[1])
+    crawl = lab.crawl(urls)
+    assert crawl.urls("page") == sorted(one["url"] for one in decisions if one["allowed"])
+    assert {(note["url"], note["reason"], note["line"]) for note in crawl.notes("error")} == {
+        (one["url"], one["reason"], one["line"]) for one in decisions if not one["allowed"]
+    }
+
+
+def test_show(run, lab):
+    status, out, _ = run("show", "robots.txt")
+    assert status == 0
+    assert "User-agent: mybot, twin (delay: 900 s)\n     4  Disallow: /café\n" in out
+    assert "Comments\n  Hello \\x1b[31m" in out
+    site = lab.site(ROBOTS, host="127.0.0.1")
+    shown = json.loads(run("show", site.origin, "--agent", "other", "--json")[1])
+    assert [group["agents"] for group in shown["groups"]] == [["*"]]
+    assert shown["sitemaps"] == ["https://example.com/map.xml"]
+    assert "everything is allowed" in run("show", "-")[1]
+
+
+def test_lint(run, lab):
+    assert run("lint", "robots.txt") == (0, "", "")
+    status, out, _ = run("lint", "-", stdin=b"User-agent: *\nDisallow: \x1ba")
+    assert (status, out[:30]) == (1, '-:2: no-leading-slash "\\x1ba" ')
+    huge, missing = (
+        lab.site(one, host="127.0.0.1") for one in (Answer(RULES, endless=True), Answer(status=404))
+    )
+    assert [one["code"] for one in json.loads(run("lint", huge.origin, "--json")[1])] == [
+        "oversize"
+    ]
+    assert "no file to check" in run("lint", missing.origin)[2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["lint", "missing.txt"], "cannot read missing.txt"),
+        (["show", "./folder/missing"], "cannot read"),
+        (["show", "ftp://example.com"], "not a valid"),
+        (["check", "--file", ".", "/a"], "cannot read ."),
+        (["check", "--file", "robots.txt", "a b"], "not a valid"),
+        (["check"], "give at least one URL"),
+    ],
+)
+def test_a_wrong_call_gives_one_line(run, arguments, message):
+    status, out, err = run(*arguments)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+
+
+def test_an_unreachable_site_gives_one_line(run, lab):
+    site = lab.site(Answer(status=500), host="127.0.0.1")
+    assert run("show", site.origin) == (
+        2,
+        "",
+        f"robots-plus: {site.origin}/robots.txt gave HTTP 500\n",
+    )
+
+
+def test_a_terminal_gets_colour_and_a_progress_bar(lab):
+    site = lab.site(RULES, host="127.0.0.1")
+    ours, theirs = pty.openpty()
+    environment = {**os.environ, "NO_COLOR": "", "TQDM_NCOLS": "80", "TQDM_NROWS": "24"}
+    subprocess.run(
+        [*COMMAND, "check", *site.urls(2)], stdout=theirs, stderr=theirs, env=environment
+    )
+    shown = os.read(ours, 65536)
+    os.close(ours)
+    os.close(theirs)
+    assert b"\x1b[32mallowed" in shown
+    assert b"0/2" in shown
+
+
+def test_scrapy_robots_uses_the_projects_agent_and_settings(lab):
+    site = lab.site("User-agent: testbot\nCrawl-delay: 2\nContent-Signal: search=no\nAllow: /\n")
+    command = ["robots", site.url("/a"), "--spider", "plain"]
+    settings = {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": False, "ROBOTSTXT_OBEY": False}
+    check = lab.start(command=command, ROBOTS_PLUS_PURPOSES=["search"], **settings).finish(
+        clean=False
+    )
+    assert check.process.returncode == 1
+    assert check.out.startswith(f"purpose {site.url('/a')}: Content-signal: search=no")
+    assert "ignored since ROBOTS_PLUS_OBEY_CRAWL_DELAY is off" in check.out
+    assert "ROBOTSTXT_OBEY is off" in check.log
+    assert site.fetches[0].headers["user-agent"] == "TestBot/2.0"
+    assert lab.crawl(command=command[:2]).out.startswith("allowed")
+    assert "no spider named x" in lab.refused(command=[*command[:3], "x"])

@@ -1,0 +1,104 @@
+"""The client, against loopback sites."""
+
+import gzip
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from scrapy_robots_plus import RobotsClient, RobotsUnreachable, can_crawl, fetch
+
+from .crawls.common import RULES, paced
+from .lab import RESET, Answer, redirect
+
+
+@pytest.fixture
+def site(lab):
+    return lambda *answers: lab.site(*answers, host="127.0.0.1")
+
+
+def test_the_plain_functions(site):
+    served = site(paced(3))
+    assert fetch(served.url("/x")).crawl_delay("a") == 3
+    assert can_crawl(served.url("/a"), "Mine/1")
+    assert not can_crawl(served.url("/private"), "Mine/1")
+    assert [one.headers["user-agent"] for one in served.fetches] == ["robots-plus", "Mine/1"]
+
+
+def test_threads_share_one_fetch_per_site_even_with_a_tiny_cache(site):
+    sites = [site(Answer(RULES, after=0.2)) for _ in range(3)]
+    urls = [one.url(path) for path in ("/a", "/private") * 10 for one in sites]
+    with RobotsClient(cache_size=1) as client, ThreadPoolExecutor(12) as pool:
+        assert list(pool.map(client.can_crawl, urls)) == ["/a" in url for url in urls]
+    assert [len(one.fetches) for one in sites] == [1] * 3
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        redirect("/moved"),
+        Answer(RULES, endless=True),
+        Answer(status=302, headers={"Location": "/moved"}, endless=True),
+        Answer(gzip.compress(RULES.encode() + b"#" * 10**7), headers={"Content-Encoding": "gzip"}),
+    ],
+    ids=["redirect", "endless", "endless-redirect", "bomb"],
+)
+def test_rules_are_found(site, answer):
+    with RobotsClient() as client:
+        assert client.check(site(answer, {"/moved": RULES}).url("/private")).line == 2
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        Answer(status=503),
+        RESET,
+        Answer(after=99),
+        Answer("User-agent: *", headers={"Content-Length": 99, "Connection": "close"}),
+    ],
+)
+def test_a_failing_site_is_closed_and_not_asked_again_at_once(site, answer):
+    failing = site(answer)
+    with RobotsClient(fetch_timeout=1) as client:
+        assert client.check(failing.url()).reason == "unreachable"
+        with pytest.raises(RobotsUnreachable, match=r"robots\.txt gave"):
+            client.fetch(failing.url())
+    assert len(failing.fetches) == 1
+
+
+def test_statuses_and_ignored_hosts(site):
+    missing, closed, mine = site(Answer(RULES, 404)), site(Answer(status=403)), site(RULES)
+    with RobotsClient(disallow_statuses=[403], ignore_hosts=[mine.origin]) as client:
+        decisions = [client.check(one.url("/private")) for one in (missing, closed, mine)]
+    assert [(bool(one), one.status) for one in decisions] == [
+        (True, 404),
+        (False, 403),
+        (True, None),
+    ]
+
+
+def test_an_expired_copy_is_revalidated_and_outlives_an_outage(site):
+    served = site([Answer(RULES, headers={"ETag": "1"}), Answer(status=304), Answer(status=500)])
+    with RobotsClient(cache_ttl=0.05) as client:
+        for _ in range(4):
+            assert client.check(served.url("/private")).reason == "disallowed"
+            time.sleep(0.06)
+    assert [one.headers.get("if-none-match") for one in served.fetches] == [None, "1", "1"]
+
+
+def test_it_reads_a_crawls_store(lab, site, store_url):
+    served = site(RULES)
+    lab.crawl([served.url()], ROBOTS_PLUS_STORE=store_url)
+    with RobotsClient(store=store_url) as client:
+        assert not client.can_crawl(served.url("/private"))
+    assert len(served.fetches) == 1
+
+
+def test_it_outlives_its_store(lab, site, caplog):
+    with RobotsClient(store=f"sqlite:///{lab.folder}/db") as client:
+        with closing(sqlite3.connect(lab.folder / "db")) as db:
+            db.execute("DROP TABLE copies")
+        assert not client.can_crawl(site(RULES).url("/private"))
+    assert caplog.text.count("Going on from memory") == 1

@@ -1,0 +1,51 @@
+"""The example project, run as its README says."""
+
+import re
+import subprocess
+import sys
+
+from .crawls.common import RULES
+from .lab import links, page
+from .lab.crawl import ROOT
+
+
+def run(*arguments):
+    command = [sys.executable, "-m", *arguments]
+    done = subprocess.run(command, cwd=ROOT / "example_project", capture_output=True, text=True)
+    assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr
+    return done.stdout
+
+
+def gaps(output):
+    return [float(gap) for gap in re.findall(r"\d+\.\d+", output.partition("gaps of")[2])]
+
+
+def test_demo():
+    output = run("scrapy", "crawl", "demo")
+    assert output.count("fetched ") == 5
+    assert "Disallow: /admin/ (line 2, group *)" in output
+    assert "Disallow: /*?sort= (line 9, group *)" in output
+    assert min(gaps(output)) >= 0.5
+
+
+def test_demo_on_another_site(lab):
+    site = lab.site(RULES, {"/": page(links("/a", "/private"))}, host="127.0.0.1")
+    assert "dropped " in run("scrapy", "crawl", "demo", "-a", f"url={site.url()}")
+    assert site.paths == ["/", "/a"]
+
+
+def test_two_sites():
+    assert run("scrapy", "crawl", "two_sites").startswith("fast site done")
+
+
+def test_indexer():
+    output = run("scrapy", "crawl", "indexer")
+    assert output.count("indexed ") == 3
+    for stat in ("denied/purpose", "dropped/item", "dropped/nofollow"):
+        assert f"robots_plus/{stat}: 1" in output
+
+
+def test_fleet(redis_server):
+    output = run("example.fleet", redis_server.url)
+    assert "1 robots.txt fetch and 10 pages" in output
+    assert min(gaps(output)) >= 0.5

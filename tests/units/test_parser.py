@@ -1,0 +1,246 @@
+"""Verdicts and values. `rfc` tests follow RFC 9309; `lenient` ones go beyond it."""
+
+import subprocess
+import sys
+from datetime import time
+
+import pytest
+
+from scrapy_robots_plus import RobotsTxt, RobotsTxtParser, Verdict
+
+
+def allowed(rules, path):
+    return RobotsTxt.parse(f"User-agent: *\n{rules}").can_fetch(f"https://h.test{path}", "bot")
+
+
+@pytest.mark.parametrize(
+    ("rules", "path", "expected"),
+    [
+        ("Disallow: /a", "/ab", False),
+        ("Disallow: /a", "/A", True),
+        ("Disallow:", "/a", True),
+        ("Disallow: /", "", False),
+        ("Disallow: /?q", "?q=1", False),
+        ("Disallow: /", "/robots.txt", True),
+        ("Disallow: /", "/robots.txt.bak", False),
+        ("Disallow: *", "/a", False),
+        ("Disallow: /a\nAllow: /a", "/a", True),
+        ("Disallow: /a*\nAllow: /*b", "/ab", True),
+        ("Allow: /a*\nDisallow: /*b", "/ab", True),
+        ("Allow: /a\nDisallow: /a/b\nAllow: /a/b/c", "/a/b/d", False),
+        ("Allow: /ab\nDisallow: /a**", "/ab", False),
+        ("Disallow: /*.pdf$", "/a.pdf#top", False),
+        ("Disallow: /*.pdf$", "/a.pdf?x", True),
+        ("Disallow: /ab*bc$", "/abc", True),
+        ("Disallow: /*x*y*z", "/z/y/x", True),
+        ("Disallow: /a$b", "/a$b", False),
+        ("Disallow: /\nAllow: /$", "/$", False),
+        ("Disallow: /%7euser", "/~user", False),
+        ("Disallow: /ü", "/%c3%bc", False),
+        ("Disallow: /a b", "/a%20b", False),
+        ("Disallow: /a%2fb", "/a/b", True),
+        ("Disallow: /a/b", "/a%2Fb", True),
+        ("Disallow: /a%2Ab", "/axb", True),
+        ("Disallow: /a%2Ab", "/a*b", False),
+        ("Disallow: /5%off", "/5%25off", False),
+        ("Disallow: /a%2F", "/a%252F", True),
+        ("Disallow: /?to=a/b", "/?to=a%2Fb", False),
+        ("Disallow: /*?to=a%2Fb", "/x?to=a/b", False),
+        ("Disallow: /*/b", "/?to=a%2Fb", True),
+    ],
+)
+def test_rfc_paths(rules, path, expected):
+    assert allowed(rules, path) is expected
+
+
+@pytest.mark.parametrize(
+    ("rules", "path", "expected"),
+    [
+        ("  DISALLOW\t :  /a  # why", "/a", False),
+        ("Disallow /a", "/a", False),
+        ("Dissalow: /a", "/a", False),
+        ("\u200bDisallow:\xa0/a", "/a", False),
+        ("\ufeffDisallow: /a", "/a", True),
+        ("Disallow /a: because", "/a", True),
+        ("Disallow: a", "/a", True),
+        ("# one line\x0c\x85\u2028Disallow: /a", "/a", True),
+        ("Disallow: /*%", "/a%20b", False),
+        ("Disallow: /a$", "/a$b", False),
+        ("Disallow: /\nAllow: /d/index.html", "/d/", True),
+        ("Disallow: /\ud800", "/\ud800", False),
+    ],
+)
+def test_lenient_lines(rules, path, expected):
+    assert allowed(rules, path) is expected
+
+
+@pytest.mark.parametrize(
+    ("names", "user_agent", "expected"),
+    [
+        (["foo"], "FooBar/1", None),
+        (["bar"], "foo-bar", None),
+        (["foo"], "foo_bar", None),
+        (["foo", "*"], "Foo-News/2", "foo"),
+        (["foo", "foo-news"], "Foo-News/2", "foo-news"),
+        (["FOO/3.1"], "foo", "foo"),
+        (["foo*"], "foo", "foo"),
+        (["r2 d2"], "R2 D2/1.0", "r2 d2"),
+        (["r2 d2", "*"], "R2", "*"),
+        (["example", "bot"], "Mine/1 (+https://example.com/bot; bot@example.com)", None),
+        (["Mozilla", "me"], "Mozilla/5.0 (compatible; Me/1)", "me"),
+        (["Mozilla", "*"], "Mozilla/5.0 (compatible; Me/1)", "mozilla"),
+        (["Mozilla/4.0 (compatible; Old)", "*"], "Mozilla/5.0 (compatible; Me/1)", "*"),
+        (["", "*"], "", "*"),
+    ],
+)
+def test_which_group_covers_an_agent(names, user_agent, expected):
+    robots = RobotsTxt.parse("".join(f"User-agent: {name}\nDisallow: /\n" for name in names))
+    assert robots.explain("/", user_agent).group == expected
+
+
+GROUPS = RobotsTxt.parse(
+    """# Shop
+Disallow: /ignored
+User-agent: slow # for them
+Crawl-delay: 60
+Sitemap: https://h.test/1.xml
+
+User-agent: a
+Unknown: field
+User-agent: b
+Crawl-delay: 2
+Request-rate: 1/5s 0100-0200
+Visit-time: 0400-0845
+Disallow: /x/
+Allow: /x/y/z
+Host: h.test
+License: https://h.test/license.xml
+
+User-agent: a
+Crawl-delay: 1
+Disallow: /*.gif$
+"""
+)
+
+
+def test_rfc_groups_merge_and_only_rules_end_one():
+    assert GROUPS.explain("/a.gif", "a") == Verdict(False, "a", "Disallow: /*.gif$", 20)
+    assert GROUPS.explain("/x/", "slow") == Verdict(False, "slow", "Disallow: /x/", 13)
+    assert str(GROUPS.explain("/x/y/z", "a")) == "Allow: /x/y/z (line 14, group a)"
+    assert str(GROUPS.explain("/a.gif", "b")) == "no rule applies (group b)"
+    assert str(GROUPS.explain("/ignored", "c")) == "no group covers this agent"
+    assert not GROUPS.explain("/x/", "a")
+
+
+def test_records_belong_to_the_agents_directly_above():
+    assert [GROUPS.crawl_delay(name) for name in ("slow", "a", "b", "c")] == [60, 2, 2, None]
+    assert GROUPS.request_rate("b") == (1, 5, time(1), time(2))
+    assert GROUPS.visit_time("a") == (time(4), time(8, 45))
+    assert GROUPS.group("a").records.delay_seconds == 5
+
+
+def test_as_dict_and_site_wide_lines():
+    shared = {"allow": ["/x/y/z"], "disallow": ["/x/"]}
+    assert GROUPS.as_dict() == {
+        "comments": ["Shop", "for them"],
+        "agents": {"slow": shared, "a": {**shared, "disallow": ["/x/", "/*.gif$"]}, "b": shared},
+        "sitemaps": ["https://h.test/1.xml"],
+    }
+    assert GROUPS.preferred_host == "h.test"
+    assert list(GROUPS.licenses) == ["https://h.test/license.xml"]
+
+
+def test_rule_depth():
+    depths = [GROUPS.rule_depth(kind, "/x/y/z/w", "a") for kind in ("allow", "disallow")]
+    assert depths == [3, 1]
+    assert GROUPS.rule_depth("allow", "/x/q", "a") == GROUPS.rule_depth("disallow", "/x/", "c") == 0
+    with pytest.raises(ValueError, match="allow"):
+        GROUPS.rule_depth("deny", "/", "a")
+
+
+@pytest.mark.parametrize(
+    ("value", "seconds"),
+    {
+        "1.5": 1.5, "1,5": 1.5, ".5": 0.5, "1e1": 10, "0": 0, "3 Seconds": 3, "500ms": 0.5,
+        "2 min": 120, "1h": 3600,
+        **dict.fromkeys(["", "-1", "nan", "inf", "1e999", "9" * 5000, "soon", "1 2"]),
+    }.items(),
+    ids=lambda value: str(value)[:10],
+)
+def test_delay_spellings(value, seconds):
+    assert RobotsTxt.parse(f"User-agent: *\nCrawl-delay: {value}").crawl_delay("a") == seconds
+
+
+@pytest.mark.parametrize("value", ["0/5", "1/0", "1", "a/b", "9" * 5000 + "/1", "2500-0100"])
+def test_unusable_rates_and_times(value):
+    robots = RobotsTxt.parse(f"User-agent: *\nRequest-rate: {value}\nVisit-time: {value}")
+    assert robots.request_rate("a") is robots.visit_time("a") is None
+
+
+TEXT = "User-agent: *\nDisallow: /café\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "charset"),
+    [
+        (TEXT.encode("utf-8-sig"), "iso-8859-1"),
+        (TEXT.encode("utf-16"), "utf-8"),
+        (TEXT.encode("utf-32"), None),
+        (TEXT.encode("utf-16-le"), "utf-16le"),
+        (TEXT.encode("cp1252"), "iso-8859-1"),
+        (b"\xef\xbb\xbf\xef\xbb\xbf" + TEXT.encode(), None),
+        (b"\xef\xbb" + TEXT.encode(), None),
+        (b"# \xff\r" + TEXT.encode(), None),
+        *((TEXT.encode(), wrong) for wrong in ("cp1251", "utf-16", "hex", "idna", "iso-2022-kr")),
+    ],
+)
+def test_encodings_and_wrong_labels(content, charset):
+    robots = RobotsTxt.parse(content, charset)
+    assert not robots.can_fetch("https://h.test/caf%C3%A9", "a")
+    assert robots.explain("/café", "a").line in (2, 3)
+    assert robots.can_fetch("https://h.test/cafe", "a")
+
+
+def test_a_rule_matches_the_files_own_bytes_too():
+    assert not RobotsTxt.parse(TEXT.encode("cp1252")).can_fetch("/caf%E9", "a")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_cut_line_is_dropped(encoding):
+    content = "User-agent: *\nDisallow: /a\nAllow: /a/and-more".encode(encoding)[:-9]
+    robots = RobotsTxt.parse(content, truncated=True)
+    assert robots.as_dict()["agents"] == {"*": {"allow": [], "disallow": ["/a"]}}
+
+
+def test_a_long_url_is_checked_against_many_wildcards_or_clearly_refused():
+    url = "/" + "ab" * 10000
+    unlike = "".join(f"Disallow: /*x{number}\n" for number in range(20000))
+    assert allowed(unlike, url)
+    assert not allowed(unlike + "Disallow: /*baba", url)
+    alike = "".join(
+        f"Allow: /{number:b}\n".replace("0", "*a").replace("1", "*b") for number in range(9000)
+    )
+    verdict = RobotsTxt.parse(f"User-agent: *\n{alike}").explain(url, "a")
+    assert not verdict.allowed
+    assert "too long to check" in str(verdict)
+
+
+def test_only_text_and_bytes_parse():
+    with pytest.raises(TypeError, match="NoneType"):
+        RobotsTxt.parse(None)
+
+
+def test_scrapys_parser_interface():
+    parser = RobotsTxtParser.from_crawler(None, b"User-agent: a\nCrawl-delay: 3\nDisallow: /x")
+    assert not parser.allowed(b"https://h.test/x", b"A/1 \xff")
+    assert parser.crawl_delay("a") == 3
+
+
+def test_the_parser_client_and_commands_do_not_import_scrapy():
+    code = """if True:
+        import sys, scrapy_robots_plus as plus, scrapy_robots_plus.cli.check
+        plus.RobotsTxt, plus.RobotsClient
+        assert not hasattr(plus, "missing")
+        sys.exit("scrapy" in sys.modules)
+    """
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
