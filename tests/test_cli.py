@@ -50,7 +50,7 @@ def test_check_against_a_file(run):
     assert status == 1
     assert out.splitlines() == [
         "disallowed /caf%C3%A9: Disallow: /café (line 4, group mybot)",
-        "  delay: 900 s, above ROBOTS_PLUS_MAX_DELAY: a crawl drops requests that would wait for it",
+        "  delay: 900 s, above ROBOTS_PLUS_MAX_DELAY: a crawl drops what would wait for it",
         "  usage: Content-signal: ai-train=no (robots.txt line 6) refuses ai-train",
     ]
 
@@ -74,7 +74,7 @@ def test_a_list_costs_one_fetch_per_site_and_survives_a_bad_url(run, lab, encodi
 def test_check_agrees_with_a_real_crawl(run, lab):
     answers = [ROBOTS, Answer(RULES, 404), Answer(status=429, headers={"Retry-After": 999})]
     sites = [lab.site(answer, host="127.0.0.1") for answer in answers]
-    urls = [site.url(path) for site in sites for path in ("/a", "/private", "/x/../private2")]
+    urls = [site.url(path) for site in sites for path in ("/a", "/private", "/a?to=/private")]
     decisions = json.loads(run("check", "--json", "--agent", "TestBot/2.0", *urls)[1])
     crawl = lab.crawl(urls)
     assert crawl.urls("page") == sorted(one["url"] for one in decisions if one["allowed"])

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from ..client import DEFAULT_USER_AGENT, Decision, RobotsClient, decide
 from ..config import Config
 from ..printable import printable
-from ..robotstxt.text import decode
+from ..robotstxt.text import as_lines, decode
 from ..urls import Site, require_site, site_of, without_credentials
 from .sources import full_url, read_file
 from .terminal import CommandError, coloured, complain, print_json
@@ -36,7 +36,7 @@ def run(options: Namespace) -> int:
 
 def typed_urls(arguments: Sequence[str]) -> list[str]:
     if list(arguments) == ["-"] or not (arguments or sys.stdin.isatty()):
-        lines = decode(sys.stdin.buffer.read(), None, False).split("\n")
+        lines = as_lines(decode(sys.stdin.buffer.read())[0]).split("\n")
         arguments = [line for line in lines if not line.lstrip().startswith("#")]
     # Spreadsheets quote cells, and lists that were joined have BOMs inside.
     stripped = (argument.lstrip("\ufeff").strip().strip('"') for argument in arguments)
@@ -99,5 +99,5 @@ def _as_text(decision: Decision, config: Config) -> str:
         if not config.obey_crawl_delay:
             text += ", ignored since ROBOTS_PLUS_OBEY_CRAWL_DELAY is off"
         elif decision.delay > config.max_delay:
-            text += ", above ROBOTS_PLUS_MAX_DELAY: a crawl drops requests that would wait for it"
+            text += ", above ROBOTS_PLUS_MAX_DELAY: a crawl drops what would wait for it"
     return text + "".join(f"\n  usage: {preference}" for preference in decision.preferences)

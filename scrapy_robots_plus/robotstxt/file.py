@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from ..printable import printable
 from .agents import covering_names
-from .groups import Group, Parts, remember
+from .groups import Group, remember
 from .lines import Line, read
 from .paths import PLAIN_URL, path_of
 from .patterns import NO_MATCH, TOO_COSTLY
 from .sections import Sections
-from .text import decode, own_bytes
+from .text import as_lines, decode
 from .values import RequestRate, VisitTime
 
 
@@ -40,10 +40,10 @@ class Verdict(NamedTuple):
 class RobotsTxt:
     """One robots.txt file. It has Protego's members, and threads may share it."""
 
-    def __init__(self, text: str, saved: bytes | None = None) -> None:
-        self._sections = Sections(text)
-        self._parts = Parts(self._sections, saved)
-        self._groups: dict[str, Group] = {}
+    def __init__(self, text: str, own_bytes: bytes | None = None) -> None:
+        self._sections = Sections(text, own_bytes)
+        self._groups: dict[str, Group] = {}  # by User-Agent
+        self._built: dict[Any, Any] = {}
 
     @classmethod
     def parse(
@@ -52,11 +52,11 @@ class RobotsTxt:
         """Read a file. `truncated` says that a size limit cut it, which drops its last line."""
         if not isinstance(content, (str, bytes)):
             raise TypeError(f"RobotsTxt.parse expects str or bytes, got {type(content).__name__}")
-        text = decode(content, charset, truncated)
-        return cls(text, own_bytes(content, text))
+        text, own_bytes = decode(content, charset)
+        return cls(as_lines(text, truncated), own_bytes)
 
     def can_fetch(self, url: str, user_agent: str) -> bool:
-        matcher = (self._groups.get(user_agent) or self.group(user_agent)).matcher
+        matcher = (self._groups.get(user_agent) or self.group(user_agent)).rules.matcher
         if plain := PLAIN_URL(url):
             pattern = matcher.best(path := plain[1])
         else:
@@ -65,8 +65,8 @@ class RobotsTxt:
 
     def explain(self, url: str, user_agent: str) -> Verdict:
         group, path = self.group(user_agent), path_of(url)
-        pattern = NO_MATCH if _is_robots_txt(path) else group.matcher.best_for_escaped(path)
-        allowed = pattern in group.matcher.allowing
+        pattern = NO_MATCH if _is_robots_txt(path) else group.rules.matcher.best_for_escaped(path)
+        allowed = pattern in group.rules.matcher.allowing
         if pattern in (NO_MATCH, TOO_COSTLY):
             return Verdict(allowed, group.name)
         line = group.rules.line_of(pattern)
@@ -110,7 +110,8 @@ class RobotsTxt:
         if group := self._groups.get(user_agent):
             return group
         name = next(filter(self._sections.by_name.__contains__, covering_names(user_agent)), None)
-        return remember(self._groups, user_agent, Group(name, self._parts))
+        group = self._built.get(name) or Group(name, self._sections, self._built)
+        return remember(self._groups, user_agent, remember(self._built, name, group))
 
     def groups(self) -> list[tuple[list[str], Group]]:
         """Every merged group, once, with the names that share it."""
@@ -118,7 +119,7 @@ class RobotsTxt:
         for name in self.agents:
             sections = self._sections.with_rules(name), self._sections.with_records(name)
             sharing.setdefault(sections, []).append(name)
-        return [(names, Group(names[0], self._parts)) for names in sharing.values()]
+        return [(names, Group(names[0], self._sections, self._built)) for names in sharing.values()]
 
     def rule_depth(self, kind: str, url: str, user_agent: str) -> int:
         """The path segments in the most specific "allow" or "disallow" rule that matches, or 0."""

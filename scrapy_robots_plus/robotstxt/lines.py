@@ -1,6 +1,6 @@
 """The grammar of one line, with the leniencies that Protego and Google share.
 
-Every pattern here comes from `_line`, so the quick searches and `read` cannot disagree.
+The patterns here come from `_line`, so the quick searches and `read` cannot disagree.
 """
 
 import re
@@ -40,11 +40,9 @@ def _names(*fields: str) -> str:
     return rf"(?<!\ufeff)(?:{names})" if set(fields) <= set(RULES) else names
 
 
-def _line(start: str, value: str = _VALUE, unless: str = "", usually: str = "") -> re.Pattern[str]:
-    """`unless` and `usually` are short cuts: starts that rule a line out, and the common form."""
-    start = rf"{_INDENT}(?i:{start}){_SEPARATOR}"
-    start = f"(?:{usually}|{start})" if usually else start
-    return re.compile(rf"\n(?![{unless}#\n]){start}{value}", re.ASCII)
+def _line(names: str, value: str = _VALUE, unless: str = "") -> re.Pattern[str]:
+    """`unless` is a short cut: first letters that rule a line out."""
+    return re.compile(rf"\n(?![{unless}#\n]){_INDENT}(?i:{names}){_SEPARATOR}{value}", re.ASCII)
 
 
 AGENT_LINE = _line(_names("user-agent"), unless="DASdas")
@@ -53,10 +51,9 @@ MEMBER_LINE = _line(f"{_names(*RULES)}|{_names(*RECORDS)}", value="")
 RECORD_LINE = _line(f"({_names(*RECORDS)})", unless="DAda")
 ANY_LINE = _line(f"({_names(*RULES)}|{_names(*(SPELLINGS.keys() - RULES))})")
 ALLOW_LINE = _line(_names("allow"), unless="Dd")
-# Gives a value that is a pattern as it stands in its first group, and any other in its second.
-DISALLOW_LINE = _line(
-    _names("disallow"), rf"(?: ?([/*]{PLAIN_IN_RULES}*)(?![^\n])|{_VALUE})", usually="Disallow:"
-)
+DISALLOW_LINE = _line(_names("disallow"))
+# Most lines of most files, whose value is a pattern as it stands.
+USUAL_DISALLOW_LINE = re.compile(rf"\nDisallow: ([/*]{PLAIN_IN_RULES}*)(?![^\n])")
 
 
 class Line(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..printable import printable
 from .agents import name_of
 from .lines import RECORDS, RULES, SPELLINGS, Line, read
-from .text import decode
+from .text import as_lines, decode
 from .values import parse_delay, parse_period, parse_rate
 
 MAX_FINDINGS = 1000
@@ -31,7 +31,7 @@ class Finding(NamedTuple):
 
 
 def lint(content: bytes, charset: str | None = None, *, truncated: bool = False) -> list[Finding]:
-    text = decode(content, charset, truncated)
+    text = as_lines(decode(content, charset)[0], truncated)
     if _HTML.match(text):
         return [Finding(1, "html", "this is an HTML page, not a robots.txt file")]
     lines = {line.number: line for line in read(text)}

@@ -15,6 +15,7 @@ _PATH = re.compile(r"(?:(?:[A-Za-z][A-Za-z0-9+.-]*:)?//[^/?#]*)?([^#]*)")
 _IN_URLS = re.compile(r"%[0-9A-Fa-f]{2}|[%$*]|[^!-~]+")
 # A percent sign that ends a literal part is the start of any escape, as in `/*%`.
 _IN_RULES = re.compile(r"%[0-9A-Fa-f]{2}|%(?!\*|\Z)|\$(?!\Z)|[^!-~]+")
+_is_plain_rule = re.compile(rf"{PLAIN_IN_RULES}*\$?").fullmatch
 _STANDS_FOR_ITSELF = frozenset(range(ord("!"), ord("~") + 1)) - frozenset(b"%/*$")
 
 
@@ -36,7 +37,7 @@ def without_dot_segments(url: str) -> str:
 
 def patterns_of(value: str, allows: bool) -> list[str]:
     """The patterns that a rule's value stands for."""
-    pattern = _IN_RULES.sub(_respell, value)
+    pattern = value if _is_plain_rule(value) else _IN_RULES.sub(_respell, value)
     if "%2F" in pattern:
         pattern = with_query_slashes(pattern)
     if pattern.startswith(("http://", "https://")):

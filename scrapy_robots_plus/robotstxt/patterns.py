@@ -10,36 +10,40 @@ from collections.abc import Iterable
 from .paths import with_query_slashes
 
 # Wildcard patterns times path length. Past it a path is refused, so no file can stall a crawl.
-MAX_WORK = 100_000_000
+MAX_WORK = 25_000_000
 # Answers that no pattern can equal.
 NO_MATCH = ""
 TOO_COSTLY = " "
 
 
 class Matcher:
-    __slots__ = ("_longest_path", "_parents", "_prefixes", "_wildcards", "allowing")
+    __slots__ = ("_for_any", "_for_queries", "_longest_path", "_parents", "_prefixes", "allowing")
 
     def __init__(self, patterns: Iterable[str], allowing: Iterable[str] = ()) -> None:
         """Index patterns spelt as in `paths`. `allowing` says which of them are Allow rules."""
         self.allowing = {NO_MATCH, *allowing}
         self._prefixes = prefixes = [NO_MATCH]
         self._parents = parents = [0]  # for each prefix, the longest other one that starts it
-        self._wildcards: list[tuple[str, str]] = []
+        # Wildcard patterns, each after its longest part. Many can match only a URL with a query.
+        self._for_any: list[tuple[str, str]] = []
+        self._for_queries: list[tuple[str, str]] = []
+        previous = NO_MATCH
         for pattern in sorted(patterns):
             if "*" in pattern or "$" in pattern:
                 needle = ""
                 for part in pattern.removesuffix("$").split("*"):
                     if len(part) >= len(needle):
                         needle = part
-                self._wildcards.append((needle, pattern))
-                continue
-            parent = len(parents) - 1
-            if pattern != prefixes[parent]:
-                while not pattern.startswith(prefixes[parent]):
+                is_for_queries = "?" in pattern or "=" in pattern
+                (self._for_queries if is_for_queries else self._for_any).append((needle, pattern))
+            elif pattern != previous:
+                parent = len(parents) - 1 if previous in pattern else parents[-1]
+                while parent and not pattern.startswith(prefixes[parent]):
                     parent = parents[parent]
-                prefixes.append(pattern)
+                prefixes.append(previous := pattern)
                 parents.append(parent)
-        self._longest_path = MAX_WORK // (len(self._wildcards) or 1)
+        self._for_queries += self._for_any
+        self._longest_path = MAX_WORK // (len(self._for_queries) or 1)
 
     def best(self, path: str, wildcards: list[tuple[str, str]] | None = None) -> str:
         """The deciding pattern for a path without escapes."""
@@ -48,9 +52,11 @@ class Matcher:
         while index and not path.startswith(prefixes[index]):
             index = self._parents[index]
         best = prefixes[index]
+        if not self._for_queries:
+            return best
 
         if wildcards is None:
-            wildcards = self._wildcards
+            wildcards = self._for_queries if "?" in path or "=" in path else self._for_any
         if len(path) > self._longest_path:
             wildcards = _plausible(wildcards, path)
             if len(wildcards) * len(path) > MAX_WORK:
@@ -66,7 +72,7 @@ class Matcher:
         unescaped = with_query_slashes(path)
         if unescaped == path or best == TOO_COSTLY:
             return best
-        other = self.best(unescaped, [pair for pair in self._wildcards if "?" in pair[1]])
+        other = self.best(unescaped, [pair for pair in self._for_queries if "?" in pair[1]])
         return other if other == TOO_COSTLY or self._outranks(other, best) else best
 
     def _outranks(self, pattern: str, other: str) -> bool:

@@ -14,7 +14,8 @@ from .lines import AGENT_LINE, ANY_LINE, MEMBER_LINE, RULE_LINE, Line, read
 
 
 class Sections:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, own_bytes: bytes | None) -> None:
+        self.own_bytes = own_bytes
         pieces = AGENT_LINE.split(text)
         self.preamble: str = pieces[0]
         self.bodies: list[str] = pieces[2::2]
@@ -24,11 +25,11 @@ class Sections:
         self.by_name.pop("", None)
         self._holding: dict[re.Pattern[str], list[int]] = {}
 
-    def with_rules(self, name: str) -> tuple[int, ...]:
+    def with_rules(self, name: str | None) -> tuple[int, ...]:
         """Only Allow and Disallow end a run of agent lines (RFC 9309 section 2.2)."""
         return self._next_holding(RULE_LINE, name)
 
-    def with_records(self, name: str) -> tuple[int, ...]:
+    def with_records(self, name: str | None) -> tuple[int, ...]:
         """Other records belong to the agent lines directly above them."""
         return self._next_holding(MEMBER_LINE, name)
 
@@ -39,9 +40,9 @@ class Sections:
     def without_agents(self) -> str:
         return "\n".join([self.preamble, *self.bodies])
 
-    def _next_holding(self, kind: re.Pattern[str], name: str) -> tuple[int, ...]:
+    def _next_holding(self, kind: re.Pattern[str], name: str | None) -> tuple[int, ...]:
         """For each agent line with this name, the first section from there with a `kind` line."""
-        starts = self.by_name.get(name, [])
+        starts = self.by_name.get(name or "", [])
         if len(starts) == 1 and kind.search(self.bodies[starts[0]]):
             return (starts[0],)
         if kind not in self._holding:

@@ -3,25 +3,23 @@
 from w3lib.encoding import html_to_unicode
 
 
-def decode(content: str | bytes, charset: str | None, truncated: bool) -> str:
+def decode(content: str | bytes, charset: str | None = None) -> tuple[str, bytes | None]:
+    """The text, and the file's bytes too if they spell it otherwise than UTF-8 does."""
     if isinstance(content, str):
-        text = content
-    elif content.isascii():
-        text = content.decode("ascii")
-    else:
-        text = html_to_unicode(charset and _content_type(charset, content), content)[1]
+        return content, None
+    if content.isascii():
+        return content.decode("ascii"), None
+    encoding, text = html_to_unicode(charset and _content_type(charset, content), content)
+    is_sound_unicode = b"\0" in content or (encoding.startswith("utf") and "\ufffd" not in text)
+    return text, None if is_sound_unicode else content
+
+
+def as_lines(text: str, truncated: bool = False) -> str:
     # NUL is no part of the grammar. Without it, UTF-16 that lost its BOM reads as it should.
     text = "\n" + text.replace("\0", "")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text[: text.rindex("\n")] if truncated else text
-
-
-def own_bytes(content: str | bytes, text: str) -> bytes | None:
-    """The file's bytes, if its rules are spelt otherwise there than in UTF-8."""
-    if isinstance(content, str) or text.isascii() or b"\0" in content:
-        return None
-    return content
 
 
 def _content_type(charset: str, content: bytes) -> str | None:

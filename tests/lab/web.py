@@ -41,7 +41,7 @@ def redirect(location, status=302):
 
 
 class Site:
-    """An answer is text, an Answer, RESET, a list of them in order, or a function of the arrival."""
+    """An answer is text, an Answer, RESET, a list of those, or a function of the arrival."""
 
     def __init__(self, host, port, answers):
         self.host, self.origin, self.answers = host, f"http://{host}:{port}", answers

@@ -161,8 +161,15 @@ def test_rule_depth():
 @pytest.mark.parametrize(
     ("value", "seconds"),
     {
-        "1.5": 1.5, "1,5": 1.5, ".5": 0.5, "1e1": 10, "0": 0, "3 Seconds": 3, "500ms": 0.5,
-        "2 min": 120, "1h": 3600,
+        "1.5": 1.5,
+        "1,5": 1.5,
+        ".5": 0.5,
+        "1e1": 10,
+        "0": 0,
+        "3 Seconds": 3,
+        "500ms": 0.5,
+        "2 min": 120,
+        "1h": 3600,
         **dict.fromkeys(["", "-1", "nan", "inf", "1e999", "9" * 5000, "soon", "1 2"]),
     }.items(),
     ids=lambda value: str(value)[:10],
