@@ -18,16 +18,19 @@ ARTICLE = (
 def single_site(lab, setup, selects=False, **settings):
     site = lab.site(RULES, {"*": page(ARTICLE)})
     spider = {"template": site.url("/{}"), "count": PAGES, "selects": selects}
-    crawl = lab.start([], setup, ["crawl", "counting"], spider, **SPIDERS, **settings).finish(900)
-    assert len(site.paths) == PAGES
-    return crawl
+    return lab.start([], setup, ["crawl", "counting"], spider, **SPIDERS, **settings)
 
 
 def many_sites(lab, **settings):
-    return lab.start(broad(lab)[0], spider={"follow": True}, **settings).finish(900)
+    return lab.start(broad(lab)[0], spider={"follow": True}, **settings)
 
 
 COMPARISONS = {
+    "Nothing, to show the noise": (
+        11,
+        lambda lab: single_site(lab, {}),
+        lambda lab: single_site(lab, {}),
+    ),
     "The middleware, against no robots.txt handling": (
         11,
         lambda lab: single_site(lab, {}),
@@ -51,13 +54,17 @@ COMPARISONS = {
 }
 
 
-def cpu_seconds(crawl):
+def added_cpu(without, with_it, swapped):
+    """Both crawls run at once, so that whatever else slows the machine slows both alike."""
     with new_lab() as lab:
-        return crawl(lab).end["cpu"]
+        crawls = {start: start(lab) for start in (without, with_it)[:: -1 if swapped else 1]}
+        ends = [crawls[start].finish(900).end for start in (without, with_it)]
+    assert all(end["stats"]["downloader/response_status_count/200"] >= PAGES for end in ends)
+    return ends[1]["cpu"] / ends[0]["cpu"] - 1
 
 
 def run():
     heading("What", "Added CPU (median)", "Lowest and highest", "Pairs of runs")
     for name, (pairs, without, with_it) in COMPARISONS.items():
-        added = [cpu_seconds(with_it) / cpu_seconds(without) - 1 for _ in range(pairs)]
+        added = [added_cpu(without, with_it, swapped=pair % 2) for pair in range(pairs)]
         row(name, f"{median(added):+.1%}", f"{min(added):+.1%}, {max(added):+.1%}", pairs)

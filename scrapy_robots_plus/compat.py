@@ -17,6 +17,7 @@ from scrapy.pqueues import _path_safe
 from scrapy.statscollectors import StatsCollector
 from scrapy.utils.asyncio import is_asyncio_available
 from scrapy.utils.defer import _schedule_coro
+from scrapy.utils.httpobj import urlparse_cached
 from twisted.internet.error import DNSLookupError
 
 T = TypeVar("T")
@@ -96,19 +97,29 @@ def count_delay_as_served(slot: Slot) -> None:
     slot.lastseen = slot_clock() - 2 * slot.delay
 
 
-def prepare_client(downloader: Downloader, request: Request, may_resend: bool) -> None:
-    """Adjust Twisted's or aiohttp's client for the transfer that starts next.
+class HttpClients:
+    """Adjusts Twisted's or aiohttp's client for the transfer that starts next.
 
     Both resend a request at once if its connection drops, which a paced site would see as an
     early one. aiohttp's also has CONCURRENT_REQUESTS connections in all, which a few silent
     robots.txt files would use up.
     """
-    handler: Any = downloader.handlers._get_handler(request.url.partition(":")[0])
-    if hasattr(pool := getattr(handler, "_pool", None), "retryAutomatically"):
-        pool.retryAutomatically = may_resend  # type: ignore[union-attr]
-    elif hasattr(getattr(handler, "_session", None), "_retry_connection"):
-        handler._session._retry_connection = may_resend
-        handler._session.connector._limit = 0
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        self._may_resend: dict[str, bool] = {}
+
+    def prepare(self, request: Request, may_resend: bool) -> None:
+        scheme = urlparse_cached(request).scheme
+        if self._may_resend.get(scheme) is may_resend:
+            return
+        self._may_resend[scheme] = may_resend
+        handler: Any = engine_of(self._crawler).downloader.handlers._get_handler(scheme)
+        if hasattr(getattr(handler, "_pool", None), "retryAutomatically"):
+            handler._pool.retryAutomatically = may_resend
+        elif hasattr(getattr(handler, "_session", None), "_retry_connection"):
+            handler._session._retry_connection = may_resend
+            handler._session.connector._limit = 0
 
 
 def around(owner: object, method: str, wrapper: Callable[..., Any]) -> None:

@@ -16,7 +16,9 @@ from scrapy_robots_plus.config import Config
 from .lab import links, page
 from .lab.crawl import ROOT
 
-PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {
+    path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+}
 ITEMS = {
     "indexer": ["/about", "/art"],
     "corpus": ["/", "/about", "/draft", "/sponsor"],
@@ -26,13 +28,21 @@ ITEMS = {
 
 def examples(language):
     pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
-    return [pytest.param(code, id=name) for name in sorted(PAGES) for code in pattern.findall(PAGES[name])]
+    return [
+        pytest.param(code, id=name)
+        for name in sorted(PAGES)
+        for code in pattern.findall(PAGES[name])
+    ]
 
 
 @pytest.fixture
 def site(lab):
     home = links("/about", "/draft", "/art", "/shop/cart") + '<a rel="nofollow" href="/sponsor">'
-    pages = {"/": page(home), "/draft": page(X_Robots_Tag="noindex"), "/art": page(X_Robots_Tag="noai")}
+    pages = {
+        "/": page(home),
+        "/draft": page(X_Robots_Tag="noindex"),
+        "/art": page(X_Robots_Tag="noai"),
+    }
     return lab.site("User-agent: *\nDisallow: /shop/\nCrawl-delay: 2\n", pages, host="127.0.0.1")
 
 
@@ -48,7 +58,9 @@ def test_spiders_and_settings(code, site, lab):
     if name := re.search(r'name = "(\w+)"', code):
         (lab.folder / "spider.py").write_text(code.replace("https://example.com", site.origin))
         crawl = lab.crawl(command=["runspider", "../spider.py", "-o", "-:json"])
-        assert sorted(item["url"] for item in json.loads(crawl.out)) == list(map(site.url, ITEMS[name[1]]))
+        assert sorted(item["url"] for item in json.loads(crawl.out)) == list(
+            map(site.url, ITEMS[name[1]])
+        )
     else:
         exec(code, {}, settings := {})
         lab.crawl([site.url("/shop/cart"), site.url("/about")], settings, ROBOTSTXT_OBEY=True)

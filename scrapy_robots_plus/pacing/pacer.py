@@ -27,6 +27,11 @@ class Pacer:
     def __len__(self) -> int:
         return len(self._turns) + len(self._pauses)
 
+    @property
+    def has_pauses(self) -> bool:
+        """False only if no host is paused. It saves most requests a look at the clock."""
+        return bool(self._pauses)
+
     def wait(self, host: str, paced: bool, now: float) -> Wait | None:
         """What a request must wait for first. A pause holds unpaced requests too."""
         if pause := self._pauses.get(host, now):

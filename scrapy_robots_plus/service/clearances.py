@@ -9,12 +9,18 @@ from scrapy.http import Headers
 from scrapy.settings import BaseSettings
 
 from ..policy import Rules
+from ..urls import Site
 
 
 class Clearance(NamedTuple):
     url: str
+    site: Site
     agent: str
     rules: Rules
+    delay: float
+
+    def holds_for(self, agent: str, now: float) -> bool:
+        return agent == self.agent and now < self.rules.until
 
 
 # Not in meta, which spiders copy to other requests and JOBDIR pickles.
@@ -26,7 +32,8 @@ def clearance_of(request: Request | None) -> Clearance | None:
 
 
 def sent_agent(headers: Headers) -> str:
-    return (headers.get(b"User-Agent") or b"").decode(errors="replace")
+    values = dict.get(headers, b"User-Agent")  # past Headers.get, which is slow to miss
+    return values[-1].decode(errors="replace") if values else ""
 
 
 def default_agent(settings: BaseSettings, spider: object = None) -> str:

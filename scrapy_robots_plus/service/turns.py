@@ -18,7 +18,9 @@ from .. import compat, events
 from ..config import Config
 from ..pacing import Pacer, Wait
 from ..policy import Denial, pause_asked
+from ..printable import printable
 from ..urls import Site
+from .clearances import Clearance
 from .places import Places
 from .replies import plain_headers
 from .storage import Lease, Storage
@@ -52,7 +54,7 @@ class Turns:
         return self._pacer.wait(site.host, paced, time.monotonic())
 
     def is_paused(self, site: Site) -> bool:
-        return self.wait(site, paced=False) is not None
+        return self._pacer.has_pauses and self.wait(site, paced=False) is not None
 
     def has_waiters(self, site: Site) -> bool:
         return site.host in self._lines
@@ -61,22 +63,27 @@ class Turns:
         """Each site with waiting requests, their number and its delay."""
         return ((line[0].site, len(line), line[0].delay) for line in self._lines.values())
 
-    async def take(self, request: Request, site: Site, delay: float) -> Turn | Denial | None:
+    def may_have_to_wait(self, clearance: Clearance) -> bool:
+        if not self._config.obey_crawl_delay:
+            return False
+        return bool(clearance.delay) or self._storage.shared or self._pacer.has_pauses
+
+    async def take(self, request: Request, clearance: Clearance) -> Turn | Denial | None:
         """Wait until a request may go. Only a paced request gets a turn, and must end it."""
-        if delay:
-            return await self._take_in_line(request, site, delay)
+        if clearance.delay:
+            return await self._take_in_line(request, clearance)
         while True:
             if self._storage.shared:
                 await self._read_pauses()
-            if (wait := self.wait(site, paced=False)) is None:
+            if (wait := self.wait(clearance.site, paced=False)) is None:
                 return None
             if wait.length > self._config.max_delay:
-                return self._too_long(wait)
+                return self._too_long(wait, clearance)
             with self._places.waiting(request):
                 await self._waits.sleep(seconds=wait.seconds)
 
-    def end(self, turn: Turn | None) -> None:
-        if turn is None or turn.ended:
+    def end(self, turn: Turn) -> None:
+        if turn.ended:
             return
         turn.ended = True
         now = time.monotonic()
@@ -97,7 +104,7 @@ class Turns:
 
     def heed(self, site: Site, response: Response) -> None:
         """Pause a host whose answer asks for it."""
-        if response.status < 400 or not self._config.obey_crawl_delay:
+        if not self._config.obey_crawl_delay:
             return
         if seconds := pause_asked(response.status, plain_headers(response), time.time()):
             compat.stats_of(self._crawler).inc_value("robots_plus/pauses")
@@ -108,7 +115,8 @@ class Turns:
         self._storage.add_pause(site.host, seconds)
         self._wake_first(site.host)
 
-    async def _take_in_line(self, request: Request, site: Site, delay: float) -> Turn | Denial:
+    async def _take_in_line(self, request: Request, clearance: Clearance) -> Turn | Denial:
+        site, delay = clearance.site, clearance.delay
         turn = Turn(site, delay, self._storage.lease("turn", site.host, delay))
         line = self._lines.setdefault(site.host, deque())
         line.append(turn)
@@ -118,7 +126,7 @@ class Turns:
                 if wait is None:
                     return turn
                 if wait.length > self._config.max_delay:
-                    return self._too_long(wait)
+                    return self._too_long(wait, clearance)
                 with self._places.waiting(request):
                     await self._waits.sleep(turn, wait.seconds)
         finally:
@@ -157,11 +165,13 @@ class Turns:
         if line := self._lines.get(host):
             self._waits.wake(line[0])
 
-    def _too_long(self, wait: Wait) -> Denial:
+    def _too_long(self, wait: Wait, clearance: Clearance) -> Denial:
         detail = (
             f"asks for {wait.length:g} s, more than ROBOTS_PLUS_MAX_DELAY "
             f"({self._config.max_delay:g} s). Raise that setting, or set it to None, to wait"
         )
-        if wait.is_pause:
-            return Denial("delay_too_long", f"the site's pause {detail}", "Retry-After")
-        return Denial("delay_too_long", detail)
+        line = clearance.rules.robots.group(clearance.agent).records.delay_line
+        if line and wait.length == clearance.delay:
+            detail = f"{printable(str(line))} (line {line.number}) {detail}"
+            return Denial("delay_too_long", detail, str(line), line.number)
+        return Denial("delay_too_long", f"the site {detail}")

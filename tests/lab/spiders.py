@@ -22,6 +22,12 @@ class Noting:
     def __init__(self):
         vars(self).update(plan["spider"])
         super().__init__()
+
+    def _set_crawler(self, crawler):
+        super()._set_crawler(crawler)
+        crawler.signals.connect(self.opened, signals.spider_opened)
+
+    def opened(self):
         self.began = time.monotonic(), time.process_time()
 
     def seen(self, response):
