@@ -1,12 +1,11 @@
 """The whole install in one line of ADDONS."""
 
-from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
+from typing import Any
+
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
-from .middleware import RobotsPlusMiddleware
-from .spidermiddleware import PurposeMiddleware
-
+STOCK = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
 DEFAULT_POSITION = 100
 
 
@@ -16,19 +15,25 @@ class Addon:
     def update_settings(self, settings: BaseSettings) -> None:
         settings.set("ROBOTSTXT_OBEY", True, "addon")
         settings.set("SCHEDULER_PRIORITY_QUEUE", "scrapy_robots_plus.PoliteQueue", "addon")
-        name = "DOWNLOADER_MIDDLEWARES"
-        moved_to = next(filter(None, _positions(settings, name, RobotsTxtMiddleware)), None)
-        settings.set_in_component_priority_dict(name, RobotsTxtMiddleware, None)
-        _install(settings, name, RobotsPlusMiddleware, moved_to or DEFAULT_POSITION)
-        _install(settings, "SPIDER_MIDDLEWARES", PurposeMiddleware, DEFAULT_POSITION)
+
+        downloader = settings.getdict("DOWNLOADER_MIDDLEWARES")
+        # A subclass of the stock middleware is the user's own, and only draws a warning.
+        stock = [key for key in downloader if key in (STOCK, load_object(STOCK))]
+        moved_to = [downloader.pop(key) for key in stock]
+        downloader[STOCK] = None  # by its path, the only key that Scrapy 2.14 takes for it
+        position = next(filter(None, moved_to), DEFAULT_POSITION)
+        _add(downloader, "scrapy_robots_plus.RobotsPlusMiddleware", position)
+        spider = settings.getdict("SPIDER_MIDDLEWARES")
+        _add(spider, "scrapy_robots_plus.PurposeMiddleware", DEFAULT_POSITION)
+
+        for name, value in ("DOWNLOADER_MIDDLEWARES", downloader), ("SPIDER_MIDDLEWARES", spider):
+            settings.set(name, value, settings.getpriority(name) or 0)
 
 
-def _install(settings: BaseSettings, name: str, component: type, position: int) -> None:
-    if not _positions(settings, name, component):
-        settings.set_in_component_priority_dict(name, component, position)
-
-
-def _positions(settings: BaseSettings, name: str, component: type) -> list[int | None]:
-    """Where the user has listed a component, or a subclass of it."""
-    listed = ((load_object(key), position) for key, position in settings.getdict(name).items())
-    return [position for cls, position in listed if component in getattr(cls, "__mro__", ())]
+def _add(components: dict[Any, int | None], path: str, position: int) -> None:
+    """Add a component, unless the user has listed it or a subclass of it."""
+    # Other entries that are turned off need not be importable.
+    enabled = [load_object(key) for key, at in components.items() if at is not None]
+    ancestors = {base for cls in enabled for base in getattr(cls, "__mro__", ())}
+    if load_object(path) not in {*ancestors, *components}:
+        components.setdefault(path, position)

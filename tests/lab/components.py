@@ -43,8 +43,8 @@ class EarlyPipeline(Component):
 
     async def open_spider(self):
         for url in self.crawler.spider.early_urls:
-            try:
-                await self.crawler.engine.download_async(Request(url))
+            try:  # Scrapy 2.14's offsite check cannot run this early
+                await self.crawler.engine.download_async(Request(url, meta={"allow_offsite": True}))
             except IgnoreRequest as error:
                 note("error", url=url, reason=error.reason)
 

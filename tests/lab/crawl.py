@@ -8,6 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+import scrapy
+
 from .web import Web
 
 ROOT = Path(__file__).parents[2]
@@ -115,7 +117,8 @@ class Lab:
     def refused(self, *args, **kwargs):
         """The last line of a crawl that must stop before it starts."""
         crawl = self.start(*args, **kwargs).finish(clean=False)
-        assert crawl.process.returncode != 0
+        # Older releases exit with 0 whenever a component cannot be built.
+        assert crawl.process.returncode != 0 or scrapy.version_info < (2, 19)
         assert "Spider opened" not in crawl.log
         return crawl.log.strip().splitlines()[-1]
 

@@ -7,9 +7,11 @@ import pytest
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.settings import Settings
 
-from scrapy_robots_plus import Addon, PurposeMiddleware, RobotsPlusMiddleware
+from scrapy_robots_plus import Addon, RobotsPlusMiddleware
 from scrapy_robots_plus.config import Config, SettingError
 from scrapy_robots_plus.urls import site_of
+
+from ..lab.crawl import STOCK_PATH
 
 
 def config(name, value):
@@ -96,10 +98,10 @@ def with_addon(**project):
 def test_the_addon_installs_everything():
     settings = with_addon()
     assert dict(settings["DOWNLOADER_MIDDLEWARES"]) == {
-        RobotsTxtMiddleware: None,
-        RobotsPlusMiddleware: 100,
+        STOCK_PATH: None,
+        "scrapy_robots_plus.RobotsPlusMiddleware": 100,
     }
-    assert dict(settings["SPIDER_MIDDLEWARES"]) == {PurposeMiddleware: 100}
+    assert dict(settings["SPIDER_MIDDLEWARES"]) == {"scrapy_robots_plus.PurposeMiddleware": 100}
     assert settings["SCHEDULER_PRIORITY_QUEUE"] == "scrapy_robots_plus.PoliteQueue"
 
 
@@ -112,13 +114,14 @@ class Mine(RobotsPlusMiddleware):
     [
         ({"scrapy_robots_plus.RobotsPlusMiddleware": 7}, None),
         ({Mine: 7}, None),
-        ({RobotsTxtMiddleware: 543}, {RobotsPlusMiddleware: 543}),
+        ({RobotsPlusMiddleware: None, "not.installed.Middleware": None}, None),
+        ({RobotsTxtMiddleware: 543}, {"scrapy_robots_plus.RobotsPlusMiddleware": 543}),
     ],
 )
 def test_the_addon_keeps_what_the_user_chose(chosen, expected):
     settings = with_addon(DOWNLOADER_MIDDLEWARES=chosen, SCHEDULER_PRIORITY_QUEUE="my.Queue")
     assert dict(settings["DOWNLOADER_MIDDLEWARES"]) == {
-        RobotsTxtMiddleware: None,
+        STOCK_PATH: None,
         **(expected or chosen),
     }
     assert settings["SCHEDULER_PRIORITY_QUEUE"] == "my.Queue"
