@@ -71,6 +71,14 @@ def test_a_list_costs_one_fetch_per_site_and_survives_a_bad_url(run, lab, encodi
     assert len(site.fetches) == len(down.fetches) == 1
 
 
+def test_an_ascii_locale_changes_no_answer(run, monkeypatch):
+    expected = run("check", "--file", "robots.txt", "--agent", "mybot", "/café")
+    for name, value in {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}.items():
+        monkeypatch.setenv(name, value)
+    assert run("check", "--file", "robots.txt", "--agent", "mybot", "/café") == expected
+    assert expected[0] == 1
+
+
 def test_check_agrees_with_a_real_crawl(run, lab):
     answers = [ROBOTS, Answer(RULES, 404), Answer(status=429, headers={"Retry-After": 999})]
     sites = [lab.site(answer, host="127.0.0.1") for answer in answers]

@@ -38,6 +38,8 @@ def typed_urls(arguments: Sequence[str]) -> list[str]:
     if list(arguments) == ["-"] or not (arguments or sys.stdin.isatty()):
         lines = as_lines(decode(sys.stdin.buffer.read())[0]).split("\n")
         arguments = [line for line in lines if not line.lstrip().startswith("#")]
+    else:  # an ASCII locale leaves them undecoded
+        arguments = [decode(typed.encode(errors="surrogateescape"))[0] for typed in arguments]
     # Spreadsheets quote cells, and lists that were joined have BOMs inside.
     stripped = (argument.lstrip("\ufeff").strip().strip('"') for argument in arguments)
     if urls := [full_url(url) for url in stripped if url]:

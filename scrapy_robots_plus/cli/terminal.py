@@ -17,7 +17,7 @@ class CommandError(Exception):
 
 def run(command: Callable[[], int]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a site's text in a narrow locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # in any locale
     try:
         status = command()
         sys.stdout.flush()
