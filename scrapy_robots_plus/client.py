@@ -18,7 +18,7 @@ from .urls import Site, require_site, without_credentials
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_USER_AGENT = "robots-plus"
+DEFAULT_USER_AGENT = "RobotsPlus"
 
 T = TypeVar("T")
 
@@ -95,6 +95,8 @@ class RobotsClient:
         return decide(url, agent, rules, self.config)
 
     def rules(self, site: Site, user_agent: str) -> Rules | Outage:
+        if not (isinstance(user_agent, str) and user_agent.isprintable()):
+            raise ValueError(f"not a valid User-Agent: {user_agent!r}")
         with self._lock:
             site_lock = self._site_locks.setdefault(site, RLock())
         with site_lock:
@@ -138,7 +140,7 @@ def decide(url: str, agent: str, rules: Rules | Outage | None, config: Config) -
         return Decision(url, False, "unreachable", rules.describe(require_site(url)))
     status, denial = rules.copy.status, rules.denial(url, agent, config.purposes)
     if status >= 400:
-        detail = f"robots.txt answered HTTP {status}, so everything is allowed"
+        detail = f"robots.txt answered {rules.copy.answer}, so everything is allowed"
         reason, detail = (denial.reason, denial.detail) if denial else (None, detail)
         return Decision(url, not denial, reason, detail, status)
     verdict = rules.robots.explain(url, agent)

@@ -34,7 +34,8 @@ def _run(attempt: Attempt, user_agent: str, config: Config) -> Outcome:
             outcome = attempt.receive(_get(attempt, user_agent, config), time.time())
     except Exception as error:
         cause: BaseException = error
-        while inner := cause.__cause__ or cause.__context__:  # the first one is the plain one
+        # Requests wraps a plain network error several times.
+        while type(cause) is not ValueError and (inner := cause.__cause__ or cause.__context__):
             cause = inner
         return Failure.from_error(cause, unresolved=isinstance(cause, socket.gaierror))
     return outcome

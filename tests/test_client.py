@@ -24,7 +24,7 @@ def test_the_plain_functions(site):
     assert fetch(served.url("/x")).crawl_delay("a") == 3
     assert can_crawl(served.url("/a"), "Mine/1")
     assert not can_crawl(served.url("/private"), "Mine/1")
-    assert [one.headers["user-agent"] for one in served.fetches] == ["robots-plus", "Mine/1"]
+    assert [one.headers["user-agent"] for one in served.fetches] == ["RobotsPlus", "Mine/1"]
 
 
 def test_threads_share_one_fetch_per_site_even_with_a_tiny_cache(site):
@@ -66,6 +66,14 @@ def test_a_failing_site_is_closed_and_not_asked_again_at_once(site, answer):
         with pytest.raises(RobotsUnreachable, match=r"robots\.txt gave"):
             client.fetch(failing.url())
     assert len(failing.fetches) == 1
+
+
+def test_a_bad_agent_is_the_callers_error_and_a_loop_is_named(site):
+    looping = site(redirect("/robots.txt"))
+    with RobotsClient() as client:
+        with pytest.raises(ValueError, match="User-Agent"):
+            client.check(looping.url(), "two\nlines")
+        assert "redirects that lead nowhere" in client.check(looping.url()).detail
 
 
 def test_statuses_and_ignored_hosts(site):

@@ -44,6 +44,11 @@ class Copy:
     etag: str | None = None
     last_modified: str | None = None
     max_age: int | None = None
+    led_nowhere: bool = False  # a redirect that counts as 404
+
+    @property
+    def answer(self) -> str:
+        return "redirects that lead nowhere" if self.led_nowhere else f"HTTP {self.status}"
 
     def says_the_same_as(self, other: "Copy") -> bool:
         mine = (self.status, self.body, self.charset, self.truncated)
@@ -119,7 +124,9 @@ class Attempt:
             url = ""
         url, target = without_credentials(url), site_of(url)
         if not target or url in self._visited or len(self._visited) > MAX_REDIRECTS:
-            return Copy(self._site.robots_url, 404, now)  # RFC 9309 section 2.3.1.2
+            return Copy(
+                self._site.robots_url, 404, now, led_nowhere=True
+            )  # RFC 9309 section 2.3.1.2
         if is_private(target.host) and not is_private(self._site.host):
             return Failure(f"a redirect to the private address {target.host}")
         self._visited.append(url)

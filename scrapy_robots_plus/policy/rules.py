@@ -39,7 +39,7 @@ class Rules:
     def _denial(self, url: str, agent: str, purposes: Sequence[str]) -> Denial | None:
         if not self.robots.can_fetch(url, agent):
             if self.closed:
-                cause = f"robots.txt answered HTTP {self.copy.status}"
+                cause = f"robots.txt answered {self.copy.answer}"
                 return Denial("disallowed", f"{cause}, which is in ROBOTS_PLUS_DISALLOW_STATUSES")
             verdict = self.robots.explain(url, agent)
             return Denial("disallowed", str(verdict), verdict.rule, verdict.line)

@@ -26,7 +26,7 @@ class ReportPage:
     def _fetched(self, site: Site, outcome: Outcome) -> None:
         record = self._sites[site.origin]
         record.failed = isinstance(outcome, Failure)
-        record.answer = outcome.cause if isinstance(outcome, Failure) else f"HTTP {outcome.status}"
+        record.answer = outcome.cause if isinstance(outcome, Failure) else outcome.answer
 
     def _visited(self, site: Site, delay: float, started_at: float, ended_at: float) -> None:
         self._sites[site.origin].add_visit(delay, started_at, ended_at)

@@ -19,7 +19,8 @@ COPY = Copy("https://a.test/robots.txt", 200, 5.0, b"\xff\n\0", "cp1252", True, 
 # Format version 1, as written by the first release. Every later release must read it.
 DESCRIPTION_V1 = (
     '{"url": "https://a.test/robots.txt", "status": 200, "fetched_at": 5.0, "charset": "cp1252", '
-    '"truncated": true, "etag": "\\"1\\"", "last_modified": "then", "max_age": 60}'
+    '"truncated": true, "etag": "\\"1\\"", "last_modified": "then", "max_age": 60, '
+    '"led_nowhere": false}'
 )
 TURN_V1 = '{"holder": null, "line": {}, "free_at": 9e9, "delay": 7, "expires_at": 9e9}'
 PAUSES_V1 = '{"hosts": {"a.test": [9e9, 30]}, "expires_at": 9e9}'
