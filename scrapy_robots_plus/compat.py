@@ -18,6 +18,7 @@ from scrapy.statscollectors import StatsCollector
 from scrapy.utils.asyncio import is_asyncio_available
 from scrapy.utils.defer import _schedule_coro
 from scrapy.utils.httpobj import urlparse_cached
+from scrapy.utils.reactor import is_reactor_installed
 from twisted.internet.error import DNSLookupError
 
 T = TypeVar("T")
@@ -95,6 +96,27 @@ def count_delay_as_served(slot: Slot) -> None:
     """Let the next request straight through. The slot would draw its jitter again, and hold it."""
     slot.close()
     slot.lastseen = slot_clock() - 2 * slot.delay
+
+
+def waiting_in_slots(downloader: Downloader) -> list[tuple[Request, Callable[[Exception], None]]]:
+    """Each request that waits in a slot, and a function that ends its wait with an error."""
+
+    def fail(slot: Slot, entry: Any, error: Exception) -> None:
+        slot.queue.remove(entry)
+        entry[1].errback(error)
+
+    slots = downloader.slots.values()
+    return [(entry[0], partial(fail, slot, entry)) for slot in slots for entry in slot.queue]
+
+
+def names_wait_to_be_resolved() -> bool:
+    """Whether the threads that look up host names have a backlog. It counts against timeouts."""
+    if is_reactor_installed():
+        from twisted.internet import reactor
+
+        return bool(reactor.getThreadPool()._queue.qsize())
+    threads = getattr(asyncio.get_event_loop(), "_default_executor", None)
+    return bool(threads and threads._work_queue.qsize())
 
 
 class HttpClients:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from w3lib.url import safe_url_string
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-_AUTHORITY = re.compile(r"https?://[^/?#]{1,2000}(?![^/?#])", re.IGNORECASE)
+_AUTHORITY = re.compile(r"https?://[^/?#]*", re.IGNORECASE)
 _HOST = re.compile(r"[^\s.]+(?:\.[^\s.]+)*")
 _CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@")
 

@@ -33,7 +33,7 @@ from .slots import SlotHolds
 class Dispatcher:
     def __init__(self, crawler: Crawler) -> None:
         self.lanes: set[Lane] = set()
-        self.busy_folders: dict[str, int] = {}
+        self.under_way: dict[Request, Lane] = {}
         self._engine = compat.engine_of(crawler)
         self._rotas: list[Rota[Lane]] = []
         self._slots = SlotHolds(crawler, self._wake)
@@ -41,6 +41,7 @@ class Dispatcher:
         if service := Service.of(crawler):
             self._sites = SiteHolds(crawler, service, self._wake, self._wake_all)
             service.places.has_polite_queue = True
+            service.places.on_excused = self._on_excused
             service.backlogs.append(self._backlog)
         self._handed_out: tuple[Request, Lane] | None = None
         self._timer: CallLaterResult | None = None
@@ -85,19 +86,24 @@ class Dispatcher:
         if self._handed_out and self._handed_out[0] is request:
             lane, self._handed_out = self._handed_out[1], None
             self._slots.enter(lane, request)
-            self.busy_folders[lane.folder] = self.busy_folders.get(lane.folder, 0) + 1
+            self.under_way[request] = lane
             if self._sites:
                 self._sites.enter(lane, request)
         return fetch(request, *args).addBoth(self._left, request, lane)
 
     def _left(self, result: Any, request: Request, lane: Lane | None) -> Any:
         route = lane.route if lane else Route.of(request)
-        if lane and (others := self.busy_folders.pop(lane.folder) - 1):
-            self.busy_folders[lane.folder] = others
+        self.under_way.pop(request, None)
         self._slots.leave(route, request)
         if self._sites:
             self._sites.leave(route, request)
         return result
+
+    def _on_excused(self, request: Request) -> None:
+        """A redirect keeps its source's slot, and must not block that while it waits here."""
+        lane = self.under_way.get(request)
+        if lane and lane.delay and lane.route.site and lane.route.slot != lane.route.site.host:
+            self._slots.leave(lane.route, request)
 
     def _wake(self, key: Hashable) -> None:
         for rota in self._rotas:

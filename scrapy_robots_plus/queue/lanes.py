@@ -10,6 +10,8 @@ from scrapy.utils.httpobj import urlparse_cached
 from ..urls import Site, site_of
 from .shelves import Level, Shelves
 
+MAX_SAMPLES = 4  # as many as there are early attempts
+
 
 class Route(NamedTuple):
     """All that decides when a request can start: its site, if that is obeyed, and its slot."""
@@ -41,13 +43,14 @@ class Lane:
         "jitter",
         "route",
         "rules_until",
-        "sample",
+        "samples",
         "size",
     )
 
     def __init__(self, route: Route, folder: str, sample: Request) -> None:
         self.route, self.folder = route, folder
-        self.sample = sample  # lends its User-Agent and proxy to the robots.txt fetch
+        # By proxy. One of them lends that and its User-Agent to the robots.txt fetch.
+        self.samples = {str(sample.meta.get("proxy")): sample}
         self.size = 0
         self._sizes: dict[Level, int] = {}
         self._levels: list[Level] = []  # a heap
@@ -65,7 +68,8 @@ class Lane:
         shelf = shelves.open(self.folder, level)
         try:
             shelf.push(request)
-            self.sample = request
+            if len(self.samples) < MAX_SAMPLES:
+                self.samples.setdefault(str(request.meta.get("proxy")), request)
         finally:
             self.count(level, len(shelf))
             shelves.drop_if_empty(self.folder, level)

@@ -57,7 +57,9 @@ class PoliteQueue:
 
     def pop(self) -> Request | None:
         if (lane := self._dispatcher.next_lane(self._rota)) is None:
-            self._shelves.close_files(keep=self._dispatcher.busy_folders)
+            self._shelves.close_files(
+                keep=(lane.folder for lane in self._dispatcher.under_way.values())
+            )
             return None
         before = lane.size
         try:

@@ -1,6 +1,6 @@
 """Scrapy's own FIFO and LIFO queues, one per lane and priority, laid out as its default does."""
 
-from collections.abc import Container
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,7 +55,8 @@ class Shelves:
                 with suppress(OSError):  # other levels remain
                     Path(folder).rmdir()
 
-    def close_files(self, keep: Container[str] = ()) -> None:
+    def close_files(self, keep: Iterable[str] = ()) -> None:
         if self.on_disk:
-            for key in [key for key in self._open if key[0] not in keep]:
+            kept = set(keep)
+            for key in [key for key in self._open if key[0] not in kept]:
                 self._open.pop(key).close()

@@ -98,7 +98,7 @@ class SiteHolds:
             return Hold(("rules", site), due - now)
         if (seconds := self._seconds_until_room()) > 0:
             return Hold(LOOKUPS, seconds)
-        self._book.look_up(site, lane.sample)
+        self._book.look_up(site, lane.samples.values())
         return Hold(("rules", site))
 
     def _seconds_until_room(self) -> float:
@@ -107,6 +107,8 @@ class SiteHolds:
             return 0
         if len(lookups) >= max(MAX_LOOKUPS, self._allowance):
             return math.inf
+        if compat.names_wait_to_be_resolved():  # then it is not the sites that are slow
+            return SLOW_LOOKUP_SECONDS
         oldest_that_counts = next(islice(reversed(lookups.values()), self._allowance - 1, None))
         return oldest_that_counts + SLOW_LOOKUP_SECONDS - time.monotonic()
 
@@ -120,4 +122,5 @@ class SiteHolds:
         lane.rules_until, lane.given_up = rules.until, False
         self._stalled.discard(lane)
         if self._config.obey_crawl_delay:
-            lane.delay = rules.delay_seconds(self._service.agents.expected(lane.sample))
+            agents = map(self._service.agents.expected, lane.samples.values())
+            lane.delay = max(map(rules.delay_seconds, agents))

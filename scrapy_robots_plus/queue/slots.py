@@ -14,17 +14,17 @@ class SlotHolds:
     def __init__(self, crawler: Crawler, wake: Callable[[Hashable], None]) -> None:
         self._crawler, self._wake = crawler, wake
         self._downloader = compat.engine_of(crawler).downloader
+        downloader = self._downloader
+        self._usual_concurrency = downloader.ip_concurrency or downloader.domain_concurrency
         self._handed_out: dict[str, set[Request]] = {}
         self._watching = False
 
     def hold(self, lane: Lane) -> Hold | None:
         name = lane.route.slot
-        if (slot := self._downloader.slots.get(name)) is None:
-            return None
-        handed_out = self._handed_out.get(name, ())
-        if len(handed_out) >= slot.concurrency:
+        slot, handed_out = self._downloader.slots.get(name), self._handed_out.get(name, ())
+        if len(handed_out) >= (slot.concurrency if slot else self._usual_concurrency):
             return Hold(("slot", name))
-        if not slot.delay:
+        if slot is None or not slot.delay:
             return None
         if handed_out and (slot.queue or not slot.active.issuperset(handed_out)):
             return Hold(("slot", name))  # the delay runs from when that one starts

@@ -18,8 +18,8 @@ _HEADINGS = {
     "delay_too_long": ("Dropped, since the wait is too long", logging.WARNING),
     "purpose": ("Refused for this crawl's purpose", logging.INFO),
     "shutdown": ("Dropped, since the crawl is stopping", logging.INFO),
-    "item": ("Dropped an item from", logging.INFO),
-    "nofollow": ("Dropped a request made from", logging.INFO),
+    "item": ("Dropped an item of a page that refuses", logging.INFO),
+    "nofollow": ("Dropped a request from a nofollow page", logging.INFO),
 }
 
 

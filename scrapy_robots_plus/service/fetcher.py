@@ -14,6 +14,7 @@ from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure as TwistedFailure
 
 from .. import compat
 from ..config import Config
@@ -48,7 +49,9 @@ class _Hop:
     leaves_the_site: bool
     bytes_received: int = 0
     seconds: float = 0
+    passed_middlewares: bool = False
     reply: Reply | None = None
+    result: Response | TwistedFailure | None = None
 
 
 class Fetcher:
@@ -87,11 +90,16 @@ class Fetcher:
     def owns(self, request: Request) -> bool:
         return HOP in request.meta
 
+    def note_admitted(self, request: Request) -> None:
+        if hop := request.meta.get(HOP):
+            hop.passed_middlewares = True
+            if self._waits.closing:
+                raise Closing
+
     async def transfer(self, send: compat.Download, request: Request) -> Response:
         """Send a request of ours, in a way that can be cut short by size or by `cancel`."""
         hop: _Hop = request.meta[HOP]
-        if self._waits.closing:
-            raise Closing
+        self.note_admitted(request)
         if hop.leaves_the_site:  # settings may add these to every request
             request.headers.pop("Authorization", None)
             request.headers.pop("Cookie", None)
@@ -109,6 +117,8 @@ class Fetcher:
             if not self._transfers:
                 self._crawler.signals.disconnect(self._count_bytes, signals.bytes_received)
         if "download_stopped" in response.flags:
+            if response.status < 300 and hop.bytes_received <= self._config.max_size:
+                raise ValueError(f"a signal handler stopped it; skip requests with meta[{HOP!r}]")
             # Stopped on its last chunk, a connection is back in the pool while it closes.
             await self._waits.sleep(seconds=0.05)
         # Decompressed here, because Scrapy's middleware would give all of the body or none.
@@ -135,13 +145,25 @@ class Fetcher:
     async def _download(self, request: Request) -> Reply:
         hop: _Hop = request.meta[HOP]
         self._places.fetches.add(request)
-        try:
-            response = await compat.engine_of(self._crawler).download_async(request)
-        finally:
-            self._places.fetches.remove(request)
+        download = compat.engine_of(self._crawler).download_async(request)
+        deferred_from_coro(download).addBoth(self._downloaded, request, hop)
+        while (response := hop.result) is None:
+            await self._waits.sleep(request, self._config.fetch_timeout)
+            if hop.result is None and not hop.passed_middlewares:  # Scrapy times only the transfer
+                raise TimeoutError(
+                    "a downloader middleware held it past ROBOTS_PLUS_FETCH_TIMEOUT. If it waits "
+                    "for a request to the same site, give that one dont_obey_robotstxt"
+                )
+        if isinstance(response, TwistedFailure):
+            response.raiseException()
         # A middleware may have answered in the site's place, or changed the answer.
         reply = reply_of(response, self._config.max_size)
         return reply._replace(truncated=reply.truncated or bool(hop.reply and hop.reply.truncated))
+
+    def _downloaded(self, result: Response | TwistedFailure, request: Request, hop: _Hop) -> None:
+        hop.result = result
+        self._places.fetches.remove(request)
+        self._waits.wake(request)
 
     def _count_bytes(self, data: bytes, request: Request) -> None:
         if hop := request.meta.get(HOP):

@@ -69,6 +69,7 @@ class Gate:
         else:
             site, clearance = self._site_to_obey(request), None
         if site is None:
+            self._fetcher.note_admitted(request)
             return await download(request)
         agent = self._agents.final(request)
         while True:
@@ -79,7 +80,7 @@ class Gate:
                 admission = self._admissions[request] = _Admission(clearance)
                 if self._turns.may_have_to_wait(clearance):
                     await self._wait_for_turn(request, admission)
-                if self._places.finds_a_backlog(request):
+                if self._places.finds_a_backlog(request, site.host):
                     admission.slot_wait = ExitStack()
                     admission.slot_wait.enter_context(self._places.waiting(request))
                 return await download(request)
@@ -110,6 +111,9 @@ class Gate:
         finally:
             if turn:
                 self._turns.end(turn)
+
+    def can_send_back(self, request: Request) -> bool:
+        return request in self._admissions and self._places.was_scheduled(request)
 
     async def _transfer_unadmitted(self, send: Download, request: Request) -> Response | Request:
         if self._site_to_obey(request):

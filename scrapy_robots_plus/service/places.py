@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 class Places:
     def __init__(self, crawler: Crawler) -> None:
         self.has_polite_queue = False
+        self.on_excused: Callable[[Request], None] = lambda request: None
         self.fetches: set[Request] = set()
         self._crawler = crawler
         self._total = crawler.settings.getint("CONCURRENT_REQUESTS")
@@ -43,22 +44,26 @@ class Places:
     def has_pages_under_way(self) -> bool:
         return not self._engine.downloader.active <= self.fetches
 
-    def finds_a_backlog(self, request: Request) -> bool:
+    def finds_a_backlog(self, request: Request, host: str) -> bool:
         """Whether a request that need not hold a place is about to wait in its download slot."""
-        if not self._may_be_excused(request):
+        downloader = self._engine.downloader
+        if not self.was_scheduled(request):
+            slot = compat.slot_for(downloader, request)
+            return bool(slot.delay) or slot.free_transfer_slots() <= 0
+        # A page is excused only behind media requests, in the slot that the queue keeps short.
+        own = downloader.slots.get(host) if self.has_polite_queue else None
+        if own is None or not own.queue or own is not compat.slot_for(downloader, request):
             return False
-        slot = compat.slot_for(self._engine.downloader, request)
-        if slot.queue or slot.free_transfer_slots() <= 0:
-            return True
-        return bool(slot.delay) and not self.was_scheduled(request)
+        return not all(self.was_scheduled(other) for other, _ in own.queue)
 
     @contextmanager
     def waiting(self, request: Request, for_long: bool = True) -> Iterator[None]:
-        excused = self._may_be_excused(request)
+        excused = not self.was_scheduled(request) or (self.has_polite_queue and for_long)
         idle = for_long and not excused
         self._excused += excused
         self._idle += idle
         if excused:
+            self.on_excused(request)
             compat.wake(self._engine)
         elif self._idle == self._total and not self._advised:
             self._advise()
@@ -67,9 +72,6 @@ class Places:
         finally:
             self._excused -= excused
             self._idle -= idle
-
-    def _may_be_excused(self, request: Request) -> bool:
-        return self.has_polite_queue or not self.was_scheduled(request)
 
     def _needs_backout(self, original: Callable[[], bool]) -> bool:
         if not original():

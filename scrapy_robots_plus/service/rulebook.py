@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from scrapy import Request
@@ -40,6 +40,7 @@ class RuleBook:
         self._waits, self._fetcher = waits, fetcher
         self._agents, self._places, self._turns = service.agents, service.places, service.turns
         self._cache = config.new_cache()
+        self._waiting: dict[Site, dict[Request, None]] = {}
         self.lookups: dict[Site, float] = {}  # those under way, by when they started
         self.on_settled: Callable[[Site, Rules | Outage], None] = lambda site, result: None
 
@@ -54,6 +55,16 @@ class RuleBook:
 
     async def get(self, site: Site, request: Request) -> Rules | Outage:
         """Wait for the site's rules, or until its outage is past waiting for."""
+        waiting = self._waiting.setdefault(site, {})
+        waiting[request] = None
+        try:
+            return await self._get(site, request)
+        finally:
+            waiting.pop(request, None)
+            if not waiting:
+                self._waiting.pop(site, None)
+
+    async def _get(self, site: Site, request: Request) -> Rules | Outage:
         while not (result := self.current(site)):
             outage = None if site in self.lookups else self.outage(site)
             if outage and (seconds := outage.retry_at - time.time()) > 0:
@@ -62,16 +73,20 @@ class RuleBook:
                 with self._places.waiting(request):
                     settled = await self._waits.sleep(site, seconds)
             else:
-                self.look_up(site, request)
+                self.look_up(site, self._waiting[site])
                 with self._places.waiting(request, for_long=False):
                     settled = await self._waits.sleep(site)
             if isinstance(settled, Rules):  # which the cache may have evicted already
                 return settled
         return result
 
-    def look_up(self, site: Site, request: Request) -> None:
+    def look_up(self, site: Site, waiting: Iterable[Request]) -> None:
         """Start getting the site's rules, unless that is under way."""
         if site not in self.lookups and not self._waits.closing:
+            # Attempts take the requests' proxies in turn, so a dead one cannot close the site.
+            lenders = list({str(one.meta.get("proxy")): one for one in waiting}.values())
+            outage = self.outage(site)
+            request = lenders[outage.attempts % len(lenders) if outage else 0]
             self.lookups[site] = time.monotonic()
             # Never at once, or it could be over before the caller has begun to wait for it.
             call_later(0, lambda: compat.spawn(self._look_up(site, request)))
@@ -131,6 +146,8 @@ class RuleBook:
         result = self._cache.settle(site.origin, outcome, earlier, time.time())
         if isinstance(result, Outage) or result is held:
             return result
+        if not held and earlier and not earlier.says_the_same_as(result.copy):
+            held = Rules(earlier)  # from before a restart or an eviction
         if held and self._config.obey_crawl_delay:
             # The last visit was spaced for the old delay, so a longer one starts from now.
             agent = self._agents.expected(request)

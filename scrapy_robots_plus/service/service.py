@@ -5,6 +5,7 @@ from scrapy.crawler import Crawler
 
 from .. import compat
 from ..config import Config
+from ..errors import Closing
 from .clearances import Agents
 from .fetcher import Fetcher
 from .gate import Gate
@@ -52,3 +53,7 @@ class Service:
     def _end_waits(self) -> None:
         self._waits.close()
         self._fetcher.cancel()
+        downloader = compat.engine_of(self._crawler).downloader
+        for request, fail in compat.waiting_in_slots(downloader):
+            if self._fetcher.owns(request) or self.gate.can_send_back(request):
+                fail(Closing())

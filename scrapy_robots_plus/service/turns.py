@@ -90,7 +90,9 @@ class Turns:
         delay = 0 if turn.started_at is None else turn.delay
         self._pacer.end(turn.site.host, delay, now)
         if turn.lease:
-            turn.lease.release(delay)
+            # Others read pauses only now and then, so the turn itself must outlast one.
+            pause = self.wait(turn.site, paced=False)
+            turn.lease.release(max(delay, pause.seconds if pause else 0))
         self._wake_first(turn.site.host)
         if delay:
             compat.stats_of(self._crawler).inc_value("robots_plus/paced_requests")

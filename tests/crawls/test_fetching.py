@@ -163,3 +163,28 @@ def test_a_cached_failure_is_not_believed(lab):
     lab.crawl(both_paths(site), **cache)
     lab.crawl(both_paths(site), **cache)
     assert (site.paths, len(site.fetches)) == (["/a"], 2)
+
+
+def test_a_download_stopped_by_someone_else_is_not_an_empty_file(lab):
+    site = lab.site([RULES, Answer(status=503, headers={"Retry-After": 999})])
+    extensions = {"tests.lab.components.StopEverything": 1}
+    crawl = lab.crawl(both_paths(site), EXTENSIONS=extensions, ROBOTS_PLUS_REPORT="trail.jsonl")
+    assert not site.paths
+    assert "a signal handler stopped it" in (crawl.folder / "trail.jsonl").read_text()
+
+
+def test_a_middleware_that_waits_for_the_same_site_cannot_hang_the_crawl(lab):
+    site = lab.site(RULES)
+    middlewares = {"tests.lab.components.LogIn": 700}
+    crawl = lab.crawl(
+        site.urls(1), DOWNLOADER_MIDDLEWARES=middlewares, ROBOTS_PLUS_FETCH_TIMEOUT=0.3
+    )
+    assert "give that one dont_obey_robotstxt" in crawl.notes("error")[0]["message"]
+
+
+def test_one_dead_proxy_does_not_close_a_site(either):
+    site = either.site(RULES)
+    dead, live = "http://proxy.invalid:1", f"http://127.0.0.1:{either.web.port}"
+    proxies = zip(site.urls(4), [dead, live, live, dead], strict=True)
+    either.crawl([{"url": url, "meta": {"proxy": proxy}} for url, proxy in proxies])
+    assert sorted(site.paths) == ["/page1", "/page2"]

@@ -150,3 +150,21 @@ def test_scrapy_redis_workers_share_its_server_unasked(lab, redis_server):
     assert len(site.fetches) == 1
     assert min(site.gaps) >= 0.3
     assert "raise CONCURRENT_REQUESTS" in "".join(worker.log for worker in workers)
+
+
+def test_no_worker_slips_in_between_a_short_delay_and_a_pause(lab, store_url):
+    busy = Answer(status=429, headers={"Retry-After": 1})
+    site = lab.site(Answer(paced(0.05), after=3), {"*": ["ok", "ok", busy] * 4 + ["ok"]})
+    for worker in [
+        lab.start(site.urls(8, f"/{name}"), ROBOTS_PLUS_STORE=store_url) for name in "ab"
+    ]:
+        worker.finish()
+    assert min(site.gaps[2:12:3]) >= 1
+
+
+def test_a_delay_that_grew_between_runs_counts(lab):
+    site = lab.site([paced(0.1), paced(5)])
+    settings = {"ROBOTS_PLUS_STORE": f"sqlite:///{lab.folder}/db", "ROBOTS_PLUS_CACHE_TTL": 0.2}
+    for path in ("/a", "/b"):
+        lab.crawl([site.url(path)], **settings)
+    assert site.gaps[0] >= 5

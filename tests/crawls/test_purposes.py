@@ -19,7 +19,7 @@ PAGES = {
     ),
     "/file": page("%PDF", Content_Type="application/pdf", X_Robots_Tag="noindex, noai"),
     "/json": page('{"a": 1}'),
-    "/tdm": page('<meta name="tdm-reservation" content="1">'),
+    "/tdm": page('<html><p>early</html><html><meta name="tdm-reservation" content="1">'),
     "/members/1": page(""),
     "/art/1": page("\0<<<"),
 }
@@ -40,7 +40,7 @@ def test_an_indexer(lab, spider):
     assert crawl.reasons == ["purpose"]
     assert crawl.stats["robots_plus/dropped/item"] == 3
     assert crawl.stats["robots_plus/dropped/nofollow"] == 1
-    assert crawl.log.count("INFO: Dropped an item from") == 1
+    assert crawl.log.count("INFO: Dropped an item") == 1
     assert "nofollow (testbot meta tag)" in crawl.log
 
 

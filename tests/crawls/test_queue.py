@@ -139,3 +139,35 @@ def test_progress_names_the_slowest_site(either):
     line = f"2 paced, 1 unreachable; slowest {slower.host}: delay 100 s, 3 queued, 0:05:00 left"
     eventually(lambda: line in crawl.log)
     assert len(slower.paths) == 1
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"DOWNLOADER_MIDDLEWARES": {"tests.lab.components.OneSlot": 700}},
+        {"ROBOTS_PLUS_CACHE_SIZE": 1, "JOBDIR": "job"},
+    ],
+    ids=["slot-set-later", "evictions"],
+)
+def test_concurrent_requests_holds(lab, settings):
+    sites = [lab.site(RULES, {"*": Answer(after=0.1)}) for _ in range(30)]
+    lab.crawl(
+        all_urls(sites, 3), CONCURRENT_REQUESTS=6, CONCURRENT_REQUESTS_PER_DOMAIN=2, **settings
+    )
+    assert most_at_once([visit for site in sites for visit in site.visits]) <= 6
+
+
+def test_a_redirect_that_waits_does_not_block_the_site_it_came_from(lab):
+    slow = lab.site(paced(200))
+    fast = lab.site(RULES, {"/go": Answer(status=302, headers={"Location": slow.url()}, after=1)})
+    requests = [{"url": fast.url(), "meta": {"file_urls": slow.urls(3)}}, fast.url("/go")]
+    lab.start(requests + fast.urls(5), CONCURRENT_REQUESTS_PER_DOMAIN=1, **with_files(lab))
+    eventually(lambda: len(fast.paths) == 7)
+    assert len(slow.paths) == 1
+
+
+def test_fetching_ahead_does_not_swamp_a_slow_resolver(lab):
+    sites = [lab.site(RULES) for _ in range(200)]
+    crawl = lab.crawl(all_urls(sites, 1), EXTENSIONS={"tests.lab.components.SlowNames": 1})
+    assert len(crawl.notes("page")) == 200
+    assert "robots_plus/fetch_failures" not in crawl.stats

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ..lab import ADDON, Answer, eventually, links, page
+from ..lab import ADDON, Answer, eventually, links, page, redirect
 from .common import EVENT_LOOPS, RULES, paced, with_files
 
 PLAIN_QUEUE = {"SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue"}
@@ -97,3 +97,13 @@ def test_a_damaged_job_is_refused_and_left_untouched(lab, damage):
     before = contents(job)
     assert "Cannot resume the job in JOBDIR" in lab.refused(JOBDIR=str(job))
     assert contents(job) == before
+
+
+def test_a_stop_does_not_wait_for_a_download_slots_delay(either):
+    moved, plain = either.site(redirect("/moved"), {"/moved": RULES}), either.site(RULES)
+    job = {"JOBDIR": str(either.folder / "job")}
+    either.start(
+        moved.urls(2) + plain.urls(2), DOWNLOAD_DELAY=200, CLOSESPIDER_TIMEOUT=2, **job
+    ).finish(30)
+    assert not moved.paths + plain.paths
+    assert len(either.crawl(**job).notes("page")) == 4

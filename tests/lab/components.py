@@ -1,10 +1,14 @@
 """Other people's components, as the plugin may meet them in a crawl."""
 
 import resource
+import socket
+import time
+from functools import partial
 from pathlib import Path
+from urllib.parse import urljoin
 
 from scrapy import Request, signals
-from scrapy.exceptions import IgnoreRequest
+from scrapy.exceptions import IgnoreRequest, StopDownload
 from scrapy.http import Response
 
 from .spiders import note
@@ -89,3 +93,38 @@ class SmallDisk(Component):
 
     def connect(self, manager):
         resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, resource.RLIM_INFINITY))
+
+
+class OneSlot(Component):
+    """Puts every request in one download slot, as proxy plugins do."""
+
+    def process_request(self, request):
+        request.meta["download_slot"] = "proxy"
+
+
+class LogIn(Component):
+    """Holds every request until it has fetched /login from the same site."""
+
+    async def process_request(self, request):
+        if not request.url.endswith("/login"):
+            await self.crawler.engine.download_async(Request(urljoin(request.url, "/login")))
+
+
+class StopEverything(Component):
+    def connect(self, manager):
+        manager.connect(self.stop, signals.headers_received)
+
+    def stop(self):
+        raise StopDownload(fail=False)
+
+
+class SlowNames(Component):
+    """Each name takes a second to resolve."""
+
+    def connect(self, manager):
+        for name in ("gethostbyname", "getaddrinfo"):
+            setattr(socket, name, partial(self.resolve, getattr(socket, name)))
+
+    def resolve(self, resolve, *arguments, **options):
+        time.sleep(1)
+        return resolve(*arguments, **options)

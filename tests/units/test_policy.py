@@ -155,6 +155,7 @@ def test_dot_segments_are_no_way_round_a_rule(path):
     ("url", "expected"),
     [
         ("HTTP://me:pw@Example.COM.:80/a?b", "http://example.com/robots.txt"),
+        pytest.param(f"http://me:{'x' * 9999}@a.com", "http://a.com/robots.txt", id="long"),
         ("https://example.com:80", "https://example.com:80/robots.txt"),
         ("https://Bücher.example/", "https://xn--bcher-kva.example/robots.txt"),
         ("http://[::1]:8/", "http://[::1]:8/robots.txt"),
