@@ -9,7 +9,7 @@ from scrapy.exceptions import NotConfigured
 
 from .config import Config, obeys_robots_txt
 from .queue import check_jobdir
-from .report import start_reports
+from .report import Progress, start_reports
 from .service import Service
 from .spidermiddleware import PurposeMiddleware
 
@@ -22,11 +22,14 @@ class RobotsPlusMiddleware:
     def __init__(self, crawler: Crawler) -> None:
         config = Config.from_settings(crawler.settings)
         check_jobdir(crawler)
-        if not obeys_robots_txt(crawler.settings):
+        obeys = obeys_robots_txt(crawler.settings)
+        if obeys or config.purposes or config.report:
+            start_reports(crawler, config.report)
+        if not obeys:
             raise NotConfigured
         self._crawler = crawler
         self._service = Service(crawler, config)
-        self._reports = start_reports(crawler, self._service)
+        self._progress = Progress(crawler, self._service)
         crawler.signals.connect(self._review_setup, signals.spider_opened)
 
     @classmethod

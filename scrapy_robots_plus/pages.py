@@ -50,6 +50,8 @@ def _headers(response: Response) -> Iterator[tuple[str, str]]:
 def _metas(response: Response) -> Iterator[tuple[str, str]]:
     # Walking the tree that the callback's selectors share costs far less than a query of our own.
     if isinstance(response, HtmlResponse) and response.selector.type == "html":
-        for meta in response.selector.root.iter("meta"):
-            if name := meta.get("name"):
-                yield name, meta.get("content", "")
+        root = response.selector.root
+        for top in (root, *root.itersiblings()):  # what follows an early </html> is a sibling
+            for meta in top.iter("meta"):
+                if name := meta.get("name"):
+                    yield name, meta.get("content", "")

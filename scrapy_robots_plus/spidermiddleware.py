@@ -43,7 +43,8 @@ class PurposeMiddleware(BaseSpiderMiddleware):
         if item is not None and response and (page := self._read(response)):
             site, directives = page
             if refusal := first_refusal(directives.preferences, self._config.purposes):
-                denial = Denial("purpose", str(refusal), refusal.text, refusal.line)
+                rule = f"{refusal.text} ({refusal.source})"
+                denial = Denial("purpose", str(refusal), rule, refusal.line)
                 self._denials.drop("item", site, response.url, denial)
                 return None
         return item

@@ -114,6 +114,9 @@ def test_lint(run, lab):
         "oversize"
     ]
     assert "no file to check" in run("lint", missing.origin)[2]
+    assert f"reading {missing.origin}/robots.txt" in run("lint", missing.url("/staging.txt"))[2]
+    signals = b"User-agent: *\nContent-Usage: /a train-ai=n\nContent-Usage: train-ai=no"
+    assert run("lint", "-", stdin=signals)[1].startswith("-:3: bad-signal")
 
 
 @pytest.mark.parametrize(
@@ -124,6 +127,8 @@ def test_lint(run, lab):
         (["show", "ftp://example.com"], "not a valid"),
         (["check", "--file", ".", "/a"], "cannot read ."),
         (["check", "--file", "robots.txt", "a b"], "not a valid"),
+        (["check", "--file", "robots.txt", "index.php"], "a path starting with /"),
+        (["lint", "robots.old"], "cannot read robots.old"),
         (["check"], "give at least one URL"),
     ],
 )
@@ -168,5 +173,6 @@ def test_scrapy_robots_uses_the_projects_agent_and_settings(lab):
     assert "ignored since ROBOTS_PLUS_OBEY_CRAWL_DELAY is off" in check.out
     assert "ROBOTSTXT_OBEY is off" in check.log
     assert site.fetches[0].headers["user-agent"] == "TestBot/2.0"
+    assert "no group covers" in lab.crawl(command=[*command[:2], "--agent", "other"]).out
     assert lab.crawl(command=command[:2]).out.startswith("allowed")
     assert "no spider named x" in lab.refused(command=[*command[:3], "x"])

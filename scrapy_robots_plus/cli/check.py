@@ -27,8 +27,10 @@ def run(options: Namespace) -> int:
     rules, config = read_file(options.file), Config()
 
     def decision_for(url: str) -> Decision:
-        if not url.startswith("/"):  # against a file, a path will do
-            require_site(url)
+        if not (url.startswith("/") or site_of(url)):
+            raise ValueError(
+                f"not a valid URL, or a path starting with /: {without_credentials(url)!r}"
+            )
         return decide(url, agent, rules, config)._replace(status=None)
 
     return _report(typed_urls(options.urls), decision_for, config, options.json)

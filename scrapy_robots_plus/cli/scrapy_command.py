@@ -22,6 +22,7 @@ class Command(ScrapyCommand):
     def add_options(self, parser: ArgumentParser) -> None:
         super().add_options(parser)
         parser.add_argument("--spider", help="apply this spider's settings too")
+        parser.add_argument("--agent", help="a User-Agent to use in place of the project's")
         parser.add_argument("--json", action="store_true", help=JSON_HELP)
 
     def run(self, args: list[str], opts: Namespace) -> None:
@@ -44,6 +45,7 @@ class Command(ScrapyCommand):
             spider.update_settings(settings)
         if not obeys_robots_txt(settings):
             complain("ROBOTSTXT_OBEY is off, so a crawl would ignore what follows")
-        urls, sent = typed_urls(args), default_agent(settings, spider)
+        urls, sent = typed_urls(args), opts.agent or default_agent(settings, spider)
+        name = opts.agent or settings["ROBOTSTXT_USER_AGENT"] or sent
         with RobotsClient(sent, settings=settings) as client:
-            return check_sites(urls, settings["ROBOTSTXT_USER_AGENT"] or sent, client, opts.json)
+            return check_sites(urls, name, client, opts.json)

@@ -18,6 +18,7 @@ def run(options: Namespace) -> int:
     summary = {
         "source": rules.copy.url,
         "status": rules.copy.status if "://" in rules.copy.url else None,
+        "answer": rules.copy.answer if "://" in rules.copy.url else None,
         "truncated": rules.copy.truncated,
         "groups": [_describe(*pair) for pair in _groups(robots, options.agent)],
         "sitemaps": list(robots.sitemaps),
@@ -51,7 +52,7 @@ def _describe(names: list[str], group: Group) -> dict[str, Any]:
 
 
 def _as_text(summary: dict[str, Any]) -> Iterator[str]:
-    status = f" (HTTP {summary['status']})" if summary["status"] else ""
+    status = f" ({summary['answer']})" if summary["answer"] else ""
     cut = ", cut at the size limit" if summary["truncated"] else ""
     yield printable(summary["source"], _WIDEST) + status + cut
     if not summary["groups"]:

@@ -73,7 +73,7 @@ def read_directives(
         for rule, value in read_tag(tag, user_agent) if room >= 0 else skim_tag(tag):
             if value:
                 values.setdefault(rule, {}).setdefault(value, source)
-            elif not rule.startswith(("max-", "unavailable")):
+            elif not rule.startswith(("max", "unavailable")):
                 flags.setdefault(rule, source)
     for flag, source in flags.items():
         preferences += _refusals("robots", flag, source, flag)

@@ -13,8 +13,14 @@ FLAGS = frozenset(
     | {"noimageindex", "notranslate", "indexifembedded", "noai", "noimageai"}
 )
 
-_VALUED = re.compile(r"(?<![\w-])(unavailable_after|max-[a-z-]+)\s*[:=\s]\s*([^\s;]*)", re.I)
-_BOT_PREFIX = re.compile(r"\s*([a-z*][\w.*/-]*(?: [a-z][\w-]*){0,3})\s*:\s*(?=[a-z]|$)", re.I)
+_VALUED = re.compile(r"(?<![\w-])(unavailable_after|max[-_][a-z_-]+)\s*[:=\s]\s*(\S*)", re.I)
+# Only a known rule after it shows that a word is a crawler's name, and not a rule unknown to us.
+_BOT_PREFIX = re.compile(
+    r"\s*([a-z*][\w.*/-]*(?: [a-z][\w-]*){0,3})\s*:\s*"
+    rf"(?=(?:{'|'.join(sorted(FLAGS))}|unavailable_after|max-[a-z-]+)(?![\w-]))",
+    re.I,
+)
+_EVERYONE = ("robots", "x-robots-tag")
 _WORDS = re.compile(r"[\w-]+").findall
 _REFUSALS = re.compile(r"\bno(?:index|follow|ai|ne)\b").findall
 _LONGEST_DATE = 80
@@ -33,12 +39,12 @@ _ZONE_HOURS = {
 
 def read_tag(value: str, user_agent: str) -> Iterator[tuple[str, str]]:
     """The `(rule, value)` pairs that bind a crawler. A `bot:` prefix holds until the next one."""
-    pieces = value.split(",")
+    pieces = re.split("[,;]", value)
     binds = True
     for index, piece in enumerate(pieces):
         prefix = _BOT_PREFIX.match(piece)
         if prefix and not _VALUED.search(prefix[0]) and FLAGS.isdisjoint(prefix[1].lower().split()):
-            binds = name_of(prefix[1]) in covering_names(user_agent)
+            binds = name_of(prefix[1]) in (*_EVERYONE, *covering_names(user_agent))
             piece = piece[prefix.end() :]
         if not binds:
             continue
@@ -64,7 +70,7 @@ def skim_tag(value: str) -> Iterator[tuple[str, str]]:
 
 def read_date(value: str) -> datetime | None:
     """The longest run of comma-separated pieces at the start of `value` that is a date."""
-    pieces = value[:_LONGEST_DATE].partition(";")[0].split(",")
+    pieces = value[:_LONGEST_DATE].split(",")
     for end in range(len(pieces), 0, -1):
         try:
             date = dates.parse(",".join(pieces[:end]), default=_NO_DATE, tzinfos=_zone)

@@ -9,12 +9,12 @@ from ..robotstxt import RobotsTxt
 from ..robotstxt.paths import path_of, patterns_of
 from ..robotstxt.patterns import NO_MATCH, Matcher
 from ..robotstxt.records import Records
+from ..robotstxt.values import split_path
 from .labels import LABELS, Preference
 
 FIELDS = ("content-signal", "content-usage")
 MAX_VALUE_LENGTH = 2000
 
-_PATH_AND_VALUE = re.compile(r"(/[^ \t]*)?[ \t]*(.*)", re.DOTALL)
 _SIGNAL = re.compile(r"(?<![\w-])([\w-]+)\s*=\s*(yes|no)(?![\w-])")
 
 _Index = list[tuple[Matcher, dict[str, list[Preference]]]]
@@ -53,7 +53,7 @@ def _index(records: Records) -> _Index:
     for line in records.lines:
         if line.field not in FIELDS:
             continue
-        path, value = _PATH_AND_VALUE.findall(line.value)[0]
+        path, value = split_path(line.value)
         pattern = patterns_of(path, False)[0] if path else NO_MATCH
         for purpose, allowed in read_usage(line.field, value):
             contest = contests.setdefault(purpose if line.field == "content-signal" else "", {})

@@ -1,21 +1,23 @@
 """What a crawl tells its user: progress, a closing summary and the report file."""
 
+from pathlib import Path
+
 from scrapy.crawler import Crawler
 
+from .. import compat
 from ..config import SettingError
-from ..service import Service
 from .audit import AuditTrail
 from .page import ReportPage
 from .progress import Progress
 from .summary import Summary
 
-__all__ = ["start_reports"]
+__all__ = ["Progress", "start_reports"]
 
 
-def start_reports(crawler: Crawler, service: Service) -> list[object]:
-    """The caller must keep the result, since signals do not keep their receivers alive."""
-    reports: list[object] = [Progress(crawler, service), Summary(crawler)]
-    if path := service.config.report:
+def start_reports(crawler: Crawler, path: Path | None) -> None:
+    reports: list[object] = [Summary(crawler)]
+    compat.shared_by(crawler)["reports"] = reports  # signals do not keep their receivers alive
+    if path:
         is_page = path.suffix.lower() == ".html"
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -26,4 +28,3 @@ def start_reports(crawler: Crawler, service: Service) -> list[object]:
                 f"ROBOTS_PLUS_REPORT must be a path that can be written, not {str(path)!r}: "
                 f"{error.strerror}."
             ) from None
-    return reports

@@ -97,7 +97,9 @@ def _most_notable(sites: Mapping[str, SiteRecord]) -> list[str]:
 
 
 def _row(origin: str, site: SiteRecord) -> str:
-    delay = f"{site.delay:g} s<small>requests: {site.visits:,}</small>" if site.visits else "not paced"
+    delay = (
+        f"{site.delay:g} s<small>requests: {site.visits:,}</small>" if site.visits else "not paced"
+    )
     top = site.drops.most_common(CAUSES_SHOWN)
     if rest := site.drops.total() - sum(count for _, count in top):
         top.append(("the rest", rest))

@@ -16,13 +16,17 @@ _BROWSER_WORDS = frozenset(
     | {"windows", "nt", "macintosh", "linux", "x11", "android", "iphone", "ipad"}
 )
 _PLAIN_NAME = re.compile(r"[a-z0-9_.-]+").fullmatch
+_STAR_AND_MORE = re.compile(r"\*[\s\u200b\ufeff]").match  # which Google reads as `*`
+_VERSION = re.compile(r"v?\d+\.[\d.]+").fullmatch
 _PIECES = re.compile(r"[^\s;,()\[\]<>\"]+").findall
 
 
 def name_of(value: str) -> str:
     """The name on a User-agent line: `*`, words, or nothing."""
     name = value.strip().lower()
-    return name if name == "*" or _PLAIN_NAME(name) else " ".join(_words(name))
+    if name == "*" or _PLAIN_NAME(name):
+        return name
+    return "*" if _STAR_AND_MORE(name) else " ".join(_words(name))
 
 
 def covering_names(user_agent: str) -> tuple[str, ...]:
@@ -44,9 +48,9 @@ def _covering_names(user_agent: str) -> tuple[str, ...]:
 
 
 def _words(text: str) -> list[str]:
-    pieces = (piece for piece in _PIECES(text.replace("*", "")) if not _is_contact(piece))
+    pieces = (piece for piece in _PIECES(text.replace("*", "")) if not _is_aside(piece))
     return [word for piece in pieces if (word := piece.partition("/")[0])]
 
 
-def _is_contact(piece: str) -> bool:
-    return "://" in piece or "@" in piece or piece.startswith("+")
+def _is_aside(piece: str) -> bool:
+    return "://" in piece or "@" in piece or piece.startswith("+") or bool(_VERSION(piece))

@@ -40,8 +40,11 @@ class Verdict(NamedTuple):
 class RobotsTxt:
     """One robots.txt file. It has Protego's members, and threads may share it."""
 
-    def __init__(self, text: str, own_bytes: bytes | None = None) -> None:
-        self._sections = Sections(text, own_bytes)
+    def __init__(self, content: str | bytes, charset: str | None = None, truncated: bool = False):
+        if not isinstance(content, (str, bytes)):
+            raise TypeError(f"RobotsTxt expects str or bytes, got {type(content).__name__}")
+        text, own_bytes = decode(content, charset)
+        self._sections = Sections(as_lines(text, truncated), own_bytes)
         self._groups: dict[str, Group] = {}  # by User-Agent
         self._built: dict[Any, Any] = {}
 
@@ -50,10 +53,7 @@ class RobotsTxt:
         cls, content: str | bytes, charset: str | None = None, *, truncated: bool = False
     ) -> "RobotsTxt":
         """Read a file. `truncated` says that a size limit cut it, which drops its last line."""
-        if not isinstance(content, (str, bytes)):
-            raise TypeError(f"RobotsTxt.parse expects str or bytes, got {type(content).__name__}")
-        text, own_bytes = decode(content, charset)
-        return cls(as_lines(text, truncated), own_bytes)
+        return cls(content, charset, truncated)
 
     def can_fetch(self, url: str, user_agent: str) -> bool:
         matcher = (self._groups.get(user_agent) or self.group(user_agent)).rules.matcher

@@ -1,7 +1,7 @@
 """What site owners get wrong. The parser forgives some of it, but other crawlers may not."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
 from itertools import islice
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from ..printable import printable
 from .agents import name_of
 from .lines import RECORDS, RULES, SPELLINGS, Line, read
 from .text import as_lines, decode
-from .values import parse_delay, parse_period, parse_rate
+from .values import parse_delay, parse_period, parse_rate, split_path
 
 MAX_FINDINGS = 1000
 
@@ -21,6 +21,8 @@ _FORMS: dict[str, tuple[Callable[[str], object], str]] = {
     "visit-time": (parse_period, "two times of day, such as 0200-0630"),
 }
 
+_SIGNALS = {"content-signal": "ai-train=no", "content-usage": "train-ai=n"}
+
 Problem = tuple[str, str]
 
 
@@ -30,13 +32,21 @@ class Finding(NamedTuple):
     message: str
 
 
-def lint(content: bytes, charset: str | None = None, *, truncated: bool = False) -> list[Finding]:
+def lint(
+    content: bytes,
+    charset: str | None = None,
+    *,
+    truncated: bool = False,
+    read_usage: Callable[[str, str], object] = lambda field, value: True,
+) -> list[Finding]:
+    """`read_usage` gives what a usage signal says, which is not this layer's to know."""
     text = as_lines(decode(content, charset)[0], truncated)
     if _HTML.match(text):
         return [Finding(1, "html", "this is an HTML page, not a robots.txt file")]
     lines = {line.number: line for line in read(text)}
     findings = list(islice(_line_findings(text, lines), MAX_FINDINGS))
     findings += islice(_group_findings(list(lines.values())), MAX_FINDINGS)
+    findings += islice(_signal_findings(lines.values(), read_usage), MAX_FINDINGS)
     if truncated:
         message = "the size limit is reached here, and the rest is ignored"
         findings.append(Finding(text.count("\n") + 1, "oversize", message))
@@ -97,6 +107,15 @@ def _value_problems(line: Line) -> Iterator[Problem]:
             yield code, f"{value} is ignored; write {form}"
     elif line.field in ("sitemap", "license") and "://" not in line.value:
         yield "relative-url", f"{value} must be a whole URL"
+
+
+def _signal_findings(
+    lines: Iterable[Line], read_usage: Callable[[str, str], object]
+) -> Iterator[Finding]:
+    for number, field, value in lines:
+        if field in _SIGNALS and not read_usage(field, split_path(value)[1]):
+            message = f"{_quoted(value)} is ignored; write for example {_SIGNALS[field]}"
+            yield Finding(number, "bad-signal", message)
 
 
 def _group_findings(lines: list[Line]) -> Iterator[Finding]:

@@ -16,6 +16,7 @@ _IN_URLS = re.compile(r"%[0-9A-Fa-f]{2}|[%$*]|[^!-~]+")
 # A percent sign that ends a literal part is the start of any escape, as in `/*%`.
 _IN_RULES = re.compile(r"%[0-9A-Fa-f]{2}|%(?!\*|\Z)|\$(?!\Z)|[^!-~]+")
 _is_plain_rule = re.compile(rf"{PLAIN_IN_RULES}*\$?").fullmatch
+_RESERVED = {character: quote(character) for character in "%$* "}
 _STANDS_FOR_ITSELF = frozenset(range(ord("!"), ord("~") + 1)) - frozenset(b"%/*$")
 
 
@@ -59,7 +60,9 @@ def with_query_slashes(path: str) -> str:
 
 def _respell(match: re.Match[str]) -> str:
     found = match[0]
-    if found == "%" or not found.startswith("%"):
+    if found in _RESERVED:
+        return _RESERVED[found]
+    if not found.startswith("%"):
         return quote(found, errors="surrogatepass")
     octet = int(found[1:], 16)
     return chr(octet) if octet in _STANDS_FOR_ITSELF else found.upper()

@@ -1,4 +1,4 @@
-"""The values of Crawl-delay, Request-rate and Visit-time. An unusable one reads as None."""
+"""The values of the lines that are not rules. An unusable one reads as None."""
 
 import math
 import re
@@ -6,12 +6,10 @@ from datetime import time
 from typing import NamedTuple
 
 _UNIT_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_DELAY = re.compile(
-    r"\+?(\d+(?:[.,]\d*)?|[.,]\d+)(e[+-]?\d+)?\s*"
-    r"(?:(ms)|(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:(?:ou)?rs?)?|(d)(?:ays?)?)?[.;]?",
-    re.ASCII,
-)
-_RATE = re.compile(r"(\d{1,12})\s*/\s*(\d{1,12})([smhd]?)(?:\s+(\S.*))?", re.ASCII)
+_UNIT = r"\s*(?:(ms)|(s)(?:ec(?:ond)?s?)?|(m)(?:in(?:ute)?s?)?|(h)(?:(?:ou)?rs?)?|(d)(?:ays?)?)"
+_DELAY = re.compile(rf"\+?(\d+(?:[.,]\d*)?|[.,]\d+)(e[+-]?\d+)?(?:{_UNIT})?[.;]?", re.ASCII)
+_RATE = re.compile(rf"(\d{{1,12}})\s*/\s*(\d{{1,12}})(?:{_UNIT})?(?:\s+(\S.*))?", re.ASCII)
+_PATH_AND_VALUE = re.compile(r"(/[^ \t]*)?[ \t]*(.*)", re.DOTALL)
 _PERIOD = re.compile(r"(\d\d?):?(\d\d)(?:\s*-\s*|\s+)(\d\d?):?(\d\d)(?:\s*(?:utc|gmt))?", re.ASCII)
 
 
@@ -38,10 +36,17 @@ def parse_delay(value: str) -> float | None:
 def parse_rate(value: str) -> RequestRate | None:
     if not (match := _RATE.fullmatch(value.lower())):
         return None
-    requests, seconds = int(match[1]), int(match[2]) * int(_UNIT_SECONDS[match[3]])
-    if not (requests and seconds):
+    requests, amount, *units, hours = match.groups("")
+    seconds = math.ceil(int(amount) * _UNIT_SECONDS["".join(units)])
+    if not (int(requests) and seconds):
         return None
-    return RequestRate(requests, seconds, *(parse_period(match[4] or "") or (None, None)))
+    return RequestRate(int(requests), seconds, *(parse_period(hours) or (None, None)))
+
+
+def split_path(value: str) -> tuple[str, str]:
+    """The path that may start a usage signal, and the rest."""
+    path, rest = _PATH_AND_VALUE.findall(value)[0]
+    return path, rest
 
 
 def parse_period(value: str) -> VisitTime | None:

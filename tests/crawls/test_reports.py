@@ -47,6 +47,14 @@ def test_the_page_has_a_chart_and_no_markup_from_sites(lab):
     assert "robots.txt: HTTP 503" in report
 
 
+def test_drops_are_reported_even_when_robots_txt_is_not_obeyed(lab):
+    site = lab.site("", {"/": page(X_Robots_Tag="noindex")})
+    settings = {"ROBOTS_PLUS_PURPOSES": "search", "ROBOTS_PLUS_REPORT": "trail.jsonl"}
+    crawl = lab.crawl([site.url()], ROBOTSTXT_OBEY=False, **settings)
+    event = json.loads((crawl.folder / "trail.jsonl").read_text())
+    assert event["rule"] == "noindex (X-Robots-Tag header)"
+
+
 def test_a_path_that_cannot_be_written_stops_the_crawl_at_start(lab):
     message = lab.refused(ROBOTS_PLUS_REPORT="plan.json/report.html")
     assert "ROBOTS_PLUS_REPORT must be a path that can be written" in message

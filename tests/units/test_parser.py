@@ -83,6 +83,8 @@ def test_lenient_lines(rules, path, expected):
         (["foo", "*"], "Foo-News/2", "foo"),
         (["foo", "foo-news"], "Foo-News/2", "foo-news"),
         (["FOO/3.1"], "foo", "foo"),
+        (["foo 3.1"], "foo/2", "foo"),
+        (["* (all)"], "foo", "*"),
         (["foo*"], "foo", "foo"),
         (["r2 d2"], "R2 D2/1.0", "r2 d2"),
         (["r2 d2", "*"], "R2", "*"),
@@ -182,6 +184,11 @@ def test_delay_spellings(value, seconds):
 def test_unusable_rates_and_times(value):
     robots = RobotsTxt.parse(f"User-agent: *\nRequest-rate: {value}\nVisit-time: {value}")
     assert robots.request_rate("a") is robots.visit_time("a") is None
+
+
+@pytest.mark.parametrize("value", ["1/10m", "1/10 m", "1 / 10 minutes", "1/600"])
+def test_rate_spellings(value):
+    assert RobotsTxt(f"User-agent: *\nRequest-rate: {value}").request_rate("a")[:2] == (1, 600)
 
 
 TEXT = "User-agent: *\nDisallow: /café\n"

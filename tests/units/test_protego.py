@@ -68,6 +68,11 @@ DIFFERENCES = {
         ("can_fetch", "/x", "foo/3"),
         (False, True),
     ),
+    "a star with a remark is a star, as for Google": (
+        "User-agent: * (all)\nDisallow: /",
+        ("can_fetch", "/x", "a"),
+        (False, True),
+    ),
     "a contact URL is no name": (
         "User-agent: example\nDisallow: /",
         ("can_fetch", "/x", "Bot (+https://example.com)"),
