@@ -27,22 +27,22 @@ def many_sites(lab, **settings):
 
 COMPARISONS = {
     "Nothing, to show the noise": (
-        11,
+        21,
         lambda lab: single_site(lab, {}),
         lambda lab: single_site(lab, {}),
     ),
     "The middleware, against no robots.txt handling": (
-        11,
+        21,
         lambda lab: single_site(lab, {}),
         lambda lab: single_site(lab, MIDDLEWARE),
     ),
     "The add-on, against no robots.txt handling": (
-        11,
+        21,
         lambda lab: single_site(lab, {}),
         lambda lab: single_site(lab, ADDON),
     ),
     "A purpose, against none": (
-        11,
+        21,
         lambda lab: single_site(lab, ADDON, selects=True),
         lambda lab: single_site(lab, ADDON, selects=True, ROBOTS_PLUS_PURPOSES=["search"]),
     ),

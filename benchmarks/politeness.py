@@ -46,7 +46,7 @@ def run():
             with new_lab() as lab:
                 urls, slow, fast = scenario(lab)
                 crawl = lab.start(urls, setup, spider={"follow": True}).finish(900)
-            row(scenario.__doc__, name, *_judge(slow, fast), f"{crawl.end['cpu']:.1f} s")
+                row(scenario.__doc__, name, *_judge(slow, fast), f"{crawl.end['cpu']:.1f} s")
 
 
 def _judge(slow, fast):

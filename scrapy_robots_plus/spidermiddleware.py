@@ -1,60 +1,69 @@
 """Enforces what pages say about their use, for the purposes that a crawl declares."""
 
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
-from weakref import ref
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
-from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
 
 from .config import Config
-from .directives import Directives, first_refusal
+from .directives import first_refusal
 from .pages import get_directives
 from .policy import Denial
 from .printable import printable
 from .service import Agents, Denials
 from .urls import Site, site_of
 
+Filter = Callable[[Any], bool]
 
-class PurposeMiddleware(BaseSpiderMiddleware):
+
+class PurposeMiddleware:
     """Drops the items of a page that refuses a purpose, and the requests of a nofollow page."""
 
     def __init__(self, crawler: Crawler) -> None:
-        super().__init__(crawler)
         self._config = Config.from_settings(crawler.settings)
         if not self._config.purposes:
             raise NotConfigured
         self._agents, self._denials = Agents(crawler), Denials.of(crawler)
-        self._latest: tuple[ref[Response], tuple[Site, Directives] | None] | None = None
 
-    def get_processed_request(self, request: Request, response: Response | None) -> Request | None:
-        if response and (page := self._read(response)) and page[1].nofollow:
-            site, directives = page
-            detail = f"nofollow ({printable(directives.flags['nofollow'])})"
-            self._denials.drop(
-                "nofollow", site, response.url, Denial("purpose", detail, "nofollow")
-            )
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> "PurposeMiddleware":
+        return cls(crawler)
+
+    def process_spider_output(self, response: Response, result: Iterable[Any]) -> Iterator[Any]:
+        keeps = self._filter_for(response)
+        yield from filter(keeps, result) if keeps else result
+
+    async def process_spider_output_async(
+        self, response: Response, result: AsyncIterator[Any]
+    ) -> AsyncIterator[Any]:
+        keeps = self._filter_for(response)
+        async for output in result:
+            if keeps is None or keeps(output):
+                yield output
+
+    def _filter_for(self, response: object) -> Filter | None:
+        """None if all that comes from this response may stay."""
+        if not isinstance(response, Response) or response.request is None:
             return None
-        return request
+        directives = get_directives(response, self._agents.expected(response.request))
+        drops = {}
+        if refusal := first_refusal(directives.preferences, self._config.purposes):
+            rule = f"{refusal.text} ({refusal.source})"
+            drops["item"] = Denial("purpose", str(refusal), rule, refusal.line)
+        if directives.nofollow:
+            rule = f"nofollow ({printable(directives.flags['nofollow'])})"
+            drops["nofollow"] = Denial("purpose", rule, rule)
+        if drops and (site := site_of(response.url)) and not self._config.ignores(site):
+            return partial(self._keeps, site, response.url, drops)
+        return None
 
-    def get_processed_item(self, item: Any, response: Response | None) -> Any:
-        if item is not None and response and (page := self._read(response)):
-            site, directives = page
-            if refusal := first_refusal(directives.preferences, self._config.purposes):
-                rule = f"{refusal.text} ({refusal.source})"
-                denial = Denial("purpose", str(refusal), rule, refusal.line)
-                self._denials.drop("item", site, response.url, denial)
-                return None
-        return item
-
-    def _read(self, response: Response) -> tuple[Site, Directives] | None:
-        """Asked for each of a page's links and items, which mostly come in a row."""
-        if self._latest is None or self._latest[0]() is not response:
-            site, page = site_of(response.url), None
-            if site and not self._config.ignores(site):
-                agent = self._agents.expected(response.request) if response.request else None
-                page = site, get_directives(response, agent)
-            self._latest = ref(response), page
-        return self._latest[1]
+    def _keeps(self, site: Site, url: str, drops: dict[str, Denial], output: Any) -> bool:
+        kind = "nofollow" if isinstance(output, Request) else "item"
+        if output is None or kind not in drops:
+            return True
+        self._denials.drop(kind, site, url, drops[kind])
+        return False

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 
 from ..robotstxt.agents import covering_names
 from .labels import LABELS, PURPOSES, Preference, first_refusal
@@ -13,8 +14,10 @@ HEADERS = ("x-robots-tag", *FIELDS, "tdm-reservation", "tdm-policy")
 MAX_TAG_TEXT = 50_000
 MAX_DATES = 20
 
+_LONGEST_REMEMBERED = 500
 _IMAGE_SIZES = ("none", "standard", "large")
 
+Saying = tuple[str, str, str]
 Pairs = Iterable[tuple[str, str]]
 
 
@@ -52,10 +55,28 @@ def read_directives(
     headers: Pairs, metas: Pairs, user_agent: str, now: float, said: Iterable[Preference] = ()
 ) -> Directives:
     """`headers` and `metas` are `(name, value)` pairs, and `said` comes from robots.txt."""
+    sayings = tuple(_sayings(headers, metas, user_agent))
+    text = "".join([value for _, value, _ in sayings])
+    if len(text) > _LONGEST_REMEMBERED or "unavailable_after" in text.lower():
+        return _combine(sayings, tuple(said), user_agent, now)
+    return _combine_remembered(sayings, tuple(said), user_agent)
+
+
+@lru_cache(maxsize=256)
+def _combine_remembered(
+    sayings: tuple[Saying, ...], said: tuple[Preference, ...], user_agent: str
+) -> Directives:
+    """Most pages of a site say the same, and without a date the time does not matter."""
+    return _combine(sayings, said, user_agent, 0)
+
+
+def _combine(
+    sayings: tuple[Saying, ...], said: tuple[Preference, ...], user_agent: str, now: float
+) -> Directives:
     preferences = list(said)
     tags: dict[str, str] = {}
     tdm: dict[str, tuple[str, str]] = {}
-    for name, value, source in _sayings(headers, metas, user_agent):
+    for name, value, source in sayings:
         if name == "robots":
             tags.setdefault(value, source)
         elif name in FIELDS:
@@ -101,7 +122,7 @@ def read_directives(
     )
 
 
-def _sayings(headers: Pairs, metas: Pairs, user_agent: str) -> Iterator[tuple[str, str, str]]:
+def _sayings(headers: Pairs, metas: Pairs, user_agent: str) -> Iterator[Saying]:
     """The kind, value and source of each header and meta tag that speaks to this crawler."""
     for name, value in headers:
         if (name := name.lower()) in HEADERS:
