@@ -176,3 +176,11 @@ def test_scrapy_robots_uses_the_projects_agent_and_settings(lab):
     assert "no group covers" in lab.crawl(command=[*command[:2], "--agent", "other"]).out
     assert lab.crawl(command=command[:2]).out.startswith("allowed")
     assert "no spider named x" in lab.refused(command=[*command[:3], "x"])
+
+
+def test_a_closed_pipe_ends_the_output_quietly(tmp_path):
+    (tmp_path / "big.txt").write_text("User-agent: *\n" + "Disallow: /a\n" * 30000)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*COMMAND, "show", "big.txt"], cwd=tmp_path, **pipes) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)

@@ -1,5 +1,7 @@
 """Stops are prompt, and a resumed job fetches each remaining page exactly once."""
 
+import shutil
+
 import pytest
 
 from ..lab import ADDON, Answer, eventually, links, page, redirect
@@ -107,3 +109,13 @@ def test_a_stop_does_not_wait_for_a_download_slots_delay(either):
     ).finish(30)
     assert not moved.paths + plain.paths
     assert len(either.crawl(**job).notes("page")) == 4
+
+
+def test_a_job_resumes_without_a_queue_file_that_is_gone(lab):
+    sites, job = [lab.site(paced(200)) for _ in range(2)], lab.folder / "job"
+    lab.crawl(
+        [url for site in sites for url in site.urls(3)], JOBDIR=str(job), CLOSESPIDER_TIMEOUT=3
+    )
+    shutil.rmtree(next(job.glob(f"requests.queue/{sites[0].host}*")))
+    assert "which is gone" in lab.crawl(JOBDIR=str(job), **HURRY).log
+    assert len(sites[1].paths) == 3

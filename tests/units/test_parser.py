@@ -258,3 +258,16 @@ def test_the_parser_client_and_commands_do_not_import_scrapy():
         sys.exit("scrapy" in sys.modules)
     """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_answers_stay_right_when_every_request_has_a_new_agent():
+    robots = RobotsTxt("".join(f"User-agent: bot{n}\nDisallow: /{n}$\n" for n in range(100)))
+    for number in [*range(100)] * 2:
+        assert robots.explain(f"/{number}", f"Bot{number}/1").line == 2 * number + 2
+        assert robots.can_fetch(f"/{number + 1}", f"Bot{number}/2")
+
+
+def test_a_huge_rule_is_cut_in_messages():
+    verdict = RobotsTxt("User-agent: *\nDisallow: /" + "*" * 100_000).explain("/", "a")
+    assert str(verdict).endswith("*... (line 2, group *)")
+    assert len(str(verdict)) < 400
