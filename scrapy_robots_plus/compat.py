@@ -49,6 +49,14 @@ def shared_by(crawler: Crawler) -> dict[object, Any]:
     return shared
 
 
+def one_per_crawl(crawler: Crawler, cls: Callable[[Crawler], T]) -> T:
+    shared = shared_by(crawler)
+    if cls not in shared:
+        shared[cls] = cls(crawler)
+    instance: T = shared[cls]
+    return instance
+
+
 def spawn(coroutine: Coroutine[Any, Any, None]) -> None:
     """Run a coroutine in the background, on any reactor or none."""
     _schedule_coro(coroutine)

@@ -53,11 +53,7 @@ class Dispatcher:
     @classmethod
     def of(cls, crawler: Crawler) -> "Dispatcher":
         """One serves the queue in memory and the one on disk, since they share sites."""
-        shared = compat.shared_by(crawler)
-        if cls not in shared:
-            shared[cls] = cls(crawler)
-        dispatcher: Dispatcher = shared[cls]
-        return dispatcher
+        return compat.one_per_crawl(crawler, cls)
 
     def new_rota(self) -> Rota[Lane]:
         self._rotas.append(Rota())
@@ -82,18 +78,17 @@ class Dispatcher:
         return (self._sites and self._sites.hold(lane)) or self._slots.hold(lane)
 
     def _fetch(self, fetch: Callable[..., Deferred[Any]], request: Request, *args: Any) -> Any:
-        lane = None
         if self._handed_out and self._handed_out[0] is request:
             lane, self._handed_out = self._handed_out[1], None
             self._slots.enter(lane, request)
             self.under_way[request] = lane
             if self._sites:
                 self._sites.enter(lane, request)
-        return fetch(request, *args).addBoth(self._left, request, lane)
+        return fetch(request, *args).addBoth(self._left, request)
 
-    def _left(self, result: Any, request: Request, lane: Lane | None) -> Any:
+    def _left(self, result: Any, request: Request) -> Any:
+        lane = self.under_way.pop(request, None)
         route = lane.route if lane else Route.of(request)
-        self.under_way.pop(request, None)
         self._slots.leave(route, request)
         if self._sites:
             self._sites.leave(route, request)

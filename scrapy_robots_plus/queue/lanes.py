@@ -7,6 +7,7 @@ from typing import NamedTuple
 from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
 
+from ..service.rulebook import proxy_of
 from ..urls import Site, site_of
 from .shelves import Level, Shelves
 
@@ -50,7 +51,7 @@ class Lane:
     def __init__(self, route: Route, folder: str, sample: Request) -> None:
         self.route, self.folder = route, folder
         # By proxy. One of them lends that and its User-Agent to the robots.txt fetch.
-        self.samples = {str(sample.meta.get("proxy")): sample}
+        self.samples = {proxy_of(sample): sample}
         self.size = 0
         self._sizes: dict[Level, int] = {}
         self._levels: list[Level] = []  # a heap
@@ -69,7 +70,7 @@ class Lane:
         try:
             shelf.push(request)
             if len(self.samples) < MAX_SAMPLES:
-                self.samples.setdefault(str(request.meta.get("proxy")), request)
+                self.samples.setdefault(proxy_of(request), request)
         finally:
             self.count(level, len(shelf))
             shelves.drop_if_empty(self.folder, level)

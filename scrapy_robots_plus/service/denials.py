@@ -31,8 +31,7 @@ class Denials:
 
     @classmethod
     def of(cls, crawler: Crawler) -> "Denials":
-        denials: Denials = compat.shared_by(crawler).setdefault(cls, cls(crawler))
-        return denials
+        return compat.one_per_crawl(crawler, cls)
 
     def deny(self, site: Site, url: str, denial: Denial) -> RobotsDenied:
         """Record a request that is not sent, and return the exception to raise for it."""

@@ -26,6 +26,11 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
+def proxy_of(request: Request) -> str:
+    """What tells apart the requests that could lend their meta to a robots.txt fetch."""
+    return str(request.meta.get("proxy"))
+
+
 class RuleBook:
     def __init__(
         self,
@@ -84,7 +89,7 @@ class RuleBook:
         """Start getting the site's rules, unless that is under way."""
         if site not in self.lookups and not self._waits.closing:
             # Attempts take the requests' proxies in turn, so a dead one cannot close the site.
-            lenders = list({str(one.meta.get("proxy")): one for one in waiting}.values())
+            lenders = list({proxy_of(one): one for one in waiting}.values())
             outage = self.outage(site)
             request = lenders[outage.attempts % len(lenders) if outage else 0]
             self.lookups[site] = time.monotonic()
