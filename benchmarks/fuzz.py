@@ -8,7 +8,8 @@ from argparse import ArgumentParser
 from scrapy_robots_plus import RobotsTxt
 from scrapy_robots_plus.directives import read_directives, robots_preferences
 from scrapy_robots_plus.directives.page import HEADERS
-from scrapy_robots_plus.policy import Attempt, Copy, Reply, Rules
+from scrapy_robots_plus.politeness.fetching import Attempt, FetchedFile, Reply
+from scrapy_robots_plus.politeness.rules import Rules
 from scrapy_robots_plus.robotstxt.lint import lint
 from scrapy_robots_plus.urls import site_of
 
@@ -53,7 +54,7 @@ def exercise(content, charset, tag, url):
         said = robots_preferences(robots, url, agent)
     robots.as_dict()
     lint(content, charset)
-    Rules(Copy("", 200, 0, content, charset)).denial(url, "bot", ["search"])
+    Rules(FetchedFile("", 200, 0, content, charset)).denial(url, "bot", ["search"])
     read_directives([(name, tag) for name in HEADERS], [("robots", tag)], "bot", 0, said)
     headers = dict.fromkeys(["retry-after", "date", "cache-control", "content-type"], tag)
     for status in (200, 302, 503):

@@ -4,7 +4,8 @@ import gc
 import time
 import tracemalloc
 
-from scrapy_robots_plus.policy import Copy, Rules
+from scrapy_robots_plus.politeness.fetching import FetchedFile
+from scrapy_robots_plus.politeness.rules import Rules
 from tests.lab import ADDON, Answer
 
 from .tools import CLOSING_PAGE, RULES, SPIDERS, heading, new_lab, row
@@ -53,7 +54,7 @@ def ask(rules, url, agent):
 
 def first_use(content):
     began = time.process_time()
-    rules = Rules(Copy("", 200, 0, content))
+    rules = Rules(FetchedFile("", 200, 0, content))
     ask(rules, "https://h.test/a1", "bot1")
     return rules, time.process_time() - began
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import gc
+import math
 import time
+from types import SimpleNamespace
 
 from scrapy import Request, Spider
 from scrapy.crawler import Crawler
@@ -12,8 +14,10 @@ from scrapy.utils.reactor import install_reactor
 from twisted.internet.defer import succeed
 
 from scrapy_robots_plus import PoliteQueue
-from scrapy_robots_plus.policy import Copy
-from scrapy_robots_plus.service import Service
+from scrapy_robots_plus.crawl.components import Components
+from scrapy_robots_plus.politeness.fetching import FetchedFile
+from scrapy_robots_plus.politeness.rules import Rules
+from scrapy_robots_plus.urls import site_of
 from tests.lab import ADDON
 
 from .tools import heading, paced, row
@@ -29,10 +33,14 @@ def engine_for(hosts):
     crawler._apply_settings()
     crawler.engine = crawler._create_engine()
     crawler.engine.downloader.fetch = succeed
+    crawler.engine._slot = SimpleNamespace(
+        scheduler=SimpleNamespace(next_request=None), closing=True
+    )
+    politeness, agent = Components.of(crawler).politeness, crawler.settings["USER_AGENT"]
     for number in range(hosts):
-        copy = Copy("", 200, time.time(), paced(1).encode())
-        rules = Service.of(crawler).book._cache.adopt(f"http://h{number}.test", copy, time.time())
-        rules.delay_seconds(crawler.settings["USER_AGENT"])
+        origin = politeness.sites.origin(site_of(f"http://h{number}.test"))
+        rules = Rules(FetchedFile("", 200, time.time(), paced(1).encode()))
+        politeness.rules_found(origin, rules, agent, math.inf)
     return crawler
 
 

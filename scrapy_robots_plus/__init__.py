@@ -4,46 +4,41 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .addon import Addon as Addon
-    from .client import Decision as Decision
     from .client import RobotsClient as RobotsClient
-    from .client import RobotsUnreachable as RobotsUnreachable
     from .client import can_crawl as can_crawl
     from .client import fetch as fetch
+    from .client.decisions import Decision as Decision
+    from .client.decisions import RobotsRefused as RobotsRefused
+    from .client.decisions import RobotsUnreachable as RobotsUnreachable
+    from .crawl.addon import Addon as Addon
+    from .crawl.denials import RobotsDenied as RobotsDenied
+    from .crawl.middleware import RobotsPlusMiddleware as RobotsPlusMiddleware
+    from .crawl.pages import PurposeMiddleware as PurposeMiddleware
+    from .crawl.pages import get_directives as get_directives
+    from .crawl.pages import get_robots_txt as get_robots_txt
+    from .crawl.polite_queue import PoliteQueue as PoliteQueue
+    from .crawl.robot_parser import RobotsTxtParser as RobotsTxtParser
     from .directives import Directives as Directives
     from .directives import Preference as Preference
-    from .errors import RobotsDenied as RobotsDenied
-    from .middleware import RobotsPlusMiddleware as RobotsPlusMiddleware
-    from .pages import get_directives as get_directives
-    from .pages import get_robots_txt as get_robots_txt
-    from .parser import RobotsTxtParser as RobotsTxtParser
-    from .queue import PoliteQueue as PoliteQueue
     from .robotstxt import RobotsTxt as RobotsTxt
     from .robotstxt import Verdict as Verdict
-    from .spidermiddleware import PurposeMiddleware as PurposeMiddleware
     from .urls import robots_url as robots_url
 
 # Loaded on first use, so that the parser, the client and the command line never import Scrapy.
-_MODULES = {
-    "Addon": "addon",
-    "Decision": "client",
-    "Directives": "directives",
-    "PoliteQueue": "queue",
-    "Preference": "directives",
-    "PurposeMiddleware": "spidermiddleware",
-    "RobotsClient": "client",
-    "RobotsDenied": "errors",
-    "RobotsPlusMiddleware": "middleware",
-    "RobotsTxt": "robotstxt",
-    "RobotsTxtParser": "parser",
-    "RobotsUnreachable": "client",
-    "Verdict": "robotstxt",
-    "can_crawl": "client",
-    "fetch": "client",
-    "get_directives": "pages",
-    "get_robots_txt": "pages",
-    "robots_url": "urls",
+_NAMES = {
+    "client": ["RobotsClient", "can_crawl", "fetch"],
+    "client.decisions": ["Decision", "RobotsRefused", "RobotsUnreachable"],
+    "crawl.addon": ["Addon"],
+    "crawl.pages": ["PurposeMiddleware", "get_directives", "get_robots_txt"],
+    "crawl.denials": ["RobotsDenied"],
+    "crawl.middleware": ["RobotsPlusMiddleware"],
+    "crawl.polite_queue": ["PoliteQueue"],
+    "crawl.robot_parser": ["RobotsTxtParser"],
+    "directives": ["Directives", "Preference"],
+    "robotstxt": ["RobotsTxt", "Verdict"],
+    "urls": ["robots_url"],
 }
+_MODULES = {name: module for module, names in _NAMES.items() for name in names}
 __all__ = list(_MODULES)
 
 

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from .lab import ADDON, MIDDLEWARE, Lab, RedisServer
+from .lab.simulation import Simulation
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -29,6 +30,18 @@ def either(request, lab):
     """A lab for what must hold with the middleware alone, and with the queue too."""
     lab.setup = request.param
     return lab
+
+
+@pytest.fixture
+def sim(tmp_path):
+    with Simulation(tmp_path) as simulation:
+        yield simulation
+
+
+@pytest.fixture(params=[MIDDLEWARE, ADDON], ids=["middleware", "addon"])
+def either_sim(request, sim):
+    sim.setup = request.param
+    return sim
 
 
 @pytest.fixture

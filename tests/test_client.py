@@ -1,17 +1,20 @@
 """The client, against loopback sites."""
 
 import gzip
+import socket
 import sqlite3
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
+import requests
 
-from scrapy_robots_plus import RobotsClient, RobotsUnreachable, can_crawl, fetch
+from scrapy_robots_plus import RobotsClient, RobotsRefused, RobotsUnreachable, can_crawl, fetch
 
 from .crawls.common import RULES, paced
-from .lab import RESET, Answer, redirect
+from .lab import RESET, Answer, eventually, redirect
 
 
 @pytest.fixture
@@ -87,7 +90,7 @@ def test_statuses_and_ignored_hosts(site):
     ]
 
 
-def test_an_expired_copy_is_revalidated_and_outlives_an_outage(site):
+def test_an_expired_file_is_revalidated_and_outlives_an_outage(site):
     served = site([Answer(RULES, headers={"ETag": "1"}), Answer(status=304), Answer(status=500)])
     with RobotsClient(cache_ttl=0.05) as client:
         for _ in range(4):
@@ -110,3 +113,79 @@ def test_it_outlives_its_store(lab, site, caplog):
             db.execute("DROP TABLE copies")
         assert not client.can_crawl(site(RULES).url("/private"))
     assert caplog.text.count("Going on from memory") == 1
+
+
+def visit(client, url):
+    with client.turn(url):
+        requests.get(url)
+
+
+def test_clients_on_one_store_fetch_once(site, store_url):
+    served = site(Answer(RULES, after=1))
+
+    def ask(_):
+        with RobotsClient(store=store_url) as client:
+            return client.can_crawl(served.url("/private"))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert not any(pool.map(ask, range(4)))
+    assert len(served.fetches) == 1
+
+
+def test_turns_keep_the_delay_across_threads_and_beside_a_crawl(lab, site, store_url):
+    served = site(paced(0.1), {"*": Answer(after=0.05)})
+    crawl = lab.start(served.urls(10), ROBOTS_PLUS_STORE=store_url)
+    eventually(lambda: served.paths)
+    with RobotsClient(store=store_url) as client, ThreadPoolExecutor(3) as pool:
+        list(pool.map(visit, [client] * 9, served.urls(9, "/script")))
+    crawl.finish()
+    assert (len(served.fetches), len(served.paths)) == (1, 19)
+    assert min(served.gaps) >= 0.15
+
+
+def test_a_turn_is_refused_with_the_reason(site):
+    served, mine = site(paced(3600)), site(RULES)
+    with RobotsClient(ignore_hosts=[mine.origin]) as client:
+        visit(client, mine.url("/private"))
+        with pytest.raises(RobotsRefused, match=r"/private: Disallow: /private \(line 2"):
+            visit(client, served.url("/private"))
+        visit(client, served.url("/a"))
+        with pytest.raises(RobotsRefused) as refused:
+            visit(client, served.url("/b"))
+    assert (refused.value.decision.reason, refused.value.decision.line) == ("delay_too_long", 3)
+    assert served.paths == ["/a"]
+
+
+def test_a_turn_ends_with_an_error_and_cannot_be_nested(site):
+    served = site(paced(0.05))
+    with RobotsClient() as client:
+        with pytest.raises(RuntimeError, match="already has the turn"), client.turn(served.url()):
+            visit(client, served.url("/inner"))
+        visit(client, served.url("/after"))
+    assert served.paths == ["/after"]
+
+
+def test_a_turn_waits_out_a_short_outage(site):
+    served = site([Answer(status=503), RULES])
+    with RobotsClient() as client:
+        visit(client, served.url("/a"))
+    assert served.paths == ["/a"]
+
+
+@pytest.mark.parametrize("head", [b"HTTP/1.1 200 OK\r\nX: ", b"HTTP/1.1 200 OK\r\n\r\n"])
+def test_a_server_that_trickles_leaves_no_thread_behind(head):
+    def trickle():
+        with server.accept()[0] as connection, suppress(OSError):
+            connection.send(head)
+            for _ in range(200):
+                connection.send(b"#")
+                time.sleep(0.05)
+
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        RobotsClient(fetch_timeout=0.5) as client,
+    ):
+        threading.Thread(target=trickle, daemon=True).start()
+        before = set(threading.enumerate())
+        assert client.check(f"http://127.0.0.1:{server.getsockname()[1]}/").reason == "unreachable"
+        assert set(threading.enumerate()) <= before

@@ -11,7 +11,7 @@ from dataclasses import fields
 import pytest
 
 import scrapy_robots_plus
-from scrapy_robots_plus.config import Config
+from scrapy_robots_plus.settings import Config
 
 from .lab import links, page
 from .lab.crawl import ROOT
@@ -61,10 +61,23 @@ def test_spiders_and_settings(code, site, lab):
         assert sorted(item["url"] for item in json.loads(crawl.out)) == list(
             map(site.url, ITEMS[name[1]])
         )
+    elif "client.turn" in code:
+        exec(code.replace("https://example.com", site.origin), {})
+        assert site.paths == ["/", "/about"]
+        assert site.gaps[0] >= 2
     else:
         exec(code, {}, settings := {})
-        lab.crawl([site.url("/shop/cart"), site.url("/about")], settings, ROBOTSTXT_OBEY=True)
-        assert site.paths == ["/about"]
+        urls = [site.url(path) for path in ("/shop/cart", "/about", "/draft")]
+        if "SPIDER_MIDDLEWARES" in settings:
+            crawl = lab.crawl(urls[1:], settings, ROBOTS_PLUS_PURPOSES=["search"])
+            assert crawl.urls("item") == [site.url("/about")]
+        elif "ROBOTSTXT_PARSER" in settings:
+            site.answers["/robots.txt"] = "User-agent: *\nDisallow: /shop/\n".encode("utf-16")
+            lab.crawl(urls[:2], settings, ROBOTSTXT_OBEY=True, CONCURRENT_REQUESTS=1)
+            assert site.paths == ["/about"]
+        else:
+            assert lab.crawl(urls, settings).reasons == ["disallowed"]
+            assert site.gaps[0] >= 2
 
 
 @pytest.mark.parametrize("code", examples("console"))

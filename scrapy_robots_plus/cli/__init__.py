@@ -12,7 +12,7 @@ JSON_HELP = "print JSON instead of text"
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
-    # Imported late, because every `scrapy` command loads this package to list its own.
+    # Imported late, because every `scrapy` command loads this package, by way of our own.
     command = import_module(f".{options.command}", __name__)
     return run(lambda: command.run(options))
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ..client import DEFAULT_USER_AGENT, Decision, RobotsClient, decide
-from ..config import Config
-from ..printable import printable
-from ..robotstxt.text import as_lines, decode
+from ..client import DEFAULT_USER_AGENT, RobotsClient
+from ..client.decisions import Decision, explain
+from ..robotstxt.text import as_lines, decode, printable
+from ..settings import Config
 from ..urls import Site, require_site, site_of, without_credentials
 from .sources import full_url, read_file
 from .terminal import CommandError, coloured, complain, print_json
@@ -31,7 +31,7 @@ def run(options: Namespace) -> int:
             raise ValueError(
                 f"not a valid URL, or a path starting with /: {without_credentials(url)!r}"
             )
-        return decide(url, agent, rules, config)._replace(status=None)
+        return explain(url, agent, rules, config)._replace(status=None)
 
     return _report(typed_urls(options.urls), decision_for, config, options.json)
 
@@ -57,7 +57,7 @@ def check_sites(urls: list[str], agent: str, client: RobotsClient, as_json: bool
 
     def decide_site(site: Site) -> dict[str, Decision]:
         rules = None if client.config.ignores(site) else client.rules(site, client.user_agent)
-        return {url: decide(url, agent, rules, client.config) for url in by_site[site]}
+        return {url: explain(url, agent, rules, client.config) for url in by_site[site]}
 
     pool = ThreadPoolExecutor(SITES_AT_ONCE)
     try:

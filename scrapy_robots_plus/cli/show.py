@@ -4,8 +4,8 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from ..printable import printable
 from ..robotstxt import Group, RobotsTxt
+from ..robotstxt.text import printable
 from .sources import read_source
 from .terminal import coloured, print_json
 
@@ -16,10 +16,10 @@ def run(options: Namespace) -> int:
     rules = read_source(options.source, options.agent)
     robots = rules.robots
     summary = {
-        "source": rules.copy.url,
-        "status": rules.copy.status if "://" in rules.copy.url else None,
-        "answer": rules.copy.answer if "://" in rules.copy.url else None,
-        "truncated": rules.copy.truncated,
+        "source": rules.file.url,
+        "status": rules.file.status if "://" in rules.file.url else None,
+        "answer": rules.file.status_text if "://" in rules.file.url else None,
+        "truncated": rules.file.truncated,
         "groups": [_describe(*pair) for pair in _groups(robots, options.agent)],
         "sitemaps": list(robots.sitemaps),
         "licenses": list(robots.licenses),

@@ -7,9 +7,11 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from ..client import DEFAULT_USER_AGENT, RobotsClient
-from ..config import Config
-from ..policy import Copy, Outage, Rules
+from ..politeness.fetching import FetchedFile
+from ..politeness.rules import Rules
+from ..politeness.state import Outage
 from ..robotstxt.paths import path_of
+from ..settings import Config
 from ..urls import is_private, require_site, site_of
 from .terminal import CommandError, complain
 
@@ -39,11 +41,11 @@ def read_file(path: str) -> Rules:
             body = file.read(limit + 1)
     except OSError as error:
         raise CommandError(f"cannot read {path}: {error.strerror}") from None
-    return Rules(Copy(path, 200, time.time(), body, truncated=len(body) > limit))
+    return Rules(FetchedFile(path, 200, time.time(), body, truncated=len(body) > limit))
 
 
 def read_source(typed: str, agent: str | None = None) -> Rules:
-    """A file's rules or a site's. `copy.url` says which."""
+    """A file's rules or a site's. `file.url` says which."""
     url = full_url(typed)
     if "://" not in url or Path(typed).is_file():
         return read_file(typed)

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from ..printable import printable
+from ..robotstxt.text import printable
 
 _COLOURS = {"red": 31, "green": 32, "yellow": 33, "faint": 2, "bold": 1}
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from ..printable import printable
+from ..robotstxt.text import printable
 
 PURPOSES = ("search", "ai-input", "ai-train")
 

@@ -59,7 +59,8 @@ def read_directives(
     text = "".join([value for _, value, _ in sayings])
     if len(text) > _LONGEST_REMEMBERED or "unavailable_after" in text.lower():
         return _combine(sayings, tuple(said), user_agent, now)
-    return _combine_remembered(sayings, tuple(said), user_agent)
+    shared = _combine_remembered(sayings, tuple(said), user_agent)
+    return Directives(**{**vars(shared), "flags": dict(shared.flags)})  # the one mutable member
 
 
 @lru_cache(maxsize=256)

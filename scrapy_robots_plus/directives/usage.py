@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary
 import http_sf
 
 from ..robotstxt import RobotsTxt
+from ..robotstxt.groups import Records
 from ..robotstxt.paths import path_of, patterns_of
 from ..robotstxt.patterns import NO_MATCH, Matcher
-from ..robotstxt.records import Records
 from ..robotstxt.values import split_path
 from .labels import LABELS, Preference
 

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..printable import printable
 from .agents import covering_names
 from .groups import Group, remember
 from .lines import Line, read
 from .paths import PLAIN_URL, path_of
 from .patterns import NO_MATCH, TOO_COSTLY
 from .sections import Sections
-from .text import as_lines, decode
+from .text import as_lines, decode, printable
 from .values import RequestRate, VisitTime
 
 

@@ -6,10 +6,9 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import NamedTuple
 
-from ..printable import printable
 from .agents import name_of
 from .lines import RECORDS, RULES, SPELLINGS, Line, read
-from .text import as_lines, decode
+from .text import as_lines, decode, printable
 from .values import parse_delay, parse_period, parse_rate, split_path
 
 MAX_FINDINGS = 1000

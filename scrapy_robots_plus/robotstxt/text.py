@@ -1,4 +1,4 @@
-"""From a file's bytes to text in which every line starts with a line feed."""
+"""From a file's bytes to lines of text, and from those to what is safe to show."""
 
 from w3lib.encoding import html_to_unicode
 
@@ -31,3 +31,12 @@ def _content_type(charset: str, content: bytes) -> str | None:
     except (LookupError, ValueError):
         return None
     return label if keeps_ascii or b"\0" in content else None
+
+
+def printable(text: str, limit: int = 300) -> str:
+    """`text` on one line of about `limit` characters at most, with control characters escaped."""
+    if len(text) > limit:
+        text = f"{text[:limit]}..."
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

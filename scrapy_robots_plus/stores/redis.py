@@ -9,14 +9,14 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from ..pacing.leases import Document
-from ..policy import Copy
-from ..policy.cache import LONGEST_KEPT
+from ..politeness.fetching import FetchedFile
+from ..politeness.leases import Document
+from ..politeness.lookup import LONGEST_KEPT
+from ..politeness.sharing import T
 from .base import (
     FORMAT_VERSION,
     TIMEOUT_SECONDS,
     StoreError,
-    T,
     apply,
     check_version,
     describe,
@@ -75,7 +75,7 @@ class RedisStore:
             self._client.set(VERSION_KEY, FORMAT_VERSION, nx=True, ex=LONGEST_KEPT)
             check_version(int(self._client.get(VERSION_KEY)))
 
-    def load(self, origin: str) -> Copy | None:
+    def load(self, origin: str) -> FetchedFile | None:
         with _as_store_error():
             stored = self._client.get(f"{PREFIX}copy:{origin}")
         if stored is None:
@@ -83,8 +83,8 @@ class RedisStore:
         description, _, body = stored.partition(b"\n")
         return restore(description, body)
 
-    def save(self, origin: str, copy: Copy, seconds_kept: float) -> None:
-        stored = describe(copy).encode() + b"\n" + copy.body
+    def save(self, origin: str, file: FetchedFile, seconds_kept: float) -> None:
+        stored = describe(file).encode() + b"\n" + file.body
         with _as_store_error(), self._client.pipeline(transaction=False) as batch:
             batch.set(f"{PREFIX}copy:{origin}", stored, ex=math.ceil(seconds_kept))
             # The version outlasts the data, even on a server that has restarted empty.

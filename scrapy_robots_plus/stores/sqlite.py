@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from threading import RLock
 
-from ..pacing.leases import Document
-from ..policy import Copy
+from ..politeness.fetching import FetchedFile
+from ..politeness.leases import Document
+from ..politeness.sharing import T
 from .base import (
     FORMAT_VERSION,
     TIMEOUT_SECONDS,
     StoreError,
-    T,
     apply,
     check_version,
     describe,
@@ -35,11 +35,11 @@ _SCHEMA = (
 class SqliteStore:
     threads = 1
 
-    def __init__(self, path: str | None, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, path: str | None) -> None:
         """Without a path the store is a private, temporary file."""
         self.name = f"sqlite:///{path}" if path else "the private SQLite store"
         self.shared = path is not None
-        self._path, self._clock = path, clock
+        self._path = path
         self._lock = RLock()
         self._db: sqlite3.Connection | None = None
         self._pruned_at = 0.0
@@ -49,14 +49,14 @@ class SqliteStore:
         with self._connection():
             pass
 
-    def load(self, origin: str) -> Copy | None:
+    def load(self, origin: str) -> FetchedFile | None:
         query = "SELECT description, body FROM copies WHERE origin = ? AND expires_at > ?"
         with self._connection() as db:
-            row = db.execute(query, (origin, self._clock())).fetchone()
+            row = db.execute(query, (origin, time.time())).fetchone()
         return restore(*row) if row else None
 
-    def save(self, origin: str, copy: Copy, seconds_kept: float) -> None:
-        row = (origin, self._clock() + seconds_kept, describe(copy), copy.body)
+    def save(self, origin: str, file: FetchedFile, seconds_kept: float) -> None:
+        row = (origin, time.time() + seconds_kept, describe(file), file.body)
         with self._connection() as db:
             db.execute("REPLACE INTO copies VALUES (?, ?, ?, ?)", row)
             self._prune(db)
@@ -65,7 +65,7 @@ class SqliteStore:
         query = "SELECT document FROM documents WHERE key = ? AND expires_at > ?"
         with self._connection() as db, db:
             db.execute("BEGIN IMMEDIATE")
-            now = self._clock()
+            now = time.time()
             row = db.execute(query, (key, now)).fetchone()
             result, edited, expires_at = apply(change, row and row[0], now)
             if edited:
@@ -80,7 +80,7 @@ class SqliteStore:
             self._db = None
 
     def _prune(self, db: sqlite3.Connection) -> None:
-        if (now := self._clock()) > self._pruned_at + PRUNE_SECONDS:
+        if (now := time.time()) > self._pruned_at + PRUNE_SECONDS:
             self._pruned_at = now
             db.execute("DELETE FROM copies WHERE expires_at <= ?", (now,))
             db.execute("DELETE FROM documents WHERE expires_at <= ?", (now,))

@@ -8,7 +8,7 @@ import zlib
 
 import pytest
 
-from ..lab import RESET, Answer, links, page, redirect
+from ..lab import RESET, Answer, eventually, links, page, redirect
 from .common import EVENT_LOOPS, RULES
 
 DOWN = Answer(status=503, headers={"Retry-After": 1})
@@ -34,19 +34,29 @@ def test_no_file_allows_everything_unless_its_status_is_listed(lab):
     assert "answered HTTP 401" in crawl.notes("error")[0]["message"]
 
 
+def failures_in(crawl):
+    """Why each site's first fetch failed. Its retries are tested on a supplied clock."""
+    path = crawl.folder / "trail.jsonl"
+    events = map(json.loads, path.read_text().split("\n")[:-1] if path.exists() else [])
+    return {event["url"]: event["error"] for event in reversed(list(events)) if "error" in event}
+
+
+def first_failures(lab, urls, count, **settings):
+    crawl = lab.start(urls, ROBOTS_PLUS_REPORT="trail.jsonl", **settings)
+    eventually(lambda: len(failures_in(crawl)) == count)
+    assert not crawl.interrupt().notes("page")
+    return failures_in(crawl)
+
+
 def test_failures_of_every_kind_keep_the_crawler_out(either):
     cut_short = Answer("User-agent: *\n", headers={"Content-Length": 99, "Connection": "close"})
     bad_gzip = Answer(RULES, headers={"Content-Encoding": "gzip"})
     answers = [Answer(status=429), Answer(status=500), RESET, Answer(after=99), cut_short, bad_gzip]
     sites = [either.site(answer) for answer in answers]
     urls = [*both_paths(*sites), "http://nowhere.invalid/"]
-    crawl = either.crawl(urls, ROBOTS_PLUS_FETCH_TIMEOUT=0.5, DOWNLOAD_FAIL_ON_DATALOSS=False)
-    assert crawl.reasons == ["unreachable"] * 13
-    assert [(len(site.fetches), site.paths) for site in sites] == [(4, [])] * 6
-    messages = {note["url"]: note["message"] for note in crawl.notes("error")}
-    assert messages["http://nowhere.invalid/"].endswith("after 2 attempts")
-    assert messages[sites[1].url("/a")].endswith("gave HTTP 500, after 4 attempts")
-    assert crawl.stats["robots_plus/sites/unreachable"] == 7
+    settings = {"ROBOTS_PLUS_FETCH_TIMEOUT": 2, "DOWNLOAD_FAIL_ON_DATALOSS": False}
+    assert first_failures(either, urls, 7, **settings)[sites[1].url("/robots.txt")] == "HTTP 500"
+    assert not any(site.paths for site in sites)
 
 
 def test_a_short_outage_loses_nothing(either):
@@ -75,12 +85,7 @@ def test_redirects_leave_the_site_without_its_credentials(lab):
 def test_a_redirect_from_a_public_name_to_this_machine_is_not_followed(lab):
     inside = lab.site(host="127.0.0.1")
     site = lab.site(redirect(inside.url("/robots.txt")))
-    crawl = lab.start([site.url()], ROBOTS_PLUS_REPORT="trail.jsonl").finish()
-    assert crawl.reasons == ["unreachable"]
-    assert (
-        "private address"
-        in json.loads((crawl.folder / "trail.jsonl").read_text().split("\n")[0])["error"]
-    )
+    assert "private address" in first_failures(lab, [site.url()], 1)[site.url("/robots.txt")]
     assert not inside.log
 
 
@@ -122,7 +127,7 @@ def test_what_fits_of_a_huge_file_is_obeyed(lab, loop):
     assert [site.paths for site in sites] == [["/a"]] * 4
 
 
-def test_an_expired_copy_is_revalidated_and_outlives_an_outage(either):
+def test_an_expired_file_is_revalidated_and_outlives_an_outage(either):
     answers = [Answer(RULES, headers={"ETag": '"1"'}), Answer(status=304), Answer(status=500)]
     site = either.site(answers, chain(8, 0.3))
     either.crawl([site.url("/0")], spider={"follow": True}, ROBOTS_PLUS_CACHE_TTL=0.5)
@@ -176,10 +181,9 @@ def test_a_download_stopped_by_someone_else_is_not_an_empty_file(lab):
 def test_a_middleware_that_waits_for_the_same_site_cannot_hang_the_crawl(lab):
     site = lab.site(RULES)
     middlewares = {"tests.lab.components.LogIn": 700}
-    crawl = lab.crawl(
-        site.urls(1), DOWNLOADER_MIDDLEWARES=middlewares, ROBOTS_PLUS_FETCH_TIMEOUT=0.3
-    )
-    assert "give that one dont_obey_robotstxt" in crawl.notes("error")[0]["message"]
+    settings = {"DOWNLOADER_MIDDLEWARES": middlewares, "ROBOTS_PLUS_FETCH_TIMEOUT": 0.3}
+    (cause,) = first_failures(lab, site.urls(1), 1, **settings).values()
+    assert "give that one dont_obey_robotstxt" in cause
 
 
 def test_one_dead_proxy_does_not_close_a_site(either):

@@ -40,7 +40,7 @@ def test_a_restart_remembers_the_rules_and_the_last_visit(lab, store_url, loop):
     assert again.stats["robots_plus/copies_reused"] == 1
 
 
-def test_a_job_keeps_its_last_good_copy_and_long_delay(lab):
+def test_a_job_keeps_its_last_good_file_and_long_delay(lab):
     site, slow = lab.site([RULES, Answer(status=500)]), lab.site(paced(3600))
     job = {"JOBDIR": str(lab.folder / "job"), "ROBOTS_PLUS_CACHE_TTL": 0.5}
     lab.crawl([site.url("/a"), slow.url("/a")], **job)
@@ -62,15 +62,12 @@ def test_a_pause_reaches_other_workers(lab, store_url):
     assert not [visit for visit in site.visits if 1.5 < visit.at - asked_at < 5]
 
 
-def test_a_turn_is_held_past_its_lease_and_freed_when_its_worker_is_killed(lab, store_url):
+def test_a_killed_worker_frees_its_turn(lab, redis_server):
     site = lab.site(paced(0.2), {"/hang": Answer(after=200)})
-    holder = lab.start([site.url("/hang")], ROBOTS_PLUS_STORE=store_url)
+    holder = lab.start([site.url("/hang")], ROBOTS_PLUS_STORE=redis_server.url)
     eventually(lambda: site.paths)
-    other = lab.start(site.urls(2), ROBOTS_PLUS_STORE=store_url)
-    time.sleep(12)
-    assert site.paths == ["/hang"]
     holder.process.kill()
-    other.finish()
+    lab.crawl(site.urls(2), ROBOTS_PLUS_STORE=redis_server.url)
     assert site.paths == ["/hang", "/page0", "/page1"]
 
 

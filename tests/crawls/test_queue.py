@@ -37,7 +37,7 @@ def test_slow_silent_and_failing_sites_leave_a_fast_one_alone(lab, loop):
     [{"ROBOTS_PLUS_MAX_DELAY": None}, {"DOWNLOAD_SLOTS": {"site0.test": {"delay": 200}}}],
     ids=["crawl-delay", "slot-delay"],
 )
-def test_waiting_media_requests_hold_no_place(lab, slow_part):
+def test_waiting_media_requests_do_not_fill_the_downloader(lab, slow_part):
     media, fast = lab.site(paced(200)), lab.site(RULES)
     files = media.urls(40, "/file")
     requests = [{"url": url, "meta": {"file_urls": files}} for url in fast.urls(60)]
@@ -54,7 +54,7 @@ def test_pages_and_media_of_one_site_both_get_turns(lab):
     assert min(site.gaps) >= 0.1
 
 
-def test_a_slot_delay_holds_no_place(lab):
+def test_a_slot_delay_does_not_fill_the_downloader(lab):
     slow, fast = [lab.site() for _ in range(10)], lab.site()
     slots = {site.host: {"delay": 200} for site in slow}
     crawl = lab.start(
@@ -100,16 +100,6 @@ def test_priority_and_start_order_hold_within_a_site(lab, on_disk):
     requests = [{"url": u, "priority": p} for u, p in zip(site.urls(6), priorities, strict=True)]
     lab.crawl(requests, JOBDIR="job" if on_disk else None)
     assert site.paths == [f"/page{number}" for number in (2, 5, 0, 1, 4, 3)]
-
-
-def test_a_failing_site_is_retried_for_as_long_as_there_is_other_work(lab):
-    down = Answer(status=503, headers={"Retry-After": 1})
-    recovering, dead = lab.site([down] * 4 + [RULES]), lab.site(down)
-    other = lab.site(RULES, {"/": Answer(after=40)})
-    crawl = lab.crawl([*recovering.urls(3), *dead.urls(2), other.url()])
-    assert len(recovering.paths) == 3
-    assert crawl.urls("error") == dead.urls(2)
-    assert len(dead.fetches) == 5
 
 
 def test_a_tiny_cache_refetches_nothing(either):

@@ -35,6 +35,13 @@ def local_environment(**extra):
     return {**kept, **extra}
 
 
+def with_setup(settings, setup):
+    for name, value in setup.items():
+        given = settings.setdefault(name, value)
+        settings[name] = {**value, **given} if isinstance(value, dict) else given
+    return settings
+
+
 class Crawl:
     def __init__(self, folder, plan, command):
         folder.mkdir()
@@ -102,10 +109,7 @@ class Lab:
 
     def start(self, requests=(), setup=None, command=("crawl", "plain"), spider=None, **settings):
         """A request is a URL or Request's arguments. `spider` holds attributes for the spider."""
-        setup = self.setup if setup is None else setup
-        for name, value in setup.items():
-            given = settings.setdefault(name, value)
-            settings[name] = {**value, **given} if isinstance(value, dict) else given
+        settings = with_setup(settings, self.setup if setup is None else setup)
         requests = [{"url": one} if isinstance(one, str) else one for one in requests]
         plan = {"settings": settings, "spider": {"requests": requests, **(spider or {})}}
         self._crawls.append(Crawl(self.folder / f"crawl{len(self._crawls)}", plan, command))

@@ -13,6 +13,7 @@ class RedisServer:
     PROGRAM = shutil.which("redis-server") or shutil.which("valkey-server")
 
     def __init__(self, folder, password=None):
+        """It loads the dump.rdb in `folder`, if there is one."""
         with socket.socket() as spare:
             spare.bind(("127.0.0.1", 0))
             self.port = spare.getsockname()[1]

@@ -8,7 +8,7 @@ from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.settings import Settings
 
 from scrapy_robots_plus import Addon, RobotsPlusMiddleware
-from scrapy_robots_plus.config import Config, SettingError
+from scrapy_robots_plus.settings import Config, SettingError
 from scrapy_robots_plus.urls import site_of
 
 from ..lab.crawl import STOCK_PATH

@@ -151,3 +151,11 @@ def test_noise_never_raises_or_hides_a_refusal(text):
     headers = [(name, text) for name in ("X-Robots-Tag", "Content-Usage", "Content-Signal")]
     directives = read_directives(headers, [(text, text), ("robots", "noindex")], AGENT, NOW)
     assert not directives.allows("search")
+
+
+def test_pages_that_say_the_same_share_nothing_mutable():
+    def read():
+        return read_directives([("X-Robots-Tag", "noindex")], [], "TestBot", 0)
+
+    read().flags.clear()
+    assert read().noindex

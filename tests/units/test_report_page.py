@@ -1,6 +1,6 @@
 from datetime import datetime, timezone
 
-from scrapy_robots_plus.report.html import SiteRecord, render
+from scrapy_robots_plus.crawl.reports.html import SiteRecord, render
 
 
 def test_the_page_stays_small_and_shows_the_sites_that_matter():

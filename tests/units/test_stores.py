@@ -8,13 +8,16 @@ from contextlib import closing
 
 import pytest
 
-from scrapy_robots_plus.config import Config, SettingError
-from scrapy_robots_plus.pacing import leases
-from scrapy_robots_plus.policy import Copy
-from scrapy_robots_plus.stores import StoreError, open_store
+from scrapy_robots_plus.politeness import leases
+from scrapy_robots_plus.politeness.fetching import FetchedFile
+from scrapy_robots_plus.settings import Config, SettingError
+from scrapy_robots_plus.stores import open_store
+from scrapy_robots_plus.stores.base import StoreError
 from scrapy_robots_plus.stores.sqlite import SqliteStore
 
-COPY = Copy("https://a.test/robots.txt", 200, 5.0, b"\xff\n\0", "cp1252", True, '"1"', "then", 60)
+FILE = FetchedFile(
+    "https://a.test/robots.txt", 200, 5.0, b"\xff\n\0", "cp1252", True, '"1"', "then", 60
+)
 
 # Format version 1, as written by the first release. Every later release must read it.
 DESCRIPTION_V1 = (
@@ -50,24 +53,24 @@ def count(document, now, seconds=60):
 
 def assert_reads_version_1(url):
     with opened(url) as store:
-        assert store.load("https://a.test") == COPY
+        assert store.load("https://a.test") == FILE
         wait = store.update(
             "turn:a.test", lambda *at: leases.take(*at, token="", delay=1, max_delay=9)
         )
         assert wait.length == 7
-        assert store.update("pauses", leases.current_pauses)["a.test"].length == 30
+        assert store.update("pauses", leases.pauses)["a.test"].length == 30
 
 
-def test_a_copy_comes_back_whole_in_another_connection(store_url):
+def test_a_file_comes_back_whole_in_another_connection(store_url):
     with opened(store_url) as one, opened(store_url) as other:
         assert other.load("a'; --") is None
-        one.save("a'; --", COPY, 60)
-        assert other.load("a'; --") == COPY
+        one.save("a'; --", FILE, 60)
+        assert other.load("a'; --") == FILE
 
 
-def test_copies_and_documents_expire(store_url):
+def test_files_and_documents_expire(store_url):
     with opened(store_url) as store:
-        store.save("a", COPY, 1)
+        store.save("a", FILE, 1)
         store.update("k", lambda document, now: count(document, now, seconds=1))
         time.sleep(1.1)
         assert store.load("a") is None
@@ -100,7 +103,7 @@ def test_sqlite_reads_version_1(tmp_path):
 def test_redis_reads_version_1(redis_server):
     stored = {
         "version": 1,
-        "copy:https://a.test": DESCRIPTION_V1.encode() + b"\n" + COPY.body,
+        "copy:https://a.test": DESCRIPTION_V1.encode() + b"\n" + FILE.body,
         "turn:a.test": TURN_V1,
         "pauses": PAUSES_V1,
     }
@@ -136,19 +139,18 @@ def test_a_newer_redis_store_is_refused_and_never_written(redis_server):
     assert redis_server.client.mget(redis_server.client.keys()) == [b"2"]
 
 
-def test_a_copy_that_makes_no_sense_is_an_error(tmp_path):
+def test_a_file_that_makes_no_sense_is_an_error(tmp_path):
     run_sql(tmp_path / "db", SQLITE_V1 + "UPDATE copies SET description = '[]'")
     with opened(f"sqlite:///{tmp_path}/db") as store, pytest.raises(StoreError):
         store.load("https://a.test")
 
 
-def test_expired_rows_are_pruned(tmp_path):
-    now = [1000.0]
-    with closing(SqliteStore(str(tmp_path / "db"), lambda: now[0])) as store:
-        store.save("old", COPY, 10)
+def test_expired_rows_are_pruned(tmp_path, sim):
+    with closing(SqliteStore(str(tmp_path / "db"))) as store:
+        store.save("old", FILE, 10)
         store.update("old", count)
-        now[0] += 1000
-        store.save("new", COPY, 10)
+        sim.run(1000)
+        store.save("new", FILE, 10)
     with closing(sqlite3.connect(tmp_path / "db")) as db:
         query = "SELECT origin FROM copies UNION ALL SELECT key FROM documents"
         assert db.execute(query).fetchall() == [("new",)]

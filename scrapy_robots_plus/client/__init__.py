@@ -1,0 +1,167 @@
+"""robots.txt for programs without Scrapy, on the same engine as a crawl."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, partial
+from threading import Lock, get_ident
+from typing import Any
+
+from ..politeness.engine import Politeness, Step, Wait
+from ..politeness.fetching import FetchedFile, Outcome
+from ..politeness.lookup import Lookup
+from ..politeness.rules import Denial, Rules
+from ..politeness.sharing import Sharing
+from ..politeness.state import Outage, Visit
+from ..robotstxt import RobotsTxt
+from ..settings import PREFIX, Config
+from ..stores import open_store
+from ..urls import Site, require_site
+from .blocking import Blocking
+from .decisions import Decision, RobotsRefused, RobotsUnreachable, explain
+from .download import download
+
+DEFAULT_USER_AGENT = "RobotsPlus"
+
+
+class RobotsClient:
+    """Fetches each site's robots.txt once and answers from it. Threads may share one client.
+
+    `options` are the ROBOTS_PLUS_* settings in lower case, such as `store="sqlite:///robots.db"`.
+    Only `turn` waits for a site. To the rest, a failing one is unreachable until its retry is due.
+    """
+
+    def __init__(
+        self,
+        user_agent: str = DEFAULT_USER_AGENT,
+        *,
+        settings: Mapping[Any, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        settings = settings or {}
+        named = {PREFIX + name.upper(): value for name, value in options.items()}
+        self.user_agent = user_agent
+        self.config = Config.from_settings({**settings, **named})
+        self._store = open_store(self.config, settings)
+        self._blocking = blocking = Blocking(self._store)
+        self._politeness = Politeness(self.config, blocking.wake)
+        self._sharing = Sharing(self._politeness, blocking, blocking)
+        self._turn_holders: dict[Visit, int] = {}  # the threads that are inside `turn`
+
+    def __enter__(self) -> "RobotsClient":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._store.close()
+
+    def fetch(self, url: str) -> RobotsTxt:
+        """The robots.txt that governs `url`: an empty one if the site has none."""
+        site = require_site(url)
+        rules = self.rules(site, self.user_agent)
+        if isinstance(rules, Outage):
+            raise RobotsUnreachable(rules.describe(site))
+        return rules.robots
+
+    def can_crawl(self, url: str, user_agent: str | None = None) -> bool:
+        return self.check(url, user_agent).allowed
+
+    def check(self, url: str, user_agent: str | None = None) -> Decision:
+        site, agent = require_site(url), user_agent or self.user_agent
+        rules = None if self.config.ignores(site) else self.rules(site, agent)
+        return explain(url, agent, rules, self.config)
+
+    @contextmanager
+    def turn(self, url: str, user_agent: str | None = None) -> Iterator[Decision]:
+        """Wait for the site's turn, and hold it while the block requests `url`."""
+        site, agent = require_site(url), user_agent or self.user_agent
+        if self.config.ignores(site):
+            yield self.check(url, agent)
+            return
+        with self._visit(site, agent, url) as visit:
+            denial = self._blocking.run(self._take_turn(visit))
+            decision = explain(url, agent, visit.origin.outage or visit.rules, self.config)
+            if denial:
+                raise RobotsRefused(decision._replace(allowed=False, **denial._asdict()))
+            yield decision
+
+    def rules(self, site: Site, user_agent: str) -> Rules | Outage:
+        with self._visit(site, user_agent, site.robots_url) as visit:
+            return self._blocking.run(self._get_rules(visit))
+
+    @contextmanager
+    def _visit(self, site: Site, agent: str, url: str) -> Iterator[Visit]:
+        if not (isinstance(agent, str) and agent.isprintable()):
+            raise ValueError(f"not a valid User-Agent: {agent!r}")
+        with self._blocking.lock:
+            visit = self._politeness.visit(site, agent, url)
+        try:
+            yield visit
+        finally:
+            with self._blocking.lock:
+                self._turn_holders.pop(visit, None)
+                self._sharing.end(visit)
+
+    async def _get_rules(self, visit: Visit) -> Rules | Outage:
+        while True:
+            answer = self._politeness.decide(visit, self._blocking.now(), needs_turn=False)
+            if answer is Step.FETCH_RULES:
+                await self._look_up(visit)
+            elif isinstance(answer, Wait) and answer.reason == "lookup":
+                self._wait(visit, answer)
+            else:
+                found = visit.origin.outage or visit.rules
+                assert found
+                return found
+
+    async def _take_turn(self, visit: Visit) -> Denial | None:
+        turn = visit.origin.host.turn
+        if turn and self._turn_holders.get(turn) == get_ident():
+            raise RuntimeError(f"this thread already has the turn for {visit.origin.host.name}")
+        while True:
+            await self._sharing.read_pauses()
+            answer = self._politeness.decide(visit, self._blocking.now())
+            if answer is Step.FETCH_RULES:
+                await self._look_up(visit)
+            elif isinstance(answer, Wait):
+                self._wait(visit, answer)
+            elif isinstance(answer, Denial):
+                return answer
+            elif await self._sharing.admit(visit):
+                self._politeness.started(visit, self._blocking.now())
+                self._turn_holders[visit] = get_ident()
+                return None
+
+    def _wait(self, visit: Visit, wait: Wait) -> None:
+        self._politeness.waits(visit, wait)
+        self._blocking.wait(wait.until)
+
+    async def _look_up(self, visit: Visit) -> None:
+        async def fetch(earlier: FetchedFile | None) -> Outcome:
+            attempt = partial(download, visit.origin.site, earlier, visit.agent, self.config)
+            return self._blocking.unlocked(attempt)
+
+        self._politeness.waits(visit, Step.FETCH_RULES)
+        self._politeness.lookup_began(visit.origin, self._blocking.now())
+        try:
+            await Lookup(self._sharing, visit, fetch).run()
+        finally:
+            self._politeness.lookup_ended(visit.origin)
+
+
+def fetch(url: str, user_agent: str = DEFAULT_USER_AGENT) -> RobotsTxt:
+    """Download the robots.txt that governs `url`. Raises RobotsUnreachable if that fails."""
+    with RobotsClient(user_agent) as client:
+        return client.fetch(url)
+
+
+def can_crawl(url: str, user_agent: str) -> bool:
+    """Whether robots.txt allows `url`. All calls share one client, and so its cache."""
+    with _shared_client_lock:
+        client = _shared_client()
+    return client.can_crawl(url, user_agent)
+
+
+_shared_client = cache(RobotsClient)
+_shared_client_lock = Lock()

@@ -1,0 +1,67 @@
+"""Runs the engine's coroutines in the calling thread.
+
+Threads hold one lock while they use the engine, and let go of it to wait or to do I/O. So the
+engine sees them as it sees a crawl's coroutines.
+"""
+
+import time
+from collections.abc import Callable, Coroutine, Hashable
+from threading import TIMEOUT_MAX, Condition, Lock, Timer
+from typing import Any
+
+from ..politeness.sharing import Store, T
+from ..stores.tolerant import TolerantStore
+
+
+class Blocking:
+    """The client's `Clock` and `StoreCalls`."""
+
+    def __init__(self, store: Store) -> None:
+        self.lock = Condition(Lock())
+        self.shared, self._store = store.shared, TolerantStore(store)
+        self.now, self.date = time.monotonic, time.time
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        with self.lock:
+            try:
+                coroutine.send(None)
+            except StopIteration as done:
+                result: T = done.value
+        return result
+
+    def unlocked(self, function: Callable[[], T]) -> T:
+        self.lock.release()
+        try:
+            return function()
+        finally:
+            self.lock.acquire()
+
+    def wait(self, until: float) -> None:
+        self.lock.wait(min(until - self.now(), TIMEOUT_MAX))
+
+    def wake(self, subject: Hashable) -> None:
+        self.lock.notify_all()
+
+    async def sleep(self, seconds: float) -> None:
+        self.unlocked(lambda: time.sleep(seconds))
+
+    def call_later(self, seconds: float, call: Callable[[], None]) -> Timer:
+        def call_with_lock() -> None:
+            with self.lock:
+                call()
+
+        timer = Timer(seconds, call_with_lock)
+        timer.daemon = True
+        timer.start()
+        return timer
+
+    async def ask(self, subject: str, call: Callable[[Store], T]) -> T | None:
+        return self._call(call)
+
+    def tell(self, subject: str, call: Callable[[Store], object]) -> None:
+        self._call(call)
+
+    def _call(self, call: Callable[[Store], T]) -> T | None:
+        if self._store.should_reconnect():
+            self.unlocked(self._store.reconnect)
+        return self._store.call(call)  # with the lock, which keeps the calls in order

@@ -1,0 +1,161 @@
+"""Our own limits, where the engine has the sites': concurrency, download slots and lookups.
+
+Scrapy counts a request against CONCURRENT_REQUESTS from the first middleware on. Here robots.txt
+fetches never count, and neither do waiting requests whose number is bounded by something else:
+those from download_async, and those that PoliteQueue handed out. Any other waiting request counts,
+or Scrapy would empty the whole scheduler into the middleware.
+"""
+
+import logging
+import math
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+from weakref import WeakSet
+
+from scrapy import Request, signals
+from scrapy.core.scheduler import Scheduler
+from scrapy.crawler import Crawler
+
+from ..politeness.engine import Wait
+from . import hooks
+from .wakeups import Wakeups
+
+logger = logging.getLogger(__name__)
+
+ANY_LOOKUP = object()  # woken when one ends
+# Lookups at once. One that is slow stops counting, so silent sites do not hold up the others.
+LOOKUP_ALLOWANCE = 32
+SLOW_LOOKUP_SECONDS = 0.5
+MAX_LOOKUPS = 512
+
+
+class Capacity:
+    def __init__(self, crawler: Crawler, wakeups: Wakeups) -> None:
+        self.fetches: set[Request] = set()
+        self._crawler, self._wakeups = crawler, wakeups
+        self._engine = hooks.engine_of(crawler)
+        self._downloader = downloader = self._engine.downloader
+        self._total = crawler.settings.getint("CONCURRENT_REQUESTS")
+        self._per_slot = downloader.ip_concurrency or downloader.domain_concurrency
+        self._scheduled: WeakSet[Request] = WeakSet()
+        self._dispatched: dict[Request, str] = {}  # by PoliteQueue, each with its slot
+        self._in_slot: dict[str, set[Request]] = {}  # those that count against it
+        self._jitter: dict[str, float] = {}  # drawn for a slot's next delay
+        self._uncounted: set[Request] = set()
+        self._counted: set[Request] = set()  # although they wait for their site
+        self._advised = self._watches_slots = False
+        hooks.around(downloader, "needs_backout", self._needs_backout)
+        hooks.around(hooks.scheduler_of(self._engine), "next_request", self._next_request)
+
+    def wait_for_slot(self, name: str, now: float) -> Wait | None:
+        """What a queue must wait for before it hands out a request for this download slot."""
+        slot, ours = self._downloader.slots.get(name), self._in_slot.get(name, ())
+        if len(ours) >= (slot.concurrency if slot else self._per_slot):
+            return Wait("slot concurrency", name)
+        if slot is None or not slot.delay:
+            return None
+        if ours and (slot.queue or not slot.active.issuperset(ours)):
+            return Wait("slot delay", name)  # which runs from when that request starts
+        if slot.queue:
+            return None  # media requests have a backlog there, and a page joins it
+        if name not in self._jitter:
+            self._jitter[name] = slot.download_delay() / slot.delay
+        seconds = slot.lastseen + slot.delay * self._jitter[name] - hooks.slot_clock()
+        return Wait("slot delay", name, now + seconds) if seconds > 0 else None
+
+    def wait_for_lookups(self, began: dict[Any, float], now: float) -> Wait | None:
+        """What a queue must wait for before it starts a lookup beside those under way."""
+        allowance = max(LOOKUP_ALLOWANCE, self._total)
+        if len(began) < allowance:
+            return None
+        if len(began) >= max(MAX_LOOKUPS, allowance):
+            until = math.inf
+        elif hooks.names_wait_to_be_resolved():  # then it is not the sites that are slow
+            until = now + SLOW_LOOKUP_SECONDS
+        else:
+            oldest_that_counts = next(islice(reversed(began.values()), allowance - 1, None))
+            until = oldest_that_counts + SLOW_LOOKUP_SECONDS
+        return Wait("other lookups", ANY_LOOKUP, until) if now < until else None
+
+    def was_scheduled(self, request: Request) -> bool:
+        return request in self._scheduled
+
+    def has_pages_under_way(self) -> bool:
+        return not self._downloader.active <= self.fetches
+
+    def dispatched(self, request: Request, name: str) -> None:
+        self._dispatched[request] = name
+        self._in_slot.setdefault(name, set()).add(request)
+        slot = hooks.slot_for(self._downloader, request)
+        if self._jitter.pop(name, None) is not None and not slot.queue:
+            hooks.count_delay_as_served(slot)
+        if slot.delay and not self._watches_slots:  # signals cost, so other crawls go without
+            self._watches_slots = True
+            self._crawler.signals.connect(self._reached_slot, signals.request_reached_downloader)
+
+    def left(self, request: Request) -> None:
+        """It is out of the downloader."""
+        self._leave_slot(request, self._dispatched.pop(request, request.meta.get("download_slot")))
+
+    def waits(self, request: Request, host: str, *, for_long: bool = True) -> None:
+        """It waits for its site until it `goes_on`."""
+        slot = self._dispatched.get(request)
+        if (slot is not None and for_long) or not self.was_scheduled(request):
+            self._uncounted.add(request)
+            if slot not in (None, host):  # a redirect keeps its source's slot, and would block it
+                self._leave_slot(request, slot)
+            hooks.wake(self._engine)
+        elif for_long:
+            self._counted.add(request)
+            if len(self._counted) == self._total and not self._advised:
+                self._advise()
+
+    def enters_slot(self, request: Request, host: str) -> None:
+        """A wait there counts as in Scrapy, but for media requests and the pages behind them."""
+        if not self.was_scheduled(request):
+            slot = hooks.slot_for(self._downloader, request)
+            if slot.delay or slot.free_transfer_slots() <= 0:
+                self.waits(request, host)
+        elif request in self._dispatched and (own := self._downloader.slots.get(host)):
+            behind_media = own.queue and any(other not in self._scheduled for other, _ in own.queue)
+            if behind_media and own is hooks.slot_for(self._downloader, request):
+                self.waits(request, host)
+
+    def goes_on(self, request: Request) -> None:
+        self._uncounted.discard(request)
+        self._counted.discard(request)
+
+    def _leave_slot(self, request: Request, name: Any) -> None:
+        if ours := self._in_slot.get(name):
+            ours.discard(request)
+            if not ours:
+                del self._in_slot[name]
+        self._wakeups.wake(name)
+
+    def _reached_slot(self, request: Request) -> None:
+        self._wakeups.wake(request.meta["download_slot"])
+
+    def _needs_backout(self, original: Callable[[], bool]) -> bool:
+        if not original():
+            return False
+        active = self._downloader.active
+        uncounted = len(self._uncounted) + len(self.fetches & active)
+        return not uncounted or len(active) - uncounted >= self._total
+
+    def _next_request(self, original: Callable[[], Request | None]) -> Request | None:
+        if request := original():
+            self._scheduled.add(request)
+        return request
+
+    def _advise(self) -> None:
+        self._advised = True
+        advice = 'Add SCHEDULER_PRIORITY_QUEUE = "scrapy_robots_plus.PoliteQueue" to your settings'
+        if Scheduler not in type(hooks.scheduler_of(self._engine)).__mro__:  # isinstance says yes
+            advice = "This scheduler cannot use PoliteQueue, so raise CONCURRENT_REQUESTS"
+        logger.warning(
+            "Requests that wait for their site have filled the downloader, so other sites must "
+            "wait too. %(advice)s.",
+            {"advice": advice},
+            extra={"spider": self._crawler.spider},
+        )

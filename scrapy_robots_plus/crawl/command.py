@@ -1,0 +1,51 @@
+"""scrapy robots: `robots-plus check` with a project's own agent and settings."""
+
+from argparse import ArgumentParser, Namespace
+
+from scrapy.commands import ScrapyCommand
+from scrapy.spiderloader import get_spider_loader
+
+from ..cli import JSON_HELP
+from ..cli.terminal import CommandError, complain, run
+
+
+class Command(ScrapyCommand):
+    requires_crawler_process = False
+    default_settings = {"LOG_ENABLED": False}
+
+    def syntax(self) -> str:
+        return "[options] <url>..."
+
+    def short_desc(self) -> str:
+        return "Say whether robots.txt lets this project crawl a URL, and why"
+
+    def add_options(self, parser: ArgumentParser) -> None:
+        super().add_options(parser)
+        parser.add_argument("--spider", help="apply this spider's settings too")
+        parser.add_argument("--agent", help="a User-Agent to use in place of the project's")
+        parser.add_argument("--json", action="store_true", help=JSON_HELP)
+
+    def run(self, args: list[str], opts: Namespace) -> None:
+        self.exitcode = run(lambda: self._check(args, opts))
+
+    def _check(self, args: list[str], opts: Namespace) -> int:
+        # Imported late, because every `scrapy` command loads this module.
+        from ..cli.check import check_sites, typed_urls
+        from ..client import RobotsClient
+        from ..settings import obeys_robots_txt
+        from .messages import default_agent
+
+        assert self.settings is not None
+        settings, spider = self.settings.copy(), None
+        if opts.spider:
+            loader = get_spider_loader(settings)
+            if opts.spider not in loader.list():
+                raise CommandError(f"there is no spider named {opts.spider}")
+            spider = loader.load(opts.spider)
+            spider.update_settings(settings)
+        if not obeys_robots_txt(settings):
+            complain("ROBOTSTXT_OBEY is off, so a crawl would ignore what follows")
+        urls, sent = typed_urls(args), opts.agent or default_agent(settings, spider)
+        name = opts.agent or settings["ROBOTSTXT_USER_AGENT"] or sent
+        with RobotsClient(sent, settings=settings) as client:
+            return check_sites(urls, name, client, opts.json)

@@ -1,0 +1,78 @@
+"""Counts, logs and reports what is dropped."""
+
+import logging
+
+from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest
+
+from ..politeness.rules import Denial, Reason
+from ..robotstxt.text import printable
+from ..urls import Site, without_credentials
+from . import events, hooks
+
+logger = logging.getLogger(__name__)
+
+_HEADINGS = {
+    "disallowed": ("Forbidden by robots.txt", logging.INFO),
+    "unreachable": ("Dropped, since robots.txt is unreachable", logging.WARNING),
+    "delay_too_long": ("Dropped, since the wait is too long", logging.WARNING),
+    "purpose": ("Refused for this crawl's purpose", logging.INFO),
+    "shutdown": ("Dropped, since the crawl is stopping", logging.INFO),
+    "item": ("Dropped an item of a page that refuses", logging.INFO),
+    "nofollow": ("Dropped a request from a nofollow page", logging.INFO),
+}
+
+
+class RobotsDenied(IgnoreRequest):
+    """A request that was not sent. `rule` and `line` are set if a line of robots.txt decided."""
+
+    def __init__(
+        self, reason: Reason, message: str, rule: str | None = None, line: int | None = None
+    ) -> None:
+        super().__init__(reason, message, rule, line)
+        self.reason, self.rule, self.line = reason, rule, line
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
+class Denials:
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        self._stats = hooks.stats_of(crawler)
+        self._logged: set[int] = set()  # hashes, which keeps a broad crawl's set small
+
+    @classmethod
+    def of(cls, crawler: Crawler) -> "Denials":
+        return hooks.one_per_crawl(crawler, cls)
+
+    def deny(self, site: Site, url: str, denial: Denial) -> RobotsDenied:
+        """Record a request that is not sent, and return the exception to raise for it."""
+        self._stats.inc_value(f"robots_plus/denied/{denial.reason}")
+        if denial.reason == "disallowed":
+            self._stats.inc_value("robotstxt/forbidden")
+        self._record(denial.reason, site, url, denial)
+        message = f"{_HEADINGS[denial.reason][0]}: {denial.detail}"
+        return RobotsDenied(denial.reason, message, denial.rule, denial.line)
+
+    def drop(self, kind: str, site: Site, url: str, denial: Denial) -> None:
+        """Record an "item", or a "nofollow" request, that came from the page at `url`."""
+        self._stats.inc_value(f"robots_plus/dropped/{kind}")
+        self._record(kind, site, url, denial)
+
+    def _record(self, kind: str, site: Site, url: str, denial: Denial) -> None:
+        url = without_credentials(url)
+        heading, level = _HEADINGS[kind]
+        note = " Later ones on this site are logged at DEBUG."
+        if (key := hash((kind, site.origin))) in self._logged:
+            level, note = logging.DEBUG, ""
+        self._logged.add(key)
+        logger.log(
+            level,
+            "%(heading)s: %(url)s: %(detail)s.%(note)s",
+            {"heading": heading, "url": printable(url), "detail": denial.detail, "note": note},
+            extra={"spider": self._crawler.spider},
+        )
+        self._crawler.signals.send_catch_log(
+            events.denied, kind=kind, site=site, url=url, denial=denial
+        )

@@ -1,0 +1,53 @@
+"""Scrapy's HTTP cache as a source of robots.txt files, so that a crawl can be replayed offline.
+
+Its middleware would replay a 503 for ever and a file at any age, so fetches go around it, and
+only answers worth keeping are put in its storage.
+"""
+
+import logging
+import time
+from email.utils import formatdate
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
+from scrapy.http import Response
+
+from ..politeness.fetching import Attempt, FetchedFile, http_date
+from ..urls import Site
+from .messages import reply_of
+
+logger = logging.getLogger(__name__)
+
+
+class HttpCache:
+    def __init__(self, crawler: Crawler, middleware: HttpCacheMiddleware, max_size: int) -> None:
+        self._spider, self._storage, self._max_size = crawler.spider, middleware.storage, max_size
+
+    def load(self, site: Site) -> FetchedFile | None:
+        attempt, outcome, stored_at = Attempt(site), None, time.time()
+        try:
+            while outcome is None:
+                response = self._storage.retrieve_response(self._spider, Request(attempt.url))
+                if response is None:
+                    return None
+                reply = reply_of(response, self._max_size)
+                stored_at = min(stored_at, http_date(reply.headers.get("date", "")) or 0)
+                outcome = attempt.receive(reply, stored_at)
+        except Exception as error:  # storage backends raise what they like
+            logger.debug("Cannot read %s from the HTTP cache: %r", attempt.url, error)
+        return outcome if isinstance(outcome, FetchedFile) else None
+
+    def save(self, site: Site, file: FetchedFile) -> None:
+        """Store a file as the direct answer to the site's robots.txt, dated by our own clock."""
+        headers = {
+            "Date": formatdate(file.fetched_at, usegmt=True),
+            "Content-Type": f"text/plain; charset={file.charset}" if file.charset else "text/plain",
+        }
+        if file.max_age is not None:
+            headers["Cache-Control"] = f"max-age={file.max_age}"
+        response = Response(site.robots_url, file.status, headers, file.body)
+        try:
+            self._storage.store_response(self._spider, Request(site.robots_url), response)
+        except Exception as error:
+            logger.warning("Cannot put %s in the HTTP cache: %r", site.robots_url, error)

@@ -1,0 +1,65 @@
+"""Scrapy's requests and responses in the engine's terms."""
+
+from weakref import WeakKeyDictionary
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Headers, Response
+from scrapy.settings import BaseSettings
+
+from ..politeness.fetching import Reply, bounded_reply
+from ..politeness.state import Visit
+from ..settings import Config
+from ..urls import Site, site_of
+
+# Not in meta, which spiders copy to other requests and JOBDIR pickles.
+visits: WeakKeyDictionary[Request, Visit] = WeakKeyDictionary()
+
+
+def site_to_obey(request: Request, config: Config) -> Site | None:
+    if request.meta.get("dont_obey_robotstxt"):
+        return None
+    site = site_of(request.url)
+    return None if site is None or config.ignores(site) else site
+
+
+def proxy_of(request: Request) -> str:
+    return str(request.meta.get("proxy"))
+
+
+def plain_headers(response: Response) -> dict[str, str]:
+    return {
+        name.decode("latin-1").lower(): values[-1].decode("latin-1")
+        for name, values in response.headers.items()
+        if values
+    }
+
+
+def reply_of(response: Response, max_size: int) -> Reply:
+    return bounded_reply(response.status, plain_headers(response), response.body, max_size)
+
+
+def sent_agent(headers: Headers) -> str:
+    values = dict.get(headers, b"User-Agent")  # past Headers.get, which is slow to miss
+    return values[-1].decode(errors="replace") if values else ""
+
+
+def default_agent(settings: BaseSettings, spider: object = None) -> str:
+    """The User-Agent that Scrapy's own middlewares give a request that has none."""
+    from_headers = sent_agent(Headers(settings.getdict("DEFAULT_REQUEST_HEADERS")))
+    return from_headers or getattr(spider, "user_agent", settings["USER_AGENT"]) or ""
+
+
+class Agents:
+    """The name by which robots.txt is read for a request."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._fixed: str | None = crawler.settings["ROBOTSTXT_USER_AGENT"]
+        self._default = default_agent(crawler.settings, crawler.spider)
+
+    def expected(self, request: Request) -> str:
+        """Before the middlewares that set the header."""
+        return self.final(request) or self._default
+
+    def final(self, request: Request) -> str:
+        return self._fixed or sent_agent(request.headers)

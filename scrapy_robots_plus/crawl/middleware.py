@@ -1,0 +1,69 @@
+"""The downloader middleware."""
+
+import logging
+from functools import cached_property
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
+from scrapy.exceptions import NotConfigured
+
+from ..settings import Config, obeys_robots_txt
+from . import hooks
+from .checks import Checks
+from .components import Components
+from .pages import PurposeMiddleware
+from .polite_queue import check_jobdir
+from .reports import start_reports
+from .reports.log import Progress
+from .store_threads import StoreThreads
+
+logger = logging.getLogger(__name__)
+
+
+class RobotsPlusMiddleware:
+    """Sends no request that robots.txt forbids, and none sooner than the site asked."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        config = Config.from_settings(crawler.settings)
+        check_jobdir(crawler)
+        obeys = obeys_robots_txt(crawler.settings)
+        if obeys or config.purposes or config.report:
+            start_reports(crawler, config.report)
+        if not obeys:
+            raise NotConfigured
+        self._crawler, self._config = crawler, config
+        hooks.one_per_crawl(crawler, StoreThreads)
+        crawler.signals.connect(self._opened, signals.spider_opened)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> "RobotsPlusMiddleware":
+        return cls(crawler)
+
+    async def process_request(self, request: Request) -> Request | None:
+        return await self._checks.before_middlewares(request)
+
+    @cached_property
+    def _checks(self) -> Checks:
+        checks = Components.of(self._crawler).checks
+        assert checks
+        return checks
+
+    def _opened(self) -> None:
+        config, components = self._config, Components.of(self._crawler)
+        self._progress = Progress(self._crawler, components.politeness, components.dispatcher)
+        if config.ignore_hosts:
+            hosts = ", ".join(sorted(config.ignore_hosts))
+            logger.info("Neither checking nor pacing ROBOTS_PLUS_IGNORE_HOSTS: %s", hosts)
+        if self._crawler.get_downloader_middleware(RobotsTxtMiddleware):
+            logger.warning(
+                "Scrapy's own RobotsTxtMiddleware is on too, so robots.txt is fetched and applied "
+                "twice. Turn it off by adding this line to DOWNLOADER_MIDDLEWARES: "
+                '"scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware": None'
+            )
+        if config.purposes and not self._crawler.get_spider_middleware(PurposeMiddleware):
+            logger.warning(
+                "ROBOTS_PLUS_PURPOSES is set, but nothing enforces what pages say. Use the add-on, "
+                "or add this line to SPIDER_MIDDLEWARES: "
+                '"scrapy_robots_plus.PurposeMiddleware": 100'
+            )

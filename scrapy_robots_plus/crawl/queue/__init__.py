@@ -1,0 +1,1 @@
+"""A scheduler queue that hands out only requests that can start now."""

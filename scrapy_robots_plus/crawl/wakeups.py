@@ -1,0 +1,108 @@
+"""All that waits in a crawl, so that one call wakes it and a stopping crawl can end every wait."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
+from typing import Any
+
+from scrapy.core.engine import ExecutionEngine
+from scrapy.exceptions import IgnoreRequest
+from scrapy.utils.asyncio import CallLaterResult, call_later
+from scrapy.utils.defer import maybe_deferred_to_future
+from twisted.internet.defer import Deferred
+
+from . import hooks
+from .round_robin import RoundRobin
+
+
+class Closing(IgnoreRequest):
+    """Ends a wait because the crawl is stopping. Spiders never see it."""
+
+
+class Wakeups:
+    """It is also the crawl's `Clock`."""
+
+    def __init__(self, engine: ExecutionEngine) -> None:
+        self.closing = False
+        self._engine = engine
+        # A Deferred each: a shared one would give its result to the first sleeper alone.
+        self._sleepers: dict[Hashable, dict[Deferred[None], None]] = {}
+        self.round_robins: list[RoundRobin[Any]] = []
+        self._timer: CallLaterResult | None = None
+        self._timer_at = math.inf
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def date(self) -> float:
+        return time.time()
+
+    def call_later(self, seconds: float, call: Callable[[], None]) -> CallLaterResult:
+        return call_later(seconds, call)
+
+    def spawn(self, function: Callable[[], Awaitable[None]]) -> None:
+        """Not at once, or it could be over before the caller has begun to wait for it."""
+
+        async def run() -> None:
+            with suppress(Closing):
+                await function()
+
+        call_later(0, lambda: hooks.spawn(run()))
+
+    def new_round_robin(self) -> RoundRobin[Any]:
+        self.round_robins.append(RoundRobin())
+        return self.round_robins[-1]
+
+    async def sleep(self, seconds: float = math.inf, subject: Hashable = ()) -> None:
+        """Wait for `seconds`, or until `subject` is woken."""
+        if self.closing:
+            raise Closing
+        sleeper: Deferred[None] = Deferred()
+        self._sleepers.setdefault(subject, {})[sleeper] = None
+        timer = call_later(max(seconds, 0), _fire, sleeper) if seconds < math.inf else None
+        try:
+            await maybe_deferred_to_future(sleeper)
+        finally:
+            if timer:
+                timer.cancel()
+            self._sleepers[subject].pop(sleeper)
+            if not self._sleepers[subject]:
+                del self._sleepers[subject]
+        if self.closing:
+            raise Closing
+
+    def wake(self, subject: Hashable) -> None:
+        for sleeper in self._sleepers.get(subject, ()):
+            # Not at once: on Twisted's own reactors, sleepers that wake sleepers would recurse.
+            call_later(0, _fire, sleeper)
+        for round_robin in self.round_robins:
+            if round_robin.wake(subject):
+                hooks.wake(self._engine)
+
+    def wake_engine_at(self, when: float) -> None:
+        if when < self._timer_at:
+            self._cancel_timer()
+            self._timer_at, self._timer = (
+                when,
+                call_later(max(when - self.now(), 0), self._on_timer),
+            )
+
+    def close(self) -> None:
+        self.closing = True
+        self._cancel_timer()
+        for subject in self._sleepers:
+            self.wake(subject)
+
+    def _on_timer(self) -> None:
+        self._timer, self._timer_at = None, math.inf
+        hooks.wake(self._engine)
+
+    def _cancel_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+
+def _fire(sleeper: Deferred[None]) -> None:
+    if not sleeper.called:
+        sleeper.callback(None)

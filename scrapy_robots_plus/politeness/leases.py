@@ -1,0 +1,76 @@
+"""Turns and pauses shared between processes, as changes to small JSON documents.
+
+A store applies each change atomically and supplies the time. A turn is a lease: if its holder
+stops renewing it, it ends as though the request had ended when the lease ran out. Those who ask
+in vain are served in the order in which they first asked, as long as they keep coming back.
+"""
+
+from typing import Any, NamedTuple
+
+LEASE = 10.0
+RENEWAL = 3.0
+_LATENESS_ALLOWED = 1.0
+
+Document = dict[str, Any]
+
+
+class TimeLeft(NamedTuple):
+    """`seconds` are left of a delay or pause of `length`."""
+
+    seconds: float
+    length: float
+
+
+def take(
+    turn: Document, now: float, *, token: str, delay: float, max_delay: float
+) -> TimeLeft | None:
+    """Give `token` the turn, or say when to ask again."""
+    waiting = {other: until for other, until in turn.get("line", {}).items() if until > now}
+    left = turn.get("free_at", 0) - now
+    # It may hold the turn already, if the store's answer to it was lost.
+    if turn.get("holder") == token or (left <= 0 and next(iter(waiting), token) == token):
+        waiting.pop(token, None)
+        turn.update(holder=token, line=waiting)
+        renew(turn, now, token=token, delay=delay)
+        return None
+    if left <= 0 or (turn.get("holder") and left > turn["delay"]):
+        # The next turn comes a delay after this one ends, so asking that often misses nothing.
+        wait = TimeLeft(min(max(delay, 0.05), 2.0), 0)
+    else:
+        wait = TimeLeft(left, turn["delay"])
+    if wait.length <= max_delay:
+        waiting[token] = now + wait.seconds + _LATENESS_ALLOWED
+    turn.update(line=waiting, expires_at=max([now + left, *waiting.values()]))
+    return wait
+
+
+def renew(turn: Document, now: float, *, token: str, delay: float) -> None:
+    if turn.get("holder") == token:
+        _free_at(turn, now + LEASE + delay, delay)
+
+
+def release(turn: Document, now: float, *, token: str, delay: float) -> None:
+    """End a turn. One whose lease was lost was a visit all the same."""
+    if turn.get("holder") == token:
+        turn["holder"] = None
+        _free_at(turn, now + delay, delay)
+    elif now + delay > turn.get("free_at", 0):
+        _free_at(turn, now + delay, delay)
+
+
+def add_pause(pauses: Document, now: float, *, host: str, seconds: float) -> None:
+    hosts = {name: pause for name, pause in pauses.get("hosts", {}).items() if pause[0] > now}
+    hosts[host] = max(hosts.get(host, [0, 0]), [now + seconds, seconds])
+    pauses.update(hosts=hosts, expires_at=max(until for until, _ in hosts.values()))
+
+
+def pauses(document: Document, now: float) -> dict[str, TimeLeft]:
+    return {
+        host: TimeLeft(until - now, length)
+        for host, (until, length) in document.get("hosts", {}).items()
+        if until > now
+    }
+
+
+def _free_at(turn: Document, when: float, delay: float) -> None:
+    turn.update(free_at=when, delay=delay, expires_at=max([when, *turn.get("line", {}).values()]))

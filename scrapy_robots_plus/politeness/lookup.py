@@ -1,0 +1,100 @@
+"""Gets an origin's rules from memory, the store or the site, once however many processes ask."""
+
+import math
+from collections.abc import Awaitable, Callable
+
+from .fetching import FetchedFile, FetchFailure, Outcome
+from .leases import LEASE
+from .rules import Rules
+from .sharing import Lease, Sharing
+from .state import LATER_RETRY, Visit
+
+SHORTEST_MAX_AGE = 300
+LONGEST_KEPT = 30 * 86400  # RFC 9309 section 2.3.1.4
+
+
+class Lookup:
+    """`fetch` makes one attempt, given the earlier file. `cached` is one from an HTTP cache."""
+
+    def __init__(
+        self,
+        sharing: Sharing,
+        visit: Visit,
+        fetch: Callable[[FetchedFile | None], Awaitable[Outcome]],
+        cached: FetchedFile | None = None,
+    ) -> None:
+        self.fetched = False
+        self._sharing, self._politeness = sharing, sharing.politeness
+        self._store, self._clock = sharing.store, sharing.clock
+        self._config = sharing.politeness.config
+        self._origin, self._agent, self._key = visit.origin, visit.agent, visit.origin.site.origin
+        self._fetch, self._cached = fetch, cached
+
+    async def run(self) -> Rules | None:
+        """Tell the engine what was found. Returns the rules if they are new to it."""
+        if not self._sharing.has_read_pauses:
+            await self._sharing.read_pauses()
+        file, host = await self._newest_file(), self._origin.host
+        if file and host.paused_until > self._clock.now():  # which holds for robots.txt too
+            self._politeness.put_off_fetch(self._origin, host.paused_until, self._clock.now())
+        if self._is_valid(file) or not self._store.shared:
+            return await self._use_or_fetch(file)
+        lease = Lease(self._store, self._clock, "fetch", self._key)
+        # Failures are not shared, so a process waits out only one other's attempt.
+        patient_until = self._clock.now() + self._config.fetch_timeout + LEASE
+        try:
+            while not self._is_valid(file) and self._clock.now() < patient_until:
+                if taken := await lease.take(0, math.inf):
+                    await self._clock.sleep(taken.seconds)
+                file = await self._newest_file()
+                if not taken:
+                    break
+            return await self._use_or_fetch(file)
+        finally:
+            lease.release(0)
+
+    async def _use_or_fetch(self, earlier: FetchedFile | None) -> Rules | None:
+        if earlier and self._is_valid(earlier):
+            return self._use(earlier, earlier)
+        outcome, self.fetched = await self._fetch(earlier), True
+        now = self._clock.now()
+        if not isinstance(outcome, FetchFailure):
+            kept = max(self._config.cache_ttl, LONGEST_KEPT)  # to stand in during an outage
+            self._store.tell(self._key, lambda store: store.save(self._key, outcome, kept))
+            return self._use(outcome, earlier)
+        if earlier:
+            retry_at = now + max(LATER_RETRY, outcome.retry_after or 0)
+            self._politeness.put_off_fetch(self._origin, retry_at, now)
+            return self._use(earlier, earlier)
+        self._politeness.fetch_failed(self._origin, outcome, now)
+        return None
+
+    def _use(self, file: FetchedFile, earlier: FetchedFile | None) -> Rules | None:
+        origin, held = self._origin, self._origin.rules()
+        if held and held.file.says_the_same_as(file):
+            rules, rules.file = held, file
+        else:
+            rules = Rules(file, closed=file.status in self._config.disallow_statuses)
+        self._politeness.rules_found(origin, rules, self._agent, self._valid_until(file))
+        if not held and earlier and not earlier.says_the_same_as(file):
+            held = Rules(earlier)  # from before a restart or an eviction
+        if held and held is not rules and held.delay_seconds(self._agent) < origin.delay:
+            # The last visit was spaced for the old delay, so a longer one starts from now.
+            self._sharing.space(origin.host, origin.delay)
+        return None if rules is held else rules
+
+    async def _newest_file(self) -> FetchedFile | None:
+        stored = await self._store.ask(self._key, lambda store: store.load(self._key))
+        held = self._origin.rules()
+        files = filter(None, (held.file if held else None, stored, self._cached))
+        return max(files, key=lambda file: file.fetched_at, default=None)
+
+    def _is_valid(self, file: FetchedFile | None) -> bool:
+        return file is not None and self._clock.now() < self._valid_until(file)
+
+    def _valid_until(self, file: FetchedFile) -> float:
+        lifetime = self._config.cache_ttl
+        if file.max_age is not None:
+            lifetime = min(lifetime, max(file.max_age, SHORTEST_MAX_AGE))
+        age = max(self._clock.date() - file.fetched_at, 0)
+        return max(self._clock.now() + lifetime - age, self._origin.no_fetch_until)

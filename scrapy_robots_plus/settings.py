@@ -1,0 +1,177 @@
+"""The ROBOTS_PLUS_* settings, read once and checked."""
+
+import json
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from .directives import PURPOSES
+from .urls import Site, site_of
+
+PREFIX = "ROBOTS_PLUS_"
+FAILURE_STATUSES = frozenset({407, 408, 420, 429})  # of robots.txt, besides 5xx
+
+
+class SettingError(ValueError):
+    """A setting that cannot be used. The message names it and the fix."""
+
+
+@dataclass(frozen=True)
+class Config:
+    cache_ttl: float = 86400
+    cache_size: int = 10000
+    fetch_timeout: float = 10
+    max_size: int = 512000
+    disallow_statuses: frozenset[int] = frozenset()
+    copy_meta: tuple[str, ...] = ("proxy",)
+    obey_crawl_delay: bool = True
+    max_delay: float = 300
+    ignore_hosts: frozenset[str] = frozenset()  # host names and origins
+    store: str | None = None
+    purposes: tuple[str, ...] = ()
+    report: Path | None = None
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[Any, Any]) -> "Config":
+        names = [name for name in settings if isinstance(name, str) and name.startswith(PREFIX)]
+        values = {name.removeprefix(PREFIX).lower(): _read(name, settings[name]) for name in names}
+        if hosts := os.environ.get(name := f"{PREFIX}IGNORE_HOSTS"):
+            values["ignore_hosts"] = _read(name, hosts) | values.get("ignore_hosts", frozenset())
+        return cls(**values)
+
+    def ignores(self, site: Site) -> bool:
+        return site.host in self.ignore_hosts or site.origin in self.ignore_hosts
+
+
+def obeys_robots_txt(settings: Any) -> bool:
+    """Installing the plugin means obey, unless the user has said otherwise."""
+    return not settings.getpriority("ROBOTSTXT_OBEY") or bool(settings.getbool("ROBOTSTXT_OBEY"))
+
+
+def _read(name: str, value: Any) -> Any:
+    short_name = name.removeprefix(PREFIX)
+    if short_name not in _READERS:
+        nearest = get_close_matches(short_name.upper(), _READERS, n=1, cutoff=0)[0]
+        raise SettingError(f"{name} is not a setting. Did you mean {PREFIX}{nearest}?")
+    read, wanted = _READERS[short_name]
+    try:
+        return read(value)
+    except (TypeError, ValueError, OverflowError):
+        shown = "" if short_name == "STORE" else f", not {value!r}"  # it may hold a password
+        raise SettingError(f"{name} must be {wanted}{shown}.") from None
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise ValueError
+
+
+def _is_none(value: Any) -> bool:
+    return value in (None, "", "None", "none")
+
+
+def _seconds(value: Any) -> float:
+    _require(not isinstance(value, bool) and 0 < float(value) < math.inf)
+    return float(value)
+
+
+def _count(value: Any) -> int:
+    _require(_seconds(value).is_integer())
+    return int(float(value))
+
+
+def _longest_wait(value: Any) -> float:
+    if _is_none(value):
+        return math.inf
+    _require(not isinstance(value, bool) and float(value) >= 0)
+    return float(value)
+
+
+def _flag(value: Any) -> bool:
+    _require(str(value).lower() in ("true", "false", "1", "0"))
+    return str(value).lower() in ("true", "1")
+
+
+def _items(value: Any) -> list[Any]:
+    """A list, or the forms that `-s` allows: `a,b` and JSON."""
+    if value is None:
+        return []
+    if isinstance(value, str):
+        if value.startswith(('["', "[]")) or (value.startswith("[") and ":" not in value):
+            return list(json.loads(value.replace("'", '"')))
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return list(value) if isinstance(value, Iterable) else [value]
+
+
+def _statuses(value: Any) -> frozenset[int]:
+    statuses = frozenset(map(_count, _items(value)))
+    _require(all(400 <= status < 500 and status not in FAILURE_STATUSES for status in statuses))
+    return statuses
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    _require(all(isinstance(item, str) for item in _items(value)))
+    return tuple(dict.fromkeys(_items(value)))
+
+
+def _purposes(value: Any) -> tuple[str, ...]:
+    _require(set(_names(value)) <= set(PURPOSES))
+    return _names(value)
+
+
+def _hosts(value: Any) -> frozenset[str]:
+    return frozenset(key for entry in _names(value) for key in _host_keys(entry.strip()))
+
+
+def _host_keys(entry: str) -> list[str]:
+    """A bare host stands for all of its ports; with a port or a scheme, for that origin."""
+    if entry.count(":") > 1 and "[" not in entry and "/" not in entry:
+        entry = f"[{entry}]"
+    has_scheme = "://" in entry
+    urls = [entry] if has_scheme else [f"http://{entry}", f"https://{entry}"]
+    sites = [site for url in urls if (site := site_of(url))]
+    _require(sites and "*" not in entry and "/" not in entry.split("://")[-1].rstrip("/"))
+    if has_scheme or ":" in entry.rpartition("]")[2]:
+        return [site.origin for site in sites]
+    return [sites[0].host]
+
+
+def _store(value: Any) -> str | None:
+    if _is_none(value):
+        return None
+    schemes = ("sqlite:///", "redis://", "rediss://", "unix://")
+    _require(isinstance(value, str) and value.startswith(schemes) and value != "sqlite:///")
+    return str(value)
+
+
+def _report(value: Any) -> Path | None:
+    if _is_none(value):
+        return None
+    _require(Path(value).suffix.lower() in (".html", ".jsonl"))
+    return Path(value)
+
+
+_READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "CACHE_TTL": (_seconds, "a number of seconds above 0"),
+    "CACHE_SIZE": (_count, "a whole number of files above 0"),
+    "FETCH_TIMEOUT": (_seconds, "a number of seconds above 0"),
+    "MAX_SIZE": (_count, "a whole number of bytes above 0"),
+    "DISALLOW_STATUSES": (
+        _statuses,
+        "a list of 4xx statuses such as [401, 403] (407, 408, 420 and 429 are always failures)",
+    ),
+    "COPY_META": (_names, 'a list of meta keys such as ["proxy"]'),
+    "OBEY_CRAWL_DELAY": (_flag, "True or False"),
+    "MAX_DELAY": (_longest_wait, "a number of seconds, or None to wait for any delay"),
+    "IGNORE_HOSTS": (
+        _hosts,
+        'a list of hosts without paths or wildcards, such as ["example.com", "localhost:8000"]',
+    ),
+    "STORE": (_store, 'a URL such as "sqlite:///robots.db" or "redis://localhost:6379/0"'),
+    "PURPOSES": (_purposes, f"a list of any of {', '.join(PURPOSES)}"),
+    "REPORT": (_report, "a path that ends in .html or .jsonl"),
+}

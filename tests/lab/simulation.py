@@ -1,0 +1,214 @@
+"""Whole Scrapy crawls in this process, on a supplied clock, so that hours pass in a moment.
+
+Everything is real but the time, the download handler and the store's threads.
+"""
+
+import logging
+import math
+import sys
+import time
+from concurrent.futures import Future
+from contextlib import ExitStack
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+import scrapy.core.downloader
+import twisted.internet
+from scrapy import Request, Spider, signals
+from scrapy.crawler import Crawler
+from scrapy.http import HtmlResponse
+from scrapy.utils.defer import deferred_from_coro
+from twisted.internet import error
+from twisted.internet.selectreactor import SelectReactor
+from twisted.internet.task import deferLater
+
+from scrapy_robots_plus.crawl import hooks, store_threads
+
+from .crawl import ADDON, with_setup
+from .web import RESET, Arrival, Site, page
+
+EPOCH = 1_800_000_000
+SETTINGS = {
+    "USER_AGENT": "TestBot/2.0",
+    "TWISTED_REACTOR": None,
+    "TELNETCONSOLE_ENABLED": False,
+    "REMOTE_CONTROL_ENABLED": False,
+    "MEMUSAGE_ENABLED": False,
+    "DOWNLOAD_HANDLERS_BASE": {"http": f"{__name__}.Handler"},
+}
+
+
+class Handler:
+    lazy = True
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        handler = cls()
+        handler.simulation = crawler.spider.simulation
+        return handler
+
+    async def download_request(self, request):
+        url, simulation = urlsplit(request.url), self.simulation
+        if url.netloc not in simulation.sites:
+            await simulation.sleep(0.01)
+            raise error.DNSLookupError(url.hostname)
+        headers = {name.lower(): value for name, value in request.headers.to_unicode_dict().items()}
+        arrival = Arrival(simulation.now, url.path, headers)
+        answer = simulation.sites[url.netloc].answer(arrival)
+        seconds, timeout = 0 if answer is RESET else answer.after, request.meta["download_timeout"]
+        await simulation.sleep(min(seconds or simulation.latency, timeout))
+        if answer is RESET or seconds > timeout:
+            raise error.ConnectionLost if answer is RESET else error.TimeoutError
+        arrival.answered_at = simulation.now
+        request.meta["download_latency"] = arrival.answered_at - arrival.at
+        headers = {name: str(value) for name, value in answer.headers.items()}
+        return HtmlResponse(request.url, answer.status, headers, answer.body, encoding="utf-8")
+
+    async def close(self):
+        pass
+
+
+class Inline:
+    """In place of a thread."""
+
+    def __init__(self, *arguments):
+        self.shutdown = lambda wait: None
+
+    def submit(self, function, *arguments):
+        future = Future()
+        future.set_result(function(*arguments))
+        return future
+
+
+class Simulated(Spider):
+    """Notes its outcomes, and is the handle on its crawl."""
+
+    name = "plain"
+    follow = False
+    reason = closed_at = None
+
+    def __init__(self, **attributes):
+        super().__init__(**attributes)
+        self.pages, self.errors, self.items = [], [], []
+
+    async def start(self):
+        self.crawler.signals.connect(self.scraped, signals.item_scraped)
+        for one in self.requests:
+            yield self.request(one)
+
+    def request(self, one):
+        return Request(errback=self.failed, **({"url": one} if isinstance(one, str) else one))
+
+    def parse(self, response):
+        self.pages.append(response.url)
+        if files := response.meta.get("file_urls"):
+            yield {"file_urls": files}
+        if self.follow:
+            yield from response.follow_all(css="a", errback=self.failed)
+
+    def scraped(self, item):
+        self.items.append(item)
+
+    def failed(self, failure):
+        self.errors.append(failure)
+
+    def closed(self, reason):
+        self.reason, self.closed_at = reason, self.simulation.now
+
+    @property
+    def reasons(self):
+        return sorted(str(getattr(e.value, "reason", e.type.__name__)) for e in self.errors)
+
+    @property
+    def stats(self):
+        return self.crawler.stats.get_stats()
+
+    def finish(self, seconds=86400):
+        self.simulation.run(seconds, until=lambda: self.reason)
+        assert self.reason, "it is still running"
+        self.simulation.run(0.1)
+        return self
+
+    def interrupt(self):
+        self.simulation.run(0.01)
+        deferred_from_coro(self.crawler.stop_async())
+        return self.finish()
+
+
+class Simulation(logging.Handler):
+    def __init__(self, folder, setup=ADDON):
+        super().__init__(logging.INFO)
+        self.folder, self.setup = folder, setup
+        self.now, self.epoch, self.latency = 1000.0, EPOCH, 0.01
+        self.sites, self.records, self._crawls = {}, [], []
+        self.reactor = SelectReactor()
+        self.reactor.seconds = lambda: self.now
+
+    def __enter__(self):
+        self._patches = ExitStack()
+        for one in (
+            patch.object(twisted.internet, "reactor", self.reactor, create=True),
+            patch.object(time, "monotonic", self.reactor.seconds),
+            patch.object(time, "time", lambda: self.epoch + self.now),
+            patch.object(hooks, "slot_clock", self.reactor.seconds),
+            patch.object(store_threads, "ThreadPoolExecutor", Inline),
+            patch.object(logging.root, "handlers", [self]),
+            *(
+                patch.object(scrapy.core.downloader, name, self.reactor.seconds, create=True)
+                for name in ("monotonic", "time")
+            ),
+        ):
+            self._patches.enter_context(one)
+        sys.modules["twisted.internet.reactor"] = self.reactor
+        self._patches.callback(sys.modules.pop, "twisted.internet.reactor")
+        self._patches.callback(logging.root.setLevel, logging.root.level)
+        logging.root.setLevel(logging.INFO)
+        return self
+
+    def __exit__(self, kind, *exception):
+        with self._patches:
+            for crawl in self._crawls:
+                if not (kind or crawl.reason):
+                    crawl.interrupt()
+            self.reactor.waker.connectionLost(None)
+        ours = [one for one in self.records if "pipelines" not in one.name]  # those log lost files
+        assert not [self.format(one) for one in ours if one.exc_info]
+
+    def emit(self, record):
+        self.records.append(record)
+
+    @property
+    def log(self):
+        return "\n".join(f"{one.levelname}: {one.getMessage()}" for one in self.records)
+
+    def site(self, robots="", pages=None, host=None):
+        number = len(self.sites)
+        answers = {"/robots.txt": robots, "*": page(), **(pages or {})}
+        site = Site(host or f"site{number}.test", 18080 + (number if host else 0), answers)
+        self.sites[site.origin.removeprefix("http://")] = site
+        return site
+
+    def start(self, requests=(), setup=None, spider=None, spidercls=Simulated, **settings):
+        settings = with_setup(settings, self.setup if setup is None else setup)
+        crawler = Crawler(spidercls, {**SETTINGS, **settings})
+        failures = []
+        started = crawler.crawl(simulation=self, requests=requests, **(spider or {}))
+        started.addErrback(failures.append)
+        self.run(1, until=lambda: failures or crawler.engine.running)
+        if failures:
+            failures[0].raiseException()
+        self._crawls.append(crawler.spider)
+        return crawler.spider
+
+    def crawl(self, *args, **kwargs):
+        return self.start(*args, **kwargs).finish()
+
+    def sleep(self, seconds):
+        return deferLater(self.reactor, seconds, lambda: None)
+
+    def run(self, seconds, until=lambda: False):
+        end = self.now + seconds
+        while self.now < end and not until():
+            self.reactor.runUntilCurrent()
+            step = 0 if self.reactor.threadCallQueue else self.reactor.timeout()
+            self.now += max(min(math.inf if step is None else step, end - self.now), 1e-6)

@@ -1,0 +1,157 @@
+"""The outcome table and retries, with a supplied clock."""
+
+import gzip
+
+import pytest
+
+from scrapy_robots_plus import robots_url
+from scrapy_robots_plus.politeness.fetching import (
+    Attempt,
+    FetchedFile,
+    FetchFailure,
+    Reply,
+    bounded_reply,
+    pause_asked,
+)
+from scrapy_robots_plus.politeness.rules import Rules
+from scrapy_robots_plus.politeness.state import after_failure
+from scrapy_robots_plus.urls import is_private, site_of
+
+SITE = site_of("https://example.com/")
+NOW = 1_000_000_000.0  # Sun, 09 Sep 2001 01:46:40 GMT
+
+
+def fetched(body=b"", at=NOW, **more):
+    return FetchedFile(SITE.robots_url, 200, at, body, **more)
+
+
+def moved(attempt, location):
+    return attempt.receive(Reply(301, {"location": location}), NOW)
+
+
+@pytest.mark.parametrize("status", [200, 204, 206, 400, 401, 403, 404, 410, 451, 499])
+def test_statuses_that_give_a_file(status):
+    outcome = Attempt(SITE).receive(Reply(status, {}, b"body"), NOW)
+    assert (outcome.status, outcome.body) == (status, b"body" if status < 300 else b"")
+
+
+@pytest.mark.parametrize("status", [100, 304, 407, 408, 420, 429, 500, 503, 599, 999])
+def test_statuses_that_fail(status):
+    assert Attempt(SITE).receive(Reply(status, {}), NOW) == FetchFailure(f"HTTP {status}", status)
+
+
+def test_validators_go_only_to_the_url_that_gave_them():
+    earlier = FetchedFile("https://example.com/real", 200, 0, b"rules", etag='"1"', max_age=600)
+    attempt = Attempt(SITE, earlier)
+    assert "If-None-Match" not in attempt.headers
+    assert moved(attempt, "/real") is None
+    assert attempt.headers["If-None-Match"] == '"1"'
+    kept = attempt.receive(Reply(304, {}), NOW)
+    assert (kept.body, kept.fetched_at, kept.max_age) == (b"rules", NOW, 600)
+
+
+@pytest.mark.parametrize(
+    "location", ["/robots.txt", "", "file:///etc/passwd", "http://[", "http://a:x/"]
+)
+def test_a_redirect_that_leads_nowhere_counts_as_404(location):
+    assert moved(Attempt(SITE), location).status == 404
+
+
+def test_ten_redirects_are_followed():
+    attempt = Attempt(SITE)
+    assert [moved(attempt, f"//me:pw@other.com/{n}") for n in range(10)] == [None] * 10
+    assert (attempt.url, attempt.has_left_the_site) == ("https://other.com/9", True)
+    assert moved(attempt, "/10").status == 404
+
+
+@pytest.mark.parametrize(
+    "host",
+    ["localhost", "a.localhost.", "127.1", "0x7f000001", "10.1.2.3", "[::1]", "[::ffff:10.0.0.1]"],
+)
+def test_only_a_private_site_may_redirect_to_a_private_address(host):
+    assert "private address" in moved(Attempt(SITE), f"http://{host}/").cause
+    assert moved(Attempt(site_of("http://localhost:81")), f"http://{host}/") is None
+    assert not is_private("8.8.8.8")
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "seconds"),
+    [
+        (429, {"retry-after": " 7 "}, 7),
+        (503, {"retry-after": "Sun, 09 Sep 2001 01:47:00 GMT"}, 20),
+        (503, {"retry-after": "1 Jan 1990 00:01 GMT", "date": "1 Jan 1990 00:00 GMT"}, 60),
+        (503, {"retry-after": "1 Jan 1990 00:01 GMT"}, 0),
+        (429, {"retry-after": "9" * 400}, 365 * 86400),
+        (429, {"retry-after": "1 Jan 99999999999 00:00 GMT"}, None),
+        (429, {"retry-after": "-1"}, None),
+        (429, {}, None),
+        (500, {"retry-after": "7"}, None),
+    ],
+)
+def test_retry_after(status, headers, seconds):
+    assert pause_asked(status, headers, NOW) == seconds
+
+
+def test_bodies_are_bounded():
+    packed = {"content-encoding": "gzip"}
+    assert bounded_reply(200, {}, b"x" * 50, 50)[2:] == (b"x" * 50, False)
+    assert bounded_reply(200, packed, gzip.compress(b"x" * 10**6)[:99], 500)[2:] == (
+        b"x" * 501,
+        True,
+    )
+    assert bounded_reply(404, packed, b"not gzip", 50).body == b""
+    assert bounded_reply(200, {"content-encoding": "utf-8"}, b"x", 50).body == b"x"
+    with pytest.raises(ValueError, match="no decoder"):
+        bounded_reply(200, {"content-encoding": "compress"}, b"x", 50)
+
+
+def schedule(failure, attempts):
+    outage = None
+    for _ in range(attempts):
+        outage = after_failure(failure, outage, 0, max_delay=300)
+        yield outage.lasting, outage.retry_at, outage.queue_retry_at
+
+
+@pytest.mark.parametrize(
+    ("failure", "expected"),
+    [
+        (
+            FetchFailure(""),
+            [(0, 1, 1), (0, 4, 4), (0, 15, 15), (1, 60, 30), (1, 60, 60), (1, 60, 120)],
+        ),
+        (FetchFailure("", retry_after=90), [(0, 90, 90), (0, 90, 90), (0, 90, 90), (1, 90, 90)]),
+        (FetchFailure("", retry_after=301), [(1, 301, 301)]),
+        (FetchFailure("", unresolved=True), [(0, 1, 1), (1, 60, 30)]),
+    ],
+)
+def test_retries(failure, expected):
+    assert list(schedule(failure, len(expected))) == expected
+
+
+@pytest.mark.parametrize("path", ["/a/../no", "/a/%2e%2E/no?x", "/./no", "/no/../yes"])
+def test_dot_segments_are_no_way_round_a_rule(path):
+    rules = Rules(fetched(b"User-agent: *\nDisallow: /no"))
+    assert rules.denial(f"http://h{path}", "a").line == 2
+    assert rules.denial("http://h/.no/a/../b", "a") is None
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("HTTP://me:pw@Example.COM.:80/a?b", "http://example.com/robots.txt"),
+        pytest.param(f"http://me:{'x' * 9999}@a.com", "http://a.com/robots.txt", id="long"),
+        ("https://example.com:80", "https://example.com:80/robots.txt"),
+        ("https://Bücher.example/", "https://xn--bcher-kva.example/robots.txt"),
+        ("http://[::1]:8/", "http://[::1]:8/robots.txt"),
+    ],
+)
+def test_robots_url(url, expected):
+    assert robots_url(url) == expected
+
+
+@pytest.mark.parametrize(
+    "url", ["", "a.com", "ftp://a/", "http://", "http://a:99999", "http://a b"]
+)
+def test_urls_without_a_site(url):
+    with pytest.raises(ValueError, match="not a valid"):
+        robots_url(url)

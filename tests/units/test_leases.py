@@ -1,0 +1,44 @@
+"""Turns and pauses in a store's documents."""
+
+from scrapy_robots_plus.politeness import leases
+from scrapy_robots_plus.politeness.leases import TimeLeft
+
+
+def take(turn, now, token, delay=5):
+    return leases.take(turn, now, token=token, delay=delay, max_delay=300)
+
+
+def test_shared_turns_go_in_order_of_asking_a_delay_apart():
+    turn = {}
+    assert take(turn, 0, "a") is take(turn, 0, "a") is None
+    assert take(turn, 0, "b") == take(turn, 0.1, "c") == TimeLeft(2, 0)
+    leases.release(turn, 1, token="a", delay=5)
+    assert take(turn, 2, "c") == take(turn, 2, "b") == TimeLeft(4, 5)
+    assert take(turn, 6, "c") is not None
+    assert take(turn, 6, "b") is None
+
+
+def test_a_waiter_that_stays_away_goes_to_the_back():
+    turn = {}
+    leases.release(turn, 0, token="a", delay=5)
+    take(turn, 0, "gone")
+    assert take(turn, 5.5, "b") is not None
+    assert take(turn, 6.5, "b") is None
+
+
+def test_a_lease_lasts_while_it_is_renewed_and_a_delay_follows_its_end():
+    turn = {}
+    take(turn, 0, "a")
+    leases.renew(turn, 9, token="a", delay=5)
+    leases.renew(turn, 15, token="stranger", delay=5)
+    leases.release(turn, 15, token="stranger", delay=5)
+    assert take(turn, 20, "b") == TimeLeft(4, 5)
+    assert take(turn, 24, "b") is None
+
+
+def test_a_shared_pause_is_never_shortened():
+    pauses = {}
+    leases.add_pause(pauses, 0, host="a", seconds=10)
+    leases.add_pause(pauses, 1, host="a", seconds=2)
+    assert leases.pauses(pauses, 4) == {"a": TimeLeft(6, 10)}
+    assert leases.pauses(pauses, 10) == {}
