@@ -30,10 +30,13 @@ class Config:
     copy_meta: tuple[str, ...] = ("proxy",)
     obey_crawl_delay: bool = True
     max_delay: float = 300
+    max_pause: float = 3600
+    backoff: bool = True
     ignore_hosts: frozenset[str] = frozenset()  # host names and origins
     store: str | None = None
     purposes: tuple[str, ...] = ()
     report: Path | None = None
+    interactive: bool = False  # not a setting: someone is waiting at `scrapy shell` or `fetch`
 
     @classmethod
     def from_settings(cls, settings: Mapping[Any, Any]) -> "Config":
@@ -167,6 +170,8 @@ _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "COPY_META": (_names, 'a list of meta keys such as ["proxy"]'),
     "OBEY_CRAWL_DELAY": (_flag, "True or False"),
     "MAX_DELAY": (_longest_wait, "a number of seconds, or None to wait for any delay"),
+    "MAX_PAUSE": (_longest_wait, "a number of seconds, or None to wait for any pause"),
+    "BACKOFF": (_flag, "True or False"),
     "IGNORE_HOSTS": (
         _hosts,
         'a list of hosts without paths or wildcards, such as ["example.com", "localhost:8000"]',

@@ -73,3 +73,16 @@ def is_private(host: str) -> bool:
 
 def without_credentials(url: str) -> str:
     return _CREDENTIALS.sub("", url, count=1)
+
+
+def is_dns_name(host: str) -> bool:
+    """Whether a host has to be looked up, unlike an address or `localhost`."""
+    return (
+        "." in host and host[-1].isalpha() and ":" not in host and not host.endswith(".localhost")
+    )
+
+
+def resolves(name: str) -> bool:
+    with suppress(OSError):
+        return bool(socket.getaddrinfo(name, None))
+    return False

@@ -50,7 +50,7 @@ def test_check_against_a_file(run):
     assert status == 1
     assert out.splitlines() == [
         "disallowed /caf%C3%A9: Disallow: /café (line 4, group mybot)",
-        "  delay: 900 s, above ROBOTS_PLUS_MAX_DELAY: a crawl drops what would wait for it",
+        "  delay: 900 s, above ROBOTS_PLUS_MAX_DELAY: a crawl does not stay open for it",
         "  usage: Content-signal: ai-train=no (robots.txt line 6) refuses ai-train",
     ]
 
@@ -84,7 +84,7 @@ def test_check_agrees_with_a_real_crawl(run, lab):
     sites = [lab.site(answer, host="127.0.0.1") for answer in answers]
     urls = [site.url(path) for site in sites for path in ("/a", "/private", "/a?to=/private")]
     decisions = json.loads(run("check", "--json", "--agent", "TestBot/2.0", *urls)[1])
-    crawl = lab.crawl(urls)
+    crawl = lab.crawl(urls, ROBOTS_PLUS_MAX_PAUSE=60)
     assert crawl.urls("page") == sorted(one["url"] for one in decisions if one["allowed"])
     assert {(note["url"], note["reason"], note["line"]) for note in crawl.notes("error")} == {
         (one["url"], one["reason"], one["line"]) for one in decisions if not one["allowed"]

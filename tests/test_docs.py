@@ -92,7 +92,7 @@ def test_every_name_setting_and_stat_is_in_the_reference():
     for name in scrapy_robots_plus.__all__:
         assert getattr(scrapy_robots_plus, name).__name__ == name
         assert f"`{name}" in PAGES["api.md"]
-    for field in fields(Config):
-        assert f"| `ROBOTS_PLUS_{field.name.upper()}`" in PAGES["settings.md"]
+    for name in {field.name for field in fields(Config)} - {"interactive"}:
+        assert f"| `ROBOTS_PLUS_{name.upper()}`" in PAGES["settings.md"]
     for stat in re.findall(r'inc_value\(f?"([\w/]+)', source):
         assert f"| `{stat}" in PAGES["settings.md"]

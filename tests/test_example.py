@@ -38,6 +38,10 @@ def test_two_sites():
     assert run("scrapy", "crawl", "two_sites").startswith("fast site done")
 
 
+def test_limited():
+    assert re.search("60 of 60 pages arrived, after [1-9]", run("scrapy", "crawl", "limited"))
+
+
 def test_indexer():
     output = run("scrapy", "crawl", "indexer")
     assert output.count("indexed ") == 3

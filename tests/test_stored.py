@@ -22,7 +22,7 @@ def test_a_store(stored, kind, request, monkeypatch):
     url = f"sqlite:///{stored}/store.sqlite3"
     if kind == "redis":
         url = request.getfixturevalue("redis_server").url
-    with closing(RobotsClient(store=url, max_delay=1)) as client:
+    with closing(RobotsClient(store=url, max_delay=1, max_pause=1)) as client:
         decision = client.check("http://site0.test:18080/café")
         assert (decision.rule, decision.delay) == ("Disallow: /café", 200)
         assert not client.can_crawl("http://site1.test:18080/private")

@@ -103,5 +103,5 @@ def _as_text(decision: Decision, config: Config) -> str:
         if not config.obey_crawl_delay:
             text += ", ignored since ROBOTS_PLUS_OBEY_CRAWL_DELAY is off"
         elif decision.delay > config.max_delay:
-            text += ", above ROBOTS_PLUS_MAX_DELAY: a crawl drops what would wait for it"
+            text += ", above ROBOTS_PLUS_MAX_DELAY: a crawl does not stay open for it"
     return text + "".join(f"\n  usage: {preference}" for preference in decision.preferences)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ..client import DEFAULT_USER_AGENT, RobotsClient
 from ..politeness.fetching import FetchedFile
+from ..politeness.outages import Outage
 from ..politeness.rules import Rules
-from ..politeness.state import Outage
 from ..robotstxt.paths import path_of
 from ..settings import Config
 from ..urls import is_private, require_site, site_of

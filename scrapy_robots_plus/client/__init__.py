@@ -2,20 +2,24 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from threading import Lock, get_ident
 from typing import Any
 
-from ..politeness.engine import Politeness, Step, Wait
-from ..politeness.fetching import FetchedFile, Outcome
+from ..politeness.engine import Politeness, SetAside, Step, Wait
+from ..politeness.fetching import FetchedFile, FetchFailure, Outcome
 from ..politeness.lookup import Lookup
+from ..politeness.outages import Outage
+from ..politeness.patience import deadlines
+from ..politeness.replies import Replies
 from ..politeness.rules import Denial, Rules
 from ..politeness.sharing import Sharing
-from ..politeness.state import Outage, Visit
+from ..politeness.state import Visit
 from ..robotstxt import RobotsTxt
 from ..settings import PREFIX, Config
 from ..stores import open_store
-from ..urls import Site, require_site
+from ..urls import Site, is_dns_name, require_site, resolves
 from .blocking import Blocking
 from .decisions import Decision, RobotsRefused, RobotsUnreachable, explain
 from .download import download
@@ -45,6 +49,8 @@ class RobotsClient:
         self._blocking = blocking = Blocking(self._store)
         self._politeness = Politeness(self.config, blocking.wake)
         self._sharing = Sharing(self._politeness, blocking, blocking)
+        self._replies = Replies(self._sharing)
+        self._resolved_name: str | None = None
         self._turn_holders: dict[Visit, int] = {}  # the threads that are inside `turn`
 
     def __enter__(self) -> "RobotsClient":
@@ -108,7 +114,7 @@ class RobotsClient:
             answer = self._politeness.decide(visit, self._blocking.now(), needs_turn=False)
             if answer is Step.FETCH_RULES:
                 await self._look_up(visit)
-            elif isinstance(answer, Wait) and answer.reason == "lookup":
+            elif isinstance(answer, Wait) and visit.origin in self._politeness.lookups:
                 self._wait(visit, answer)
             else:
                 found = visit.origin.outage or visit.rules
@@ -120,10 +126,16 @@ class RobotsClient:
         if turn and self._turn_holders.get(turn) == get_ident():
             raise RuntimeError(f"this thread already has the turn for {visit.origin.host.name}")
         while True:
-            await self._sharing.read_pauses()
-            answer = self._politeness.decide(visit, self._blocking.now())
+            await self._sharing.read(visit.origin.host)
+            answer = self._politeness.decide(visit, now := self._blocking.now())
             if answer is Step.FETCH_RULES:
                 await self._look_up(visit)
+            elif isinstance(answer, SetAside):
+                end = deadlines(self._replies, {visit: 1}, now)[visit]
+                if end <= now:
+                    self._politeness.give_up([visit])
+                else:
+                    self._wait(visit, replace(answer, until=min(answer.until, end)))
             elif isinstance(answer, Wait):
                 self._wait(visit, answer)
             elif isinstance(answer, Denial):
@@ -137,10 +149,18 @@ class RobotsClient:
         self._politeness.waits(visit, wait)
         self._blocking.wait(wait.until)
 
+    def _download(self, visit: Visit, earlier: FetchedFile | None, timeout: float) -> Outcome:
+        site = visit.origin.site
+        outcome = download(site, earlier, visit.agent, replace(self.config, fetch_timeout=timeout))
+        if isinstance(outcome, FetchFailure) and outcome.unresolved and self._resolved_name:
+            return outcome._replace(resolver_works=resolves(self._resolved_name))
+        if outcome.status and is_dns_name(site.host):
+            self._resolved_name = site.host
+        return outcome
+
     async def _look_up(self, visit: Visit) -> None:
-        async def fetch(earlier: FetchedFile | None) -> Outcome:
-            attempt = partial(download, visit.origin.site, earlier, visit.agent, self.config)
-            return self._blocking.unlocked(attempt)
+        async def fetch(earlier: FetchedFile | None, timeout: float) -> Outcome:
+            return self._blocking.unlocked(partial(self._download, visit, earlier, timeout))
 
         self._politeness.waits(visit, Step.FETCH_RULES)
         self._politeness.lookup_began(visit.origin, self._blocking.now())

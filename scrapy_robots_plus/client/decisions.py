@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from ..directives import Preference, robots_preferences
+from ..politeness.outages import Outage
 from ..politeness.rules import Reason, Rules
-from ..politeness.state import Outage
 from ..settings import Config
 from ..urls import require_site, without_credentials
 

@@ -2,12 +2,14 @@
 
 Scrapy counts a request against CONCURRENT_REQUESTS from the first middleware on. Here robots.txt
 fetches never count, and neither do waiting requests whose number is bounded by something else:
-those from download_async, and those that PoliteQueue handed out. Any other waiting request counts,
-or Scrapy would empty the whole scheduler into the middleware.
+those from download_async, those that PoliteQueue handed out, and up to MAX_HELD whose site said
+"not now". Any other waiting request counts, or Scrapy would empty the whole scheduler into the
+middleware.
 """
 
 import logging
 import math
+from collections import OrderedDict
 from collections.abc import Callable
 from itertools import islice
 from typing import Any
@@ -17,7 +19,7 @@ from scrapy import Request, signals
 from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
 
-from ..politeness.engine import Wait
+from ..politeness.engine import SetAside, Wait
 from . import hooks
 from .wakeups import Wakeups
 
@@ -28,6 +30,7 @@ ANY_LOOKUP = object()  # woken when one ends
 LOOKUP_ALLOWANCE = 32
 SLOW_LOOKUP_SECONDS = 0.5
 MAX_LOOKUPS = 512
+MAX_HELD = 10_000
 
 
 class Capacity:
@@ -42,8 +45,10 @@ class Capacity:
         self._dispatched: dict[Request, str] = {}  # by PoliteQueue, each with its slot
         self._in_slot: dict[str, set[Request]] = {}  # those that count against it
         self._jitter: dict[str, float] = {}  # drawn for a slot's next delay
-        self._uncounted: set[Request] = set()
+        self.uncounted: set[Request] = set()
         self._counted: set[Request] = set()  # although they wait for their site
+        self._held: set[Request] = set()  # uncounted until there is room to send them
+        self._wanting_room: OrderedDict[Request, None] = OrderedDict()
         self._advised = self._watches_slots = False
         hooks.around(downloader, "needs_backout", self._needs_backout)
         hooks.around(hooks.scheduler_of(self._engine), "next_request", self._next_request)
@@ -81,8 +86,21 @@ class Capacity:
     def was_scheduled(self, request: Request) -> bool:
         return request in self._scheduled
 
-    def has_pages_under_way(self) -> bool:
-        return not self._downloader.active <= self.fetches
+    def is_full(self) -> bool:
+        return len(self._held) >= MAX_HELD
+
+    def wait_for_room(self, request: Request, sending: bool) -> Wait | None:
+        """What a held request must wait for, so that thousands do not set out at once."""
+        if request not in self._held:
+            return None
+        self._wanting_room.setdefault(request)
+        is_next = next(iter(self._wanting_room)) is request
+        # With none sending, those that count may all be waiting behind this one.
+        if is_next and not (sending and 0 < self._total <= self._counted_requests()):
+            self._held.remove(request)
+            self.goes_on(request)
+            return None
+        return Wait("room", request)
 
     def dispatched(self, request: Request, name: str) -> None:
         self._dispatched[request] = name
@@ -98,11 +116,16 @@ class Capacity:
         """It is out of the downloader."""
         self._leave_slot(request, self._dispatched.pop(request, request.meta.get("download_slot")))
 
-    def waits(self, request: Request, host: str, *, for_long: bool = True) -> None:
-        """It waits for its site until it `goes_on`."""
-        slot = self._dispatched.get(request)
-        if (slot is not None and for_long) or not self.was_scheduled(request):
-            self._uncounted.add(request)
+    def waits(self, request: Request, host: str, wait: Wait | None = None) -> None:
+        """It waits for its site, or in its slot, until it `goes_on`."""
+        slot, reason = self._dispatched.get(request), wait and wait.reason
+        for_long, is_scheduled = reason != "lookup", self.was_scheduled(request)
+        if reason != "room":
+            self._stop_wanting_room(request)
+        if is_scheduled and (isinstance(wait, SetAside) or reason in ("learned delay", "quota")):
+            self._held.add(request)
+        if (slot is not None and for_long) or not is_scheduled or request in self._held:
+            self.uncounted.add(request)
             if slot not in (None, host):  # a redirect keeps its source's slot, and would block it
                 self._leave_slot(request, slot)
             hooks.wake(self._engine)
@@ -123,8 +146,23 @@ class Capacity:
                 self.waits(request, host)
 
     def goes_on(self, request: Request) -> None:
-        self._uncounted.discard(request)
-        self._counted.discard(request)
+        if request not in self._held:
+            self.uncounted.discard(request)
+            self._counted.discard(request)
+            self._stop_wanting_room(request)
+
+    def is_done(self, request: Request) -> None:
+        """It was answered, denied or sent back."""
+        self._held.discard(request)
+        self.goes_on(request)
+        if self._wanting_room:
+            self._wakeups.wake(next(iter(self._wanting_room)))
+
+    def _stop_wanting_room(self, request: Request) -> None:
+        if request in self._wanting_room:
+            del self._wanting_room[request]
+            if self._wanting_room:
+                self._wakeups.wake(next(iter(self._wanting_room)))
 
     def _leave_slot(self, request: Request, name: Any) -> None:
         if ours := self._in_slot.get(name):
@@ -138,10 +176,13 @@ class Capacity:
 
     def _needs_backout(self, original: Callable[[], bool]) -> bool:
         if not original():
-            return False
+            return self.is_full()
+        counted = self._counted_requests()
+        return counted >= self._total or counted == len(self._downloader.active) or self.is_full()
+
+    def _counted_requests(self) -> int:
         active = self._downloader.active
-        uncounted = len(self._uncounted) + len(self.fetches & active)
-        return not uncounted or len(active) - uncounted >= self._total
+        return len(active) - len(self.uncounted) - len(self.fetches & active)
 
     def _next_request(self, original: Callable[[], Request | None]) -> Request | None:
         if request := original():

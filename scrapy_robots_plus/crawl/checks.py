@@ -17,13 +17,15 @@ from ..politeness.engine import Step, Wait
 from ..politeness.rules import Denial
 from ..politeness.sharing import Sharing
 from ..politeness.state import Visit
-from . import events, hooks
+from . import hooks
 from .capacity import Capacity
 from .denials import Denials
 from .fetcher import Fetcher
 from .hooks import Download
 from .lookups import Lookups
-from .messages import Agents, plain_headers, site_to_obey, visits
+from .messages import Agents, given_up, site_to_obey, visits
+from .retries import OWN_DONT_CACHE
+from .transfers import Transfers
 from .wakeups import Closing, Wakeups
 
 OWN_DONT_FILTER = "robots_plus_dont_filter"
@@ -42,10 +44,11 @@ class Checks:
         capacity: Capacity,
         fetcher: Fetcher,
         lookups: Lookups,
+        transfers: Transfers,
     ) -> None:
-        self._crawler, self._sharing, self._politeness = crawler, sharing, sharing.politeness
+        self._sharing, self._politeness = sharing, sharing.politeness
         self._wakeups, self._capacity = wakeups, capacity
-        self._fetcher, self._lookups = fetcher, lookups
+        self._fetcher, self._lookups, self._transfers = fetcher, lookups, transfers
         self._agents, self._denials = Agents(crawler), Denials.of(crawler)
         self._clients = hooks.HttpClients(crawler)
         self._admitted: dict[Request, Visit] = {}
@@ -56,10 +59,13 @@ class Checks:
     async def before_middlewares(self, request: Request) -> Request | None:
         if OWN_DONT_FILTER in request.meta:
             request.dont_filter = request.meta.pop(OWN_DONT_FILTER)
+        if OWN_DONT_CACHE in request.meta:
+            del request.meta[OWN_DONT_CACHE], request.meta["dont_cache"]
         if visit := self._new_visit(request, self._agents.expected(request)):
             try:
                 await self._wait_until_sendable(request, visit, needs_turn=False)
             except Closing:
+                self._capacity.is_done(request)
                 return self._send_back(request, visit)
         return None
 
@@ -88,7 +94,7 @@ class Checks:
                 return self._send_back(request, visit)
             finally:
                 self._admitted.pop(request, None)
-                self._capacity.goes_on(request)
+                self._capacity.is_done(request)
                 self._sharing.end(visit)
 
     async def _before_transfer(self, send: Download, request: Request) -> Response | Request:
@@ -98,21 +104,10 @@ class Checks:
         rules, now = visit.rules, self._wakeups.now()
         if self._politeness.decide(visit, now) is not Step.SEND or visit.rules is not rules:
             raise _AskAgain
-        self._clients.prepare(request, may_resend=not visit.delay)
-        self._politeness.started(visit, now)
-        try:
-            response = await send(request)
-            status = response.status
-            if status >= 400 and self._sharing.answered(visit, status, plain_headers(response)):
-                hooks.stats_of(self._crawler).inc_value("robots_plus/pauses")
-            return response
-        finally:
-            if visit.delay:
-                self._sharing.end(visit)
-                hooks.stats_of(self._crawler).inc_value("robots_plus/paced_requests")
-                self._crawler.signals.send_catch_log(
-                    events.visited, visit=visit, ended_at=self._wakeups.now()
-                )
+        self._clients.prepare(
+            request, may_resend=not (visit.delay or visit.origin.host.learned_delay)
+        )
+        return await self._transfers.send(send, request, visit)
 
     async def _transfer_unadmitted(self, send: Download, request: Request) -> Response | Request:
         if site_to_obey(request, self._politeness.config):
@@ -128,16 +123,21 @@ class Checks:
         if (site := site_to_obey(request, self._politeness.config)) is None:
             return None
         visit = visits[request] = self._politeness.visit(site, agent, request.url, ref(request))
+        if given_up:
+            visit.given_up = request in given_up
         return visit
 
     async def _wait_until_sendable(self, request: Request, visit: Visit, needs_turn: bool) -> None:
         while True:
             answer = self._politeness.decide(visit, self._wakeups.now(), needs_turn=needs_turn)
             if answer is Step.SEND:
+                answer = self._capacity.wait_for_room(request, bool(self._admitted)) or answer
+            if answer is Step.SEND:
                 if not needs_turn or await self._sharing.admit(visit):
                     return
             elif isinstance(answer, Denial):
                 self._sharing.end(visit)
+                self._capacity.is_done(request)
                 raise self._denials.deny(visit.origin.site, request.url, answer)
             elif isinstance(answer, Wait):
                 await self._sleep(request, visit, answer)
@@ -145,8 +145,10 @@ class Checks:
                 self._lookups.start(visit, [request])
 
     async def _sleep(self, request: Request, visit: Visit, wait: Wait) -> None:
-        self._politeness.waits(visit, wait)
-        self._capacity.waits(request, visit.origin.site.host, for_long=wait.reason != "lookup")
+        if wait.subject is not request:  # which is a wait for room, and none of the engine's
+            self._politeness.waits(visit, wait)
+        self._capacity.waits(request, visit.origin.site.host, wait)
+        self._wakeups.note(visit, wait)
         try:
             await self._wakeups.sleep(wait.until - self._wakeups.now(), wait.subject)
         finally:

@@ -16,6 +16,7 @@ _HEADINGS = {
     "disallowed": ("Forbidden by robots.txt", logging.INFO),
     "unreachable": ("Dropped, since robots.txt is unreachable", logging.WARNING),
     "delay_too_long": ("Dropped, since the wait is too long", logging.WARNING),
+    "overloaded": ("Dropped, since the site keeps failing", logging.WARNING),
     "purpose": ("Refused for this crawl's purpose", logging.INFO),
     "shutdown": ("Dropped, since the crawl is stopping", logging.INFO),
     "item": ("Dropped an item of a page that refuses", logging.INFO),

@@ -3,3 +3,9 @@
 fetched = object()  # site, outcome
 denied = object()  # kind, site, url, denial
 visited = object()  # visit, ended_at
+refused = object()  # visit, cause
+recovered = object()  # visit
+long_wait = object()  # visit, wait
+idle = object()  # since, until, backlog
+gave_up = object()
+deferred = object()  # backlog

@@ -24,6 +24,7 @@ from . import events, hooks
 from .capacity import Capacity
 from .httpcache import HttpCache
 from .messages import reply_of
+from .resolver import Resolver
 from .wakeups import Closing, Wakeups
 
 logger = logging.getLogger(__name__)
@@ -52,28 +53,36 @@ class _Hop:
     bytes_received: int = 0
     seconds: float = 0
     passed_middlewares: bool = False
+    via_proxy: bool = False
     reply: Reply | None = None
     result: Response | Failure | None = None
 
 
 class Fetcher:
     def __init__(
-        self, crawler: Crawler, config: Config, capacity: Capacity, wakeups: Wakeups
+        self,
+        crawler: Crawler,
+        config: Config,
+        capacity: Capacity,
+        wakeups: Wakeups,
+        resolver: Resolver,
     ) -> None:
         self._crawler, self._config, self._capacity = crawler, config, capacity
         self._stats = hooks.stats_of(crawler)
         self._transfers: set[Deferred[Response]] = set()
-        self._wakeups = wakeups
+        self._wakeups, self._resolver = wakeups, resolver
 
     @cached_property
     def http_cache(self) -> HttpCache | None:
         middleware = self._crawler.get_downloader_middleware(HttpCacheMiddleware)
         return HttpCache(self._crawler, middleware, self._config.max_size) if middleware else None
 
-    async def fetch(self, site: Site, waiting: Request, earlier: FetchedFile | None) -> Outcome:
+    async def fetch(
+        self, site: Site, waiting: Request, earlier: FetchedFile | None, timeout: float
+    ) -> Outcome:
         if self._wakeups.closing:
             raise Closing
-        outcome = await self._attempt(site, waiting, earlier)
+        outcome = await self._attempt(site, waiting, earlier, timeout)
         self._crawler.signals.send_catch_log(events.fetched, site=site, outcome=outcome)
         if isinstance(outcome, FetchFailure):
             self._stats.inc_value("robots_plus/fetch_failures")
@@ -82,13 +91,19 @@ class Fetcher:
             self.http_cache.save(site, outcome)
         return outcome
 
-    async def _attempt(self, site: Site, waiting: Request, earlier: FetchedFile | None) -> Outcome:
+    async def _attempt(
+        self, site: Site, waiting: Request, earlier: FetchedFile | None, timeout: float
+    ) -> Outcome:
         self._stats.inc_value("robotstxt/request_count")
-        attempt, outcome, seconds_left = Attempt(site, earlier), None, self._config.fetch_timeout
+        attempt, outcome, seconds_left = Attempt(site, earlier), None, timeout
         try:
             while outcome is None:
                 hop = _Hop(attempt.has_left_the_site)
-                reply = await self._download(self._request(attempt, waiting, hop, seconds_left))
+                reply = await self._download(
+                    request := self._request(attempt, waiting, hop, seconds_left)
+                )
+                if not hop.leaves_the_site:
+                    self._resolver.answered(request, site.host)
                 outcome = attempt.receive(reply, time.time())
                 seconds_left = max(seconds_left - hop.seconds, 0.1)
         except Exception as error:
@@ -96,7 +111,12 @@ class Fetcher:
                 raise Closing from None
             if not isinstance(error, IgnoreRequest):
                 self._stats.inc_value(f"robotstxt/exception_count/{type(error)}")
-            return FetchFailure.from_error(error, unresolved=isinstance(error, hooks.NAME_ERRORS))
+            failure = FetchFailure.from_error(error)
+            if isinstance(error, hooks.NAME_ERRORS) and not (hop.via_proxy or hop.leaves_the_site):
+                return failure._replace(
+                    unresolved=True, resolver_works=await self._resolver.works()
+                )
+            return failure
         self._stats.inc_value("robotstxt/response_count")
         self._stats.inc_value(f"robotstxt/response_status_count/{reply.status}")
         return outcome
@@ -106,7 +126,7 @@ class Fetcher:
 
     def note_admitted(self, request: Request) -> None:
         if hop := request.meta.get(HOP):
-            hop.passed_middlewares = True
+            hop.passed_middlewares, hop.via_proxy = True, bool(request.meta.get("proxy"))
             if self._wakeups.closing:
                 raise Closing
 

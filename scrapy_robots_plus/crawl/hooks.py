@@ -11,6 +11,7 @@ import scrapy.exceptions
 from scrapy import Request, signals
 from scrapy.core.downloader import Downloader, Slot
 from scrapy.core.engine import ExecutionEngine
+from scrapy.core.scheduler import BaseScheduler
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.pqueues import _path_safe
@@ -83,16 +84,31 @@ def wake(engine: ExecutionEngine) -> None:
         engine._slot.nextcall.schedule()
 
 
-def scheduler_of(engine: ExecutionEngine) -> object:
+def scheduler_of(engine: ExecutionEngine) -> BaseScheduler:
     """Public only since Scrapy 2.19."""
     assert engine._slot
     return engine._slot.scheduler
 
 
-def may_schedule_more(engine: ExecutionEngine) -> bool:
-    """Whether start() or a callback is still running. In the shell, start() never runs."""
-    starting = engine._start is not None and engine._start_request_processing_awaitable is not None
-    return starting or not (engine.scraper.slot is None or engine.scraper.slot.is_idle())
+def is_persistent(crawler: Crawler) -> bool:
+    """Whether the scheduler keeps its requests: under JOBDIR, or with SCHEDULER_PERSIST."""
+    scheduler = scheduler_of(engine_of(crawler))
+    return bool(getattr(scheduler, "dqdir", None) or getattr(scheduler, "persist", False))
+
+
+def is_interactive(crawler: Crawler) -> bool:
+    """Whether this is `scrapy shell`, which never closes, or `fetch`, which replaces start()."""
+    slot, start = engine_of(crawler)._slot, getattr(crawler.spider, "start", None)
+    return bool(slot and not slot.close_if_idle) or start.__module__ == "scrapy.commands.fetch"
+
+
+def is_starting(engine: ExecutionEngine) -> bool:
+    """Whether start() is still running. In the shell it never does."""
+    return engine._start is not None and engine._start_request_processing_awaitable is not None
+
+
+def is_scraping(engine: ExecutionEngine) -> bool:
+    return not (engine.scraper.slot is None or engine.scraper.slot.is_idle())
 
 
 def slot_for(downloader: Downloader, request: Request) -> Slot:

@@ -1,6 +1,6 @@
 """Scrapy's requests and responses in the engine's terms."""
 
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -14,6 +14,7 @@ from ..urls import Site, site_of
 
 # Not in meta, which spiders copy to other requests and JOBDIR pickles.
 visits: WeakKeyDictionary[Request, Visit] = WeakKeyDictionary()
+given_up: WeakSet[Request] = WeakSet()  # handed out by a queue only to be denied
 
 
 def site_to_obey(request: Request, config: Config) -> Site | None:
@@ -29,7 +30,9 @@ def proxy_of(request: Request) -> str:
 
 def plain_headers(response: Response) -> dict[str, str]:
     return {
-        name.decode("latin-1").lower(): values[-1].decode("latin-1")
+        name.decode("latin-1").lower(): (
+            b", ".join(values) if name == b"Ratelimit" else values[-1]
+        ).decode("latin-1")
         for name, values in response.headers.items()
         if values
     }

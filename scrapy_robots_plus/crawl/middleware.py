@@ -15,7 +15,6 @@ from .components import Components
 from .pages import PurposeMiddleware
 from .polite_queue import check_jobdir
 from .reports import start_reports
-from .reports.log import Progress
 from .store_threads import StoreThreads
 
 logger = logging.getLogger(__name__)
@@ -50,8 +49,8 @@ class RobotsPlusMiddleware:
         return checks
 
     def _opened(self) -> None:
-        config, components = self._config, Components.of(self._crawler)
-        self._progress = Progress(self._crawler, components.politeness, components.dispatcher)
+        config = self._config
+        Components.of(self._crawler)  # now, so that no request sets out before the hooks are in
         if config.ignore_hosts:
             hosts = ", ".join(sorted(config.ignore_hosts))
             logger.info("Neither checking nor pacing ROBOTS_PLUS_IGNORE_HOSTS: %s", hosts)

@@ -84,7 +84,7 @@ class PoliteQueue:
         if queue := self._queues.get(key):
             return queue
         name = hooks.queue_folder(key.name) if self._folder else next(self._numbers)
-        return SiteQueue(key, f"{self._folder}/{name}", request)
+        return SiteQueue(key, f"{self._folder}/{name}", bool(self._folder), request)
 
     def _grew(self, queue: SiteQueue, before: int) -> None:
         self._size += queue.size - before

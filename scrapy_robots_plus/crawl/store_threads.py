@@ -50,20 +50,20 @@ class StoreThreads:
     def _run(self, subject: str, function: Callable[[], T]) -> Deferred[T]:
         if not self.shared:
             return succeed(function())
-        return _in_thread(self._threads[hash(subject) % len(self._threads)], function)
+        return in_thread(self._threads[hash(subject) % len(self._threads)], function)
 
     async def _close(self) -> None:
         """Let the last writes finish: they hold each site's last visit."""
         self._closed = True
         if self.shared:
-            finished = [_in_thread(thread, lambda: None) for thread in self._threads]
+            finished = [in_thread(thread, lambda: None) for thread in self._threads]
             await maybe_deferred_to_future(gatherResults(finished))
         await maybe_deferred_to_future(self._run("", self._store.close))
         for thread in self._threads:
             thread.shutdown(wait=False)
 
 
-def _in_thread(thread: ThreadPoolExecutor, function: Callable[[], T]) -> Deferred[T]:
+def in_thread(thread: ThreadPoolExecutor, function: Callable[[], T]) -> Deferred[T]:
     done: Deferred[Future[T]] = Deferred()
     thread.submit(function).add_done_callback(partial(hooks.thread_safe_caller(), done.callback))
     return done.addCallback(Future.result)

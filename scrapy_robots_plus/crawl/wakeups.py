@@ -6,14 +6,19 @@ from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from typing import Any
 
-from scrapy.core.engine import ExecutionEngine
+from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from scrapy.utils.asyncio import CallLaterResult, call_later
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
-from . import hooks
+from ..politeness.engine import SetAside, Wait
+from ..politeness.state import Visit
+from . import events, hooks
 from .round_robin import RoundRobin
+
+SET_ASIDE = object()  # woken when a request is
+LONG_WAIT = 59.0  # a minute, less the moment that has passed
 
 
 class Closing(IgnoreRequest):
@@ -23,9 +28,9 @@ class Closing(IgnoreRequest):
 class Wakeups:
     """It is also the crawl's `Clock`."""
 
-    def __init__(self, engine: ExecutionEngine) -> None:
+    def __init__(self, crawler: Crawler) -> None:
         self.closing = False
-        self._engine = engine
+        self._signals, self._engine = crawler.signals, hooks.engine_of(crawler)
         # A Deferred each: a shared one would give its result to the first sleeper alone.
         self._sleepers: dict[Hashable, dict[Deferred[None], None]] = {}
         self.round_robins: list[RoundRobin[Any]] = []
@@ -71,6 +76,13 @@ class Wakeups:
                 del self._sleepers[subject]
         if self.closing:
             raise Closing
+
+    def note(self, visit: Visit, wait: Wait) -> None:
+        """Tell those who watch over waits that one begins."""
+        if isinstance(wait, SetAside):
+            self.wake(SET_ASIDE)
+        if self.now() + LONG_WAIT <= wait.until < math.inf:
+            self._signals.send_catch_log(events.long_wait, visit=visit, wait=wait)
 
     def wake(self, subject: Hashable) -> None:
         for sleeper in self._sleepers.get(subject, ()):

@@ -7,17 +7,18 @@ on a clock that never goes back.
 
 import math
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..robotstxt.text import printable
 from ..settings import Config
 from ..urls import Site
 from .fetching import FetchFailure
+from .outages import REMEMBERED, Outage, Unanswered
 from .rules import Denial, Rules
-from .state import REMEMBERED, Host, Origin, Sites, Visit, after_failure
+from .state import Host, Origin, Sites, Visit
 
 
 class Step(Enum):
@@ -35,7 +36,16 @@ class Wait:
 
 
 class SetAside(Wait):
-    """A wait that is worth making only while the crawl has other work."""
+    """A wait for a setback. With nothing else to do, patience.py says how long to make it."""
+
+
+class Setback(NamedTuple):
+    """A site's "not now": an "outage" of robots.txt, a "pause", a long "delay" or "refusals"."""
+
+    reason: str
+    until: float
+    outage: Outage | None = None
+    waited: float = 0  # for times that the site named before this one
 
 
 Answer = Step | Wait | Denial
@@ -47,16 +57,17 @@ class Politeness:
         self.config, self._wake = config, wake
         self.sites = Sites(config.cache_size)
         self.lookups: dict[Origin, float] = {}  # those under way, and when they began
+        self.unanswered: Unanswered[Origin | Host] = Unanswered(self.changed)
 
     def visit(self, site: Site, agent: str, *request: Any) -> Visit:
         return Visit(self.sites.origin(site), agent, *request)
 
     def decide(self, visit: Visit, now: float, *, needs_turn: bool = True) -> Answer:
-        origin = visit.origin
+        origin, host = visit.origin, visit.origin.host
         if now >= origin.valid_until and not visit.accepts_expired:
             return self._without_rules(visit, now)
         if visit.url is None:
-            visit.delay, visit.given_up = origin.delay, False
+            visit.delay = origin.delay
         elif (rules := origin.rules()) is None:
             return self._without_rules(visit, now)
         elif rules is not visit.rules or not visit.allowed:
@@ -65,52 +76,83 @@ class Politeness:
                 return denial
             visit.allowed, visit.delay = True, self._delay(rules, visit.agent)
             origin.delay = max(origin.delay, visit.delay)
-        if needs_turn and (visit.delay or now < origin.host.paused_until):
-            return self._in_turn(visit, origin.host, now)
+        if needs_turn and (visit.delay or host.backoff or host.quota or now < host.paused_until):
+            return self._in_turn(visit, host, now)
         return SEND
 
+    def setback(self, visit: Visit, now: float) -> Setback | None:
+        """Why the site's requests are not work that the crawl can get on with."""
+        host = visit.origin.host
+        if (outage := visit.origin.outage) and not outage.is_final:
+            return Setback("outage", max(outage.retry_at, outage.probe_at), outage, outage.waited)
+        if now < host.paused_until:
+            return Setback("pause", host.paused_until, waited=host.paused_before)
+        if host.outage and host.backoff and host.backoff.refusals:
+            until = max(host.backoff.next_start, host.outage.probe_at)
+            return Setback("refusals", until, host.outage, host.paused_before)
+        if visit.origin.delay and now < host.free_at and host.delay > self.config.max_delay:
+            return Setback("delay", host.free_at)
+        return None
+
     def _without_rules(self, visit: Visit, now: float) -> Answer:
-        origin, outage, queued = visit.origin, visit.origin.outage, visit.url is None
+        origin, outage = visit.origin, visit.origin.outage
         if outage is None:
             return Wait("lookup", origin) if origin in self.lookups else FETCH_RULES
-        unreachable = Denial("unreachable", outage.describe(origin.site))
-        if outage.lasting and queued:  # such requests cost nothing to keep
-            if visit.given_up or now >= outage.queue_gives_up_at:
-                return unreachable
-            if origin in self.lookups:
-                return SetAside("lookup", origin)
-            until = min(outage.queue_retry_at, outage.queue_gives_up_at)
-            return SetAside("outage", origin, until) if now < until else FETCH_RULES
+        is_due = now >= max(outage.retry_at, outage.probe_at)
+        if visit.given_up or (outage.is_final and not is_due):
+            return Denial("unreachable", outage.describe(origin.site))
         if origin in self.lookups:
-            return Wait("lookup", origin)
-        if now >= outage.retry_at:
-            return FETCH_RULES
-        return unreachable if outage.lasting else Wait("outage", origin, outage.retry_at)
+            return SetAside("outage", origin)
+        until = max(outage.retry_at, outage.probe_at)
+        return FETCH_RULES if is_due else SetAside("outage", origin, until)
 
     def _in_turn(self, visit: Visit, host: Host, now: float) -> Answer:
         queued = visit.url is None
         subject = host if queued else visit
-        if now < host.paused_until:
-            if host.pause_length > self.config.max_delay:
-                return self._too_long(visit, host.pause_length)
-            return Wait("pause", subject, host.paused_until)
-        if now < host.free_at and host.delay > self.config.max_delay:
-            return self._too_long(visit, host.delay)
+        is_next = queued or host.turn is visit or next(iter(host.waiting), visit) is visit
+        if host.backoff and host.backoff.has_lapsed(now):
+            host.backoff = None
+        setback = self.setback(visit, now)
+        if setback and (visit.delay or setback.reason != "delay"):
+            if visit.given_up:
+                return self.denial(visit, setback, now)
+            if now < setback.until or not is_next:
+                return SetAside(setback.reason, subject, setback.until if is_next else math.inf)
+        if host.quota and host.in_flight >= host.quota.room(now):
+            return Wait("quota", subject, host.quota.resets_at if not host.in_flight else math.inf)
+        if not (visit.delay or host.learned_delay):
+            return SEND
+        kind = "delay" if visit.delay else "learned delay"
         if queued and host.dispatched:
-            return Wait("turn", subject)
+            return Wait(kind, subject)
         if queued and host.waiting:
             return SEND  # to wait with them, or media requests could keep pages out for good
-        if host.turn is not visit and (host.turn or next(iter(host.waiting), visit) is not visit):
-            return Wait("turn", subject)
-        return Wait("delay", subject, host.free_at) if now < host.free_at else SEND
+        if not is_next or host.turn not in (None, visit):
+            return Wait(kind, subject)
+        if visit.delay and now < host.free_at:
+            return Wait("delay", subject, host.free_at)
+        if host.backoff and now < host.backoff.next_start:
+            return Wait("learned delay", subject, host.backoff.next_start)
+        return SEND
 
-    def _too_long(self, visit: Visit, seconds: float) -> Denial:
-        detail = (
-            f"asks for {seconds:g} s, more than ROBOTS_PLUS_MAX_DELAY "
-            f"({self.config.max_delay:g} s). Raise that setting, or set it to None, to wait"
-        )
+    def denial(self, visit: Visit, setback: Setback, now: float) -> Denial:
+        """What a request is told if it is not kept for its setback."""
+        host, config = visit.origin.host, self.config
+        advice = "Raise that setting, or set it to None, to wait"
+        if setback.reason == "outage" and setback.outage:
+            return Denial("unreachable", setback.outage.describe(visit.origin.site))
+        if setback.outage:
+            seconds = now - setback.outage.began_at
+            return Denial("overloaded", f"pages gave {setback.outage.cause} for {seconds:.0f} s")
+        if setback.reason == "pause":
+            earlier = f" after {setback.waited:.0f} s of pauses" if setback.waited else ""
+            limit = f"more than ROBOTS_PLUS_MAX_PAUSE ({config.max_pause:g} s)"
+            detail = f"the site asks for {host.pause_length:g} s{earlier}, {limit}. {advice}"
+            return Denial("delay_too_long", detail)
+        limit = f"more than ROBOTS_PLUS_MAX_DELAY ({config.max_delay:g} s)"
+        detail = f"asks for {host.delay:g} s, {limit}. {advice}"
         line = visit.rules and visit.rules.robots.group(visit.agent).records.delay_line
-        if line and seconds == visit.delay:
+        if line and host.delay == visit.delay:
             detail = f"{printable(str(line))} (line {line.number}) {detail}"
             return Denial("delay_too_long", detail, str(line), line.number)
         return Denial("delay_too_long", f"the site {detail}")
@@ -125,70 +167,93 @@ class Politeness:
 
         That is not yet the turn, since a middleware may first download from the same host.
         """
-        queued.accepts_expired = False
-        if not queued.delay:
+        host, queued.accepts_expired = queued.origin.host, False
+        if queued.given_up or not (queued.delay or host.learned_delay):
             return None
-        visit = queued.origin.host.dispatched = Visit(queued.origin, queued.agent)
-        return visit
+        host.dispatched = Visit(queued.origin, queued.agent, delay=queued.delay)
+        return host.dispatched
 
     def waits(self, visit: Visit, answer: Answer) -> None:
         visit.accepts_expired = False
         if answer is FETCH_RULES or (isinstance(answer, Wait) and answer.subject is visit.origin):
             visit.origin.waiting[visit] = None
-        elif visit.url and visit.delay:
+        elif visit.url:
             visit.origin.host.waiting.setdefault(visit)
 
     def admitted(self, visit: Visit) -> None:
-        """It was told to send. If paced, it has the turn until it has `ended`."""
-        visit.accepts_expired = True
-        if visit.delay:
-            visit.origin.host.turn = visit
-            visit.origin.host.waiting.pop(visit, None)
+        """It was told to send. It has the turn until it ends, or for a learned delay starts."""
+        host, visit.accepts_expired = visit.origin.host, True
+        if visit.delay or host.learned_delay:
+            host.turn = visit
+        if visit in host.waiting:
+            del host.waiting[visit]
+            self.changed(host)
 
-    def turn_was_taken(self, visit: Visit, seconds_left: float, delay: float, now: float) -> None:
-        """Another process was first, so `visit` waits again, ahead of the others."""
+    def must_wait_again(self, visit: Visit) -> None:
+        """Another process was first, so it gives up the turn and waits ahead of the others."""
         host = visit.origin.host
-        host.turn, host.free_at, host.delay = None, now + seconds_left, delay
-        host.waiting[visit] = None
+        host.turn, host.waiting[visit] = None, None
         host.waiting.move_to_end(visit, last=False)
 
     def started(self, visit: Visit, now: float) -> None:
-        visit.started_at = now
+        host = visit.origin.host
+        visit.started_at, visit.in_flight = now, True
+        host.in_flight += 1
+        if host.backoff:
+            host.backoff.started(now)
+        if host.turn is visit and not visit.delay:
+            host.turn = None
+            if host.dispatched and not host.dispatched.delay:
+                host.dispatched = None
+            self.changed(host)
 
     def ended(self, visit: Visit, now: float) -> None:
         """It was answered, it failed, or it was never sent."""
         host = visit.origin.host
         visit.origin.waiting.pop(visit, None)
+        if visit.in_flight:
+            visit.in_flight, host.in_flight = False, host.in_flight - 1
+            if visit.delay:
+                self.space(host, visit.delay, now)
         if host.turn is visit:
             host.turn = None
-            if visit.started_at is not None:
-                self.space(host, visit.delay, now)
         elif host.dispatched is visit:
             host.dispatched = None
         elif visit in host.waiting:
             del host.waiting[visit]
-        else:
+        elif not host.quota:
             return
-        self._wake_host(host)
+        self.changed(host)
 
-    def give_up(self, visit: Visit) -> None:
-        """The crawl has no other work, so a queue need no longer keep what it has set aside."""
-        visit.given_up = True
-        self._wake(visit.origin)
+    def give_up(self, visits: Iterable[Visit]) -> None:
+        """Their setback has been waited for long enough, so they are denied while it lasts."""
+        origins = set()
+        for visit in visits:
+            visit.given_up = True
+            origins.add(visit.origin)
+            self._wake(visit)
+        for origin in origins:
+            self.changed(origin)
+            self.changed(origin.host)
 
     # What happens to a site
 
-    def space(self, host: Host, delay: float, now: float) -> None:
-        """Let no paced request start within `delay`."""
-        if now + delay > host.free_at:
-            host.free_at, host.delay = now + delay, delay
-            self.sites.keep(host, host.free_at, now)
+    def space(
+        self, host: Host, delay: float, now: float, seconds_left: float | None = None
+    ) -> None:
+        """Let no paced request start until a delay is over."""
+        until = now + (delay if seconds_left is None else seconds_left)
+        if until > host.free_at:
+            host.free_at, host.delay = until, delay
+            self.sites.keep(host, until, now)
 
     def pause(self, host: Host, seconds_left: float, length: float, now: float) -> None:
         if now + seconds_left > host.paused_until:
+            if now >= host.paused_until:
+                host.paused_before += host.pause_length
             host.paused_until, host.pause_length = now + seconds_left, length
-            self.sites.keep(host, host.paused_until, now)
-            self._wake_host(host)
+            self.sites.keep(host, host.paused_until + REMEMBERED, now)
+            self.changed(host)
 
     def lookup_began(self, origin: Origin, now: float) -> None:
         self.lookups[origin] = now
@@ -196,17 +261,42 @@ class Politeness:
     def rules_found(self, origin: Origin, rules: Rules, agent: str, valid_until: float) -> None:
         if rules is not origin.rules():
             origin.rules, origin.delay = weakref.ref(rules), self._delay(rules, agent)
+        if origin.outage:
+            self.recovered(origin.outage)
         origin.valid_until, origin.outage = valid_until, None
         self.sites.cache(origin, rules)
         for visit in origin.waiting:  # so that no eviction comes between
             visit.rules, visit.allowed = rules if visit.url else None, False
-            visit.accepts_expired = True
+            visit.accepts_expired, visit.given_up = True, False
         origin.waiting.clear()
 
     def fetch_failed(self, origin: Origin, failure: FetchFailure, now: float) -> None:
         """There is no earlier file to go by."""
-        origin.outage = outage = after_failure(failure, origin.outage, now, self.config.max_delay)
-        self.sites.keep(origin, max(outage.retry_at, outage.queue_retry_at) + REMEMBERED, now)
+        origin.outage = outage = origin.outage or Outage(failure.cause, now)
+        self.failed(outage, origin, failure, self.lookups.get(origin, now), now)
+        self.sites.keep(origin, outage.retry_at + REMEMBERED, now)
+
+    def failed(
+        self,
+        outage: Outage,
+        state: Origin | Host,
+        failure: FetchFailure,
+        started_at: float,
+        now: float,
+    ) -> None:
+        outage.add(failure, started_at, now)
+        if failure.status is None:
+            self.unanswered.failed(outage, state, now)
+        else:
+            self.recovered(outage)
+            self.unanswered.answered(started_at)
+
+    def recovered(self, outage: Outage) -> None:
+        """The site can be reached, whatever it answers."""
+        if outage in self.unanswered.unresolved:
+            self.unanswered.names_resolve()
+        self.unanswered.discard(outage)
+        outage.probe_at = -math.inf
 
     def put_off_fetch(self, origin: Origin, until: float, now: float) -> None:
         origin.no_fetch_until = until
@@ -216,7 +306,7 @@ class Politeness:
         del self.lookups[origin]
         self._wake(origin)
 
-    def _wake_host(self, host: Host) -> None:
-        self._wake(host)
-        if host.waiting:
-            self._wake(next(iter(host.waiting)))
+    def changed(self, state: Origin | Host) -> None:
+        self._wake(state)
+        if isinstance(state, Host) and state.waiting:
+            self._wake(next(iter(state.waiting)))

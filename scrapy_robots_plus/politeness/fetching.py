@@ -64,6 +64,7 @@ class FetchFailure(NamedTuple):
     status: int | None = None
     retry_after: float | None = None
     unresolved: bool = False
+    resolver_works: bool = False  # for other names
 
     @classmethod
     def from_error(cls, error: BaseException, unresolved: bool = False) -> "FetchFailure":

@@ -1,4 +1,4 @@
-"""Turns and pauses shared between processes, as changes to small JSON documents.
+"""Turns shared between processes, as changes to small JSON documents.
 
 A store applies each change atomically and supplies the time. A turn is a lease: if its holder
 stops renewing it, it ends as though the request had ended when the lease ran out. Those who ask
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 LEASE = 10.0
 RENEWAL = 3.0
 _LATENESS_ALLOWED = 1.0
+_LONGEST_POLL = 2.0
 
 Document = dict[str, Any]
 
@@ -25,8 +26,13 @@ def take(
     turn: Document, now: float, *, token: str, delay: float, max_delay: float
 ) -> TimeLeft | None:
     """Give `token` the turn, or say when to ask again."""
-    waiting = {other: until for other, until in turn.get("line", {}).items() if until > now}
-    left = turn.get("free_at", 0) - now
+    # If the store's clock was set back, no wait is left longer than it was at its start.
+    longest = turn.get("delay", 0) + (LEASE if turn.get("holder") else 0)
+    turn["free_at"] = min(turn.get("free_at", 0), now + longest)
+    left, latest = turn["free_at"] - now, now + max(longest, _LONGEST_POLL) + _LATENESS_ALLOWED
+    waiting = {
+        one: min(until, latest) for one, until in turn.get("line", {}).items() if until > now
+    }
     # It may hold the turn already, if the store's answer to it was lost.
     if turn.get("holder") == token or (left <= 0 and next(iter(waiting), token) == token):
         waiting.pop(token, None)
@@ -35,7 +41,7 @@ def take(
         return None
     if left <= 0 or (turn.get("holder") and left > turn["delay"]):
         # The next turn comes a delay after this one ends, so asking that often misses nothing.
-        wait = TimeLeft(min(max(delay, 0.05), 2.0), 0)
+        wait = TimeLeft(min(max(delay, 0.05), _LONGEST_POLL), 0)
     else:
         wait = TimeLeft(left, turn["delay"])
     if wait.length <= max_delay:
@@ -56,20 +62,6 @@ def release(turn: Document, now: float, *, token: str, delay: float) -> None:
         _free_at(turn, now + delay, delay)
     elif now + delay > turn.get("free_at", 0):
         _free_at(turn, now + delay, delay)
-
-
-def add_pause(pauses: Document, now: float, *, host: str, seconds: float) -> None:
-    hosts = {name: pause for name, pause in pauses.get("hosts", {}).items() if pause[0] > now}
-    hosts[host] = max(hosts.get(host, [0, 0]), [now + seconds, seconds])
-    pauses.update(hosts=hosts, expires_at=max(until for until, _ in hosts.values()))
-
-
-def pauses(document: Document, now: float) -> dict[str, TimeLeft]:
-    return {
-        host: TimeLeft(until - now, length)
-        for host, (until, length) in document.get("hosts", {}).items()
-        if until > now
-    }
 
 
 def _free_at(turn: Document, when: float, delay: float) -> None:

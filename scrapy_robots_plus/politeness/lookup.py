@@ -5,22 +5,24 @@ from collections.abc import Awaitable, Callable
 
 from .fetching import FetchedFile, FetchFailure, Outcome
 from .leases import LEASE
+from .outages import LATER_RETRY
 from .rules import Rules
 from .sharing import Lease, Sharing
-from .state import LATER_RETRY, Visit
+from .state import Visit
 
 SHORTEST_MAX_AGE = 300
+SLOW_FACTOR = 3
 LONGEST_KEPT = 30 * 86400  # RFC 9309 section 2.3.1.4
 
 
 class Lookup:
-    """`fetch` makes one attempt, given the earlier file. `cached` is one from an HTTP cache."""
+    """`fetch` makes one attempt, given the earlier file and a timeout. `cached` is Scrapy's."""
 
     def __init__(
         self,
         sharing: Sharing,
         visit: Visit,
-        fetch: Callable[[FetchedFile | None], Awaitable[Outcome]],
+        fetch: Callable[[FetchedFile | None, float], Awaitable[Outcome]],
         cached: FetchedFile | None = None,
     ) -> None:
         self.fetched = False
@@ -32,8 +34,7 @@ class Lookup:
 
     async def run(self) -> Rules | None:
         """Tell the engine what was found. Returns the rules if they are new to it."""
-        if not self._sharing.has_read_pauses:
-            await self._sharing.read_pauses()
+        await self._sharing.read(self._origin.host)
         file, host = await self._newest_file(), self._origin.host
         if file and host.paused_until > self._clock.now():  # which holds for robots.txt too
             self._politeness.put_off_fetch(self._origin, host.paused_until, self._clock.now())
@@ -56,9 +57,14 @@ class Lookup:
     async def _use_or_fetch(self, earlier: FetchedFile | None) -> Rules | None:
         if earlier and self._is_valid(earlier):
             return self._use(earlier, earlier)
-        outcome, self.fetched = await self._fetch(earlier), True
+        is_patient = self._origin.is_slow and not self._config.interactive
+        timeout = self._config.fetch_timeout * (SLOW_FACTOR if is_patient else 1)
+        started_at = self._clock.now()
+        outcome, self.fetched = await self._fetch(earlier, timeout), True
         now = self._clock.now()
+        self._origin.is_slow |= now - started_at >= 0.99 * timeout
         if not isinstance(outcome, FetchFailure):
+            self._politeness.unanswered.answered(started_at)
             kept = max(self._config.cache_ttl, LONGEST_KEPT)  # to stand in during an outage
             self._store.tell(self._key, lambda store: store.save(self._key, outcome, kept))
             return self._use(outcome, earlier)

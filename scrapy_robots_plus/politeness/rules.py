@@ -8,7 +8,7 @@ from ..robotstxt import RobotsTxt
 from ..robotstxt.paths import without_dot_segments
 from .fetching import LONGEST_WAIT, FetchedFile
 
-Reason = Literal["disallowed", "unreachable", "delay_too_long", "purpose", "shutdown"]
+Reason = Literal["disallowed", "unreachable", "delay_too_long", "overloaded", "purpose", "shutdown"]
 
 
 class Denial(NamedTuple):

@@ -5,18 +5,22 @@ process as polite as it would be alone. A crawl and the client each supply the `
 `StoreCalls`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol, TypeVar
 from uuid import uuid4
 
-from . import leases
-from .engine import Politeness
-from .fetching import FetchedFile, pause_asked
+from . import host_documents, leases
+from .backoff import Backoff
+from .engine import Politeness, Step
+from .fetching import FetchedFile
+from .host_documents import Snapshot
 from .leases import Document, TimeLeft
+from .outages import Outage
 from .state import Host, Visit
 
-PAUSE_CHECK_SECONDS = 0.25  # in a crawl, rather than once per request
+NOTICE_SECONDS = 0.25
+_SAME_PAUSE_SECONDS = 0.05  # our own pause comes back from the store a moment longer
 
 T = TypeVar("T")
 
@@ -41,6 +45,12 @@ class Store(Protocol):
         A document that is missing, or past its "expires_at", comes as an empty one. `change` may
         be called more than once.
         """
+
+    def add_notice(self, host: str) -> None:
+        """Tell other processes that a host's document has changed."""
+
+    def notices(self, cursor: str | None) -> tuple[str | None, set[str]]:
+        """The next cursor, and the hosts of the notices after this one."""
 
     def close(self) -> None: ...
 
@@ -103,57 +113,102 @@ class Sharing:
     def __init__(self, politeness: Politeness, store: StoreCalls, clock: Clock) -> None:
         self.politeness, self.store, self.clock = politeness, store, clock
         self._shares_pace = store.shared and politeness.config.obey_crawl_delay
-        self.has_read_pauses = False
         self._leases: dict[Visit, Lease] = {}
 
     async def admit(self, visit: Visit) -> bool:
-        """For a request that was told to send. False if another process has the turn."""
-        self.politeness.admitted(visit)
-        if not (visit.delay and self.store.shared):
+        """For a request that was told to send. False if another process's news makes it wait."""
+        politeness, host = self.politeness, visit.origin.host
+        politeness.admitted(visit)
+        if not (self._shares_pace and host.turn is visit):
+            host.unshared_starts += bool(host.backoff)
             return True
-        if visit not in self._leases:
-            self._leases[visit] = Lease(self.store, self.clock, "turn", visit.origin.host.name)
-        if taken := await self._leases[visit].take(visit.delay, self.politeness.config.max_delay):
-            self.politeness.turn_was_taken(visit, *taken, self.clock.now())
-        return not taken
+        if visit.delay:
+            if visit not in self._leases:
+                self._leases[visit] = Lease(self.store, self.clock, "turn", host.name)
+            if taken := await self._leases[visit].take(visit.delay, politeness.config.max_delay):
+                politeness.space(host, taken.length, self.clock.now(), taken.seconds)
+                politeness.must_wait_again(visit)
+                return False
+        await self.read(host, host_documents.start)
+        if politeness.decide(visit, self.clock.now()) is Step.SEND:
+            return True
+        if lease := self._leases.pop(visit, None):
+            lease.release(0)
+        politeness.must_wait_again(visit)
+        return False
 
     def end(self, visit: Visit) -> None:
-        now = self.clock.now()
-        self.politeness.ended(visit, now)
+        delay = visit.delay if visit.in_flight else 0
+        self.politeness.ended(visit, self.clock.now())
         if lease := self._leases.pop(visit, None):
-            # Others read pauses only now and then, so the turn itself must outlast one.
-            host = visit.origin.host
-            lease.release(
-                max(0 if visit.started_at is None else visit.delay, host.paused_until - now)
-            )
-
-    def answered(self, visit: Visit, status: int, headers: Mapping[str, str]) -> bool:
-        """Pause the host if its answer asks for that, and say so."""
-        seconds = pause_asked(status, headers, self.clock.date())
-        if not (seconds and self.politeness.config.obey_crawl_delay):
-            return False
-        host = visit.origin.host
-        self.politeness.pause(host, seconds, seconds, self.clock.now())
-        self._tell(host, "pauses", partial(leases.add_pause, host=host.name, seconds=seconds))
-        return True
+            lease.release(delay)
 
     def space(self, host: Host, delay: float) -> None:
         self.politeness.space(host, delay, self.clock.now())
-        self._tell(host, f"turn:{host.name}", partial(leases.release, token="", delay=delay))
+        if self._shares_pace:
+            release = partial(leases.release, token="", delay=delay)
+            self.store.tell(host.name, lambda store: store.update(f"turn:{host.name}", release))
 
-    async def follow_pauses(self) -> None:
-        while self._shares_pace:
-            await self.clock.sleep(PAUSE_CHECK_SECONDS)
-            await self.read_pauses()
+    def pause(self, host: Host, seconds: float) -> None:
+        self.politeness.pause(host, seconds, seconds, self.clock.now())
+        self._announce(host, partial(host_documents.pause, seconds=seconds))
 
-    async def read_pauses(self) -> None:
+    def change_backoff(self, host: Host, event: Callable[[Backoff, float], None]) -> None:
+        host.backoff = host.backoff or Backoff()
+        event(host.backoff, self.clock.now())
+        self._announce(
+            host, partial(host_documents.change, event=event, starts=host.unshared_starts)
+        )
+        host.backoff_changes, host.unshared_starts = host.backoff_changes + 1, 0
+        self.politeness.changed(host)
+
+    async def note_failure(self, host: Host) -> float:
+        """For how long runs have been ending with this host failing."""
+        key = f"host:{host.name}"
+        return (
+            await self.store.ask(host.name, lambda store: store.update(key, host_documents.failed))
+            or 0
+        )
+
+    def forget_failure(self, host: Host) -> None:
+        host.has_failed_before = False
+        self._announce(host, host_documents.served)
+
+    async def read(
+        self, host: Host, change: Callable[[Document, float], Snapshot] = host_documents.read
+    ) -> None:
+        """Take in what other processes have learned about a host."""
         if not self._shares_pace:
             return
-        pauses = await self.store.ask("", lambda store: store.update("pauses", leases.pauses))
-        self.has_read_pauses = True
-        for name, pause in (pauses or {}).items():
-            self.politeness.pause(self.politeness.sites.host(name), *pause, self.clock.now())
+        key, changes = f"host:{host.name}", host.backoff_changes
+        known = await self.store.ask(host.name, lambda store: store.update(key, change))
+        if known is None:
+            return
+        now, host.has_failed_before = self.clock.now(), known.has_failed
+        if known.pause and now + known.pause.seconds > host.paused_until + _SAME_PAUSE_SECONDS:
+            self.politeness.pause(host, *known.pause, now)
+        if known.backoff and changes == host.backoff_changes and self.politeness.config.backoff:
+            host.backoff = known.backoff.shifted(now)
+            if host.backoff.refusals and not host.outage:
+                host.outage = Outage("refusals to another process", now, retry_at=now)
+            self.politeness.changed(host)
 
-    def _tell(self, host: Host, key: str, change: Callable[[Document, float], None]) -> None:
-        if self.store.shared:  # in order with the host's turn, so its next holder misses nothing
-            self.store.tell(host.name, lambda store: store.update(key, change))
+    async def follow(self) -> None:
+        """Keep up with other processes, without a call for each request or each host."""
+        cursor = None
+        while self._shares_pace:
+            await self.clock.sleep(NOTICE_SECONDS)
+            cursor, names = await self._notices(cursor) or (cursor, set())
+            for host in filter(None, map(self.politeness.sites.hosts.get, names)):
+                await self.read(host)
+
+    async def _notices(self, cursor: str | None) -> tuple[str | None, set[str]] | None:
+        return await self.store.ask("", lambda store: store.notices(cursor))
+
+    def _announce(self, host: Host, change: Callable[[Document, float], None]) -> None:
+        def announce(store: Store) -> None:
+            store.update(f"host:{host.name}", change)
+            store.add_notice(host.name)
+
+        if self._shares_pace:  # in order with the host's turn, so its next holder misses nothing
+            self.store.tell(host.name, announce)

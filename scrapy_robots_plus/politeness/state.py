@@ -10,57 +10,17 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakValueDictionary
 
-from ..robotstxt.text import printable
 from ..urls import Site
-from .fetching import FetchFailure
+from .backoff import Backoff
+from .outages import Outage
+from .quotas import Quota
+from .refusals import Failures
 from .rules import Rules
 
 MAX_CACHED_BYTES = 100_000_000
-FIRST_RETRIES = (1.0, 4.0, 15.0)
-LATER_RETRY = 60.0
-LONGEST_OUTAGE = 3600.0
-REMEMBERED = 600.0
-
-
-class Outage(NamedTuple):
-    """A site with no robots.txt to go by.
-
-    Until the outage is `lasting`, requests wait for the next attempt. After that they are denied,
-    except those in a queue, which cost nothing to keep and are retried at doubling intervals.
-    """
-
-    cause: str
-    attempts: int
-    began_at: float
-    lasting: bool
-    retry_at: float
-    queue_retry_at: float
-
-    def describe(self, site: Site) -> str:
-        tries = f", after {self.attempts} attempts" if self.attempts > 1 else ""
-        return f"{printable(site.robots_url)} gave {self.cause}{tries}"
-
-    @property
-    def queue_gives_up_at(self) -> float:
-        return self.began_at + LONGEST_OUTAGE
-
-
-def after_failure(
-    failure: FetchFailure, earlier: Outage | None, now: float, max_delay: float
-) -> Outage:
-    attempts = earlier.attempts + 1 if earlier else 1
-    began_at = earlier.began_at if earlier else now
-    retries = 1 if failure.unresolved else len(FIRST_RETRIES)
-    asked = failure.retry_after or 0.0
-    if attempts <= retries and asked <= max_delay and not (earlier and earlier.lasting):
-        retry_at = now + (max(asked, 1.0) if asked else FIRST_RETRIES[attempts - 1])
-        return Outage(failure.cause, attempts, began_at, False, retry_at, retry_at)
-    doubled = FIRST_RETRIES[-1] * 2 ** min(max(attempts - retries, 1), 7)
-    retry_at, queue_retry_at = now + max(asked, LATER_RETRY), now + max(asked, doubled)
-    return Outage(failure.cause, attempts, began_at, True, retry_at, queue_retry_at)
 
 
 @dataclass(eq=False)
@@ -69,10 +29,27 @@ class Host:
     turn: "Visit | None" = None  # the paced request in flight
     free_at: float = -math.inf  # when the delay after the last one ends
     delay: float = 0
-    paused_until: float = -math.inf
-    pause_length: float = 0
     dispatched: "Visit | None" = None  # the paced request that a queue has handed out
     waiting: "OrderedDict[Visit, None]" = field(default_factory=OrderedDict)  # in order of arrival
+    in_flight: int = 0
+
+    paused_until: float = -math.inf
+    pause_length: float = 0
+    paused_before: float = 0  # the length of earlier pauses, with no page served since
+    quota: Quota | None = None
+
+    has_served: bool = False
+    has_failed_before: bool = False  # when an earlier run ended
+    failures: Failures | None = None
+    outage: Outage | None = None
+    refusals: int = 0
+    backoff: Backoff | None = None
+    backoff_changes: int = 0  # made here, so that an older state from the store undoes none
+    unshared_starts: int = 0
+
+    @property
+    def learned_delay(self) -> float:
+        return self.backoff.delay if self.backoff else 0
 
 
 @dataclass(eq=False)
@@ -83,6 +60,7 @@ class Origin:
     valid_until: float = -math.inf
     delay: float = 0  # the longest that they ask of our agents, which outlasts an eviction
     outage: Outage | None = None
+    is_slow: bool = False  # a fetch has timed out
     no_fetch_until: float = -math.inf  # till then an expired file stands in
     waiting: "dict[Visit, None]" = field(default_factory=dict)  # for the rules
 
@@ -99,7 +77,8 @@ class Visit:
     allowed: bool = False  # by `rules`
     accepts_expired: bool = False  # or rules that expire quickly could hold it for ever
     delay: float = 0
-    started_at: float | None = None
+    started_at: float = -math.inf
+    in_flight: bool = False
     given_up: bool = False
 
 

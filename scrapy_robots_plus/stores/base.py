@@ -8,7 +8,8 @@ from ..politeness.fetching import FetchedFile
 from ..politeness.leases import Document
 from ..politeness.sharing import T
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MAX_NOTICES = 1000
 TIMEOUT_SECONDS = 2.0
 
 
@@ -17,11 +18,22 @@ class StoreError(Exception):
 
 
 def check_version(found: int) -> None:
-    if found != FORMAT_VERSION:
+    if not 1 <= found <= FORMAT_VERSION:
         raise StoreError(
-            f"it has format version {found}, and this release reads version {FORMAT_VERSION}. "
+            f"it has format version {found}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade scrapy-robots-plus, or use another store"
         )
+
+
+def migrate_pauses(stored: str | bytes | None) -> dict[str, Document]:
+    """Version 1 kept every host's pause in one document. Version 2 has one for each host."""
+    try:
+        return {
+            f"host:{host}": {"paused_until": until, "pause_length": length, "expires_at": until}
+            for host, (until, length) in json.loads(stored or "{}").get("hosts", {}).items()
+        }
+    except (AttributeError, TypeError, ValueError) as error:
+        raise StoreError("it holds pauses that cannot be read") from error
 
 
 def describe(file: FetchedFile) -> str:

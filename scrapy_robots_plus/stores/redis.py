@@ -1,5 +1,6 @@
 """The store for workers on several machines. Redis's own clock times every turn."""
 
+import json
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,16 +16,20 @@ from ..politeness.lookup import LONGEST_KEPT
 from ..politeness.sharing import T
 from .base import (
     FORMAT_VERSION,
+    MAX_NOTICES,
     TIMEOUT_SECONDS,
     StoreError,
     apply,
     check_version,
     describe,
+    migrate_pauses,
     restore,
 )
 
 PREFIX = "robots_plus:"
 VERSION_KEY = f"{PREFIX}version"
+NOTICES_KEY = f"{PREFIX}notices"
+NOTICES_KEPT = 600
 
 # Failing fast keeps the crawl going. One immediate retry replaces a connection that went stale.
 CLIENT_OPTIONS: dict[str, Any] = {
@@ -73,7 +78,17 @@ class RedisStore:
     def open(self) -> None:
         with _as_store_error():
             self._client.set(VERSION_KEY, FORMAT_VERSION, nx=True, ex=LONGEST_KEPT)
-            check_version(int(self._client.get(VERSION_KEY)))
+            check_version(version := int(self._client.get(VERSION_KEY)))
+            if version == 1:
+                self._migrate_to_version_2()
+
+    def _migrate_to_version_2(self) -> None:
+        """Each step can be repeated, so workers may do this together, or die halfway."""
+        for key, host in migrate_pauses(self._client.get(f"{PREFIX}pauses")).items():
+            if self._client.set(PREFIX + key, json.dumps(host), nx=True, ex=LONGEST_KEPT):
+                self._client.expireat(PREFIX + key, math.ceil(host["expires_at"]))
+        self._client.set(VERSION_KEY, 2, keepttl=True)
+        self._client.delete(f"{PREFIX}pauses")
 
     def load(self, origin: str) -> FetchedFile | None:
         with _as_store_error():
@@ -108,6 +123,18 @@ class RedisStore:
         with _as_store_error():
             result: T = self._client.transaction(attempt, key, value_from_callable=True)
         return result
+
+    def add_notice(self, host: str) -> None:
+        with _as_store_error(), self._client.pipeline(transaction=False) as batch:
+            batch.xadd(NOTICES_KEY, {"host": host}, maxlen=MAX_NOTICES)
+            batch.expire(NOTICES_KEY, NOTICES_KEPT)
+            batch.execute()
+
+    def notices(self, cursor: str | None) -> tuple[str | None, set[str]]:
+        with _as_store_error():
+            entries = self._client.xrange(NOTICES_KEY, f"({cursor}" if cursor else "-")
+        hosts = {fields[b"host"].decode() for _, fields in entries}
+        return entries[-1][0].decode() if entries else cursor, hosts
 
     def close(self) -> None:
         self._client.close()

@@ -1,5 +1,6 @@
 """The embedded store. A file that is not ours, or not sound, is never written to."""
 
+import json
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -11,12 +12,13 @@ from ..politeness.fetching import FetchedFile
 from ..politeness.leases import Document
 from ..politeness.sharing import T
 from .base import (
-    FORMAT_VERSION,
+    MAX_NOTICES,
     TIMEOUT_SECONDS,
     StoreError,
     apply,
     check_version,
     describe,
+    migrate_pauses,
     restore,
 )
 
@@ -28,7 +30,7 @@ _SCHEMA = (
     "CREATE INDEX copies_by_expiry ON copies (expires_at)",
     "CREATE TABLE documents (key TEXT PRIMARY KEY, expires_at REAL, document TEXT)",
     f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
+    "PRAGMA user_version = 1",
 )
 
 
@@ -72,6 +74,17 @@ class SqliteStore:
                 db.execute("REPLACE INTO documents VALUES (?, ?, ?)", (key, expires_at, edited))
             self._prune(db)
             return result
+
+    def add_notice(self, host: str) -> None:
+        with self._connection() as db:
+            number = db.execute("INSERT INTO notices (host) VALUES (?)", (host,)).lastrowid or 0
+            db.execute("DELETE FROM notices WHERE number <= ?", (number - MAX_NOTICES,))
+
+    def notices(self, cursor: str | None) -> tuple[str | None, set[str]]:
+        query = "SELECT number, host FROM notices WHERE number > ? ORDER BY number"
+        with self._connection() as db:
+            rows = db.execute(query, (int(cursor or 0),)).fetchall()
+        return str(rows[-1][0]) if rows else cursor, {host for _, host in rows}
 
     def close(self) -> None:
         with self._lock:
@@ -124,6 +137,19 @@ def _prepare(db: sqlite3.Connection) -> None:
         else:
             for statement in _SCHEMA:
                 db.execute(statement)
+        if db.execute("PRAGMA user_version").fetchone() == (1,):
+            _migrate_to_version_2(db)
+
+
+def _migrate_to_version_2(db: sqlite3.Connection) -> None:
+    db.execute("CREATE TABLE notices (number INTEGER PRIMARY KEY AUTOINCREMENT, host TEXT)")
+    row = db.execute("SELECT document FROM documents WHERE key = 'pauses'").fetchone()
+    for key, host in migrate_pauses(row and row[0]).items():
+        db.execute(
+            "REPLACE INTO documents VALUES (?, ?, ?)", (key, host["expires_at"], json.dumps(host))
+        )
+    db.execute("DELETE FROM documents WHERE key = 'pauses'")
+    db.execute("PRAGMA user_version = 2")
 
 
 def _use_write_ahead_log(db: sqlite3.Connection) -> None:

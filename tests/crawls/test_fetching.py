@@ -171,7 +171,7 @@ def test_a_cached_failure_is_not_believed(lab):
 
 
 def test_a_download_stopped_by_someone_else_is_not_an_empty_file(lab):
-    site = lab.site([RULES, Answer(status=503, headers={"Retry-After": 999})])
+    site = lab.site([RULES, Answer(status=503, headers={"Retry-After": 9999})])
     extensions = {"tests.lab.components.StopEverything": 1}
     crawl = lab.crawl(both_paths(site), EXTENSIONS=extensions, ROBOTS_PLUS_REPORT="trail.jsonl")
     assert not site.paths

@@ -47,7 +47,7 @@ def test_a_job_keeps_its_last_good_file_and_long_delay(lab):
     time.sleep(0.5)
     again = lab.crawl([site.url("/b"), site.url("/private"), slow.url("/b")], **job)
     assert (site.paths, slow.paths) == (["/a", "/b"], ["/a"])
-    assert again.reasons == ["delay_too_long", "disallowed"]
+    assert (again.reasons, again.end["reason"]) == (["disallowed"], "robots_deferred")
 
 
 def test_a_pause_reaches_other_workers(lab, store_url):

@@ -9,14 +9,22 @@ import redis
 from .crawl import eventually
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 class RedisServer:
     PROGRAM = shutil.which("redis-server") or shutil.which("valkey-server")
 
     def __init__(self, folder, password=None):
         """It loads the dump.rdb in `folder`, if there is one."""
-        with socket.socket() as spare:
-            spare.bind(("127.0.0.1", 0))
-            self.port = spare.getsockname()[1]
+        self.port = free_port()
         self._folder, self._password = folder, password
         credentials = f":{password}@" if password else ""
         self.url = f"redis://{credentials}127.0.0.1:{self.port}/0"
@@ -29,13 +37,9 @@ class RedisServer:
         self.process = subprocess.Popen(
             [self.PROGRAM, *options], cwd=self._folder, stdout=subprocess.DEVNULL
         )
-        eventually(self._is_listening)
+        eventually(lambda: is_listening(self.port))
 
     def stop(self):
         self.client.close()
         self.process.kill()
         self.process.wait()
-
-    def _is_listening(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0

@@ -22,7 +22,7 @@ from twisted.internet import error
 from twisted.internet.selectreactor import SelectReactor
 from twisted.internet.task import deferLater
 
-from scrapy_robots_plus.crawl import hooks, store_threads
+from scrapy_robots_plus.crawl import hooks, resolver, store_threads
 
 from .crawl import ADDON, with_setup
 from .web import RESET, Arrival, Site, page
@@ -49,7 +49,8 @@ class Handler:
 
     async def download_request(self, request):
         url, simulation = urlsplit(request.url), self.simulation
-        if url.netloc not in simulation.sites:
+        if url.netloc not in simulation.sites or not simulation.dns_works:
+            simulation.failed_lookups += 1
             await simulation.sleep(0.01)
             raise error.DNSLookupError(url.hostname)
         headers = {name.lower(): value for name, value in request.headers.to_unicode_dict().items()}
@@ -141,6 +142,7 @@ class Simulation(logging.Handler):
         self.folder, self.setup = folder, setup
         self.now, self.epoch, self.latency = 1000.0, EPOCH, 0.01
         self.sites, self.records, self._crawls = {}, [], []
+        self.dns_works, self.failed_lookups = True, 0
         self.reactor = SelectReactor()
         self.reactor.seconds = lambda: self.now
 
@@ -152,6 +154,8 @@ class Simulation(logging.Handler):
             patch.object(time, "time", lambda: self.epoch + self.now),
             patch.object(hooks, "slot_clock", self.reactor.seconds),
             patch.object(store_threads, "ThreadPoolExecutor", Inline),
+            patch.object(resolver, "ThreadPoolExecutor", Inline),
+            patch.object(resolver, "resolves", lambda name: self.dns_works),
             patch.object(logging.root, "handlers", [self]),
             *(
                 patch.object(scrapy.core.downloader, name, self.reactor.seconds, create=True)

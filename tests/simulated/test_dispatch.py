@@ -12,7 +12,7 @@ from scrapy.utils.defer import deferred_from_coro
 from scrapy_robots_plus.crawl.round_robin import RoundRobin
 from scrapy_robots_plus.politeness.engine import Wait
 
-from ..crawls.common import RULES, paced
+from ..crawls.common import paced
 from ..lab import ADDON, MIDDLEWARE, Answer, page
 from ..lab.simulation import Simulation
 
@@ -117,13 +117,3 @@ def test_no_limit_on_concurrency_is_never_a_full_downloader(either_sim):
     site = either_sim.site(Answer(paced(1), after=1), {"*": page()})
     assert len(either_sim.crawl(site.urls(20), CONCURRENT_REQUESTS=0).pages) == 20
     assert "WARNING" not in either_sim.log
-
-
-def test_a_failing_site_is_retried_for_as_long_as_there_is_other_work(sim):
-    down = Answer(status=503, headers={"Retry-After": 1})
-    recovering, dead = sim.site([down] * 4 + [RULES]), sim.site(down)
-    other = sim.site(RULES, {"/": Answer(after=40)})
-    crawl = sim.crawl([*recovering.urls(3), *dead.urls(2), other.url()])
-    assert len(recovering.paths) == 3
-    assert [failure.request.url for failure in crawl.errors] == dead.urls(2)
-    assert len(dead.fetches) == 5

@@ -59,11 +59,11 @@ def test_rules_come_first_and_are_fetched_once(engine):
 def test_turns_go_in_order_a_delay_after_each_end(engine):
     engine.serve(paced(5))
     first, second, third = engine.send(engine.request(), 0), engine.request(), engine.request()
-    assert engine.wait(second, 1) == engine.wait(third, 2) == ("turn", math.inf)
+    assert engine.wait(second, 1) == engine.wait(third, 2) == ("delay", math.inf)
     engine.ended(first, 3)
     assert engine.woken == [first.origin.host, second]
     assert engine.wait(second, 3) == ("delay", 8)
-    assert engine.wait(third, 8) == ("turn", math.inf)
+    assert engine.wait(third, 8) == ("delay", math.inf)
     assert engine.decide(third, 8, needs_turn=False) is engine.decide(second, 8) is Step.SEND
 
 
@@ -80,7 +80,7 @@ def test_a_queue_hands_out_one_paced_request_but_keeps_no_other_from_the_turn(en
     queued = engine.queued()
     assert engine.decide(queued, 0) is Step.SEND
     handed_out = engine.dispatched(queued)
-    assert engine.decide(queued, 0) == Wait("turn", queued.origin.host)
+    assert engine.decide(queued, 0) == Wait("delay", queued.origin.host)
     assert engine.decide(engine.request(), 0) is Step.SEND
     engine.ended(handed_out, 1)
     assert engine.decide(queued, 1) is Step.SEND
@@ -103,14 +103,14 @@ def test_new_rules_bind_a_request_that_the_old_ones_allowed(engine):
     assert engine.decide(visit, 0).reason == "disallowed"
 
 
-def test_a_queue_keeps_what_the_middleware_would_deny(engine):
+def test_a_failing_site_is_denied_only_once_it_is_given_up(engine):
     queued = engine.queued()
     for now in (0, 1, 5, 20):
         engine.fetch_failed(queued.origin, FetchFailure("HTTP 500"), now)
     assert engine.decide(queued, 21) == SetAside("outage", queued.origin, 50)
-    assert engine.decide(engine.request(), 21).detail.endswith("HTTP 500, after 4 attempts")
-    engine.give_up(queued)
-    assert engine.decide(queued, 21).reason == "unreachable"
+    assert engine.decide(engine.request(), 21) == SetAside("outage", queued.origin, 50)
+    engine.give_up([queued])
+    assert engine.decide(queued, 21).detail.endswith("HTTP 500, after 4 attempts")
 
 
 def test_evicted_rules_are_read_again_but_a_queue_need_not_wait_for_that():

@@ -13,8 +13,8 @@ from scrapy_robots_plus.politeness.fetching import (
     bounded_reply,
     pause_asked,
 )
+from scrapy_robots_plus.politeness.outages import Outage
 from scrapy_robots_plus.politeness.rules import Rules
-from scrapy_robots_plus.politeness.state import after_failure
 from scrapy_robots_plus.urls import is_private, site_of
 
 SITE = site_of("https://example.com/")
@@ -106,22 +106,20 @@ def test_bodies_are_bounded():
 
 
 def schedule(failure, attempts):
-    outage = None
+    outage = Outage("", 0)
     for _ in range(attempts):
-        outage = after_failure(failure, outage, 0, max_delay=300)
-        yield outage.lasting, outage.retry_at, outage.queue_retry_at
+        outage.add(failure, 0, 0)
+        yield outage.retry_at
 
 
 @pytest.mark.parametrize(
     ("failure", "expected"),
     [
-        (
-            FetchFailure(""),
-            [(0, 1, 1), (0, 4, 4), (0, 15, 15), (1, 60, 30), (1, 60, 60), (1, 60, 120)],
-        ),
-        (FetchFailure("", retry_after=90), [(0, 90, 90), (0, 90, 90), (0, 90, 90), (1, 90, 90)]),
-        (FetchFailure("", retry_after=301), [(1, 301, 301)]),
-        (FetchFailure("", unresolved=True), [(0, 1, 1), (1, 60, 30)]),
+        (FetchFailure(""), [1, 4, 15, 30, 60, 120, 240, 480, 600, 600]),
+        (FetchFailure("", retry_after=90), [90] * 9),
+        (FetchFailure("", retry_after=0.1), [1, 1, 1, 1, 1, 2, 3]),
+        (FetchFailure("", unresolved=True), [1, 4, 15]),
+        (FetchFailure("", unresolved=True, resolver_works=True), [1, 60, 60]),
     ],
 )
 def test_retries(failure, expected):

@@ -1,6 +1,6 @@
 """Turns and pauses in a store's documents."""
 
-from scrapy_robots_plus.politeness import leases
+from scrapy_robots_plus.politeness import host_documents, leases
 from scrapy_robots_plus.politeness.leases import TimeLeft
 
 
@@ -37,8 +37,19 @@ def test_a_lease_lasts_while_it_is_renewed_and_a_delay_follows_its_end():
 
 
 def test_a_shared_pause_is_never_shortened():
-    pauses = {}
-    leases.add_pause(pauses, 0, host="a", seconds=10)
-    leases.add_pause(pauses, 1, host="a", seconds=2)
-    assert leases.pauses(pauses, 4) == {"a": TimeLeft(6, 10)}
-    assert leases.pauses(pauses, 10) == {}
+    host = {}
+    host_documents.pause(host, 0, seconds=10)
+    host_documents.pause(host, 1, seconds=2)
+    assert host_documents.read(host, 4).pause == TimeLeft(6, 10)
+    assert host_documents.read(host, 10).pause is None
+
+
+def test_a_clock_that_is_set_back_lengthens_no_shared_wait():
+    host, turn = {}, {}
+    host_documents.pause(host, 9000, seconds=10)
+    host_documents.change(host, 9000, event=lambda backoff, now: backoff.refused(now, 0, 1, 0))
+    leases.release(turn, 9000, token="a", delay=5)
+    known = host_documents.read(host, 0)
+    assert (known.pause.seconds, round(known.backoff.next_start, 6)) == (10, known.backoff.delay)
+    assert take(turn, 0, "b") == TimeLeft(5, 5)
+    assert (host_documents.read(host, 10).pause, take(turn, 5, "b")) == (None, None)

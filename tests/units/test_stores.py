@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from scrapy_robots_plus.politeness import leases
+from scrapy_robots_plus.politeness import host_documents, leases
 from scrapy_robots_plus.politeness.fetching import FetchedFile
 from scrapy_robots_plus.settings import Config, SettingError
 from scrapy_robots_plus.stores import open_store
@@ -58,7 +58,7 @@ def assert_reads_version_1(url):
             "turn:a.test", lambda *at: leases.take(*at, token="", delay=1, max_delay=9)
         )
         assert wait.length == 7
-        assert store.update("pauses", leases.pauses)["a.test"].length == 30
+        assert store.update("host:a.test", host_documents.read).pause.length == 30
 
 
 def test_a_file_comes_back_whole_in_another_connection(store_url):
@@ -114,7 +114,7 @@ def test_redis_reads_version_1(redis_server):
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
-        (SQLITE_V1 + "PRAGMA user_version = 2", "format version 2.*Upgrade"),
+        (SQLITE_V1 + "PRAGMA user_version = 3", "format version 3.*Upgrade"),
         ("CREATE TABLE theirs (a)", "another program's"),
         (
             SQLITE_V1 + "PRAGMA writable_schema = 1; DELETE FROM sqlite_master WHERE type = 'index'"
@@ -133,10 +133,10 @@ def test_an_unreadable_file_is_refused_and_never_written(tmp_path, script, cause
 
 
 def test_a_newer_redis_store_is_refused_and_never_written(redis_server):
-    redis_server.client.set("robots_plus:version", 2)
-    with pytest.raises(SettingError, match="format version 2"):
+    redis_server.client.set("robots_plus:version", 3)
+    with pytest.raises(SettingError, match="format version 3"):
         opened(redis_server.url)
-    assert redis_server.client.mget(redis_server.client.keys()) == [b"2"]
+    assert redis_server.client.mget(redis_server.client.keys()) == [b"3"]
 
 
 def test_a_file_that_makes_no_sense_is_an_error(tmp_path):

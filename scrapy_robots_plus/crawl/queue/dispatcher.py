@@ -10,12 +10,12 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from twisted.internet.defer import Deferred
 
-from ...politeness.engine import Politeness, SetAside, Step, Wait
+from ...politeness.engine import Politeness, Step, Wait
 from ...politeness.state import Visit
 from .. import hooks
 from ..capacity import Capacity
 from ..lookups import Lookups
-from ..messages import Agents
+from ..messages import Agents, given_up
 from ..round_robin import RoundRobin
 from ..wakeups import Wakeups
 from .site_queue import SiteQueue
@@ -37,7 +37,6 @@ class Dispatcher:
         self._politeness, self._wakeups = politeness, wakeups
         self._capacity, self._lookups = capacity, lookups
         self._engine, self._agents = hooks.engine_of(crawler), Agents(crawler)
-        self._set_aside: set[Visit] = set()
         self._handed_out: tuple[Request, SiteQueue, Visit | None] | None = None
 
     def new_round_robin(self) -> RoundRobin[SiteQueue]:
@@ -52,7 +51,6 @@ class Dispatcher:
     def next_queue(self, round_robin: RoundRobin[SiteQueue]) -> SiteQueue | None:
         queue = round_robin.take(self._wait_of, self._wakeups.now())
         if queue is None:
-            self._give_up_if_nothing_else_is_left()
             self._wakeups.wake_engine_at(round_robin.next_alarm)
         return queue
 
@@ -69,11 +67,11 @@ class Dispatcher:
                     return wait
                 self._lookups.start(visit, queue.by_proxy.values())
                 answer = self._politeness.decide(visit, now)
-            self._set_aside.discard(visit)
-            if isinstance(answer, SetAside):
-                self._set_aside.add(visit)
+            if answer is Step.SEND:
+                visit.given_up = False
             if isinstance(answer, Wait):
                 self._politeness.waits(visit, answer)
+                self._wakeups.note(visit, answer)
                 return answer
         return self._capacity.wait_for_slot(queue.key.slot, now)
 
@@ -83,17 +81,12 @@ class Dispatcher:
             self.queues[queue] = self._politeness.visit(site, agent)
         return self.queues[queue]
 
-    def _give_up_if_nothing_else_is_left(self) -> None:
-        if not self._set_aside or len(self._set_aside) < len(self.queues):
-            return
-        if not (self._capacity.has_pages_under_way() or hooks.may_schedule_more(self._engine)):
-            while self._set_aside:
-                self._politeness.give_up(self._set_aside.pop())
-
     def _fetch(self, fetch: Callable[..., Deferred[Any]], request: Request, *args: Any) -> Any:
         if self._handed_out and self._handed_out[0] is request:
             (_, queue, visit), self._handed_out = self._handed_out, None
             self._capacity.dispatched(request, queue.key.slot)
+            if visit and visit.given_up:
+                given_up.add(request)
             self.under_way[request] = queue, visit and self._politeness.dispatched(visit)
         return fetch(request, *args).addBoth(self._left, request)
 

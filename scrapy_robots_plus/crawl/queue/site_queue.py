@@ -93,10 +93,10 @@ class DownstreamQueues:
 
 
 class SiteQueue:
-    __slots__ = ("_priorities", "_sizes", "by_proxy", "folder", "key", "size")
+    __slots__ = ("_priorities", "_sizes", "by_proxy", "folder", "key", "on_disk", "size")
 
-    def __init__(self, key: QueueKey, folder: str, sample: Request) -> None:
-        self.key, self.folder = key, folder
+    def __init__(self, key: QueueKey, folder: str, on_disk: bool, sample: Request) -> None:
+        self.key, self.folder, self.on_disk = key, folder, on_disk
         # The robots.txt fetch takes its proxy and User-Agent from one of these.
         self.by_proxy = {proxy_of(sample): sample}
         self.size = 0

@@ -8,7 +8,7 @@ from ...settings import SettingError
 from .. import hooks
 from .audit import AuditTrail
 from .html import ReportPage
-from .log import Summary
+from .summary import Summary
 
 
 def start_reports(crawler: Crawler, path: Path | None) -> None:

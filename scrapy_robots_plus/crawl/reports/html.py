@@ -18,7 +18,7 @@ from ...politeness.state import Visit
 from ...robotstxt.text import printable
 from ...urls import Site
 from .. import events
-from .log import cause_of
+from .summary import cause_of
 
 SITES_SHOWN = 200
 GAPS_SHOWN = 30
@@ -47,6 +47,8 @@ class SiteRecord:
     failed: bool = False
     delay: float = 0
     visits: int = 0
+    refusals: int = 0
+    learned_delay: float = 0
     last_ended_at: float = 0
     shortest_gap: float = math.inf
     gaps: list[float] = field(default_factory=list)  # the latest, from one end to the next start
@@ -69,6 +71,8 @@ class ReportPage:
         self._sites: defaultdict[str, SiteRecord] = defaultdict(SiteRecord)
         crawler.signals.connect(self._fetched, events.fetched)
         crawler.signals.connect(self._visited, events.visited)
+        crawler.signals.connect(self._refused, events.refused)
+        crawler.signals.connect(self._recovered, events.recovered)
         crawler.signals.connect(self._denied, events.denied)
         crawler.signals.connect(self._write, signals.spider_closed)
 
@@ -78,9 +82,15 @@ class ReportPage:
         record.answer = outcome.cause if isinstance(outcome, FetchFailure) else outcome.status_text
 
     def _visited(self, visit: Visit, ended_at: float) -> None:
-        self._sites[visit.origin.site.origin].add_visit(
-            visit.delay, visit.started_at or 0, ended_at
-        )
+        self._sites[visit.origin.site.origin].add_visit(visit.delay, visit.started_at, ended_at)
+
+    def _refused(self, visit: Visit) -> None:
+        record = self._sites[visit.origin.site.origin]
+        record.refusals += 1
+        record.learned_delay = record.learned_delay or visit.origin.host.learned_delay
+
+    def _recovered(self, visit: Visit) -> None:
+        self._sites[visit.origin.site.origin].learned_delay = visit.origin.host.learned_delay
 
     def _denied(self, site: Site, denial: Denial) -> None:
         self._sites[site.origin].add_drop(cause_of(denial))
@@ -95,6 +105,7 @@ def render(spider: str, sites: Mapping[str, SiteRecord], now: datetime) -> str:
     totals = {
         "Sites": len(sites),
         "Paced": sum(1 for site in sites.values() if site.visits),
+        "Slowed": sum(1 for site in sites.values() if site.refusals),
         "Unreachable": sum(1 for site in sites.values() if site.failed),
         "Paced requests": sum(site.visits for site in sites.values()),
         "Dropped": sum(site.drops.total() for site in sites.values()),
@@ -116,7 +127,7 @@ def render(spider: str, sites: Mapping[str, SiteRecord], now: datetime) -> str:
 <title>{title}</title><style>{_STYLE}</style>
 <h1>{title}</h1><p>Closed {now:%Y-%m-%d %H:%M} UTC</p>
 <dl>{figures}</dl>{left_out}
-<table><tr><th>Site<th>Delay asked<th>Gaps kept (bars) against the delay (line)<th>Drops by rule
+<table><tr><th>Site<th>Delay<th>Gaps kept (bars) against the delay (line)<th>Drops by rule
 {rows}
 </table></html>
 """
@@ -127,9 +138,10 @@ def _most_notable(sites: Mapping[str, SiteRecord]) -> list[str]:
         return sites[origin].drops.total(), waited(origin)[0]
 
     def waited(origin: str) -> tuple[float, int]:
-        return sites[origin].delay * sites[origin].visits, sites[origin].drops.total()
+        site = sites[origin]
+        return site.delay * site.visits + site.refusals, site.drops.total()
 
-    slowest = [o for o in heapq.nlargest(SITES_SHOWN // 2, sites, key=waited) if sites[o].visits]
+    slowest = [o for o in heapq.nlargest(SITES_SHOWN // 2, sites, key=waited) if waited(o)[0]]
     most_drops = heapq.nlargest(SITES_SHOWN, sites, key=drops)
     return sorted(list(dict.fromkeys(slowest + most_drops))[:SITES_SHOWN], key=drops, reverse=True)
 
@@ -138,6 +150,9 @@ def _row(origin: str, site: SiteRecord) -> str:
     delay = (
         f"{site.delay:g} s<small>requests: {site.visits:,}</small>" if site.visits else "not paced"
     )
+    if site.refusals:
+        learned = f"learned {site.learned_delay:.3g} s<small>refusals: {site.refusals:,}</small>"
+        delay = delay + learned if site.visits else learned
     top = site.drops.most_common(CAUSES_SHOWN)
     if rest := site.drops.total() - sum(count for _, count in top):
         top.append(("the rest", rest))

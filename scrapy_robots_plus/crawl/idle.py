@@ -1,0 +1,153 @@
+"""What becomes of requests that were set aside, once the crawl has nothing else to do.
+
+They are waited for as long as patience.py says. Then a persistent scheduler keeps them, and the
+spider closes as robots_deferred. Otherwise they are denied.
+"""
+
+import math
+import pickle
+from contextlib import suppress
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import DontCloseSpider
+from twisted.python.failure import Failure
+
+from ..politeness.patience import LONGEST_ACROSS_RUNS, deadlines
+from ..politeness.replies import Replies
+from ..politeness.sharing import Sharing
+from ..politeness.state import Visit
+from . import events, hooks
+from .capacity import Capacity
+from .messages import visits
+from .queue.site_queue import SiteQueue
+from .wakeups import SET_ASIDE, Wakeups
+
+FINISH_REASON = "robots_deferred"
+REVIEW_SECONDS = 0.5
+VISITS_PER_SECOND = 5000  # a large backlog is reviewed less often
+IDLE_SIGNAL_SECONDS = 5  # as often as Scrapy sends it
+
+
+class Idle:
+    def __init__(
+        self,
+        crawler: Crawler,
+        sharing: Sharing,
+        replies: Replies,
+        wakeups: Wakeups,
+        capacity: Capacity,
+        queues: dict[SiteQueue, Visit | None],
+    ) -> None:
+        self._crawler, self._engine = crawler, hooks.engine_of(crawler)
+        self._sharing, self._replies, self._politeness = sharing, replies, sharing.politeness
+        self._wakeups, self._capacity, self._queues = wakeups, capacity, queues
+        self._idle_since, self._signalled_at = math.inf, -math.inf
+        self._looked_at = 0
+
+    async def watch(self) -> None:
+        await self._wakeups.sleep(subject=SET_ASIDE)
+        while True:
+            await self._wakeups.sleep(REVIEW_SECONDS + self._looked_at / VISITS_PER_SECOND)
+            now, self._looked_at = self._wakeups.now(), len(self._capacity.uncounted)
+            outside = self._review_outside_requests(now)
+            if (backlog := self._backlog(now, items_may_wait=outside)) is None:
+                self._idle_since = math.inf
+            elif self._idle_since == math.inf:  # a moment between two requests is not idle
+                self._idle_since = now
+            else:
+                await self._review(backlog, now)
+
+    def _review_outside_requests(self, now: float) -> bool:
+        """Those from download_async cannot be kept, so other work lengthens no wait of theirs."""
+        requests = (
+            one for one in self._capacity.uncounted if not self._capacity.was_scheduled(one)
+        )
+        ends = deadlines(self._replies, {visits[request]: 1 for request in requests}, now)
+        self._politeness.give_up(visit for visit, end in ends.items() if end <= now)
+        return bool(ends)
+
+    def _backlog(self, now: float, items_may_wait: bool) -> dict[Visit, int] | None:
+        """How many requests each visit stands for. None if there is other work."""
+        if self._engine.paused or hooks.is_starting(self._engine):
+            return None
+        if hooks.is_scraping(self._engine) and not items_may_wait:
+            return None
+        sees_the_scheduled = self._wakeups.round_robins or self._capacity.is_full()
+        if not sees_the_scheduled and hooks.scheduler_of(self._engine).has_pending_requests():
+            return None
+        backlog = {}
+        for request in self._engine.downloader.active - self._capacity.fetches:
+            if not self._is_set_back(visit := visits.get(request), now) or not visit:
+                return None
+            backlog[visit] = 1
+        for queue, visit in self._queues.items():
+            if not self._is_set_back(visit, now) or not visit:
+                return None
+            backlog[visit] = queue.size
+        return backlog or None
+
+    def _is_set_back(self, visit: Visit | None, now: float) -> bool:
+        self._looked_at += 1
+        if not visit or not (setback := self._politeness.setback(visit, now)):
+            return False
+        # A request in flight is work, unless it only tries whether a failing site is back.
+        return not visit.in_flight or bool(
+            setback.outage and visit.started_at > setback.outage.began_at
+        )
+
+    async def _review(self, backlog: dict[Visit, int], now: float) -> None:
+        ends = deadlines(self._replies, backlog, now, self._idle_since)
+        overdue = [visit for visit, end in ends.items() if end <= now]
+        if len(overdue) < len(ends):
+            self._send(
+                events.idle, since=self._idle_since, until=max(ends.values()), backlog=backlog
+            )
+        if not hooks.is_persistent(self._crawler):
+            self._give_up(overdue, could_keep=True)
+        elif len(overdue) == len(ends) and now >= self._signalled_at + IDLE_SIGNAL_SECONDS:
+            self._signalled_at = now
+            if not self._spider_stays_open() and self._backlog(now, False) == backlog:
+                await self._defer(backlog, now)
+
+    def _spider_stays_open(self) -> bool:
+        """Scrapy asks only once its scheduler is empty."""
+        results = self._crawler.signals.send_catch_log(
+            signals.spider_idle, spider=self._crawler.spider, dont_log=Exception
+        )
+        return any(
+            isinstance(one, Failure) and isinstance(one.value, DontCloseSpider)
+            for _, one in results
+        )
+
+    async def _defer(self, backlog: dict[Visit, int], now: float) -> None:
+        in_memory = {visit for queue, visit in self._queues.items() if not queue.on_disk}
+        lost = [visit for visit in backlog if visit in in_memory or not self._can_store(visit)]
+        failing = {
+            visit.origin.host
+            for visit in backlog
+            if visit.origin.outage or visit.origin.host.outage
+        }
+        ages = {host: await self._sharing.note_failure(host) for host in failing}
+        lost += [
+            visit for visit in backlog if ages.get(visit.origin.host, 0) >= LONGEST_ACROSS_RUNS
+        ]
+        if lost:
+            self._give_up(lost, could_keep=False)
+        elif not self._wakeups.closing:
+            self._send(events.deferred, backlog=backlog)
+            hooks.spawn(self._engine.close_spider_async(reason=FINISH_REASON))
+
+    def _can_store(self, visit: Visit) -> bool:
+        request: Request | None = visit.request()
+        with suppress(Exception):  # as Scrapy's disk queues would find
+            return not request or bool(pickle.dumps(request.to_dict(spider=self._crawler.spider)))
+        return False
+
+    def _give_up(self, overdue: list[Visit], could_keep: bool) -> None:
+        self._politeness.give_up(overdue)
+        if overdue and could_keep:
+            self._send(events.gave_up)
+
+    def _send(self, signal: object, **details: object) -> None:
+        self._crawler.signals.send_catch_log(signal, **details)

@@ -1,0 +1,140 @@
+"""Explains a slow crawl: a line at LOGSTATS_INTERVAL, and one for each long wait or slowed site."""
+
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from weakref import WeakKeyDictionary
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+from scrapy.utils.asyncio import create_looping_call
+
+from ...politeness.engine import Politeness, Wait
+from ...politeness.state import Host, Origin, Visit
+from ...robotstxt.text import printable
+from .. import events, hooks
+from ..queue.site_queue import SiteQueue
+from ..wakeups import LONG_WAIT
+
+logger = logging.getLogger(__name__)
+
+SITES_SHOWN = 5
+
+_WAITS = {
+    "pause": "it asked for a pause",
+    "delay": "that is its delay",
+    "outage": "its robots.txt keeps failing",
+    "refusals": "its pages keep failing",
+    "learned delay": "that is the delay learned from its refusals",
+    "quota": "its quota is used up",
+}
+
+
+class Progress:
+    def __init__(
+        self, crawler: Crawler, politeness: Politeness, queues: dict[SiteQueue, Visit | None]
+    ) -> None:
+        self._crawler, self._politeness, self._queues = crawler, politeness, queues
+        self._logged: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
+        self._idle_since = math.nan
+        crawler.signals.connect(self._long_wait, events.long_wait)
+        crawler.signals.connect(self._idle, events.idle)
+        crawler.signals.connect(self._deferred, events.deferred)
+        if interval := crawler.settings.getfloat("LOGSTATS_INTERVAL"):
+            self._loop = create_looping_call(self._log_line)
+            self._loop.start(interval, now=False)
+            crawler.signals.connect(self._stop, signals.spider_closed)
+
+    def _stop(self) -> None:
+        self._loop.stop()
+
+    def _backlog(self) -> Iterator[tuple[Origin, int]]:
+        yield from ((visit.origin, queue.size) for queue, visit in self._queues.items() if visit)
+        for host in self._politeness.sites.hosts.values():
+            yield from ((visit.origin, 1) for visit in host.waiting)
+
+    def _log_line(self) -> None:
+        queued: Counter[Host] = Counter()
+        delays: dict[Host, float] = {}
+        for origin, count in self._backlog():
+            queued[origin.host] += count
+            delays[origin.host] = max(delays.get(origin.host, 0), origin.delay)
+        now = time.monotonic()
+        counts = {
+            "paced": sum(map(bool, delays.values())),
+            "unreachable": sum(bool(one.outage) for one in self._politeness.sites.origins.values()),
+            "slowed": sum(bool(host.learned_delay) for host in queued),
+            "paused": sum(now < host.paused_until for host in queued),
+        }
+        if not any(counts.values()):
+            return
+        shown = (
+            f"{n} {name}" for name, n in counts.items() if n or name in ("paced", "unreachable")
+        )
+        line = f"Sites: {', '.join(shown)}"
+
+        def seconds_left(host: Host) -> float:
+            return queued[host] * max(delays[host], host.learned_delay) + max(
+                host.paused_until - now, 0
+            )
+
+        if queued and seconds_left(slowest := max(queued, key=seconds_left)):
+            pace = f"delay {delays[slowest]:g} s"
+            if slowest.learned_delay > delays[slowest]:
+                pace = (
+                    f"learned delay {slowest.learned_delay:.3g} s after {slowest.refusals} refusals"
+                )
+            elif not delays[slowest]:
+                pace = "paused"
+            left = timedelta(seconds=round(min(seconds_left(slowest), 1e12)))
+            name, count = printable(slowest.name), queued[slowest]
+            line += f"; slowest {name}: {pace}, {count} queued, {left} left"
+        self._log(logging.INFO, line)
+
+    def _long_wait(self, visit: Visit, wait: Wait) -> None:
+        host = visit.origin.host
+        # Each pause is news. A delay or a failing site's retries come again and again.
+        key = round(wait.until, -1) if wait.reason == "pause" else wait.reason
+        if self._logged.get(host) != key:
+            self._logged[host] = key
+            name, why = printable(host.name), _WAITS[wait.reason]
+            self._log(logging.INFO, f"Requests to {name} wait until {_date(wait.until)}: {why}.")
+
+    def _idle(self, since: float, until: float, backlog: dict[Visit, int]) -> None:
+        if since != self._idle_since and until >= time.monotonic() + LONG_WAIT:
+            self._idle_since = since
+            self._log(
+                logging.INFO,
+                f'Only {sum(backlog.values())} requests to sites that said "not now" are left. '
+                f"Waiting for them until {_date(until)}. ROBOTS_PLUS_MAX_PAUSE limits this wait.",
+            )
+
+    def _deferred(self, backlog: dict[Visit, int]) -> None:
+        now, total = time.monotonic(), sum(backlog.values())
+        hooks.stats_of(self._crawler).set_value("robots_plus/deferred", total)
+        counts: Counter[Origin] = Counter()
+        for visit, count in backlog.items():
+            counts[visit.origin] += count
+        visits = {visit.origin: visit for visit in backlog}
+        lines = [f"{total} requests stay in the job. To fetch them, start it again:"]
+        for origin, count in counts.most_common(SITES_SHOWN):
+            if setback := self._politeness.setback(visits[origin], now):
+                why = self._politeness.denial(visits[origin], setback, now).detail
+                is_named = not setback.outage or setback.outage.asked_for
+                when = f"after {_date(setback.until + 1)}" if is_named else "once the site is back"
+                lines.append(f"{count:>8}  {printable(origin.site.origin)}  {when}: {why}.")
+        if len(counts) > SITES_SHOWN:
+            lines.append(f"{'':>8}  and {len(counts) - SITES_SHOWN} more sites")
+        self._log(logging.WARNING, "\n".join(lines))
+
+    def _log(self, level: int, text: str) -> None:
+        logger.log(level, "%s", text, extra={"spider": self._crawler.spider})
+
+
+def _date(when: float) -> str:
+    """In local time, as the log's own stamps are."""
+    date = datetime.fromtimestamp(time.time() + when - time.monotonic()).astimezone()
+    return f"{date:%Y-%m-%d %H:%M:%S}"

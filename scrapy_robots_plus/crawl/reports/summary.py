@@ -1,0 +1,118 @@
+"""Counts what happened to sites, and sums it up in the log when the crawl closes."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+
+from ...politeness.rules import Denial
+from ...politeness.state import Visit
+from ...robotstxt.text import printable
+from ...urls import Site
+from .. import events, hooks
+from ..fetcher import HOP
+
+logger = logging.getLogger(__name__)
+
+RULES_SHOWN = 5
+RULES_COUNTED = 5000
+
+
+def cause_of(denial: Denial) -> str:
+    """The words under which a report counts a denial."""
+    if denial.rule is None:
+        return denial.reason.replace("_", " ")
+    return printable(denial.rule, 120) + (f" (line {denial.line})" if denial.line else "")
+
+
+class Summary:
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler, self._stats = crawler, hooks.stats_of(crawler)
+        self._seen: set[int] = set()
+        self._sites: Counter[str] = Counter()
+        self._drops: Counter[tuple[str, str]] = Counter()
+        self._kinds: Counter[str] = Counter()
+        self._refusals: Counter[str] = Counter()
+        self._learned: dict[str, float] = {}
+        self._has_a_page = self._could_have_kept = False
+        for receiver, signal in (
+            (self._visited, events.visited),
+            (self._denied, events.denied),
+            (self._refused, events.refused),
+            (self._recovered, events.recovered),
+            (self._gave_up, events.gave_up),
+            (self._received, signals.response_received),
+            (self._log, signals.spider_closed),
+        ):
+            crawler.signals.connect(receiver, signal)
+
+    def _received(self, request: Request) -> None:
+        if HOP not in request.meta:
+            self._has_a_page = True
+            self._crawler.signals.disconnect(self._received, signals.response_received)
+
+    def _visited(self, visit: Visit) -> None:
+        self._count_site("paced", visit.origin.site.origin)
+
+    def _refused(self, visit: Visit, cause: str) -> None:
+        name = visit.origin.host.name
+        self._refusals[name] += 1
+        self._learned.setdefault(name, visit.origin.host.learned_delay)
+        if self._count_site("slowed", name):
+            logger.info(
+                "Slowing down for %(host)s, which gave %(cause)s. Refused requests are tried "
+                "again, and the pace rises as far as the site allows.",
+                {"host": printable(name), "cause": cause},
+                extra={"spider": self._crawler.spider},
+            )
+
+    def _recovered(self, visit: Visit) -> None:
+        self._learned[visit.origin.host.name] = delay = visit.origin.host.learned_delay
+        self._stats.max_value("robots_plus/learned_delay/max", round(delay, 3))
+
+    def _gave_up(self) -> None:
+        self._could_have_kept = True
+
+    def _denied(self, kind: str, site: Site, denial: Denial) -> None:
+        self._kinds[kind] += 1
+        if denial.reason == "unreachable":
+            self._count_site("unreachable", site.origin)
+        elif denial.rule:
+            self._drops[site.origin, cause_of(denial)] += 1
+            if len(self._drops) > 2 * RULES_COUNTED:  # the rarest can never be shown
+                self._drops = Counter(dict(self._drops.most_common(RULES_COUNTED)))
+
+    def _count_site(self, kind: str, name: str) -> bool:
+        """Whether the site is new in this count."""
+        if is_new := (key := hash((kind, name))) not in self._seen:
+            self._seen.add(key)
+            self._sites[kind] += 1
+            self._stats.inc_value(f"robots_plus/sites/{kind}")
+        return is_new
+
+    def _log(self) -> None:
+        slowed = f"sites slowed: {self._sites['slowed']}, " if self._refusals else ""
+        lines = [
+            f"robots.txt summary: sites paced: {self._sites['paced']}, {slowed}"
+            f"sites unreachable: {self._sites['unreachable']}, dropped: {self._kinds.total()}"
+        ]
+        for (origin, cause), count in self._drops.most_common(RULES_SHOWN):
+            lines.append(f"{count:>8}  {printable(origin)}  {cause}")
+        for name, count in self._refusals.most_common(RULES_SHOWN):
+            learned = f"learned delay {self._learned[name]:.3g} s"
+            lines.append(f"{count:>8}  {printable(name)}  refusals; {learned}")
+        warnings = list(self._warnings())
+        level = logging.WARNING if warnings else logging.INFO
+        logger.log(level, "%s", "\n".join(lines + warnings), extra={"spider": self._crawler.spider})
+
+    def _warnings(self) -> Iterator[str]:
+        denied = self._kinds.total() - self._kinds["item"] - self._kinds["nofollow"]
+        if denied > self._kinds["shutdown"] + self._kinds["overloaded"] and not self._has_a_page:
+            yield "No page was fetched, because of robots.txt. `scrapy robots URL` says why."
+        if self._could_have_kept:
+            yield (
+                'Requests were dropped although their sites only said "not now". Set JOBDIR (with '
+                "scrapy-redis, SCHEDULER_PERSIST) to keep such requests for a later run."
+            )

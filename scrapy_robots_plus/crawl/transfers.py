@@ -1,0 +1,68 @@
+"""Sends a page that may go, and tells the engine and the reports how that went."""
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+
+from ..politeness import quotas, refusals
+from ..politeness.fetching import FetchFailure
+from ..politeness.replies import Replies
+from ..politeness.sharing import Sharing
+from ..politeness.state import Visit
+from . import events, hooks
+from .messages import plain_headers
+from .resolver import Resolver
+from .retries import Retries
+
+_QUOTA_HEADERS = frozenset(name.title().encode() for name in quotas.HEADERS)
+
+
+class Transfers:
+    def __init__(
+        self, crawler: Crawler, sharing: Sharing, replies: Replies, resolver: Resolver
+    ) -> None:
+        self._signals, self._stats = crawler.signals, hooks.stats_of(crawler)
+        self._sharing, self._replies, self._resolver = sharing, replies, resolver
+        self._retries, self._now = Retries(crawler.settings), sharing.clock.now
+
+    async def send(self, send: hooks.Download, request: Request, visit: Visit) -> Response:
+        self._sharing.politeness.started(visit, self._now())
+        try:
+            response = await send(request)
+        except self._retries.network_errors as error:
+            if not request.meta.get("proxy"):  # or it may be the proxy's fault
+                failure = FetchFailure.from_error(error)
+                if self._replies.failed(visit, failure, request.meta.get("retry_times", 0)):
+                    self._refused(request, visit, error, failure.cause)
+            raise
+        else:
+            self._answered(request, visit, response)
+            return response
+        finally:
+            if visit.delay:
+                self._sharing.end(visit)
+                self._stats.inc_value("robots_plus/paced_requests")
+                self._signals.send_catch_log(events.visited, visit=visit, ended_at=self._now())
+
+    def _answered(self, request: Request, visit: Visit, response: Response) -> None:
+        host, status = visit.origin.host, response.status
+        if not host.has_served:
+            self._resolver.answered(request, visit.origin.site.host)
+        is_about_pace = status in refusals.STATUSES or not _QUOTA_HEADERS.isdisjoint(
+            response.headers
+        )
+        headers = plain_headers(response) if is_about_pace else {}
+        was_failing, paused_until = host.outage, host.paused_until
+        if self._replies.answered(visit, status, headers, request.meta.get("retry_times", 0)):
+            self._refused(request, visit, status, f"HTTP {status}")
+        elif was_failing and not host.outage:
+            self._signals.send_catch_log(events.recovered, visit=visit)
+        if host.paused_until > paused_until:
+            self._stats.inc_value("robots_plus/pauses")
+
+    def _refused(
+        self, request: Request, visit: Visit, outcome: int | Exception, cause: str
+    ) -> None:
+        self._retries.refund(request, outcome)
+        self._stats.inc_value("robots_plus/refusals")
+        self._signals.send_catch_log(events.refused, visit=visit, cause=cause)

@@ -1,0 +1,111 @@
+"""The delay that is learned from a host's refusals. It spaces the starts of requests.
+
+While a host refuses, the delay doubles until a request gets through. The pace that it allows then
+lies between two figures: the delay at which it began to refuse, and the time between two recoveries
+divided by the requests granted in it. The delay starts from there and shrinks, slowly at first,
+until the host refuses again or it is gone.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+LONGEST_DELAY = 60.0
+SHORTEST_DELAY = 0.002
+LAPSE = 600.0
+RARE = 200  # errors that are this many requests apart are no rate limit
+# These are tuned for `dev.py bench limits`.
+FIRST_WAIT = 0.28
+MARGIN = 1.01
+FIRST_SPAN, LONGEST_SPAN = 21.0, 250.0
+SLACK = 0.82  # an estimate this far below the pace shows that the pace was too slow
+
+
+@dataclass(slots=True)
+class Backoff:
+    pace: float = 0  # the estimate in use
+    span: float = FIRST_SPAN  # requests after which the delay is half the pace
+    estimate: float = 0  # the latest, used or not
+    caution: float = 0  # a delay after a recovery, which is gone within ten requests
+    granted: int = 0  # since `recovered_at`; a request counts until it is refused
+    refusals: int = 0  # in a row, those that were in flight together counting once
+    wait: float = 0  # the delay while it refuses
+    ceiling: float = LONGEST_DELAY  # for the next estimate
+    too_short: float = 0  # the delay at which it began to refuse
+    is_limit: bool = False  # it said 429
+    recovered_at: float | None = None
+    refused_at: float = -LAPSE
+    next_start: float = 0
+
+    @property
+    def delay(self) -> float:
+        if self.refusals:
+            return self.wait
+        halvings = (max(self.granted, 0) / self.span) ** 2.5
+        steady = self.pace * MARGIN * 0.5**halvings if halvings < 9 else 0
+        delay = max(steady, self.caution * 0.5**self.granted if 0 <= self.granted < 9 else 0)
+        return min(delay, LONGEST_DELAY) if delay >= SHORTEST_DELAY else 0
+
+    def has_lapsed(self, now: float) -> bool:
+        return now > self.next_start - self.delay + LAPSE
+
+    def started(self, now: float) -> None:
+        self.granted += 1
+        self.next_start = now + self.delay
+
+    def refused(self, now: float, seconds_in_flight: float, is_limit: bool, named: bool) -> None:
+        self.granted -= 1
+        if now - seconds_in_flight < self.refused_at:
+            return
+        if not self.refusals:
+            # A pause that the host imposes says little about the pace that it allows.
+            self.ceiling = 1.5 * self.delay if named and self.pace and self.delay else LONGEST_DELAY
+            self.too_short = self.delay
+            self.wait = max(1.25 * self.delay, self.pace) if self.delay else FIRST_WAIT
+        else:
+            self.wait *= 2
+        self.wait = min(self.wait, LONGEST_DELAY)
+        self.refusals, self.is_limit = self.refusals + 1, is_limit
+        self.refused_at, self.next_start = now, now + self.wait
+
+    def served(self, now: float, seconds_in_flight: float) -> None:
+        if not self.refusals or now - seconds_in_flight < self.refused_at:
+            return
+        # With slow answers, others have started since this one, and are counted as granted.
+        last_start = min(max(self.next_start - self.wait, now - seconds_in_flight), now)
+        if self.recovered_at is not None:
+            self._learn((last_start - self.recovered_at) / max(self.granted, 1))
+        self.caution = 0 if self.pace else min(self.wait, FIRST_WAIT)
+        self.refusals, self.granted, self.recovered_at = 0, 0, last_start
+        self.next_start = last_start + self.delay
+
+    def hurry(self, now: float) -> None:
+        """Let one more request try now."""
+        self.next_start = min(self.next_start, now)
+
+    def forgive(self, now: float) -> None:
+        """It was one URL that failed, and not the host."""
+        self.refusals, self.caution, self.recovered_at, self.next_start = 0, 0, None, now
+
+    def shifted(self, seconds: float) -> "Backoff":
+        """The same on a clock that is `seconds` ahead."""
+        return replace(
+            self,
+            recovered_at=None if self.recovered_at is None else self.recovered_at + seconds,
+            refused_at=self.refused_at + seconds,
+            next_start=self.next_start + seconds,
+        )
+
+    def _learn(self, estimate: float) -> None:
+        repeats = bool(self.estimate and estimate) and abs(math.log2(estimate / self.estimate)) < 1
+        # One long run of refusals is an outage, after which the earlier pace holds again.
+        if (self.refusals <= 2 or repeats) and (self.is_limit or self.granted < RARE):
+            had_slack = not self.pace or estimate < SLACK * self.pace
+            lowest = (
+                min(max(self.too_short, estimate / 2), estimate) if self.too_short else estimate
+            )
+            self.pace = min(lowest if had_slack else 0.6 * estimate + 0.4 * lowest, self.ceiling)
+            is_settled = repeats and not had_slack
+            self.span = min(3 * self.span, LONGEST_SPAN) if is_settled else FIRST_SPAN
+        elif self.granted >= 2 * self.span:  # it was gone before this
+            self.pace = 0
+        self.estimate = estimate

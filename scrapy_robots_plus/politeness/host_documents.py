@@ -1,0 +1,78 @@
+"""A host's pause, learned delay and first failure, as a JSON document that processes share.
+
+A store applies each change atomically and supplies the time. If its clock has been set back, no
+wait is left longer than it was at its start.
+"""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import NamedTuple
+
+from .backoff import LAPSE, Backoff
+from .leases import Document, TimeLeft
+
+FAILURE_KEPT = 90 * 86400.0
+
+
+class Snapshot(NamedTuple):
+    pause: TimeLeft | None
+    backoff: Backoff | None  # on a clock that is at 0 now
+    has_failed: bool
+
+
+def read(host: Document, now: float) -> Snapshot:
+    pause = backoff = None
+    if host.get("paused_until", 0) > now:
+        host["paused_until"] = min(host["paused_until"], now + host["pause_length"])
+        pause = TimeLeft(host["paused_until"] - now, host["pause_length"])
+    if known := _backoff(host, now):
+        host["backoff"], backoff = asdict(known), known.shifted(-now)
+    return Snapshot(pause, backoff, "failing_since" in host)
+
+
+def pause(host: Document, now: float, *, seconds: float) -> None:
+    if now + seconds > host.get("paused_until", 0):
+        host.update(paused_until=now + seconds, pause_length=seconds)
+        _keep(host, now + seconds)
+
+
+def start(host: Document, now: float) -> Snapshot:
+    """Count a start, if one is allowed now. The snapshot is from before it."""
+    before = read(host, now)
+    if before.backoff and before.backoff.next_start <= 0 and not before.pause:
+        change(host, now, event=Backoff.started)
+    return before
+
+
+def change(
+    host: Document, now: float, *, event: Callable[[Backoff, float], None], starts: int = 0
+) -> None:
+    """`starts` are those that the store has not heard of, since there was no delay to keep."""
+    backoff = _backoff(host, now) or Backoff()
+    backoff.granted += starts
+    event(backoff, now)
+    host["backoff"] = asdict(backoff)
+    _keep(host, backoff.next_start + LAPSE)
+
+
+def failed(host: Document, now: float) -> float:
+    """Note that a job was left with its requests, and say for how long that has been so."""
+    _keep(host, now + FAILURE_KEPT)
+    return float(now - host.setdefault("failing_since", now))
+
+
+def served(host: Document, now: float) -> None:
+    host.pop("failing_since", None)
+
+
+def _backoff(host: Document, now: float) -> Backoff | None:
+    if "backoff" not in host:
+        return None
+    backoff = Backoff(**host["backoff"])
+    if (ahead := max(backoff.refused_at, backoff.next_start - backoff.delay) - now) > 0.001:
+        backoff = backoff.shifted(-ahead)
+    return None if backoff.has_lapsed(now) else backoff
+
+
+def _keep(host: Document, until: float) -> None:
+    host["expires_at"] = max(host.get("expires_at", 0), until)

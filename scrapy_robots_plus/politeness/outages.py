@@ -1,0 +1,109 @@
+"""Sites that keep failing: when each is tried again, and when the fault may be ours."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from ..robotstxt.text import printable
+from ..urls import Site
+from .fetching import FetchFailure
+
+FIRST_RETRIES = (1.0, 4.0, 15.0, 30.0)
+LATER_RETRY = 60.0
+LONGEST_RETRY = 600.0  # while the crawl has other work
+REMEMBERED = 600.0
+FEW_SITES = 3
+LONGEST_BETWEEN_PROBES = 10.0
+
+State = TypeVar("State")
+
+
+@dataclass(eq=False, slots=True)
+class Outage:
+    """A run of failures, of an origin's robots.txt or of a host's pages."""
+
+    cause: str
+    began_at: float
+    attempts: int = 0
+    tried_at: float = -math.inf  # when the latest attempt started
+    retry_at: float = -math.inf
+    probe_at: float = -math.inf  # its turn among the sites that count as one
+    asked_for: float = 0  # seconds, if the site named the time to retry
+    waited: float = 0  # for times that it named before
+    unresolved: bool = False
+    times_missing: int = 0  # attempts in a row at which its name did not resolve, and others did
+    urls: set[str] = field(default_factory=set)  # up to two of the pages that failed
+
+    @property
+    def is_final(self) -> bool:
+        """The name does not exist. One attempt is no proof: the resolver may be just back."""
+        return self.times_missing >= 2
+
+    def describe(self, site: Site) -> str:
+        tries = f", after {self.attempts} attempts" if self.attempts > 1 else ""
+        return f"{printable(site.robots_url)} gave {self.cause}{tries}"
+
+    def add(self, failure: FetchFailure, started_at: float, now: float) -> None:
+        if self.asked_for and not failure.retry_after:
+            self.began_at = now  # the wait for a named time is not held against it
+        self.cause, self.tried_at, self.attempts = failure.cause, started_at, self.attempts + 1
+        self.waited += self.asked_for
+        self.asked_for = failure.retry_after or 0
+        self.unresolved = failure.unresolved
+        self.times_missing = self.times_missing + 1 if failure.resolver_works else 0
+        if self.asked_for:
+            self.asked_for = seconds = max(self.asked_for, 1, min(self.attempts - 4, LATER_RETRY))
+        elif self.is_final:
+            seconds = LATER_RETRY
+        elif (later := self.attempts - len(FIRST_RETRIES) - 1) < 0:
+            seconds = FIRST_RETRIES[self.attempts - 1]
+        else:
+            seconds = min(LATER_RETRY * 2 ** min(later, 10), LONGEST_RETRY)
+        self.retry_at = now + seconds
+
+
+class Unanswered(Generic[State]):
+    """The sites that have failed only since the last answer from anywhere, or while no name is
+    known to resolve. They count as one, and take turns at being tried.
+    """
+
+    def __init__(self, wake: Callable[[State], None]) -> None:
+        self._wake = wake
+        self.silent: dict[Outage, State] = {}  # in order of first failure
+        self.unresolved: dict[Outage, State] = {}
+        self._next_probe_at, self._probes = -math.inf, 0
+
+    def __contains__(self, outage: Outage) -> bool:
+        return outage in self.silent or outage in self.unresolved
+
+    def failed(self, outage: Outage, state: State, now: float) -> None:
+        """An attempt got no answer."""
+        if outage.times_missing:
+            self.names_resolve()
+            self.silent.pop(outage, None)
+        elif outage.unresolved:
+            self.unresolved[outage] = state
+        elif outage.attempts == 1:
+            self.silent[outage] = state
+        if outage in self and len(self.silent) + len(self.unresolved) > FEW_SITES:
+            self._probes += 1
+            gap = min(self._probes / 2, LONGEST_BETWEEN_PROBES)
+            self._next_probe_at = outage.probe_at = max(self._next_probe_at, now) + gap
+
+    def answered(self, started_at: float) -> None:
+        """A request that started then got an answer, so failures before it were not our fault."""
+        while self.silent and (outage := next(iter(self.silent))).began_at <= started_at:
+            self._release(outage, self.silent.pop(outage))
+
+    def names_resolve(self) -> None:
+        while self.unresolved:
+            self._release(*self.unresolved.popitem())
+
+    def discard(self, outage: Outage) -> None:
+        self.silent.pop(outage, None)
+        self.unresolved.pop(outage, None)
+
+    def _release(self, outage: Outage, state: State) -> None:
+        self._next_probe_at, self._probes, outage.probe_at = -math.inf, 0, -math.inf
+        self._wake(state)

@@ -1,0 +1,146 @@
+"""The pace of a site that names none is learned from its refusals."""
+
+import pytest
+
+from ..crawls.common import RULES, paced
+from ..lab import RESET, Answer, links, page
+from ..lab.limiters import FixedWindow, TokenBucket, ratelimit_header
+from ..lab.simulation import EPOCH
+from .test_not_now import DOWN, down_until, lasted
+
+REFUSAL = Answer(status=429)
+
+
+def limited(sim, limiter, pages, **settings):
+    """The time against the least possible, once every page has arrived."""
+    site = sim.site(RULES, {"*": limiter})
+    crawl = sim.crawl(site.urls(pages), **settings)
+    assert (len(crawl.pages), crawl.errors) == (pages, [])
+    return (site.visits[-1].at - site.visits[0].at) / limiter.least_seconds(pages)
+
+
+@pytest.mark.parametrize(
+    ("limiter", "slowest"),
+    [
+        (lambda: TokenBucket(2, 1), 1.2),
+        (lambda: TokenBucket(10, 10, status=503, after=0.4), 1.2),
+        (lambda: FixedWindow(20, 60), 1.5),
+    ],
+    ids=["bucket", "slow bucket", "window"],
+)
+def test_a_limiter_is_found(either_sim, limiter, slowest):
+    assert limited(either_sim, limiter := limiter(), 1000) < slowest
+    assert limiter.refused < 100
+
+
+@pytest.mark.parametrize(
+    "announce",
+    [
+        ratelimit_header,
+        lambda left, seconds: {"RateLimit": f"limit=20, remaining={left}, reset={seconds}"},
+        lambda left, seconds: {"RateLimit-Remaining": left, "RateLimit-Reset": seconds},
+    ],
+)
+def test_an_announced_quota_is_not_overrun(either_sim, announce):
+    assert limited(either_sim, limiter := FixedWindow(20, 10, announce, after=0.3), 100) < 1.2
+    assert limiter.refused == 0
+
+
+def test_a_reset_may_be_a_date(sim):
+    def announce(left, seconds):
+        return {"X-RateLimit-Remaining": left, "X-RateLimit-Reset": EPOCH + sim.now + seconds}
+
+    assert limited(sim, limiter := FixedWindow(20, 10, announce), 100) < 1.2
+    assert limiter.refused == 0
+
+
+@pytest.mark.parametrize("value", ["", "-1", "nan", "1e999", "9" * 5000, "é", ",,", '"a";r=-1;t=x'])
+def test_a_header_that_makes_no_sense_is_ignored(sim, value):
+    headers = {"RateLimit": value, "X-RateLimit-Remaining": 0, "X-RateLimit-Reset": value}
+    site = sim.site(RULES, {"*": Answer(headers=headers)})
+    crawl = sim.crawl(site.urls(30))
+    assert (len(crawl.pages), lasted(crawl) < 1) == (30, True)
+
+
+def test_retry_after_0_is_a_bare_refusal(sim):
+    assert limited(sim, limiter := TokenBucket(5, 3, headers={"Retry-After": 0}), 200) < 1.3
+    assert limiter.refused < 30
+
+
+@pytest.mark.parametrize("failure", [RESET, DOWN, REFUSAL], ids=["reset", "503", "429"])
+def test_the_pace_is_back_within_ten_successes_of_an_outage(either_sim, failure):
+    site = either_sim.site(RULES, {"*": down_until(either_sim, 100, failure, page())})
+    assert len(either_sim.crawl(site.urls(200)).pages) == 200
+    served = [visit.at for visit in site.visits][-200:]
+    assert len(site.visits) < 225
+    assert served[-1] - served[10] < 0.3
+
+
+def test_broken_pages_get_the_usual_tries_and_slow_nothing(either_sim):
+    site = either_sim.site(RULES, {f"/page{number}": DOWN for number in (20, 50, 80)})
+    crawl = either_sim.crawl(site.urls(100))
+    assert (len(site.visits), crawl.reasons) == (106, ["HttpError"] * 3)
+    assert "robots_plus/refusals" not in crawl.stats
+
+
+@pytest.mark.parametrize("failure", [DOWN, REFUSAL], ids=["503", "429"])
+def test_a_next_page_chain_outlasts_a_short_outage(either_sim, failure):
+    last = down_until(either_sim, 60, failure, page())
+    site = either_sim.site(RULES, {"/": page(links("/next")), "/next": last})
+    assert len(either_sim.crawl([site.url()], spider={"follow": True}).pages) == 2
+
+
+@pytest.mark.parametrize("failure", [DOWN, REFUSAL], ids=["503", "429"])
+def test_one_url_holds_a_crawl_for_two_minutes_at_most(either_sim, failure):
+    site = either_sim.site(RULES, {"/": page(links("/next")), "/next": failure})
+    crawl = either_sim.crawl([site.url()], spider={"follow": True})
+    assert crawl.reasons == ["HttpError"]
+    assert 60 < lasted(crawl) <= 120
+
+
+def test_a_refusal_is_retried_only_where_scrapy_would(sim):
+    site = sim.site(RULES, {"*": [REFUSAL, page()]})
+    crawl = sim.crawl([{"url": site.url(), "meta": {"dont_retry": True}}])
+    assert (site.paths, crawl.reasons) == (["/"], ["HttpError"])
+
+
+def test_a_retry_gets_past_the_cached_refusal(sim):
+    cache = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(sim.folder)}
+    assert limited(sim, TokenBucket(5, 3), 40, **cache) < 2
+
+
+def test_errors_through_a_proxy_do_not_count(sim):
+    site = sim.site(RULES, {"*": RESET})
+    crawl = sim.crawl([{"url": url, "meta": {"proxy": "http://p.test"}} for url in site.urls(9)])
+    assert (len(site.visits), "robots_plus/refusals" in crawl.stats) == (27, False)
+
+
+@pytest.mark.parametrize("setting", ["ROBOTS_PLUS_BACKOFF", "ROBOTS_PLUS_OBEY_CRAWL_DELAY"])
+def test_it_can_be_turned_off(sim, setting):
+    site = sim.site(RULES, {"*": REFUSAL})
+    crawl = sim.crawl(site.urls(10), **{setting: False})
+    assert (len(site.visits), lasted(crawl) < 1) == (30, True)
+
+
+def test_a_learned_delay_never_undercuts_the_crawl_delay(either_sim):
+    site = either_sim.site(paced(1), {"*": TokenBucket(0.4, 1)})
+    assert len(either_sim.crawl(site.urls(60)).pages) == 60
+    assert min(site.gaps) >= 1
+
+
+def test_workers_on_a_store_learn_together(sim):
+    site = sim.site(RULES, {"*": (limiter := TokenBucket(2, 3))})
+    store = {"ROBOTS_PLUS_STORE": f"sqlite:///{sim.folder}/db"}
+    workers = [sim.start(site.urls(100, f"/{name}"), **store) for name in "abc"]
+    assert [len(worker.finish().pages) for worker in workers] == [100] * 3
+    assert limiter.refused < 45
+    assert lasted(max(workers, key=lasted)) < 1.3 * limiter.least_seconds(300)
+
+
+def test_what_was_learned_is_shown(either_sim):
+    report = either_sim.folder / "report.html"
+    limited(either_sim, limiter := TokenBucket(1, 3), 200, ROBOTS_PLUS_REPORT=str(report))
+    assert either_sim.log.count("Slowing down for site0.test, which gave HTTP 429") == 1
+    assert "1 slowed; slowest site0.test: learned delay" in either_sim.log
+    assert f"{limiter.refused}  site0.test  refusals; learned delay" in either_sim.log
+    assert f"refusals: {limiter.refused}" in report.read_text()

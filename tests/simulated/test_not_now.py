@@ -1,0 +1,229 @@
+"""Pauses, outages and long delays lose nothing, and keep no crawl open for ever."""
+
+from itertools import pairwise
+
+import pytest
+from scrapy import signals
+
+from scrapy_robots_plus.crawl import capacity
+
+from ..crawls.common import RULES, paced, with_files
+from ..lab import RESET, Answer, page
+from ..lab.simulation import Simulated
+from .test_dispatch import stay_open
+
+DOWN = Answer(status=503)
+
+
+def pause(seconds):
+    return Answer(status=503, headers={"Retry-After": seconds})
+
+
+def down_until(sim, seconds, failure=RESET, answer=RULES):
+    back_at = sim.now + seconds
+    return lambda _: failure if sim.now < back_at else answer
+
+
+def busy(sim, seconds):
+    """Other work for the crawl."""
+    return sim.site(paced(10)).urls(seconds // 10 + 1)
+
+
+def lasted(crawl):
+    return crawl.closed_at - min(one.log[0].at for one in crawl.simulation.sites.values())
+
+
+def test_a_maintenance_pause_is_waited_for(either_sim):
+    site = either_sim.site(RULES, {"/page3": [pause(600), page()]})
+    crawl = either_sim.crawl(site.urls(300))
+    assert (len(crawl.pages), crawl.reason, crawl.errors) == (300, "finished", [])
+    assert round(max(site.gaps)) == 600
+    assert lasted(crawl) < 605
+    assert either_sim.log.count("Requests to site0.test wait until") == 1
+
+
+def test_a_longer_pause_is_denied_and_the_advice_works(either_sim):
+    site = either_sim.site(RULES, {"/page3": [pause(7200), pause(7200), page()]})
+    crawl = either_sim.crawl(site.urls(100))
+    assert set(crawl.reasons) == {"delay_too_long"}
+    assert len(crawl.pages) + len(crawl.errors) == 100
+    assert lasted(crawl) < 5
+    assert "ROBOTS_PLUS_MAX_PAUSE (3600 s)" in str(crawl.errors[0].value)
+    assert "Set JOBDIR" in either_sim.log.rpartition("WARNING: robots.txt summary")[2]
+    assert len(either_sim.crawl(site.urls(100), ROBOTS_PLUS_MAX_PAUSE=None).pages) == 100
+
+
+def test_only_the_time_left_of_a_pause_counts(sim):
+    site = sim.site(RULES, {"/page0": [pause(4000), page()]})
+    assert not sim.crawl(site.urls(50) + busy(sim, 500)).errors
+
+
+def test_pauses_with_no_success_between_them_add_up(either_sim):
+    site = either_sim.site(RULES, {"*": pause(1000)})
+    crawl = either_sim.crawl(site.urls(20))
+    assert crawl.reasons == ["delay_too_long"] * 20
+    assert 3000 <= lasted(crawl) < 3010
+
+
+def test_pauses_with_successes_between_them_do_not(either_sim):
+    site = either_sim.site(RULES, {"*": [pause(3000), page()] * 3})
+    assert len(either_sim.crawl(site.urls(3), CONCURRENT_REQUESTS_PER_DOMAIN=1).pages) == 3
+
+
+def test_a_long_delay_gets_its_turns_while_there_is_other_work(sim):
+    site = sim.site(paced(400))
+    crawl = sim.crawl(site.urls(10) + busy(sim, 1000))
+    assert (len(site.paths), crawl.reasons) == (3, ["delay_too_long"] * 7)
+    assert min(site.gaps) >= 400
+
+
+@pytest.mark.parametrize(
+    ("robots", "answer", "advice"),
+    [
+        (paced(600), page(), "asks for 600 s"),
+        (RULES, pause(86400), "asks for 86400 s"),
+        (DOWN, page(), "once the site is back"),
+        (RULES, DOWN, "once the site is back"),
+    ],
+    ids=["delay", "pause", "outage", "refusals"],
+)
+def test_a_job_keeps_what_must_wait(either_sim, robots, answer, advice):
+    sim, job = either_sim, {"JOBDIR": str(either_sim.folder / "job")}
+    site, other = sim.site(robots, {"*": answer}), sim.site(RULES)
+    first = sim.crawl(site.urls(30) + other.urls(5), **job)
+    assert (first.reason, first.errors) == ("robots_deferred", [])
+    assert first.stats["robots_plus/deferred"] == 35 - len(first.pages)
+    assert advice in sim.log.rpartition("requests stay in the job")[2]
+    site.answers.update({"/robots.txt": RULES, "*": page()})
+    sim.now += 86401
+    second = sim.crawl(**job)
+    assert second.reason == "finished"
+    assert sorted(first.pages + second.pages) == sorted(site.urls(30) + other.urls(5))
+
+
+def test_a_resumed_job_still_keeps_the_pause(sim):
+    site, job = sim.site(RULES, {"*": [pause(86400), page()]}), {"JOBDIR": str(sim.folder / "job")}
+    sim.crawl(site.urls(30), **job)
+    seen = len(site.log)
+    assert (sim.crawl(**job).reason, len(site.log)) == ("robots_deferred", seen)
+
+
+def test_a_site_that_has_failed_for_a_week_is_denied(sim):
+    site, job = sim.site(DOWN), {"JOBDIR": str(sim.folder / "job")}
+    assert sim.crawl(site.urls(3), **job).reason == "robots_deferred"
+    sim.now += 6 * 86400
+    assert sim.crawl(**job).reason == "robots_deferred"
+    sim.now += 86400
+    last = sim.crawl(**job)
+    assert (last.reason, last.reasons) == ("finished", ["unreachable"] * 3)
+
+
+def test_a_spider_that_stays_open_goes_on_waiting(sim):
+    site = sim.site(paced(600))
+    crawl = sim.start(site.urls(3), JOBDIR=str(sim.folder / "job"))
+    crawl.crawler.signals.connect(stay_open, signals.spider_idle)
+    sim.run(1210)
+    assert (len(crawl.pages), crawl.reason) == (3, None)
+
+
+def test_a_request_that_a_job_cannot_keep_reaches_its_errback(either_sim):
+    site = either_sim.site(DOWN)
+    requests = [site.url("/kept"), {"url": site.url(), "callback": lambda response: None}]
+    crawl = either_sim.crawl(requests, JOBDIR=str(either_sim.folder / "job"))
+    assert [failure.request.url for failure in crawl.errors] == [site.url()]
+    assert crawl.reason == "robots_deferred"
+
+
+@pytest.mark.parametrize(("requests", "seconds"), [(1, 20), (200, 200), (500, 300)])
+def test_an_outage_is_waited_for_a_second_per_request(either_sim, requests, seconds):
+    site = either_sim.site(DOWN)
+    crawl = either_sim.crawl(site.urls(requests), ROBOTS_PLUS_MAX_PAUSE=300)
+    assert crawl.reasons == ["unreachable"] * requests
+    assert seconds <= site.log[-1].at - site.log[0].at <= lasted(crawl) < seconds + 3
+    assert max(b.at - a.at for a, b in pairwise(site.log)) <= 60.5
+    assert "No page was fetched, because of robots.txt" in either_sim.log
+
+
+def test_a_failing_site_is_retried_for_as_long_as_there_is_other_work(either_sim):
+    site = either_sim.site(down_until(either_sim, 4000, DOWN))
+    assert not either_sim.crawl(site.urls(2) + busy(either_sim, 5000)).errors
+
+
+@pytest.mark.parametrize(("requests", "seconds"), [(20, 120), (300, 300)])
+def test_failing_pages_are_denied_as_overloaded(either_sim, requests, seconds):
+    site = either_sim.site(RULES, {"*": DOWN})
+    crawl = either_sim.crawl(site.urls(requests))
+    assert crawl.reasons == ["overloaded"] * requests
+    assert seconds <= lasted(crawl) < seconds + 3
+    assert len(site.visits) < 30
+
+
+def test_a_minute_without_dns_loses_nothing(either_sim):
+    sites = [either_sim.site(RULES) for _ in range(300)]
+    crawl = either_sim.start([site.url() for site in sites])
+    either_sim.run(9, until=lambda: len(crawl.pages) > 20)
+    either_sim.dns_works = False
+    either_sim.run(60)
+    either_sim.dns_works = True
+    assert (len(crawl.finish().pages), crawl.errors) == (300, [])
+    assert lasted(crawl) < 80
+    assert either_sim.failed_lookups < 450
+
+
+def test_names_that_do_not_exist_keep_no_job_open(either_sim):
+    dead = [f"http://gone{number}.invalid/" for number in range(100)]
+    requests = [either_sim.site(RULES).url(), *dead]
+    crawl = either_sim.crawl(requests, JOBDIR=str(either_sim.folder / "job"))
+    assert (crawl.reason, crawl.reasons) == ("finished", ["unreachable"] * 100)
+    assert lasted(crawl) < 10
+
+
+def test_a_fetch_that_timed_out_gets_longer(either_sim):
+    site = either_sim.site(Answer(RULES, after=25))
+    assert len(either_sim.crawl(site.urls(2)).pages) == len(site.fetches) == 2
+
+
+def test_media_wait_only_their_own_time(either_sim):
+    shop, media = either_sim.site(RULES), either_sim.site(DOWN)
+    request = {"url": shop.url(), "meta": {"file_urls": media.urls(2)}}
+    crawl = either_sim.start([request, *busy(either_sim, 100)], **with_files(either_sim))
+    either_sim.run(25)
+    assert [item["files"] for item in crawl.items] == [[]]
+    assert crawl.finish().stats["robots_plus/denied/unreachable"] == 2
+
+
+def test_requests_that_are_kept_hold_up_no_other_site(either_sim):
+    paused, other = either_sim.site(RULES, {"*": [pause(900), page()]}), either_sim.site(RULES)
+    slow = either_sim.site(RULES, {"*": Answer(after=1)})
+    requests = paused.urls(500) + other.urls(100) + slow.urls(1)
+    crawl = either_sim.start(requests, CONCURRENT_REQUESTS=4, CONCURRENT_REQUESTS_PER_DOMAIN=99)
+    either_sim.run(10)
+    assert len(other.paths) == 100
+    assert len(crawl.finish().pages) == 601
+    at_once = (sum(b.at <= a.at < b.answered_at for b in paused.visits) for a in paused.visits)
+    assert max(at_once) <= 4
+
+
+def test_a_full_middleware_counts_as_nothing_else_left(either_sim, monkeypatch):
+    monkeypatch.setattr(capacity, "MAX_HELD", 50)
+    site, other = either_sim.site(paced(600)), either_sim.site(RULES)
+    crawl = either_sim.crawl(site.urls(200) + other.urls(5))
+    assert (len(other.paths), crawl.reasons) == (5, ["delay_too_long"] * 199)
+
+
+def test_a_clock_that_is_set_back_lengthens_no_wait(either_sim):
+    site = either_sim.site(paced(5), {"*": [pause(100), page()]})
+    crawl = either_sim.start(site.urls(3), JOBDIR=str(either_sim.folder / "job"))
+    either_sim.run(10)
+    either_sim.epoch -= 7200
+    assert (len(crawl.finish().pages), lasted(crawl) < 250) == (3, True)
+
+
+def test_a_start_that_is_still_running_is_other_work(sim):
+    class Slow(Simulated):
+        async def start(self):
+            yield self.request(site.url())
+            await sim.sleep(200)
+
+    site = sim.site(down_until(sim, 100, DOWN))
+    assert sim.crawl(spidercls=Slow).pages == [site.url()]
