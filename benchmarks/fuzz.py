@@ -8,7 +8,8 @@ from argparse import ArgumentParser
 from scrapy_robots_plus import RobotsTxt
 from scrapy_robots_plus.directives import read_directives, robots_preferences
 from scrapy_robots_plus.directives.page import HEADERS
-from scrapy_robots_plus.politeness.fetching import Attempt, FetchedFile, Reply
+from scrapy_robots_plus.politeness.bodies import Reply
+from scrapy_robots_plus.politeness.fetching import Attempt, FetchedFile
 from scrapy_robots_plus.politeness.rules import Rules
 from scrapy_robots_plus.robotstxt.lint import lint
 from scrapy_robots_plus.urls import site_of

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .directives import PURPOSES
-from .urls import Site, site_of
+from .urls import Site, registered_domain, site_of, without_www
 
 PREFIX = "ROBOTS_PLUS_"
 FAILURE_STATUSES = frozenset({407, 408, 420, 429})  # of robots.txt, besides 5xx
@@ -25,13 +25,14 @@ class Config:
     cache_ttl: float = 86400
     cache_size: int = 10000
     fetch_timeout: float = 10
-    max_size: int = 512000
+    max_size: int = 2 * 1024 * 1024
     disallow_statuses: frozenset[int] = frozenset()
-    copy_meta: tuple[str, ...] = ("proxy",)
+    copy_meta: tuple[str, ...] = ("proxy", "impersonate", "bindaddress")
     obey_crawl_delay: bool = True
     max_delay: float = 300
     max_pause: float = 3600
     backoff: bool = True
+    pace_by: str = "host"
     ignore_hosts: frozenset[str] = frozenset()  # host names and origins
     store: str | None = None
     purposes: tuple[str, ...] = ()
@@ -48,6 +49,10 @@ class Config:
 
     def ignores(self, site: Site) -> bool:
         return site.host in self.ignore_hosts or site.origin in self.ignore_hosts
+
+    def pace_name(self, site: Site) -> str:
+        """The name under which a site shares turns, pauses and learned delays with others."""
+        return (registered_domain if self.pace_by == "domain" else without_www)(site.host)
 
 
 def obeys_robots_txt(settings: Any) -> bool:
@@ -97,6 +102,11 @@ def _longest_wait(value: Any) -> float:
 def _flag(value: Any) -> bool:
     _require(str(value).lower() in ("true", "false", "1", "0"))
     return str(value).lower() in ("true", "1")
+
+
+def _pace_by(value: Any) -> str:
+    _require(value in ("host", "domain"))
+    return str(value)
 
 
 def _items(value: Any) -> list[Any]:
@@ -172,6 +182,7 @@ _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "MAX_DELAY": (_longest_wait, "a number of seconds, or None to wait for any delay"),
     "MAX_PAUSE": (_longest_wait, "a number of seconds, or None to wait for any pause"),
     "BACKOFF": (_flag, "True or False"),
+    "PACE_BY": (_pace_by, '"host" or "domain"'),
     "IGNORE_HOSTS": (
         _hosts,
         'a list of hosts without paths or wildcards, such as ["example.com", "localhost:8000"]',

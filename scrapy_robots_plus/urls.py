@@ -4,8 +4,8 @@ import ipaddress
 import re
 import socket
 from contextlib import suppress
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from w3lib.url import safe_url_string
@@ -23,6 +23,11 @@ class Site(NamedTuple):
     @property
     def robots_url(self) -> str:
         return f"{self.origin}/robots.txt"
+
+    @property
+    def port(self) -> int:
+        parts = urlsplit(self.origin)
+        return parts.port or _DEFAULT_PORTS[parts.scheme]
 
 
 def site_of(url: str) -> Site | None:
@@ -69,6 +74,31 @@ def is_private(host: str) -> bool:
     except ValueError:
         return False
     return not (getattr(address, "ipv4_mapped", None) or address).is_global
+
+
+def is_loopback(host: str) -> bool:
+    is_address = host.startswith("127.") and host[-1].isdigit()
+    return is_address or host in ("localhost", "::1") or host.endswith(".localhost")
+
+
+def without_www(host: str) -> str:
+    return host.removeprefix("www.") if host.count(".") > 1 else host
+
+
+def registered_domain(host: str) -> str:
+    if not is_dns_name(host):
+        return host
+    parts = _suffix_list()(host)
+    if parts.domain and parts.suffix:
+        return f"{parts.domain}.{parts.suffix}"
+    return ".".join(host.split(".")[-2:])  # the list's rule for endings that it does not know
+
+
+@cache
+def _suffix_list() -> Any:
+    from tldextract import TLDExtract  # slow to import, and seldom needed
+
+    return TLDExtract(suffix_list_urls=(), cache_dir=None)
 
 
 def without_credentials(url: str) -> str:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from .lab import ADDON, MIDDLEWARE, Lab, RedisServer
+from .lab.crawl import private_home
 from .lab.simulation import Simulation
 
 settings.register_profile(
@@ -13,7 +14,9 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def clean_environment(monkeypatch):
+def clean_environment(monkeypatch, tmp_path):
+    for name, value in private_home(tmp_path).items():
+        monkeypatch.setenv(name, value)
     for name in list(os.environ):
         if name.lower().endswith("_proxy") or name.startswith("ROBOTS_PLUS_"):
             monkeypatch.delenv(name)

@@ -18,7 +18,9 @@ def stored(request, tmp_path):
 
 @pytest.mark.parametrize("kind", ["sqlite", "redis"])
 def test_a_store(stored, kind, request, monkeypatch):
-    monkeypatch.setattr("scrapy_robots_plus.client.download", None)  # nothing may be fetched
+    monkeypatch.setattr(
+        "scrapy_robots_plus.client.download.Downloader.fetch", None
+    )  # nothing may be fetched
     url = f"sqlite:///{stored}/store.sqlite3"
     if kind == "redis":
         url = request.getfixturevalue("redis_server").url

@@ -13,3 +13,7 @@ SPIDER_MIDDLEWARES = {"scrapy_robots_plus.PurposeMiddleware": 100}
 # The spiders print what happens. Add -L INFO or -L DEBUG to see the plugin's own log.
 LOG_LEVEL = "WARNING"
 TELNETCONSOLE_ENABLED = False
+
+# Left unset, this shares turns and pauses with all of your crawls, through a file in your cache
+# folder. The examples keep to themselves.
+ROBOTS_PLUS_STORE = "sqlite:///:memory:"

@@ -18,11 +18,11 @@ from ..politeness.sharing import Sharing
 from ..politeness.state import Visit
 from ..robotstxt import RobotsTxt
 from ..settings import PREFIX, Config
-from ..stores import open_store
+from ..stores import open_stores
 from ..urls import Site, is_dns_name, require_site, resolves
-from .blocking import Blocking
+from .blocking import Blocking, BlockingCalls
 from .decisions import Decision, RobotsRefused, RobotsUnreachable, explain
-from .download import download
+from .download import Downloader
 
 DEFAULT_USER_AGENT = "RobotsPlus"
 
@@ -38,6 +38,8 @@ class RobotsClient:
         self,
         user_agent: str = DEFAULT_USER_AGENT,
         *,
+        headers: Mapping[str, str] | None = None,
+        verify: bool = True,
         settings: Mapping[Any, Any] | None = None,
         **options: Any,
     ) -> None:
@@ -45,10 +47,12 @@ class RobotsClient:
         named = {PREFIX + name.upper(): value for name, value in options.items()}
         self.user_agent = user_agent
         self.config = Config.from_settings({**settings, **named})
-        self._store = open_store(self.config, settings)
-        self._blocking = blocking = Blocking(self._store)
+        self._downloader = Downloader(self.config, headers or {}, verify)
+        self._stores = stores = open_stores(self.config, settings)
+        self._blocking = blocking = Blocking()
+        calls = {store: BlockingCalls(store, blocking) for store in stores}
         self._politeness = Politeness(self.config, blocking.wake)
-        self._sharing = Sharing(self._politeness, blocking, blocking)
+        self._sharing = Sharing(self._politeness, calls[stores.files], calls[stores.pace], blocking)
         self._replies = Replies(self._sharing)
         self._resolved_name: str | None = None
         self._turn_holders: dict[Visit, int] = {}  # the threads that are inside `turn`
@@ -60,7 +64,8 @@ class RobotsClient:
         self.close()
 
     def close(self) -> None:
-        self._store.close()
+        for store in self._stores:
+            store.close()
 
     def fetch(self, url: str) -> RobotsTxt:
         """The robots.txt that governs `url`: an empty one if the site has none."""
@@ -151,7 +156,7 @@ class RobotsClient:
 
     def _download(self, visit: Visit, earlier: FetchedFile | None, timeout: float) -> Outcome:
         site = visit.origin.site
-        outcome = download(site, earlier, visit.agent, replace(self.config, fetch_timeout=timeout))
+        outcome = self._downloader.fetch(site, earlier, visit.agent, timeout)
         if isinstance(outcome, FetchFailure) and outcome.unresolved and self._resolved_name:
             return outcome._replace(resolver_works=resolves(self._resolved_name))
         if outcome.status and is_dns_name(site.host):

@@ -14,11 +14,10 @@ from ..stores.tolerant import TolerantStore
 
 
 class Blocking:
-    """The client's `Clock` and `StoreCalls`."""
+    """The client's `Clock`."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self) -> None:
         self.lock = Condition(Lock())
-        self.shared, self._store = store.shared, TolerantStore(store)
         self.now, self.date = time.monotonic, time.time
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
@@ -55,6 +54,13 @@ class Blocking:
         timer.start()
         return timer
 
+
+class BlockingCalls:
+    """The client's `StoreCalls`."""
+
+    def __init__(self, store: Store, blocking: Blocking) -> None:
+        self.store, self._store, self._blocking = store, TolerantStore(store), blocking
+
     async def ask(self, subject: str, call: Callable[[Store], T]) -> T | None:
         return self._call(call)
 
@@ -63,5 +69,5 @@ class Blocking:
 
     def _call(self, call: Callable[[Store], T]) -> T | None:
         if self._store.should_reconnect():
-            self.unlocked(self._store.reconnect)
+            self._blocking.unlocked(self._store.reconnect)
         return self._store.call(call)  # with the lock, which keeps the calls in order

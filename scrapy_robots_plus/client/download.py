@@ -2,15 +2,21 @@
 
 import socket
 import time
+import warnings
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, TimeoutError
 from contextlib import suppress
+from functools import partial
 from threading import Lock, Thread
 from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter
+from urllib3.exceptions import InsecureRequestWarning
 
-from ..politeness.fetching import Attempt, FetchedFile, FetchFailure, Outcome, Reply, bounded_reply
+from ..politeness.bodies import Reply, bounded_reply
+from ..politeness.fetching import Attempt, FetchedFile, FetchFailure, Outcome
+from ..politeness.headers import by_name, suits_robots_txt
 from ..settings import Config
 from ..urls import Site
 
@@ -49,27 +55,55 @@ class _Adapter(HTTPAdapter):
         return connected
 
 
-def download(site: Site, earlier: FetchedFile | None, user_agent: str, config: Config) -> Outcome:
-    outcome: Future[Outcome] = Future()
-    arguments = Attempt(site, earlier), (adapter := _Adapter()), user_agent, config
-    # On a thread, because nothing can interrupt the look-up of a name.
-    thread = Thread(target=lambda: outcome.set_result(_run(*arguments)), daemon=True)
-    thread.start()
-    try:
-        return outcome.result(config.fetch_timeout)
-    except TimeoutError:
-        return FetchFailure(f"no answer within {config.fetch_timeout:g} s")
-    finally:
-        adapter.cut()
-        thread.join(1)
-        adapter.close()
+class Downloader:
+    """`headers` go only to the site's own origin."""
+
+    def __init__(self, config: Config, headers: Mapping[str, str], verify: bool) -> None:
+        self._config, self._verify = config, verify
+        self._headers = {name: headers[name] for name in headers if suits_robots_txt(name)}
+        if not verify:
+            warnings.simplefilter("ignore", InsecureRequestWarning)
+
+    def fetch(self, site: Site, earlier: FetchedFile | None, agent: str, timeout: float) -> Outcome:
+        outcome: Future[Outcome] = Future()
+        attempt, adapter = Attempt(site, earlier), _Adapter()
+        get = partial(self._get, attempt, adapter, agent, timeout)
+        # On a thread, because nothing can interrupt the look-up of a name.
+        thread = Thread(target=lambda: outcome.set_result(_run(attempt, get)), daemon=True)
+        thread.start()
+        try:
+            attempt.log_doubts(outcome.result(timeout), self._config.disallow_statuses)
+            return outcome.result()
+        except TimeoutError:
+            return FetchFailure(f"no answer within {timeout:g} s")
+        finally:
+            adapter.cut()
+            thread.join(1)
+            adapter.close()
+
+    def _get(self, attempt: Attempt, adapter: _Adapter, agent: str, timeout: float) -> Reply:
+        own = {} if attempt.has_left_the_site else self._headers
+        headers = {**own, "User-Agent": agent.encode(), "Accept-Encoding": "gzip, deflate"}
+        request = requests.Request("GET", attempt.url, headers | attempt.headers).prepare()
+        with requests.Session() as session:
+            # Only for its proxies and certificates: a session would read a redirect's whole body.
+            options: Any = session.merge_environment_settings(
+                attempt.url, {}, True, self._verify, None
+            )
+            with adapter.send(request, timeout=timeout + 0.1, **options) as response:
+                raw = b""
+                for chunk in response.raw.stream(65536, decode_content=False):
+                    if len(raw := raw + chunk) > self._config.max_size:
+                        break
+        received = by_name(response.raw.headers.iteritems())
+        return bounded_reply(response.status_code, received, raw, self._config.max_size)
 
 
-def _run(attempt: Attempt, adapter: _Adapter, user_agent: str, config: Config) -> Outcome:
+def _run(attempt: Attempt, get: Callable[[], Reply]) -> Outcome:
     outcome = None
     try:
         while outcome is None:
-            outcome = attempt.receive(_get(attempt, adapter, user_agent, config), time.time())
+            outcome = attempt.receive(get(), time.time())
     except Exception as error:
         cause: BaseException = error
         # Requests wraps a plain network error several times.
@@ -77,18 +111,3 @@ def _run(attempt: Attempt, adapter: _Adapter, user_agent: str, config: Config) -
             cause = inner
         return FetchFailure.from_error(cause, unresolved=isinstance(cause, socket.gaierror))
     return outcome
-
-
-def _get(attempt: Attempt, adapter: _Adapter, user_agent: str, config: Config) -> Reply:
-    headers = {"User-Agent": user_agent.encode(), **attempt.headers}
-    request = requests.Request("GET", attempt.url, headers).prepare()
-    with requests.Session() as session:
-        # Only for its proxies and certificates: a session would read a redirect's whole body.
-        options: Any = session.merge_environment_settings(attempt.url, {}, True, None, None)
-        with adapter.send(request, timeout=config.fetch_timeout + 0.1, **options) as response:
-            raw = b""
-            for chunk in response.raw.stream(65536, decode_content=False):
-                if len(raw := raw + chunk) > config.max_size:
-                    break
-    received = {name.lower(): value for name, value in response.headers.items()}
-    return bounded_reply(response.status_code, received, raw, config.max_size)

@@ -15,12 +15,13 @@ from itertools import islice
 from typing import Any
 from weakref import WeakSet
 
-from scrapy import Request, signals
+from scrapy import Request
 from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
 
 from ..politeness.engine import SetAside, Wait
 from . import hooks
+from .slots import slots_of
 from .wakeups import Wakeups
 
 logger = logging.getLogger(__name__)
@@ -40,34 +41,16 @@ class Capacity:
         self._engine = hooks.engine_of(crawler)
         self._downloader = downloader = self._engine.downloader
         self._total = crawler.settings.getint("CONCURRENT_REQUESTS")
-        self._per_slot = downloader.ip_concurrency or downloader.domain_concurrency
+        self.slots = slots_of(crawler, wakeups)
         self._scheduled: WeakSet[Request] = WeakSet()
         self._dispatched: dict[Request, str] = {}  # by PoliteQueue, each with its slot
-        self._in_slot: dict[str, set[Request]] = {}  # those that count against it
-        self._jitter: dict[str, float] = {}  # drawn for a slot's next delay
         self.uncounted: set[Request] = set()
         self._counted: set[Request] = set()  # although they wait for their site
         self._held: set[Request] = set()  # uncounted until there is room to send them
         self._wanting_room: OrderedDict[Request, None] = OrderedDict()
-        self._advised = self._watches_slots = False
+        self._advised = False
         hooks.around(downloader, "needs_backout", self._needs_backout)
         hooks.around(hooks.scheduler_of(self._engine), "next_request", self._next_request)
-
-    def wait_for_slot(self, name: str, now: float) -> Wait | None:
-        """What a queue must wait for before it hands out a request for this download slot."""
-        slot, ours = self._downloader.slots.get(name), self._in_slot.get(name, ())
-        if len(ours) >= (slot.concurrency if slot else self._per_slot):
-            return Wait("slot concurrency", name)
-        if slot is None or not slot.delay:
-            return None
-        if ours and (slot.queue or not slot.active.issuperset(ours)):
-            return Wait("slot delay", name)  # which runs from when that request starts
-        if slot.queue:
-            return None  # media requests have a backlog there, and a page joins it
-        if name not in self._jitter:
-            self._jitter[name] = slot.download_delay() / slot.delay
-        seconds = slot.lastseen + slot.delay * self._jitter[name] - hooks.slot_clock()
-        return Wait("slot delay", name, now + seconds) if seconds > 0 else None
 
     def wait_for_lookups(self, began: dict[Any, float], now: float) -> Wait | None:
         """What a queue must wait for before it starts a lookup beside those under way."""
@@ -104,17 +87,12 @@ class Capacity:
 
     def dispatched(self, request: Request, name: str) -> None:
         self._dispatched[request] = name
-        self._in_slot.setdefault(name, set()).add(request)
-        slot = hooks.slot_for(self._downloader, request)
-        if self._jitter.pop(name, None) is not None and not slot.queue:
-            hooks.count_delay_as_served(slot)
-        if slot.delay and not self._watches_slots:  # signals cost, so other crawls go without
-            self._watches_slots = True
-            self._crawler.signals.connect(self._reached_slot, signals.request_reached_downloader)
+        self.slots.dispatched(request, name)
 
     def left(self, request: Request) -> None:
         """It is out of the downloader."""
-        self._leave_slot(request, self._dispatched.pop(request, request.meta.get("download_slot")))
+        self._dispatched.pop(request, None)
+        self.slots.leave(request)
 
     def waits(self, request: Request, host: str, wait: Wait | None = None) -> None:
         """It waits for its site, or in its slot, until it `goes_on`."""
@@ -127,7 +105,7 @@ class Capacity:
         if (slot is not None and for_long) or not is_scheduled or request in self._held:
             self.uncounted.add(request)
             if slot not in (None, host):  # a redirect keeps its source's slot, and would block it
-                self._leave_slot(request, slot)
+                self.slots.leave(request)
             hooks.wake(self._engine)
         elif for_long:
             self._counted.add(request)
@@ -137,13 +115,12 @@ class Capacity:
     def enters_slot(self, request: Request, host: str) -> None:
         """A wait there counts as in Scrapy, but for media requests and the pages behind them."""
         if not self.was_scheduled(request):
-            slot = hooks.slot_for(self._downloader, request)
-            if slot.delay or slot.free_transfer_slots() <= 0:
+            if self.slots.must_wait(request):
                 self.waits(request, host)
-        elif request in self._dispatched and (own := self._downloader.slots.get(host)):
-            behind_media = own.queue and any(other not in self._scheduled for other, _ in own.queue)
-            if behind_media and own is hooks.slot_for(self._downloader, request):
-                self.waits(request, host)
+        elif request in self._dispatched and self.slots.is_behind_others(
+            request, host, self._scheduled
+        ):
+            self.waits(request, host)
 
     def goes_on(self, request: Request) -> None:
         if request not in self._held:
@@ -164,16 +141,6 @@ class Capacity:
             if self._wanting_room:
                 self._wakeups.wake(next(iter(self._wanting_room)))
 
-    def _leave_slot(self, request: Request, name: Any) -> None:
-        if ours := self._in_slot.get(name):
-            ours.discard(request)
-            if not ours:
-                del self._in_slot[name]
-        self._wakeups.wake(name)
-
-    def _reached_slot(self, request: Request) -> None:
-        self._wakeups.wake(request.meta["download_slot"])
-
     def _needs_backout(self, original: Callable[[], bool]) -> bool:
         if not original():
             return self.is_full()
@@ -182,7 +149,7 @@ class Capacity:
 
     def _counted_requests(self) -> int:
         active = self._downloader.active
-        return len(active) - len(self.uncounted) - len(self.fetches & active)
+        return len(active) - len(self.uncounted) - len((self.fetches & active) - self.uncounted)
 
     def _next_request(self, original: Callable[[], Request | None]) -> Request | None:
         if request := original():

@@ -3,23 +3,33 @@
 In process_request, so that a forbidden request reaches no later middleware. After the last
 middleware, when the User-Agent is final, to take the host's turn. And after the wait in the
 download slot, since the site may have asked for a pause or changed its rules meanwhile.
+
+Once a later middleware has answered a request by itself, it may be a browser that visits sites.
+From then on the turn is taken at the first point.
 """
 
+import logging
+import math
+from contextvars import ContextVar
 from functools import partial
-from typing import cast
+from typing import Any, cast
 from weakref import ref
 
 from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
+from twisted.python.failure import Failure
 
 from ..politeness.engine import Step, Wait
 from ..politeness.rules import Denial
 from ..politeness.sharing import Sharing
 from ..politeness.state import Visit
+from ..urls import site_of
 from . import hooks
 from .capacity import Capacity
 from .denials import Denials
+from .fetch_requests import HOP
 from .fetcher import Fetcher
 from .hooks import Download
 from .lookups import Lookups
@@ -28,7 +38,12 @@ from .retries import OWN_DONT_CACHE
 from .transfers import Transfers
 from .wakeups import Closing, Wakeups
 
+logger = logging.getLogger(__name__)
+
 OWN_DONT_FILTER = "robots_plus_dont_filter"
+
+# The request on whose behalf a middleware is downloading another.
+_outer: ContextVar[Request | None] = ContextVar("outer", default=None)
 
 
 class _AskAgain(Exception):
@@ -46,58 +61,114 @@ class Checks:
         lookups: Lookups,
         transfers: Transfers,
     ) -> None:
-        self._sharing, self._politeness = sharing, sharing.politeness
+        self._crawler, self._sharing, self._politeness = crawler, sharing, sharing.politeness
         self._wakeups, self._capacity = wakeups, capacity
         self._fetcher, self._lookups, self._transfers = fetcher, lookups, transfers
         self._agents, self._denials = Agents(crawler), Denials.of(crawler)
         self._clients = hooks.HttpClients(crawler)
         self._admitted: dict[Request, Visit] = {}
+        self._in_middlewares: dict[Request, tuple[Visit, float]] = {}  # and since when
+        self._middlewares_answer = self._said_unnamed = False
         self._downloader = hooks.engine_of(crawler).downloader
         hooks.around_slot(self._downloader, self._before_slot)
         hooks.around_transfer(self._downloader, self._before_transfer)
+        hooks.before_process_response(self._downloader, self._responded)
+        hooks.after_fetch(self._downloader, self._left)
 
     async def before_middlewares(self, request: Request) -> Request | None:
         if OWN_DONT_FILTER in request.meta:
             request.dont_filter = request.meta.pop(OWN_DONT_FILTER)
         if OWN_DONT_CACHE in request.meta:
             del request.meta[OWN_DONT_CACHE], request.meta["dont_cache"]
+        if self._middlewares_answer and (outer := _outer.get()) in self._in_middlewares:
+            self._sharing.end(self._in_middlewares[outer][0])  # or each would wait for the other
         if visit := self._new_visit(request, self._agents.expected(request)):
             try:
                 await self._wait_until_sendable(request, visit, needs_turn=False)
+                if self._middlewares_answer:
+                    await self._wait_until_sendable(request, visit, needs_turn=True)
+                    _outer.set(request)
             except Closing:
+                self._sharing.end(visit)
                 self._capacity.is_done(request)
                 return self._send_back(request, visit)
+            self._in_middlewares[request] = visit, self._wakeups.now()
         return None
 
     def end_waits_in_slots(self) -> None:
-        for request, fail in hooks.waiting_in_slots(self._downloader):
+        for request, fail in self._capacity.slots.waiting():
             resumable = request in self._admitted and self._capacity.was_scheduled(request)
             if resumable or self._fetcher.owns(request):
                 fail(Closing())
 
     async def _before_slot(self, download: Download, request: Request) -> Response | Request:
-        visit, agent = visits.get(request), self._agents.final(request)
-        if not (visit and visit.url == request.url and visit.agent == agent):
-            visit = self._new_visit(request, agent)
-        if visit is None:
-            self._fetcher.note_admitted(request)
-            return await download(request)
+        earlier, _ = self._in_middlewares.pop(request, (None, 0))
+        if (visit := self._final_visit(request, earlier)) is None:
+            return await self._download_unpaced(download, request)
         while True:
             try:
                 await self._wait_until_sendable(request, visit, needs_turn=True)
                 self._admitted[request] = visit
                 self._capacity.enters_slot(request, visit.origin.site.host)
-                return await download(request)
+                response = await download(request)
             except _AskAgain:
                 continue
             except Closing:
                 return self._send_back(request, visit)
+            else:
+                if visit.started_at == -math.inf:
+                    self._stop_unguarded(visit)
+                return response
             finally:
                 self._admitted.pop(request, None)
                 self._capacity.is_done(request)
                 self._sharing.end(visit)
 
+    def _final_visit(self, request: Request, earlier: Visit | None) -> Visit | None:
+        agent = self._agents.final(request)
+        if not agent and earlier and not self._said_unnamed:
+            self._said_unnamed = True
+            logger.info(
+                "Requests have no User-Agent here, so only the rules for * apply. If the download "
+                "handler supplies one, name your crawler in ROBOTSTXT_USER_AGENT."
+            )
+        if earlier and earlier.url == request.url and earlier.agent == agent:
+            return earlier
+        if earlier:
+            self._sharing.end(earlier)
+        if hop := request.meta.get(HOP):
+            self._fetcher.note_admitted(request)
+            return self._hop_visit(request, agent) if hop.is_redirect_away else None
+        return self._new_visit(request, agent)
+
+    def _hop_visit(self, request: Request, agent: str) -> Visit | None:
+        """A robots.txt that redirects to a site whose delay is known takes that site's turn."""
+        origin = (
+            self._politeness.sites.origins.get(site) if (site := site_of(request.url)) else None
+        )
+        if not (origin and origin.delay):
+            return None
+        visits[request] = Visit(origin, agent, request.url, ref(request), is_exempt=True)
+        return visits[request]
+
+    async def _download_unpaced(self, download: Download, request: Request) -> Response:
+        response = await download(request)
+        if (hop := request.meta.get(HOP)) and hop.seconds is None:
+            self._stop_unguarded(None)
+            raise Closing
+        return response
+
+    def _stop_unguarded(self, visit: Visit | None) -> None:
+        if visit and visit.delay:
+            self._sharing.space(visit.origin, visit.delay)
+        if not self._wakeups.closing:
+            self._wakeups.close()
+            problem = "a download went past handlers.download_request_async"
+            stop(self._crawler, hooks.HookError(self._crawler, problem))
+
     async def _before_transfer(self, send: Download, request: Request) -> Response | Request:
+        if HOP in request.meta:
+            send = partial(self._fetcher.transfer, send)
         if (visit := self._admitted.get(request)) is None:
             return await self._transfer_unadmitted(send, request)
         self._capacity.goes_on(request)
@@ -115,9 +186,28 @@ class Checks:
             transfer = cast(Download, partial(self._before_transfer, send))
             return await self._before_slot(transfer, request)
         self._clients.prepare(request, may_resend=True)
-        if self._fetcher.owns(request):
-            return await self._fetcher.transfer(send, request)
         return await send(request)
+
+    def _responded(self, request: Request, response: Response) -> Response:
+        """A response that a later middleware made counts as a visit, unless it is from a cache."""
+        visit, since = self._in_middlewares.pop(request, (None, 0))
+        if "cached" not in response.flags:
+            if visit:
+                self._middlewares_answer = True
+                self._transfers.made_elsewhere(request, visit, since, response)
+            elif (hop := request.meta.get(HOP)) and not hop.passed_middlewares:
+                self._middlewares_answer = True
+        if visit:
+            self._sharing.end(visit)
+        return response
+
+    def _left(self, result: Any, request: Request) -> Any:
+        visit, since = self._in_middlewares.pop(request, (None, 0))
+        if visit:
+            if _shows_an_error(result, request):
+                self._transfers.made_elsewhere(request, visit, since, None)
+            self._sharing.end(visit)
+        return result
 
     def _new_visit(self, request: Request, agent: str) -> Visit | None:
         if (site := site_to_obey(request, self._politeness.config)) is None:
@@ -138,9 +228,13 @@ class Checks:
             elif isinstance(answer, Denial):
                 self._sharing.end(visit)
                 self._capacity.is_done(request)
+                if visit.is_exempt:
+                    raise IgnoreRequest(f"a redirect to a site that must wait: {answer.detail}")
                 raise self._denials.deny(visit.origin.site, request.url, answer)
             elif isinstance(answer, Wait):
                 await self._sleep(request, visit, answer)
+            elif not needs_turn and self._lookups.is_offline(visit.origin.site):
+                return  # the cache answers it or drops it
             else:
                 self._lookups.start(visit, [request])
 
@@ -156,8 +250,21 @@ class Checks:
 
     def _send_back(self, request: Request, visit: Visit) -> Request:
         """Return a waiting request to the scheduler, past the duplicate filter."""
+        if visit.is_exempt:
+            raise Closing
         if not self._capacity.was_scheduled(request):  # download_async would only send it again
             denial = Denial("shutdown", "it was waiting for its site, and cannot be resumed")
             raise self._denials.deny(visit.origin.site, request.url, denial)
         meta = {**request.meta, OWN_DONT_FILTER: request.dont_filter}
         return request.replace(dont_filter=True, meta=meta)
+
+
+def _shows_an_error(result: object, request: Request) -> bool:
+    if isinstance(result, Request):
+        return bool(result.meta.get("retry_times", 0) > request.meta.get("retry_times", 0))
+    return isinstance(result, Failure) and not isinstance(result.value, IgnoreRequest)
+
+
+def stop(crawler: Crawler, error: hooks.HookError) -> None:
+    logger.error("%s", error, extra={"spider": crawler.spider})
+    hooks.spawn(hooks.engine_of(crawler).close_spider_async(reason="robots_unguarded"))

@@ -1,9 +1,12 @@
 """scrapy robots: `robots-plus check` with a project's own agent and settings."""
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from scrapy.commands import ScrapyCommand
+from scrapy.http import Headers
 from scrapy.spiderloader import get_spider_loader
+from scrapy.utils.python import without_none_values
 
 from ..cli import JSON_HELP
 from ..cli.terminal import CommandError, complain, run
@@ -33,6 +36,7 @@ class Command(ScrapyCommand):
         from ..cli.check import check_sites, typed_urls
         from ..client import RobotsClient
         from ..settings import obeys_robots_txt
+        from .hooks import verifies_certificates
         from .messages import default_agent
 
         assert self.settings is not None
@@ -47,5 +51,10 @@ class Command(ScrapyCommand):
             complain("ROBOTSTXT_OBEY is off, so a crawl would ignore what follows")
         urls, sent = typed_urls(args), opts.agent or default_agent(settings, spider)
         name = opts.agent or settings["ROBOTSTXT_USER_AGENT"] or sent
-        with RobotsClient(sent, settings=settings) as client:
+        headers = Headers(without_none_values(settings.getdict("DEFAULT_REQUEST_HEADERS")))
+        options: dict[str, Any] = {
+            "headers": headers.to_unicode_dict(),
+            "verify": verifies_certificates(settings),
+        }
+        with RobotsClient(sent, settings=settings, **options) as client:
             return check_sites(urls, name, client, opts.json)

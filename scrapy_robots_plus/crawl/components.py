@@ -17,13 +17,14 @@ from .lookups import Lookups
 from .queue.dispatcher import Dispatcher
 from .reports.progress import Progress
 from .resolver import Resolver
-from .store_threads import StoreThreads
+from .store_threads import CrawlStores
 from .transfers import Transfers
 from .wakeups import Wakeups
 
 
 class Components:
     def __init__(self, crawler: Crawler) -> None:
+        hooks.verify(crawler)
         config = Config.from_settings(crawler.settings)
         if hooks.is_interactive(crawler):
             longest = min(config.max_pause, config.max_delay)
@@ -34,8 +35,8 @@ class Components:
         self._fetcher = fetcher = Fetcher(crawler, config, capacity, wakeups, resolver)
         self.checks: Checks | None = None
         # The middleware opens the store. Without it, the queue only respects download slots.
-        if store := hooks.shared_by(crawler).get(StoreThreads):
-            sharing = Sharing(politeness, store, wakeups)
+        if stores := hooks.shared_by(crawler).get(CrawlStores):
+            sharing = Sharing(politeness, stores.files, stores.pace, wakeups)
             replies, lookups = Replies(sharing), Lookups(crawler, sharing, wakeups, fetcher)
             transfers = Transfers(crawler, sharing, replies, resolver)
             self.checks = Checks(crawler, sharing, wakeups, capacity, fetcher, lookups, transfers)

@@ -2,60 +2,30 @@
 
 import logging
 import time
-from asyncio import CancelledError
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.exceptions import IgnoreRequest, StopDownload
 from scrapy.http import Response
-from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from ..politeness.fetching import Attempt, FetchedFile, FetchFailure, Outcome, Reply
+from ..politeness.bodies import Reply
+from ..politeness.fetching import Attempt, FetchedFile, FetchFailure, Outcome
 from ..settings import Config
 from ..urls import Site
 from . import events, hooks
 from .capacity import Capacity
+from .fetch_requests import HOP, FetchRequests, Hop
 from .httpcache import HttpCache
 from .messages import reply_of
 from .resolver import Resolver
 from .wakeups import Closing, Wakeups
 
 logger = logging.getLogger(__name__)
-
-HOP = "robots_plus_fetch"
-
-# The policy decides on redirects, retries, caching and size, so Scrapy's middlewares must not.
-_META = {
-    "dont_obey_robotstxt": True,
-    "allow_offsite": True,
-    "dont_redirect": True,
-    "dont_retry": True,
-    "dont_cache": True,
-    "dont_merge_cookies": True,
-    "download_maxsize": 0,
-    "download_warnsize": 0,
-    "download_fail_on_dataloss": True,
-}
-
-
-@dataclass(slots=True)
-class _Hop:
-    """One request of an attempt."""
-
-    leaves_the_site: bool
-    bytes_received: int = 0
-    seconds: float = 0
-    passed_middlewares: bool = False
-    via_proxy: bool = False
-    reply: Reply | None = None
-    result: Response | Failure | None = None
 
 
 class Fetcher:
@@ -69,6 +39,7 @@ class Fetcher:
     ) -> None:
         self._crawler, self._config, self._capacity = crawler, config, capacity
         self._stats = hooks.stats_of(crawler)
+        self._requests = FetchRequests(crawler, config)
         self._transfers: set[Deferred[Response]] = set()
         self._wakeups, self._resolver = wakeups, resolver
 
@@ -82,6 +53,8 @@ class Fetcher:
     ) -> Outcome:
         if self._wakeups.closing:
             raise Closing
+        if earlier and self.http_cache and self.http_cache.is_offline:
+            return FetchFailure("HTTPCACHE_IGNORE_MISSING")  # so the earlier file stands in
         outcome = await self._attempt(site, waiting, earlier, timeout)
         self._crawler.signals.send_catch_log(events.fetched, site=site, outcome=outcome)
         if isinstance(outcome, FetchFailure):
@@ -98,27 +71,29 @@ class Fetcher:
         attempt, outcome, seconds_left = Attempt(site, earlier), None, timeout
         try:
             while outcome is None:
-                hop = _Hop(attempt.has_left_the_site)
-                reply = await self._download(
-                    request := self._request(attempt, waiting, hop, seconds_left)
-                )
-                if not hop.leaves_the_site:
+                request = self._requests.build(attempt, waiting, seconds_left)
+                hop: Hop = request.meta[HOP]
+                reply = await self._download(request, hop)
+                if not attempt.has_left_the_site:
                     self._resolver.answered(request, site.host)
                 outcome = attempt.receive(reply, time.time())
-                seconds_left = max(seconds_left - hop.seconds, 0.1)
+                seconds_left = max(seconds_left - (hop.seconds or 0), 0.1)
         except Exception as error:
             if self._wakeups.closing:
                 raise Closing from None
             if not isinstance(error, IgnoreRequest):
                 self._stats.inc_value(f"robotstxt/exception_count/{type(error)}")
             failure = FetchFailure.from_error(error)
-            if isinstance(error, hooks.NAME_ERRORS) and not (hop.via_proxy or hop.leaves_the_site):
+            if isinstance(error, hooks.NAME_ERRORS) and not (
+                hop.via_proxy or attempt.has_left_the_site
+            ):
                 return failure._replace(
                     unresolved=True, resolver_works=await self._resolver.works()
                 )
             return failure
         self._stats.inc_value("robotstxt/response_count")
         self._stats.inc_value(f"robotstxt/response_status_count/{reply.status}")
+        attempt.log_doubts(outcome, self._config.disallow_statuses)
         return outcome
 
     def owns(self, request: Request) -> bool:
@@ -131,23 +106,26 @@ class Fetcher:
                 raise Closing
 
     async def transfer(self, send: hooks.Download, request: Request) -> Response:
-        """Send a request of ours, in a way that can be cut short by size or by `cancel`."""
-        hop: _Hop = request.meta[HOP]
+        """Send a request of ours, in a way that can be cut short by size, time or `cancel`."""
+        hop: Hop = request.meta[HOP]
         self.note_admitted(request)
-        if hop.leaves_the_site:  # settings may add these to every request
-            request.headers.pop("Authorization", None)
-            request.headers.pop("Cookie", None)
+        self._requests.finish(request)
         if not self._transfers:  # only for now, since it is called for every chunk of every page
             self._crawler.signals.connect(self._count_bytes, signals.bytes_received)
         started_at = time.monotonic()
-        self._transfers.add(transfer := deferred_from_coro(send(request)))
+        # Ended through a Deferred of our own, since a handler may ignore timeouts and cancelling.
+        done: Deferred[Response] = Deferred()
+        self._transfers.add(done)
+        timeout = TimeoutError(f"no answer within {hop.timeout:.3g} s")
+        timer = self._wakeups.call_later(hop.timeout, partial(_end, done, timeout))
+        transfer = deferred_from_coro(send(request)).addBoth(partial(_end, done))
         try:
-            response = await maybe_deferred_to_future(transfer)
-        except CancelledError:  # not an Exception, so the slot would never hear of it
-            raise Closing from None
+            response = await maybe_deferred_to_future(done)
         finally:
+            timer.cancel()
+            transfer.cancel()
             hop.seconds = time.monotonic() - started_at
-            self._transfers.remove(transfer)
+            self._transfers.remove(done)
             if not self._transfers:
                 self._crawler.signals.disconnect(self._count_bytes, signals.bytes_received)
         if "download_stopped" in response.flags:
@@ -162,22 +140,10 @@ class Fetcher:
         return response
 
     def cancel(self) -> None:
-        for transfer in list(self._transfers):
-            transfer.cancel()
+        for done in list(self._transfers):
+            _end(done, Closing())
 
-    def _request(self, attempt: Attempt, waiting: Request, hop: _Hop, timeout: float) -> Request:
-        meta = {key: waiting.meta[key] for key in self._config.copy_meta if key in waiting.meta}
-        headers: dict[str, Any] = {
-            name: value.encode("latin-1") for name, value in attempt.headers.items()
-        }
-        for name in ("User-Agent", "Proxy-Authorization") if meta.get("proxy") else ("User-Agent",):
-            if name in waiting.headers:
-                headers[name] = waiting.headers.getlist(name)
-        meta |= {**_META, "download_timeout": timeout, HOP: hop}
-        return Request(attempt.url, NO_CALLBACK, headers=headers, meta=meta, priority=1000)
-
-    async def _download(self, request: Request) -> Reply:
-        hop: _Hop = request.meta[HOP]
+    async def _download(self, request: Request, hop: Hop) -> Reply:
         self._capacity.fetches.add(request)
         download = hooks.engine_of(self._crawler).download_async(request)
         deferred_from_coro(download).addBoth(self._downloaded, request, hop)
@@ -194,7 +160,7 @@ class Fetcher:
         reply = reply_of(response, self._config.max_size)
         return reply._replace(truncated=reply.truncated or bool(hop.reply and hop.reply.truncated))
 
-    def _downloaded(self, result: Response | Failure, request: Request, hop: _Hop) -> None:
+    def _downloaded(self, result: Response | Failure, request: Request, hop: Hop) -> None:
         hop.result = result
         self._capacity.fetches.remove(request)
         self._wakeups.wake(request)
@@ -204,3 +170,8 @@ class Fetcher:
             hop.bytes_received += len(data)
             if hop.bytes_received > self._config.max_size:
                 raise StopDownload(fail=False)
+
+
+def _end(done: Deferred[Response], result: Response | Failure | Exception) -> None:
+    if not done.called:
+        done.errback(result) if isinstance(result, (Failure, Exception)) else done.callback(result)

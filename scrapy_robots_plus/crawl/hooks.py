@@ -1,26 +1,32 @@
 """Every use of Scrapy's private names, and every difference between its releases."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import scrapy.core.downloader
 import scrapy.exceptions
+import scrapy.pqueues
 from scrapy import Request, signals
 from scrapy.core.downloader import Downloader, Slot
 from scrapy.core.engine import ExecutionEngine
 from scrapy.core.scheduler import BaseScheduler
 from scrapy.crawler import Crawler
 from scrapy.http import Response
-from scrapy.pqueues import _path_safe
+from scrapy.settings import BaseSettings
 from scrapy.statscollectors import StatsCollector
 from scrapy.utils.asyncio import is_asyncio_available
-from scrapy.utils.defer import _schedule_coro
+from scrapy.utils.defer import deferred_from_coro
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.reactor import is_reactor_installed
 from twisted.internet.error import DNSLookupError
+
+from ..urls import without_credentials
 
 T = TypeVar("T")
 Download = Callable[[Request], Awaitable[Response]]
@@ -31,6 +37,67 @@ robots_parsed: object | None = getattr(signals, "robots_parsed", None)
 NAME_ERRORS = (DNSLookupError, getattr(scrapy.exceptions, "CannotResolveHostError", DNSLookupError))
 # The clock behind Slot.lastseen, which was the wall clock at first.
 slot_clock: Callable[[], float] = getattr(scrapy.core.downloader, "monotonic", time.time)
+
+TESTED_RELEASES = "2.14 to 2.19"
+# What the functions below rely on, as paths from the engine.
+_NEEDED = (
+    *("_slot.nextcall.schedule", "_slot.closing", "_slot.close_if_idle", "_slot.scheduler"),
+    *("_start", "_start_request_processing_awaitable", "close_spider_async", "scraper.slot"),
+    *("downloader.fetch", "downloader.active", "downloader.needs_backout"),
+    *("downloader._enqueue_request", "downloader.middleware.methods"),
+    *("downloader.handlers.download_request_async", "downloader.handlers._get_handler"),
+)
+_NEEDED_FOR_SLOTS = ("_get_slot", "slots", "ip_concurrency", "domain_concurrency")
+_NEEDED_OF_A_SLOT = ("queue", "active", "lastseen", "download_delay", "free_transfer_slots")
+
+
+class HookError(RuntimeError):
+    def __init__(self, crawler: Crawler, problem: str) -> None:
+        super().__init__(
+            f"scrapy-robots-plus cannot keep requests from going out early: {problem}. This is "
+            f"Scrapy {scrapy.__version__} with DOWNLOADER = {crawler.settings['DOWNLOADER']!r}. "
+            f"It is tested with Scrapy {TESTED_RELEASES} and the default DOWNLOADER."
+        )
+
+
+def verify(crawler: Crawler) -> None:
+    if missing := _missing(engine_of(crawler), _NEEDED):
+        raise HookError(crawler, f"Scrapy's engine has no {missing}")
+
+
+def missing_for_slots(downloader: Downloader) -> str:
+    if missing := _missing(downloader, _NEEDED_FOR_SLOTS):
+        return missing
+    name, slot = downloader._get_slot(Request("data:,", meta={"download_slot": __name__}))
+    del downloader.slots[name]
+    return _missing(slot, _NEEDED_OF_A_SLOT)
+
+
+def _missing(owner: object, paths: tuple[str, ...]) -> str:
+    def exists(path: str) -> bool:
+        try:
+            attrgetter(path)(owner)
+        except AttributeError:
+            return False
+        return True
+
+    return ", ".join(path for path in paths if not exists(path))
+
+
+def verifies_certificates(settings: BaseSettings) -> bool:
+    """Before Scrapy 2.15 only the context factory could ask for that."""
+    factory = str(settings["DOWNLOADER_CLIENTCONTEXTFACTORY"])
+    return settings.getbool("DOWNLOAD_VERIFY_CERTIFICATES") or "BrowserLike" in factory
+
+
+def bind_proxy_password(meta: dict[str, Any], source: dict[str, Any]) -> None:
+    """HttpProxyMiddleware takes the header off on a change of proxy only if this key is there."""
+    proxy = source.get("_auth_proxy") or without_credentials(source["proxy"])
+    meta["_auth_proxy"] = proxy.rstrip("/")
+
+
+def has_proxy_from_environment(request: Request) -> bool:
+    return bool(request.meta.get("_scheme_proxy"))
 
 
 def engine_of(crawler: Crawler) -> ExecutionEngine:
@@ -60,7 +127,7 @@ def one_per_crawl(crawler: Crawler, cls: Callable[[Crawler], T]) -> T:
 
 def spawn(coroutine: Coroutine[Any, Any, None]) -> None:
     """Run a coroutine in the background, on any reactor or none."""
-    _schedule_coro(coroutine)
+    deferred_from_coro(coroutine)
 
 
 def thread_safe_caller() -> Callable[..., object]:
@@ -75,7 +142,7 @@ def thread_safe_caller() -> Callable[..., object]:
 
 def queue_folder(slot: str) -> str:
     """The default queue's name for a slot's folder. Jobs move between queues by sharing it."""
-    return _path_safe(slot)
+    return scrapy.pqueues._path_safe(slot)
 
 
 def wake(engine: ExecutionEngine) -> None:
@@ -138,17 +205,20 @@ def names_wait_to_be_resolved() -> bool:
     if is_reactor_installed():
         from twisted.internet import reactor
 
-        return bool(reactor.getThreadPool()._queue.qsize())
-    threads = getattr(asyncio.get_event_loop(), "_default_executor", None)
-    return bool(threads and threads._work_queue.qsize())
+        return _has_backlog(reactor.getThreadPool(), "_queue")
+    return _has_backlog(getattr(asyncio.get_event_loop(), "_default_executor", None), "_work_queue")
+
+
+def _has_backlog(threads: object, queue: str) -> bool:
+    return hasattr(threads, queue) and bool(getattr(threads, queue).qsize())
 
 
 class HttpClients:
-    """Adjusts Twisted's or aiohttp's client for the transfer that starts next.
+    """Adjusts the HTTP client for the transfer that starts next.
 
-    Both resend a request at once if its connection drops, which a paced site would see as an
-    early one. aiohttp's also has CONCURRENT_REQUESTS connections in all, which a few silent
-    robots.txt files would use up.
+    Twisted's and aiohttp's resend a request at once if its connection drops, which a paced site
+    would see as an early one. aiohttp's and httpx's have CONCURRENT_REQUESTS connections in all,
+    which a few silent robots.txt files would use up.
     """
 
     def __init__(self, crawler: Crawler) -> None:
@@ -160,12 +230,29 @@ class HttpClients:
         if self._may_resend.get(scheme) is may_resend:
             return
         self._may_resend[scheme] = may_resend
-        handler: Any = engine_of(self._crawler).downloader.handlers._get_handler(scheme)
+        handler = handler_for(self._crawler, scheme)
+        handler = getattr(handler, "_fallback_handler", handler)  # scrapy-zyte-api's
         if hasattr(getattr(handler, "_pool", None), "retryAutomatically"):
             handler._pool.retryAutomatically = may_resend
         elif hasattr(getattr(handler, "_session", None), "_retry_connection"):
             handler._session._retry_connection = may_resend
             handler._session.connector._limit = 0
+        elif client := getattr(handler, "_default_client", getattr(handler, "_client", None)):
+            with suppress(AttributeError):
+                client._transport._pool._max_connections = sys.maxsize
+                handler._limits.max_connections = None  # for the clients of proxies
+
+
+def handler_for(crawler: Crawler, scheme: str) -> Any:
+    return engine_of(crawler).downloader.handlers._get_handler(scheme)
+
+
+def signals_each_chunk(handler: object) -> bool:
+    """Whether it is known to send bytes_received. The HTTP/2 one does since Scrapy 2.18."""
+    known = {"HTTP11DownloadHandler", "BaseStreamingDownloadHandler", "HttpxDownloadHandler"}
+    if scrapy.version_info >= (2, 18):
+        known.add("H2DownloadHandler")
+    return any(base.__name__ in known for base in type(handler).__mro__)
 
 
 def around(owner: object, method: str, wrapper: Callable[..., Any]) -> None:
@@ -185,6 +272,20 @@ def around_slot(downloader: Downloader, wrapper: Callable[[Download, Request], A
 def around_transfer(downloader: Downloader, wrapper: Callable[[Download, Request], Any]) -> None:
     """Wrap the transfer itself. No signal marks its start, and none can stop it."""
     around(downloader.handlers, "download_request_async", wrapper)
+
+
+def before_process_response(downloader: Downloader, method: Callable[..., Any]) -> None:
+    """See each response before a middleware turns it into a retry or a redirect."""
+    downloader.middleware.methods["process_response"].appendleft(method)
+
+
+def after_fetch(downloader: Downloader, callback: Callable[[Any, Request], Any]) -> None:
+    """Every request passes here, even one that a middleware answers, replaces or drops."""
+
+    def fetch(original: Callable[..., Any], request: Request, *args: Any) -> Any:
+        return original(request, *args).addBoth(callback, request)
+
+    around(downloader, "fetch", fetch)
 
 
 def before_closing(engine: ExecutionEngine, callback: Callable[[], None]) -> None:

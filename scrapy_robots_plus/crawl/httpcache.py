@@ -13,7 +13,8 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.http import Response
 
-from ..politeness.fetching import Attempt, FetchedFile, http_date
+from ..politeness.fetching import Attempt, FetchedFile
+from ..politeness.headers import http_date
 from ..urls import Site
 from .messages import reply_of
 
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 class HttpCache:
     def __init__(self, crawler: Crawler, middleware: HttpCacheMiddleware, max_size: int) -> None:
         self._spider, self._storage, self._max_size = crawler.spider, middleware.storage, max_size
+        self.is_offline = middleware.ignore_missing
 
     def load(self, site: Site) -> FetchedFile | None:
         attempt, outcome, stored_at = Attempt(site), None, time.time()

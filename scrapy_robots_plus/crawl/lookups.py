@@ -3,18 +3,20 @@
 import logging
 from collections.abc import Iterable
 from functools import partial
+from itertools import islice
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from ..politeness.fetching import FetchFailure
+from ..politeness.fetching import FetchedFile, FetchFailure, Outcome
 from ..politeness.lookup import Lookup
 from ..politeness.sharing import Sharing
-from ..politeness.state import Visit
+from ..politeness.state import Origin, Visit
+from ..urls import Site
 from . import hooks
 from .capacity import ANY_LOOKUP
 from .fetcher import Fetcher
-from .messages import proxy_of
+from .messages import MAX_PROXIES, proxy_of
 from .robot_parser import RobotsTxtParser
 from .wakeups import Closing, Wakeups
 
@@ -28,20 +30,34 @@ class Lookups:
         self._crawler, self._sharing, self._politeness = crawler, sharing, sharing.politeness
         self._wakeups, self._fetcher = wakeups, fetcher
 
-    def start(self, visit: Visit, requests: Iterable[Request]) -> None:
-        """The fetch takes its User-Agent and proxy from one of the requests that wait for it."""
-        origin = visit.origin
-        waiting = (*(other.request() for other in origin.waiting), *requests)
-        # Attempts take the proxies in turn, so that a dead one cannot close the site.
-        by_proxy = list({proxy_of(request): request for request in waiting if request}.values())
-        request = by_proxy[origin.outage.attempts % len(by_proxy) if origin.outage else 0]
-        self._politeness.lookup_began(origin, self._wakeups.now())
-        self._wakeups.spawn(partial(self._run, visit, request))
+    def is_offline(self, site: Site) -> bool:
+        """Whether the crawl replays an HTTP cache that lacks this site's robots.txt."""
+        cache = self._fetcher.http_cache
+        return bool(cache and cache.is_offline and not cache.load(site))
 
-    async def _run(self, visit: Visit, request: Request) -> None:
-        origin, cache = visit.origin, self._fetcher.http_cache
+    def start(self, visit: Visit, requests: Iterable[Request]) -> None:
+        """The fetch takes its headers and proxy from one of the requests that wait for it."""
+        self._politeness.lookup_began(visit.origin, self._wakeups.now())
+        self._wakeups.spawn(partial(self._run, visit, list(requests)))
+
+    async def _fetch(
+        self, origin: Origin, requests: list[Request], earlier: FetchedFile | None, timeout: float
+    ) -> Outcome:
+        """Proxies are taken in turn, so a dead one neither closes a site nor keeps old rules."""
+        in_turn = (other for other in islice(origin.host.waiting, 100) if other.origin is origin)
+        waiting = (*(other.request() for other in (*origin.waiting, *in_turn)), *requests)
+        by_proxy = list({proxy_of(request): request for request in waiting if request}.values())
+        for extra in range(min(len(by_proxy), MAX_PROXIES) if earlier else 1):
+            request = by_proxy[(origin.failed_fetches + extra) % len(by_proxy)]
+            outcome = await self._fetcher.fetch(origin.site, request, earlier, timeout)
+            if isinstance(outcome, FetchedFile) or outcome.retry_after:
+                break
+        return outcome
+
+    async def _run(self, visit: Visit, requests: list[Request]) -> None:
+        origin, cache, request = visit.origin, self._fetcher.http_cache, requests[0]
         try:
-            fetch = partial(self._fetcher.fetch, origin.site, request)
+            fetch = partial(self._fetch, origin, requests)
             lookup = Lookup(self._sharing, visit, fetch, cache.load(origin.site) if cache else None)
             rules = await lookup.run()
             if not lookup.fetched:

@@ -7,10 +7,13 @@ from scrapy.crawler import Crawler
 from scrapy.http import Headers, Response
 from scrapy.settings import BaseSettings
 
-from ..politeness.fetching import Reply, bounded_reply
+from ..politeness.bodies import Reply, bounded_reply
+from ..politeness.headers import by_name
 from ..politeness.state import Visit
 from ..settings import Config
 from ..urls import Site, site_of
+
+MAX_PROXIES = 4  # for one site's robots.txt: as many as there are early attempts
 
 # Not in meta, which spiders copy to other requests and JOBDIR pickles.
 visits: WeakKeyDictionary[Request, Visit] = WeakKeyDictionary()
@@ -29,13 +32,11 @@ def proxy_of(request: Request) -> str:
 
 
 def plain_headers(response: Response) -> dict[str, str]:
-    return {
-        name.decode("latin-1").lower(): (
-            b", ".join(values) if name == b"Ratelimit" else values[-1]
-        ).decode("latin-1")
+    return by_name(
+        (name.decode("latin-1"), value.decode("latin-1"))
         for name, values in response.headers.items()
-        if values
-    }
+        for value in values
+    )
 
 
 def reply_of(response: Response, max_size: int) -> Reply:

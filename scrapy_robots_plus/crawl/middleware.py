@@ -10,12 +10,12 @@ from scrapy.exceptions import NotConfigured
 
 from ..settings import Config, obeys_robots_txt
 from . import hooks
-from .checks import Checks
+from .checks import Checks, stop
 from .components import Components
 from .pages import PurposeMiddleware
 from .polite_queue import check_jobdir
 from .reports import start_reports
-from .store_threads import StoreThreads
+from .store_threads import CrawlStores
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class RobotsPlusMiddleware:
         if not obeys:
             raise NotConfigured
         self._crawler, self._config = crawler, config
-        hooks.one_per_crawl(crawler, StoreThreads)
+        hooks.one_per_crawl(crawler, CrawlStores)
         crawler.signals.connect(self._opened, signals.spider_opened)
 
     @classmethod
@@ -50,7 +50,11 @@ class RobotsPlusMiddleware:
 
     def _opened(self) -> None:
         config = self._config
-        Components.of(self._crawler)  # now, so that no request sets out before the hooks are in
+        try:
+            Components.of(self._crawler)  # now, so that no request sets out before the hooks are in
+        except hooks.HookError as error:
+            stop(self._crawler, error)
+            return
         if config.ignore_hosts:
             hosts = ", ".join(sorted(config.ignore_hosts))
             logger.info("Neither checking nor pacing ROBOTS_PLUS_IGNORE_HOSTS: %s", hosts)

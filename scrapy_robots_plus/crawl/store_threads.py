@@ -12,27 +12,34 @@ from twisted.internet.defer import Deferred, gatherResults, succeed
 
 from ..politeness.sharing import Store, T
 from ..settings import Config
-from ..stores import open_store
+from ..stores import open_stores
 from ..stores.tolerant import TolerantStore
 from . import hooks
 
 logger = logging.getLogger(__name__)
 
 
-class StoreThreads:
+class CrawlStores:
     def __init__(self, crawler: Crawler) -> None:
         config = Config.from_settings(crawler.settings)
-        self._threads = [ThreadPoolExecutor(1, "robots-plus-store")]
-        # Waiting is right here: the crawl must not start on a store that cannot be opened.
-        self._store = store = self._threads[0].submit(open_store, config, crawler.settings).result()
-        self._threads += [
-            ThreadPoolExecutor(1, "robots-plus-store") for _ in range(store.threads - 1)
-        ]
-        self._tolerant = TolerantStore(store, hooks.stats_of(crawler).inc_value)
-        self.shared, self._closed = store.shared, False
-        if self.shared:
-            logger.info("Keeping robots.txt files and turns in %s", store.name)
+        # Blocking is right here: the crawl must not start on a store that cannot be opened.
+        files, pace = open_stores(config, crawler.settings)
+        self.files = StoreThreads(crawler, files)
+        self.pace = self.files if pace is files else StoreThreads(crawler, pace)
+        if files.shared:
+            logger.info("Keeping robots.txt files and turns in %s", files.name)
         crawler.signals.connect(self._close, signals.spider_closed)
+
+    async def _close(self) -> None:
+        for calls in dict.fromkeys((self.pace, self.files)):  # the first may write to the second
+            await calls.close()
+
+
+class StoreThreads:
+    def __init__(self, crawler: Crawler, store: Store) -> None:
+        self.store, self._closed = store, False
+        self._threads = [ThreadPoolExecutor(1, "robots-plus-store") for _ in range(store.threads)]
+        self._tolerant = TolerantStore(store, hooks.stats_of(crawler).inc_value)
 
     async def ask(self, subject: str, call: Callable[[Store], T]) -> T | None:
         return await maybe_deferred_to_future(self._call(subject, call))
@@ -48,17 +55,17 @@ class StoreThreads:
         return self._run(subject, partial(self._tolerant.call, call))
 
     def _run(self, subject: str, function: Callable[[], T]) -> Deferred[T]:
-        if not self.shared:
+        if not self.store.shared:
             return succeed(function())
         return in_thread(self._threads[hash(subject) % len(self._threads)], function)
 
-    async def _close(self) -> None:
+    async def close(self) -> None:
         """Let the last writes finish: they hold each site's last visit."""
         self._closed = True
-        if self.shared:
+        if self.store.shared:
             finished = [in_thread(thread, lambda: None) for thread in self._threads]
             await maybe_deferred_to_future(gatherResults(finished))
-        await maybe_deferred_to_future(self._run("", self._store.close))
+        await maybe_deferred_to_future(self._run("", self.store.close))
         for thread in self._threads:
             thread.shutdown(wait=False)
 

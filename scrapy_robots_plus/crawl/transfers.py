@@ -39,10 +39,25 @@ class Transfers:
             self._answered(request, visit, response)
             return response
         finally:
-            if visit.delay:
-                self._sharing.end(visit)
-                self._stats.inc_value("robots_plus/paced_requests")
-                self._signals.send_catch_log(events.visited, visit=visit, ended_at=self._now())
+            self._ended(visit)
+
+    def made_elsewhere(
+        self, request: Request, visit: Visit, started_at: float, response: Response | None
+    ) -> None:
+        """A middleware answered it, or failed to, and may have visited the site for that."""
+        had_turn = visit.origin.host.turn is visit
+        self._sharing.politeness.started(visit, started_at)
+        if response:
+            self._answered(request, visit, response)
+        self._ended(visit)
+        if visit.delay and not had_turn:
+            self._sharing.space(visit.origin, visit.delay)
+
+    def _ended(self, visit: Visit) -> None:
+        if visit.delay:
+            self._sharing.end(visit)
+            self._stats.inc_value("robots_plus/paced_requests")
+            self._signals.send_catch_log(events.visited, visit=visit, ended_at=self._now())
 
     def _answered(self, request: Request, visit: Visit, response: Response) -> None:
         host, status = visit.origin.host, response.status

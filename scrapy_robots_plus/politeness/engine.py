@@ -55,7 +55,7 @@ SEND, FETCH_RULES = Step
 class Politeness:
     def __init__(self, config: Config, wake: Callable[[Hashable], None]) -> None:
         self.config, self._wake = config, wake
-        self.sites = Sites(config.cache_size)
+        self.sites = Sites(config)
         self.lookups: dict[Origin, float] = {}  # those under way, and when they began
         self.unanswered: Unanswered[Origin | Host] = Unanswered(self.changed)
 
@@ -64,9 +64,9 @@ class Politeness:
 
     def decide(self, visit: Visit, now: float, *, needs_turn: bool = True) -> Answer:
         origin, host = visit.origin, visit.origin.host
-        if now >= origin.valid_until and not visit.accepts_expired:
+        if now >= origin.valid_until and not (visit.accepts_expired or visit.is_exempt):
             return self._without_rules(visit, now)
-        if visit.url is None:
+        if visit.url is None or visit.is_exempt:
             visit.delay = origin.delay
         elif (rules := origin.rules()) is None:
             return self._without_rules(visit, now)

@@ -1,38 +1,26 @@
 """The outcome table: from the replies to one robots.txt attempt to a file or a failure."""
 
-import re
-from collections.abc import Mapping
+import logging
 from dataclasses import dataclass, replace
-from email.utils import mktime_tz, parsedate_tz
-from io import BytesIO
-from typing import NamedTuple
+from email.message import Message
+from http.cookiejar import CookieJar
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 from urllib.parse import urljoin
+from urllib.request import Request
 
-from urllib3 import HTTPResponse
-from urllib3.exceptions import HTTPError
 from w3lib.encoding import http_content_type_encoding
 from w3lib.url import safe_url_string
 
 from ..robotstxt.text import printable
 from ..settings import FAILURE_STATUSES
 from ..urls import Site, is_private, site_of, without_credentials
+from .bodies import Reply
+from .headers import Headers, freshness, retry_after
+
+logger = logging.getLogger(__name__)
 
 MAX_REDIRECTS = 10
-# Longer waits are as good as for ever, and would overflow timers and expiry times.
-LONGEST_WAIT = 365 * 86400.0
-
-_COMPRESSIONS = {"gzip", "x-gzip", "deflate", "br", "zstd", "compress"}
-_MAX_AGE = re.compile(r'(?:^|[\s,])max-age="?(\d{1,12})', re.IGNORECASE | re.ASCII)
-_SECONDS = re.compile(r"\d+(?:\.\d+)?", re.ASCII)
-
-
-class Reply(NamedTuple):
-    """One HTTP response. Header names are in lower case, and the body is decompressed."""
-
-    status: int
-    headers: Mapping[str, str]
-    body: bytes = b""
-    truncated: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +69,8 @@ class Attempt:
     def __init__(self, site: Site, earlier: FetchedFile | None = None) -> None:
         self.url = site.robots_url
         self._site, self._earlier = site, earlier
-        self._visited = [self.url]
+        self._redirects, self._is_challenge = 0, False
+        self._cookies: CookieJar | None = None
 
     @property
     def has_left_the_site(self) -> bool:
@@ -89,12 +78,14 @@ class Attempt:
 
     @property
     def headers(self) -> dict[str, str]:
-        return {"Accept-Encoding": "gzip, deflate", **self._validators()}
+        if not self._cookies:
+            return self._validators()
+        self._cookies.add_cookie_header(request := Request(self.url))
+        return {**request.unredirected_hdrs, **self._validators()}
 
     def receive(self, reply: Reply, now: float) -> Outcome | None:
         status, headers = reply.status, reply.headers
-        max_age = _MAX_AGE.search(headers.get("cache-control", ""))
-        file = FetchedFile(self.url, status, now, max_age=int(max_age[1]) if max_age else None)
+        file = FetchedFile(self.url, status, now, max_age=freshness(headers, now))
         if 200 <= status < 300:
             return replace(
                 file,
@@ -105,13 +96,43 @@ class Attempt:
                 last_modified=headers.get("last-modified"),
             )
         if status == 304 and self._earlier and self._validators():
-            kept = file if max_age else self._earlier
+            kept = self._earlier if file.max_age is None else file
             return replace(self._earlier, fetched_at=now, max_age=kept.max_age)
         if 300 <= status < 400 and status != 304:
+            self._keep_cookies(headers)
             return self._follow(headers.get("location"), now)
         if 400 <= status < 500 and status not in FAILURE_STATUSES:
+            self._is_challenge = "cf-mitigated" in headers
             return file
         return FetchFailure(f"HTTP {status}", status, retry_after(headers, now))
+
+    def log_doubts(self, outcome: Outcome, closing_statuses: frozenset[int]) -> None:
+        """Speak up where rules may exist that were not read, once for each such answer."""
+        if isinstance(outcome, FetchFailure) or outcome.status in closing_statuses:
+            return
+        if self._earlier and self._earlier.says_the_same_as(outcome):
+            return
+        url, answer = printable(self._site.robots_url), outcome.status_text
+        if outcome.truncated:
+            logger.warning("%s is larger than ROBOTS_PLUS_MAX_SIZE, so its end is not obeyed.", url)
+        elif outcome.led_nowhere:
+            logger.info("%s gave %s, so everything is allowed.", url, answer)
+        elif outcome.status in (401, 403):
+            logger.log(
+                logging.WARNING if self._is_challenge else logging.INFO,
+                "%s answered %s, so everything is allowed. To stay off such sites, set "
+                "ROBOTS_PLUS_DISALLOW_STATUSES = [401, 403].",
+                url,
+                f"{answer} with a bot challenge" if self._is_challenge else answer,
+            )
+
+    def _keep_cookies(self, headers: Headers) -> None:
+        if "set-cookie" in headers:
+            message, self._cookies = Message(), self._cookies or CookieJar()
+            for line in headers["set-cookie"].split("\n"):
+                message["Set-Cookie"] = line
+            response: Any = SimpleNamespace(info=lambda: message)
+            self._cookies.extract_cookies(response, Request(self.url))
 
     def _validators(self) -> dict[str, str]:
         if not self._earlier or self._earlier.url != self.url:
@@ -128,51 +149,11 @@ class Attempt:
         except ValueError:
             url = ""
         url, target = without_credentials(url), site_of(url)
-        if not target or url in self._visited or len(self._visited) > MAX_REDIRECTS:
+        # A URL may come twice, as at a gate that sets a cookie.
+        if not (location and target) or self._redirects >= MAX_REDIRECTS:
             # RFC 9309 section 2.3.1.2
             return FetchedFile(self._site.robots_url, 404, now, led_nowhere=True)
         if is_private(target.host) and not is_private(self._site.host):
             return FetchFailure(f"a redirect to the private address {target.host}")
-        self._visited.append(url)
-        self.url = url
-        return None
-
-
-def bounded_reply(status: int, headers: Mapping[str, str], raw: bytes, limit: int) -> Reply:
-    """`raw` is the body as sent, cut anywhere past `limit`. ValueError if it cannot be read."""
-    if not 200 <= status < 300:
-        return Reply(status, headers)
-    body = raw
-    if encoding := headers.get("content-encoding", "").lower():
-        if encoding in _COMPRESSIONS and encoding not in HTTPResponse.CONTENT_DECODERS:
-            raise ValueError(f"no decoder for Content-Encoding: {encoding}")
-        stream = HTTPResponse(BytesIO(raw), {"content-encoding": encoding}, preload_content=False)
-        try:
-            body = stream.read(limit + 1)
-        except HTTPError as error:
-            raise ValueError(f"a body that is not valid {encoding}") from error
-    # One byte more than the limit shows whether the last line within it is whole.
-    return Reply(status, headers, body[: limit + 1], max(len(raw), len(body)) > limit)
-
-
-def pause_asked(status: int, headers: Mapping[str, str], now: float) -> float | None:
-    """Seconds for which the answer to a page asks its host to be left alone."""
-    return retry_after(headers, now) if status in (429, 503) else None
-
-
-def retry_after(headers: Mapping[str, str], now: float) -> float | None:
-    value = headers.get("retry-after", "").strip()
-    if _SECONDS.fullmatch(value):
-        return min(float(value), LONGEST_WAIT)
-    if (until := http_date(value)) is None:
-        return None
-    # Against the site's own clock, if it gives it, since ours may differ.
-    return min(max(until - (http_date(headers.get("date", "")) or now), 0), LONGEST_WAIT)
-
-
-def http_date(value: str) -> float | None:
-    try:
-        parsed = parsedate_tz(value)
-        return float(mktime_tz(parsed)) if parsed else None
-    except (ValueError, OverflowError):
+        self.url, self._redirects = url, self._redirects + 1
         return None

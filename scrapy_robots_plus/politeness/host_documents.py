@@ -65,6 +65,13 @@ def served(host: Document, now: float) -> None:
     host.pop("failing_since", None)
 
 
+def merge(host: Document, other: Document) -> None:
+    """The later of two pauses wins."""
+    if other.get("paused_until", 0) > host.get("paused_until", 0):
+        host.update(paused_until=other["paused_until"], pause_length=other["pause_length"])
+        _keep(host, other["paused_until"])
+
+
 def _backoff(host: Document, now: float) -> Backoff | None:
     if "backoff" not in host:
         return None

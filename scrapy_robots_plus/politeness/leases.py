@@ -64,5 +64,11 @@ def release(turn: Document, now: float, *, token: str, delay: float) -> None:
         _free_at(turn, now + delay, delay)
 
 
+def merge(turn: Document, other: Document) -> None:
+    """The later of two turns wins."""
+    if other.get("free_at", 0) > turn.get("free_at", 0):
+        _free_at(turn, other["free_at"], other["delay"])
+
+
 def _free_at(turn: Document, when: float, delay: float) -> None:
     turn.update(free_at=when, delay=delay, expires_at=max([when, *turn.get("line", {}).values()]))

@@ -27,7 +27,7 @@ class Lookup:
     ) -> None:
         self.fetched = False
         self._sharing, self._politeness = sharing, sharing.politeness
-        self._store, self._clock = sharing.store, sharing.clock
+        self._store, self._clock = sharing.files, sharing.clock
         self._config = sharing.politeness.config
         self._origin, self._agent, self._key = visit.origin, visit.agent, visit.origin.site.origin
         self._fetch, self._cached = fetch, cached
@@ -38,9 +38,9 @@ class Lookup:
         file, host = await self._newest_file(), self._origin.host
         if file and host.paused_until > self._clock.now():  # which holds for robots.txt too
             self._politeness.put_off_fetch(self._origin, host.paused_until, self._clock.now())
-        if self._is_valid(file) or not self._store.shared:
+        if self._is_valid(file) or self._store is not self._sharing.pace:
             return await self._use_or_fetch(file)
-        lease = Lease(self._store, self._clock, "fetch", self._key)
+        lease = Lease(self._store, self._clock, f"fetch:{self._key}", self._key)
         # Failures are not shared, so a process waits out only one other's attempt.
         patient_until = self._clock.now() + self._config.fetch_timeout + LEASE
         try:
@@ -68,6 +68,7 @@ class Lookup:
             kept = max(self._config.cache_ttl, LONGEST_KEPT)  # to stand in during an outage
             self._store.tell(self._key, lambda store: store.save(self._key, outcome, kept))
             return self._use(outcome, earlier)
+        self._origin.failed_fetches += 1
         if earlier:
             retry_at = now + max(LATER_RETRY, outcome.retry_after or 0)
             self._politeness.put_off_fetch(self._origin, retry_at, now)
@@ -86,7 +87,7 @@ class Lookup:
             held = Rules(earlier)  # from before a restart or an eviction
         if held and held is not rules and held.delay_seconds(self._agent) < origin.delay:
             # The last visit was spaced for the old delay, so a longer one starts from now.
-            self._sharing.space(origin.host, origin.delay)
+            self._sharing.space(origin, origin.delay)
         return None if rules is held else rules
 
     async def _newest_file(self) -> FetchedFile | None:

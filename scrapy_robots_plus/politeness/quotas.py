@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import http_sf
 
-from .fetching import http_date
+from .headers import http_date
 
 HEADERS = ("ratelimit", "ratelimit-remaining", "x-ratelimit-remaining")
 LONGEST_RESET = 86400.0

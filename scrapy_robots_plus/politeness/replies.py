@@ -6,7 +6,8 @@ from functools import partial
 
 from . import refusals
 from .backoff import LAPSE, Backoff
-from .fetching import FetchFailure, pause_asked
+from .fetching import FetchFailure
+from .headers import pause_asked
 from .outages import REMEMBERED, Outage
 from .quotas import Quota, announced_quota
 from .refusals import Failures

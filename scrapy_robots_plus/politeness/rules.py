@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 from ..directives import first_refusal, robots_preferences
 from ..robotstxt import RobotsTxt
 from ..robotstxt.paths import without_dot_segments
-from .fetching import LONGEST_WAIT, FetchedFile
+from .fetching import FetchedFile
+from .headers import LONGEST_WAIT
 
 Reason = Literal["disallowed", "unreachable", "delay_too_long", "overloaded", "purpose", "shutdown"]
 

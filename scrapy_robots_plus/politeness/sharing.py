@@ -5,11 +5,15 @@ process as polite as it would be alone. A crawl and the client each supply the `
 `StoreCalls`.
 """
 
+import logging
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol, TypeVar
 from uuid import uuid4
 
+from ..robotstxt.text import printable
+from ..urls import Site, is_loopback
 from . import host_documents, leases
 from .backoff import Backoff
 from .engine import Politeness, Step
@@ -17,7 +21,9 @@ from .fetching import FetchedFile
 from .host_documents import Snapshot
 from .leases import Document, TimeLeft
 from .outages import Outage
-from .state import Host, Visit
+from .state import Host, Origin, Visit
+
+logger = logging.getLogger(__name__)
 
 NOTICE_SECONDS = 0.25
 _SAME_PAUSE_SECONDS = 0.05  # our own pause comes back from the store a moment longer
@@ -30,6 +36,7 @@ class Store(Protocol):
 
     name: str  # for logs
     shared: bool  # whether other processes, or later ones, see it
+    tells_ports_apart: bool  # on loopback
     threads: int  # how many calls are worth making at once
 
     def open(self) -> None:
@@ -58,7 +65,7 @@ class Store(Protocol):
 class StoreCalls(Protocol):
     """Calls about one subject are made in order. While the store is down they give None."""
 
-    shared: bool
+    store: Store  # only for its attributes
 
     async def ask(self, subject: str, call: Callable[[Store], T]) -> T | None: ...
 
@@ -81,9 +88,9 @@ class Clock(Protocol):
 class Lease:
     """One claim on a shared turn, renewed for as long as it is held."""
 
-    def __init__(self, store: StoreCalls, clock: Clock, kind: str, subject: str) -> None:
+    def __init__(self, store: StoreCalls, clock: Clock, key: str, subject: str) -> None:
         self._store, self._clock = store, clock
-        self._subject, self._key, self._token = subject, f"{kind}:{subject}", uuid4().hex
+        self._subject, self._key, self._token = subject, key, uuid4().hex
         self._renewal: Any = None
 
     async def take(self, delay: float, max_delay: float) -> TimeLeft | None:
@@ -110,9 +117,11 @@ class Lease:
 class Sharing:
     """The engine's events that other processes must hear of."""
 
-    def __init__(self, politeness: Politeness, store: StoreCalls, clock: Clock) -> None:
-        self.politeness, self.store, self.clock = politeness, store, clock
-        self._shares_pace = store.shared and politeness.config.obey_crawl_delay
+    def __init__(
+        self, politeness: Politeness, files: StoreCalls, pace: StoreCalls, clock: Clock
+    ) -> None:
+        self.politeness, self.files, self.pace, self.clock = politeness, files, pace, clock
+        self._shares_pace = politeness.config.obey_crawl_delay
         self._leases: dict[Visit, Lease] = {}
 
     async def admit(self, visit: Visit) -> bool:
@@ -124,8 +133,11 @@ class Sharing:
             return True
         if visit.delay:
             if visit not in self._leases:
-                self._leases[visit] = Lease(self.store, self.clock, "turn", host.name)
+                key = self._key("turn", host, visit.origin.site)
+                self._leases[visit] = Lease(self.pace, self.clock, key, host.name)
             if taken := await self._leases[visit].take(visit.delay, politeness.config.max_delay):
+                if taken.length and host.free_at == -math.inf:
+                    self._log_wait(host, taken)
                 politeness.space(host, taken.length, self.clock.now(), taken.seconds)
                 politeness.must_wait_again(visit)
                 return False
@@ -143,11 +155,12 @@ class Sharing:
         if lease := self._leases.pop(visit, None):
             lease.release(delay)
 
-    def space(self, host: Host, delay: float) -> None:
+    def space(self, origin: Origin, delay: float) -> None:
+        host, key = origin.host, self._key("turn", origin.host, origin.site)
         self.politeness.space(host, delay, self.clock.now())
         if self._shares_pace:
             release = partial(leases.release, token="", delay=delay)
-            self.store.tell(host.name, lambda store: store.update(f"turn:{host.name}", release))
+            self.pace.tell(host.name, lambda store: store.update(key, release))
 
     def pause(self, host: Host, seconds: float) -> None:
         self.politeness.pause(host, seconds, seconds, self.clock.now())
@@ -164,9 +177,9 @@ class Sharing:
 
     async def note_failure(self, host: Host) -> float:
         """For how long runs have been ending with this host failing."""
-        key = f"host:{host.name}"
+        key = self._key("host", host)
         return (
-            await self.store.ask(host.name, lambda store: store.update(key, host_documents.failed))
+            await self.pace.ask(host.name, lambda store: store.update(key, host_documents.failed))
             or 0
         )
 
@@ -180,12 +193,14 @@ class Sharing:
         """Take in what other processes have learned about a host."""
         if not self._shares_pace:
             return
-        key, changes = f"host:{host.name}", host.backoff_changes
-        known = await self.store.ask(host.name, lambda store: store.update(key, change))
+        key, changes = self._key("host", host), host.backoff_changes
+        known = await self.pace.ask(host.name, lambda store: store.update(key, change))
         if known is None:
             return
         now, host.has_failed_before = self.clock.now(), known.has_failed
         if known.pause and now + known.pause.seconds > host.paused_until + _SAME_PAUSE_SECONDS:
+            if not host.pause_length:
+                self._log_wait(host, known.pause)
             self.politeness.pause(host, *known.pause, now)
         if known.backoff and changes == host.backoff_changes and self.politeness.config.backoff:
             host.backoff = known.backoff.shifted(now)
@@ -203,12 +218,26 @@ class Sharing:
                 await self.read(host)
 
     async def _notices(self, cursor: str | None) -> tuple[str | None, set[str]] | None:
-        return await self.store.ask("", lambda store: store.notices(cursor))
+        return await self.pace.ask("", lambda store: store.notices(cursor))
 
     def _announce(self, host: Host, change: Callable[[Document, float], None]) -> None:
         def announce(store: Store) -> None:
-            store.update(f"host:{host.name}", change)
+            store.update(self._key("host", host), change)
             store.add_notice(host.name)
 
         if self._shares_pace:  # in order with the host's turn, so its next holder misses nothing
-            self.store.tell(host.name, announce)
+            self.pace.tell(host.name, announce)
+
+    def _key(self, kind: str, host: Host, site: Site | None = None) -> str:
+        if self.pace.store.tells_ports_apart and is_loopback(host.name):
+            return f"{kind}:{host.name} {(site or host.site).port}"
+        return f"{kind}:{host.name}"
+
+    def _log_wait(self, host: Host, left: TimeLeft) -> None:
+        logger.info(
+            "Requests to %s wait %.1f more seconds, of a delay or pause that another run began. "
+            "It is kept in %s",
+            printable(host.name),
+            left.seconds,
+            self.pace.store.name,
+        )

@@ -13,6 +13,7 @@ from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
 
+from ..settings import Config
 from ..urls import Site
 from .backoff import Backoff
 from .outages import Outage
@@ -25,7 +26,8 @@ MAX_CACHED_BYTES = 100_000_000
 
 @dataclass(eq=False)
 class Host:
-    name: str
+    name: str  # its pace name
+    site: Site  # the first that was asked for
     turn: "Visit | None" = None  # the paced request in flight
     free_at: float = -math.inf  # when the delay after the last one ends
     delay: float = 0
@@ -60,6 +62,7 @@ class Origin:
     valid_until: float = -math.inf
     delay: float = 0  # the longest that they ask of our agents, which outlasts an eviction
     outage: Outage | None = None
+    failed_fetches: int = 0
     is_slow: bool = False  # a fetch has timed out
     no_fetch_until: float = -math.inf  # till then an expired file stands in
     waiting: "dict[Visit, None]" = field(default_factory=dict)  # for the rules
@@ -75,6 +78,7 @@ class Visit:
     request: Callable[[], Any] = lambda: None  # the caller's own, whose proxy a fetch may need
     rules: Rules | None = None
     allowed: bool = False  # by `rules`
+    is_exempt: bool = False  # from the rules, though not from their delay
     accepts_expired: bool = False  # or rules that expire quickly could hold it for ever
     delay: float = 0
     started_at: float = -math.inf
@@ -83,23 +87,24 @@ class Visit:
 
 
 class Sites:
-    def __init__(self, cache_size: int) -> None:
+    def __init__(self, config: Config) -> None:
         self.origins: WeakValueDictionary[Site, Origin] = WeakValueDictionary()
         self.hosts: WeakValueDictionary[str, Host] = WeakValueDictionary()
-        self._cache_size, self._cached_bytes = cache_size, 0
+        self._config, self._cached_bytes = config, 0
         self._cached: OrderedDict[Origin, Rules] = OrderedDict()
         self._kept: list[tuple[float, int, Origin | Host]] = []  # a heap
         self._order = count()
 
     def origin(self, site: Site) -> Origin:
         if (origin := self.origins.get(site)) is None:
-            origin = self.origins[site] = Origin(site, self.host(site.host))
+            origin = self.origins[site] = Origin(site, self._host(site))
         elif origin in self._cached:
             self._cached.move_to_end(origin)
         return origin
 
-    def host(self, name: str) -> Host:
-        return self.hosts.get(name) or self.hosts.setdefault(name, Host(name))
+    def _host(self, site: Site) -> Host:
+        name = self._config.pace_name(site)
+        return self.hosts.get(name) or self.hosts.setdefault(name, Host(name, site))
 
     def keep(self, state: Origin | Host, until: float, now: float) -> None:
         heapq.heappush(self._kept, (until, next(self._order), state))
@@ -109,7 +114,7 @@ class Sites:
     def cache(self, origin: Origin, rules: Rules) -> None:
         """Hold on to parsed rules, in place of the least recently used. The store has those."""
         self._evict(origin)
-        while len(self._cached) >= self._cache_size or self._cached_bytes > MAX_CACHED_BYTES:
+        while len(self._cached) >= self._config.cache_size or self._cached_bytes > MAX_CACHED_BYTES:
             self._evict(next(iter(self._cached)))
         self._cached[origin] = rules
         self._cached_bytes += len(rules.file.body)

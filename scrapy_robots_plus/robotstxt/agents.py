@@ -1,28 +1,43 @@
 """Which name in a robots.txt file covers a User-Agent.
 
-Names and User-Agents are reduced to the same form: lower-case words, without versions or
-contact addresses. A name covers a User-Agent in which its words stand whole and in order.
+Names and User-Agents are reduced to the same form: lower-case words, without versions,
+contact addresses or remarks. A name covers a User-Agent in which its words stand whole, in order.
 """
 
 import re
 from functools import lru_cache
 
 MAX_AGENT_LENGTH = 1000
+MAX_LINE_LENGTH = 20_000
 MAX_NAME_WORDS = 12
 
 _BROWSER_WORDS = frozenset(
     {"mozilla", "compatible", "applewebkit", "khtml", "like", "gecko", "chrome", "chromium"}
     | {"safari", "firefox", "opera", "opr", "edge", "edg", "msie", "trident", "version", "mobile"}
     | {"windows", "nt", "macintosh", "linux", "x11", "android", "iphone", "ipad"}
+    | {"headlesschrome", "crios", "fxios", "samsungbrowser", "ubuntu"}
 )
 _PLAIN_NAME = re.compile(r"[a-z0-9_.-]+").fullmatch
 _STAR_AND_MORE = re.compile(r"\*[\s\u200b\ufeff]").match  # which Google reads as `*`
 _VERSION = re.compile(r"v?\d+\.[\d.]+").fullmatch
 _PIECES = re.compile(r"[^\s;,()\[\]<>\"]+").findall
+_AROUND_PARENTHESES = re.compile(r"\(([^)]*)\)?").split
+_LISTED = re.compile(r"(?:\([^)]*\)?|[^,(])+").findall
+_AFTER_COMPATIBLE = re.compile(r"\bcompatible\s*;.*").findall
+_LIKENESS = re.compile(r"(?<![^\s;,])like\s+[^\s;,]+")
+_LIKENESS_IN_REMARK = re.compile(r"(?<![^\s;,])like\s[^;]*")
+
+
+def names_of(value: str) -> list[str]:
+    """The names on a User-agent line, each of them `*` or words."""
+    name = value.strip().lower()
+    if name == "*" or _PLAIN_NAME(name):
+        return [name]
+    listed = _LISTED(name[:MAX_LINE_LENGTH]) if "," in name else [name[:MAX_LINE_LENGTH]]
+    return list(dict.fromkeys(filter(None, map(name_of, listed))))
 
 
 def name_of(value: str) -> str:
-    """The name on a User-agent line: `*`, words, or nothing."""
     name = value.strip().lower()
     if name == "*" or _PLAIN_NAME(name):
         return name
@@ -48,6 +63,18 @@ def _covering_names(user_agent: str) -> tuple[str, ...]:
 
 
 def _words(text: str) -> list[str]:
+    """Those in parentheses count after `compatible;`, or if only browser names stand outside."""
+    if "(" not in text and "like" not in text:
+        return _plain_words(text)
+    parts = _AROUND_PARENTHESES(text)
+    parts[::2] = (_LIKENESS.sub("", outside) for outside in parts[::2])
+    parts[1::2] = (_LIKENESS_IN_REMARK.sub("", inside) for inside in parts[1::2])
+    if not _BROWSER_WORDS.issuperset(_plain_words(" ".join(parts[::2]))):
+        parts[1::2] = ("".join(_AFTER_COMPATIBLE(inside)) for inside in parts[1::2])
+    return _plain_words(" ".join(parts))
+
+
+def _plain_words(text: str) -> list[str]:
     pieces = (piece for piece in _PIECES(text.replace("*", "")) if not _is_aside(piece))
     return [word for piece in pieces if (word := piece.partition("/")[0])]
 

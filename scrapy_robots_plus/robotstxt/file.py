@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from .agents import covering_names
 from .groups import Group, remember
+from .html import is_html, page_text
 from .lines import Line, read
 from .paths import PLAIN_URL, path_of
 from .patterns import NO_MATCH, TOO_COSTLY
@@ -43,7 +44,8 @@ class RobotsTxt:
         if not isinstance(content, (str, bytes)):
             raise TypeError(f"RobotsTxt expects str or bytes, got {type(content).__name__}")
         text, own_bytes = decode(content, charset)
-        self._sections = Sections(as_lines(text, truncated), own_bytes)
+        lines = as_lines(text, truncated)
+        self._sections = Sections(page_text(lines) if is_html(lines) else lines, own_bytes)
         self._groups: dict[str, Group] = {}  # by User-Agent
         self._built: dict[Any, Any] = {}
 

@@ -13,7 +13,7 @@ SPELLINGS = {
     "user-agent": ("useragent", "user agent"),
     "disallow": ("dissallow", "dissalow", "disalow", "diasllow", "disallaw"),
     "allow": (),
-    "crawl-delay": ("crawl delay",),
+    "crawl-delay": ("crawl delay", "crawldelay"),
     "request-rate": ("request rate",),
     "visit-time": ("visit time",),
     "content-signal": (),

@@ -1,19 +1,18 @@
 """What site owners get wrong. The parser forgives some of it, but other crawlers may not."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from difflib import get_close_matches
 from itertools import islice
 from typing import NamedTuple
 
-from .agents import name_of
+from .agents import names_of
+from .html import is_html
 from .lines import RECORDS, RULES, SPELLINGS, Line, read
 from .text import as_lines, decode, printable
 from .values import parse_delay, parse_period, parse_rate, split_path
 
 MAX_FINDINGS = 1000
 
-_HTML = re.compile(r"\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype|!--|html|head|body|meta|script)", re.I)
 _FORMS: dict[str, tuple[Callable[[str], object], str]] = {
     "crawl-delay": (parse_delay, "a number of seconds, such as 10"),
     "request-rate": (parse_rate, "requests and seconds, such as 1/10s"),
@@ -40,8 +39,8 @@ def lint(
 ) -> list[Finding]:
     """`read_usage` gives what a usage signal says, which is not this layer's to know."""
     text = as_lines(decode(content, charset)[0], truncated)
-    if _HTML.match(text):
-        return [Finding(1, "html", "this is an HTML page, not a robots.txt file")]
+    if is_html(text):
+        return [Finding(1, "html", "this is HTML, in which most crawlers find no rules")]
     lines = {line.number: line for line in read(text)}
     findings = list(islice(_line_findings(text, lines), MAX_FINDINGS))
     findings += islice(_group_findings(list(lines.values())), MAX_FINDINGS)
@@ -95,8 +94,10 @@ def _value_problems(line: Line) -> Iterator[Problem]:
         elif " " in line.value or not line.value.isprintable():
             yield "space-in-path", f"{value} is read as one path; write a space as %20"
     elif line.field == "user-agent":
-        if not (name := name_of(line.value)):
+        if not (name := ", ".join(names_of(line.value))):
             yield "bad-agent", f"{value} names no crawler"
+        elif "," in name:
+            yield "bad-agent", f"{value} lists several names; give each a line of its own"
         elif name != " ".join(line.value.lower().split()):
             yield "bad-agent", f"{value} is more than a name, and is read as {_quoted(name)}"
     elif line.field in _FORMS:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate
 
-from .agents import name_of
+from .agents import names_of
 from .lines import AGENT_LINE, ANY_LINE, MEMBER_LINE, RULE_LINE, Line, read
 
 
@@ -20,9 +20,9 @@ class Sections:
         self.preamble: str = pieces[0]
         self.bodies: list[str] = pieces[2::2]
         self.by_name: dict[str, list[int]] = {}
-        for number, name in enumerate(map(name_of, pieces[1::2])):
-            self.by_name.setdefault(name, []).append(number)
-        self.by_name.pop("", None)
+        for number, names in enumerate(map(names_of, pieces[1::2])):
+            for name in names:
+                self.by_name.setdefault(name, []).append(number)
         self._holding: dict[re.Pattern[str], list[int]] = {}
 
     def with_rules(self, name: str | None) -> tuple[int, ...]:

@@ -3,14 +3,27 @@
 from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..politeness.sharing import Store
 from ..settings import Config, SettingError
 from .base import StoreError
 from .sqlite import SqliteStore
+from .user import UserStore
 
 JOBDIR_FILE = "robots_plus.sqlite3"
+
+
+class Stores(NamedTuple):
+    files: Store
+    pace: Store  # turns, pauses and learned delays
+
+
+def open_stores(config: Config, settings: Mapping[Any, Any]) -> Stores:
+    files = open_store(config, settings)
+    if config.store or uses_scrapy_redis(settings):
+        return Stores(files, files)
+    return Stores(files, UserStore(job=files if files.shared else None))
 
 
 def open_store(config: Config, settings: Mapping[Any, Any]) -> Store:
@@ -41,7 +54,7 @@ def _choose(url: str | None, settings: Mapping[Any, Any]) -> Store:
                 "Redis needs the redis extra of scrapy-robots-plus. Run: pip install redis"
             ) from None
         return RedisStore.from_url(url)
-    if _is_scrapy_redis(settings.get("SCHEDULER")):
+    if uses_scrapy_redis(settings):
         from .redis import RedisStore
 
         return RedisStore.from_scrapy_redis(settings)
@@ -49,8 +62,8 @@ def _choose(url: str | None, settings: Mapping[Any, Any]) -> Store:
     return SqliteStore(str(Path(jobdir, JOBDIR_FILE)) if jobdir else None)
 
 
-def _is_scrapy_redis(scheduler: str | type | None) -> bool:
-    if scheduler is None:
+def uses_scrapy_redis(settings: Mapping[Any, Any]) -> bool:
+    if (scheduler := settings.get("SCHEDULER")) is None:
         return False
     cls: type = resolve_name(scheduler) if isinstance(scheduler, str) else scheduler
     return any(base.__module__.startswith("scrapy_redis.") for base in cls.__mro__)

@@ -1,12 +1,14 @@
 """The encoding that all stores share."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 
+from ..politeness import host_documents, leases
 from ..politeness.fetching import FetchedFile
 from ..politeness.leases import Document
 from ..politeness.sharing import T
+from ..urls import without_www
 
 FORMAT_VERSION = 2
 MAX_NOTICES = 1000
@@ -25,15 +27,22 @@ def check_version(found: int) -> None:
         )
 
 
-def migrate_pauses(stored: str | bytes | None) -> dict[str, Document]:
-    """Version 1 kept every host's pause in one document. Version 2 has one for each host."""
+def migrate_documents(stored: Mapping[str, str | bytes]) -> dict[str, Document]:
+    """Version 1 kept all pauses in one document, and `www.` apart from the bare name."""
+    migrated: dict[str, Document] = {}
     try:
-        return {
-            f"host:{host}": {"paused_until": until, "pause_length": length, "expires_at": until}
-            for host, (until, length) in json.loads(stored or "{}").get("hosts", {}).items()
-        }
-    except (AttributeError, TypeError, ValueError) as error:
-        raise StoreError("it holds pauses that cannot be read") from error
+        for key, text in stored.items():
+            kind, _, host = key.partition(":")
+            if kind == "turn":
+                turn = migrated.setdefault(f"turn:{without_www(host)}", {"expires_at": 0})
+                leases.merge(turn, json.loads(text))
+            for host, (until, length) in json.loads(text).get("hosts", {}).items():
+                pause = {"paused_until": until, "pause_length": length}
+                empty = {"expires_at": 0}
+                host_documents.merge(migrated.setdefault(f"host:{without_www(host)}", empty), pause)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise StoreError("it holds a turn or a pause that cannot be read") from error
+    return migrated
 
 
 def describe(file: FetchedFile) -> str:

@@ -22,7 +22,7 @@ from .base import (
     apply,
     check_version,
     describe,
-    migrate_pauses,
+    migrate_documents,
     restore,
 )
 
@@ -43,6 +43,7 @@ CLIENT_OPTIONS: dict[str, Any] = {
 
 class RedisStore:
     shared = True
+    tells_ports_apart = False
     threads = 8
 
     def __init__(self, client: Any) -> None:
@@ -84,9 +85,11 @@ class RedisStore:
 
     def _migrate_to_version_2(self) -> None:
         """Each step can be repeated, so workers may do this together, or die halfway."""
-        for key, host in migrate_pauses(self._client.get(f"{PREFIX}pauses")).items():
-            if self._client.set(PREFIX + key, json.dumps(host), nx=True, ex=LONGEST_KEPT):
-                self._client.expireat(PREFIX + key, math.ceil(host["expires_at"]))
+        keys = [f"{PREFIX}pauses", *map(bytes.decode, self._client.scan_iter(f"{PREFIX}turn:*"))]
+        old = {key.removeprefix(PREFIX): text for key in keys if (text := self._client.get(key))}
+        for key, document in migrate_documents(old).items():
+            expires_at = max(math.ceil(document["expires_at"]), 1)
+            self._client.set(PREFIX + key, json.dumps(document), exat=expires_at)
         self._client.set(VERSION_KEY, 2, keepttl=True)
         self._client.delete(f"{PREFIX}pauses")
 

@@ -18,7 +18,7 @@ from .base import (
     apply,
     check_version,
     describe,
-    migrate_pauses,
+    migrate_documents,
     restore,
 )
 
@@ -35,6 +35,7 @@ _SCHEMA = (
 
 
 class SqliteStore:
+    tells_ports_apart = False
     threads = 1
 
     def __init__(self, path: str | None) -> None:
@@ -66,9 +67,12 @@ class SqliteStore:
     def update(self, key: str, change: Callable[[Document, float], T]) -> T:
         query = "SELECT document FROM documents WHERE key = ? AND expires_at > ?"
         with self._connection() as db, db:
+            row = db.execute(query, (key, now := time.time())).fetchone()
+            result, edited, _ = apply(change, row and row[0], now)
+            if not edited:  # as most calls leave it, and then no other process is held up
+                return result
             db.execute("BEGIN IMMEDIATE")
-            now = time.time()
-            row = db.execute(query, (key, now)).fetchone()
+            row = db.execute(query, (key, now := time.time())).fetchone()
             result, edited, expires_at = apply(change, row and row[0], now)
             if edited:
                 db.execute("REPLACE INTO documents VALUES (?, ?, ?)", (key, expires_at, edited))
@@ -143,12 +147,11 @@ def _prepare(db: sqlite3.Connection) -> None:
 
 def _migrate_to_version_2(db: sqlite3.Connection) -> None:
     db.execute("CREATE TABLE notices (number INTEGER PRIMARY KEY AUTOINCREMENT, host TEXT)")
-    row = db.execute("SELECT document FROM documents WHERE key = 'pauses'").fetchone()
-    for key, host in migrate_pauses(row and row[0]).items():
-        db.execute(
-            "REPLACE INTO documents VALUES (?, ?, ?)", (key, host["expires_at"], json.dumps(host))
-        )
-    db.execute("DELETE FROM documents WHERE key = 'pauses'")
+    old = dict(db.execute("SELECT key, document FROM documents"))
+    db.execute("DELETE FROM documents")
+    for key, document in migrate_documents(old).items():
+        row = key, document["expires_at"], json.dumps(document)
+        db.execute("INSERT INTO documents VALUES (?, ?, ?)", row)
     db.execute("PRAGMA user_version = 2")
 
 

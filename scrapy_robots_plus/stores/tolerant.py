@@ -15,14 +15,14 @@ RECONNECT_SECONDS = 2.0
 class TolerantStore:
     def __init__(self, store: Store, count: Callable[[str], None] = lambda stat: None) -> None:
         self.is_down = False
-        self._store, self._count = store, count
+        self.store, self._count = store, count
         self._retry_at: float | None = None
         self._warned = False
 
     def call(self, call: Callable[[Store], T]) -> T | None:
         """None while the store is down, so that calls do not each wait for their own timeout."""
         try:
-            return None if self.is_down else call(self._store)
+            return None if self.is_down else call(self.store)
         except StoreError as error:
             self._went_down(error)
             return None
@@ -36,8 +36,8 @@ class TolerantStore:
 
     def reconnect(self) -> None:
         try:
-            if self._store.shared:  # a private one would lose its data
-                self._store.open()
+            if self.store.shared:  # a private one would lose its data
+                self.store.open()
         except StoreError as error:
             self._went_down(error)
         else:
@@ -52,6 +52,6 @@ class TolerantStore:
             logger.warning(
                 "Cannot use %s: %s. Going on from memory, at this process's own pace, "
                 "until it is back.",
-                self._store.name,
+                self.store.name,
                 error,
             )

@@ -70,7 +70,7 @@ def test_redirects_leave_the_site_without_its_credentials(lab):
     hops = {f"/{n}": redirect(f"/{n + 1}", 301) for n in range(6)}
     store = lab.site("", {**hops, "/6": RULES})
     site = lab.site(redirect(store.url("/0")))
-    secrets = {"Authorization": "Bearer x", "Cookie": "a=b"}
+    secrets = {"Authorization": "Bearer x", "Cookie": "a=b", "X-Api-Key": "k"}
     lab.crawl(
         both_paths(site),
         spider={"allowed_domains": [site.host], "handle_httpstatus_list": [301, 302]},
@@ -79,7 +79,7 @@ def test_redirects_leave_the_site_without_its_credentials(lab):
     )
     assert site.paths == ["/a"]
     assert len(store.log) == 7
-    assert not any({"authorization", "cookie"} & set(hop.headers) for hop in store.log)
+    assert not any({"authorization", "cookie", "x-api-key"} & set(hop.headers) for hop in store.log)
 
 
 def test_a_redirect_from_a_public_name_to_this_machine_is_not_followed(lab):
@@ -89,19 +89,22 @@ def test_a_redirect_from_a_public_name_to_this_machine_is_not_followed(lab):
     assert not inside.log
 
 
-def test_the_fetch_takes_the_name_and_proxy_and_nothing_else(either):
+def test_the_fetch_takes_the_pages_proxy_and_headers(either):
     site = either.site(Answer(RULES, headers={"Set-Cookie": "from=robots"}))
     request = {
         "url": site.url("/a"),
-        "headers": {"User-Agent": "Named/1", "X-Token": "secret"},
+        "headers": {"User-Agent": "Named/1", "X-Token": "secret", "Range": "bytes=0-1"},
+        "cookies": {"session": "1"},
         "meta": {"proxy": f"http://me:pw@127.0.0.1:{either.web.port}"},
     }
-    either.crawl([request])
+    either.crawl([request], DEFAULT_REQUEST_HEADERS={"Accept": "application/json"})
     headers = site.fetches[0].headers
     assert (headers["user-agent"], headers["proxied"]) == ("Named/1", "yes")
     assert headers["proxy-authorization"] == f"Basic {base64.b64encode(b'me:pw').decode()}"
-    assert "x-token" not in headers
-    assert "cookie" not in site.visits[0].headers
+    assert (headers["x-token"], headers["cookie"]) == ("secret", "session=1")
+    assert not {"range", "accept"} & set(headers)
+    assert headers["accept-encoding"] == site.visits[0].headers["accept-encoding"]
+    assert site.visits[0].headers["cookie"] == "session=1"
 
 
 def test_proxy_credentials_survive_a_redirected_page(either):

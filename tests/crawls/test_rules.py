@@ -167,9 +167,9 @@ def test_scrapy_shell(lab):
     assert site.gaps[0] >= 0.3
 
 
-def test_a_middleware_that_answers_first_costs_nothing(either):
+def test_an_answer_from_a_cache_costs_no_turn(either):
     site = either.site(paced(200))
-    requests = [interfere(url, "answer") for url in site.urls(3)]
+    requests = [interfere(url, "answer", "cached") for url in site.urls(3)]
     crawl = either.crawl(requests, DOWNLOADER_MIDDLEWARES={INTERFERING: 700})
     assert len(crawl.notes("page")) == 3
     assert not site.paths

@@ -2,12 +2,14 @@
 
 import resource
 import socket
+import sys
 import time
 from functools import partial
 from pathlib import Path
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 from scrapy import Request, signals
+from scrapy.core.downloader import Downloader
 from scrapy.exceptions import IgnoreRequest, StopDownload
 from scrapy.http import Response
 
@@ -33,8 +35,14 @@ class Interfering(Component):
         match request.meta.get("interfere"):
             case ["drop"]:
                 raise IgnoreRequest
-            case ["answer"]:
+            case ["answer", *flags]:
+                note("answered", at=time.monotonic())
+                return Response(request.url, flags=flags)
+            case ["log in and answer", url]:
+                await self.crawler.engine.download_async(Request(url))
                 return Response(request.url)
+            case ["proxy", proxy]:
+                request.meta["proxy"] = proxy
             case ["rename", agent]:
                 request.headers["User-Agent"] = agent
             case ["download", url]:
@@ -128,3 +136,29 @@ class SlowNames(Component):
     def resolve(self, resolve, *arguments, **options):
         time.sleep(1)
         return resolve(*arguments, **options)
+
+
+class ProxyByHost(Component):
+    def process_request(self, request):
+        request.meta["proxy"] = self.crawler.spider.proxies[urlsplit(request.url).hostname]
+
+
+class OwnTransfer(Downloader):
+    """Keeps the transfer from before any hook was put on it."""
+
+    def __init__(self, crawler):
+        super().__init__(crawler)
+        self.transfer = self.handlers.download_request_async
+
+    async def _download(self, slot, request):
+        return await self.transfer(request)
+
+
+class Renamed(Downloader):
+    """As a later Scrapy might be, it lacks the name in the setting MISSING."""
+
+    def __getattribute__(self, name):
+        is_ours = "scrapy_robots_plus" in sys._getframe(1).f_globals["__name__"]
+        if is_ours and name == super().__getattribute__("settings")["MISSING"]:
+            raise AttributeError(name)
+        return super().__getattribute__(name)

@@ -35,6 +35,12 @@ def local_environment(**extra):
     return {**kept, **extra}
 
 
+def private_home(folder):
+    """Variables that keep a crawl away from the user's real file of turns, on Linux and macOS."""
+    home = {"HOME": str(folder / "home")} if sys.platform == "darwin" else {}
+    return {"XDG_CACHE_HOME": str(folder / "home"), **home}
+
+
 def with_setup(settings, setup):
     for name, value in setup.items():
         given = settings.setdefault(name, value)
@@ -48,7 +54,9 @@ class Crawl:
         self.folder = folder
         (folder / "plan.json").write_text(json.dumps(plan))
         environment = local_environment(
-            PYTHONPATH=str(ROOT), SCRAPY_SETTINGS_MODULE="tests.lab.settings"
+            PYTHONPATH=str(ROOT),
+            SCRAPY_SETTINGS_MODULE="tests.lab.settings",
+            **private_home(folder.parent),
         )
         with (folder / "out").open("w") as out, (folder / "log").open("w") as log:
             self.process = subprocess.Popen(

@@ -11,12 +11,15 @@ USER_AGENT = "TestBot/2.0"
 LOG_LEVEL = "INFO"
 TELNETCONSOLE_ENABLED = REMOTE_CONTROL_ENABLED = False
 globals().update(plan["settings"])
+if plan["settings"].get("DEFAULT_USER_AGENT"):
+    del USER_AGENT
 
 
 def _on_loopback(resolve):
     """*.test is this machine and no other name exists, so no lookup ever leaves it."""
 
     def resolve_here(host, *args, **kwargs):
+        host = host.decode() if isinstance(host, bytes) else host
         if host not in ("127.0.0.1", "localhost") and not host.endswith(".test"):
             raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
         return resolve("127.0.0.1", *args, **kwargs)

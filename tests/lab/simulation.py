@@ -5,10 +5,13 @@ Everything is real but the time, the download handler and the store's threads.
 
 import logging
 import math
+import os
 import sys
 import time
 from concurrent.futures import Future
 from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
@@ -24,7 +27,7 @@ from twisted.internet.task import deferLater
 
 from scrapy_robots_plus.crawl import hooks, resolver, store_threads
 
-from .crawl import ADDON, with_setup
+from .crawl import ADDON, private_home, with_setup
 from .web import RESET, Arrival, Site, page
 
 EPOCH = 1_800_000_000
@@ -148,7 +151,9 @@ class Simulation(logging.Handler):
 
     def __enter__(self):
         self._patches = ExitStack()
+        self.home = Path(self._patches.enter_context(TemporaryDirectory()))
         for one in (
+            patch.dict(os.environ, private_home(self.home)),
             patch.object(twisted.internet, "reactor", self.reactor, create=True),
             patch.object(time, "monotonic", self.reactor.seconds),
             patch.object(time, "time", lambda: self.epoch + self.now),

@@ -1,11 +1,16 @@
 """Sites that log every arrival. They are virtual hosts named *.test, on one loopback port."""
 
 import asyncio
+import ssl
 import time
 from dataclasses import dataclass, field
 from itertools import pairwise
 from threading import Thread
 from urllib.parse import urlsplit
+
+import trustme
+
+from .http2 import Http2Connection
 
 RESET = object()  # as an answer: drop the connection
 
@@ -25,6 +30,7 @@ class Arrival:
     path: str
     headers: dict
     answered_at: float | None = None
+    body: bytes = b""
 
 
 def page(html="<p>text", **headers):
@@ -43,8 +49,8 @@ def redirect(location, status=302):
 class Site:
     """An answer is text, an Answer, RESET, a list of those, or a function of the arrival."""
 
-    def __init__(self, host, port, answers):
-        self.host, self.origin, self.answers = host, f"http://{host}:{port}", answers
+    def __init__(self, host, port, answers, scheme="http"):
+        self.host, self.origin, self.answers = host, f"{scheme}://{host}:{port}", answers
         self.log = []
 
     def url(self, path="/"):
@@ -88,7 +94,7 @@ class Web:
         self._loop = asyncio.new_event_loop()
         self._thread = Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self.port = self._listen()
+        self.port, self._secure_port = self._listen(), None
 
     def site(self, robots="", pages=None, host=None):
         """A site with a name of its own, or on a new port of `host`."""
@@ -96,6 +102,18 @@ class Web:
         host = host or f"site{len(self._sites)}.test"
         site = Site(host, port, {"/robots.txt": robots, "*": page(), **(pages or {})})
         self._sites[f"{host}:{port}"] = site
+        return site
+
+    def secure_site(self, robots="", pages=None, host=None):
+        """One that speaks HTTP/1.1 and HTTP/2 over TLS, with a certificate that nobody trusts."""
+        if not self._secure_port:
+            tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            trustme.CA().issue_cert("*.test").configure_cert(tls)
+            tls.set_alpn_protocols(["h2", "http/1.1"])
+            self._secure_port = self._listen(ssl=tls)
+        host, answers = host or f"site{len(self._sites)}.test", {"/robots.txt": robots, "*": page()}
+        site = Site(host, self._secure_port, answers | (pages or {}), "https")
+        self._sites[f"{host}:{self._secure_port}"] = site
         return site
 
     def close(self):
@@ -115,14 +133,26 @@ class Web:
     def _run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
-    def _listen(self):
-        self._servers.append(self._run(asyncio.start_server(self._talk, "127.0.0.1", backlog=2048)))
+    def _listen(self, **options):
+        server = asyncio.start_server(self._talk, "127.0.0.1", backlog=2048, **options)
+        self._servers.append(self._run(server))
         return self._servers[-1].sockets[0].getsockname()[1]
+
+    def _answer_stream(self, headers):
+        arrival = Arrival(time.monotonic(), headers[":path"], headers)
+        return self._sites[headers[":authority"]].answer(arrival)
 
     async def _talk(self, reader, writer):
         try:
+            if (
+                tls := writer.get_extra_info("ssl_object")
+            ) and tls.selected_alpn_protocol() == "h2":
+                await Http2Connection(reader, writer, self._answer_stream).serve()
             while True:
                 arrival = _arrival(await reader.readuntil(b"\r\n\r\n"))
+                arrival.body = await reader.readexactly(
+                    int(arrival.headers.get("content-length", 0))
+                )
                 answer = self._sites[arrival.headers["host"].lower()].answer(arrival)
                 if answer is RESET:
                     break

@@ -129,4 +129,4 @@ def test_sites_are_forgotten_once_their_delay_has_passed():
         engine.ended(engine.send(engine.request(url), second), second)
         engine.woken.clear()
     assert (len(engine.sites.origins), len(engine.sites.hosts)) == (1, 3)
-    assert engine.sites.host("site997.test").free_at == 1000
+    assert engine.sites.hosts["site997.test"].free_at == 1000

@@ -1,18 +1,15 @@
 """The outcome table and retries, with a supplied clock."""
 
 import gzip
+import zlib
 
+import brotli
 import pytest
 
 from scrapy_robots_plus import robots_url
-from scrapy_robots_plus.politeness.fetching import (
-    Attempt,
-    FetchedFile,
-    FetchFailure,
-    Reply,
-    bounded_reply,
-    pause_asked,
-)
+from scrapy_robots_plus.politeness.bodies import Reply, bounded_reply, zstd
+from scrapy_robots_plus.politeness.fetching import Attempt, FetchedFile, FetchFailure
+from scrapy_robots_plus.politeness.headers import by_name, freshness, pause_asked
 from scrapy_robots_plus.politeness.outages import Outage
 from scrapy_robots_plus.politeness.rules import Rules
 from scrapy_robots_plus.urls import is_private, site_of
@@ -50,9 +47,7 @@ def test_validators_go_only_to_the_url_that_gave_them():
     assert (kept.body, kept.fetched_at, kept.max_age) == (b"rules", NOW, 600)
 
 
-@pytest.mark.parametrize(
-    "location", ["/robots.txt", "", "file:///etc/passwd", "http://[", "http://a:x/"]
-)
+@pytest.mark.parametrize("location", ["", "file:///etc/passwd", "http://[", "http://a:x/"])
 def test_a_redirect_that_leads_nowhere_counts_as_404(location):
     assert moved(Attempt(SITE), location).status == 404
 
@@ -103,6 +98,43 @@ def test_bodies_are_bounded():
     assert bounded_reply(200, {"content-encoding": "utf-8"}, b"x", 50).body == b"x"
     with pytest.raises(ValueError, match="no decoder"):
         bounded_reply(200, {"content-encoding": "compress"}, b"x", 50)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "compress"),
+    [
+        ("gzip", gzip.compress),
+        ("gzip", lambda body: gzip.compress(body[:9]) + gzip.compress(body[9:])),
+        ("deflate", zlib.compress),
+        ("deflate", lambda body: zlib.compress(body)[2:-4]),
+        ("br", brotli.compress),
+        ("zstd", zstd.compress),
+        ("gzip, br", lambda body: brotli.compress(gzip.compress(body))),
+    ],
+)
+def test_a_compressed_stream_counts_only_if_it_is_whole(encoding, compress):
+    body, headers = repr(list(range(9000))).encode(), {"content-encoding": encoding}
+    packed = compress(body)
+    assert bounded_reply(200, headers, packed, 10**6)[2:] == (body, False)
+    assert bounded_reply(200, headers, packed, 30_000)[2:] == (body[:30_001], True)
+    with pytest.raises(ValueError, match="ends early"):
+        bounded_reply(200, headers, packed[: len(packed) // 2], 10**6)
+
+
+@pytest.mark.parametrize(
+    ("lines", "seconds"),
+    [
+        ([], None),
+        (["Cache-Control: no-store", "Cache-Control: max-age=900"], 0),
+        (["Cache-Control: max-age=900", "Cache-Control: public"], 900),
+        (['Cache-Control: no-cache="set-cookie", max-age=900', "Age: 100"], 800),
+        (["Expires: Sun, 09 Sep 2001 02:46:40 GMT"], 3600),
+        (["Expires: -1", "Expires: Sun, 09 Sep 2001 02:46:40 GMT"], 0),
+        (["Age: 86000"], 400),
+    ],
+)
+def test_freshness(lines, seconds):
+    assert freshness(by_name(line.split(": ") for line in lines), NOW) == seconds
 
 
 def schedule(failure, attempts):

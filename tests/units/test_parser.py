@@ -271,3 +271,39 @@ def test_a_huge_rule_is_cut_in_messages():
     verdict = RobotsTxt("User-agent: *\nDisallow: /" + "*" * 100_000).explain("/", "a")
     assert str(verdict).endswith("*... (line 2, group *)")
     assert len(str(verdict)) < 400
+
+
+@pytest.mark.parametrize(
+    ("agent", "group"),
+    [
+        ("AcmeBot/1.0 (like Googlebot)", "acmebot"),
+        ("Other/1.0 (a spider; like Googlebot)", "*"),
+        ("Other/1.0 like Googlebot", "*"),
+        ("Other/1.0 (compatible; AcmeBot/2; like Googlebot)", "acmebot"),
+        ("Mozilla/5.0 (X11; AcmeBot) Chrome/1", "acmebot"),
+        ("Mozilla/5.0 (KHTML, like Gecko; compatible; Googlebot/2.1) Chrome/1", "googlebot"),
+        ("Second/1.0", "second"),
+    ],
+)
+def test_which_words_name_the_crawler(agent, group):
+    names = ["Googlebot", "spider", "AcmeBot (prices, stock), Second", "*"]
+    robots = RobotsTxt.parse("".join(f"User-agent: {name}\nDisallow: /\n" for name in names))
+    assert robots.explain("/", agent).group == group
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<html><head></head><body><pre style='a'>User-agent: *\nDisallow: /a?b&amp;copy</pre>",
+        "User-agent: *<br>\r\nDisallow: /a?b&copy<br />\r\n",
+        "<p>User-agent: *</p><p><b>Disallow:</b>&nbsp;/a?b&#38;copy</p>",
+    ],
+)
+def test_rules_inside_html_are_read_as_its_text(text):
+    assert RobotsTxt.parse(text).explain("/a?b&copy", "bot").rule == "Disallow: /a?b&copy"
+
+
+def test_a_plain_file_with_angle_brackets_is_untouched():
+    robots = RobotsTxt.parse("# <html><br>\nUser-agent: *\nDisallow: /<b>&amp;\nCrawldelay: 7")
+    assert robots.explain("/<b>&amp;", "bot").rule == "Disallow: /<b>&amp;"
+    assert robots.crawl_delay("bot") == 7

@@ -95,6 +95,11 @@ def test_a_document_that_makes_no_sense_is_an_error_and_stays(store_url):
         assert store.update("k", lambda document, now: document["count"]) == "x"
 
 
+def test_version_1_turns_of_www_move_to_the_bare_name(tmp_path):
+    run_sql(tmp_path / "db", SQLITE_V1.replace("turn:", "turn:www.").replace('{"a.', '{"www.a.'))
+    assert_reads_version_1(f"sqlite:///{tmp_path}/db")
+
+
 def test_sqlite_reads_version_1(tmp_path):
     run_sql(tmp_path / "db", SQLITE_V1)
     assert_reads_version_1(f"sqlite:///{tmp_path}/db")

@@ -14,6 +14,7 @@ class WorkerSpider(Spider):
         "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
         "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
         "SCHEDULER_PERSIST": True,
+        "ROBOTS_PLUS_STORE": None,
         "CONCURRENT_REQUESTS": 2,  # or the first worker would take this whole small job
         "LOG_LEVEL": "ERROR",
     }

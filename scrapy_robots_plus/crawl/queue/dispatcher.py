@@ -62,7 +62,7 @@ class Dispatcher:
     def _wait_of(self, queue: SiteQueue, now: float) -> Wait | None:
         if self._lookups and (visit := self.queues[queue] or self._new_visit(queue)):
             answer = self._politeness.decide(visit, now)
-            if answer is Step.FETCH_RULES:
+            if answer is Step.FETCH_RULES and not self._lookups.is_offline(visit.origin.site):
                 if wait := self._capacity.wait_for_lookups(self._politeness.lookups, now):
                     return wait
                 self._lookups.start(visit, queue.by_proxy.values())
@@ -73,7 +73,7 @@ class Dispatcher:
                 self._politeness.waits(visit, answer)
                 self._wakeups.note(visit, answer)
                 return answer
-        return self._capacity.wait_for_slot(queue.key.slot, now)
+        return self._capacity.slots.wait_for(queue.key.slot, now)
 
     def _new_visit(self, queue: SiteQueue) -> Visit | None:
         if (site := queue.key.site) and not self._politeness.config.ignores(site):

@@ -14,10 +14,9 @@ from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.misc import build_from_crawler
 
 from ...urls import Site, site_of
-from ..messages import proxy_of
+from ..messages import MAX_PROXIES, proxy_of
 
 MAX_OPEN = 16
-MAX_PROXIES = 4  # as many as there are early attempts
 
 
 class QueueKey(NamedTuple):

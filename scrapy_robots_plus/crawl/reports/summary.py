@@ -12,7 +12,7 @@ from ...politeness.state import Visit
 from ...robotstxt.text import printable
 from ...urls import Site
 from .. import events, hooks
-from ..fetcher import HOP
+from ..fetch_requests import HOP
 
 logger = logging.getLogger(__name__)
 

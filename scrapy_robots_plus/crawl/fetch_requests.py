@@ -1,0 +1,148 @@
+"""The requests of a robots.txt fetch. They get in wherever the page would, and leak nothing."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
+from scrapy.http import Headers, Response
+from scrapy.http.request import NO_CALLBACK
+from scrapy.utils.httpobj import urlparse_cached
+from twisted.python.failure import Failure
+
+from ..politeness.bodies import Reply
+from ..politeness.fetching import Attempt
+from ..politeness.headers import suits_robots_txt
+from ..settings import Config
+from ..urls import site_of
+from . import hooks
+
+HOP = "robots_plus_fetch"
+# A handler that cannot be stopped at the size limit gives up at this many times that size.
+OVERSIZE_FACTOR = 8
+
+# The policy decides on redirects, retries, caching and size, so Scrapy's middlewares must not.
+_META = {
+    "dont_obey_robotstxt": True,
+    "allow_offsite": True,
+    "dont_redirect": True,
+    "dont_retry": True,
+    "dont_cache": True,
+    "dont_merge_cookies": True,
+    "download_maxsize": 0,
+    "download_warnsize": 0,
+    "download_fail_on_dataloss": True,
+}
+_LOGIN_META = ("http_user", "http_pass", "http_auth_domain")
+_FOR_ANY_SITE = (b"User-Agent", b"Proxy-Authorization", b"Accept-Encoding")
+_ZYTE_ROUTING = ("geolocation", "ipType", "tags")
+
+
+@dataclass(slots=True)
+class Hop:
+    """One request of an attempt."""
+
+    url: str
+    headers: dict[str, bytes]  # the attempt's own
+    is_redirect_away: bool
+    is_foreign: bool  # its site is not the one that the page's headers were meant for
+    timeout: float
+    bytes_received: int = 0
+    seconds: float | None = None  # of its transfer
+    passed_middlewares: bool = False
+    via_proxy: bool = False
+    reply: Reply | None = None
+    result: Response | Failure | None = None
+
+
+class FetchRequests:
+    def __init__(self, crawler: Crawler, config: Config) -> None:
+        self._crawler, self._config = crawler, config
+        self._cookies = crawler.get_downloader_middleware(CookiesMiddleware)
+        self._zyte_by_default = crawler.settings.getbool("ZYTE_API_TRANSPARENT_MODE")
+        self._zyte_defaults = crawler.settings.getdict("ZYTE_API_AUTOMAP_PARAMS")
+
+    def build(self, attempt: Attempt, page: Request, timeout: float) -> Request:
+        own = {name: value.encode("latin-1", "replace") for name, value in attempt.headers.items()}
+        is_foreign = site_of(attempt.url) != site_of(page.url)
+        hop = Hop(attempt.url, own, attempt.has_left_the_site, is_foreign, timeout)
+        keys = self._config.copy_meta + (() if hop.is_foreign else _LOGIN_META)
+        meta = {key: page.meta[key] for key in keys if key in page.meta} | self._zyte_meta(page)
+        headers = Headers(
+            (name, values)
+            for name, values in page.headers.items()
+            if (name in _FOR_ANY_SITE or not hop.is_foreign)
+            and suits_robots_txt(name.decode("latin-1"))
+        )
+        if hooks.has_proxy_from_environment(page):  # which is chosen anew for each URL
+            meta.pop("proxy", None)
+        if page.meta.get("proxy") and not meta.get("proxy"):
+            headers.pop("Proxy-Authorization", None)
+        elif meta.get("proxy") and "Proxy-Authorization" in headers:
+            hooks.bind_proxy_password(meta, page.meta)
+        meta |= {**_META, "download_timeout": timeout, HOP: hop}
+        request = Request(attempt.url, NO_CALLBACK, headers=headers, meta=meta, priority=1000)
+        if not hop.is_foreign:
+            self._add_cookies(request, page)
+        self._add_own_headers(request, hop)
+        return request
+
+    def finish(self, request: Request) -> None:
+        """Undo what settings and middlewares add to every request, where it does not belong."""
+        hop: Hop = request.meta[HOP]
+        headers = request.headers
+        if site_of(request.url) == site_of(hop.url):  # or a middleware has sent it to some API
+            for name in list(headers):
+                if name in _FOR_ANY_SITE or name.decode("latin-1") in hop.headers:
+                    continue
+                is_harmless = name == b"Accept" and b"*/*" in b"".join(headers.getlist(name))
+                if hop.is_foreign or not (is_harmless or suits_robots_txt(name.decode("latin-1"))):
+                    del headers[name]
+            if not request.meta.get("proxy"):
+                headers.pop("Proxy-Authorization", None)
+        cap = OVERSIZE_FACTOR * self._config.max_size
+        if request.meta.get("impersonate"):
+            options = request.meta.get("impersonate_curl_options", {})
+            request.meta["impersonate_curl_options"] = {**options, "MAXFILESIZE_LARGE": cap}
+        handler = hooks.handler_for(self._crawler, urlparse_cached(request).scheme)
+        if not hooks.signals_each_chunk(handler):
+            request.meta["download_maxsize"] = cap
+
+    def _add_cookies(self, request: Request, page: Request) -> None:
+        """The page's, without letting the fetch change the jar."""
+        if not self._cookies or page.meta.get("dont_merge_cookies"):
+            return
+        if (jar := self._cookies.jars.get(page.meta.get("cookiejar"))) is not None:
+            jar.add_cookie_header(request)
+        given: Any = page.cookies
+        pairs = given.items() if isinstance(given, dict) else map(_name_and_value, given)
+        _append_cookies(request, [f"{name}={value}".encode() for name, value in pairs])
+
+    def _add_own_headers(self, request: Request, hop: Hop) -> None:
+        for name, value in hop.headers.items():
+            if name == "Cookie":
+                _append_cookies(request, [value])
+            else:
+                request.headers[name] = value
+
+    def _zyte_meta(self, page: Request) -> dict[str, Any]:
+        """scrapy-zyte-api must not render it, nor wait for a session that waits for robots.txt."""
+        asked = page.meta.get("zyte_api", False)
+        if asked is False:
+            asked = page.meta.get("zyte_api_automap", self._zyte_by_default)
+        if asked is False:
+            return {"zyte_api_automap": False} if self._zyte_by_default else {}
+        known = self._zyte_defaults | (asked if isinstance(asked, dict) else {})
+        routing = {name: known[name] for name in _ZYTE_ROUTING if name in known}
+        plain = dict.fromkeys(self._zyte_defaults) | routing
+        return {"zyte_api_automap": plain, "zyte_api_session_enabled": False}
+
+
+def _name_and_value(cookie: dict[str, Any]) -> tuple[Any, Any]:
+    return cookie.get("name"), cookie.get("value")
+
+
+def _append_cookies(request: Request, cookies: list[bytes]) -> None:
+    if cookies:
+        request.headers["Cookie"] = b"; ".join([*request.headers.getlist("Cookie"), *cookies])

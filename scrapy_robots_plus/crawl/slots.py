@@ -1,0 +1,111 @@
+"""Scrapy's download slots, so that a queue hands out no request that would only wait in one."""
+
+import logging
+from collections.abc import Callable, Container
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+
+from ..politeness.engine import Wait
+from . import hooks
+from .wakeups import Wakeups
+
+logger = logging.getLogger(__name__)
+
+
+class NoSlots:
+    """For a Scrapy whose slots cannot be seen. Requests then wait in them, as in stock."""
+
+    def wait_for(self, name: str, now: float) -> Wait | None:
+        """What a queue must wait for before it hands out a request for this slot."""
+        return None
+
+    def dispatched(self, request: Request, name: str) -> None:
+        pass
+
+    def leave(self, request: Request) -> None:
+        """It no longer counts against the slot that it was handed out for."""
+
+    def must_wait(self, request: Request) -> bool:
+        return False
+
+    def is_behind_others(self, request: Request, host: str, scheduled: Container[Request]) -> bool:
+        """Whether requests from outside the scheduler wait in its host's slot."""
+        return False
+
+    def waiting(self) -> list[tuple[Request, Callable[[Exception], None]]]:
+        return []
+
+
+class Slots(NoSlots):
+    def __init__(self, crawler: Crawler, wakeups: Wakeups) -> None:
+        self._crawler, self._wakeups = crawler, wakeups
+        self._downloader = downloader = hooks.engine_of(crawler).downloader
+        self._concurrency = downloader.ip_concurrency or downloader.domain_concurrency
+        self._names: dict[Request, str] = {}
+        self._requests: dict[str, set[Request]] = {}
+        self._jitter: dict[str, float] = {}  # drawn for a slot's next delay
+        self._watches = False
+
+    def wait_for(self, name: str, now: float) -> Wait | None:
+        slot, ours = self._downloader.slots.get(name), self._requests.get(name, ())
+        if len(ours) >= (slot.concurrency if slot else self._concurrency):
+            return Wait("slot concurrency", name)
+        if slot is None or not slot.delay:
+            return None
+        if ours and (slot.queue or not slot.active.issuperset(ours)):
+            return Wait("slot delay", name)  # which runs from when that request starts
+        if slot.queue:
+            return None  # media requests have a backlog there, and a page joins it
+        if name not in self._jitter:
+            self._jitter[name] = slot.download_delay() / slot.delay
+        seconds = slot.lastseen + slot.delay * self._jitter[name] - hooks.slot_clock()
+        return Wait("slot delay", name, now + seconds) if seconds > 0 else None
+
+    def dispatched(self, request: Request, name: str) -> None:
+        self._names[request] = name
+        self._requests.setdefault(name, set()).add(request)
+        slot = hooks.slot_for(self._downloader, request)
+        if self._jitter.pop(name, None) is not None and not slot.queue:
+            hooks.count_delay_as_served(slot)
+        if slot.delay and not self._watches:  # signals cost, so other crawls go without
+            self._watches = True
+            self._crawler.signals.connect(self._reached, signals.request_reached_downloader)
+
+    def leave(self, request: Request) -> None:
+        name = self._names.pop(request, None) or request.meta.get("download_slot", "")
+        if ours := self._requests.get(name):
+            ours.discard(request)
+            if not ours:
+                del self._requests[name]
+        self._wakeups.wake(name)
+
+    def must_wait(self, request: Request) -> bool:
+        slot = hooks.slot_for(self._downloader, request)
+        return bool(slot.delay) or slot.free_transfer_slots() <= 0
+
+    def is_behind_others(self, request: Request, host: str, scheduled: Container[Request]) -> bool:
+        own = self._downloader.slots.get(host)
+        return bool(
+            own
+            and any(other not in scheduled for other, _ in own.queue)
+            and own is hooks.slot_for(self._downloader, request)
+        )
+
+    def waiting(self) -> list[tuple[Request, Callable[[Exception], None]]]:
+        return hooks.waiting_in_slots(self._downloader)
+
+    def _reached(self, request: Request) -> None:
+        self._wakeups.wake(request.meta["download_slot"])
+
+
+def slots_of(crawler: Crawler, wakeups: Wakeups) -> NoSlots:
+    if missing := hooks.missing_for_slots(hooks.engine_of(crawler).downloader):
+        logger.warning(
+            "This Scrapy's download slots have no %s. robots.txt is obeyed all the same, but a "
+            "site with a DOWNLOAD_DELAY can slow others. The plugin is tested with Scrapy %s.",
+            missing,
+            hooks.TESTED_RELEASES,
+        )
+        return NoSlots()
+    return Slots(crawler, wakeups)

@@ -1,0 +1,101 @@
+"""Where a user's crawls share their pace when no store is set: one file in the cache folder."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
+
+from platformdirs import user_cache_path
+
+from ..politeness import host_documents, leases
+from ..politeness.leases import Document
+from ..politeness.sharing import Store, T
+from .base import StoreError
+from .sqlite import SqliteStore
+
+logger = logging.getLogger(__name__)
+
+RETRY_SECONDS = 30.0
+
+_this_process = SqliteStore(None)
+
+
+class UserStore(SqliteStore):
+    """A `job` keeps its own copy of each document too, since it may move to another machine."""
+
+    tells_ports_apart = True  # so that a user's test servers do not affect each other
+
+    def __init__(self, job: Store | None) -> None:
+        self._file = user_cache_path("scrapy-robots-plus", appauthor=False) / "pace.sqlite3"
+        super().__init__(str(self._file))
+        self._job = job
+        self._copied: set[str] = set()  # from here on, the job knows nothing newer about these
+        self._failed_at = -math.inf
+
+    def update(self, key: str, change: Callable[[Document, float], T]) -> T:
+        if self._job is None:
+            return self._use(lambda store: SqliteStore.update(store, key, change))
+        job_key = key.partition(" ")[0]
+        saved: Document = {}
+        latest: Document = {}
+        with suppress(StoreError):  # the crawl reports that store's faults itself
+            saved = self._job.update(job_key, lambda document, now: document)
+
+        def change_both(shared: Document, now: float) -> T:
+            if key not in self._copied:
+                leases.merge(shared, saved)
+                host_documents.merge(shared, saved)
+            # How long a site has failed counts for each job alone.
+            shared.update({name: saved[name] for name in saved.keys() & {"failing_since"}})
+            result = change(shared, now)
+            latest.clear()
+            latest.update(deepcopy(shared))
+            shared.pop("failing_since", None)
+            return result
+
+        result = self._use(lambda store: SqliteStore.update(store, key, change_both))
+        if latest != saved:
+            self._copied.add(key)
+            with suppress(StoreError):
+                self._job.update(job_key, lambda document, now: _replace(document, latest))
+        return result
+
+    def add_notice(self, host: str) -> None:
+        self._use(lambda store: SqliteStore.add_notice(store, host))
+
+    def notices(self, cursor: str | None) -> tuple[str | None, set[str]]:
+        """Each of the two databases numbers its own."""
+        name, _, number = (cursor or "").rpartition(" ")
+
+        def read(store: SqliteStore) -> tuple[str, set[str]]:
+            last, hosts = SqliteStore.notices(store, number if name == store.name else None)
+            return f"{store.name} {last or 0}", hosts
+
+        return self._use(read)
+
+    def _use(self, call: Callable[[SqliteStore], T]) -> T:
+        if time.monotonic() >= self._failed_at + RETRY_SECONDS:
+            try:
+                if self._db is None:
+                    self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
+                    if not self._file.exists():
+                        self._file.touch(0o600)
+                return call(self)
+            except (StoreError, OSError) as error:
+                if self._failed_at == -math.inf:
+                    logger.warning(
+                        "Cannot use %s: %s. Delays are kept, but not jointly with other processes. "
+                        "Delete that file, or set ROBOTS_PLUS_STORE.",
+                        self._file,
+                        error,
+                    )
+                self._failed_at = time.monotonic()
+                self.close()
+        return call(_this_process)
+
+
+def _replace(document: Document, content: Document) -> None:
+    document.clear()
+    document.update(content)

@@ -1,0 +1,129 @@
+"""The promise over HTTPS on each of Scrapy's download handlers, and on other people's."""
+
+import base64
+import json
+from importlib.util import find_spec
+
+import pytest
+
+from ..lab import Answer, eventually
+from .common import RULES, paced
+from .test_fetching import both_paths, first_failures
+
+
+def handler(name, path, **extras):
+    is_there = find_spec(path.rpartition(".")[0])
+    settings = {"DOWNLOAD_HANDLERS": {"https": path}, **extras}
+    return pytest.param(settings, id=name, marks=pytest.mark.skipif(not is_there, reason="newer"))
+
+
+OWN = "scrapy.core.downloader.handlers"
+handlers = pytest.mark.parametrize(
+    "settings",
+    [
+        handler("http11", f"{OWN}.http11.HTTP11DownloadHandler"),
+        handler("http2", f"{OWN}.http2.H2DownloadHandler"),
+        handler("httpx", f"{OWN}._httpx.HttpxDownloadHandler"),
+        handler("aiohttp", f"{OWN}._aiohttp.AiohttpDownloadHandler"),
+    ],
+)
+IMPERSONATE = {"DOWNLOAD_HANDLERS": {"http": "scrapy_impersonate.ImpersonateDownloadHandler"}}
+
+
+@handlers
+def test_nothing_forbidden_or_early(lab, settings):
+    site, huge = lab.web.secure_site(paced(0.2)), lab.web.secure_site(RULES + "#" * 3000)
+    lab.crawl(both_paths(site, huge) + site.urls(3), ROBOTS_PLUS_MAX_SIZE=1000, **settings)
+    assert (len(site.paths), "/private" in site.paths, huge.paths) == (4, False, ["/a"])
+    assert min(site.gaps) >= 0.2
+
+
+@handlers
+@pytest.mark.parametrize(
+    "limit",
+    [
+        {"ROBOTS_PLUS_MAX_SIZE": 10**5},
+        {"ROBOTS_PLUS_MAX_SIZE": 10**9, "ROBOTS_PLUS_FETCH_TIMEOUT": 1},
+    ],
+    ids=["size", "time"],
+)
+def test_an_endless_file_ends(lab, settings, limit):
+    site = lab.web.secure_site(Answer(RULES, endless=True))
+    limit = {"ROBOTS_PLUS_FETCH_TIMEOUT": 200, **limit}
+    lab.start(both_paths(site), **settings, **limit)
+    eventually(lambda: site.paths or len(site.fetches) > 1)
+    assert "/private" not in site.paths
+
+
+@handlers
+def test_silent_sites_leave_a_healthy_one_alone(lab, settings):
+    silent = [lab.web.secure_site(Answer(after=200)) for _ in range(40)]
+    healthy = lab.web.secure_site(RULES)
+    urls = [site.url() for site in silent] + healthy.urls(20)
+    crawl = lab.start(urls, ROBOTS_PLUS_FETCH_TIMEOUT=200, **settings)
+    eventually(lambda: len(healthy.paths) == 20)
+    assert not crawl.interrupt().reasons
+
+
+def impersonating(urls):
+    """curl resolves names by itself, so these tests use an address."""
+    meta = {"impersonate": "chrome"}
+    return [{"url": url, "meta": meta} for url in urls]
+
+
+def test_scrapy_impersonate(lab):
+    robots = paced(0.2)
+    site = lab.site(
+        lambda at: robots if "Chrome" in at.headers["user-agent"] else Answer(status=403),
+        host="127.0.0.1",
+    )
+    crawl = lab.crawl(
+        impersonating(both_paths(site) + site.urls(2)), USER_AGENT=None, **IMPERSONATE
+    )
+    assert (len(site.paths), crawl.reasons) == (3, ["disallowed"])
+    assert min(site.gaps) >= 0.2
+    assert crawl.log.count("name your crawler in ROBOTSTXT_USER_AGENT") == 1
+
+
+def test_scrapy_impersonate_has_a_size_cap(lab):
+    site = lab.site(Answer(RULES, endless=True), host="127.0.0.1")
+    limits = {"ROBOTS_PLUS_MAX_SIZE": 10**5, "ROBOTS_PLUS_FETCH_TIMEOUT": 200}
+    (cause,) = first_failures(lab, impersonating([site.url()]), 1, **limits, **IMPERSONATE).values()
+    assert "size" in cause
+
+
+@pytest.mark.parametrize(
+    ("settings", "meta"),
+    [
+        ({"ZYTE_API_AUTOMAP_PARAMS": {"browserHtml": True}}, {}),
+        ({"ZYTE_API_SESSION_ENABLED": True}, {}),
+        ({"ZYTE_API_TRANSPARENT_MODE": False}, {"zyte_api": {"browserHtml": True}}),
+    ],
+    ids=["rendering", "sessions", "raw"],
+)
+def test_scrapy_zyte_api(lab, settings, meta):
+    asked = []
+
+    def extract(arrival):
+        asked.append(query := json.loads(arrival.body))
+        text = RULES if query["url"].endswith("/robots.txt") else "<p>text"
+        answer = {"url": query["url"], "statusCode": 200, "session": query.get("session")}
+        if query.get("browserHtml"):
+            answer["browserHtml"] = "<p>rendered"
+        else:
+            answer["httpResponseBody"] = base64.b64encode(text.encode()).decode()
+            answer["httpResponseHeaders"] = [{"name": "Content-Type", "value": "text/plain"}]
+        return Answer(json.dumps(answer), headers={"Content-Type": "application/json"})
+
+    api, site = lab.site(pages={"/extract": extract}, host="127.0.0.1"), lab.site()
+    crawl = lab.crawl(
+        [{"url": url, "meta": meta} for url in both_paths(site)],
+        ADDONS={"scrapy_zyte_api.Addon": 500},
+        ZYTE_API_URL=api.url(),
+        ZYTE_API_KEY="a" * 32,
+        DEFAULT_USER_AGENT=True,
+        **settings,
+    )
+    assert (crawl.urls("page"), crawl.reasons, site.log) == ([site.url("/a")], ["disallowed"], [])
+    assert asked[0]["httpResponseBody"]
+    assert not [line for line in crawl.log.splitlines() if "WARNING" in line and "header" in line]

@@ -1,0 +1,89 @@
+"""Who shares one pace, with no store set."""
+
+import shutil
+from itertools import pairwise
+
+import pytest
+
+from ..crawls.common import RULES, paced
+from ..lab import RESET, Answer, page, redirect
+from .test_not_now import pause
+
+
+def shortest_gap(*sites):
+    times = sorted(visit.at for site in sites for visit in site.visits)
+    return min(later - earlier for earlier, later in pairwise(times))
+
+
+@pytest.mark.parametrize(
+    ("hosts", "pace_by", "shared"),
+    [
+        (["shop.test", "www.shop.test"], "host", True),
+        (["a.shop.test", "b.shop.test"], "host", False),
+        (["a.shop.test", "b.shop.test"], "domain", True),
+        (["a.shop.co.uk", "shop.co.uk"], "domain", True),
+        (["one.co.uk", "two.co.uk"], "domain", False),
+        (["10.0.0.1", "11.0.0.1"], "domain", False),
+    ],
+)
+def test_names_that_share_a_pace(either_sim, hosts, pace_by, shared):
+    one, other = (either_sim.site(paced(5), host=host) for host in hosts)
+    either_sim.crawl(one.urls(2) + other.urls(2), ROBOTS_PLUS_PACE_BY=pace_by)
+    assert (shortest_gap(one, other) >= 5) == shared
+
+
+def test_a_wait_left_by_another_run_says_so_and_names_the_file(sim):
+    site = sim.site(paced(100))
+    sim.crawl(site.urls(1))
+    sim.crawl(site.urls(1))
+    assert (len(site.fetches), site.gaps[0] >= 100) == (2, True)
+    assert f"another run began. It is kept in sqlite:///{sim.home}" in sim.log
+
+
+def test_loopback_ports_do_not_affect_each_other_across_runs(sim):
+    one, other = (sim.site(paced(100), host="127.0.0.1") for _ in range(2))
+    sim.crawl(one.urls(1))
+    sim.crawl(other.urls(1))
+    assert shortest_gap(one, other) < 1
+
+
+@pytest.mark.parametrize(("robots", "answer"), [(paced(200), page()), (RULES, pause(200))])
+def test_a_job_takes_its_waits_to_another_machine(sim, robots, answer):
+    site, job = sim.site(robots, {"*": [answer, page()]}), {"JOBDIR": str(sim.folder / "job")}
+    sim.crawl(site.urls(1), RETRY_ENABLED=False, **job)
+    shutil.rmtree(sim.home / "home")
+    sim.crawl([site.url()], **job)
+    assert site.gaps[0] >= 200
+
+
+def test_crawls_of_one_process_share_a_pace_without_the_file(sim):
+    (sim.home / "home").write_text("not a folder")
+    site = sim.site(paced(5), host="no-file.test")
+    for crawl in [sim.start(site.urls(20, f"/{name}")) for name in "ab"]:
+        crawl.finish()
+    assert (len(site.paths), min(site.gaps) >= 5) == (40, True)
+    assert sim.log.count("not jointly with other processes") == 2
+
+
+def test_a_redirect_of_robots_txt_takes_its_targets_turn(either_sim):
+    target = either_sim.site(paced(5), {"/rules": RULES})
+    site = either_sim.site(
+        Answer(status=302, headers=redirect(target.url("/rules")).headers, after=1)
+    )
+    assert len(either_sim.crawl(target.urls(2) + site.urls(1)).pages) == 3
+    assert ("/rules" in target.paths, min(target.gaps) >= 5) == (True, True)
+
+
+def test_a_dead_proxy_does_not_keep_old_rules_in_force(either_sim):
+    def robots(arrival):
+        if len(site.fetches) == 1:
+            return paced(10)
+        return RESET if arrival.headers["x-via"] == "dead" else "User-agent: *\nDisallow: /"
+
+    site = either_sim.site(robots)
+    requests = [
+        {"url": url, "meta": {"proxy": f"http://{name}.test"}, "headers": {"X-Via": name}}
+        for url, name in zip(site.urls(10), ["dead", "live"] * 5, strict=True)
+    ]
+    either_sim.crawl(requests, ROBOTS_PLUS_CACHE_TTL=15)
+    assert len(site.paths) == 2
