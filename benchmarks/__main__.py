@@ -1,13 +1,14 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from . import costs, fleet, growth, limits, parsers, politeness, queue
+from . import costs, fleet, growth, jobs, limits, parsers, politeness, queue
 from .tools import allow_many_files, hardware
 
 BENCHMARKS = {
     "crawl": politeness.run,
     "parser": parsers.run,
     "queue": queue.run,
+    "jobs": jobs.run,
     "costs": costs.run,
     "limits": limits.run,
     "fleet": fleet.run,

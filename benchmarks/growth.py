@@ -38,6 +38,8 @@ SHAPES = {
     "delays and usage signals": lambda size: (
         ALL + fill(size, "Crawl-delay: {0}\nContent-Usage: /a{0} search=n\n".format)
     ),
+    "HTML": lambda size: "<pre>" + ALL + fill(size, "<b>Disallow:</b> /a{}&amp;b<br>".format),
+    "lists of agents": lambda size: fill(size, "User-agent: a{0} (like b), c{0}\n".format),
     "one line": lambda size: ALL + "Disallow: " + "/a*" * (size // 3),
     "one line of spaces": lambda size: ALL + "Disallow" + " " * size + "x: y",
 }
@@ -68,11 +70,13 @@ def peak_memory(content):
 
 
 def run_files():
-    heading("500 KiB of", "First use", "Peak memory", "Growth", "Long URL", "New User-Agent")
+    heading("2 MiB of", "First use", "Peak memory", "Growth", "Long URL", "New User-Agent")
     for name, shape in SHAPES.items():
-        small, large = (shape(size).encode() for size in (51200, 512000))
+        small, large = (shape(size).encode() for size in (2**21 // 10, 2**21))
         gc.collect()
-        seconds = [min(first_use(content)[1] for _ in range(3)) for content in (small, large)]
+        seconds = [
+            min(first_use(content + b"\n" * n)[1] for n in (1, 2)) for content in (small, large)
+        ]
         peaks = [peak_memory(content) for content in (small, large)]
         rules = first_use(large)[0]
         agents = sum(ask(rules, "https://h.test/z", f"bot{n}/1.0") for n in range(1000)) / 1000

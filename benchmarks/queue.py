@@ -1,75 +1,107 @@
-"""The cost of a push and a pop as the number of queued hosts grows. No sockets are opened."""
+"""What a push and a pop cost as the queued hosts grow, in time and memory. No socket is opened."""
 
 import asyncio
 import gc
 import math
 import time
-from types import SimpleNamespace
+import tracemalloc
+from contextlib import asynccontextmanager
 
 from scrapy import Request, Spider
 from scrapy.crawler import Crawler
-from scrapy.pqueues import DownloaderAwarePriorityQueue
-from scrapy.squeues import LifoMemoryQueue
 from scrapy.utils.reactor import install_reactor
 from twisted.internet.defer import succeed
 
-from scrapy_robots_plus import PoliteQueue
 from scrapy_robots_plus.crawl.components import Components
 from scrapy_robots_plus.politeness.fetching import FetchedFile
 from scrapy_robots_plus.politeness.rules import Rules
 from scrapy_robots_plus.urls import site_of
-from tests.lab import ADDON
+from tests.lab import ADDON, STOCK
 
-from .tools import heading, paced, row
+from .tools import RULES, heading, row
 
-POPS = 1000  # at most, for the default queue, whose every pop looks at every host
+SUBJECTS = {"PoliteQueue": ADDON, "Scrapy's default": STOCK}
+POPS = 1000
 
 
-def engine_for(hosts):
-    """A real engine whose downloader answers at once, and which knows every site's rules."""
-    settings = {**ADDON, "ROBOTS_PLUS_CACHE_SIZE": hosts, "TELNETCONSOLE_ENABLED": False}
-    crawler = Crawler(Spider, settings)
+@asynccontextmanager
+async def open_engine(**settings):
+    """A real engine that is not running, and whose downloader answers at once."""
+    private = {"ROBOTS_PLUS_STORE": "sqlite:///:memory:", "ROBOTS_PLUS_CACHE_SIZE": 10**7}
+    quiet = {
+        "TELNETCONSOLE_ENABLED": False,
+        "DUPEFILTER_CLASS": "scrapy.dupefilters.BaseDupeFilter",
+    }
+    crawler = Crawler(Spider, {**private, **quiet, **settings})
     crawler.spider = crawler._create_spider(name="queue")
     crawler._apply_settings()
-    crawler.engine = crawler._create_engine()
-    crawler.engine.downloader.fetch = succeed
-    crawler.engine._slot = SimpleNamespace(
-        scheduler=SimpleNamespace(next_request=None), closing=True
-    )
+    crawler.engine = engine = crawler._create_engine()
+    engine.downloader.fetch = succeed
+    await engine.open_spider_async(close_if_idle=False)
+    yield engine
+    await engine.close_spider_async()
+
+
+def requests_for(hosts, each=2):
+    return (Request(f"http://h{n % hosts}.test/{n}") for n in range(each * hosts))
+
+
+def learn_rules(crawler, hosts):
     politeness, agent = Components.of(crawler).politeness, crawler.settings["USER_AGENT"]
     for number in range(hosts):
         origin = politeness.sites.origin(site_of(f"http://h{number}.test"))
-        rules = Rules(FetchedFile("", 200, time.time(), paced(1).encode()))
+        rules = Rules(FetchedFile("", 200, time.time(), RULES.encode()))
         politeness.rules_found(origin, rules, agent, math.inf)
-    return crawler
 
 
-def microseconds(queue_cls, hosts):
-    crawler = engine_for(hosts)
-    queue = queue_cls.from_crawler(crawler, LifoMemoryQueue, "")
-    requests = [Request(f"http://h{n % hosts}.test/{n}") for n in range(2 * hosts)]
-    pops = len(requests) if queue_cls is PoliteQueue else POPS
+def push_and_pop(engine, hosts, pops=POPS, clock=time.process_time):
+    """Seconds for each, with a pop for one request of each of the first hosts."""
+    scheduler, requests = engine._slot.scheduler, list(requests_for(hosts))
     gc.collect()
-    began = time.process_time()
+    began = clock()
     for request in requests:
-        queue.push(request)
-    pushed = time.process_time()
+        scheduler.enqueue_request(request)
+    pushed = clock()
     for _ in range(pops):
-        crawler.engine.downloader.fetch(queue.pop())
-    assert len(queue) == len(requests) - pops
-    return 1e6 * (pushed - began) / len(requests), 1e6 * (time.process_time() - pushed) / pops
+        engine.downloader.fetch(request := scheduler.next_request())
+        engine._slot.add_request(request)
+        engine._slot.remove_request(request)
+    return (pushed - began) / len(requests), (clock() - pushed) / pops
+
+
+async def seconds_each(setup, hosts):
+    async with open_engine(**setup) as engine:
+        if setup is ADDON:
+            learn_rules(engine.crawler, POPS)
+        # The default queue looks at every host for each pop.
+        return push_and_pop(engine, hosts, POPS if setup is ADDON else 10**6 // hosts + 1)
+
+
+async def bytes_each(setup, hosts):
+    async with open_engine(**setup) as engine:
+        tracemalloc.start()
+        for request in requests_for(hosts, each=1):
+            engine._slot.scheduler.enqueue_request(request)
+        engine._slot.scheduler.next_request()
+        size = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        return size / hosts
 
 
 async def measure():
     install_reactor("twisted.internet.asyncioreactor.AsyncioSelectorReactor")
     heading("Queue", "Hosts", "Push", "Pop", "Both, against 1,000 hosts")
-    for queue_cls in (PoliteQueue, DownloaderAwarePriorityQueue):
+    for name, setup in SUBJECTS.items():
         smallest = None
-        for hosts in (1000, 10_000, 100_000):
-            push, pop = min((microseconds(queue_cls, hosts) for _ in range(3)), key=sum)
+        for hosts in (1000, 100_000, 1_000_000):
+            runs = [await seconds_each(setup, hosts) for _ in range(5 if hosts == 1000 else 1)]
+            push, pop = min(runs, key=sum)
             smallest = smallest or push + pop
             growth = f"{(push + pop) / smallest:.2f}x"
-            row(queue_cls.__name__, f"{hosts:,}", f"{push:.1f} µs", f"{pop:.1f} µs", growth)
+            row(name, f"{hosts:,}", f"{push * 1e6:.1f} µs", f"{pop * 1e6:.1f} µs", growth)
+    heading("Queue", "Memory for each of 1,000,000 hosts, with its request")
+    for name, setup in SUBJECTS.items():
+        row(name, f"{await bytes_each(setup, 1_000_000):,.0f} bytes")
 
 
 def run():

@@ -1,10 +1,12 @@
 """Spiders that note nothing per page, so that a crawl's CPU time is Scrapy's and the plugin's."""
 
+import time
+
 from scrapy import Request, Spider, signals
 
 from scrapy_robots_plus.stores.sqlite import SqliteStore
 from tests.lab.components import Component
-from tests.lab.spiders import Noting
+from tests.lab.spiders import Noting, note
 
 
 class Counting(Noting, Spider):
@@ -22,6 +24,29 @@ class Counting(Noting, Spider):
     def parse(self, response):
         if self.selects:
             yield {"title": response.css("title::text").get()}
+
+
+class Filling(Noting, Spider):
+    """Requests `template` with each number below `count`, and with half of that number."""
+
+    name = "filling"
+
+    async def start(self):
+        for number in range(self.count):
+            yield Request(self.template.format(number, number // 2))
+        note("filled", cpu=time.process_time() - self.began[1])
+
+    def parse(self, response):
+        pass
+
+
+class FirstRequest(Component):
+    def connect(self, manager):
+        manager.connect(self.reached, signals.request_reached_downloader)
+
+    def reached(self, request):
+        if not request.url.endswith("/robots.txt"):
+            note("first", cpu=time.process_time())
 
 
 class WithoutStore(Component):

@@ -1,4 +1,4 @@
-"""Our own limits, where the engine has the sites': concurrency, download slots and lookups.
+"""Our own limits, where the engine has the sites': concurrency, slots, servers and lookups.
 
 Scrapy counts a request against CONCURRENT_REQUESTS from the first middleware on. Here robots.txt
 fetches never count, and neither do waiting requests whose number is bounded by something else:
@@ -20,7 +20,9 @@ from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
 
 from ..politeness.engine import SetAside, Wait
+from ..politeness.state import Origin
 from . import hooks
+from .servers import Servers
 from .slots import slots_of
 from .wakeups import Wakeups
 
@@ -30,7 +32,7 @@ ANY_LOOKUP = object()  # woken when one ends
 # Lookups at once. One that is slow stops counting, so silent sites do not hold up the others.
 LOOKUP_ALLOWANCE = 32
 SLOW_LOOKUP_SECONDS = 0.5
-MAX_LOOKUPS = 512
+MAX_LOOKUPS = 4096  # most of which then wait for room on one server
 MAX_HELD = 10_000
 
 
@@ -41,7 +43,7 @@ class Capacity:
         self._engine = hooks.engine_of(crawler)
         self._downloader = downloader = self._engine.downloader
         self._total = crawler.settings.getint("CONCURRENT_REQUESTS")
-        self.slots = slots_of(crawler, wakeups)
+        self.slots, self.servers = slots_of(crawler, wakeups), Servers(crawler, wakeups)
         self._scheduled: WeakSet[Request] = WeakSet()
         self._dispatched: dict[Request, str] = {}  # by PoliteQueue, each with its slot
         self.uncounted: set[Request] = set()
@@ -59,7 +61,7 @@ class Capacity:
             return None
         if len(began) >= max(MAX_LOOKUPS, allowance):
             until = math.inf
-        elif hooks.names_wait_to_be_resolved():  # then it is not the sites that are slow
+        elif self.servers.is_full or hooks.names_wait_to_be_resolved():  # then others would wait
             until = now + SLOW_LOOKUP_SECONDS
         else:
             oldest_that_counts = next(islice(reversed(began.values()), allowance - 1, None))
@@ -89,15 +91,22 @@ class Capacity:
         self._dispatched[request] = name
         self.slots.dispatched(request, name)
 
+    def passed_middlewares(self, request: Request) -> None:
+        """One that was moved to another slot, as by a proxy rotator, leaves room in its own."""
+        slot = self._dispatched.get(request)
+        if slot is not None and request.meta.get("download_slot") not in (None, slot):
+            self.slots.leave(request)
+
     def left(self, request: Request) -> None:
         """It is out of the downloader."""
         self._dispatched.pop(request, None)
         self.slots.leave(request)
 
-    def waits(self, request: Request, host: str, wait: Wait | None = None) -> None:
+    def waits(self, request: Request, origin: Origin, wait: Wait | None = None) -> None:
         """It waits for its site, or in its slot, until it `goes_on`."""
         slot, reason = self._dispatched.get(request), wait and wait.reason
-        for_long, is_scheduled = reason != "lookup", self.was_scheduled(request)
+        for_long = reason != "lookup" or (slot is not None and bool(origin.delay))
+        is_scheduled, host = self.was_scheduled(request), origin.site.host
         if reason != "room":
             self._stop_wanting_room(request)
         if is_scheduled and (isinstance(wait, SetAside) or reason in ("learned delay", "quota")):
@@ -112,15 +121,15 @@ class Capacity:
             if len(self._counted) == self._total and not self._advised:
                 self._advise()
 
-    def enters_slot(self, request: Request, host: str) -> None:
+    def enters_slot(self, request: Request, origin: Origin) -> None:
         """A wait there counts as in Scrapy, but for media requests and the pages behind them."""
         if not self.was_scheduled(request):
             if self.slots.must_wait(request):
-                self.waits(request, host)
+                self.waits(request, origin)
         elif request in self._dispatched and self.slots.is_behind_others(
-            request, host, self._scheduled
+            request, origin.site.host, self._scheduled
         ):
-            self.waits(request, host)
+            self.waits(request, origin)
 
     def goes_on(self, request: Request) -> None:
         if request not in self._held:

@@ -35,6 +35,7 @@ from .hooks import Download
 from .lookups import Lookups
 from .messages import Agents, given_up, site_to_obey, visits
 from .retries import OWN_DONT_CACHE
+from .scraping import Scraping
 from .transfers import Transfers
 from .wakeups import Closing, Wakeups
 
@@ -60,9 +61,10 @@ class Checks:
         fetcher: Fetcher,
         lookups: Lookups,
         transfers: Transfers,
+        scraping: Scraping,
     ) -> None:
         self._crawler, self._sharing, self._politeness = crawler, sharing, sharing.politeness
-        self._wakeups, self._capacity = wakeups, capacity
+        self._wakeups, self._capacity, self._scraping = wakeups, capacity, scraping
         self._fetcher, self._lookups, self._transfers = fetcher, lookups, transfers
         self._agents, self._denials = Agents(crawler), Denials.of(crawler)
         self._clients = hooks.HttpClients(crawler)
@@ -83,6 +85,11 @@ class Checks:
         if self._middlewares_answer and (outer := _outer.get()) in self._in_middlewares:
             self._sharing.end(self._in_middlewares[outer][0])  # or each would wait for the other
         if visit := self._new_visit(request, self._agents.expected(request)):
+            if (
+                not self._capacity.was_scheduled(request)
+                and request not in self._scraping.downloads
+            ):
+                self._scraping.download_began(request, visit.origin)
             try:
                 await self._wait_until_sendable(request, visit, needs_turn=False)
                 if self._middlewares_answer:
@@ -98,18 +105,19 @@ class Checks:
     def end_waits_in_slots(self) -> None:
         for request, fail in self._capacity.slots.waiting():
             resumable = request in self._admitted and self._capacity.was_scheduled(request)
-            if resumable or self._fetcher.owns(request):
+            if resumable or (self._wakeups.closing and HOP in request.meta):
                 fail(Closing())
 
     async def _before_slot(self, download: Download, request: Request) -> Response | Request:
         earlier, _ = self._in_middlewares.pop(request, (None, 0))
+        self._capacity.passed_middlewares(request)
         if (visit := self._final_visit(request, earlier)) is None:
             return await self._download_unpaced(download, request)
         while True:
             try:
                 await self._wait_until_sendable(request, visit, needs_turn=True)
                 self._admitted[request] = visit
-                self._capacity.enters_slot(request, visit.origin.site.host)
+                self._capacity.enters_slot(request, visit.origin)
                 response = await download(request)
             except _AskAgain:
                 continue
@@ -152,8 +160,11 @@ class Checks:
         return visits[request]
 
     async def _download_unpaced(self, download: Download, request: Request) -> Response:
-        response = await download(request)
-        if (hop := request.meta.get(HOP)) and hop.seconds is None:
+        if (hop := request.meta.get(HOP)) is None:
+            return await download(request)
+        async with self._capacity.servers.room_for(request, hop.is_retry, hop.timeout):
+            response = await download(request)
+        if hop.seconds is None:
             self._stop_unguarded(None)
             raise Closing
         return response
@@ -202,6 +213,8 @@ class Checks:
         return response
 
     def _left(self, result: Any, request: Request) -> Any:
+        if request in self._scraping.downloads:
+            self._scraping.download_ended(request)
         visit, since = self._in_middlewares.pop(request, (None, 0))
         if visit:
             if _shows_an_error(result, request):
@@ -239,9 +252,12 @@ class Checks:
                 self._lookups.start(visit, [request])
 
     async def _sleep(self, request: Request, visit: Visit, wait: Wait) -> None:
+        stops_at = self._wakeups.stops_at
+        if stops_at and (self._capacity.was_scheduled(request) or stops_at < wait.until < math.inf):
+            raise Closing
         if wait.subject is not request:  # which is a wait for room, and none of the engine's
             self._politeness.waits(visit, wait)
-        self._capacity.waits(request, visit.origin.site.host, wait)
+        self._capacity.waits(request, visit.origin, wait)
         self._wakeups.note(visit, wait)
         try:
             await self._wakeups.sleep(wait.until - self._wakeups.now(), wait.subject)
@@ -253,7 +269,7 @@ class Checks:
         if visit.is_exempt:
             raise Closing
         if not self._capacity.was_scheduled(request):  # download_async would only send it again
-            denial = Denial("shutdown", "it was waiting for its site, and cannot be resumed")
+            denial = Denial("shutdown", "its turn is further off than ROBOTS_PLUS_MAX_DELAY")
             raise self._denials.deny(visit.origin.site, request.url, denial)
         meta = {**request.meta, OWN_DONT_FILTER: request.dont_filter}
         return request.replace(dont_filter=True, meta=meta)

@@ -15,8 +15,11 @@ from .fetcher import Fetcher
 from .idle import Idle
 from .lookups import Lookups
 from .queue.dispatcher import Dispatcher
+from .queue.lazy_start import LazyStart
 from .reports.progress import Progress
 from .resolver import Resolver
+from .scraping import Scraping
+from .stopping import Stopping
 from .store_threads import CrawlStores
 from .transfers import Transfers
 from .wakeups import Wakeups
@@ -32,29 +35,28 @@ class Components:
         self.wakeups = wakeups = Wakeups(crawler)
         self.politeness = politeness = Politeness(config, wakeups.wake)
         capacity, resolver = Capacity(crawler, wakeups), Resolver(wakeups)
-        self._fetcher = fetcher = Fetcher(crawler, config, capacity, wakeups, resolver)
+        fetcher = Fetcher(crawler, config, capacity, wakeups, resolver)
+        self.capacity, scraping = capacity, Scraping(crawler, wakeups)
         self.checks: Checks | None = None
-        # The middleware opens the store. Without it, the queue only respects download slots.
+        # The middleware opens the stores. Without it, the queue only respects download slots.
         if stores := hooks.shared_by(crawler).get(CrawlStores):
             sharing = Sharing(politeness, stores.files, stores.pace, wakeups)
             replies, lookups = Replies(sharing), Lookups(crawler, sharing, wakeups, fetcher)
             transfers = Transfers(crawler, sharing, replies, resolver)
-            self.checks = Checks(crawler, sharing, wakeups, capacity, fetcher, lookups, transfers)
-            self.dispatcher = Dispatcher(crawler, politeness, wakeups, capacity, lookups)
-            queues = self.dispatcher.queues
-            self._progress = Progress(crawler, politeness, queues)
+            self.checks = Checks(
+                crawler, sharing, wakeups, capacity, fetcher, lookups, transfers, scraping
+            )
+            self.dispatcher = Dispatcher(crawler, politeness, wakeups, capacity, scraping, lookups)
+            start = LazyStart(crawler, wakeups, self.dispatcher)
+            idle = Idle(crawler, sharing, replies, wakeups, capacity, self.dispatcher, start)
+            self._progress = Progress(crawler, politeness, self.dispatcher.queues)
             wakeups.spawn(sharing.follow)
-            wakeups.spawn(Idle(crawler, sharing, replies, wakeups, capacity, queues).watch)
+            wakeups.spawn(idle.watch)
         else:
-            self.dispatcher = Dispatcher(crawler, politeness, wakeups, capacity, None)
-        hooks.before_closing(hooks.engine_of(crawler), self._end_waits)
+            self.dispatcher = Dispatcher(crawler, politeness, wakeups, capacity, scraping, None)
+            LazyStart(crawler, wakeups, self.dispatcher)
+        Stopping(crawler, wakeups, fetcher, scraping, self.checks, config.max_delay)
 
     @classmethod
     def of(cls, crawler: Crawler) -> "Components":
         return hooks.one_per_crawl(crawler, cls)
-
-    def _end_waits(self) -> None:
-        self.wakeups.close()
-        self._fetcher.cancel()
-        if self.checks:
-            self.checks.end_waits_in_slots()

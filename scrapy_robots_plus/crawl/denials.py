@@ -18,7 +18,7 @@ _HEADINGS = {
     "delay_too_long": ("Dropped, since the wait is too long", logging.WARNING),
     "overloaded": ("Dropped, since the site keeps failing", logging.WARNING),
     "purpose": ("Refused for this crawl's purpose", logging.INFO),
-    "shutdown": ("Dropped, since the crawl is stopping", logging.INFO),
+    "shutdown": ("Dropped, since the crawl is stopping", logging.WARNING),
     "item": ("Dropped an item of a page that refuses", logging.INFO),
     "nofollow": ("Dropped a request from a nofollow page", logging.INFO),
 }

@@ -47,6 +47,7 @@ class Hop:
     headers: dict[str, bytes]  # the attempt's own
     is_redirect_away: bool
     is_foreign: bool  # its site is not the one that the page's headers were meant for
+    is_retry: bool
     timeout: float
     bytes_received: int = 0
     seconds: float | None = None  # of its transfer
@@ -63,10 +64,10 @@ class FetchRequests:
         self._zyte_by_default = crawler.settings.getbool("ZYTE_API_TRANSPARENT_MODE")
         self._zyte_defaults = crawler.settings.getdict("ZYTE_API_AUTOMAP_PARAMS")
 
-    def build(self, attempt: Attempt, page: Request, timeout: float) -> Request:
+    def build(self, attempt: Attempt, page: Request, timeout: float, is_retry: bool) -> Request:
         own = {name: value.encode("latin-1", "replace") for name, value in attempt.headers.items()}
         is_foreign = site_of(attempt.url) != site_of(page.url)
-        hop = Hop(attempt.url, own, attempt.has_left_the_site, is_foreign, timeout)
+        hop = Hop(attempt.url, own, attempt.has_left_the_site, is_foreign, is_retry, timeout)
         keys = self._config.copy_meta + (() if hop.is_foreign else _LOGIN_META)
         meta = {key: page.meta[key] for key in keys if key in page.meta} | self._zyte_meta(page)
         headers = Headers(
@@ -75,7 +76,7 @@ class FetchRequests:
             if (name in _FOR_ANY_SITE or not hop.is_foreign)
             and suits_robots_txt(name.decode("latin-1"))
         )
-        if hooks.has_proxy_from_environment(page):  # which is chosen anew for each URL
+        if hooks.has_automatic_proxy(page):
             meta.pop("proxy", None)
         if page.meta.get("proxy") and not meta.get("proxy"):
             headers.pop("Proxy-Authorization", None)

@@ -15,8 +15,8 @@ from twisted.python.failure import Failure
 
 from ..politeness.bodies import Reply
 from ..politeness.fetching import Attempt, FetchedFile, FetchFailure, Outcome
+from ..politeness.state import Origin
 from ..settings import Config
-from ..urls import Site
 from . import events, hooks
 from .capacity import Capacity
 from .fetch_requests import HOP, FetchRequests, Hop
@@ -49,13 +49,14 @@ class Fetcher:
         return HttpCache(self._crawler, middleware, self._config.max_size) if middleware else None
 
     async def fetch(
-        self, site: Site, waiting: Request, earlier: FetchedFile | None, timeout: float
+        self, origin: Origin, waiting: Request, earlier: FetchedFile | None, timeout: float
     ) -> Outcome:
+        site = origin.site
         if self._wakeups.closing:
             raise Closing
         if earlier and self.http_cache and self.http_cache.is_offline:
             return FetchFailure("HTTPCACHE_IGNORE_MISSING")  # so the earlier file stands in
-        outcome = await self._attempt(site, waiting, earlier, timeout)
+        outcome = await self._attempt(origin, waiting, earlier, timeout)
         self._crawler.signals.send_catch_log(events.fetched, site=site, outcome=outcome)
         if isinstance(outcome, FetchFailure):
             self._stats.inc_value("robots_plus/fetch_failures")
@@ -65,13 +66,14 @@ class Fetcher:
         return outcome
 
     async def _attempt(
-        self, site: Site, waiting: Request, earlier: FetchedFile | None, timeout: float
+        self, origin: Origin, waiting: Request, earlier: FetchedFile | None, timeout: float
     ) -> Outcome:
+        site = origin.site
         self._stats.inc_value("robotstxt/request_count")
         attempt, outcome, seconds_left = Attempt(site, earlier), None, timeout
         try:
             while outcome is None:
-                request = self._requests.build(attempt, waiting, seconds_left)
+                request = self._requests.build(attempt, waiting, seconds_left, bool(origin.outage))
                 hop: Hop = request.meta[HOP]
                 reply = await self._download(request, hop)
                 if not attempt.has_left_the_site:
@@ -95,9 +97,6 @@ class Fetcher:
         self._stats.inc_value(f"robotstxt/response_status_count/{reply.status}")
         attempt.log_doubts(outcome, self._config.disallow_statuses)
         return outcome
-
-    def owns(self, request: Request) -> bool:
-        return HOP in request.meta
 
     def note_admitted(self, request: Request) -> None:
         if hop := request.meta.get(HOP):

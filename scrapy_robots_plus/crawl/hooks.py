@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import scrapy.core.downloader
 import scrapy.exceptions
@@ -17,6 +17,7 @@ from scrapy.core.downloader import Downloader, Slot
 from scrapy.core.engine import ExecutionEngine
 from scrapy.core.scheduler import BaseScheduler
 from scrapy.crawler import Crawler
+from scrapy.dupefilters import RFPDupeFilter
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.statscollectors import StatsCollector
@@ -24,6 +25,7 @@ from scrapy.utils.asyncio import is_asyncio_available
 from scrapy.utils.defer import deferred_from_coro
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.reactor import is_reactor_installed
+from twisted.internet.defer import Deferred
 from twisted.internet.error import DNSLookupError
 
 from ..urls import without_credentials
@@ -42,6 +44,7 @@ TESTED_RELEASES = "2.14 to 2.19"
 # What the functions below rely on, as paths from the engine.
 _NEEDED = (
     *("_slot.nextcall.schedule", "_slot.closing", "_slot.close_if_idle", "_slot.scheduler"),
+    *("_slot.nextcall._func", "_slot.inprogress", "_slot.remove_request", "scraper.enqueue_scrape"),
     *("_start", "_start_request_processing_awaitable", "close_spider_async", "scraper.slot"),
     *("downloader.fetch", "downloader.active", "downloader.needs_backout"),
     *("downloader._enqueue_request", "downloader.middleware.methods"),
@@ -96,8 +99,9 @@ def bind_proxy_password(meta: dict[str, Any], source: dict[str, Any]) -> None:
     meta["_auth_proxy"] = proxy.rstrip("/")
 
 
-def has_proxy_from_environment(request: Request) -> bool:
-    return bool(request.meta.get("_scheme_proxy"))
+def has_automatic_proxy(request: Request) -> bool:
+    """One from the environment or scrapy-rotating-proxies, which choose anew for each request."""
+    return bool(request.meta.get("_scheme_proxy") or request.meta.get("_rotating_proxy"))
 
 
 def engine_of(crawler: Crawler) -> ExecutionEngine:
@@ -176,6 +180,50 @@ def is_starting(engine: ExecutionEngine) -> bool:
 
 def is_scraping(engine: ExecutionEngine) -> bool:
     return not (engine.scraper.slot is None or engine.scraper.slot.is_idle())
+
+
+def in_progress(engine: ExecutionEngine) -> set[Request]:
+    """The requests that are being downloaded or scraped."""
+    return engine._slot.inprogress if engine._slot else set()
+
+
+def when_finished(engine: ExecutionEngine, callback: Callable[[Request], None]) -> None:
+    """Call back once a request's outcome is scheduled and its items are through."""
+
+    def remove_request(original: Callable[[Request], None], request: Request) -> None:
+        callback(request)
+        original(request)
+
+    around(engine._slot, "remove_request", remove_request)
+
+
+def around_dispatch(engine: ExecutionEngine, wrapper: Callable[..., None]) -> None:
+    """Wrap the loop in which the engine takes requests from its scheduler."""
+    assert engine._slot
+    around(engine._slot.nextcall, "_func", wrapper)
+
+
+def around_start(engine: ExecutionEngine, wrapper: Callable[[Any], Any]) -> None:
+    engine._start = engine._start and wrapper(engine._start)
+
+
+def replace_seen_file(engine: ExecutionEngine, replacement: Callable[[Any], T]) -> T | None:
+    """That of Scrapy's own duplicate filter, if it is in use."""
+    dupefilter: Any = getattr(scheduler_of(engine), "df", None)
+    if not (isinstance(dupefilter, RFPDupeFilter) and dupefilter.file):
+        return None
+    vars(dupefilter)["file"] = replaced = replacement(dupefilter.file)
+    return replaced
+
+
+def address_of(name: str) -> Deferred[str]:
+    """Through Scrapy's resolver where there is one, so that the download finds it cached."""
+    if is_reactor_installed():
+        from twisted.internet import reactor
+
+        return cast(Deferred[str], cast(Any, reactor).resolve(name))
+    asking = asyncio.ensure_future(asyncio.get_event_loop().getaddrinfo(name, None))
+    return Deferred.fromFuture(asking).addCallback(lambda found: str(min(a[4][0] for a in found)))
 
 
 def slot_for(downloader: Downloader, request: Request) -> Slot:

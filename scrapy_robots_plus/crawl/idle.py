@@ -20,7 +20,8 @@ from ..politeness.state import Visit
 from . import events, hooks
 from .capacity import Capacity
 from .messages import visits
-from .queue.site_queue import SiteQueue
+from .queue.dispatcher import Dispatcher
+from .queue.lazy_start import LazyStart
 from .wakeups import SET_ASIDE, Wakeups
 
 FINISH_REASON = "robots_deferred"
@@ -37,11 +38,13 @@ class Idle:
         replies: Replies,
         wakeups: Wakeups,
         capacity: Capacity,
-        queues: dict[SiteQueue, Visit | None],
+        dispatcher: Dispatcher,
+        start: LazyStart,
     ) -> None:
         self._crawler, self._engine = crawler, hooks.engine_of(crawler)
         self._sharing, self._replies, self._politeness = sharing, replies, sharing.politeness
-        self._wakeups, self._capacity, self._queues = wakeups, capacity, queues
+        self._wakeups, self._capacity, self._start = wakeups, capacity, start
+        self._queues, self._sources = dispatcher.queues, dispatcher.sources
         self._idle_since, self._signalled_at = math.inf, -math.inf
         self._looked_at = 0
 
@@ -69,11 +72,15 @@ class Idle:
 
     def _backlog(self, now: float, items_may_wait: bool) -> dict[Visit, int] | None:
         """How many requests each visit stands for. None if there is other work."""
-        if self._engine.paused or hooks.is_starting(self._engine):
+        if self._engine.paused or self._wakeups.stops_at:
+            return None
+        if hooks.is_starting(self._engine) and not self._start.is_waiting:
+            return None
+        if any(source.has_unseen_work for source in self._sources):
             return None
         if hooks.is_scraping(self._engine) and not items_may_wait:
             return None
-        sees_the_scheduled = self._wakeups.round_robins or self._capacity.is_full()
+        sees_the_scheduled = self._sources or self._capacity.is_full()
         if not sees_the_scheduled and hooks.scheduler_of(self._engine).has_pending_requests():
             return None
         backlog = {}
@@ -121,7 +128,7 @@ class Idle:
         )
 
     async def _defer(self, backlog: dict[Visit, int], now: float) -> None:
-        in_memory = {visit for queue, visit in self._queues.items() if not queue.on_disk}
+        in_memory = {visit for queue, visit in self._queues.items() if not queue.is_persistent}
         lost = [visit for visit in backlog if visit in in_memory or not self._can_store(visit)]
         failing = {
             visit.origin.host
@@ -134,7 +141,7 @@ class Idle:
         ]
         if lost:
             self._give_up(lost, could_keep=False)
-        elif not self._wakeups.closing:
+        elif not self._wakeups.stops_at:
             self._send(events.deferred, backlog=backlog)
             hooks.spawn(self._engine.close_spider_async(reason=FINISH_REASON))
 

@@ -49,7 +49,7 @@ class Lookups:
         by_proxy = list({proxy_of(request): request for request in waiting if request}.values())
         for extra in range(min(len(by_proxy), MAX_PROXIES) if earlier else 1):
             request = by_proxy[(origin.failed_fetches + extra) % len(by_proxy)]
-            outcome = await self._fetcher.fetch(origin.site, request, earlier, timeout)
+            outcome = await self._fetcher.fetch(origin, request, earlier, timeout)
             if isinstance(outcome, FetchedFile) or outcome.retry_after:
                 break
         return outcome

@@ -13,7 +13,7 @@ from . import hooks
 from .checks import Checks, stop
 from .components import Components
 from .pages import PurposeMiddleware
-from .polite_queue import check_jobdir
+from .polite_queue import open_job
 from .reports import start_reports
 from .store_threads import CrawlStores
 
@@ -25,7 +25,7 @@ class RobotsPlusMiddleware:
 
     def __init__(self, crawler: Crawler) -> None:
         config = Config.from_settings(crawler.settings)
-        check_jobdir(crawler)
+        open_job(crawler)
         obeys = obeys_robots_txt(crawler.settings)
         if obeys or config.purposes or config.report:
             start_reports(crawler, config.report)

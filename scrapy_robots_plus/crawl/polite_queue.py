@@ -1,17 +1,23 @@
 """The queue as Scrapy's scheduler sees it."""
 
-from itertools import count
-from pathlib import Path
+import logging
 from typing import Any
 
 from scrapy import Request
+from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
-from scrapy.utils.misc import load_object
+from scrapy.utils.misc import build_from_crawler, load_object
 
 from . import hooks
 from .components import Components
-from .queue import jobdir
-from .queue.site_queue import DownstreamQueues, QueueKey, SiteQueue
+from .queue.job import Job
+from .queue.seen import HeldBack
+from .queue.site_queue import Priority, QueueKey, SiteQueue, shared_priority
+
+logger = logging.getLogger(__name__)
+
+COMMIT_SECONDS = 0.2
+COMMIT_REQUESTS = 1000  # since a long start() or callback keeps timers from running
 
 
 class PoliteQueue:
@@ -19,6 +25,8 @@ class PoliteQueue:
 
     With JOBDIR the scheduler builds two, one in memory and one on disk under `key`.
     """
+
+    has_unseen_work = False
 
     def __init__(
         self,
@@ -29,92 +37,121 @@ class PoliteQueue:
         *,
         start_queue_cls: Any = None,
     ) -> None:
-        self._folder = key
-        self._downstream = DownstreamQueues(
-            crawler, downstream_queue_cls, start_queue_cls, on_disk=bool(key)
-        )
-        self._queues: dict[QueueKey, SiteQueue] = {}
-        self._numbers = count()
-        self._size = 0
-        saved = hooks.shared_by(crawler).pop(Path(key), None)
-        if saved is None:
-            saved = jobdir.inspect(Path(key), startprios, self._downstream)
+        self.queued = 0
+        self._crawler, self._classes = crawler, (downstream_queue_cls, start_queue_cls)
         self._dispatcher = Components.of(crawler).dispatcher
-        self._round_robin = self._dispatcher.new_round_robin()
-        self._resume(saved)
+        self._round_robin = self._dispatcher.serve(self)
+        self._disk = _Disk(crawler) if key else None
+        self._queues = self._disk.job.queues if self._disk else {}
+        for queue in self._queues.values():
+            self.queued += queue.size
+            self._add(queue)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> "PoliteQueue":
         return cls(crawler, *args, **kwargs)
 
     def __len__(self) -> int:
-        return self._size
+        return self.queued
 
     def push(self, request: Request) -> None:
-        queue = self._queue_for(request)
-        before = queue.size
-        queue.push(request, self._downstream)  # on disk, ValueError sends the request to memory
-        self._grew(queue, before)
+        queue = self._disk.push(request) if self._disk else self._push_in_memory(request)
+        self.queued += 1
+        if queue.size == 1:
+            self._add(queue)
 
     def pop(self) -> Request | None:
-        if (queue := self._dispatcher.next_queue(self._round_robin)) is None:
-            self._downstream.close_files(
-                keep=(queue.folder for queue, _ in self._dispatcher.under_way.values())
-            )
-            return None
-        before, request = queue.size, None
-        try:
-            request = queue.pop(self._downstream)
-        finally:
-            self._size += queue.size - before
+        while queue := self._dispatcher.next_queue(self._round_robin, self._dispatcher.wait_of):
+            request: Request | None = self._disk.claim(queue.pop()) if self._disk else queue.pop()
+            self.queued -= 1
+            self._dispatcher.popped(queue, request)
             if queue.size:
                 self._round_robin.add(queue)
             else:
                 del self._queues[queue.key]
-            self._dispatcher.popped(queue, request)
+                self._dispatcher.remove(queue)
+            if request:
+                return request
+        return None
+
+    def close(self) -> dict[str, list[int]]:
+        return self._disk.close() if self._disk else {}
+
+    def _add(self, queue: SiteQueue) -> None:
+        self._dispatcher.add(queue)
+        self._round_robin.add(queue)
+
+    def _push_in_memory(self, request: Request) -> SiteQueue:
+        key = QueueKey.of(request.url, request.meta)
+        is_start = bool(self._classes[1] and request.meta.get("is_start_request"))
+        queue = self._queues.get(key) or self._queues.setdefault(key, SiteQueue(key))
+        queue.push(request, shared_priority(-request.priority, is_start), self._new_in_memory)
+        queue.add_sample(request)
+        return queue
+
+    def _new_in_memory(self, priority: Priority) -> Any:
+        return build_from_crawler(self._classes[priority.is_start], self._crawler, "")
+
+
+class _Disk:
+    """Commits the job's file as the crawl goes."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self.job = hooks.one_per_crawl(crawler, Job)
+        self._engine, self._wakeups = hooks.engine_of(crawler), Components.of(crawler).wakeups
+        self._claims: dict[Request, int] = {}
+        self._timer: Any = None
+        self._seen = hooks.replace_seen_file(self._engine, HeldBack)
+        hooks.when_finished(self._engine, self._finished)
+
+    def push(self, request: Request) -> SiteQueue:
+        queue = self.job.push(request)
+        if len(self.job.file.added) == COMMIT_REQUESTS:
+            self._commit()
+        self._commit_soon()
+        return queue
+
+    def claim(self, id: int) -> Request | None:
+        if request := self.job.load(id):
+            self._claims[request] = id
+        else:
+            self.job.file.remove(id)
+            logger.warning("A request in JOBDIR cannot be read, and is skipped.")
         return request
 
     def close(self) -> dict[str, list[int]]:
-        """The state of Scrapy's default queue, which can therefore resume the job."""
-        self._downstream.close_files()
-        return {key.name: queue.ranks for key, queue in self._queues.items()}
+        for id in self._claims.values():
+            self.job.file.remove(id)
+        self._commit()
+        if self._timer:
+            self._timer.cancel()
+        return self.job.close()
 
-    def _queue_for(self, request: Request) -> SiteQueue:
-        key = QueueKey.of(request)
-        if queue := self._queues.get(key):
-            return queue
-        name = hooks.queue_folder(key.name) if self._folder else next(self._numbers)
-        return SiteQueue(key, f"{self._folder}/{name}", bool(self._folder), request)
+    def _finished(self, request: Request) -> None:
+        if id := self._claims.pop(request, None):
+            self.job.file.remove(id)
+            self._commit_soon()
 
-    def _grew(self, queue: SiteQueue, before: int) -> None:
-        self._size += queue.size - before
-        if not before:
-            self._queues[queue.key] = queue
-            self._dispatcher.add(queue)
-            self._round_robin.add(queue)
+    def _commit_soon(self) -> None:
+        self._timer = self._timer or self._wakeups.call_later(COMMIT_SECONDS, self._on_timer)
 
-    def _resume(self, saved: list[jobdir.SavedQueue]) -> None:
-        for stored in saved:
-            if stored.is_ours:
-                queue = self._queue_for(stored.sample)
-                before = queue.size
-                queue.count(stored.priority, stored.size)
-                self._grew(queue, before)
-        for stored in saved:
-            if not stored.is_ours:
-                for request in jobdir.take_out(stored, self._downstream):
-                    self.push(request)
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._commit()
+
+    def _commit(self) -> None:
+        if not self.job.file.commit():
+            self._commit_soon()
+        elif self._seen:
+            self._seen.commit()
 
 
-def check_jobdir(crawler: Crawler) -> None:
-    """Refuse a damaged job before the engine exists, since closing one writes to JOBDIR."""
+def open_job(crawler: Crawler) -> None:
+    """Refuse another spider's job before the engine exists, since closing one writes to JOBDIR."""
     settings = crawler.settings
-    queue_cls = load_object(settings["SCHEDULER_PRIORITY_QUEUE"])
-    if not settings["JOBDIR"] or PoliteQueue not in getattr(queue_cls, "__mro__", ()):
-        return
-    paths = settings["SCHEDULER_DISK_QUEUE"], settings["SCHEDULER_START_DISK_QUEUE"]
-    disk_cls, start_cls = (path and load_object(path) for path in paths)
-    directory = Path(settings["JOBDIR"], "requests.queue")
-    downstream = DownstreamQueues(crawler, disk_cls, start_cls, on_disk=True)
-    saved = jobdir.inspect(directory, jobdir.read_state(directory), downstream)
-    hooks.shared_by(crawler)[directory] = saved  # for the queue, which need not read it again
+    queue, scheduler = map(
+        load_object, map(settings.get, ("SCHEDULER_PRIORITY_QUEUE", "SCHEDULER"))
+    )
+    is_ours = PoliteQueue in getattr(queue, "__mro__", ()) and Scheduler in scheduler.__mro__
+    if settings["JOBDIR"] and is_ours:
+        hooks.one_per_crawl(crawler, Job)

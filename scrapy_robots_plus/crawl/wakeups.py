@@ -29,11 +29,12 @@ class Wakeups:
     """It is also the crawl's `Clock`."""
 
     def __init__(self, crawler: Crawler) -> None:
+        self.stops_at: float | None = None  # once the crawl is stopping
         self.closing = False
         self._signals, self._engine = crawler.signals, hooks.engine_of(crawler)
         # A Deferred each: a shared one would give its result to the first sleeper alone.
         self._sleepers: dict[Hashable, dict[Deferred[None], None]] = {}
-        self.round_robins: list[RoundRobin[Any]] = []
+        self._round_robins: list[RoundRobin[Any]] = []
         self._timer: CallLaterResult | None = None
         self._timer_at = math.inf
 
@@ -56,8 +57,8 @@ class Wakeups:
         call_later(0, lambda: hooks.spawn(run()))
 
     def new_round_robin(self) -> RoundRobin[Any]:
-        self.round_robins.append(RoundRobin())
-        return self.round_robins[-1]
+        self._round_robins.append(RoundRobin())
+        return self._round_robins[-1]
 
     async def sleep(self, seconds: float = math.inf, subject: Hashable = ()) -> None:
         """Wait for `seconds`, or until `subject` is woken."""
@@ -88,7 +89,7 @@ class Wakeups:
         for sleeper in self._sleepers.get(subject, ()):
             # Not at once: on Twisted's own reactors, sleepers that wake sleepers would recurse.
             call_later(0, _fire, sleeper)
-        for round_robin in self.round_robins:
+        for round_robin in self._round_robins:
             if round_robin.wake(subject):
                 hooks.wake(self._engine)
 
@@ -99,6 +100,11 @@ class Wakeups:
                 when,
                 call_later(max(when - self.now(), 0), self._on_timer),
             )
+
+    def stop_within(self, seconds: float) -> None:
+        self.stops_at = self.now() + seconds
+        for subject in self._sleepers:
+            self.wake(subject)
 
     def close(self) -> None:
         self.closing = True

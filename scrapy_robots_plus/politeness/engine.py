@@ -259,12 +259,13 @@ class Politeness:
         self.lookups[origin] = now
 
     def rules_found(self, origin: Origin, rules: Rules, agent: str, valid_until: float) -> None:
+        was_evicted = origin.rules() is None and origin.valid_until > -math.inf
         if rules is not origin.rules():
             origin.rules, origin.delay = weakref.ref(rules), self._delay(rules, agent)
         if origin.outage:
             self.recovered(origin.outage)
         origin.valid_until, origin.outage = valid_until, None
-        self.sites.cache(origin, rules)
+        self.sites.cache(origin, rules, was_evicted)
         for visit in origin.waiting:  # so that no eviction comes between
             visit.rules, visit.allowed = rules if visit.url else None, False
             visit.accepts_expired, visit.given_up = True, False

@@ -12,6 +12,7 @@ from .state import Visit
 
 SHORTEST_MAX_AGE = 300
 SLOW_FACTOR = 3
+LARGE_BYTES = 50_000
 LONGEST_KEPT = 30 * 86400  # RFC 9309 section 2.3.1.4
 
 
@@ -56,6 +57,11 @@ class Lookup:
 
     async def _use_or_fetch(self, earlier: FetchedFile | None) -> Rules | None:
         if earlier and self._is_valid(earlier):
+            if self._origin.delay and not self._origin.rules() and len(earlier.body) > LARGE_BYTES:
+                now = self._clock.now()
+                await self._clock.sleep(
+                    self._politeness.sites.reading_time(len(earlier.body), now) - now
+                )
             return self._use(earlier, earlier)
         is_patient = self._origin.is_slow and not self._config.interactive
         timeout = self._config.fetch_timeout * (SLOW_FACTOR if is_patient else 1)
@@ -79,7 +85,7 @@ class Lookup:
     def _use(self, file: FetchedFile, earlier: FetchedFile | None) -> Rules | None:
         origin, held = self._origin, self._origin.rules()
         if held and held.file.says_the_same_as(file):
-            rules, rules.file = held, file
+            (rules := held).confirm(file)
         else:
             rules = Rules(file, closed=file.status in self._config.disallow_statuses)
         self._politeness.rules_found(origin, rules, self._agent, self._valid_until(file))

@@ -1,7 +1,9 @@
 """What a site's robots.txt means for one request."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
+from weakref import WeakValueDictionary
 
 from ..directives import first_refusal, robots_preferences
 from ..robotstxt import RobotsTxt
@@ -19,15 +21,33 @@ class Denial(NamedTuple):
     line: int | None = None
 
 
+class _Parsed:
+    """Shared by all sites that serve the same bytes."""
+
+    __slots__ = ("__weakref__", "body", "robots")
+
+    def __init__(self, body: bytes, charset: str | None, truncated: bool) -> None:
+        self.body, self.robots = body, RobotsTxt.parse(body, charset, truncated=truncated)
+
+
+_parsed: WeakValueDictionary[tuple[bytes, str | None, bool], _Parsed] = WeakValueDictionary()
+
+
 class Rules:
     """A parsed file. It is `closed` if its status is one that the user reads as a ban."""
 
-    __slots__ = ("__weakref__", "closed", "file", "robots")
+    __slots__ = ("__weakref__", "closed", "file", "parsed", "robots")
 
     def __init__(self, file: FetchedFile, closed: bool = False) -> None:
-        self.file, self.closed = file, closed
         content = b"User-agent: *\nDisallow: /" if closed else file.body
-        self.robots = RobotsTxt.parse(content, file.charset, truncated=file.truncated)
+        key = content, file.charset, file.truncated
+        self.parsed = _parsed.get(key) or _parsed.setdefault(key, _Parsed(*key))
+        self.robots, self.closed = self.parsed.robots, closed
+        self.confirm(file)
+
+    def confirm(self, file: FetchedFile) -> None:
+        """Take the dates of a file that says the same."""
+        self.file = file if self.closed else replace(file, body=self.parsed.body)
 
     def denial(self, url: str, agent: str, purposes: Sequence[str] = ()) -> Denial | None:
         denial = self._denial(url, agent, purposes)

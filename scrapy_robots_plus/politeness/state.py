@@ -22,6 +22,7 @@ from .refusals import Failures
 from .rules import Rules
 
 MAX_CACHED_BYTES = 100_000_000
+REREAD_BYTES_PER_SECOND = 700_000  # about a tenth of the time
 
 
 @dataclass(eq=False)
@@ -94,6 +95,8 @@ class Sites:
         self._cached: OrderedDict[Origin, Rules] = OrderedDict()
         self._kept: list[tuple[float, int, Origin | Host]] = []  # a heap
         self._order = count()
+        self._sharers: dict[object, int] = {}
+        self._next_reading_at = -math.inf
 
     def origin(self, site: Site) -> Origin:
         if (origin := self.origins.get(site)) is None:
@@ -111,14 +114,29 @@ class Sites:
         while self._kept and self._kept[0][0] <= now:
             heapq.heappop(self._kept)
 
-    def cache(self, origin: Origin, rules: Rules) -> None:
+    def cache(self, origin: Origin, rules: Rules, was_evicted: bool) -> None:
         """Hold on to parsed rules, in place of the least recently used. The store has those."""
         self._evict(origin)
         while len(self._cached) >= self._config.cache_size or self._cached_bytes > MAX_CACHED_BYTES:
             self._evict(next(iter(self._cached)))
         self._cached[origin] = rules
-        self._cached_bytes += len(rules.file.body)
+        # Sites come round in turn. If each pushed out the next, none would ever be found here.
+        self._cached.move_to_end(origin, last=not was_evicted)
+        self._count_bytes(rules, 1)
+
+    def reading_time(self, size: int, now: float) -> float:
+        """When a paced site's evicted file may be parsed again, so that few others are held up."""
+        at = max(self._next_reading_at, now)
+        self._next_reading_at = at + size / REREAD_BYTES_PER_SECOND
+        return at
 
     def _evict(self, origin: Origin) -> None:
         if rules := self._cached.pop(origin, None):
-            self._cached_bytes -= len(rules.file.body)
+            self._count_bytes(rules, -1)
+
+    def _count_bytes(self, rules: Rules, change: int) -> None:
+        before = self._sharers.pop(rules.parsed, 0)
+        if before + change:
+            self._sharers[rules.parsed] = before + change
+        if not (before and before + change):
+            self._cached_bytes += change * len(rules.parsed.body)

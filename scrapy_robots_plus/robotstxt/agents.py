@@ -28,13 +28,18 @@ _LIKENESS = re.compile(r"(?<![^\s;,])like\s+[^\s;,]+")
 _LIKENESS_IN_REMARK = re.compile(r"(?<![^\s;,])like\s[^;]*")
 
 
-def names_of(value: str) -> list[str]:
+def names_of(value: str) -> tuple[str, ...]:
     """The names on a User-agent line, each of them `*` or words."""
-    name = value.strip().lower()
-    if name == "*" or _PLAIN_NAME(name):
-        return [name]
-    listed = _LISTED(name[:MAX_LINE_LENGTH]) if "," in name else [name[:MAX_LINE_LENGTH]]
-    return list(dict.fromkeys(filter(None, map(name_of, listed))))
+    return _usual_names(value) if len(value) < 100 else _names(value[:MAX_LINE_LENGTH])
+
+
+def _names(value: str) -> tuple[str, ...]:
+    if "," not in value:
+        return (name,) if (name := name_of(value)) else ()
+    return tuple(dict.fromkeys(filter(None, map(name_of, _LISTED(value)))))
+
+
+_usual_names = lru_cache(maxsize=4096)(_names)  # the same crawlers are named in file after file
 
 
 def name_of(value: str) -> str:

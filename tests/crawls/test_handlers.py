@@ -57,7 +57,7 @@ def test_an_endless_file_ends(lab, settings, limit):
 
 @handlers
 def test_silent_sites_leave_a_healthy_one_alone(lab, settings):
-    silent = [lab.web.secure_site(Answer(after=200)) for _ in range(40)]
+    silent = [lab.web.secure_site(Answer(after=200), host=lab.web.own_server()) for _ in range(40)]
     healthy = lab.web.secure_site(RULES)
     urls = [site.url() for site in silent] + healthy.urls(20)
     crawl = lab.start(urls, ROBOTS_PLUS_FETCH_TIMEOUT=200, **settings)

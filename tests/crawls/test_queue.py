@@ -23,7 +23,7 @@ def most_at_once(visits):
 @pytest.mark.parametrize("loop", EVENT_LOOPS)
 def test_slow_silent_and_failing_sites_leave_a_fast_one_alone(lab, loop):
     answers = [paced(200), Answer(after=200), Answer(status=503, headers={"Retry-After": 200})]
-    others = [lab.site(answer) for answer in answers for _ in range(40)]
+    others = [lab.site(answer, host=lab.web.own_server()) for answer in answers for _ in range(40)]
     fast = lab.site(RULES)
     crawl = lab.start(all_urls(others, 3) + fast.urls(40), ROBOTS_PLUS_FETCH_TIMEOUT=200, **loop)
     eventually(lambda: len(fast.paths) == 40)

@@ -1,18 +1,15 @@
 """Stops are prompt, and a resumed job fetches each remaining page exactly once."""
 
-import shutil
+import random
 
 import pytest
 
 from ..lab import ADDON, Answer, eventually, links, page, redirect
-from .common import EVENT_LOOPS, RULES, paced, with_files
+from .common import EVENT_LOOPS, RULES, paced
+from .test_queue import most_at_once
 
 PLAIN_QUEUE = {"SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue"}
 HURRY = {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": False}
-
-
-def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 @pytest.mark.parametrize("loop", EVENT_LOOPS)
@@ -29,16 +26,6 @@ def test_ctrl_c_ends_every_kind_of_wait(either, loop):
     resumed = either.crawl(**job, **HURRY)
     assert [sorted(site.paths) for site in sites] == [["/page0", "/page1", "/page2"]] * 3
     assert [note["dont_filter"] for note in resumed.notes("page")] == [False] * 8
-
-
-def test_closespider_ends_waits_and_denies_waiting_media(either):
-    site = either.site(paced(200))
-    first = {"url": site.url(), "meta": {"file_urls": site.urls(2, "/file")}}
-    crawl = either.start([first, *site.urls(2)], CLOSESPIDER_TIMEOUT=3, **with_files(either))
-    crawl.finish(30, clean=False)  # the pipeline logs failed files
-    assert crawl.end["reason"] == "closespider_timeout"
-    assert crawl.stats["robots_plus/denied/shutdown"] == 2
-    assert site.paths == ["/"]
 
 
 @pytest.mark.parametrize(
@@ -71,36 +58,6 @@ def test_unserialisable_requests_stay_in_memory_and_share_the_sites_turn(lab):
     ]
 
 
-def cut_chunk(queue):
-    chunk = next(queue.glob("*/0s/q00000"))
-    chunk.write_bytes(chunk.read_bytes()[:-40])
-
-
-def rename_errback(queue):
-    chunk = next(queue.glob("*/0s/q00000"))
-    chunk.write_bytes(chunk.read_bytes().replace(b"failed", b"theirs"))
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda queue: (queue / "active.json").write_text('{"a": [0'),
-        lambda queue: (queue / "active.json").write_text('{"version": 7}'),
-        lambda queue: next(queue.glob("*/0s/q00000")).write_bytes(b""),
-        cut_chunk,
-        rename_errback,
-    ],
-    ids=["cut-state", "foreign-state", "emptied-queue", "cut-queue", "another-spider"],
-)
-def test_a_damaged_job_is_refused_and_left_untouched(lab, damage):
-    site, job = lab.site(paced(200)), lab.folder / "job"
-    lab.crawl(site.urls(4), JOBDIR=str(job), CLOSESPIDER_TIMEOUT=2)
-    damage(job / "requests.queue")
-    before = contents(job)
-    assert "Cannot resume the job in JOBDIR" in lab.refused(JOBDIR=str(job))
-    assert contents(job) == before
-
-
 def test_a_stop_does_not_wait_for_a_download_slots_delay(either):
     moved, plain = either.site(redirect("/moved"), {"/moved": RULES}), either.site(RULES)
     job = {"JOBDIR": str(either.folder / "job")}
@@ -111,11 +68,39 @@ def test_a_stop_does_not_wait_for_a_download_slots_delay(either):
     assert len(either.crawl(**job).notes("page")) == 4
 
 
-def test_a_job_resumes_without_a_queue_file_that_is_gone(lab):
-    sites, job = [lab.site(paced(200)) for _ in range(2)], lab.folder / "job"
+@pytest.mark.parametrize("seed", range(3))
+def test_a_job_that_is_killed_again_and_again_loses_nothing(lab, seed):
+    pages = {f"/{n}": page(links(*(f"/{3 * n + k}" for k in (1, 2, 3)))) for n in range(133)}
+    site, luck = lab.site(RULES, {**pages, "*": Answer(after=0.1)}), random.Random(seed)
+    job = {"spider": {"follow": True}, "JOBDIR": str(lab.folder / "job")}
+    for kill_at in sorted(luck.sample(range(1, 300), 3)):
+        crawl = lab.start([site.url("/0")], **job)
+        eventually(lambda count=kill_at: len(site.paths) >= count)
+        crawl.process.kill()
+        crawl.process.wait()
+    lab.crawl([site.url("/0")], **job)
+    assert set(site.paths) == {f"/{n}" for n in range(400)}
+
+
+def test_a_full_disk_neither_hangs_nor_damages_a_job(lab):
+    site, job = lab.site(RULES), {"JOBDIR": str(lab.folder / "job")}
+    requests = [{"url": url, "meta": {"padding": "x" * 5000}} for url in site.urls(300)]
+    small = {"EXTENSIONS": {"tests.lab.components.SmallDisk": 1}, "DOWNLOAD_DELAY": 0.005}
+    crawl = lab.crawl(requests, **small, **job)
+    assert "robots_plus.queue.sqlite3" in crawl.log
+    assert len(crawl.notes("page")) == 300
+    assert lab.crawl(requests, **job).end["reason"] == "finished"
+
+
+def test_scrapy_rotating_proxies_are_all_used(lab):
+    site = lab.site(RULES, {"*": Answer("text", after=0.5)})
     lab.crawl(
-        [url for site in sites for url in site.urls(3)], JOBDIR=str(job), CLOSESPIDER_TIMEOUT=3
+        site.urls(24),
+        CONCURRENT_REQUESTS_PER_DOMAIN=1,
+        ROTATING_PROXY_LIST=[f"proxy{n}.test:{lab.web.port}" for n in range(6)],
+        DOWNLOADER_MIDDLEWARES={
+            "rotating_proxies.middlewares.RotatingProxyMiddleware": 610,
+            "rotating_proxies.middlewares.BanDetectionMiddleware": 620,
+        },
     )
-    shutil.rmtree(next(job.glob(f"requests.queue/{sites[0].host}*")))
-    assert "which is gone" in lab.crawl(JOBDIR=str(job), **HURRY).log
-    assert len(sites[1].paths) == 3
+    assert (len(site.paths), most_at_once(site.visits) >= 3) == (24, True)

@@ -4,6 +4,9 @@ import json
 import socket
 from pathlib import Path
 
+from scrapy.downloadermiddlewares import cookies
+from tldextract import TLDExtract
+
 plan = json.loads(Path("plan.json").read_text())
 
 SPIDER_MODULES = ["tests.lab.spiders"]
@@ -20,12 +23,15 @@ def _on_loopback(resolve):
 
     def resolve_here(host, *args, **kwargs):
         host = host.decode() if isinstance(host, bytes) else host
-        if host not in ("127.0.0.1", "localhost") and not host.endswith(".test"):
+        if host.startswith("127."):
+            return resolve(host, *args, **kwargs)
+        if host != "localhost" and not host.endswith(".test"):
             raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
         return resolve("127.0.0.1", *args, **kwargs)
 
     return resolve_here
 
 
+cookies._split_domain = TLDExtract(suffix_list_urls=(), cache_dir=None)  # it would fetch its list
 socket.gethostbyname = _on_loopback(socket.gethostbyname)
 socket.getaddrinfo = _on_loopback(socket.getaddrinfo)

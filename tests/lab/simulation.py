@@ -22,6 +22,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import HtmlResponse
 from scrapy.utils.defer import deferred_from_coro
 from twisted.internet import error
+from twisted.internet.defer import succeed
 from twisted.internet.selectreactor import SelectReactor
 from twisted.internet.task import deferLater
 
@@ -145,7 +146,7 @@ class Simulation(logging.Handler):
         self.folder, self.setup = folder, setup
         self.now, self.epoch, self.latency = 1000.0, EPOCH, 0.01
         self.sites, self.records, self._crawls = {}, [], []
-        self.dns_works, self.failed_lookups = True, 0
+        self.dns_works, self.failed_lookups, self.addresses = True, 0, {}
         self.reactor = SelectReactor()
         self.reactor.seconds = lambda: self.now
 
@@ -161,6 +162,7 @@ class Simulation(logging.Handler):
             patch.object(store_threads, "ThreadPoolExecutor", Inline),
             patch.object(resolver, "ThreadPoolExecutor", Inline),
             patch.object(resolver, "resolves", lambda name: self.dns_works),
+            patch.object(hooks, "address_of", lambda name: succeed(self.addresses.get(name, name))),
             patch.object(logging.root, "handlers", [self]),
             *(
                 patch.object(scrapy.core.downloader, name, self.reactor.seconds, create=True)
@@ -181,7 +183,12 @@ class Simulation(logging.Handler):
                     crawl.interrupt()
             self.reactor.waker.connectionLost(None)
         ours = [one for one in self.records if "pipelines" not in one.name]  # those log lost files
-        assert not [self.format(one) for one in ours if one.exc_info]
+        # On Twisted's own reactors, Scrapy logs the cancelling of a start() that waits.
+        ours = [
+            one for one in ours if "reading start items and requests: ." not in one.getMessage()
+        ]
+        tracebacks = [self.format(one) for one in ours if one.exc_info]
+        assert not tracebacks, tracebacks[0]
 
     def emit(self, record):
         self.records.append(record)

@@ -94,26 +94,29 @@ class Web:
         self._loop = asyncio.new_event_loop()
         self._thread = Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self.port, self._secure_port = self._listen(), None
+        self.port, self._tls = self._listen(), None
 
     def site(self, robots="", pages=None, host=None):
         """A site with a name of its own, or on a new port of `host`."""
-        port = self._listen() if host else self.port
+        port = self._listen(host) if host else self.port
         host = host or f"site{len(self._sites)}.test"
         site = Site(host, port, {"/robots.txt": robots, "*": page(), **(pages or {})})
         self._sites[f"{host}:{port}"] = site
         return site
 
+    def own_server(self):
+        """A `host` for a site that must not share its address with the others."""
+        return f"127.1.{len(self._sites) // 250}.{len(self._sites) % 250 + 1}"
+
     def secure_site(self, robots="", pages=None, host=None):
         """One that speaks HTTP/1.1 and HTTP/2 over TLS, with a certificate that nobody trusts."""
-        if not self._secure_port:
-            tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-            trustme.CA().issue_cert("*.test").configure_cert(tls)
-            tls.set_alpn_protocols(["h2", "http/1.1"])
-            self._secure_port = self._listen(ssl=tls)
+        if not self._tls:
+            self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            trustme.CA().issue_cert("*.test").configure_cert(self._tls)
+            self._tls.set_alpn_protocols(["h2", "http/1.1"])
         host, answers = host or f"site{len(self._sites)}.test", {"/robots.txt": robots, "*": page()}
-        site = Site(host, self._secure_port, answers | (pages or {}), "https")
-        self._sites[f"{host}:{self._secure_port}"] = site
+        port = self._listen(host, ssl=self._tls)
+        site = self._sites[f"{host}:{port}"] = Site(host, port, answers | (pages or {}), "https")
         return site
 
     def close(self):
@@ -133,8 +136,9 @@ class Web:
     def _run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
-    def _listen(self, **options):
-        server = asyncio.start_server(self._talk, "127.0.0.1", backlog=2048, **options)
+    def _listen(self, host="", **options):
+        address = host if host.startswith("127.") else "127.0.0.1"
+        server = asyncio.start_server(self._talk, address, backlog=2048, **options)
         self._servers.append(self._run(server))
         return self._servers[-1].sockets[0].getsockname()[1]
 

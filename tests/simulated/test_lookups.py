@@ -1,10 +1,12 @@
 """When robots.txt is asked for again."""
 
+import gc
 from itertools import pairwise
 
 import pytest
 
 from scrapy_robots_plus import RobotsTxt
+from scrapy_robots_plus.politeness import state
 
 from ..crawls.common import RULES, paced
 from ..lab import RESET, Answer
@@ -40,10 +42,9 @@ def test_an_old_file_stands_in_for_a_minute_even_across_eviction(either_sim):
     assert [interval // 10 for interval in intervals(site)] == [1, 6, 6]
 
 
-def test_only_a_changed_file_is_parsed_again(sim, monkeypatch):
-    parsed = []
-    monkeypatch.setattr(RobotsTxt, "parse", lambda *a, **_: parsed.append(a[0]) or RobotsTxt(a[0]))
+def test_only_a_changed_file_is_parsed_again(sim, parsed):
     site = sim.site([paced(10), paced(10), paced(11)])
+    gc.collect()  # or another test's crawl may still hold the same file
     sim.crawl(site.urls(5), ROBOTS_PLUS_CACHE_TTL=5)
     assert (len(site.fetches), parsed) == (6, [paced(10).encode(), paced(11).encode()])
 
@@ -61,3 +62,49 @@ def test_a_turn_is_held_past_its_lease(sim):
     sim.run(1)
     sim.crawl(site.urls(1), ROBOTS_PLUS_STORE=store)
     assert 101 <= site.gaps[0] < 103
+
+
+@pytest.fixture
+def parsed(monkeypatch):
+    parsed = []
+    monkeypatch.setattr(RobotsTxt, "parse", lambda *a, **_: parsed.append(a[0]) or RobotsTxt(a[0]))
+    return parsed
+
+
+def test_sites_with_the_same_file_share_one_parsed_copy(sim, parsed):
+    sim.crawl([sim.site(f"{RULES}# shared").url() for _ in range(50)])
+    assert len(parsed) == 1
+
+
+def test_files_that_do_not_all_fit_are_not_all_parsed_again(sim, parsed, monkeypatch):
+    monkeypatch.setattr(state, "MAX_CACHED_BYTES", 20 * 1000)
+    sites = [sim.site(f"{paced(10)}# {number}".ljust(1000)) for number in range(26)]
+    assert len(sim.crawl([url for site in sites for url in site.urls(10)]).pages) == 260
+    assert len(parsed) < 100
+
+
+def most_open(fetches):
+    return max(sum(b.at <= a.at < b.answered_at for b in fetches) for a in fetches)
+
+
+def test_one_server_is_not_flooded_and_holds_up_no_other(sim):
+    blogs, other = [sim.site(Answer(RULES, after=2)) for _ in range(400)], sim.site(RULES)
+    sim.addresses = {blog.host: "10.0.0.1" for blog in blogs}
+    assert len(sim.crawl([site.url() for site in (*blogs, other)]).pages) == 401
+    assert most_open([blog.fetches[0] for blog in blogs]) == 16
+    assert other.visits[0].at < blogs[0].log[0].at + 8
+
+
+def test_retries_take_half_of_a_server_at_most(sim):
+    blogs = [sim.site(Answer(status=500, after=2)) for _ in range(40)]
+    sim.addresses = {blog.host: "10.0.0.1" for blog in blogs}
+    sim.crawl([blog.url() for blog in blogs])
+    assert (
+        most_open([fetch for blog in blogs for fetch in blog.fetches[1:] if fetch.answered_at]) == 8
+    )
+
+
+def test_fewer_than_256_fetches_are_open(sim):
+    sites = [sim.site(Answer(RULES, after=9)) for _ in range(600)]
+    sim.crawl([site.url() for site in sites])
+    assert 200 < most_open([site.fetches[0] for site in sites]) < 256

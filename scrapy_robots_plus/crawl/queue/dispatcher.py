@@ -4,21 +4,33 @@ This only keeps requests out of the downloader. The checks remain the guarantee.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from twisted.internet.defer import Deferred
 
-from ...politeness.engine import Politeness, Step, Wait
+from ...politeness.engine import Politeness, SetAside, Step, Wait
 from ...politeness.state import Visit
+from ...urls import Site
 from .. import hooks
 from ..capacity import Capacity
 from ..lookups import Lookups
 from ..messages import Agents, given_up
-from ..round_robin import RoundRobin
+from ..round_robin import Queue, RoundRobin
+from ..scraping import Scraping
 from ..wakeups import Wakeups
-from .site_queue import SiteQueue
+from .site_queue import Waiting
+
+
+class Source(Protocol):
+    """A scheduler's queue, which has a queue for each site."""
+
+    queued: int
+
+    @property
+    def has_unseen_work(self) -> bool:
+        """Whether it has more to do than the site queues that the dispatcher was given."""
 
 
 class Dispatcher:
@@ -30,68 +42,99 @@ class Dispatcher:
         politeness: Politeness,
         wakeups: Wakeups,
         capacity: Capacity,
+        scraping: Scraping,
         lookups: Lookups | None,
     ) -> None:
-        self.queues: dict[SiteQueue, Visit | None] = {}
-        self.under_way: dict[Request, tuple[SiteQueue, Visit | None]] = {}
+        self.sources: list[Source] = []
+        self.queues: dict[Waiting, Visit | None] = {}
+        self.set_aside: set[Waiting] = set()
         self._politeness, self._wakeups = politeness, wakeups
-        self._capacity, self._lookups = capacity, lookups
+        self._capacity, self._scraping, self._lookups = capacity, scraping, lookups
         self._engine, self._agents = hooks.engine_of(crawler), Agents(crawler)
-        self._handed_out: tuple[Request, SiteQueue, Visit | None] | None = None
+        self._handed_out: tuple[Request, str, Visit | None] | None = None
 
-    def new_round_robin(self) -> RoundRobin[SiteQueue]:
-        if not self._wakeups.round_robins:
-            # Every request passes here, even one that an earlier middleware answers or drops.
+    def serve(self, source: Source) -> RoundRobin[Any]:
+        if not self.sources:
             hooks.around(self._engine.downloader, "fetch", self._fetch)
+        self.sources.append(source)
         return self._wakeups.new_round_robin()
 
-    def add(self, queue: SiteQueue) -> None:
+    def add(self, queue: Waiting) -> None:
         self.queues[queue] = None  # until it is first asked about
 
-    def next_queue(self, round_robin: RoundRobin[SiteQueue]) -> SiteQueue | None:
-        queue = round_robin.take(self._wait_of, self._wakeups.now())
+    def remove(self, queue: Waiting) -> None:
+        del self.queues[queue]
+        self.set_aside.discard(queue)
+
+    def next_queue(
+        self, round_robin: RoundRobin[Queue], wait_of: Callable[[Queue, float], Wait | None]
+    ) -> Queue | None:
+        queue = round_robin.take(wait_of, self._wakeups.now())
         if queue is None:
             self._wakeups.wake_engine_at(round_robin.next_alarm)
         return queue
 
-    def popped(self, queue: SiteQueue, request: Request | None) -> None:
+    def popped(self, queue: Waiting, request: Request | None) -> None:
         """It counts once Scrapy fetches it, since a custom scheduler may yet drop it."""
-        visit = self.queues[queue] if queue.size else self.queues.pop(queue)
-        self._handed_out = (request, queue, visit) if request else None
+        self._handed_out = (request, queue.key.slot, self.queues[queue]) if request else None
 
-    def _wait_of(self, queue: SiteQueue, now: float) -> Wait | None:
-        if self._lookups and (visit := self.queues[queue] or self._new_visit(queue)):
-            answer = self._politeness.decide(visit, now)
-            if answer is Step.FETCH_RULES and not self._lookups.is_offline(visit.origin.site):
-                if wait := self._capacity.wait_for_lookups(self._politeness.lookups, now):
-                    return wait
-                self._lookups.start(visit, queue.by_proxy.values())
-                answer = self._politeness.decide(visit, now)
-            if answer is Step.SEND:
-                visit.given_up = False
-            if isinstance(answer, Wait):
-                self._politeness.waits(visit, answer)
-                self._wakeups.note(visit, answer)
-                return answer
-        return self._capacity.slots.wait_for(queue.key.slot, now)
+    def wait_of(self, queue: Waiting, now: float) -> Wait | None:
+        site = queue.key.site
+        if site and (wait := self._wait_for_site(queue, site, now)):
+            if isinstance(wait, SetAside):
+                self.set_aside.add(queue)
+            else:
+                self.set_aside.discard(queue)
+            return wait
+        if self.set_aside:
+            self.set_aside.discard(queue)
+        wait = self._capacity.slots.wait_for(queue.key.slot, now)
+        return wait or (site and self._scraping.wait_for(site, now)) or None
 
-    def _new_visit(self, queue: SiteQueue) -> Visit | None:
-        if (site := queue.key.site) and not self._politeness.config.ignores(site):
-            agent = self._agents.expected(next(iter(queue.by_proxy.values())))
-            self.queues[queue] = self._politeness.visit(site, agent)
-        return self.queues[queue]
+    def wait_for_lookups(self, now: float) -> Wait | None:
+        return self._capacity.wait_for_lookups(self._politeness.lookups, now)
+
+    def _wait_for_site(self, queue: Waiting, site: Site, now: float) -> Wait | None:
+        politeness, lookups = self._politeness, self._lookups
+        if (visit := self.queues[queue]) is None:
+            if not lookups or politeness.config.ignores(site):
+                return None
+            # A site gets a state only when its turn for a lookup comes, which saves memory.
+            if site not in politeness.sites.origins and (wait := self.wait_for_lookups(now)):
+                return wait
+            agent = self._agents.expected(_samples(queue, site)[0])
+            visit = self.queues[queue] = politeness.visit(site, agent)
+        answer = politeness.decide(visit, now)
+        if answer is Step.SEND:
+            visit.given_up = False
+            return None
+        if answer is Step.FETCH_RULES and lookups and not lookups.is_offline(site):
+            if wait := self.wait_for_lookups(now):
+                return wait
+            lookups.start(visit, _samples(queue, site))
+            answer = politeness.decide(visit, now)
+        if not isinstance(answer, Wait):
+            return None
+        politeness.waits(visit, answer)
+        self._wakeups.note(visit, answer)
+        return answer
 
     def _fetch(self, fetch: Callable[..., Deferred[Any]], request: Request, *args: Any) -> Any:
+        paced = None
         if self._handed_out and self._handed_out[0] is request:
-            (_, queue, visit), self._handed_out = self._handed_out, None
-            self._capacity.dispatched(request, queue.key.slot)
+            (_, slot, visit), self._handed_out = self._handed_out, None
+            self._capacity.dispatched(request, slot)
             if visit and visit.given_up:
                 given_up.add(request)
-            self.under_way[request] = queue, visit and self._politeness.dispatched(visit)
-        return fetch(request, *args).addBoth(self._left, request)
+            paced = visit and self._politeness.dispatched(visit)
+        return fetch(request, *args).addBoth(self._left, request, paced)
 
-    def _left(self, result: Any, request: Request) -> Any:
+    def _left(self, result: Any, request: Request, paced: Visit | None) -> Any:
         self._capacity.left(request)
-        if visit := self.under_way.pop(request, (None, None))[1]:
-            self._politeness.ended(visit, self._wakeups.now())
+        if paced:
+            self._politeness.ended(paced, self._wakeups.now())
         return result
+
+
+def _samples(queue: Waiting, site: Site) -> list[Request]:
+    return queue.samples() or [Request(site.origin)]  # those at hand may all be unreadable

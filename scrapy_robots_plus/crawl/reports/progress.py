@@ -16,7 +16,7 @@ from ...politeness.engine import Politeness, Wait
 from ...politeness.state import Host, Origin, Visit
 from ...robotstxt.text import printable
 from .. import events, hooks
-from ..queue.site_queue import SiteQueue
+from ..queue.site_queue import Waiting
 from ..wakeups import LONG_WAIT
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ _WAITS = {
 
 class Progress:
     def __init__(
-        self, crawler: Crawler, politeness: Politeness, queues: dict[SiteQueue, Visit | None]
+        self, crawler: Crawler, politeness: Politeness, queues: dict[Waiting, Visit | None]
     ) -> None:
         self._crawler, self._politeness, self._queues = crawler, politeness, queues
         self._logged: WeakKeyDictionary[Host, object] = WeakKeyDictionary()

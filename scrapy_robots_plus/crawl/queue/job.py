@@ -1,0 +1,186 @@
+"""The requests under JOBDIR. A resume moves them into the job's file, and a clean stop back out."""
+
+import logging
+import pickle
+import shutil
+import sqlite3
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count, islice
+from pathlib import Path
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.utils.request import request_from_dict
+
+from ...urls import site_of
+from .. import hooks
+from ..messages import MAX_PROXIES
+from .job_file import UNREADABLE, JobError, JobFile, Row, move_aside
+from .scrapy_files import Saved, ScrapyFiles
+from .site_queue import Priority, QueueKey, SiteQueue, shared_priority
+
+logger = logging.getLogger(__name__)
+
+MAX_FOLDERS = 200  # Scrapy's queue holds files open in each
+
+
+class FifoIds(deque[int]):
+    __slots__ = ()
+    push = deque.append
+    pop = deque.popleft
+
+    def close(self) -> None:
+        pass
+
+
+class LifoIds(list[int]):
+    __slots__ = ()
+    push = list.append
+
+    def close(self) -> None:
+        pass
+
+
+class StoredQueue(SiteQueue):
+    """It holds the ids of requests."""
+
+    __slots__ = ("_job",)
+    is_persistent = True
+
+    def __init__(self, key: QueueKey, job: "Job") -> None:
+        super().__init__(key)
+        self._job = job
+
+    def samples(self) -> list[Request]:
+        ids = (id for ids in self.by_priority.values() for id in ids)
+        return [*filter(None, map(self._job.load, islice(ids, MAX_PROXIES))), *super().samples()]
+
+
+class Job:
+    """It is built before the engine, because closing an engine writes to JOBDIR."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._spider, self._jobdir = crawler.spider, Path(crawler.settings["JOBDIR"])
+        self._files = ScrapyFiles(crawler, self._jobdir / "requests.queue")
+        self.file = JobFile(self._jobdir)
+        self.queues: dict[QueueKey, SiteQueue] = {}
+        self._ids = count(1)
+        is_new = not self.file.path.exists()
+        try:
+            self._resume(is_new)
+        except (JobError, sqlite3.Error, OSError) as error:
+            self.file.delete() if is_new and not self.queues else self.file.close()
+            if isinstance(error, JobError):
+                raise
+            advice = "Free some space, or stop the other crawl that uses it"
+            raise JobError(f"{self.file.path} cannot be written ({error}). {advice}") from None
+
+    def push(self, request: Request) -> SiteQueue:
+        """ValueError, which has the scheduler keep it in memory, if it cannot be serialised."""
+        row, key = self._row(request.to_dict(spider=self._spider))
+        self.file.added[row.id] = row
+        queue = self._enqueue(row.id, key, row.rank, row.is_start)
+        if "proxy" in request.meta:
+            queue.add_sample(request)
+        return queue
+
+    def load(self, id: int) -> Request | None:
+        with suppress(Exception):  # unpickling can raise anything
+            return request_from_dict(pickle.loads(self.file.read(id)), spider=self._spider)
+        return None
+
+    def close(self) -> dict[str, list[int]]:
+        """The state with which Scrapy's default queue can resume the job."""
+        slots: defaultdict[str, defaultdict[Priority, list[int]]]
+        slots = defaultdict(lambda: defaultdict(list))
+        for number, queue in enumerate(self.queues.values()):
+            for priority, ids in queue.by_priority.items():
+                slots[f"robots_plus@{number % MAX_FOLDERS}"][priority] += ids
+        folders = {slot: hooks.queue_folder(slot) for slot in slots}
+        try:
+            if slots:
+                self.file.write(self.file.added.values(), copies=folders.values())
+            for slot, by_priority in slots.items():
+                for priority, ids in by_priority.items():
+                    self._files.write(folders[slot], priority, map(self.file.read, ids))
+        except Exception as error:  # whatever a queue class raises, the file still has them
+            self._delete(list(folders.values()))
+            self.file.close()
+            logger.warning(
+                "Cannot write the job in Scrapy's own format: %s. Only PoliteQueue can resume it.",
+                error,
+            )
+            return {}
+        self.file.delete()
+        return {slot: sorted({one.rank for one in slots[slot]}) for slot in slots}
+
+    def _resume(self, is_new: bool) -> None:
+        if not is_new:
+            self.file.repair()
+            self._check_methods(self.file.column("methods"))
+            self._delete(self.file.column("copies"))
+            (last,) = self.file.db.execute("SELECT max(id) FROM requests").fetchone()
+            self._ids = count((last or 0) + 1)
+        paths = self._files.paths()
+        copies = [str(path.relative_to(self._files.directory)) for path in paths]
+        if paths:
+            self.file.write(self._saved_rows(paths), copies)
+        if paths or not is_new:
+            for id, origin, slot, rank, is_start in self.file.index():
+                self._enqueue(id, QueueKey(site_of(origin or ""), slot), rank, bool(is_start))
+            self._warn_of_unreadable()
+            self._delete(copies)
+            self.file.write(())
+        # Scrapy reads it before it builds the queue, and a full disk may have left it empty.
+        (self._files.directory / "active.json").unlink(missing_ok=True)
+
+    def _saved_rows(self, paths: list[Path]) -> Iterator[Row]:
+        for path in paths:
+            yield from (self._row(saved)[0] for saved in self._files.read(path))
+        self._check_methods(list(self.file.methods))
+
+    def _check_methods(self, names: list[str]) -> None:
+        if missing := [name for name in names if not hasattr(self._spider, name)]:
+            raise JobError(
+                f"it is another spider's, whose requests need the method {missing[0]}. Resume it "
+                "with that spider, or set JOBDIR to a new folder"
+            )
+
+    def _warn_of_unreadable(self) -> None:
+        if unreadable := self._files.unreadable:
+            for path in filter(Path.exists, unreadable):
+                move_aside(path, self._jobdir)
+            logger.warning(
+                "%d requests in JOBDIR cannot be read. Their files are now in %s, and the job "
+                "goes on with the others.",
+                sum(unreadable.values()),
+                self._jobdir / UNREADABLE,
+            )
+
+    def _row(self, saved: Saved) -> tuple[Row, QueueKey]:
+        try:
+            data = pickle.dumps(saved, protocol=4)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise ValueError(str(error)) from error
+        self.file.methods.update(filter(None, (saved.get("callback"), saved.get("errback"))))
+        key = QueueKey.of(saved["url"], saved["meta"])
+        is_start = self._files.has_start_queues and bool(saved["meta"].get("is_start_request"))
+        origin = key.site.origin if key.site else None
+        return Row(next(self._ids), origin, str(key.slot), -saved["priority"], is_start, data), key
+
+    def _enqueue(self, id: int, key: QueueKey, rank: int, is_start: bool) -> SiteQueue:
+        queue = self.queues.get(key) or self.queues.setdefault(key, StoredQueue(key, self))
+        queue.push(id, shared_priority(rank, is_start), self._new_ids)
+        return queue
+
+    def _new_ids(self, priority: Priority) -> FifoIds | LifoIds:
+        return LifoIds() if self._files.is_lifo[priority.is_start] else FifoIds()
+
+    def _delete(self, names: list[str]) -> None:
+        for path in (self._files.directory / name for name in names):
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            if path.parent != self._files.directory:
+                with suppress(OSError):  # other priorities remain
+                    path.parent.rmdir()

@@ -1,0 +1,89 @@
+"""What can be read of a job is resumed, and only another spider's job is refused."""
+
+import shutil
+
+import pytest
+
+from ..crawls.common import RULES, paced
+from ..lab import links, page
+from ..lab.simulation import Simulated
+
+HURRY = {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": False}
+
+
+@pytest.fixture
+def job(sim):
+    """A stopped job with ten requests in a FIFO file and ten in a LIFO file."""
+    site = sim.site(paced(600), {"/": page(links(*(f"/link{n}" for n in range(10))))})
+    sim.crawl([site.url(), *site.urls(10)], spider={"follow": True}, JOBDIR=str(sim.folder / "job"))
+    return sim.folder / "job"
+
+
+def cut(pattern):
+    def damage(queue):
+        path = next(queue.glob(pattern))
+        path.write_bytes(path.read_bytes()[:-40])
+
+    return damage
+
+
+@pytest.mark.parametrize(
+    ("damage", "lost"),
+    [
+        (lambda queue: (queue / "active.json").write_text('{"a": [0'), 0),
+        (lambda queue: (queue / "active.json").unlink(), 0),
+        (lambda queue: next(queue.glob("*/0s/info.json")).unlink(), 0),
+        (lambda queue: next(queue.glob("*/0s/q00000")).write_bytes(b""), 10),
+        (cut("*/0s/q00000"), 1),
+        (cut("*/0"), 1),
+    ],
+)
+def test_a_damaged_job_is_resumed_as_far_as_it_can_be_read(sim, job, damage, lost):
+    damage(job / "requests.queue")
+    assert len(sim.crawl(JOBDIR=str(job), **HURRY).pages) == 20 - lost
+    assert (f"WARNING: {lost} requests in JOBDIR cannot be read" in sim.log) == bool(lost)
+    assert len(list(job.glob("requests.unreadable/*"))) == bool(lost)
+
+
+def test_another_spiders_job_is_refused_and_left_untouched(sim, job):
+    def contents():
+        return {path: path.read_bytes() for path in job.rglob("*") if path.is_file()}
+
+    class Other(Simulated):
+        failed = property()
+
+    before = contents()
+    with pytest.raises(ValueError, match="another spider's, whose requests need the method failed"):
+        sim.start(spidercls=Other, JOBDIR=str(job))
+    assert contents() == before
+
+
+def test_a_damaged_queue_file_is_read_as_far_as_it_goes(sim):
+    site, job, killed = sim.site(paced(100)), sim.folder / "job", sim.folder / "killed"
+    crawl = sim.start(site.urls(3000), JOBDIR=str(job))
+    sim.run(1)
+    crawl.crawler.engine._slot.scheduler.dqs._disk.job.file.db.execute("PRAGMA wal_checkpoint")
+    killed.mkdir()
+    with shutil.copy(job / "robots_plus.queue.sqlite3", killed / "robots_plus.queue.sqlite3").open(
+        "r+b"
+    ) as file:
+        file.seek(100 * 4096)
+        file.write(b"\xff" * 4096)
+    assert 2980 < len(sim.crawl(JOBDIR=str(killed), **HURRY).pages) < 2999
+    assert "JOBDIR's queue is damaged" in sim.log
+
+
+@pytest.mark.parametrize("queue", ["PickleFifoDiskQueue", "MarshalLifoDiskQueue"])
+def test_the_order_of_the_chosen_disk_queue_holds_across_a_stop(sim, queue):
+    site = sim.site(paced(600), {"/": page(links("/a", "/b", "/c"))})
+    job = {"JOBDIR": str(sim.folder / "job"), "SCHEDULER_DISK_QUEUE": f"scrapy.squeues.{queue}"}
+    sim.crawl([site.url()], spider={"follow": True}, **job)
+    sim.crawl(ROBOTS_PLUS_MAX_DELAY=None, **job)
+    assert site.paths[1:] == sorted(["/a", "/b", "/c"], reverse="Lifo" in queue)
+
+
+def test_many_sites_move_to_scrapys_queue_in_few_files(sim):
+    sites, job = [sim.site(RULES) for _ in range(500)], sim.folder / "job"
+    crawl = sim.start([site.url() for site in sites], JOBDIR=str(job)).interrupt()
+    assert len(list(job.glob("requests.queue/*/0s"))) == 200
+    assert len(crawl.pages + sim.crawl(setup={}, JOBDIR=str(job)).pages) == 500

@@ -1,0 +1,78 @@
+"""A lazy start(), media pipelines and stops work as well as with Scrapy's own queue."""
+
+from itertools import count
+
+from scrapy import signals
+
+from scrapy_robots_plus.crawl.queue import lazy_start
+
+from ..crawls.common import RULES, paced, with_files
+from ..lab import Answer, page
+from ..lab.simulation import Simulated
+from .test_not_now import lasted, pause
+
+
+class Lazy(Simulated):
+    async def start(self):
+        for self.taken, url in enumerate(self.requests):  # noqa: B020
+            if self.crawler.engine.needs_backout():
+                await self.crawler.signals.wait_for(signals.scheduler_empty)
+            yield self.request(url)
+
+
+def endless(site):
+    return (site.url(f"/{number}") for number in count())
+
+
+def test_an_endless_start_runs_about_1000_requests_ahead(sim):
+    site = sim.site(RULES, {"*": Answer(after=0.2)})
+    crawl = sim.start(endless(site), spidercls=Lazy)
+    sim.run(30)
+    assert len(crawl.pages) > 1100
+    assert crawl.taken - len(crawl.pages) < 1100
+
+
+def test_it_looks_past_requests_that_are_set_aside(sim):
+    paused, other = sim.site(RULES, {"*": pause(900)}), sim.site(RULES)
+    sim.start(paused.urls(3000) + other.urls(10), spidercls=Lazy)
+    sim.run(10)
+    assert len(other.paths) == 10
+
+
+def test_a_start_that_waits_on_the_queue_is_no_other_work(sim, monkeypatch):
+    monkeypatch.setattr(lazy_start, "AHEAD_WHILE_SET_ASIDE", 2000)
+    site = sim.site(RULES, {"*": pause(86400)})
+    crawl = sim.crawl(endless(site), spidercls=Lazy, JOBDIR=str(sim.folder / "job"))
+    assert (crawl.reason, crawl.taken < 2100, lasted(crawl) < 10) == ("robots_deferred", True, True)
+
+
+def with_media(shop, media, number):
+    urls = zip(shop.urls(number), media.urls(number), strict=True)
+    return [{"url": url, "meta": {"file_urls": [file]}} for url, file in urls]
+
+
+def test_items_that_wait_for_media_stall_no_other_site(sim):
+    shop, media = sim.site(RULES, {"*": page("x" * 150_000)}), sim.site(paced(2))
+    other = sim.site(RULES, {"*": Answer(after=0.1)})
+    crawl = sim.start(with_media(shop, media, 80) + other.urls(400), **with_files(sim))
+    sim.run(10)
+    assert len(other.paths) == 400
+    assert [len(item["files"]) for item in crawl.finish().items] == [1] * 80
+
+
+def test_a_stop_lets_the_media_of_scraped_items_finish(either_sim):
+    shop, media = either_sim.site(RULES), either_sim.site(Answer(paced(3), after=2))
+    crawl = either_sim.start(with_media(shop, media, 10), **with_files(either_sim))
+    either_sim.run(1)
+    assert [len(item["files"]) for item in crawl.interrupt().items] == [1] * 10
+    assert min(media.gaps) >= 3
+    assert "Stopping in about 27 s, once 9 downloads" in either_sim.log
+
+
+def test_media_that_would_take_too_long_are_denied_at_a_stop(either_sim):
+    shop, media = either_sim.site(RULES), either_sim.site(paced(200))
+    crawl = either_sim.start(with_media(shop, media, 5), **with_files(either_sim))
+    either_sim.run(1)
+    assert crawl.interrupt().stats["robots_plus/denied/shutdown"] == 3
+    assert (len(media.paths), lasted(crawl) < 202) == (2, True)
+    assert "WARNING: Dropped, since the crawl is stopping" in either_sim.log
