@@ -1,6 +1,7 @@
 """Runs the example, the tests or a benchmark in a virtual environment that it sets up itself.
 
 python dev.py example [SPIDER] [scrapy crawl options]
+python dev.py example fleet [REDIS_URL]
 python dev.py test [pytest options]
 python dev.py bench [NAME]
 python dev.py soak | fuzz
@@ -48,6 +49,8 @@ def main(arguments: list[str]) -> int | str:
     if command == "example":
         spider = [] if rest and not rest[0].startswith("-") else ["demo"]
         module, folder = ["scrapy", "crawl", *spider], ROOT / "example_project"
+        if rest[:1] == ["fleet"]:
+            module, rest = ["example.fleet"], rest[1:]
     else:
         module, folder = MODULES[command], ROOT
     with subprocess.Popen([python, "-m", *module, *rest], cwd=folder) as process:

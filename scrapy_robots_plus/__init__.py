@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .crawl.pages import get_directives as get_directives
     from .crawl.pages import get_robots_txt as get_robots_txt
     from .crawl.polite_queue import PoliteQueue as PoliteQueue
+    from .crawl.polite_redis_queue import PoliteRedisQueue as PoliteRedisQueue
     from .crawl.robot_parser import RobotsTxtParser as RobotsTxtParser
     from .directives import Directives as Directives
     from .directives import Preference as Preference
@@ -33,13 +34,15 @@ _NAMES = {
     "crawl.denials": ["RobotsDenied"],
     "crawl.middleware": ["RobotsPlusMiddleware"],
     "crawl.polite_queue": ["PoliteQueue"],
+    "crawl.polite_redis_queue": ["PoliteRedisQueue"],
     "crawl.robot_parser": ["RobotsTxtParser"],
     "directives": ["Directives", "Preference"],
     "robotstxt": ["RobotsTxt", "Verdict"],
     "urls": ["robots_url"],
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}
-__all__ = list(_MODULES)
+# `import *` must work without the packages that these need.
+__all__ = [name for name in _MODULES if name not in ("PoliteRedisQueue",)]
 
 
 def __getattr__(name: str) -> Any:

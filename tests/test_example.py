@@ -50,6 +50,7 @@ def test_indexer():
 
 
 def test_fleet(redis_server):
-    output = run("example.fleet", redis_server.url)
-    assert "1 robots.txt fetch and 10 pages" in output
+    output = run("example.fleet")
+    assert "112 of 112 pages were fetched" in output
+    assert "1 robots.txt fetch" in output
     assert min(gaps(output)) >= 0.5

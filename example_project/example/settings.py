@@ -2,13 +2,7 @@ BOT_NAME = "example"
 SPIDER_MODULES = ["example.spiders"]
 USER_AGENT = "ExampleBot/1.0"
 
-# The plugin, spelt out. ADDONS = {"scrapy_robots_plus.Addon": 100} does the same in one line.
-DOWNLOADER_MIDDLEWARES = {
-    "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware": None,
-    "scrapy_robots_plus.RobotsPlusMiddleware": 100,
-}
-SCHEDULER_PRIORITY_QUEUE = "scrapy_robots_plus.PoliteQueue"
-SPIDER_MIDDLEWARES = {"scrapy_robots_plus.PurposeMiddleware": 100}
+ADDONS = {"scrapy_robots_plus.Addon": 100}
 
 # The spiders print what happens. Add -L INFO or -L DEBUG to see the plugin's own log.
 LOG_LEVEL = "WARNING"

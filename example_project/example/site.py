@@ -22,6 +22,7 @@ class Site(ThreadingHTTPServer):
         self.url = f"http://{host}:{self.server_port}"
         self.robots_fetches = 0
         self.arrivals: list[float] = []
+        self.paths: set[str] = set()
         self.per_second, self.refusals = per_second, 0
         Thread(target=self.serve_forever, daemon=True).start()
 
@@ -48,6 +49,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.send_error(429)
         else:
             self.server.arrivals.append(time.monotonic())
+            self.server.paths.add(self.path)
             kind, text = "text/html", self.server.pages.get(self.path, "<p>A page.")
         self.send_response(200)
         self.send_header("Content-Type", f"{kind}; charset=utf-8")

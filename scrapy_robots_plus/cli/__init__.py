@@ -13,7 +13,7 @@ JSON_HELP = "print JSON instead of text"
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     # Imported late, because every `scrapy` command loads this package, by way of our own.
-    command = import_module(f".{options.command}", __name__)
+    command = import_module(f".{options.command.replace('-', '_')}", __name__)
     return run(lambda: command.run(options))
 
 
@@ -39,6 +39,13 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("source", metavar="SITE|FILE", help="- is standard input")
     check.add_argument("--agent", help="a User-Agent (default: one that only * covers)")
     show.add_argument("--agent", help="show only the group that covers this User-Agent")
-    for command in (check, show, lint):
+    status = commands.add_parser("status", help="show a fleet's workers, queue and slowest sites")
+    hand_back = commands.add_parser(
+        "hand-back", help="move a fleet's requests to scrapy-redis's own queue"
+    )
+    for command in (status, hand_back):
+        command.add_argument("store_url", metavar="STORE_URL", help="such as redis://host:6379/0")
+        command.add_argument("--key", help="only this queue, such as myspider:requests")
+    for command in (check, show, lint, status):
         command.add_argument("--json", action="store_true", help=JSON_HELP)
     return parser

@@ -5,6 +5,8 @@ from typing import Any
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
+from ..stores import uses_scrapy_redis
+
 STOCK = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
 DEFAULT_POSITION = 100
 
@@ -15,6 +17,8 @@ class Addon:
     def update_settings(self, settings: BaseSettings) -> None:
         settings.set("ROBOTSTXT_OBEY", True, "addon")
         settings.set("SCHEDULER_PRIORITY_QUEUE", "scrapy_robots_plus.PoliteQueue", "addon")
+        if uses_scrapy_redis(settings):
+            settings.set("SCHEDULER_QUEUE_CLASS", "scrapy_robots_plus.PoliteRedisQueue", "addon")
 
         downloader = settings.getdict("DOWNLOADER_MIDDLEWARES")
         # A subclass of the stock middleware is the user's own, and only draws a warning.

@@ -21,6 +21,7 @@ from scrapy.crawler import Crawler
 
 from ..politeness.engine import SetAside, Wait
 from ..politeness.state import Origin
+from ..stores import uses_scrapy_redis
 from . import hooks
 from .servers import Servers
 from .slots import slots_of
@@ -95,7 +96,7 @@ class Capacity:
         """One that was moved to another slot, as by a proxy rotator, leaves room in its own."""
         slot = self._dispatched.get(request)
         if slot is not None and request.meta.get("download_slot") not in (None, slot):
-            self.slots.leave(request)
+            self.slots.moved(request)
 
     def left(self, request: Request) -> None:
         """It is out of the downloader."""
@@ -170,6 +171,8 @@ class Capacity:
         advice = 'Add SCHEDULER_PRIORITY_QUEUE = "scrapy_robots_plus.PoliteQueue" to your settings'
         if Scheduler not in type(hooks.scheduler_of(self._engine)).__mro__:  # isinstance says yes
             advice = "This scheduler cannot use PoliteQueue, so raise CONCURRENT_REQUESTS"
+        if uses_scrapy_redis(self._crawler.settings):
+            advice = 'Set SCHEDULER_QUEUE_CLASS = "scrapy_robots_plus.PoliteRedisQueue"'
         logger.warning(
             "Requests that wait for their site have filled the downloader, so other sites must "
             "wait too. %(advice)s.",

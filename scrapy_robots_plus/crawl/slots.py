@@ -26,6 +26,13 @@ class NoSlots:
     def leave(self, request: Request) -> None:
         """It no longer counts against the slot that it was handed out for."""
 
+    def moved(self, request: Request) -> None:
+        """A middleware has given it another slot."""
+
+    def next_delay(self, name: str) -> float:
+        """The delay that will follow the request that is about to be handed out for this slot."""
+        return 0
+
     def must_wait(self, request: Request) -> bool:
         return False
 
@@ -45,7 +52,8 @@ class Slots(NoSlots):
         self._names: dict[Request, str] = {}
         self._requests: dict[str, set[Request]] = {}
         self._jitter: dict[str, float] = {}  # drawn for a slot's next delay
-        self._watches = False
+        self._next_jitter: dict[str, float] = {}  # and for the one after that
+        self._watches = self._are_moved = False
 
     def wait_for(self, name: str, now: float) -> Wait | None:
         slot, ours = self._downloader.slots.get(name), self._requests.get(name, ())
@@ -68,6 +76,8 @@ class Slots(NoSlots):
         slot = hooks.slot_for(self._downloader, request)
         if self._jitter.pop(name, None) is not None and not slot.queue:
             hooks.count_delay_as_served(slot)
+        if self._next_jitter and (jitter := self._next_jitter.pop(name, None)) is not None:
+            self._jitter[name] = jitter
         if slot.delay and not self._watches:  # signals cost, so other crawls go without
             self._watches = True
             self._crawler.signals.connect(self._reached, signals.request_reached_downloader)
@@ -79,6 +89,18 @@ class Slots(NoSlots):
             if not ours:
                 del self._requests[name]
         self._wakeups.wake(name)
+
+    def moved(self, request: Request) -> None:
+        self._are_moved = True
+        self.leave(request)
+
+    def next_delay(self, name: str) -> float:
+        slot = self._downloader.slots.get(name) or hooks.slot_for(
+            self._downloader, Request("data:,", meta={"download_slot": name})
+        )
+        if self._are_moved or not slot.delay:
+            return 0
+        return slot.delay * self._next_jitter.setdefault(name, slot.download_delay() / slot.delay)
 
     def must_wait(self, request: Request) -> bool:
         slot = hooks.slot_for(self._downloader, request)

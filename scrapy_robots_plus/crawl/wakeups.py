@@ -94,7 +94,7 @@ class Wakeups:
                 hooks.wake(self._engine)
 
     def wake_engine_at(self, when: float) -> None:
-        if when < self._timer_at:
+        if when < self._timer_at and not self.closing:
             self._cancel_timer()
             self._timer_at, self._timer = (
                 when,

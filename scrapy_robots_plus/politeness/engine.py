@@ -40,7 +40,7 @@ class SetAside(Wait):
 
 
 class Setback(NamedTuple):
-    """A site's "not now": an "outage" of robots.txt, a "pause", a long "delay" or "refusals"."""
+    """A "not now": an "outage" of robots.txt, a "pause", a long "delay", "refusals" or "store"."""
 
     reason: str
     until: float
@@ -58,6 +58,8 @@ class Politeness:
         self.sites = Sites(config)
         self.lookups: dict[Origin, float] = {}  # those under way, and when they began
         self.unanswered: Unanswered[Origin | Host] = Unanswered(self.changed)
+        self.store_lost_at: float | None = None  # while other workers' turns cannot be known
+        self._store_retry_at = -math.inf
 
     def visit(self, site: Site, agent: str, *request: Any) -> Visit:
         return Visit(self.sites.origin(site), agent, *request)
@@ -92,6 +94,8 @@ class Politeness:
             return Setback("refusals", until, host.outage, host.paused_before)
         if visit.origin.delay and now < host.free_at and host.delay > self.config.max_delay:
             return Setback("delay", host.free_at)
+        if visit.origin.delay and self.store_lost_at is not None:
+            return Setback("store", self._store_retry_at, waited=now - self.store_lost_at)
         return None
 
     def _without_rules(self, visit: Visit, now: float) -> Answer:
@@ -113,7 +117,7 @@ class Politeness:
         if host.backoff and host.backoff.has_lapsed(now):
             host.backoff = None
         setback = self.setback(visit, now)
-        if setback and (visit.delay or setback.reason != "delay"):
+        if setback and (visit.delay or setback.reason not in ("delay", "store")):
             if visit.given_up:
                 return self.denial(visit, setback, now)
             if now < setback.until or not is_next:
@@ -144,6 +148,9 @@ class Politeness:
         if setback.outage:
             seconds = now - setback.outage.began_at
             return Denial("overloaded", f"pages gave {setback.outage.cause} for {seconds:.0f} s")
+        if setback.reason == "store":
+            detail = f"the store that holds the workers' turns is away for {setback.waited:.0f} s"
+            return Denial("unreachable", detail)
         if setback.reason == "pause":
             earlier = f" after {setback.waited:.0f} s of pauses" if setback.waited else ""
             limit = f"more than ROBOTS_PLUS_MAX_PAUSE ({config.max_pause:g} s)"
@@ -254,6 +261,12 @@ class Politeness:
             host.paused_until, host.pause_length = now + seconds_left, length
             self.sites.keep(host, host.paused_until + REMEMBERED, now)
             self.changed(host)
+
+    def store_lost(self, now: float) -> None:
+        self.store_lost_at, self._store_retry_at = self.store_lost_at or now, now + 1
+
+    def store_is_back(self) -> None:
+        self.store_lost_at = None
 
     def lookup_began(self, origin: Origin, now: float) -> None:
         self.lookups[origin] = now

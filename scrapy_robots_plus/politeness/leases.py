@@ -11,6 +11,7 @@ LEASE = 10.0
 RENEWAL = 3.0
 _LATENESS_ALLOWED = 1.0
 _LONGEST_POLL = 2.0
+_STORE_KEPT = 30 * 86400
 
 Document = dict[str, Any]
 
@@ -36,7 +37,7 @@ def take(
     # It may hold the turn already, if the store's answer to it was lost.
     if turn.get("holder") == token or (left <= 0 and next(iter(waiting), token) == token):
         waiting.pop(token, None)
-        turn.update(holder=token, line=waiting)
+        turn.update(holder=token, last=token, line=waiting)
         renew(turn, now, token=token, delay=delay)
         return None
     if left <= 0 or (turn.get("holder") and left > turn["delay"]):
@@ -62,6 +63,21 @@ def release(turn: Document, now: float, *, token: str, delay: float) -> None:
         _free_at(turn, now + delay, delay)
     elif now + delay > turn.get("free_at", 0):
         _free_at(turn, now + delay, delay)
+
+
+def tokens(turn: Document) -> list[str]:
+    """Those that have had the turn, or wait for it."""
+    return [token for token in (turn.get("last"), *turn.get("line", ())) if token]
+
+
+def age_of_store(store: Document, now: float, *, known: str | None, new: str) -> tuple[str, float]:
+    """Its id, and the time since it lost its data. Only one who knew it before can tell that."""
+    store.setdefault("id", f"{new} {now}")
+    if known not in (None, store["id"]):
+        store.setdefault("lost_at", now)
+    if store.get("expires_at", 0) < now + _STORE_KEPT / 2:
+        store["expires_at"] = now + _STORE_KEPT
+    return store["id"], abs(now - store.get("lost_at", 0))
 
 
 def merge(turn: Document, other: Document) -> None:

@@ -41,7 +41,7 @@ class Lookup:
             self._politeness.put_off_fetch(self._origin, host.paused_until, self._clock.now())
         if self._is_valid(file) or self._store is not self._sharing.pace:
             return await self._use_or_fetch(file)
-        lease = Lease(self._store, self._clock, f"fetch:{self._key}", self._key)
+        lease = Lease(self._sharing, f"fetch:{self._key}", self._key)
         # Failures are not shared, so a process waits out only one other's attempt.
         patient_until = self._clock.now() + self._config.fetch_timeout + LEASE
         try:

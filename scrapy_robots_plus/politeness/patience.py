@@ -43,6 +43,8 @@ def deadlines(
         outage = setback.outage
         if setback.reason == "delay":
             return -math.inf
+        if setback.reason == "store":
+            return now - setback.waited + config.max_pause
         if config.interactive and outage and outage.attempts >= (2 if outage.unresolved else 4):
             return -math.inf
         if outage is None or outage.asked_for:

@@ -1,8 +1,8 @@
 """Keeps the engine in step with other processes, through a store.
 
-The engine always decides first, and a store can only add to a wait. So losing the store leaves this
-process as polite as it would be alone. A crawl and the client each supply the `Clock` and the
-`StoreCalls`.
+The engine always decides first, and a store can only add to a wait. So a process that is alone
+goes on without the store, and one that has seen others there holds its paced sites. A crawl and
+the client each supply the `Clock` and the `StoreCalls`.
 """
 
 import logging
@@ -25,7 +25,8 @@ from .state import Host, Origin, Visit
 
 logger = logging.getLogger(__name__)
 
-NOTICE_SECONDS = 0.25
+NOTICE_SECONDS = 1 / 3
+OTHERS_SECONDS = 600.0  # for which other workers are assumed to be there, once seen
 _SAME_PAUSE_SECONDS = 0.05  # our own pause comes back from the store a moment longer
 
 T = TypeVar("T")
@@ -88,14 +89,27 @@ class Clock(Protocol):
 class Lease:
     """One claim on a shared turn, renewed for as long as it is held."""
 
-    def __init__(self, store: StoreCalls, clock: Clock, key: str, subject: str) -> None:
-        self._store, self._clock = store, clock
-        self._subject, self._key, self._token = subject, key, uuid4().hex
+    def __init__(self, sharing: "Sharing", key: str, subject: str) -> None:
+        self.reached_store = False
+        self._sharing, self._store, self._clock = sharing, sharing.pace, sharing.clock
+        self._subject, self._key, self._token = subject, key, sharing.id + uuid4().hex[:20]
         self._renewal: Any = None
 
     async def take(self, delay: float, max_delay: float) -> TimeLeft | None:
-        take = self._change(leases.take, delay=delay, max_delay=max_delay)
-        if (taken := await self._store.ask(self._subject, take)) is None:
+        """None also while the store is away."""
+
+        def take(turn: Document, now: float) -> tuple[TimeLeft | None, bool]:
+            is_shared = any(not one.startswith(self._sharing.id) for one in leases.tokens(turn))
+            return leases.take(
+                turn, now, token=self._token, delay=delay, max_delay=max_delay
+            ), is_shared
+
+        answer = await self._store.ask(self._subject, lambda store: store.update(self._key, take))
+        taken, is_shared = answer or (None, False)
+        self.reached_store = answer is not None
+        if is_shared:
+            self._sharing.met_others(delay)
+        if taken is None and not self._renewal:
             self._renewal = self._clock.call_later(leases.RENEWAL, partial(self._renew, delay))
         return taken
 
@@ -123,6 +137,8 @@ class Sharing:
         self.politeness, self.files, self.pace, self.clock = politeness, files, pace, clock
         self._shares_pace = politeness.config.obey_crawl_delay
         self._leases: dict[Visit, Lease] = {}
+        self.id, self._others_until = uuid4().hex[:12], -math.inf
+        self._store_id: str | None = None
 
     async def admit(self, visit: Visit) -> bool:
         """For a request that was told to send. False if another process's news makes it wait."""
@@ -131,16 +147,9 @@ class Sharing:
         if not (self._shares_pace and host.turn is visit):
             host.unshared_starts += bool(host.backoff)
             return True
-        if visit.delay:
-            if visit not in self._leases:
-                key = self._key("turn", host, visit.origin.site)
-                self._leases[visit] = Lease(self.pace, self.clock, key, host.name)
-            if taken := await self._leases[visit].take(visit.delay, politeness.config.max_delay):
-                if taken.length and host.free_at == -math.inf:
-                    self._log_wait(host, taken)
-                politeness.space(host, taken.length, self.clock.now(), taken.seconds)
-                politeness.must_wait_again(visit)
-                return False
+        if visit.delay and not await self._take_turn(visit):
+            politeness.must_wait_again(visit)
+            return False
         await self.read(host, host_documents.start)
         if politeness.decide(visit, self.clock.now()) is Step.SEND:
             return True
@@ -148,6 +157,43 @@ class Sharing:
             lease.release(0)
         politeness.must_wait_again(visit)
         return False
+
+    async def _take_turn(self, visit: Visit) -> bool:
+        politeness, host = self.politeness, visit.origin.host
+        if visit not in self._leases:
+            self._leases[visit] = Lease(self, self._key("turn", host, visit.origin.site), host.name)
+        lease = self._leases[visit]
+        taken = await self._wait_after_loss(visit) or await lease.take(
+            visit.delay, politeness.config.max_delay
+        )
+        now = self.clock.now()
+        if taken:
+            if taken.length and host.free_at == -math.inf:
+                self._log_wait(host, taken)
+            politeness.space(host, taken.length, now, taken.seconds)
+        elif not lease.reached_store and now < self._others_until:
+            self._others_until = now + OTHERS_SECONDS
+            self._leases.pop(visit).release(0)
+            politeness.store_lost(now)
+            return False
+        politeness.store_is_back()
+        return not taken
+
+    async def _wait_after_loss(self, visit: Visit) -> TimeLeft | None:
+        """A store that came back empty has forgotten each site's last visit."""
+        if self.pace is not self.files:
+            return None
+        change = partial(leases.age_of_store, known=self._store_id, new=self.id)
+        found = await self.pace.ask(
+            visit.origin.host.name, lambda store: store.update("store", change)
+        )
+        if found is None:
+            return None
+        self._store_id, age = found
+        return TimeLeft(visit.delay - age, visit.delay) if age < visit.delay else None
+
+    def met_others(self, delay: float) -> None:
+        self._others_until = max(self._others_until, self.clock.now() + OTHERS_SECONDS + delay)
 
     def end(self, visit: Visit) -> None:
         delay = visit.delay if visit.in_flight else 0
@@ -213,7 +259,10 @@ class Sharing:
         cursor = None
         while self._shares_pace:
             await self.clock.sleep(NOTICE_SECONDS)
-            cursor, names = await self._notices(cursor) or (cursor, set())
+            if (notices := await self._notices(cursor)) is None:
+                continue
+            self.politeness.store_is_back()
+            cursor, names = notices
             for host in filter(None, map(self.politeness.sites.hosts.get, names)):
                 await self.read(host)
 

@@ -1,6 +1,7 @@
 """Where robots.txt files and each host's turn are kept. docs/stores.md has the format."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -46,20 +47,25 @@ def open_store(config: Config, settings: Mapping[Any, Any]) -> Store:
 def _choose(url: str | None, settings: Mapping[Any, Any]) -> Store:
     if url and url.startswith("sqlite:///"):
         return SqliteStore(url.removeprefix("sqlite:///"))
-    if url:
-        try:
-            from .redis import RedisStore
-        except ModuleNotFoundError:
-            raise StoreError(
-                "Redis needs the redis extra of scrapy-robots-plus. Run: pip install redis"
-            ) from None
-        return RedisStore.from_url(url)
-    if uses_scrapy_redis(settings):
+    if url or uses_scrapy_redis(settings):
+        require_redis()
         from .redis import RedisStore
+        from .redis_connection import Connection
 
-        return RedisStore.from_scrapy_redis(settings)
+        return RedisStore(
+            Connection.from_url(url) if url else Connection.from_scrapy_redis(settings)
+        )
     jobdir = settings.get("JOBDIR")
     return SqliteStore(str(Path(jobdir, JOBDIR_FILE)) if jobdir else None)
+
+
+def require_redis() -> None:
+    try:
+        import_module("redis")
+    except ModuleNotFoundError:
+        raise StoreError(
+            "Redis needs the redis extra of scrapy-robots-plus. Run: pip install redis"
+        ) from None
 
 
 def uses_scrapy_redis(settings: Mapping[Any, Any]) -> bool:

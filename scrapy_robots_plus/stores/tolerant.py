@@ -50,8 +50,8 @@ class TolerantStore:
         if not self._warned:
             self._warned = True
             logger.warning(
-                "Cannot use %s: %s. Going on from memory, at this process's own pace, "
-                "until it is back.",
+                "Cannot use %s: %s. Going on from memory until it is back. If other workers were "
+                "seen on it, sites with a delay wait for that.",
                 self.store.name,
                 error,
             )

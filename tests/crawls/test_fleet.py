@@ -146,7 +146,6 @@ def test_scrapy_redis_workers_share_its_server_unasked(lab, redis_server):
     assert sorted(site.paths) == sorted(f"/page{number}" for number in range(15))
     assert len(site.fetches) == 1
     assert min(site.gaps) >= 0.3
-    assert "raise CONCURRENT_REQUESTS" in "".join(worker.log for worker in workers)
 
 
 def test_no_worker_slips_in_between_a_short_delay_and_a_pause(lab, store_url):
@@ -165,3 +164,33 @@ def test_a_delay_that_grew_between_runs_counts(lab):
     for path in ("/a", "/b"):
         lab.crawl([site.url(path)], **settings)
     assert site.gaps[0] >= 5
+
+
+def test_workers_that_have_met_hold_a_paced_site_while_redis_is_frozen(lab, redis_server):
+    site, store = lab.site(paced(0.3)), {"ROBOTS_PLUS_STORE": redis_server.url}
+    workers = [lab.start(site.urls(15, f"/{name}"), **store) for name in "ab"]
+    eventually(lambda: min(sum(p.startswith(f"/{n}") for p in site.paths) for n in "ab") >= 2)
+    redis_server.process.send_signal(signal.SIGSTOP)
+    eventually(lambda: all("Going on from memory" in worker.log for worker in workers))
+    seen = len(site.paths)
+    time.sleep(2)
+    assert len(site.paths) == seen
+    redis_server.process.send_signal(signal.SIGCONT)
+    assert [len(worker.finish().notes("page")) for worker in workers] == [15, 15]
+    assert min(site.gaps) >= 0.3
+
+
+def test_a_store_that_comes_back_empty_costs_no_delay_its_gap(lab, redis_server):
+    site, store = lab.site(paced(1)), {"ROBOTS_PLUS_STORE": redis_server.url}
+    workers = [lab.start(site.urls(4, f"/{name}"), **store) for name in "ab"]
+    eventually(lambda: len({path[1] for path in site.paths}) == 2)
+    redis_server.client.flushall()
+    assert [len(worker.finish().notes("page")) for worker in workers] == [4, 4]
+    assert min(site.gaps) >= 1
+
+
+def test_options_in_the_url_cannot_break_the_store(lab, redis_server):
+    site, url = lab.site(paced(0.1)), f"{redis_server.url}?decode_responses=true"
+    for _ in range(2):
+        assert "WARNING" not in lab.crawl(site.urls(2), ROBOTS_PLUS_STORE=url).log
+    assert len(site.fetches) == 1

@@ -162,3 +162,13 @@ class Renamed(Downloader):
         if is_ours and name == super().__getattribute__("settings")["MISSING"]:
             raise AttributeError(name)
         return super().__getattribute__(name)
+
+
+class Paused(Component):
+    """The crawl only queues its start requests."""
+
+    def connect(self, manager):
+        manager.connect(self.opened, signals.spider_opened)
+
+    def opened(self):
+        self.crawler.engine.downloader.needs_backout = lambda: True

@@ -22,17 +22,18 @@ def is_listening(port):
 class RedisServer:
     PROGRAM = shutil.which("redis-server") or shutil.which("valkey-server")
 
-    def __init__(self, folder, password=None):
+    def __init__(self, folder, password=None, options=()):
         """It loads the dump.rdb in `folder`, if there is one."""
         self.port = free_port()
-        self._folder, self._password = folder, password
+        self._folder, self._password, self._options = folder, password, options
+        folder.mkdir(exist_ok=True)
         credentials = f":{password}@" if password else ""
         self.url = f"redis://{credentials}127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url)
         self.start()
 
     def start(self):
-        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "", *self._options]
         options += ["--requirepass", self._password] if self._password else []
         self.process = subprocess.Popen(
             [self.PROGRAM, *options], cwd=self._folder, stdout=subprocess.DEVNULL

@@ -1,10 +1,11 @@
 """One worker of the fleet that example/fleet.py starts."""
 
-import os
 from collections.abc import AsyncIterator
 
 from scrapy import Request, Spider
 from scrapy.http import Response
+
+from example.fleet import FAST_PAGES, SLOW_PAGES
 
 
 class WorkerSpider(Spider):
@@ -15,14 +16,16 @@ class WorkerSpider(Spider):
         "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
         "SCHEDULER_PERSIST": True,
         "ROBOTS_PLUS_STORE": None,
-        "CONCURRENT_REQUESTS": 2,  # or the first worker would take this whole small job
         "LOG_LEVEL": "ERROR",
     }
-    url: str
+    slow: str
+    fast: str
 
     async def start(self) -> AsyncIterator[Request]:
-        for number in range(10):
-            yield Request(f"{self.url}/{number}")
+        for number in range(SLOW_PAGES):
+            yield Request(f"{self.slow}/slow/{number}", priority=1)
+        for number in range(FAST_PAGES):
+            yield Request(f"{self.fast}/fast/{number}")
 
     def parse(self, response: Response) -> None:
-        print(f"worker {os.getpid()} fetched {response.url}", flush=True)
+        pass

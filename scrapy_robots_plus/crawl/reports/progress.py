@@ -29,6 +29,7 @@ _WAITS = {
     "outage": "its robots.txt keeps failing",
     "refusals": "its pages keep failing",
     "learned delay": "that is the delay learned from its refusals",
+    "store": "the store is away",
     "quota": "its quota is used up",
 }
 

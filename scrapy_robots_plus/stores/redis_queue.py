@@ -1,0 +1,177 @@
+"""A fleet's requests in Redis: a queue for each site, a schedule, and each worker's claims.
+
+Every change is one script, whose cost does not grow with the number of sites. All keys are in the
+Cluster slot of scrapy-redis's own key. docs/fleets.md has the format.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from . import redis_scripts as scripts
+from .redis_connection import Connection, as_store_error
+
+FORMAT_VERSION = 1
+PREFIX = f"robots_plus:queue:{FORMAT_VERSION}:"
+WORKER_SECONDS = 20.0  # without a heartbeat, after which a worker's claims return
+BATCH = 500
+
+_MIDDLE_RANK = 2**63
+_HASH_TAG = re.compile(r"^[^{]*\{[^}]+\}")
+
+
+class Entry(NamedTuple):
+    name: bytes
+    number: bytes
+    data: bytes
+
+    @classmethod
+    def parse(cls, stored: bytes) -> "Entry":
+        name, _, rest = stored.partition(b"\0")
+        return cls(name, rest[8:16], rest[16:])
+
+
+class Offer(NamedTuple):
+    first: Entry
+    size: int
+
+
+class Claim(NamedTuple):
+    entry: Entry | None
+    left: int  # in its site queue; without an entry, milliseconds until there may be one
+    queued: int
+
+
+class Fleet(NamedTuple):
+    now: float  # on the server's clock
+    queued: int
+    claimed: int
+    sites: int
+    set_aside: int  # of those sites
+    has_theirs: bool  # requests in scrapy-redis's own key
+    alive: dict[bytes, bool]  # each worker, and whether it has work of its own under way
+    dead: list[bytes]
+
+
+class RedisQueue:
+    """Every method may block, and raises only StoreError."""
+
+    def __init__(self, connection: Connection, key: str) -> None:
+        self.connection, self.key = connection, key
+        stem = PREFIX + (f"={key}" if _HASH_TAG.match(key) else f"{{{key}}}")
+        self.keys = {name: f"{stem}:{name}" for name in scripts.KEY_NAMES}
+        self._all_keys = [*self.keys.values(), key]
+
+    @classmethod
+    def all_in(cls, connection: Connection) -> list["RedisQueue"]:
+        with as_store_error():
+            found = connection.client.scan_iter(f"{PREFIX}*", count=1000)
+            stems = {key.decode().removeprefix(PREFIX).rpartition(":")[0] for key in found}
+        keys = (stem[1:] if stem.startswith("=") else stem[1:-1] for stem in stems)
+        return [cls(connection, key) for key in sorted(keys)]
+
+    def check_permissions(self) -> None:
+        self.connection.check_permissions(self.keys["counter"] + "-spare", scripts.COMMANDS)
+
+    def push(self, name: bytes, rank: int, data: bytes) -> tuple[bool, int]:
+        """Whether its site is new to the schedule, and how many requests are queued."""
+        is_new, queued = self._run(scripts.PUSH, _head(name, rank), data)
+        return bool(is_new), queued
+
+    def offer(self, most: int, seconds: float) -> tuple[float | None, list[Offer]]:
+        """Sites that are due, which are not offered again for `seconds`, and when the next is."""
+        soonest, offers = self._run(scripts.OFFER, most, _milliseconds(seconds))
+        return None if soonest is None else soonest / 1000, _offers(offers)
+
+    def soonest(self) -> float | None:
+        with as_store_error():
+            first = self.connection.client.zrange(self.keys["ready"], 0, 0, withscores=True)
+        return first[0][1] / 1000 if first else None
+
+    def claim(
+        self, worker: bytes, name: bytes, gap: float, delay: float, done: list[bytes]
+    ) -> Claim:
+        """With a `gap`, no worker gets this site's next request sooner. `delay` is for show."""
+        times = map(_milliseconds, (gap, delay, WORKER_SECONDS))
+        entry, left, queued = self._run(scripts.CLAIM, worker, name, *times, *done)
+        return Claim(Entry.parse(entry) if entry else None, left, queued)
+
+    def finish(self, claims: list[bytes]) -> None:
+        with as_store_error():
+            self.connection.client.hdel(self.keys["claims"], *claims)
+
+    def return_claims(self, worker: bytes, held: Iterable[bytes] = (), leaves: bool = True) -> None:
+        self._run(scripts.RETURN_CLAIMS, worker, int(leaves), *held)
+
+    def set_aside(self, name: bytes, seconds: float) -> None:
+        self._run(scripts.SET_ASIDE, name, _milliseconds(seconds))
+
+    def all_set_aside(self) -> list[Offer]:
+        return _offers(self._run(scripts.LIST_ASIDE))
+
+    def heartbeat(self, worker: bytes | None = None, is_busy: bool = False) -> Fleet:
+        about = (worker, _milliseconds(WORKER_SECONDS), int(is_busy)) if worker else ()
+        now, queued, claimed, sites, set_aside, has_theirs, flat = self._run(
+            scripts.HEARTBEAT, *about
+        )
+        workers = {name: state.split() for name, state in zip(flat[::2], flat[1::2], strict=True)}
+        alive = {name: busy == b"1" for name, (until, busy) in workers.items() if int(until) > now}
+        dead = [name for name in workers if name not in alive]
+        return Fleet(now / 1000, queued, claimed, sites, set_aside, bool(has_theirs), alive, dead)
+
+    def count(self) -> int:
+        """Above 0 while any worker may still get a request."""
+        return int(self._run(scripts.COUNT))
+
+    def theirs(self) -> list[bytes]:
+        """Some of the requests in scrapy-redis's own key, which may be a list or a sorted set."""
+        client = self.connection.client
+        with as_store_error():
+            if client.type(self.key) == b"list":
+                return list(reversed(client.lrange(self.key, -BATCH, -1)))
+            return list(client.zrange(self.key, 0, BATCH - 1))
+
+    def take_over(self, requests: Iterable[tuple[bytes | None, int, bytes]]) -> None:
+        """Each is a name, or None if it cannot be read, a rank and the request."""
+        heads = ((_head(name, rank) if name else b"", data) for name, rank, data in requests)
+        self._run(scripts.TAKE_OVER, *(part for pair in heads for part in pair))
+
+    def move_aside(self, data: bytes) -> None:
+        with as_store_error():
+            self.connection.client.rpush(self.keys["unreadable"], data)
+
+    def hand_back(self) -> int:
+        """Move every request to scrapy-redis's own key, and count them."""
+        return sum(iter(lambda: self._run(scripts.HAND_BACK, BATCH), 0))
+
+    def paced_sites(self) -> Iterator[tuple[bytes, float, int]]:
+        """Each with its delay and its number of requests."""
+        client = self.connection.client
+        with as_store_error():
+            paces = dict(client.hscan_iter(self.keys["delays"], count=BATCH))
+            with client.pipeline(transaction=False) as batch:
+                for name in paces:
+                    batch.zlexcount(self.keys["requests"], b"[%b\0" % name, b"(%b\1" % name)
+                sizes = batch.execute()
+        for (name, pace), size in zip(paces.items(), sizes, strict=True):
+            yield name, int(pace.split()[1]) / 1000, size
+
+    def clear(self) -> None:
+        kept = self.keys["workers"], self.keys["counter"]
+        with as_store_error():
+            self.connection.client.delete(*(key for key in self._all_keys if key not in kept))
+
+    def _run(self, script: str, *arguments: Any) -> Any:
+        return self.connection.run(script, self._all_keys, *arguments)
+
+
+def _head(name: bytes, rank: int) -> bytes:
+    return name + b"\0" + min(max(int(rank) + _MIDDLE_RANK, 0), 2**64 - 1).to_bytes(8, "big")
+
+
+def _offers(found: list[Any]) -> list[Offer]:
+    return [Offer(Entry.parse(entry), size) for entry, size in found]
+
+
+def _milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)

@@ -1,0 +1,197 @@
+"""A scrapy-redis fleet keeps the whole promise, on real servers."""
+
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+
+from ..lab import Answer, RedisServer, eventually, links, page
+from ..lab.redis_server import free_port
+from .common import RULES, paced
+from .test_fleet import SCRAPY_REDIS
+
+HURRY = {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": False}
+
+
+@pytest.fixture
+def fleet(redis_server):
+    return {**SCRAPY_REDIS, "REDIS_URL": redis_server.url}
+
+
+@pytest.fixture
+def new_server(redis_server, tmp_path):
+    servers = []
+
+    def start(*options):
+        servers.append(RedisServer(tmp_path / f"redis{len(servers)}", options=options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+def command(*arguments):
+    done = subprocess.run(
+        [sys.executable, "-m", "scrapy_robots_plus", *arguments], capture_output=True, text=True
+    )
+    return done.returncode, done.stdout + done.stderr
+
+
+def delivered(*crawls):
+    return {note["url"] for crawl in crawls for note in crawl.notes("page")}
+
+
+def tree(lab, size, after=0.05):
+    pages = {f"/{n}": page(links(f"/{2 * n + 1}", f"/{2 * n + 2}")) for n in range(size // 2)}
+    return lab.site(RULES, {**pages, "*": Answer(after=after)})
+
+
+def test_slow_sites_hold_up_no_worker_and_status_names_them(lab, fleet):
+    slow, fast = [lab.site(paced(200)) for _ in range(30)], lab.site(RULES)
+    requests = [{"url": url, "priority": 1} for site in slow for url in site.urls(3)]
+    lab.start(requests + fast.urls(100), **fleet)
+    eventually(lambda: len(fast.paths) == 100)
+    assert [len(site.paths) for site in slow] == [1] * 30
+    (state,) = json.loads(command("status", fleet["REDIS_URL"], "--json")[1])
+    assert (state["workers"], state["queued"], state["slowest"][0]["seconds_left"]) == (1, 60, 400)
+    assert "delay 200 s, 2 queued, 0:06:40 left" in command("status", fleet["REDIS_URL"])[1]
+
+
+def test_priorities_hold_and_nothing_is_left_behind(lab, fleet, redis_server):
+    site, priorities = lab.site(Answer(paced(0.02), after=1)), [0, 0, 5, -1, 0, 5]
+    lab.crawl(
+        [{"url": site.url(f"/{n}"), "priority": p} for n, p in enumerate(priorities)], **fleet
+    )
+    assert site.paths == ["/2", "/5", "/0", "/1", "/4", "/3"]
+    assert not redis_server.client.keys("robots_plus:queue:*")
+
+
+def test_download_delay_holds_across_workers(lab, fleet):
+    site = lab.site(Answer(RULES, after=2))
+    delay = {"DOWNLOAD_SLOTS": {site.host: {"delay": 0.5, "randomize_delay": False}}}
+    for worker in [lab.start(site.urls(8), **delay, **fleet) for _ in range(2)]:
+        worker.finish()
+    assert (len(site.paths), sum(site.gaps) > 0.45 * 7) == (8, True)
+
+
+def test_a_killed_workers_request_is_fetched_again_by_one_that_waited_for_it(lab, fleet):
+    site = lab.site(RULES, {"/": [Answer(after=600), page(links("/found"))]})
+    victim = lab.start([site.url()], **fleet)
+    eventually(lambda: site.paths)
+    victim.process.kill()
+    lab.crawl(spider={"follow": True}, **fleet)
+    assert site.paths == ["/", "/", "/found"]
+
+
+@pytest.mark.parametrize(
+    ("robots", "answer"),
+    [(paced(600), page()), (RULES, Answer(status=429, headers={"Retry-After": 86400}))],
+    ids=["delay", "pause"],
+)
+def test_a_fleet_defers_and_resumes(lab, fleet, robots, answer):
+    site = lab.site(robots, {"*": answer})
+    workers = [lab.start(site.urls(40), **fleet) for _ in range(2)]
+    assert "robots_deferred" in [worker.finish().end["reason"] for worker in workers]
+    assert lab.crawl(**fleet).end["reason"] == "robots_deferred"
+    site.answers["*"] = page()
+    assert len(delivered(*workers, lab.crawl(**fleet, **HURRY))) == 40
+
+
+def test_without_persistence_what_must_wait_reaches_its_errback(lab, fleet):
+    crawl = lab.crawl(lab.site(paced(600)).urls(4), **{**fleet, "SCHEDULER_PERSIST": False})
+    assert crawl.reasons == ["delay_too_long"] * 3
+
+
+@pytest.mark.parametrize("theirs", ["PriorityQueue", "FifoQueue"])
+def test_the_way_in_and_back(lab, fleet, redis_server, theirs):
+    site, client = lab.site(paced(600)), redis_server.client
+    requests = [{"url": url, "priority": n - 5} for n, url in enumerate(site.urls(10))]
+    paused = {"EXTENSIONS": {"tests.lab.components.Paused": 1}, "CLOSESPIDER_TIMEOUT": 1}
+    lab.crawl(requests, {}, SCHEDULER_QUEUE_CLASS=f"scrapy_redis.queue.{theirs}", **paused, **fleet)
+    if theirs == "FifoQueue":
+        client.lpush("plain:requests", "junk")
+    else:
+        client.zadd("plain:requests", {"junk": 0})
+    assert "cannot be decoded" in lab.crawl(**fleet).log
+    assert client.lrange("robots_plus:queue:1:{plain:requests}:unreadable", 0, -1) == [b"junk"]
+    assert command("hand-back", fleet["REDIS_URL"]) == (0, "Moved 9 requests to plain:requests\n")
+    lab.crawl(setup={}, CONCURRENT_REQUESTS=1, **fleet)
+    assert site.paths == [f"/page{number}" for number in reversed(range(10))]
+
+
+def test_waiting_sites_do_not_starve_a_redis_spider(lab, fleet, redis_server):
+    slow, fast = lab.site(paced(200)), lab.site(RULES)
+    entries = [json.dumps({"url": url}) for url in slow.urls(100) + fast.urls(5)]
+    redis_server.client.rpush("from_redis:start_urls", *entries)
+    lab.start(command=["crawl", "from_redis"], SPIDER_MODULES=["tests.lab.redis_spiders"], **fleet)
+    eventually(lambda: len(fast.paths) == 5)
+
+
+def test_a_restart_of_redis_loses_nothing(lab, new_server):
+    site, server = tree(lab, 201), new_server("--appendonly", "yes", "--appendfsync", "always")
+    crawl = lab.start(
+        [site.url("/0")], spider={"follow": True}, REDIS_URL=server.url, **SCRAPY_REDIS
+    )
+    eventually(lambda: len(site.paths) > 30)
+    server.stop()
+    eventually(lambda: "Waiting for it" in crawl.log)
+    server.start()
+    assert len(delivered(crawl.finish())) == 201
+
+
+def test_a_failover_is_followed(lab, new_server):
+    site, primary = tree(lab, 401, after=0.2), new_server("--repl-diskless-sync-delay", "0")
+    replica = new_server("--replicaof", "127.0.0.1", str(primary.port))
+    eventually(lambda: replica.client.info("replication")["master_link_status"] == "up")
+    crawl = lab.start(
+        [site.url("/0")], spider={"follow": True}, REDIS_URL=primary.url, **SCRAPY_REDIS
+    )
+    eventually(lambda: len(site.paths) > 30)
+    primary.client.execute_command("FAILOVER")
+    assert len(delivered(crawl.finish())) == 401
+    assert replica.client.scard("plain:dupefilter") == 401
+
+
+def test_a_cluster(lab, new_server):
+    buses = [free_port(), free_port()]
+    nodes = [new_server("--cluster-enabled", "yes", "--cluster-port", str(bus)) for bus in buses]
+    for node, slots in zip(nodes, (range(8192), range(8192, 16384)), strict=True):
+        node.client.execute_command("CLUSTER ADDSLOTS", *slots)
+    nodes[0].client.execute_command("CLUSTER MEET", "127.0.0.1", nodes[1].port, buses[1])
+    eventually(lambda: all(one.client.cluster("info")["cluster_state"] == "ok" for one in nodes))
+    sites = [lab.site(paced(0.2)) for _ in range(6)]
+    cluster = {"REDIS_URL": nodes[0].url, "REDIS_PARAMS": {"redis_cls": "redis.RedisCluster"}}
+    urls = [url for site in sites for url in site.urls(4)]
+    workers = [lab.start(urls, **cluster, **SCRAPY_REDIS) for _ in range(2)]
+    workers.append(lab.start(sites[0].urls(2, "/other"), ROBOTS_PLUS_STORE=nodes[1].url))
+    assert len(delivered(*(worker.finish() for worker in workers))) == 26
+    assert min(gap for site in sites for gap in site.gaps) >= 0.2
+    assert not any("Cannot use" in worker.log for worker in workers)
+    assert command("status", nodes[0].url)[0] == 0
+
+
+@pytest.mark.parametrize("missing", ["xadd", "zrangebylex", "eval"])
+def test_a_missing_permission_is_named_at_start(lab, redis_server, missing):
+    rights = ["on", ">pw", "~*", "+@all", f"-{missing}"]
+    redis_server.client.execute_command("ACL SETUSER", "crawler", *rights)
+    site, url = lab.site(), f"redis://crawler:pw@127.0.0.1:{redis_server.port}/0"
+    log = lab.start([site.url()], REDIS_URL=url, **SCRAPY_REDIS).finish(clean=False).log
+    assert (f"+{missing}" in log, site.log) == (True, [])
+
+
+def test_an_idle_worker_makes_few_calls_and_wakes_for_work(lab, fleet, redis_server):
+    site, client = lab.site(RULES), redis_server.client
+    spiders = {"SPIDER_MODULES": ["tests.lab.redis_spiders"]}
+    lab.start(command=["crawl", "from_redis"], SCHEDULER_QUEUE_KEY="shared", **spiders, **fleet)
+    eventually(lambda: client.keys("*:workers"))
+    time.sleep(1)
+    before, began = client.info("stats")["total_commands_processed"], time.monotonic()
+    time.sleep(6)
+    calls = client.info("stats")["total_commands_processed"] - before
+    assert calls <= 10 * (time.monotonic() - began)
+    paused = {"EXTENSIONS": {"tests.lab.components.Paused": 1}}
+    lab.start(site.urls(3), SCHEDULER_QUEUE_KEY="shared", **paused, **fleet)
+    eventually(lambda: len(site.paths) == 3)
