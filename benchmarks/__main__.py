@@ -1,7 +1,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from . import costs, fleet, growth, jobs, limits, parsers, politeness, queue
+from . import browser, costs, fleet, growth, jobs, limits, parsers, politeness, queue
 from .tools import allow_many_files, hardware
 
 BENCHMARKS = {
@@ -9,6 +9,7 @@ BENCHMARKS = {
     "parser": parsers.run,
     "queue": queue.run,
     "jobs": jobs.run,
+    "browser": browser.run,
     "costs": costs.run,
     "limits": limits.run,
     "fleet": fleet.run,

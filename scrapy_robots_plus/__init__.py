@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from .client.decisions import RobotsRefused as RobotsRefused
     from .client.decisions import RobotsUnreachable as RobotsUnreachable
     from .crawl.addon import Addon as Addon
+    from .crawl.browser.render import Blocked as Blocked
+    from .crawl.browser.render import get_blocked as get_blocked
     from .crawl.denials import RobotsDenied as RobotsDenied
     from .crawl.middleware import RobotsPlusMiddleware as RobotsPlusMiddleware
     from .crawl.pages import PurposeMiddleware as PurposeMiddleware
@@ -30,6 +32,7 @@ _NAMES = {
     "client": ["RobotsClient", "can_crawl", "fetch"],
     "client.decisions": ["Decision", "RobotsRefused", "RobotsUnreachable"],
     "crawl.addon": ["Addon"],
+    "crawl.browser.render": ["Blocked", "get_blocked"],
     "crawl.pages": ["PurposeMiddleware", "get_directives", "get_robots_txt"],
     "crawl.denials": ["RobotsDenied"],
     "crawl.middleware": ["RobotsPlusMiddleware"],

@@ -33,6 +33,7 @@ class Config:
     max_pause: float = 3600
     backoff: bool = True
     pace_by: str = "host"
+    check_subresources: bool = True
     ignore_hosts: frozenset[str] = frozenset()  # host names and origins
     store: str | None = None
     purposes: tuple[str, ...] = ()
@@ -183,6 +184,7 @@ _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "MAX_PAUSE": (_longest_wait, "a number of seconds, or None to wait for any pause"),
     "BACKOFF": (_flag, "True or False"),
     "PACE_BY": (_pace_by, '"host" or "domain"'),
+    "CHECK_SUBRESOURCES": (_flag, "True or False"),
     "IGNORE_HOSTS": (
         _hosts,
         'a list of hosts without paths or wildcards, such as ["example.com", "localhost:8000"]',

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from .lab import ADDON, MIDDLEWARE, Lab, RedisServer
+from .lab import ADDON, MIDDLEWARE, Lab, RedisServer, browser
 from .lab.crawl import private_home
 from .lab.simulation import Simulation
 
@@ -47,11 +47,21 @@ def either_sim(request, sim):
     return sim
 
 
+def require(program, name):
+    if not program:
+        stop = pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip
+        stop(f"needs {name} on PATH")
+
+
+@pytest.fixture
+def chromium():
+    require(browser.PROGRAM, "chromium")
+    return browser.SETTINGS
+
+
 @pytest.fixture
 def redis_server(tmp_path):
-    if not RedisServer.PROGRAM:
-        stop = pytest.fail if os.environ.get("REQUIRE_REDIS") else pytest.skip
-        stop("needs redis-server or valkey-server on PATH")
+    require(RedisServer.PROGRAM, "redis-server or valkey-server")
     server = RedisServer(tmp_path, password="s3cret-word")
     yield server
     server.stop()

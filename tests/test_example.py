@@ -49,6 +49,12 @@ def test_indexer():
         assert f"robots_plus/{stat}: 1" in output
 
 
+def test_browser(chromium):
+    output, _, seen = run("scrapy", "crawl", "browser").partition("The site saw")
+    assert [output.count(word) for word in ("rendered", "blocked", "dropped")] == [1, 1, 1]
+    assert ("/logo.png" in seen, "private" in seen) == (True, False)
+
+
 def test_fleet(redis_server):
     output = run("example.fleet")
     assert "112 of 112 pages were fetched" in output

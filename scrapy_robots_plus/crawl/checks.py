@@ -10,6 +10,7 @@ From then on the turn is taken at the first point.
 
 import logging
 import math
+from collections.abc import Awaitable
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, cast
@@ -19,6 +20,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
+from scrapy.utils.asyncio import is_asyncio_available
 from twisted.python.failure import Failure
 
 from ..politeness.engine import Step, Wait
@@ -27,6 +29,7 @@ from ..politeness.sharing import Sharing
 from ..politeness.state import Visit
 from ..urls import site_of
 from . import hooks
+from .browser.guard import Guard
 from .capacity import Capacity
 from .denials import Denials
 from .fetch_requests import HOP
@@ -62,8 +65,10 @@ class Checks:
         lookups: Lookups,
         transfers: Transfers,
         scraping: Scraping,
+        guard: Guard,
     ) -> None:
         self._crawler, self._sharing, self._politeness = crawler, sharing, sharing.politeness
+        self._guard = guard
         self._wakeups, self._capacity, self._scraping = wakeups, capacity, scraping
         self._fetcher, self._lookups, self._transfers = fetcher, lookups, transfers
         self._agents, self._denials = Agents(crawler), Denials.of(crawler)
@@ -175,13 +180,21 @@ class Checks:
         if not self._wakeups.closing:
             self._wakeups.close()
             problem = "a download went past handlers.download_request_async"
-            stop(self._crawler, hooks.HookError(self._crawler, problem))
+            hooks.stop(self._crawler, hooks.HookError(self._crawler, problem))
 
     async def _before_transfer(self, send: Download, request: Request) -> Response | Request:
+        visit = self._admitted.get(request)
+        if visit is None and site_to_obey(request, self._politeness.config):
+            # It set out before the hooks were in place, as from a pipeline's open_spider.
+            transfer = cast(Download, partial(self._before_transfer, send))
+            return await self._before_slot(transfer, request)
         if HOP in request.meta:
             send = partial(self._fetcher.transfer, send)
-        if (visit := self._admitted.get(request)) is None:
-            return await self._transfer_unadmitted(send, request)
+        elif request.meta.get("playwright") and is_asyncio_available():
+            send = partial(self._guard.transfer, send, self._agents.final(request), visit)
+        if visit is None:
+            self._clients.prepare(request, may_resend=True)
+            return await send(request)
         self._capacity.goes_on(request)
         rules, now = visit.rules, self._wakeups.now()
         if self._politeness.decide(visit, now) is not Step.SEND or visit.rules is not rules:
@@ -191,15 +204,7 @@ class Checks:
         )
         return await self._transfers.send(send, request, visit)
 
-    async def _transfer_unadmitted(self, send: Download, request: Request) -> Response | Request:
-        if site_to_obey(request, self._politeness.config):
-            # It set out before the hooks were in place, as from a pipeline's open_spider.
-            transfer = cast(Download, partial(self._before_transfer, send))
-            return await self._before_slot(transfer, request)
-        self._clients.prepare(request, may_resend=True)
-        return await send(request)
-
-    def _responded(self, request: Request, response: Response) -> Response:
+    def _responded(self, request: Request, response: Response) -> Response | Awaitable[Any]:
         """A response that a later middleware made counts as a visit, unless it is from a cache."""
         visit, since = self._in_middlewares.pop(request, (None, 0))
         if "cached" not in response.flags:
@@ -210,6 +215,24 @@ class Checks:
                 self._middlewares_answer = True
         if visit:
             self._sharing.end(visit)
+        if response.url != request.url and request not in self._guard.checked:
+            return self._check_final_url(request, response)
+        return response
+
+    async def _check_final_url(self, request: Request, response: Response) -> Response | Request:
+        """The handler followed redirects by itself. It is too late to keep off, but not to drop."""
+        first = visits.get(request)
+        agent = first.agent if first else self._agents.expected(request)
+        if (visit := self._new_visit(request, agent, response.url)) is None:
+            return response
+        try:
+            await self._wait_until_sendable(request, visit, needs_turn=False)
+        except Closing:
+            return self._send_back(request, visit)
+        finally:
+            self._capacity.is_done(request)
+        if visit.delay and "cached" not in response.flags:
+            self._sharing.space(visit.origin, visit.delay)
         return response
 
     def _left(self, result: Any, request: Request) -> Any:
@@ -222,10 +245,11 @@ class Checks:
             self._sharing.end(visit)
         return result
 
-    def _new_visit(self, request: Request, agent: str) -> Visit | None:
-        if (site := site_to_obey(request, self._politeness.config)) is None:
+    def _new_visit(self, request: Request, agent: str, url: str | None = None) -> Visit | None:
+        if (site := site_to_obey(request, self._politeness.config, url)) is None:
             return None
-        visit = visits[request] = self._politeness.visit(site, agent, request.url, ref(request))
+        url = url or request.url
+        visit = visits[request] = self._politeness.visit(site, agent, url, ref(request))
         if given_up:
             visit.given_up = request in given_up
         return visit
@@ -243,7 +267,7 @@ class Checks:
                 self._capacity.is_done(request)
                 if visit.is_exempt:
                     raise IgnoreRequest(f"a redirect to a site that must wait: {answer.detail}")
-                raise self._denials.deny(visit.origin.site, request.url, answer)
+                raise self._denials.deny(visit.origin.site, visit.url or request.url, answer)
             elif isinstance(answer, Wait):
                 await self._sleep(request, visit, answer)
             elif not needs_turn and self._lookups.is_offline(visit.origin.site):
@@ -279,8 +303,3 @@ def _shows_an_error(result: object, request: Request) -> bool:
     if isinstance(result, Request):
         return bool(result.meta.get("retry_times", 0) > request.meta.get("retry_times", 0))
     return isinstance(result, Failure) and not isinstance(result.value, IgnoreRequest)
-
-
-def stop(crawler: Crawler, error: hooks.HookError) -> None:
-    logger.error("%s", error, extra={"spider": crawler.spider})
-    hooks.spawn(hooks.engine_of(crawler).close_spider_async(reason="robots_unguarded"))

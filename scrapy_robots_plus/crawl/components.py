@@ -9,6 +9,8 @@ from ..politeness.replies import Replies
 from ..politeness.sharing import Sharing
 from ..settings import Config
 from . import hooks
+from .browser.guard import Guard
+from .browser.permits import Permits
 from .capacity import Capacity
 from .checks import Checks
 from .fetcher import Fetcher
@@ -43,8 +45,9 @@ class Components:
             sharing = Sharing(politeness, stores.files, stores.pace, wakeups)
             replies, lookups = Replies(sharing), Lookups(crawler, sharing, wakeups, fetcher)
             transfers = Transfers(crawler, sharing, replies, resolver)
+            guard = Guard(crawler, Permits(crawler, sharing, wakeups, lookups, transfers))
             self.checks = Checks(
-                crawler, sharing, wakeups, capacity, fetcher, lookups, transfers, scraping
+                crawler, sharing, wakeups, capacity, fetcher, lookups, transfers, scraping, guard
             )
             self.dispatcher = Dispatcher(crawler, politeness, wakeups, capacity, scraping, lookups)
             start = LazyStart(crawler, wakeups, self.dispatcher)

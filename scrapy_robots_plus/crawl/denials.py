@@ -19,6 +19,10 @@ _HEADINGS = {
     "overloaded": ("Dropped, since the site keeps failing", logging.WARNING),
     "purpose": ("Refused for this crawl's purpose", logging.INFO),
     "shutdown": ("Dropped, since the crawl is stopping", logging.WARNING),
+    "subresource": (
+        "Blocked in the browser (ROBOTS_PLUS_CHECK_SUBRESOURCES = False would load it)",
+        logging.INFO,
+    ),
     "item": ("Dropped an item of a page that refuses", logging.INFO),
     "nofollow": ("Dropped a request from a nofollow page", logging.INFO),
 }
@@ -57,7 +61,7 @@ class Denials:
         return RobotsDenied(denial.reason, message, denial.rule, denial.line)
 
     def drop(self, kind: str, site: Site, url: str, denial: Denial) -> None:
-        """Record an "item", or a "nofollow" request, that came from the page at `url`."""
+        """Record a "subresource", or an "item" or "nofollow" request of the page at `url`."""
         self._stats.inc_value(f"robots_plus/dropped/{kind}")
         self._record(kind, site, url, denial)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -82,6 +83,8 @@ class FetchRequests:
             headers.pop("Proxy-Authorization", None)
         elif meta.get("proxy") and "Proxy-Authorization" in headers:
             hooks.bind_proxy_password(meta, page.meta)
+        if page.meta.get("playwright") and (proxy := self._browser_proxy(page)):
+            meta["proxy"] = proxy
         meta |= {**_META, "download_timeout": timeout, HOP: hop}
         request = Request(attempt.url, NO_CALLBACK, headers=headers, meta=meta, priority=1000)
         if not hop.is_foreign:
@@ -126,6 +129,19 @@ class FetchRequests:
                 _append_cookies(request, [value])
             else:
                 request.headers[name] = value
+
+    def _browser_proxy(self, page: Request) -> str | None:
+        """scrapy-playwright takes it from its context's options, or else its browser's."""
+        settings, name = self._crawler.settings, page.meta.get("playwright_context", "default")
+        context = settings.getdict("PLAYWRIGHT_CONTEXTS").get(name)
+        options = context or page.meta.get("playwright_context_kwargs") or {}
+        launch = settings.getdict("PLAYWRIGHT_LAUNCH_OPTIONS")
+        proxy = options.get("proxy") or launch.get("proxy") or {}
+        scheme, _, address = proxy.get("server", "").rpartition("://")
+        if "." not in address and ":" not in address:  # none, or a stand-in such as per-context
+            return None
+        login = ":".join(quote(proxy.get(part, ""), safe="") for part in ("username", "password"))
+        return f"{scheme or 'http'}://{login + '@' if login != ':' else ''}{address}"
 
     def _zyte_meta(self, page: Request) -> dict[str, Any]:
         """scrapy-zyte-api must not render it, nor wait for a session that waits for robots.txt."""

@@ -1,6 +1,7 @@
 """Every use of Scrapy's private names, and every difference between its releases."""
 
 import asyncio
+import logging
 import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine
@@ -29,6 +30,8 @@ from twisted.internet.defer import Deferred
 from twisted.internet.error import DNSLookupError
 
 from ..urls import without_credentials
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Download = Callable[[Request], Awaitable[Response]]
@@ -61,6 +64,11 @@ class HookError(RuntimeError):
             f"Scrapy {scrapy.__version__} with DOWNLOADER = {crawler.settings['DOWNLOADER']!r}. "
             f"It is tested with Scrapy {TESTED_RELEASES} and the default DOWNLOADER."
         )
+
+
+def stop(crawler: Crawler, error: HookError) -> None:
+    logger.error("%s", error, extra={"spider": crawler.spider})
+    spawn(engine_of(crawler).close_spider_async(reason="robots_unguarded"))
 
 
 def verify(crawler: Crawler) -> None:
@@ -293,6 +301,10 @@ class HttpClients:
 
 def handler_for(crawler: Crawler, scheme: str) -> Any:
     return engine_of(crawler).downloader.handlers._get_handler(scheme)
+
+
+def has_devtools(browser: Any) -> bool:
+    return bool(browser.browser_type.name == "chromium")
 
 
 def signals_each_chunk(handler: object) -> bool:

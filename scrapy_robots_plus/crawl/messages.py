@@ -20,10 +20,10 @@ visits: WeakKeyDictionary[Request, Visit] = WeakKeyDictionary()
 given_up: WeakSet[Request] = WeakSet()  # handed out by a queue only to be denied
 
 
-def site_to_obey(request: Request, config: Config) -> Site | None:
+def site_to_obey(request: Request, config: Config, url: str | None = None) -> Site | None:
     if request.meta.get("dont_obey_robotstxt"):
         return None
-    site = site_of(request.url)
+    site = site_of(url or request.url)
     return None if site is None or config.ignores(site) else site
 
 

@@ -10,7 +10,7 @@ from scrapy.exceptions import NotConfigured
 
 from ..settings import Config, obeys_robots_txt
 from . import hooks
-from .checks import Checks, stop
+from .checks import Checks
 from .components import Components
 from .pages import PurposeMiddleware
 from .polite_queue import open_job
@@ -53,7 +53,7 @@ class RobotsPlusMiddleware:
         try:
             Components.of(self._crawler)  # now, so that no request sets out before the hooks are in
         except hooks.HookError as error:
-            stop(self._crawler, error)
+            hooks.stop(self._crawler, error)
             return
         if config.ignore_hosts:
             hosts = ", ".join(sorted(config.ignore_hosts))

@@ -39,7 +39,7 @@ class Transfers:
             self._answered(request, visit, response)
             return response
         finally:
-            self._ended(visit)
+            self.ended(visit)
 
     def made_elsewhere(
         self, request: Request, visit: Visit, started_at: float, response: Response | None
@@ -49,13 +49,15 @@ class Transfers:
         self._sharing.politeness.started(visit, started_at)
         if response:
             self._answered(request, visit, response)
-        self._ended(visit)
+        self.ended(visit)
         if visit.delay and not had_turn:
             self._sharing.space(visit.origin, visit.delay)
 
-    def _ended(self, visit: Visit) -> None:
+    def ended(self, visit: Visit) -> None:
+        if not visit.in_flight:  # a page may have moved on from it
+            return
+        self._sharing.end(visit)
         if visit.delay:
-            self._sharing.end(visit)
             self._stats.inc_value("robots_plus/paced_requests")
             self._signals.send_catch_log(events.visited, visit=visit, ended_at=self._now())
 

@@ -41,8 +41,8 @@ class Interfering(Component):
             case ["log in and answer", url]:
                 await self.crawler.engine.download_async(Request(url))
                 return Response(request.url)
-            case ["proxy", proxy]:
-                request.meta["proxy"] = proxy
+            case ["end at", url]:
+                return Response(url)
             case ["rename", agent]:
                 request.headers["User-Agent"] = agent
             case ["download", url]:

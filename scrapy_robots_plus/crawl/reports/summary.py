@@ -108,8 +108,8 @@ class Summary:
         logger.log(level, "%s", "\n".join(lines + warnings), extra={"spider": self._crawler.spider})
 
     def _warnings(self) -> Iterator[str]:
-        denied = self._kinds.total() - self._kinds["item"] - self._kinds["nofollow"]
-        if denied > self._kinds["shutdown"] + self._kinds["overloaded"] and not self._has_a_page:
+        denied = ("disallowed", "unreachable", "delay_too_long", "purpose")
+        if any(map(self._kinds.get, denied)) and not self._has_a_page:
             yield "No page was fetched, because of robots.txt. `scrapy robots URL` says why."
         if self._could_have_kept:
             yield (

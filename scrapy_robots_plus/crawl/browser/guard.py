@@ -1,0 +1,163 @@
+"""Watches the page of each rendered request, through scrapy-playwright's page callback."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.utils.misc import load_object
+
+from ...politeness.state import Visit
+from .. import hooks
+from .chromium import Chromium
+from .permits import Permit, Permits
+from .render import Asked, Render
+
+CALLBACK = "playwright_page_init_callback"
+ANY_URL = re.compile("")
+
+
+class Guard:
+    def __init__(self, crawler: Crawler, permits: Permits) -> None:
+        self.checked: WeakSet[Request] = WeakSet()  # with every redirect of theirs
+        self._crawler, self._permits = crawler, permits
+        self._renders: dict[Any, Render] = {}  # by page
+        self._browsers: WeakKeyDictionary[Any, asyncio.Future[Chromium]] = WeakKeyDictionary()
+        self._contexts: WeakKeyDictionary[Any, asyncio.Future[None]] = WeakKeyDictionary()
+        self._latest: Render | None = None
+
+    async def transfer(
+        self, send: hooks.Download, agent: str, visit: Visit | None, request: Request
+    ) -> Response:
+        self._loop = asyncio.get_running_loop()
+        render = Render(request, agent, visit, self._loop.create_future())
+        own_callback = request.meta.get(CALLBACK)
+        request.meta[CALLBACK] = partial(self._page_opened, render, own_callback)
+        download = asyncio.ensure_future(send(request))
+        try:
+            await asyncio.wait([download, render.ending], return_when=asyncio.FIRST_COMPLETED)
+            if render.ending.done():
+                # Cancelled, not failed, so that scrapy-playwright logs no traceback.
+                download.cancel()
+                await asyncio.gather(download, return_exceptions=True)
+                if render.ending.exception() is None or not request.meta.get(
+                    "playwright_include_page"
+                ):
+                    await self._close(render.page)
+                return render.ending.result()
+            if "playwright" in download.result().flags and render.page is None:
+                problem = f"scrapy-playwright did not call its {CALLBACK}"
+                hooks.stop(self._crawler, hooks.HookError(self._crawler, problem))
+            return download.result()
+        finally:
+            download.cancel()
+            render.ending.cancel()
+            del request.meta[CALLBACK]  # which JOBDIR could not keep
+            request.meta.update({CALLBACK: own_callback} if own_callback else {})
+
+    async def _page_opened(
+        self, render: Render, callback: Any, page: Any, request: Request
+    ) -> None:
+        is_new = page not in self._renders
+        render.page, render.has_navigated, self._renders[page] = page, False, render
+        self._latest = self._latest if render.is_exempt else render
+        self._page_loop = asyncio.get_running_loop()
+        try:
+            await asyncio.gather(self._watch_requests(render), self._watch_sockets(page, is_new))
+        except Exception as error:  # scrapy-playwright would go on with the page unwatched
+            if not page.is_closed():
+                self._loop.call_soon_threadsafe(_fail, render.ending, error)
+                await page.close()
+            return
+        if callback:
+            await load_object(callback)(page, request)
+
+    async def _watch_requests(self, render: Render) -> None:
+        page, browser = render.page, render.page.context.browser
+        if browser and hooks.has_devtools(browser):
+            if browser not in self._browsers:
+                self._browsers[browser] = asyncio.ensure_future(self._connect(browser))
+            await (await asyncio.shield(self._browsers[browser])).watch(render)
+            self.checked.add(render.request)
+        else:
+            await page.route("**", partial(self._routed, page))
+
+    async def _connect(self, browser: Any) -> Chromium:
+        await (chromium := Chromium(self._ask)).connect(browser)
+        return chromium
+
+    async def _watch_sockets(self, page: Any, is_new: bool) -> None:
+        if page.context not in self._contexts:
+            self._contexts[page.context] = asyncio.ensure_future(self._watch_pop_ups(page.context))
+        await asyncio.shield(self._contexts[page.context])
+        if is_new:
+            page.on("close", self._page_closed)
+            page.on("crash", self._page_closed)
+            await page.route_web_socket(ANY_URL, partial(self._socket_opened, page))
+
+    async def _watch_pop_ups(self, context: Any) -> None:
+        await context.route_web_socket(ANY_URL, partial(self._socket_opened, None))
+        if not (context.browser and hooks.has_devtools(context.browser)):
+            await context.route("**", partial(self._routed, None))
+
+    async def _routed(self, page: Any, route: Any) -> None:
+        request, kind = route.request, "subresource"
+        if request.is_navigation_request():
+            kind = (
+                "pop-up" if page is None else kind if request.frame.parent_frame else "navigation"
+            )
+        render = self._renders.get(page, self._latest)
+        permit = await self._ask(render, Asked(request.url, kind)) if render else True
+        with suppress(Exception):  # its page has closed
+            await (route.fallback() if permit else route.abort("blockedbyclient"))
+        if callable(permit):
+            asyncio.ensure_future(request.response()).add_done_callback(partial(_then, permit))
+
+    async def _socket_opened(self, page: Any, socket: Any) -> None:
+        render = self._renders.get(page, self._latest)
+        if not render or await self._ask(render, Asked("http" + socket.url.removeprefix("ws"))):
+            socket.connect_to_server()
+        else:
+            with suppress(Exception):
+                await socket.close(code=1008, reason="Forbidden by robots.txt")
+
+    async def _ask(self, render: Render, asked: Asked) -> Permit:
+        if asyncio.get_running_loop() is self._loop:
+            permit = await self._permits.ask(render, asked)
+        else:  # on Windows, Playwright has a thread of its own
+            asking = asyncio.run_coroutine_threadsafe(self._permits.ask(render, asked), self._loop)
+            permit = await asyncio.wrap_future(asking)
+        if not permit and asked.kind == "navigation":
+            await asyncio.sleep(0.01)  # for the download to be cancelled before it can fail
+        return partial(_call_in, self._loop, permit) if callable(permit) else permit
+
+    def _page_closed(self, page: Any) -> None:
+        if render := self._renders.pop(page, None):
+            self._loop.call_soon_threadsafe(self._permits.page_closed, render)
+
+    async def _close(self, page: Any) -> None:
+        with suppress(Exception):
+            await asyncio.wrap_future(
+                asyncio.run_coroutine_threadsafe(page.close(), self._page_loop)
+            )
+
+
+def _fail(ending: "asyncio.Future[Response]", error: Exception) -> None:
+    if not ending.done():
+        ending.set_exception(error)
+
+
+def _call_in(loop: asyncio.AbstractEventLoop, call: Callable[[], None]) -> None:
+    loop.call_soon_threadsafe(call)
+
+
+def _then(call: Callable[[], None], done: "asyncio.Future[Any]") -> None:
+    if not done.cancelled():
+        done.exception()  # which asyncio would otherwise log
+    call()

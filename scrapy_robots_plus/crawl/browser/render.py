@@ -1,0 +1,59 @@
+"""One request's use of a page, and what was blocked on it."""
+
+import asyncio
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from scrapy import Request
+from scrapy.http import Response
+
+from ...politeness.rules import Reason
+from ...politeness.state import Visit
+from ...urls import Site
+
+
+class Blocked(NamedTuple):
+    """A request that a page made and the browser did not send."""
+
+    url: str
+    reason: Reason
+    rule: str | None
+    line: int | None
+
+
+blocked_by_request: WeakKeyDictionary[Request, list[Blocked]] = WeakKeyDictionary()
+
+
+def get_blocked(response: Response) -> list[Blocked]:
+    """What the rendered page asked for and did not get. Empty for any other response."""
+    return list(blocked_by_request.get(response.request, ())) if response.request else []
+
+
+@dataclass(eq=False)
+class Render:
+    """It lasts as long as its page, which a callback may keep."""
+
+    request: Request
+    agent: str
+    visit: Visit | None  # of the page that is showing
+    ending: "asyncio.Future[Response]"  # gets an outcome if a navigation cuts the download short
+    page: Any = None
+    has_navigated: bool = False
+    is_in_first_navigation: bool = True  # or in its redirects
+    looked_up: set[Site] = field(default_factory=set)
+    urls: set[str] = field(default_factory=set)  # that Playwright has reported for it
+    waits: set[Hashable] = field(default_factory=set)  # the subjects that its requests waited for
+    turns: list[Visit] = field(default_factory=list)  # that its own navigations took
+    is_closed: bool = False
+
+    @property
+    def is_exempt(self) -> bool:
+        return bool(self.request.meta.get("dont_obey_robotstxt"))
+
+
+class Asked(NamedTuple):
+    url: str
+    kind: str = "subresource"  # or "navigation", or "pop-up"
+    is_redirect: bool = False

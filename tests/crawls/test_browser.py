@@ -1,0 +1,178 @@
+"""All that a page asks for is checked, in a real browser."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from ..lab import Answer, browser, eventually, links, page, redirect
+from ..lab.browser import rendered
+from ..lab.redis_server import free_port, is_listening
+from .common import INTERFERING, RULES, interfere, paced
+
+SPIDERS = "tests.lab.browser_spiders"
+SCRIPT = {"Content-Type": "text/javascript"}
+SETTLE = ["wait_for_function", "window.done && performance.now() > 1500"]
+
+
+def busy_page(lab):
+    """A page that makes each kind of request, to a forbidden path and to an allowed one."""
+    inner = lab.site(RULES, {"/frame": page('<img src="/private-inner"><img src="/inner">')})
+    frame = f'<img src="/private-framed"><iframe src="{inner.url("/frame")}"></iframe>'
+    other = lab.site(RULES, {"/frame": page(frame)})
+    html = f"""<img src="/private-image"><img src="/go"><img src="/image">
+        <iframe src="{other.url("/frame")}"></iframe><iframe src="/private-frame"></iframe>
+        <img src="data:image/gif;base64,"><iframe src="about:blank"></iframe><script>
+        fetch("/private-fetch"); fetch("/fetch"); navigator.sendBeacon("/private-beacon");
+        new Worker("/worker.js"); open("/private-pop-up"); open("/go-pop-up");
+        new WebSocket(`ws://${{location.host}}/private-socket`);
+        new WebSocket(`ws://${{location.host}}/socket`);
+        navigator.serviceWorker.register("/service.js");
+        fetch(URL.createObjectURL(new Blob(["a"]))).then(() => window.done = true)</script>"""
+    pages = {
+        "/": page(html),
+        "/go": redirect("/private-target"),
+        "/go-pop-up": redirect("/private-pop-up-target"),
+        "/worker.js": Answer('fetch("/private-worker"); fetch("/worker")', headers=SCRIPT),
+        "/service.js": Answer('fetch("/private-service"); fetch("/service")', headers=SCRIPT),
+    }
+    return lab.site(RULES, pages, host="127.0.0.1"), other, inner
+
+
+def forbidden(*sites):
+    return {path for site in sites for path in site.paths if path.startswith("/private")}
+
+
+def assert_guards(lab, settings, **meta):
+    sites = busy_page(lab)
+    crawl = lab.crawl([rendered(sites[0].url(), SETTLE, **meta)], **settings)
+    assert not forbidden(*sites)
+    assert {"/image", "/fetch", "/worker", "/service", "/socket"} <= set(sites[0].paths)
+    assert ("/inner" in sites[2].paths, [len(site.fetches) for site in sites]) == (True, [1] * 3)
+    return crawl
+
+
+def test_no_kind_of_request_gets_past(lab, chromium):
+    crawl = assert_guards(lab, chromium)
+    blocked = crawl.notes("blocked")[0]["urls"]
+    assert len(blocked) == crawl.stats["robots_plus/dropped/subresource"] == 12
+    assert {tuple(one[1:]) for one in blocked} == {("disallowed", "Disallow: /private", 2)}
+    assert crawl.log.count("ROBOTS_PLUS_CHECK_SUBRESOURCES") == 3
+
+
+def test_in_a_persistent_context(lab, chromium):
+    options = {"user_data_dir": str(lab.folder / "profile"), **browser.LAUNCH}
+    assert_guards(lab, chromium, playwright_context="kept", playwright_context_kwargs=options)
+
+
+def test_on_a_thread_of_its_own_as_on_windows(lab, chromium):
+    assert_guards(lab, {**chromium, "_PLAYWRIGHT_THREADED_LOOP": True})
+
+
+def test_in_a_browser_reached_over_cdp(lab, chromium):
+    port = free_port()
+    flags = [*browser.FLAGS, "--headless", f"--remote-debugging-port={port}"]
+    flags += [f"--user-data-dir={lab.folder / 'profile'}"] + ["--no-sandbox"] * (os.geteuid() == 0)
+    with subprocess.Popen([browser.PROGRAM, *flags], stderr=subprocess.DEVNULL) as process:
+        try:
+            eventually(lambda: is_listening(port))
+            assert_guards(lab, {**chromium, "PLAYWRIGHT_CDP_URL": f"http://127.0.0.1:{port}"})
+        finally:
+            process.terminate()
+
+
+def test_after_the_browser_restarts(lab, chromium):
+    site = lab.site(RULES, {"/": page('<img src="/go">'), "/go": redirect("/private")})
+    crawl = lab.start([rendered(site.url(), ["close_the_browser"])], **chromium).finish(clean=False)
+    assert (site.paths.count("/go"), forbidden(site)) == (2, set())
+    assert crawl.stats["playwright/browser_count"] == 2
+
+
+def test_an_exempt_render_beside_a_checked_one(lab, chromium):
+    exempt, checked = busy_page(lab), busy_page(lab)
+    requests = [
+        rendered(exempt[0].url(), SETTLE, dont_obey_robotstxt=True),
+        rendered(checked[0].url(), SETTLE, playwright_context="second"),
+    ]
+    lab.crawl(requests, **chromium)
+    assert (len(forbidden(*exempt)), forbidden(*checked)) == (12, set())
+
+
+@pytest.mark.parametrize("has_devtools", [True, False])
+def test_a_forbidden_navigation_reaches_the_errback(lab, chromium, has_devtools):
+    other = lab.site(f"{RULES}Sitemap: http://other.test/map")
+    pages = {
+        "/redirect": redirect(other.url("/private")),
+        "/script": page('<script>location = "/private"</script>'),
+        "/click": page(links("/private") + '<img src="/private-image">'),
+        "/fine": redirect(other.url("/fine")),
+    }
+    site, never = lab.site(RULES, pages), ["wait_for_selector", "#never"]
+    requests = [
+        *(rendered(site.url(path)) for path in ("/redirect", "/fine")),
+        rendered(site.url("/script"), never),
+        rendered(site.url("/click"), ["click", "a"], never),
+    ]
+    crawl = lab.crawl(requests, spider={"has_devtools": has_devtools}, **chromium)
+    assert (crawl.reasons, crawl.urls("page")) == (["disallowed"] * 3, [other.url("/fine")])
+    assert crawl.notes("blocked")[0]["sitemaps"] == ["http://other.test/map"]
+    assert (forbidden(site), bool(forbidden(other))) == (set(), not has_devtools)
+
+
+def test_a_page_is_one_visit_and_each_other_page_takes_its_turn(lab, chromium):
+    target = lab.site(paced(1))
+    images = page("".join(f'<img src="/image{n}">' for n in range(20)) + links("/page-next"))
+    site = lab.site(paced(1), {"*": images, "/page0": redirect(target.url("/page"))})
+    requests = [rendered(site.url("/page0")), rendered(site.url("/page1"), ["click", "a"])]
+    crawl = lab.crawl(requests + target.urls(3), **chromium)
+    assert crawl.stats["robots_plus/paced_requests"] == 7
+    for one in site, target:
+        one.log = [arrival for arrival in one.log if arrival.path.startswith("/page")]
+        assert min(one.gaps) >= 1
+
+
+def test_a_redirect_that_must_wait_long_is_scheduled(lab, chromium):
+    target = lab.site([Answer(status=500), RULES])
+    site = lab.site(RULES, {"/": redirect(target.url("/a"))})
+    crawl = lab.crawl([rendered(site.url())], **chromium)
+    assert (crawl.urls("page"), crawl.stats["playwright/page_count"]) == ([target.url("/a")], 2)
+
+
+def test_a_kept_page_stays_guarded(lab, chromium):
+    site = lab.site(paced(0.5))
+    kept = {"playwright_include_page": True, "go_on_to": [*site.urls(2), site.url("/private")]}
+    crawl = lab.crawl([rendered(site.url(), **kept)], **chromium)
+    assert (crawl.urls("refused"), forbidden(site)) == ([site.url("/private")], set())
+    site.log = [arrival for arrival in site.log if arrival.path != "/favicon.ico"]
+    assert (len(site.paths), min(site.gaps) >= 0.5) == (3, True)
+
+
+def test_failing_and_countless_third_parties_stall_no_render(lab, chromium):
+    down, many = lab.site(Answer(status=503)), [lab.site(RULES) for _ in range(300)]
+    html = "".join(f'<img src="{one.url("/image")}">' for one in (down, *many))
+    crawl = lab.crawl([rendered(lab.site(RULES, {"/": page(html)}).url())], **chromium)
+    assert (len(crawl.notes("page")), down.paths) == (1, [])
+    assert 190 < sum(len(one.fetches) for one in many) <= 200
+
+
+def test_the_users_own_hooks_work_and_subresources_can_be_left_alone(lab, chromium):
+    site = lab.site(RULES, {"/": page('<img src="/private"><img src="/a.woff">')})
+    request = rendered(site.url(), playwright_page_init_callback=f"{SPIDERS}.note_page")
+    own = {"PLAYWRIGHT_ABORT_REQUEST": f"{SPIDERS}.is_a_font"}
+    crawl = lab.crawl([request], ROBOTS_PLUS_CHECK_SUBRESOURCES=False, **own, **chromium)
+    assert ("/private" in site.paths, "/a.woff" in site.paths) == (True, False)
+    assert crawl.urls("callback") == [site.url()]
+
+
+def test_the_final_url_of_any_handler_is_checked(either):
+    site, other = either.site(RULES), either.site(RULES)
+    requests = [interfere(site.url(p), "end at", other.url(p)) for p in ("/a", "/x/../private")]
+    requests[1]["url"] = site.url("/b")
+    crawl = either.crawl(requests, DOWNLOADER_MIDDLEWARES={INTERFERING: 700})
+    assert (crawl.urls("page"), crawl.reasons) == ([other.url("/a")], ["disallowed"])
+
+
+def test_playwright_is_not_imported():
+    code = "import sys, scrapy_robots_plus.crawl.middleware; print(*sys.modules)"
+    assert "playwright" not in subprocess.check_output([sys.executable, "-c", code], text=True)

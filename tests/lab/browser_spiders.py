@@ -1,0 +1,48 @@
+from scrapy_playwright.page import PageMethod
+
+from scrapy_robots_plus import get_blocked, get_robots_txt
+from scrapy_robots_plus.crawl import hooks
+
+from . import spiders
+from .spiders import note
+
+
+def is_a_font(request):
+    return request.url.endswith(".woff")
+
+
+async def note_page(page, request):
+    note("callback", url=request.url)
+
+
+async def close_the_browser(page):
+    if not close_the_browser.__dict__.setdefault("done", False):
+        close_the_browser.done = True
+        await page.context.browser.close()
+
+
+class Rendering(spiders.Plain):
+    name = "plain"
+    has_devtools = True
+
+    def request(self, url, **arguments):
+        if not self.has_devtools:  # as with Firefox and WebKit
+            hooks.has_devtools = lambda browser: False
+        methods = arguments.get("meta", {}).pop("methods", ())
+        steps = [PageMethod(globals().get(name, name), *rest) for name, *rest in methods]
+        request = super().request(url, **arguments)
+        request.meta["playwright_page_methods"] = steps
+        return request
+
+    async def parse(self, response):
+        self.seen(response)
+        if page := response.meta.get("playwright_page"):
+            for url in response.meta["go_on_to"]:
+                try:
+                    await page.goto(url)
+                except Exception as error:
+                    note("refused", url=url, message=str(error))
+                    await page.wait_for_url("chrome-error://**")
+            await page.close()
+        robots = get_robots_txt(response)
+        note("blocked", urls=get_blocked(response), sitemaps=robots and list(robots.sitemaps))
