@@ -15,16 +15,18 @@ if TYPE_CHECKING:
     from .crawl.browser.render import get_blocked as get_blocked
     from .crawl.denials import RobotsDenied as RobotsDenied
     from .crawl.middleware import RobotsPlusMiddleware as RobotsPlusMiddleware
-    from .crawl.pages import PurposeMiddleware as PurposeMiddleware
     from .crawl.pages import get_directives as get_directives
     from .crawl.pages import get_robots_txt as get_robots_txt
     from .crawl.polite_queue import PoliteQueue as PoliteQueue
     from .crawl.polite_redis_queue import PoliteRedisQueue as PoliteRedisQueue
+    from .crawl.purposes import PurposeMiddleware as PurposeMiddleware
     from .crawl.robot_parser import RobotsTxtParser as RobotsTxtParser
     from .directives import Directives as Directives
     from .directives import Preference as Preference
     from .robotstxt import RobotsTxt as RobotsTxt
     from .robotstxt import Verdict as Verdict
+    from .signals import request_denied as request_denied
+    from .signals import robots_changed as robots_changed
     from .urls import robots_url as robots_url
 
 # Loaded on first use, so that the parser, the client and the command line never import Scrapy.
@@ -33,7 +35,8 @@ _NAMES = {
     "client.decisions": ["Decision", "RobotsRefused", "RobotsUnreachable"],
     "crawl.addon": ["Addon"],
     "crawl.browser.render": ["Blocked", "get_blocked"],
-    "crawl.pages": ["PurposeMiddleware", "get_directives", "get_robots_txt"],
+    "crawl.pages": ["get_directives", "get_robots_txt"],
+    "crawl.purposes": ["PurposeMiddleware"],
     "crawl.denials": ["RobotsDenied"],
     "crawl.middleware": ["RobotsPlusMiddleware"],
     "crawl.polite_queue": ["PoliteQueue"],
@@ -41,6 +44,7 @@ _NAMES = {
     "crawl.robot_parser": ["RobotsTxtParser"],
     "directives": ["Directives", "Preference"],
     "robotstxt": ["RobotsTxt", "Verdict"],
+    "signals": ["request_denied", "robots_changed"],
     "urls": ["robots_url"],
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}

@@ -6,10 +6,12 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .directives import PURPOSES
+from .directives import PURPOSES, tdmrep
+from .robotstxt.agents import name_of
 from .urls import Site, registered_domain, site_of, without_www
 
 PREFIX = "ROBOTS_PLUS_"
@@ -37,7 +39,8 @@ class Config:
     ignore_hosts: frozenset[str] = frozenset()  # host names and origins
     store: str | None = None
     purposes: tuple[str, ...] = ()
-    report: Path | None = None
+    also_obey: tuple[str, ...] = ()
+    report: tuple[Path, ...] = ()
     interactive: bool = False  # not a setting: someone is waiting at `scrapy shell` or `fetch`
 
     @classmethod
@@ -50,6 +53,10 @@ class Config:
 
     def ignores(self, site: Site) -> bool:
         return site.host in self.ignore_hosts or site.origin in self.ignore_hosts
+
+    @cached_property
+    def reads_tdmrep(self) -> bool:
+        return not set(self.purposes).isdisjoint(tdmrep.PURPOSES)
 
     def pace_name(self, site: Site) -> str:
         """The name under which a site shares turns, pauses and learned delays with others."""
@@ -137,6 +144,11 @@ def _purposes(value: Any) -> tuple[str, ...]:
     return _names(value)
 
 
+def _crawlers(value: Any) -> tuple[str, ...]:
+    _require(all(name_of(name) not in ("", "*") for name in _names(value)))
+    return _names(value)
+
+
 def _hosts(value: Any) -> frozenset[str]:
     return frozenset(key for entry in _names(value) for key in _host_keys(entry.strip()))
 
@@ -162,11 +174,14 @@ def _store(value: Any) -> str | None:
     return str(value)
 
 
-def _report(value: Any) -> Path | None:
-    if _is_none(value):
-        return None
-    _require(Path(value).suffix.lower() in (".html", ".jsonl"))
-    return Path(value)
+def _reports(value: Any) -> tuple[Path, ...]:
+    def are_reports(paths: list[Any]) -> bool:
+        return all(Path(path).suffix.lower() in (".html", ".jsonl") for path in paths)
+
+    paths = [] if _is_none(value) else _items(value)
+    paths = paths if are_reports(paths) else [value]  # one path may have a comma in it
+    _require(are_reports(paths))
+    return tuple(map(Path, paths))
 
 
 _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
@@ -191,5 +206,6 @@ _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     ),
     "STORE": (_store, 'a URL such as "sqlite:///robots.db" or "redis://localhost:6379/0"'),
     "PURPOSES": (_purposes, f"a list of any of {', '.join(PURPOSES)}"),
-    "REPORT": (_report, "a path that ends in .html or .jsonl"),
+    "ALSO_OBEY": (_crawlers, 'a list of other crawlers\' names, such as ["GPTBot", "CCBot"]'),
+    "REPORT": (_reports, "a path that ends in .html or .jsonl, or a list of such paths"),
 }

@@ -59,7 +59,7 @@ def robots_url(url: str) -> str:
 
 def require_site(url: str) -> Site:
     if (site := site_of(url)) is None:
-        raise ValueError(f"not a valid http or https URL: {without_credentials(url)!r}")
+        raise ValueError(f"not a valid http or https URL: {without_password(url)!r}")
     return site
 
 
@@ -102,7 +102,14 @@ def _suffix_list() -> Any:
 
 
 def without_credentials(url: str) -> str:
-    return _CREDENTIALS.sub("", url, count=1)
+    return _CREDENTIALS.sub("", url, count=1) if "@" in url else url
+
+
+def without_password(typed: str) -> str:
+    """For text that is no valid URL, in which a password may end at any `@`."""
+    scheme, mark, rest = typed.partition("://") if "://" in typed else ("", "", typed)
+    before, _, after = rest.rpartition("@")
+    return scheme + mark + after if ":" in before else typed
 
 
 def is_dns_name(host: str) -> bool:

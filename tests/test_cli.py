@@ -67,7 +67,7 @@ def test_a_list_costs_one_fetch_per_site_and_survives_a_bad_url(run, lab, encodi
         *["unreachable"] * 2,
     ]
     assert (entries[2]["line"], entries[2]["delay"]) == (2, 2)
-    assert (status, err) == (2, "robots-plus: not a valid http or https URL: 'http://:x'\n")
+    assert (status, err) == (2, "robots-plus: line 4: not a valid http or https URL: 'http://:x'\n")
     assert len(site.fetches) == len(down.fetches) == 1
 
 
@@ -104,7 +104,8 @@ def test_show(run, lab):
 
 
 def test_lint(run, lab):
-    assert run("lint", "robots.txt") == (0, "", "")
+    assert run("lint", "-", stdin=RULES.encode()) == (0, "", "")
+    assert run("lint", "robots.txt")[1].startswith('robots.txt:2: no-inheritance "mybot" may')
     status, out, _ = run("lint", "-", stdin=b"User-agent: *\nDisallow: \x1ba")
     assert (status, out[:30]) == (1, '-:2: no-leading-slash "\\x1ba" ')
     huge, missing = (
@@ -129,6 +130,7 @@ def test_lint(run, lab):
         (["check", "--file", "robots.txt", "a b"], "not a valid"),
         (["check", "--file", "robots.txt", "index.php"], "a path starting with /"),
         (["lint", "robots.old"], "cannot read robots.old"),
+        (["check", "--purpose", "fun", "/a"], "any of search"),
         (["check"], "give at least one URL"),
     ],
 )
@@ -158,7 +160,7 @@ def test_a_terminal_gets_colour_and_a_progress_bar(lab):
     os.close(ours)
     os.close(theirs)
     assert b"\x1b[32mallowed" in shown
-    assert b"0/2" in shown
+    assert b"0 URLs" in shown
 
 
 def test_scrapy_robots_uses_the_projects_agent_and_settings(lab):
@@ -184,3 +186,94 @@ def test_a_closed_pipe_ends_the_output_quietly(tmp_path):
     with subprocess.Popen([*COMMAND, "show", "big.txt"], cwd=tmp_path, **pipes) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+PDF = "https://a.test/report.pdf"
+
+
+@pytest.fixture
+def check(run, tmp_path):
+    (tmp_path / "pdf.txt").write_text("User-agent: *\nDisallow: /*.pdf$\n")
+
+    def check(text, *options):
+        status, out, err = run("check", "--file", "pdf.txt", *options, stdin=text.encode())
+        return status, [line.partition(": ")[0] for line in out.splitlines()], err
+
+    return check
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{PDF},Annual report",
+        f"URL\r\n{PDF}\r\n",
+        f"Export of today\n\nTitle;Link;Size\nReport;{PDF};1,5\n;;\n",
+        f"sep=|\n7|{PDF}\n",
+        f"{PDF}\t7\n",
+        f'url,text,referrer\n"{PDF}","two\nlines",https://b.test/\n',
+        f'{{"title": "a", "url": "{PDF}", "image": "https://b.test/"}}\n',
+        f'[\n{{"link": "{PDF}"}}\n]',
+        f'[\n  {{\n    "url": "{PDF}"\n  }}\n]',
+        f'```\n{PDF},"two\nlines"\n```',
+        "me:password@a.test/report.pdf",
+    ],
+)
+def test_a_list_is_read_as_people_save_it(check, text):
+    assert check(text) == (1, [f"disallowed {PDF}"], "")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "column"),
+    [
+        (f"{PDF},2024", "line 1: its URL may be the whole line or only", "1"),
+        (f"{PDF},1\n{PDF},2", 'every line has a ","', "1"),
+        (f"from,to\nhttps://b.test/,{PDF}", "one of: from, to", "to"),
+        (f'{{"a": "https://b.test/", "b": "{PDF}"}}', "one of: a, b", "b"),
+    ],
+)
+def test_what_can_be_read_two_ways_is_not_guessed(check, text, cause, column):
+    status, verdicts, err = check(text)
+    assert (status, verdicts, cause in err) == (2, [], True)
+    assert set(check(text, "--column", column)[1]) == {f"disallowed {PDF}"}
+
+
+def test_a_comma_in_a_plain_lists_url_stays(check):
+    assert check(f"https://a.test/@1,2\n{PDF}\n")[1] == [
+        "allowed https://a.test/@1,2",
+        f"disallowed {PDF}",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "status", "said"),
+    [
+        (b"{\\rtf1 User-agent: *\\\nDisallow: /caf\\\n}", 2, "rich text"),
+        (b"<html><body><form>Please sign in</form>", 2, "a web page"),
+        (b"Access denied", 2, "some other text"),
+        ("User-agent: *\nDisallow: /caf\u00e9".encode("utf-16-le"), 1, "disallowed"),
+        (b"# nothing yet\n", 0, "allowed"),
+    ],
+)
+def test_a_file_that_is_no_robots_txt_is_never_a_silent_yes(run, tmp_path, content, status, said):
+    (tmp_path / "saved").write_bytes(content)
+    found, out, err = run("check", "--file", "saved", "/caf%C3%A9")
+    assert (found, said in out + err) == (status, True)
+
+
+@pytest.mark.parametrize("url", ["me:password@host/x", "https://me:pass/word@host/x"])
+def test_a_password_is_never_echoed(run, url):
+    for command in (["check", "--json", "--file", "robots.txt"], ["show"]):
+        assert "word" not in "".join(run(*command, url)[1:])
+
+
+def test_a_table_of_urls_by_crawler_for_a_purpose(run, lab):
+    reserved = {"/.well-known/tdmrep.json": '[{"location": "/papers", "tdm-reservation": 1}]'}
+    site = lab.site("User-agent: one\nDisallow: /a\n", reserved, host="127.0.0.1")
+    options = ["--agent", "One", "--agent", "Two", "--purpose", "ai-train"]
+    status, out, _ = run("check", *options, site.url("/a"), site.url("/papers/1"))
+    assert (status, len(site.log)) == (1, 2)
+    assert [line.split() for line in out.splitlines()] == [
+        ["One", "Two", "URL"],
+        ["disallowed", "allowed", site.url("/a")],
+        ["purpose", "purpose", site.url("/papers/1")],
+    ]

@@ -22,6 +22,7 @@ PAGES = {
 ITEMS = {
     "indexer": ["/about", "/art"],
     "corpus": ["/", "/about", "/draft", "/sponsor"],
+    "daily": ["/about"],
     "careful": ["/shop/cart"],
 }
 
@@ -90,7 +91,7 @@ def test_commands(code, site):
 def test_every_name_setting_and_stat_is_in_the_reference():
     source = "".join(path.read_text("utf-8") for path in ROOT.glob("scrapy_robots_plus/**/*.py"))
     for name in scrapy_robots_plus.__all__:
-        assert getattr(scrapy_robots_plus, name).__name__ == name
+        assert getattr(getattr(scrapy_robots_plus, name), "__name__", name) == name
         assert f"`{name}" in PAGES["api.md"]
     for name in {field.name for field in fields(Config)} - {"interactive"}:
         assert f"| `ROBOTS_PLUS_{name.upper()}`" in PAGES["settings.md"]

@@ -27,7 +27,11 @@ def _parser() -> argparse.ArgumentParser:
         help="say whether URLs may be crawled, and why",
         epilog="Exits 0 if all are allowed, 1 if any is not, 2 for a wrong call, URL or file.",
     )
-    check.add_argument("urls", nargs="*", metavar="URL", help="default: lines of standard input")
+    check.add_argument(
+        "urls", nargs="*", metavar="URL|LIST", help="default: a list on standard input"
+    )
+    check.add_argument("--column", help='where a list has its URLs: a name, a number, or "line"')
+    check.add_argument("--purpose", action="append", help="search, ai-input or ai-train")
     check.add_argument("--file", help="go by this robots.txt file, and fetch nothing")
     show = commands.add_parser("show", help="print the merged groups, sitemaps and comments")
     lint = commands.add_parser(
@@ -37,8 +41,16 @@ def _parser() -> argparse.ArgumentParser:
     )
     for command in (show, lint):
         command.add_argument("source", metavar="SITE|FILE", help="- is standard input")
-    check.add_argument("--agent", help="a User-Agent (default: one that only * covers)")
+    check.add_argument(
+        "--agent", action="append", help="a User-Agent; repeat it for a table (default: only *)"
+    )
     show.add_argument("--agent", help="show only the group that covers this User-Agent")
+    verify = commands.add_parser(
+        "verify",
+        help="work out every verdict and gap in audit trails again",
+        epilog="Exits 0 if all hold, 1 if any does not, 2 for a file that cannot be read.",
+    )
+    verify.add_argument("trails", nargs="+", metavar="TRAIL")
     status = commands.add_parser("status", help="show a fleet's workers, queue and slowest sites")
     hand_back = commands.add_parser(
         "hand-back", help="move a fleet's requests to scrapy-redis's own queue"
@@ -46,6 +58,6 @@ def _parser() -> argparse.ArgumentParser:
     for command in (status, hand_back):
         command.add_argument("store_url", metavar="STORE_URL", help="such as redis://host:6379/0")
         command.add_argument("--key", help="only this queue, such as myspider:requests")
-    for command in (check, show, lint, status):
+    for command in (check, show, lint, verify, status):
         command.add_argument("--json", action="store_true", help=JSON_HELP)
     return parser

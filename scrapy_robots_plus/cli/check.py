@@ -1,102 +1,172 @@
 """robots-plus check"""
 
+import json
+import re
 import sys
+import unicodedata
 from argparse import Namespace
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 from tqdm import tqdm
 
 from ..client import DEFAULT_USER_AGENT, RobotsClient
 from ..client.decisions import Decision, explain
-from ..robotstxt.text import as_lines, decode, printable
+from ..politeness.outages import Outage
+from ..politeness.rules import Rules
+from ..robotstxt.text import decode, printable
 from ..settings import Config
-from ..urls import Site, require_site, site_of, without_credentials
-from .sources import full_url, read_file
-from .terminal import CommandError, coloured, complain, print_json
+from ..urls import Site, require_site, site_of, without_password
+from .lines import lines_of, opened
+from .sources import read_file
+from .terminal import CommandError, coloured, complain
+from .url_lists import Listed, cleaned, read_list
 
 SITES_AT_ONCE = 16
+LINES_AHEAD = 20_000  # in which further sites are looked for
+
+_LIST_NAME = re.compile(r"\.(?:txt|csv|tsv|jsonl?|jl)$", re.IGNORECASE)
+
+Decide = Callable[[str, str], Decision]
 
 
 def run(options: Namespace) -> int:
-    agent = options.agent or DEFAULT_USER_AGENT
+    agents = list(dict.fromkeys(options.agent or [DEFAULT_USER_AGENT]))
+    config = Config.from_settings({"ROBOTS_PLUS_PURPOSES": ",".join(options.purpose or ())})
+    if options.file == "-" and not options.urls:
+        raise CommandError("standard input cannot hold both the robots.txt and the URLs")
+    urls = typed_urls(options.urls, options.column)
     if options.file is None:
-        with RobotsClient(agent) as client:
-            return check_sites(typed_urls(options.urls), agent, client, options.json)
-    rules, config = read_file(options.file), Config()
+        with RobotsClient(agents[0], purposes=config.purposes) as client:
+            return check_sites(urls, agents, client, options.json)
+    rules = read_file(options.file, must_have_rules=True)
 
-    def decision_for(url: str) -> Decision:
+    def decide(url: str, agent: str) -> Decision:
         if not (url.startswith("/") or site_of(url)):
-            raise ValueError(
-                f"not a valid URL, or a path starting with /: {without_credentials(url)!r}"
-            )
+            shown = without_password(url)
+            raise ValueError(f"not a valid URL, or a path starting with /: {shown!r}")
         return explain(url, agent, rules, config)._replace(status=None)
 
-    return _report(typed_urls(options.urls), decision_for, config, options.json)
+    return _report(urls, agents, decide, config, options.json)
 
 
-def typed_urls(arguments: Sequence[str]) -> list[str]:
-    if list(arguments) == ["-"] or not (arguments or sys.stdin.isatty()):
-        lines = as_lines(decode(sys.stdin.buffer.read())[0]).split("\n")
-        arguments = [line for line in lines if not line.lstrip().startswith("#")]
-    else:  # an ASCII locale leaves them undecoded
-        arguments = [decode(typed.encode(errors="surrogateescape"))[0] for typed in arguments]
-    # Spreadsheets quote cells, and lists that were joined have BOMs inside.
-    stripped = (argument.lstrip("\ufeff").strip().strip('"') for argument in arguments)
-    if urls := [full_url(url) for url in stripped if url]:
-        return urls
-    raise CommandError("give at least one URL, as an argument or on standard input")
+def typed_urls(arguments: Sequence[str], column: str | None = None) -> Iterator[Listed]:
+    """An argument is a URL, a saved list or `-`."""
+    for typed in arguments or (() if sys.stdin.isatty() else ["-"]):
+        if typed == "-" or (_LIST_NAME.search(typed) and Path(typed).is_file()):
+            with opened(typed) as file:
+                yield from read_list(partial(lines_of, file, typed), column)
+        elif url := cleaned(decode(typed.encode(errors="surrogateescape"))[0]):  # in any locale
+            yield Listed(url)
 
 
-def check_sites(urls: list[str], agent: str, client: RobotsClient, as_json: bool) -> int:
-    by_site: dict[Site, list[str]] = {}
-    for url in urls:
-        if site := site_of(url):
-            by_site.setdefault(site, []).append(url)
-
-    def decide_site(site: Site) -> dict[str, Decision]:
-        rules = None if client.config.ignores(site) else client.rules(site, client.user_agent)
-        return {url: explain(url, agent, rules, client.config) for url in by_site[site]}
-
+def check_sites(
+    urls: Iterable[Listed], agents: list[str], client: RobotsClient, as_json: bool
+) -> int:
     pool = ThreadPoolExecutor(SITES_AT_ONCE)
+    found: dict[Site, Future[Rules | Outage]] = {}
+
+    def looking_ahead() -> Iterator[Listed]:
+        ahead: deque[Listed] = deque()
+        for listed in urls:
+            for site in filter(None, map(site_of, (listed.url, listed.shorter or ""))):
+                if site not in found and not client.config.ignores(site):
+                    found[site] = pool.submit(client.rules, site, client.user_agent)
+            ahead.append(listed)
+            if len(ahead) > LINES_AHEAD:
+                yield ahead.popleft()
+        yield from ahead
+
+    def decide(url: str, agent: str) -> Decision:
+        rules = found.get(require_site(url))
+        return explain(url, agent, rules.result() if rules else None, client.config)
+
     try:
-        decided = {site: pool.submit(decide_site, site) for site in by_site}
-        return _report(
-            urls, lambda url: decided[require_site(url)].result()[url], client.config, as_json
-        )
+        return _report(looking_ahead(), agents, decide, client.config, as_json)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _report(
-    urls: list[str], decision_for: Callable[[str], Decision], config: Config, as_json: bool
+    urls: Iterable[Listed], agents: list[str], decide: Decide, config: Config, as_json: bool
 ) -> int:
-    status = 0
-    entries: list[dict[str, Any]] = []
-    hidden = len(urls) == 1 or not sys.stderr.isatty()
-    for url in tqdm(urls, unit="URL", leave=False, disable=hidden):
+    status, count, is_shown = 0, 0, sys.stderr.isatty()
+    write: Callable[..., None] = tqdm.write if is_shown and sys.stdout.isatty() else print
+    for count, listed in enumerate(tqdm(urls, unit=" URLs", leave=False, disable=not is_shown), 1):
+        entries: list[dict[str, Any]]
+        if count == 1 and len(agents) > 1 and not as_json:
+            write(coloured("  ".join([*map(_cell, agents, agents), "URL"]), "bold"))
         try:
-            decision = decision_for(url)
+            decisions = [_decide(listed, agent, decide) for agent in agents]
         except ValueError as error:
-            status = 2
-            entries.append({"url": without_credentials(url), "allowed": False, "error": str(error)})
+            status, message = 2, f"line {listed.line}: {error}" if listed.line else str(error)
+            entries = [{"url": without_password(listed.url), "allowed": False, "error": message}]
             with tqdm.external_write_mode(sys.stderr):
-                complain(str(error))
-            continue
-        status = max(status, int(not decision.allowed))
-        if as_json:
-            preferences = [preference._asdict() for preference in decision.preferences]
-            entries.append({**decision._asdict(), "preferences": preferences})
+                complain(message)
         else:
-            tqdm.write(_as_text(decision, config))
+            status = max(status, int(not all(decisions)))
+            entries = _as_entries(decisions, agents) if as_json else []
+            if not as_json:
+                write(_as_row(decisions, agents) if agents[1:] else _as_text(decisions[0], config))
+        if as_json:
+            listing = ",\n".join(indent(json.dumps(entry, indent=2), "  ") for entry in entries)
+            print("[" if count == 1 else ",", listing, sep="\n", end="")
+    if not count:
+        raise CommandError("give at least one URL, as an argument or on standard input")
     if as_json:
-        print_json(entries)
+        print("\n]")
     return status
 
 
+def _decide(listed: Listed, agent: str, decide: Decide) -> Decision:
+    if listed.problem:
+        raise ValueError(listed.problem)
+    decision = decide(listed.url, agent)
+    if listed.shorter and decide(listed.shorter, agent).allowed != decision.allowed:
+        raise ValueError(
+            f"its URL may be the whole line or only {without_password(listed.shorter)!r}, and one "
+            "of those is allowed. Quote the URL, or give --column"
+        )
+    composed = unicodedata.normalize("NFC", listed.url)
+    if composed != listed.url and decide(composed, agent).allowed != decision.allowed:
+        raise ValueError(
+            "its accents are separate characters, as macOS saves them, and the verdict depends on "
+            "that. Percent-encode the URL as the site spells it"
+        )
+    return decision
+
+
+def _as_entries(decisions: list[Decision], agents: list[str]) -> list[dict[str, Any]]:
+    return [
+        {**decision._asdict(), "preferences": [one._asdict() for one in decision.preferences]}
+        | {"agent": agent}
+        for decision, agent in zip(decisions, agents, strict=True)
+    ]
+
+
+def _cell(text: str, agent: str) -> str:
+    return printable(text, 30).ljust(max(len(printable(agent, 30)), len("unreachable")))
+
+
+def _verdict(decision: Decision, shown: str) -> str:
+    return coloured(shown, "green" if decision.allowed else "red")
+
+
+def _as_row(decisions: list[Decision], agents: list[str]) -> str:
+    cells = (
+        _verdict(decision, _cell(decision.reason or "allowed", agent))
+        for decision, agent in zip(decisions, agents, strict=True)
+    )
+    return "  ".join([*cells, printable(decisions[0].url, 2000)])
+
+
 def _as_text(decision: Decision, config: Config) -> str:
-    verdict = coloured(decision.reason or "allowed", "green" if decision.allowed else "red")
+    verdict = _verdict(decision, decision.reason or "allowed")
     text = f"{verdict} {printable(decision.url, 2000)}: {decision.detail}"
     if decision.delay:
         text += f"\n  delay: {decision.delay:g} s"

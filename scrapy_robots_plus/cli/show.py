@@ -13,7 +13,7 @@ _WIDEST = 2000
 
 
 def run(options: Namespace) -> int:
-    rules = read_source(options.source, options.agent)
+    rules = read_source(options.source, options.agent, must_have_rules=True)
     robots = rules.robots
     summary = {
         "source": rules.file.url,

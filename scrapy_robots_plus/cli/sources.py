@@ -10,21 +10,31 @@ from ..client import DEFAULT_USER_AGENT, RobotsClient
 from ..politeness.fetching import FetchedFile
 from ..politeness.outages import Outage
 from ..politeness.rules import Rules
+from ..robotstxt.html import is_html
+from ..robotstxt.lines import read
 from ..robotstxt.paths import path_of
+from ..robotstxt.text import as_lines, decode
 from ..settings import Config
-from ..urls import is_private, require_site, site_of
+from ..urls import is_private, require_site, site_of, without_password
+from .lines import refuse_if_not_text, wide_encoding
 from .terminal import CommandError, complain
 
 _BARE_HOST = re.compile(
     r"(?:localhost|\[[\w:]+\]|[\w-]+(?:\.[\w-]+)+\.?|[\w-]+(?=:\d))(?:[:/?#]|$)"
 )
+_BARE_LOGIN = re.compile(r"[^\s/:@]+:(?!\d+/)\S*@")
 _FILE_NAME = re.compile(
     r"robots\.\w+$|[^/]*\.(?:txt|html?|php|aspx?|jsp|xml|json|pdf)(?:\?|$)", re.I
 )
 
 
+_CONTENT = re.compile(r"^[^\S\n]*[^\s#]", re.MULTILINE)
+
+
 def full_url(typed: str) -> str:
     """A bare host is taken to speak HTTPS, unless it is on this machine or a private network."""
+    if "://" not in typed and _BARE_LOGIN.match(typed):
+        typed = without_password(typed)
     if (
         _BARE_HOST.match(typed)
         and not _FILE_NAME.match(typed)
@@ -34,21 +44,32 @@ def full_url(typed: str) -> str:
     return typed
 
 
-def read_file(path: str) -> Rules:
+def read_file(path: str, must_have_rules: bool = False) -> Rules:
     limit = Config.max_size
     try:
         with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
             body = file.read(limit + 1)
     except OSError as error:
-        raise CommandError(f"cannot read {path}: {error.strerror}") from None
-    return Rules(FetchedFile(path, 200, time.time(), body, truncated=len(body) > limit))
+        raise CommandError(f"cannot read {without_password(path)}: {error.strerror}") from None
+    refuse_if_not_text(body, path)
+    rules = Rules(FetchedFile(path, 200, time.time(), body, wide_encoding(body), len(body) > limit))
+    if must_have_rules and not rules.robots.agents:
+        text = as_lines(decode(body, rules.file.charset)[0])
+        if _CONTENT.search(text) and (is_html(text) or not any(read(text))):
+            kind = "a web page" if is_html(text) else "some other text"
+            raise CommandError(f"{path} is {kind}, in which there is no robots.txt rule")
+        if not text.strip():
+            complain(f"{path} is empty, so it allows everything")
+    if rules.file.truncated:
+        complain(f"only the first {limit:,} bytes of {path} are read, as in a crawl")
+    return rules
 
 
-def read_source(typed: str, agent: str | None = None) -> Rules:
+def read_source(typed: str, agent: str | None = None, must_have_rules: bool = False) -> Rules:
     """A file's rules or a site's. `file.url` says which."""
     url = full_url(typed)
     if "://" not in url or Path(typed).is_file():
-        return read_file(typed)
+        return read_file(typed, must_have_rules)
     site = require_site(url)
     if path_of(url) not in ("/", "/robots.txt"):
         complain(f"reading {site.robots_url}; for a file at another address, download it first")

@@ -1,6 +1,6 @@
 """robots.txt for programs without Scrapy, on the same engine as a crawl."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -8,7 +8,7 @@ from threading import Lock, get_ident
 from typing import Any
 
 from ..politeness.engine import Politeness, SetAside, Step, Wait
-from ..politeness.fetching import FetchedFile, FetchFailure, Outcome
+from ..politeness.fetching import Attempt, FetchFailure, Outcome
 from ..politeness.lookup import Lookup
 from ..politeness.outages import Outage
 from ..politeness.patience import deadlines
@@ -154,9 +154,8 @@ class RobotsClient:
         self._politeness.waits(visit, wait)
         self._blocking.wait(wait.until)
 
-    def _download(self, visit: Visit, earlier: FetchedFile | None, timeout: float) -> Outcome:
-        site = visit.origin.site
-        outcome = self._downloader.fetch(site, earlier, visit.agent, timeout)
+    def _download(self, visit: Visit, attempt: Attempt, timeout: float) -> Outcome:
+        site, outcome = visit.origin.site, self._downloader.fetch(attempt, visit.agent, timeout)
         if isinstance(outcome, FetchFailure) and outcome.unresolved and self._resolved_name:
             return outcome._replace(resolver_works=resolves(self._resolved_name))
         if outcome.status and is_dns_name(site.host):
@@ -164,8 +163,16 @@ class RobotsClient:
         return outcome
 
     async def _look_up(self, visit: Visit) -> None:
-        async def fetch(earlier: FetchedFile | None, timeout: float) -> Outcome:
-            return self._blocking.unlocked(partial(self._download, visit, earlier, timeout))
+        async def fetch(new_attempt: Callable[[], Attempt], timeout: float) -> Outcome:
+            attempt = new_attempt()
+            own = Visit(visit.origin, visit.agent, attempt.url, is_exempt=True)
+            try:
+                if not attempt.is_for_robots_txt and (denial := await self._take_turn(own)):
+                    return FetchFailure(denial.detail, was_put_off=True)
+                return self._blocking.unlocked(partial(self._download, visit, attempt, timeout))
+            finally:
+                self._turn_holders.pop(own, None)
+                self._sharing.end(own)
 
         self._politeness.waits(visit, Step.FETCH_RULES)
         self._politeness.lookup_began(visit.origin, self._blocking.now())

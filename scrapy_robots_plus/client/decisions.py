@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..directives import Preference, robots_preferences
+from ..directives import Preference
 from ..politeness.outages import Outage
 from ..politeness.rules import Reason, Rules
 from ..settings import Config
@@ -66,5 +66,5 @@ def explain(url: str, agent: str, rules: Rules | Outage | None, config: Config) 
         rule=decided_by.rule,
         line=decided_by.line,
         delay=rules.delay_seconds(agent) or None,
-        preferences=tuple(robots_preferences(rules.robots, url, agent)),
+        preferences=tuple(rules.preferences(url, agent)),
     )

@@ -15,10 +15,9 @@ from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InsecureRequestWarning
 
 from ..politeness.bodies import Reply, bounded_reply
-from ..politeness.fetching import Attempt, FetchedFile, FetchFailure, Outcome
+from ..politeness.fetching import Attempt, FetchFailure, Outcome
 from ..politeness.headers import by_name, suits_robots_txt
 from ..settings import Config
-from ..urls import Site
 
 
 class _Adapter(HTTPAdapter):
@@ -64,9 +63,9 @@ class Downloader:
         if not verify:
             warnings.simplefilter("ignore", InsecureRequestWarning)
 
-    def fetch(self, site: Site, earlier: FetchedFile | None, agent: str, timeout: float) -> Outcome:
+    def fetch(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
         outcome: Future[Outcome] = Future()
-        attempt, adapter = Attempt(site, earlier), _Adapter()
+        adapter = _Adapter()
         get = partial(self._get, attempt, adapter, agent, timeout)
         # On a thread, because nothing can interrupt the look-up of a name.
         thread = Thread(target=lambda: outcome.set_result(_run(attempt, get)), daemon=True)

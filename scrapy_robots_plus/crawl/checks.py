@@ -32,7 +32,7 @@ from . import hooks
 from .browser.guard import Guard
 from .capacity import Capacity
 from .denials import Denials
-from .fetch_requests import HOP
+from .fetch_requests import HOP, PutOff
 from .fetcher import Fetcher
 from .hooks import Download
 from .lookups import Lookups
@@ -151,15 +151,15 @@ class Checks:
             self._sharing.end(earlier)
         if hop := request.meta.get(HOP):
             self._fetcher.note_admitted(request)
-            return self._hop_visit(request, agent) if hop.is_redirect_away else None
+            return self._hop_visit(request, agent) if hop.takes_a_turn else None
         return self._new_visit(request, agent)
 
     def _hop_visit(self, request: Request, agent: str) -> Visit | None:
-        """A robots.txt that redirects to a site whose delay is known takes that site's turn."""
+        """It takes the turn of a site whose delay is known."""
         origin = (
             self._politeness.sites.origins.get(site) if (site := site_of(request.url)) else None
         )
-        if not (origin and origin.delay):
+        if not (origin and (origin.delay or not request.url.endswith("/robots.txt"))):
             return None
         visits[request] = Visit(origin, agent, request.url, ref(request), is_exempt=True)
         return visits[request]
@@ -194,7 +194,7 @@ class Checks:
             send = partial(self._guard.transfer, send, self._agents.final(request), visit)
         if visit is None:
             self._clients.prepare(request, may_resend=True)
-            return await send(request)
+            return await self._transfers.send_unchecked(send, request)
         self._capacity.goes_on(request)
         rules, now = visit.rules, self._wakeups.now()
         if self._politeness.decide(visit, now) is not Step.SEND or visit.rules is not rules:
@@ -266,8 +266,8 @@ class Checks:
                 self._sharing.end(visit)
                 self._capacity.is_done(request)
                 if visit.is_exempt:
-                    raise IgnoreRequest(f"a redirect to a site that must wait: {answer.detail}")
-                raise self._denials.deny(visit.origin.site, visit.url or request.url, answer)
+                    raise PutOff(answer.detail)
+                raise self._denials.deny(request, visit.origin.site, answer, visit)
             elif isinstance(answer, Wait):
                 await self._sleep(request, visit, answer)
             elif not needs_turn and self._lookups.is_offline(visit.origin.site):
@@ -294,7 +294,7 @@ class Checks:
             raise Closing
         if not self._capacity.was_scheduled(request):  # download_async would only send it again
             denial = Denial("shutdown", "its turn is further off than ROBOTS_PLUS_MAX_DELAY")
-            raise self._denials.deny(visit.origin.site, request.url, denial)
+            raise self._denials.deny(request, visit.origin.site, denial, visit)
         meta = {**request.meta, OWN_DONT_FILTER: request.dont_filter}
         return request.replace(dont_filter=True, meta=meta)
 

@@ -57,4 +57,4 @@ class Command(ScrapyCommand):
             "verify": verifies_certificates(settings),
         }
         with RobotsClient(sent, settings=settings, **options) as client:
-            return check_sites(urls, name, client, opts.json)
+            return check_sites(urls, [name], client, opts.json)

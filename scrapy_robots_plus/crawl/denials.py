@@ -2,13 +2,17 @@
 
 import logging
 
+from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 
+from .. import signals
 from ..politeness.rules import Denial, Reason
+from ..politeness.state import Visit
 from ..robotstxt.text import printable
 from ..urls import Site, without_credentials
 from . import events, hooks
+from .trail import Trail
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +28,7 @@ _HEADINGS = {
         logging.INFO,
     ),
     "item": ("Dropped an item of a page that refuses", logging.INFO),
+    "image": ("Kept the images of a page that refuses from ImagesPipeline", logging.INFO),
     "nofollow": ("Dropped a request from a nofollow page", logging.INFO),
 }
 
@@ -45,27 +50,40 @@ class Denials:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self._stats = hooks.stats_of(crawler)
+        self._trail = Trail.of(crawler)
         self._logged: set[int] = set()  # hashes, which keeps a broad crawl's set small
 
     @classmethod
     def of(cls, crawler: Crawler) -> "Denials":
         return hooks.one_per_crawl(crawler, cls)
 
-    def deny(self, site: Site, url: str, denial: Denial) -> RobotsDenied:
+    def deny(
+        self, request: Request, site: Site, denial: Denial, visit: Visit | None = None
+    ) -> RobotsDenied:
         """Record a request that is not sent, and return the exception to raise for it."""
         self._stats.inc_value(f"robots_plus/denied/{denial.reason}")
         if denial.reason == "disallowed":
             self._stats.inc_value("robotstxt/forbidden")
-        self._record(denial.reason, site, url, denial)
+        self._record(denial.reason, site, (visit and visit.url) or request.url, denial, visit)
         message = f"{_HEADINGS[denial.reason][0]}: {denial.detail}"
-        return RobotsDenied(denial.reason, message, denial.rule, denial.line)
+        error = RobotsDenied(denial.reason, message, denial.rule, denial.line)
+        self._crawler.signals.send_catch_log(
+            signals.request_denied,
+            request=request,
+            exception=error,
+            reason=denial.reason,
+            spider=self._crawler.spider,
+        )
+        return error
 
-    def drop(self, kind: str, site: Site, url: str, denial: Denial) -> None:
-        """Record a "subresource", or an "item" or "nofollow" request of the page at `url`."""
+    def drop(
+        self, kind: str, site: Site, url: str, denial: Denial, visit: Visit | None = None
+    ) -> None:
+        """Record a "subresource", or an "item", "image" or "nofollow" request of a page."""
         self._stats.inc_value(f"robots_plus/dropped/{kind}")
-        self._record(kind, site, url, denial)
+        self._record(kind, site, url, denial, visit)
 
-    def _record(self, kind: str, site: Site, url: str, denial: Denial) -> None:
+    def _record(self, kind: str, site: Site, url: str, denial: Denial, visit: Visit | None) -> None:
         url = without_credentials(url)
         heading, level = _HEADINGS[kind]
         note = " Later ones on this site are logged at DEBUG."
@@ -78,6 +96,5 @@ class Denials:
             {"heading": heading, "url": printable(url), "detail": denial.detail, "note": note},
             extra={"spider": self._crawler.spider},
         )
-        self._crawler.signals.send_catch_log(
-            events.denied, kind=kind, site=site, url=url, denial=denial
-        )
+        self._crawler.signals.send_catch_log(events.denied, kind=kind, site=site, denial=denial)
+        self._trail.denied(kind, url, denial, visit)

@@ -1,7 +1,7 @@
 """Signals to the reports. They are not public."""
 
 fetched = object()  # site, outcome
-denied = object()  # kind, site, url, denial
+denied = object()  # kind, site, denial
 visited = object()  # visit, ended_at
 refused = object()  # visit, cause
 recovered = object()  # visit

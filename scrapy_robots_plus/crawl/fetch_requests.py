@@ -7,6 +7,7 @@ from urllib.parse import quote
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
+from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers, Response
 from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.httpobj import urlparse_cached
@@ -40,13 +41,17 @@ _FOR_ANY_SITE = (b"User-Agent", b"Proxy-Authorization", b"Accept-Encoding")
 _ZYTE_ROUTING = ("geolocation", "ipType", "tags")
 
 
+class PutOff(IgnoreRequest):
+    """A request of a fetch was not sent, since its site's turn is too far off."""
+
+
 @dataclass(slots=True)
 class Hop:
     """One request of an attempt."""
 
     url: str
     headers: dict[str, bytes]  # the attempt's own
-    is_redirect_away: bool
+    takes_a_turn: bool  # as all do but those for a site's own robots.txt
     is_foreign: bool  # its site is not the one that the page's headers were meant for
     is_retry: bool
     timeout: float
@@ -68,7 +73,8 @@ class FetchRequests:
     def build(self, attempt: Attempt, page: Request, timeout: float, is_retry: bool) -> Request:
         own = {name: value.encode("latin-1", "replace") for name, value in attempt.headers.items()}
         is_foreign = site_of(attempt.url) != site_of(page.url)
-        hop = Hop(attempt.url, own, attempt.has_left_the_site, is_foreign, is_retry, timeout)
+        takes_a_turn = attempt.has_left_the_site or not attempt.is_for_robots_txt
+        hop = Hop(attempt.url, own, takes_a_turn, is_foreign, is_retry, timeout)
         keys = self._config.copy_meta + (() if hop.is_foreign else _LOGIN_META)
         meta = {key: page.meta[key] for key in keys if key in page.meta} | self._zyte_meta(page)
         headers = Headers(

@@ -14,12 +14,12 @@ from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from ..politeness.bodies import Reply
-from ..politeness.fetching import Attempt, FetchedFile, FetchFailure, Outcome
+from ..politeness.fetching import Attempt, FetchFailure, Outcome
 from ..politeness.state import Origin
 from ..settings import Config
 from . import events, hooks
 from .capacity import Capacity
-from .fetch_requests import HOP, FetchRequests, Hop
+from .fetch_requests import HOP, FetchRequests, Hop, PutOff
 from .httpcache import HttpCache
 from .messages import reply_of
 from .resolver import Resolver
@@ -49,28 +49,35 @@ class Fetcher:
         return HttpCache(self._crawler, middleware, self._config.max_size) if middleware else None
 
     async def fetch(
-        self, origin: Origin, waiting: Request, earlier: FetchedFile | None, timeout: float
+        self, origin: Origin, waiting: Request, attempt: Attempt, timeout: float
     ) -> Outcome:
-        site = origin.site
+        site, cache = origin.site, self.http_cache
         if self._wakeups.closing:
             raise Closing
-        if earlier and self.http_cache and self.http_cache.is_offline:
+        if cache and cache.is_offline and (attempt.earlier or not attempt.is_for_robots_txt):
             return FetchFailure("HTTPCACHE_IGNORE_MISSING")  # so the earlier file stands in
-        outcome = await self._attempt(origin, waiting, earlier, timeout)
+        outcome = await self._attempt(origin, waiting, attempt, timeout)
+        if not (isinstance(outcome, FetchFailure) and outcome.was_put_off):
+            attempt.log_doubts(outcome, self._config.disallow_statuses)
+        if not attempt.is_for_robots_txt:
+            return outcome
         self._crawler.signals.send_catch_log(events.fetched, site=site, outcome=outcome)
         if isinstance(outcome, FetchFailure):
             self._stats.inc_value("robots_plus/fetch_failures")
             logger.debug("%s gave %s", site.robots_url, outcome.cause)
-        elif self.http_cache:
-            self.http_cache.save(site, outcome)
+        elif cache:
+            cache.save(site, outcome)
         return outcome
 
     async def _attempt(
-        self, origin: Origin, waiting: Request, earlier: FetchedFile | None, timeout: float
+        self, origin: Origin, waiting: Request, attempt: Attempt, timeout: float
     ) -> Outcome:
-        site = origin.site
-        self._stats.inc_value("robotstxt/request_count")
-        attempt, outcome, seconds_left = Attempt(site, earlier), None, timeout
+        def count(name: str) -> None:
+            if attempt.is_for_robots_txt:
+                self._stats.inc_value(f"robotstxt/{name}")
+
+        count("request_count")
+        site, outcome, seconds_left = origin.site, None, timeout
         try:
             while outcome is None:
                 request = self._requests.build(attempt, waiting, seconds_left, bool(origin.outage))
@@ -84,7 +91,7 @@ class Fetcher:
             if self._wakeups.closing:
                 raise Closing from None
             if not isinstance(error, IgnoreRequest):
-                self._stats.inc_value(f"robotstxt/exception_count/{type(error)}")
+                count(f"exception_count/{type(error)}")
             failure = FetchFailure.from_error(error)
             if isinstance(error, hooks.NAME_ERRORS) and not (
                 hop.via_proxy or attempt.has_left_the_site
@@ -92,10 +99,9 @@ class Fetcher:
                 return failure._replace(
                     unresolved=True, resolver_works=await self._resolver.works()
                 )
-            return failure
-        self._stats.inc_value("robotstxt/response_count")
-        self._stats.inc_value(f"robotstxt/response_status_count/{reply.status}")
-        attempt.log_doubts(outcome, self._config.disallow_statuses)
+            return failure._replace(was_put_off=isinstance(error, PutOff))
+        count("response_count")
+        count(f"response_status_count/{reply.status}")
         return outcome
 
     def note_admitted(self, request: Request) -> None:

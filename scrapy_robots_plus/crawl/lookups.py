@@ -1,26 +1,32 @@
 """Runs lookups in the background, and tells Scrapy what they found."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from ..politeness.fetching import FetchedFile, FetchFailure, Outcome
+from .. import signals
+from ..politeness.fetching import Attempt, FetchedFile, FetchFailure, Outcome
 from ..politeness.lookup import Lookup
+from ..politeness.rules import Rules
 from ..politeness.sharing import Sharing
 from ..politeness.state import Origin, Visit
+from ..robotstxt.text import printable
 from ..urls import Site
 from . import hooks
 from .capacity import ANY_LOOKUP
 from .fetcher import Fetcher
 from .messages import MAX_PROXIES, proxy_of
 from .robot_parser import RobotsTxtParser
+from .trail import Trail
 from .wakeups import Closing, Wakeups
 
 logger = logging.getLogger(__name__)
+
+LINES_SHOWN = 20
 
 
 class Lookups:
@@ -28,7 +34,7 @@ class Lookups:
         self, crawler: Crawler, sharing: Sharing, wakeups: Wakeups, fetcher: Fetcher
     ) -> None:
         self._crawler, self._sharing, self._politeness = crawler, sharing, sharing.politeness
-        self._wakeups, self._fetcher = wakeups, fetcher
+        self._wakeups, self._fetcher, self._trail = wakeups, fetcher, Trail.of(crawler)
 
     def is_offline(self, site: Site) -> bool:
         """Whether the crawl replays an HTTP cache that lacks this site's robots.txt."""
@@ -41,16 +47,21 @@ class Lookups:
         self._wakeups.spawn(partial(self._run, visit, list(requests)))
 
     async def _fetch(
-        self, origin: Origin, requests: list[Request], earlier: FetchedFile | None, timeout: float
+        self,
+        origin: Origin,
+        requests: list[Request],
+        new_attempt: Callable[[], Attempt],
+        timeout: float,
     ) -> Outcome:
         """Proxies are taken in turn, so a dead one neither closes a site nor keeps old rules."""
         in_turn = (other for other in islice(origin.host.waiting, 100) if other.origin is origin)
         waiting = (*(other.request() for other in (*origin.waiting, *in_turn)), *requests)
         by_proxy = list({proxy_of(request): request for request in waiting if request}.values())
-        for extra in range(min(len(by_proxy), MAX_PROXIES) if earlier else 1):
+        for extra in range(min(len(by_proxy), MAX_PROXIES)):
             request = by_proxy[(origin.failed_fetches + extra) % len(by_proxy)]
-            outcome = await self._fetcher.fetch(origin, request, earlier, timeout)
-            if isinstance(outcome, FetchedFile) or outcome.retry_after:
+            outcome = await self._fetcher.fetch(origin, request, attempt := new_attempt(), timeout)
+            is_retried_soon = attempt.is_for_robots_txt and not attempt.earlier
+            if isinstance(outcome, FetchedFile) or outcome.retry_after or is_retried_soon:
                 break
         return outcome
 
@@ -60,7 +71,11 @@ class Lookups:
             fetch = partial(self._fetch, origin, requests)
             lookup = Lookup(self._sharing, visit, fetch, cache.load(origin.site) if cache else None)
             rules = await lookup.run()
-            if not lookup.fetched:
+            if current := origin.rules():
+                self._trail.rules_in_force(origin.site, current)
+            if rules and lookup.replaced:
+                self._report_change(visit, lookup.replaced, rules)
+            if rules and not lookup.fetched:
                 hooks.stats_of(self._crawler).inc_value("robots_plus/copies_reused")
             if rules and hooks.robots_parsed:
                 await self._crawler.signals.send_catch_log_async(
@@ -75,3 +90,19 @@ class Lookups:
         finally:
             self._politeness.lookup_ended(origin)
             self._wakeups.wake(ANY_LOOKUP)
+
+    def _report_change(self, visit: Visit, old: Rules, new: Rules) -> None:
+        before, after = dict.fromkeys(old.lines(visit.agent)), dict.fromkeys(new.lines(visit.agent))
+        added = [line for line in after if line not in before]
+        removed = [line for line in before if line not in after]
+        if not (added or removed):
+            return
+        lines = [f"+ {line}" for line in added] + [f"- {line}" for line in removed]
+        if len(lines) > LINES_SHOWN:
+            lines[LINES_SHOWN:] = [f"and {len(lines) - LINES_SHOWN} more lines"]
+        site, spider = visit.origin.site, self._crawler.spider
+        shown = "".join(f"\n    {printable(line)}" for line in lines)
+        logger.info("%s has changed for this crawler:%s", printable(site.robots_url), shown)
+        self._crawler.signals.send_catch_log(
+            signals.robots_changed, origin=site.origin, added=added, removed=removed, spider=spider
+        )

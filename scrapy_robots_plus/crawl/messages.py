@@ -21,10 +21,15 @@ given_up: WeakSet[Request] = WeakSet()  # handed out by a queue only to be denie
 
 
 def site_to_obey(request: Request, config: Config, url: str | None = None) -> Site | None:
-    if request.meta.get("dont_obey_robotstxt"):
-        return None
     site = site_of(url or request.url)
-    return None if site is None or config.ignores(site) else site
+    return None if site is None or bypass_of(request, site, config) else site
+
+
+def bypass_of(request: Request, site: Site, config: Config) -> str | None:
+    """What exempts a request from its site's rules."""
+    if request.meta.get("dont_obey_robotstxt"):
+        return "dont_obey_robotstxt"
+    return "ROBOTS_PLUS_IGNORE_HOSTS" if config.ignore_hosts and config.ignores(site) else None
 
 
 def proxy_of(request: Request) -> str:

@@ -12,8 +12,8 @@ from ..settings import Config, obeys_robots_txt
 from . import hooks
 from .checks import Checks
 from .components import Components
-from .pages import PurposeMiddleware
 from .polite_queue import open_job
+from .purposes import PurposeMiddleware
 from .reports import start_reports
 from .store_threads import CrawlStores
 
@@ -28,7 +28,7 @@ class RobotsPlusMiddleware:
         open_job(crawler)
         obeys = obeys_robots_txt(crawler.settings)
         if obeys or config.purposes or config.report:
-            start_reports(crawler, config.report)
+            start_reports(crawler, config)
         if not obeys:
             raise NotConfigured
         self._crawler, self._config = crawler, config

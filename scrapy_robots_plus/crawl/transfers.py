@@ -9,10 +9,13 @@ from ..politeness.fetching import FetchFailure
 from ..politeness.replies import Replies
 from ..politeness.sharing import Sharing
 from ..politeness.state import Visit
+from ..urls import site_of
 from . import events, hooks
-from .messages import plain_headers
+from .fetch_requests import HOP
+from .messages import bypass_of, plain_headers
 from .resolver import Resolver
 from .retries import Retries
+from .trail import Trail
 
 _QUOTA_HEADERS = frozenset(name.title().encode() for name in quotas.HEADERS)
 
@@ -24,6 +27,7 @@ class Transfers:
         self._signals, self._stats = crawler.signals, hooks.stats_of(crawler)
         self._sharing, self._replies, self._resolver = sharing, replies, resolver
         self._retries, self._now = Retries(crawler.settings), sharing.clock.now
+        self._trail = Trail.of(crawler)
 
     async def send(self, send: hooks.Download, request: Request, visit: Visit) -> Response:
         self._sharing.politeness.started(visit, self._now())
@@ -41,6 +45,14 @@ class Transfers:
         finally:
             self.ended(visit)
 
+    async def send_unchecked(self, send: hooks.Download, request: Request) -> Response:
+        started_at, config = self._now(), self._sharing.politeness.config
+        try:
+            return await send(request)
+        finally:
+            if HOP not in request.meta and (site := site_of(request.url)):
+                self._trail.bypassed(request.url, started_at, bypass_of(request, site, config))
+
     def made_elsewhere(
         self, request: Request, visit: Visit, started_at: float, response: Response | None
     ) -> None:
@@ -57,6 +69,7 @@ class Transfers:
         if not visit.in_flight:  # a page may have moved on from it
             return
         self._sharing.end(visit)
+        self._trail.sent(visit)
         if visit.delay:
             self._stats.inc_value("robots_plus/paced_requests")
             self._signals.send_catch_log(events.visited, visit=visit, ended_at=self._now())
@@ -76,6 +89,7 @@ class Transfers:
             self._signals.send_catch_log(events.recovered, visit=visit)
         if host.paused_until > paused_until:
             self._stats.inc_value("robots_plus/pauses")
+            self._trail.paused(visit.origin.site, host.pause_length)
 
     def _refused(
         self, request: Request, visit: Visit, outcome: int | Exception, cause: str

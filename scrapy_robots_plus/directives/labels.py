@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ..robotstxt.text import printable
 
 PURPOSES = ("search", "ai-input", "ai-train")
+TDMREP_PATH = "/.well-known/tdmrep.json"
 
 LABELS: dict[str, dict[str, tuple[str, ...]]] = {
     "content-signal": {
@@ -22,6 +23,12 @@ LABELS: dict[str, dict[str, tuple[str, ...]]] = {
         "noindex": ("search",),
         "unavailable_after": ("search",),
         "noai": ("ai-train",),
+        "noml": ("ai-train",),
+        "nosnippet": ("ai-input",),
+    },
+    "images": {
+        "noimageai": ("ai-train",),
+        "noimageindex": ("search",),
     },
     "tdm": {
         "tdm-reservation": ("ai-input", "ai-train"),

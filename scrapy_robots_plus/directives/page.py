@@ -50,6 +50,14 @@ class Directives:
     def allows(self, purpose: str) -> bool:
         return self.refusal(purpose) is None
 
+    @property
+    def image_preferences(self) -> tuple[Preference, ...]:
+        """What it says about images: its own, if it is one, or else those that it shows."""
+        flags = self.flags.items()
+        return tuple(
+            one for flag, source in flags for one in _refusals("images", flag, source, flag)
+        )
+
 
 def read_directives(
     headers: Pairs, metas: Pairs, user_agent: str, now: float, said: Iterable[Preference] = ()

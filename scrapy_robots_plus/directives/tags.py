@@ -10,7 +10,7 @@ from ..robotstxt.agents import covering_names, name_of
 
 FLAGS = frozenset(
     {"all", "index", "follow", "none", "noindex", "nofollow", "noarchive", "nocache", "nosnippet"}
-    | {"noimageindex", "notranslate", "indexifembedded", "noai", "noimageai"}
+    | {"noimageindex", "notranslate", "indexifembedded", "noai", "noimageai", "noml"}
 )
 
 _VALUED = re.compile(r"(?<![\w-])(unavailable_after|max[-_][a-z_-]+)\s*[:=\s]\s*(\S*)", re.I)

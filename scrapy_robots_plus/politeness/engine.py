@@ -78,6 +78,12 @@ class Politeness:
                 return denial
             visit.allowed, visit.delay = True, self._delay(rules, visit.agent)
             origin.delay = max(origin.delay, visit.delay)
+        if self.config.reads_tdmrep and not visit.is_exempt and self.lacks_tdmrep(origin):
+            visit.allowed = False
+            if origin in self.lookups:
+                return Wait("lookup", origin)
+            if not self.must_wait_long(visit, now):
+                return FETCH_RULES
         if needs_turn and (visit.delay or host.backoff or host.quota or now < host.paused_until):
             return self._in_turn(visit, host, now)
         return SEND
@@ -97,6 +103,13 @@ class Politeness:
         if visit.origin.delay and self.store_lost_at is not None:
             return Setback("store", self._store_retry_at, waited=now - self.store_lost_at)
         return None
+
+    def lacks_tdmrep(self, origin: Origin) -> bool:
+        return (rules := origin.rules()) is not None and rules.tdmrep is None
+
+    def must_wait_long(self, visit: Visit, now: float) -> bool:
+        setback = self.setback(visit, now)
+        return setback is not None and (now < setback.until or visit.given_up)
 
     def _without_rules(self, visit: Visit, now: float) -> Answer:
         origin, outage = visit.origin, visit.origin.outage

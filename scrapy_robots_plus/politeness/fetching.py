@@ -1,6 +1,7 @@
 """The outcome table: from the replies to one robots.txt attempt to a file or a failure."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from email.message import Message
 from http.cookiejar import CookieJar
@@ -12,6 +13,7 @@ from urllib.request import Request
 from w3lib.encoding import http_content_type_encoding
 from w3lib.url import safe_url_string
 
+from ..directives.labels import TDMREP_PATH
 from ..robotstxt.text import printable
 from ..settings import FAILURE_STATUSES
 from ..urls import Site, is_private, site_of, without_credentials
@@ -53,6 +55,7 @@ class FetchFailure(NamedTuple):
     retry_after: float | None = None
     unresolved: bool = False
     resolver_works: bool = False  # for other names
+    was_put_off: bool = False  # so the site was never asked
 
     @classmethod
     def from_error(cls, error: BaseException, unresolved: bool = False) -> "FetchFailure":
@@ -66,9 +69,11 @@ Outcome = FetchedFile | FetchFailure
 class Attempt:
     """One try at a site's robots.txt: request `url` with `headers` until `receive` has an end."""
 
+    is_for_robots_txt = True
+
     def __init__(self, site: Site, earlier: FetchedFile | None = None) -> None:
         self.url = site.robots_url
-        self._site, self._earlier = site, earlier
+        self._site, self.earlier = site, earlier
         self._redirects, self._is_challenge = 0, False
         self._cookies: CookieJar | None = None
 
@@ -95,9 +100,9 @@ class Attempt:
                 etag=headers.get("etag"),
                 last_modified=headers.get("last-modified"),
             )
-        if status == 304 and self._earlier and self._validators():
-            kept = self._earlier if file.max_age is None else file
-            return replace(self._earlier, fetched_at=now, max_age=kept.max_age)
+        if status == 304 and self.earlier and self._validators():
+            kept = self.earlier if file.max_age is None else file
+            return replace(self.earlier, fetched_at=now, max_age=kept.max_age)
         if 300 <= status < 400 and status != 304:
             self._keep_cookies(headers)
             return self._follow(headers.get("location"), now)
@@ -110,7 +115,7 @@ class Attempt:
         """Speak up where rules may exist that were not read, once for each such answer."""
         if isinstance(outcome, FetchFailure) or outcome.status in closing_statuses:
             return
-        if self._earlier and self._earlier.says_the_same_as(outcome):
+        if self.earlier and self.earlier.says_the_same_as(outcome):
             return
         url, answer = printable(self._site.robots_url), outcome.status_text
         if outcome.truncated:
@@ -134,12 +139,15 @@ class Attempt:
             response: Any = SimpleNamespace(info=lambda: message)
             self._cookies.extract_cookies(response, Request(self.url))
 
+    def _may_follow(self, url: str) -> bool:
+        return True
+
     def _validators(self) -> dict[str, str]:
-        if not self._earlier or self._earlier.url != self.url:
+        if not self.earlier or self.earlier.url != self.url:
             return {}
         known = {
-            "If-None-Match": self._earlier.etag,
-            "If-Modified-Since": self._earlier.last_modified,
+            "If-None-Match": self.earlier.etag,
+            "If-Modified-Since": self.earlier.last_modified,
         }
         return {name: value for name, value in known.items() if value and value.isprintable()}
 
@@ -150,10 +158,28 @@ class Attempt:
             url = ""
         url, target = without_credentials(url), site_of(url)
         # A URL may come twice, as at a gate that sets a cookie.
-        if not (location and target) or self._redirects >= MAX_REDIRECTS:
+        if not (location and target and self._may_follow(url)) or self._redirects >= MAX_REDIRECTS:
             # RFC 9309 section 2.3.1.2
             return FetchedFile(self._site.robots_url, 404, now, led_nowhere=True)
         if is_private(target.host) and not is_private(self._site.host):
             return FetchFailure(f"a redirect to the private address {target.host}")
         self.url, self._redirects = url, self._redirects + 1
         return None
+
+
+class TdmRepAttempt(Attempt):
+    """Unlike robots.txt, this file is a page like any other, so it stays within the rules."""
+
+    is_for_robots_txt = False
+
+    def __init__(self, site: Site, allows: Callable[[str], bool]) -> None:
+        super().__init__(site)
+        self.url, self._allows = site.origin + TDMREP_PATH, allows
+
+    def log_doubts(self, outcome: Outcome, closing_statuses: frozenset[int]) -> None:
+        if isinstance(outcome, FetchFailure) or outcome.truncated:
+            cause = outcome.cause if isinstance(outcome, FetchFailure) else "too much"
+            logger.info("%s gave %s, so it reserves nothing.", printable(self.url), cause)
+
+    def _may_follow(self, url: str) -> bool:
+        return site_of(url) == self._site and self._allows(url)

@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Awaitable, Callable
+from functools import partial
 
-from .fetching import FetchedFile, FetchFailure, Outcome
+from ..directives.labels import TDMREP_PATH
+from ..directives.tdmrep import TdmRep
+from .fetching import Attempt, FetchedFile, FetchFailure, Outcome, TdmRepAttempt
 from .leases import LEASE
 from .outages import LATER_RETRY
 from .rules import Rules
@@ -17,16 +20,17 @@ LONGEST_KEPT = 30 * 86400  # RFC 9309 section 2.3.1.4
 
 
 class Lookup:
-    """`fetch` makes one attempt, given the earlier file and a timeout. `cached` is Scrapy's."""
+    """`fetch` makes an attempt, within a timeout. `cached` is from Scrapy's HTTP cache."""
 
     def __init__(
         self,
         sharing: Sharing,
         visit: Visit,
-        fetch: Callable[[FetchedFile | None, float], Awaitable[Outcome]],
+        fetch: Callable[[Callable[[], Attempt], float], Awaitable[Outcome]],
         cached: FetchedFile | None = None,
     ) -> None:
         self.fetched = False
+        self.replaced: Rules | None = None  # those of a different, earlier file
         self._sharing, self._politeness = sharing, sharing.politeness
         self._store, self._clock = sharing.files, sharing.clock
         self._config = sharing.politeness.config
@@ -35,6 +39,34 @@ class Lookup:
 
     async def run(self) -> Rules | None:
         """Tell the engine what was found. Returns the rules if they are new to it."""
+        rules = await self._robots_txt()
+        if self._config.reads_tdmrep and (current := self._origin.rules()):
+            await self._tdmrep(current)
+        return rules
+
+    async def _tdmrep(self, rules: Rules) -> None:
+        def allows(url: str) -> bool:
+            return not rules.denial(url, self._agent)
+
+        key = self._key + TDMREP_PATH
+        file = await self._store.ask(self._key, lambda store: store.load(key))
+        if file or not allows(key):
+            rules.tdmrep = TdmRep(file.body if file else b"")
+        elif not self._politeness.must_wait_long(
+            Visit(self._origin, self._agent), self._clock.now()
+        ):
+            attempt = partial(TdmRepAttempt, self._origin.site, allows)
+            outcome = await self._fetch(attempt, self._config.fetch_timeout)
+            if isinstance(outcome, FetchedFile):
+                file, kept = outcome, self._config.cache_ttl
+            elif outcome.was_put_off:
+                return
+            else:
+                file, kept = FetchedFile(key, 404, self._clock.date()), SHORTEST_MAX_AGE
+            rules.tdmrep = TdmRep(file.body)
+            self._store.tell(self._key, lambda store: store.save(key, file, kept))
+
+    async def _robots_txt(self) -> Rules | None:
         await self._sharing.read(self._origin.host)
         file, host = await self._newest_file(), self._origin.host
         if file and host.paused_until > self._clock.now():  # which holds for robots.txt too
@@ -66,7 +98,10 @@ class Lookup:
         is_patient = self._origin.is_slow and not self._config.interactive
         timeout = self._config.fetch_timeout * (SLOW_FACTOR if is_patient else 1)
         started_at = self._clock.now()
-        outcome, self.fetched = await self._fetch(earlier, timeout), True
+        outcome, self.fetched = (
+            await self._fetch(partial(Attempt, self._origin.site, earlier), timeout),
+            True,
+        )
         now = self._clock.now()
         self._origin.is_slow |= now - started_at >= 0.99 * timeout
         if not isinstance(outcome, FetchFailure):
@@ -87,13 +122,14 @@ class Lookup:
         if held and held.file.says_the_same_as(file):
             (rules := held).confirm(file)
         else:
-            rules = Rules(file, closed=file.status in self._config.disallow_statuses)
+            rules = Rules.under(self._config, file)
         self._politeness.rules_found(origin, rules, self._agent, self._valid_until(file))
         if not held and earlier and not earlier.says_the_same_as(file):
-            held = Rules(earlier)  # from before a restart or an eviction
+            held = Rules.under(self._config, earlier)  # from before a restart or an eviction
         if held and held is not rules and held.delay_seconds(self._agent) < origin.delay:
             # The last visit was spaced for the old delay, so a longer one starts from now.
             self._sharing.space(origin, origin.delay)
+        self.replaced = None if rules is held else held
         return None if rules is held else rules
 
     async def _newest_file(self) -> FetchedFile | None:

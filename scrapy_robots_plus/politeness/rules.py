@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 from weakref import WeakValueDictionary
 
-from ..directives import first_refusal, robots_preferences
+from ..directives import Preference, first_refusal, robots_preferences
+from ..directives.tdmrep import TdmRep
 from ..robotstxt import RobotsTxt
 from ..robotstxt.paths import without_dot_segments
+from ..settings import Config
 from .fetching import FetchedFile
 from .headers import LONGEST_WAIT
 
@@ -34,16 +36,25 @@ _parsed: WeakValueDictionary[tuple[bytes, str | None, bool], _Parsed] = WeakValu
 
 
 class Rules:
-    """A parsed file. It is `closed` if its status is one that the user reads as a ban."""
+    """A parsed file. It is `closed` if its status is one that the user reads as a ban.
 
-    __slots__ = ("__weakref__", "closed", "file", "parsed", "robots")
+    The groups that name a crawler in `also` bind every agent too.
+    """
 
-    def __init__(self, file: FetchedFile, closed: bool = False) -> None:
+    __slots__ = ("__weakref__", "also", "closed", "file", "parsed", "robots", "tdmrep")
+
+    def __init__(self, file: FetchedFile, closed: bool = False, also: Sequence[str] = ()) -> None:
         content = b"User-agent: *\nDisallow: /" if closed else file.body
         key = content, file.charset, file.truncated
         self.parsed = _parsed.get(key) or _parsed.setdefault(key, _Parsed(*key))
         self.robots, self.closed = self.parsed.robots, closed
+        self.also = tuple(name for name in also if self.robots.group(name).name not in (None, "*"))
+        self.tdmrep: TdmRep | None = None  # until it has been read
         self.confirm(file)
+
+    @classmethod
+    def under(cls, config: Config, file: FetchedFile) -> "Rules":
+        return cls(file, file.status in config.disallow_statuses, config.also_obey)
 
     def confirm(self, file: FetchedFile) -> None:
         """Take the dates of a file that says the same."""
@@ -56,18 +67,31 @@ class Rules:
         return denial
 
     def _denial(self, url: str, agent: str, purposes: Sequence[str]) -> Denial | None:
-        if not self.robots.can_fetch(url, agent):
+        for name in (agent, *self.also):
+            if self.robots.can_fetch(url, name):
+                continue
             if self.closed:
                 cause = f"robots.txt answered {self.file.status_text}"
                 return Denial("disallowed", f"{cause}, which is in ROBOTS_PLUS_DISALLOW_STATUSES")
-            verdict = self.robots.explain(url, agent)
+            verdict = self.robots.explain(url, name)
             return Denial("disallowed", str(verdict), verdict.rule, verdict.line)
-        if purposes:
-            preferences = robots_preferences(self.robots, url, agent)
-            if refusal := first_refusal(preferences, purposes):
-                return Denial("purpose", str(refusal), refusal.text, refusal.line)
+        if purposes and (refusal := first_refusal(self.preferences(url, agent), purposes)):
+            return Denial("purpose", str(refusal), refusal.text, refusal.line)
         return None
+
+    def preferences(self, url: str, agent: str) -> list[Preference]:
+        said = self.tdmrep.preferences(url) if self.tdmrep else []
+        for name in (*self.also, agent):
+            said = robots_preferences(self.robots, url, name) + said
+        return said
 
     def delay_seconds(self, agent: str) -> float:
         """The longer of Crawl-delay and Request-rate."""
-        return min(self.robots.group(agent).records.delay_seconds, LONGEST_WAIT)
+        delays = [self.robots.group(name).records.delay_seconds for name in (agent, *self.also)]
+        return min(max(delays), LONGEST_WAIT)
+
+    def lines(self, agent: str) -> list[str]:
+        """All that binds an agent."""
+        groups = map(self.robots.group, (agent, *self.also))
+        lines = (line for group in groups for line in (*group.rules.lines(), *group.records.lines))
+        return list(dict.fromkeys(map(str, sorted(lines))))

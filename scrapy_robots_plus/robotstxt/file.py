@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 from .agents import covering_names
@@ -114,13 +115,14 @@ class RobotsTxt:
         group = self._built.get(name) or Group(name, self._sections, self._built)
         return remember(self._groups, user_agent, remember(self._built, name, group))
 
-    def groups(self) -> list[tuple[list[str], Group]]:
+    def groups(self, most: int | None = None) -> list[tuple[list[str], Group]]:
         """Every merged group, once, with the names that share it."""
         sharing: dict[object, list[str]] = {}
         for name in self.agents:
             sections = self._sections.with_rules(name), self._sections.with_records(name)
             sharing.setdefault(sections, []).append(name)
-        return [(names, Group(names[0], self._sections, self._built)) for names in sharing.values()]
+        listed = islice(sharing.values(), most)
+        return [(names, Group(names[0], self._sections, self._built)) for names in listed]
 
     def rule_depth(self, kind: str, url: str, user_agent: str) -> int:
         """The path segments in the most specific "allow" or "disallow" rule that matches, or 0."""

@@ -6,12 +6,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from .agents import names_of
+from .file import RobotsTxt
 from .html import is_html
 from .lines import RECORDS, RULES, SPELLINGS, Line, read
 from .text import as_lines, decode, printable
 from .values import parse_delay, parse_period, parse_rate, split_path
 
 MAX_FINDINGS = 1000
+MAX_COMPARED = 200  # groups, and rules of *
 
 _FORMS: dict[str, tuple[Callable[[str], object], str]] = {
     "crawl-delay": (parse_delay, "a number of seconds, such as 10"),
@@ -45,6 +47,7 @@ def lint(
     findings = list(islice(_line_findings(text, lines), MAX_FINDINGS))
     findings += islice(_group_findings(list(lines.values())), MAX_FINDINGS)
     findings += islice(_signal_findings(lines.values(), read_usage), MAX_FINDINGS)
+    findings += islice(_inheritance_findings(RobotsTxt(text[1:]), lines), MAX_FINDINGS)
     if truncated:
         message = "the size limit is reached here, and the rest is ignored"
         findings.append(Finding(text.count("\n") + 1, "oversize", message))
@@ -140,6 +143,42 @@ def _group_findings(lines: list[Line]) -> Iterator[Finding]:
             has_rules, latest_record, unclosed = True, None, []
         elif line.field in RECORDS and not has_rules:
             latest_record = line
+
+
+def _inheritance_findings(robots: RobotsTxt, lines: dict[int, Line]) -> Iterator[Finding]:
+    """A named group takes nothing from *, so whatever it does not repeat is open to it."""
+    if "*" not in robots.agents:
+        return
+    rules = (line for line in robots.group("").rules.lines() if line.field == "disallow")
+    examples = {
+        rule: rule.value.replace("*", "x").removesuffix("$") for rule in islice(rules, MAX_COMPARED)
+    }
+    closed = {
+        rule: path for rule, path in examples.items() if path and not robots.can_fetch(path, "")
+    }
+    agents = [line for line in lines.values() if line.field == "user-agent"]
+    named = {name: line for line in reversed(agents) for name in names_of(line.value)}
+    for names, group in robots.groups(MAX_COMPARED) if closed else ():
+        opens_all = any(line.field == "disallow" and not line.value for line in group.rules.lines())
+        opened = [
+            rule
+            for rule, path in closed.items()
+            if not (opens_all and rule.value == "/") and _is_left_open(robots, names[0], path)
+        ]
+        if opened and (agent := named.get(names[0])):
+            more = f" and {len(opened) - 1} more" if opened[1:] else ""
+            message = (
+                f"{_quoted(agent.value)} may fetch {_quoted(opened[0].value)}{more}, which * "
+                f"closes on line {opened[0].number}; groups do not inherit, so repeat those rules"
+            )
+            yield Finding(agent.number, "no-inheritance", message)
+
+
+def _is_left_open(robots: RobotsTxt, name: str, path: str) -> bool:
+    """Unless an Allow that is as specific shows that this is meant."""
+    verdict = robots.explain(path, name)
+    allowed = (verdict.rule or "").removeprefix("Allow: ")
+    return verdict.allowed and len(allowed.rstrip("$/*")) < len(path.rstrip("/")) + (not allowed)
 
 
 def _quoted(text: str) -> str:

@@ -27,7 +27,7 @@ def test_the_audit_trail_and_the_summary(lab):
     fetches = {event["status"]: event for event in events if event["event"] == "fetch"}
     assert fetches[200]["sha256"] == sha256(ROBOTS.encode()).hexdigest()
     assert fetches[503]["error"] == "HTTP 503"
-    drops = [(e["event"], e["reason"], e["line"] or 0) for e in events if e["event"] != "fetch"]
+    drops = [(e["event"], e["reason"], e["line"] or 0) for e in events if "reason" in e]
     assert sorted(drops) == [
         *[("denial", "disallowed", 2)] * 3,
         ("denial", "disallowed", 4),
@@ -51,7 +51,7 @@ def test_drops_are_reported_even_when_robots_txt_is_not_obeyed(lab):
     site = lab.site("", {"/": page(X_Robots_Tag="noindex")})
     settings = {"ROBOTS_PLUS_PURPOSES": "search", "ROBOTS_PLUS_REPORT": "trail.jsonl"}
     crawl = lab.crawl([site.url()], ROBOTSTXT_OBEY=False, **settings)
-    event = json.loads((crawl.folder / "trail.jsonl").read_text())
+    event = json.loads((crawl.folder / "trail.jsonl").read_text().splitlines()[-1])
     assert event["rule"] == "noindex (X-Robots-Tag header)"
 
 

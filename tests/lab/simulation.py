@@ -27,6 +27,7 @@ from twisted.internet.selectreactor import SelectReactor
 from twisted.internet.task import deferLater
 
 from scrapy_robots_plus.crawl import hooks, resolver, store_threads
+from scrapy_robots_plus.urls import without_credentials
 
 from .crawl import ADDON, private_home, with_setup
 from .web import RESET, Arrival, Site, page
@@ -52,7 +53,7 @@ class Handler:
         return handler
 
     async def download_request(self, request):
-        url, simulation = urlsplit(request.url), self.simulation
+        url, simulation = urlsplit(without_credentials(request.url)), self.simulation
         if url.netloc not in simulation.sites or not simulation.dns_works:
             simulation.failed_lookups += 1
             await simulation.sleep(0.01)

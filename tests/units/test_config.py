@@ -36,8 +36,10 @@ def config(name, value):
         ("IGNORE_HOSTS", '["a.test:81"]', {"http://a.test:81", "https://a.test:81"}),
         ("IGNORE_HOSTS", "[::1],::2", {"::1", "::2"}),
         ("STORE", "", None),
-        ("REPORT", "", None),
-        ("REPORT", Path("a.HTML"), Path("a.HTML")),
+        ("REPORT", "", ()),
+        ("REPORT", Path("a.HTML"), (Path("a.HTML"),)),
+        ("REPORT", "a.html,b.jsonl", (Path("a.html"), Path("b.jsonl"))),
+        ("REPORT", "a,b.html", (Path("a,b.html"),)),
     ],
 )
 def test_values(name, value, expected):
@@ -60,6 +62,8 @@ def test_values(name, value, expected):
         ("IGNORE_HOSTS", ["a.test/path"]),
         ("PURPOSES", ["ai"]),
         ("REPORT", "a.txt"),
+        ("ALSO_OBEY", "*"),
+        ("PACE_BY", "ip"),
         ("STORE", "mysql://me:secret@host"),
     ],
 )

@@ -6,7 +6,7 @@ CLEAN = """\ufeff# A file with nothing wrong
 User-agent: MJ12bot
 User-agent: Two Words
 Crawl-delay: 5 # seconds
-Disallow:
+Disallow: /caf
 
 User-agent: *
 Disallow : /café
@@ -14,6 +14,8 @@ Allow: *.css$
 Content-Signal: search=yes
 Sitemap: https://example.com/map.xml
 User-agent: last
+Disallow: /c
+User-agent: *
 Crawl-delay: 1
 """
 
@@ -62,3 +64,20 @@ def test_file_findings():
     assert found("User-agent: *\nDisallow: /\nDis", truncated=True) == [(3, "oversize")]
     assert [finding.code for finding in lint(CLEAN[1:].encode("utf-16"))] == ["not-utf-8"]
     assert len(found("x\n" * 5000)) == 1000
+
+
+@pytest.mark.parametrize(
+    ("everyone", "named", "is_flagged"),
+    [
+        ("/admin/", "Disallow: /tmp", True),
+        ("/admin/", "Allow: /", True),
+        ("/*.pdf$", "Disallow:", True),
+        ("/admin/", "Disallow: /admin", False),
+        ("/admin/", "Allow: /admin/", False),
+        ("/", "Disallow:", False),
+        ("/", "Allow: /", False),
+    ],
+)
+def test_a_named_group_that_opens_what_star_closes(everyone, named, is_flagged):
+    content = f"User-agent: *\nDisallow: {everyone}\n\nUser-agent: bot\n{named}".encode()
+    assert [finding[:2] for finding in lint(content)] == [(4, "no-inheritance")] * is_flagged

@@ -18,10 +18,11 @@ from ...politeness.engine import SetAside, Step, Wait
 from ...politeness.rules import Denial
 from ...politeness.sharing import Sharing
 from ...politeness.state import Visit
-from ...urls import site_of, without_credentials
+from ...urls import Site, site_of, without_credentials
 from ..denials import Denials
 from ..lookups import Lookups
-from ..messages import visits
+from ..messages import bypass_of, visits
+from ..trail import Trail
 from ..transfers import Transfers
 from ..wakeups import Closing, Wakeups
 from .render import Asked, Blocked, Render, blocked_by_request
@@ -47,6 +48,7 @@ class Permits:
         self._sharing, self._politeness = sharing, sharing.politeness
         self._config, self._denials = sharing.politeness.config, Denials.of(crawler)
         self._wakeups, self._lookups, self._transfers = wakeups, lookups, transfers
+        self._trail = Trail.of(crawler)
 
     async def ask(self, render: Render, asked: Asked) -> Permit:
         is_navigation, site = asked.kind == "navigation", site_of(asked.url)
@@ -55,9 +57,10 @@ class Permits:
             render.has_navigated = True
             if render.is_in_first_navigation and site == site_of(render.request.url):
                 return True  # the middleware has let this one go
-        if render.is_exempt or site is None or self._config.ignores(site):
+        if site is None:
             return True
-        if asked.kind == "subresource" and not self._config.check_subresources:
+        if bypass := self._bypass(render, site, asked):
+            self._trail.bypassed(asked.url, self._wakeups.now(), bypass)
             return True
         visit = self._politeness.visit(site, render.agent, asked.url, ref(render.request))
         is_same_host = render.visit and render.visit.origin.host is visit.origin.host
@@ -79,6 +82,11 @@ class Permits:
             if not visit.in_flight:
                 self._sharing.end(visit)
         return False
+
+    def _bypass(self, render: Render, site: Site, asked: Asked) -> str | None:
+        if asked.kind == "subresource" and not self._config.check_subresources:
+            return "ROBOTS_PLUS_CHECK_SUBRESOURCES"
+        return bypass_of(render.request, site, self._config)
 
     def page_closed(self, render: Render) -> None:
         render.is_closed = True
@@ -129,6 +137,7 @@ class Permits:
             visits[render.request] = visit
             render.visit = visit if takes_turn else render.visit
         if not takes_turn:
+            self._trail.sent_within_page(visit)
             return True
         self._politeness.started(visit, self._wakeups.now())
         render.turns = [visit, *(other for other in render.turns if other.in_flight)]
@@ -146,12 +155,12 @@ class Permits:
             late = Denial("unreachable", "its robots.txt did not come in time for the page")
             answer = self._politeness.denial(visit, setback, now) if setback else late
         if asked.kind == "navigation":
-            denied = self._denials.deny(visit.origin.site, asked.url, answer)
+            denied = self._denials.deny(render.request, visit.origin.site, answer, visit)
             if not render.ending.done():
                 render.ending.set_exception(denied)
                 return
         else:
-            self._denials.drop("subresource", visit.origin.site, asked.url, answer)
+            self._denials.drop("subresource", visit.origin.site, asked.url, answer, visit)
         if len(blocked := blocked_by_request.setdefault(render.request, [])) < MAX_LISTED:
             url = without_credentials(asked.url)
             blocked.append(Blocked(url, answer.reason, answer.rule, answer.line))

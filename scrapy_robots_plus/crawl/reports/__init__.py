@@ -1,27 +1,49 @@
-"""What a crawl tells its user: progress, a closing summary and the report file."""
+"""What a crawl tells its user: progress, a closing summary and the report files."""
 
+import re
+from datetime import datetime, timezone
 from pathlib import Path
 
 from scrapy.crawler import Crawler
 
-from ...settings import SettingError
+from ...settings import Config, SettingError
 from .. import hooks
-from .audit import AuditTrail
+from ..trail import Trail
 from .html import ReportPage
 from .summary import Summary
 
+_PARAMETER = re.compile(r"%\((\w+)\)s")
 
-def start_reports(crawler: Crawler, path: Path | None) -> None:
-    reports: list[object] = [Summary(crawler)]
-    hooks.shared_by(crawler)["reports"] = reports  # signals do not keep their receivers alive
-    if path:
-        is_page = path.suffix.lower() == ".html"
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.open("a").close()
-            reports.append((ReportPage if is_page else AuditTrail)(crawler, path))
-        except OSError as error:
-            raise SettingError(
-                f"ROBOTS_PLUS_REPORT must be a path that can be written, not {str(path)!r}: "
-                f"{error.strerror}."
-            ) from None
+
+def start_reports(crawler: Crawler, config: Config) -> None:
+    paths = [_writable(_expanded(path, crawler)) for path in config.report]
+    pages = [ReportPage(crawler, path) for path in paths if path.suffix.lower() == ".html"]
+    # Signals do not keep their receivers alive.
+    hooks.shared_by(crawler)["reports"] = Summary(crawler), pages
+    if trails := [path for path in paths if path.suffix.lower() == ".jsonl"]:
+        Trail.of(crawler).start(trails, config)
+
+
+def _expanded(path: Path, crawler: Crawler) -> Path:
+    """With the time and the spider's attributes, as in FEEDS."""
+
+    def value(parameter: re.Match[str]) -> str:
+        if parameter[1] == "time":
+            return datetime.now(timezone.utc).isoformat(timespec="seconds").replace(":", "-")
+        if not hasattr(crawler.spider, parameter[1]):
+            raise SettingError(f"ROBOTS_PLUS_REPORT has {parameter[0]}, which the spider lacks.")
+        return str(getattr(crawler.spider, parameter[1]))
+
+    return Path(_PARAMETER.sub(value, str(path)))
+
+
+def _writable(path: Path) -> Path:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.open("a").close()
+    except OSError as error:
+        raise SettingError(
+            f"ROBOTS_PLUS_REPORT must be a path that can be written, not {str(path)!r}: "
+            f"{error.strerror}."
+        ) from None
+    return path

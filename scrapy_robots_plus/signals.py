@@ -1,0 +1,4 @@
+"""Signals for `crawler.signals.connect`. A receiver takes whichever arguments it needs."""
+
+request_denied = object()  # request, exception, reason, spider
+robots_changed = object()  # origin, added, removed, spider
