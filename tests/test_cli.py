@@ -237,6 +237,11 @@ def test_what_can_be_read_two_ways_is_not_guessed(check, text, cause, column):
     assert set(check(text, "--column", column)[1]) == {f"disallowed {PDF}"}
 
 
+def test_an_accent_that_was_saved_apart_is_the_same_letter(run):
+    arguments = "check", "--file", "robots.txt", "--agent", "mybot"
+    assert run(*arguments, stdin="/cafe\u0301".encode()) == run(*arguments, "/café")
+
+
 def test_a_comma_in_a_plain_lists_url_stays(check):
     assert check(f"https://a.test/@1,2\n{PDF}\n")[1] == [
         "allowed https://a.test/@1,2",

@@ -132,12 +132,9 @@ def _decide(listed: Listed, agent: str, decide: Decide) -> Decision:
             f"its URL may be the whole line or only {without_password(listed.shorter)!r}, and one "
             "of those is allowed. Quote the URL, or give --column"
         )
-    composed = unicodedata.normalize("NFC", listed.url)
-    if composed != listed.url and decide(composed, agent).allowed != decision.allowed:
-        raise ValueError(
-            "its accents are separate characters, as macOS saves them, and the verdict depends on "
-            "that. Percent-encode the URL as the site spells it"
-        )
+    # macOS saves an accent as a character of its own, and sites mostly spell it as one.
+    if decision.allowed and (composed := unicodedata.normalize("NFC", listed.url)) != listed.url:
+        return decide(composed, agent)
     return decision
 
 
