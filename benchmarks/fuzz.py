@@ -1,15 +1,24 @@
-"""Mutates robots.txt files, tags and URLs, and stops at the first input that raises or stalls."""
+"""Mutates all that the plugin reads, and stops at the first input that raises or stalls."""
 
+import gzip
+import io
+import json
 import random
 import time
 import warnings
 from argparse import ArgumentParser
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from scrapy_robots_plus import RobotsTxt
+from scrapy_robots_plus import RobotsTxt, cli
 from scrapy_robots_plus.directives import read_directives, robots_preferences
 from scrapy_robots_plus.directives.page import HEADERS
-from scrapy_robots_plus.politeness.bodies import Reply
+from scrapy_robots_plus.directives.tdmrep import TdmRep
+from scrapy_robots_plus.politeness.bodies import Reply, bounded_reply
 from scrapy_robots_plus.politeness.fetching import Attempt, FetchedFile
+from scrapy_robots_plus.politeness.quotas import announced_quota
 from scrapy_robots_plus.politeness.rules import Rules
 from scrapy_robots_plus.robotstxt.lint import lint
 from scrapy_robots_plus.urls import site_of
@@ -31,8 +40,31 @@ TAGS = [
     b"unavailable_after: 2010-06-25T15:00:00.5+02:00",
     b'train-ai=n;a=:YQ==:, b=(1 2.5 "c"), d=@1, e=%"x", f=?1',
     b"Fri, 25 Jun 2010 15:00:00 GMT",
+    b'"a";r=0;t=30, "b";r=5;t=1.5',
+    b"limit=10, remaining=0, reset=1700000000",
+    b"id=1; Domain=a.test; Max-Age=5; Expires=Fri, 25 Jun 2010 15:00:00 GMT",
+    b"17",
 ]
 URLS = [b"http://a.test/a/../xb?q=%2Fa", b"//me:pw@[::1]:80/%C3%A9/", "https://é.test/é/".encode()]
+TDMREP = b'[{"location": "/a*b$", "tdm-reservation": 1}, {"location": "/", "tdm-reservation": "0"}]'
+LISTS = [
+    b'title,url\n"a, b",https://a.test/a\n;;\n',
+    b"https://a.test/a;b c\nme:pw@a.test/b;d\n",
+    b'[\n{"url": "https://a.test/a", "n": 1},\n{"url": "/b"}\n]',
+]
+RUN = {"obey": True, "obey_crawl_delay": True, "pace_by": "host"}
+RUN |= dict.fromkeys(["purposes", "also_obey", "disallow_statuses", "ignore_hosts"], ())
+ABOUT = {"url": "http://a.test/", "sha256": sha256(FILE).hexdigest(), "agent": "bot"}
+EVENTS = [
+    {"event": "run", **RUN},
+    {"event": "rules", "status": 200, "charset": None, "truncated": False, "text": FILE.decode()},
+    {"event": "pause", "started": 1, "seconds": 2},
+    *({"event": "request", "started": at, "ended": at + 1} for at in (2, 9)),
+    {"event": "denial", "reason": "disallowed"},
+]
+TRAIL = "".join(
+    json.dumps({"time": "1", "run": "a", **ABOUT, **one}) + "\n" for one in EVENTS
+).encode()
 PIECES = [bytes([byte]) for byte in b"\0\r\n\t *$%/?#:=,;()[]@.+-019eZ\xff"]
 PIECES += [text.encode() for text in ("\ufeff", "İ", "٣", "²", "\u2028", "\xa0", "9" * 30, "%2f")]
 CHARSETS = [None, None, None, "utf-16", "shift_jis", "cp1251", "utf-7", "idna"]
@@ -57,17 +89,33 @@ def exercise(content, charset, tag, url):
     lint(content, charset)
     Rules(FetchedFile("", 200, 0, content, charset)).denial(url, "bot", ["search"])
     read_directives([(name, tag) for name in HEADERS], [("robots", tag)], "bot", 0, said)
-    headers = dict.fromkeys(["retry-after", "date", "cache-control", "content-type"], tag)
+    names = "retry-after date cache-control expires age content-type set-cookie ratelimit"
+    headers = dict.fromkeys([*names.split(), "x-ratelimit-remaining", "x-ratelimit-reset"], tag)
+    announced_quota(headers, 0)
     for status in (200, 302, 503):
-        Attempt(site_of("http://a.test")).receive(Reply(status, {**headers, "location": url}), 0)
+        attempt = Attempt(site_of("http://a.test"))
+        attempt.receive(Reply(status, {**headers, "location": url}), 0)
+        assert isinstance(attempt.headers, dict)
 
 
-def main():
+def exercise_files(folder, url, tdmrep, packed, urls, trail):
+    TdmRep(tdmrep).preferences(url)
+    with suppress(ValueError):
+        bounded_reply(200, {"content-encoding": "gzip"}, packed, 1000)
+    for name, content in {"robots": FILE, "urls.csv": urls, "trail": trail}.items():
+        (folder / name).write_bytes(content)
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        assert cli.main(["check", "--file", f"{folder}/robots", f"{folder}/urls.csv"]) in (0, 1, 2)
+        assert cli.main(["verify", f"{folder}/trail"]) in (0, 1, 2)
+
+
+def main(folder):
     parser = ArgumentParser("fuzz", description=__doc__)
     parser.add_argument("--seconds", type=float, default=180)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     warnings.simplefilter("error")
+    warnings.filterwarnings("ignore", "http.cookiejar bug")  # its own, for a bare Max-Age
     rng, deadline, runs = random.Random(options.seed), time.monotonic() + options.seconds, 0
     while time.monotonic() < deadline:
         tag, url = (
@@ -75,16 +123,21 @@ def main():
             for seeds in (TAGS, URLS)
         )
         case = mutate(rng, FILE), rng.choice(CHARSETS), tag, url
+        files = [
+            mutate(rng, seed) for seed in (TDMREP, gzip.compress(FILE), rng.choice(LISTS), TRAIL)
+        ]
         began = time.process_time()
         try:
             exercise(*case)
+            exercise_files(folder, url, *files)
             assert time.process_time() - began < 0.5, "too slow"
         except Exception:
-            print(f"Input {runs} failed: {case!r}")
+            print(f"Input {runs} failed: {case!r} {files!r}")
             raise
         runs += 1
     print(f"{runs} inputs, no finding")
 
 
 if __name__ == "__main__":
-    main()
+    with TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -1,25 +1,44 @@
-"""Crawls 500 misbehaving sites, with a pause and a resume, and judges by the sites' own logs."""
+"""Crawls misbehaving sites through stops, kills and outages, and judges by the sites' own logs."""
 
 import random
 import re
+import signal
+import subprocess
+import sys
+import time
 from argparse import ArgumentParser
 from collections import Counter
 from itertools import pairwise
 
-from tests.lab import RESET, Answer, eventually, redirect
+from tests.crawls.common import with_files
+from tests.crawls.test_fleet import SCRAPY_REDIS
+from tests.lab import RESET, Answer, RedisServer, eventually, redirect
+from tests.lab.limiters import TokenBucket
 
-from .tools import allow_many_files, new_lab
+from .tools import allow_many_files, new_lab, paced
 
-SITES, PAGES = 500, 16
+SITES, PAGES = 300, 16
 FOLDERS = "abcd"
+LONG_PAUSE = 86400
 # An answer takes a moment to be read, and a request that is already on its way cannot be recalled.
 IN_TRANSIT = 1.0
+SETTINGS = {
+    "CONCURRENT_REQUESTS": 64,
+    "DOWNLOAD_TIMEOUT": 3,
+    "ROBOTS_PLUS_FETCH_TIMEOUT": 3,
+    "ROBOTS_PLUS_CACHE_TTL": 10,
+    "ROBOTS_PLUS_CACHE_SIZE": 100,
+    "ROBOTS_PLUS_MAX_PAUSE": 60,
+    "ROBOTS_PLUS_REPORT": "trail.jsonl",
+}
 
 
 class Misbehaving:
     def __init__(self, lab, seed):
         self.rng = random.Random(seed)
         self.is_dead = self.rng.random() < 0.03
+        self.limiter = TokenBucket(1, 2) if self.rng.random() < 0.1 else None
+        self.closes_for_a_day = self.rng.random() < 0.03
         self.versions = []  # each file that was served: its arrival, closed folder and delay
         self.pauses = []  # each Retry-After: its arrival and seconds
         self.rules = self.new_rules()
@@ -45,6 +64,11 @@ class Misbehaving:
 
     def page(self, arrival):
         luck = self.rng.random()
+        if self.closes_for_a_day and len(self.site.visits) > 4:
+            self.pauses.append((arrival, LONG_PAUSE))
+            return Answer(status=503, headers={"Retry-After": LONG_PAUSE})
+        if self.limiter:
+            return self.limiter(arrival)
         if luck < 0.1:
             answer = self.trouble()
             if answer is not RESET and answer.headers:
@@ -75,42 +99,118 @@ class Misbehaving:
         return found
 
 
+def pages_of(runs):
+    return sum(len(run.notes("page")) for run in runs)
+
+
+def lose_the_network(lab):
+    lab.web.is_down = True
+    time.sleep(15)
+    lab.web.is_down = False
+
+
+def kill(run):
+    run.process.kill()
+    run.process.wait()
+
+
+def crawl_as_a_job(lab, requests, rng):
+    """Stopped once, killed twice, and cut off once. The runs, and the settings of the next."""
+    settings, runs = {**SETTINGS, **with_files(lab), "JOBDIR": str(lab.folder / "job")}, []
+    for step, end in enumerate([kill, lambda run: run.interrupt(120, clean=False), kill], 1):
+        runs.append(lab.start(requests, **settings))
+        goal = len(requests) * (step + rng.random()) / 10
+        eventually(lambda goal=goal: pages_of(runs) > goal, 300)
+        end(runs[-1])
+    runs.append(lab.start(requests, **settings))
+    eventually(lambda: runs[-1].notes("page"), 300)
+    lose_the_network(lab)
+    runs[-1].finish(1200, clean=False)
+    return runs, settings
+
+
+def crawl_as_a_fleet(lab, requests, rng, server):
+    """Three workers, of which two are killed and replaced. Redis freezes once."""
+    settings = {**SETTINGS, **with_files(lab), **SCRAPY_REDIS, "REDIS_URL": server.url}
+    runs = [lab.start(requests[number::3], **settings) for number in range(3)]
+    eventually(lambda: all(run.notes("started") for run in runs), 300)
+    for step in range(2):
+        goal = len(requests) * (step + 1 + rng.random()) / 10
+        eventually(lambda goal=goal: pages_of(runs) > goal, 300)
+        kill(runs[step])
+        runs.append(lab.start(**settings))
+    eventually(lambda: all(run.notes("page") for run in runs[2:]), 300)
+    server.process.send_signal(signal.SIGSTOP)
+    time.sleep(10)
+    server.process.send_signal(signal.SIGCONT)
+    lose_the_network(lab)
+    for run in runs[2:]:
+        run.finish(1200, clean=False)
+    return runs, settings
+
+
+def page_of(url):
+    """A redirect keeps the site and the page's number."""
+    return re.sub(r"(/[a-d])+/", "/", url)
+
+
+def left_in_the_job(lab, settings):
+    """One more run, whose first middleware takes every request instead of the network."""
+    draining = {"DOWNLOADER_MIDDLEWARES": {"benchmarks.spiders.DropEverything": 1}}
+    quiet = {"ROBOTSTXT_OBEY": False, "ROBOTS_PLUS_REPORT": None}
+    return lab.start(**{**settings, **draining, **quiet}).finish(300, clean=False).urls("error")
+
+
 def main():
     parser = ArgumentParser("soak", description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    seed = parser.parse_args().seed
+    parser.add_argument("--fleet", action="store_true", help="with scrapy-redis, not JOBDIR")
+    options = parser.parse_args()
     allow_many_files()
     with new_lab() as lab:
-        sites = [Misbehaving(lab, f"{seed} {number}") for number in range(SITES)]
+        rng, media = random.Random(options.seed), lab.site(paced(0.2))
+        sites = [Misbehaving(lab, f"{options.seed} {number}") for number in range(SITES)]
         urls = [one.site.url(f"/{FOLDERS[n % 4]}/{n}") for one in sites for n in range(PAGES)]
-        settings = {
-            "JOBDIR": str(lab.folder / "job"),
-            "CONCURRENT_REQUESTS": 64,
-            "DOWNLOAD_TIMEOUT": 3,
-            "ROBOTS_PLUS_FETCH_TIMEOUT": 3,
-            "ROBOTS_PLUS_CACHE_TTL": 10,
-            "ROBOTS_PLUS_CACHE_SIZE": 100,
-        }
-        first = lab.start(urls, **settings)
-        eventually(lambda: first.notes("started"), 300)
-        eventually(lambda: len(first.notes("page")) > len(urls) / 3, 300)
-        first.interrupt(30)
-        second = lab.start(**settings).finish(900)
-        runs = [run.notes("page") + run.notes("error") for run in (first, second)]
+        files = {url: [media.url(f"/{n}")] for n, url in enumerate(rng.sample(urls, 100))}
+        requests = [{"url": url, "meta": {"file_urls": files.get(url, [])}} for url in urls]
+        if options.fleet:
+            server = RedisServer(lab.folder)
+            try:
+                runs, settings = crawl_as_a_fleet(lab, requests, rng, server)
+                left = left_in_the_job(lab, settings)
+            finally:
+                server.stop()
+        else:
+            runs, settings = crawl_as_a_job(lab, requests, rng)
+            left = left_in_the_job(lab, settings)
+        trails = [run.folder / "trail.jsonl" for run in runs]
+        command = [sys.executable, "-m", "scrapy_robots_plus", "verify", *trails]
+        verified = subprocess.run(command, capture_output=True, text=True)
+        notes = [note for run in runs for kind in ("page", "error") for note in run.notes(kind)]
+        tracebacks = [text for run in runs for text in run.log.split("Traceback")[1:]]
 
-    found = sum((one.judge() for one in sites), Counter())
-    # A redirect keeps the site and the page's number.
-    ends = Counter(re.sub(r"(/[a-d])+/", "/", note["url"]) for notes in runs for note in notes)
-    lost = sum(re.sub(r"/[a-d]/", "/", url) not in ends for url in urls)
-    twice = sum(times > 1 for times in ends.values())
-    outcomes = Counter(note.get("reason", "fetched") for notes in runs for note in notes)
-    print(f"{len(urls)} URLs: {len(runs[0])} ended before the pause, {len(runs[1])} after it")
-    print(f"Outcomes: {dict(outcomes.most_common())}")
+    found = sum((one.judge() for one in sites), Counter(early=sum(gap < 0.2 for gap in media.gaps)))
+    ends = Counter(map(page_of, [note["url"] for note in notes] + left))
+    lost = sum(page_of(url) not in ends for url in urls)
+    outcomes = Counter(note.get("reason", "fetched") for note in notes)
+    given_up = sum(outcomes[reason] for reason in ("unreachable", "delay_too_long", "overloaded"))
+    ours = [
+        text
+        for text in tracebacks
+        if "scrapy_robots_plus" in text.partition("\n20")[0].rpartition("File ")[2]
+    ]
+    print(
+        f"{len(urls)} URLs. Outcomes: {dict(outcomes.most_common())}. Left in the job: {len(left)}"
+    )
     print(
         f"{found['requests']} page requests reached {SITES} sites: {found['forbidden']} forbidden, "
-        f"{found['early']} early. URLs lost: {lost}, ended twice: {twice}"
+        f"{found['early']} early. URLs lost: {lost + given_up}, "
+        f"ended twice: {sum(times > 1 for times in ends.values())}"
     )
-    return bool(found["forbidden"] or found["early"] or lost or twice or not runs[1])
+    print(f"verify: {verified.stdout[-2000:]}{verified.stderr}", *ours[:1], sep="")
+    return bool(
+        found["forbidden"] or found["early"] or lost or given_up or verified.returncode or ours
+    )
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import time
 
 from scrapy import Request, Spider, signals
+from scrapy.exceptions import IgnoreRequest
 
 from scrapy_robots_plus.stores.sqlite import SqliteStore
 from tests.lab.components import Component
@@ -47,6 +48,11 @@ class FirstRequest(Component):
     def reached(self, request):
         if not request.url.endswith("/robots.txt"):
             note("first", cpu=time.process_time())
+
+
+class DropEverything(Component):
+    def process_request(self, request):
+        raise IgnoreRequest
 
 
 class WithoutStore(Component):

@@ -7,20 +7,23 @@ from pathlib import Path
 import pytest
 
 from scrapy_robots_plus import RobotsClient, RobotsRefused
+from scrapy_robots_plus.cli import main
 
-RELEASES = sorted(path for path in Path(__file__).with_name("stored").iterdir() if path.is_dir())
+from .crawls.test_fleet import SCRAPY_REDIS
+
+SLOW_SITES_PAGES = ["/urgent", "/b", "/a", "/page0", "/page1"]
 
 
-@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+@pytest.fixture
 def stored(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+    source = Path(__file__).with_name("stored") / request.param
+    return shutil.copytree(source, tmp_path, dirs_exist_ok=True)
 
 
+@pytest.mark.parametrize("stored", ["a87db8d", "393c044"], indirect=True)
 @pytest.mark.parametrize("kind", ["sqlite", "redis"])
 def test_a_store(stored, kind, request, monkeypatch):
-    monkeypatch.setattr(
-        "scrapy_robots_plus.client.download.Downloader.fetch", None
-    )  # nothing may be fetched
+    monkeypatch.setattr("scrapy_robots_plus.client.download.Downloader.fetch", None)
     url = f"sqlite:///{stored}/store.sqlite3"
     if kind == "redis":
         url = request.getfixturevalue("redis_server").url
@@ -34,12 +37,30 @@ def test_a_store(stored, kind, request, monkeypatch):
                 pass
 
 
-def test_a_job(stored, sim):
+@pytest.mark.parametrize(
+    ("stored", "written_at"),
+    [("a87db8d", 3_798_689_300), ("9eaee94", 3_798_695_065)],
+    indirect=["stored"],
+)
+def test_a_job(stored, written_at, sim):
     slow, busy = sim.site(None), sim.site(None)
-    sim.epoch = 3_798_689_300 - sim.now  # a few seconds after it was written
+    sim.epoch = written_at - sim.now
     crawl = sim.crawl(JOBDIR=str(stored / "job"))
-    assert slow.paths == ["/urgent", "/b", "/a", "/page0", "/page1"]
+    assert slow.paths == SLOW_SITES_PAGES
     assert busy.paths == ["/", "/page0", "/page1"]
     assert crawl.reasons == ["disallowed"]
     assert slow.log[0].at > 1150
     assert busy.log[0].at > 1050
+
+
+@pytest.mark.parametrize("stored", ["1c1e035"], indirect=True)
+@pytest.mark.parametrize("is_handed_back", [False, True])
+def test_a_fleets_queue(stored, is_handed_back, redis_server, sim):
+    slow, busy = sim.site(None), sim.site(None)
+    if is_handed_back:
+        assert main(["hand-back", redis_server.url]) == 0
+        assert redis_server.client.zcard("plain:requests") == 9
+    fleet = {**SCRAPY_REDIS, "REDIS_URL": redis_server.url, "ROBOTS_PLUS_OBEY_CRAWL_DELAY": False}
+    assert sim.crawl(**fleet).reasons == ["disallowed"]
+    assert (slow.paths[0], sorted(slow.paths)) == ("/urgent", sorted(SLOW_SITES_PAGES))
+    assert sorted(busy.paths) == ["/", "/page0", "/page1"]

@@ -45,11 +45,11 @@ class Capacity:
         self._downloader = downloader = self._engine.downloader
         self._total = crawler.settings.getint("CONCURRENT_REQUESTS")
         self.slots, self.servers = slots_of(crawler, wakeups), Servers(crawler, wakeups)
-        self._scheduled: WeakSet[Request] = WeakSet()
+        self.scheduled: WeakSet[Request] = WeakSet()
         self._dispatched: dict[Request, str] = {}  # by PoliteQueue, each with its slot
         self.uncounted: set[Request] = set()
         self._counted: set[Request] = set()  # although they wait for their site
-        self._held: set[Request] = set()  # uncounted until there is room to send them
+        self.held: set[Request] = set()  # uncounted until there is room to send them
         self._wanting_room: OrderedDict[Request, None] = OrderedDict()
         self._advised = False
         hooks.around(downloader, "needs_backout", self._needs_backout)
@@ -69,21 +69,16 @@ class Capacity:
             until = oldest_that_counts + SLOW_LOOKUP_SECONDS
         return Wait("other lookups", ANY_LOOKUP, until) if now < until else None
 
-    def was_scheduled(self, request: Request) -> bool:
-        return request in self._scheduled
-
     def is_full(self) -> bool:
-        return len(self._held) >= MAX_HELD
+        return len(self.held) >= MAX_HELD
 
     def wait_for_room(self, request: Request, sending: bool) -> Wait | None:
         """What a held request must wait for, so that thousands do not set out at once."""
-        if request not in self._held:
-            return None
         self._wanting_room.setdefault(request)
         is_next = next(iter(self._wanting_room)) is request
         # With none sending, those that count may all be waiting behind this one.
         if is_next and not (sending and 0 < self._total <= self._counted_requests()):
-            self._held.remove(request)
+            self.held.remove(request)
             self.goes_on(request)
             return None
         return Wait("room", request)
@@ -107,12 +102,12 @@ class Capacity:
         """It waits for its site, or in its slot, until it `goes_on`."""
         slot, reason = self._dispatched.get(request), wait and wait.reason
         for_long = reason != "lookup" or (slot is not None and bool(origin.delay))
-        is_scheduled, host = self.was_scheduled(request), origin.site.host
+        is_scheduled, host = request in self.scheduled, origin.site.host
         if reason != "room":
             self._stop_wanting_room(request)
         if is_scheduled and (isinstance(wait, SetAside) or reason in ("learned delay", "quota")):
-            self._held.add(request)
-        if (slot is not None and for_long) or not is_scheduled or request in self._held:
+            self.held.add(request)
+        if (slot is not None and for_long) or not is_scheduled or request in self.held:
             self.uncounted.add(request)
             if slot not in (None, host):  # a redirect keeps its source's slot, and would block it
                 self.slots.leave(request)
@@ -124,24 +119,25 @@ class Capacity:
 
     def enters_slot(self, request: Request, origin: Origin) -> None:
         """A wait there counts as in Scrapy, but for media requests and the pages behind them."""
-        if not self.was_scheduled(request):
+        if request not in self.scheduled:
             if self.slots.must_wait(request):
                 self.waits(request, origin)
         elif request in self._dispatched and self.slots.is_behind_others(
-            request, origin.site.host, self._scheduled
+            request, origin.site.host, self.scheduled
         ):
             self.waits(request, origin)
 
     def goes_on(self, request: Request) -> None:
-        if request not in self._held:
+        if request not in self.held:
             self.uncounted.discard(request)
             self._counted.discard(request)
             self._stop_wanting_room(request)
 
     def is_done(self, request: Request) -> None:
         """It was answered, denied or sent back."""
-        self._held.discard(request)
-        self.goes_on(request)
+        if request in self.uncounted or request in self._counted:
+            self.held.discard(request)
+            self.goes_on(request)
         if self._wanting_room:
             self._wakeups.wake(next(iter(self._wanting_room)))
 
@@ -153,7 +149,7 @@ class Capacity:
 
     def _needs_backout(self, original: Callable[[], bool]) -> bool:
         if not original():
-            return self.is_full()
+            return len(self.held) >= MAX_HELD
         counted = self._counted_requests()
         return counted >= self._total or counted == len(self._downloader.active) or self.is_full()
 
@@ -163,7 +159,7 @@ class Capacity:
 
     def _next_request(self, original: Callable[[], Request | None]) -> Request | None:
         if request := original():
-            self._scheduled.add(request)
+            self.scheduled.add(request)
         return request
 
     def _advise(self) -> None:

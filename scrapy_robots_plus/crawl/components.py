@@ -1,7 +1,9 @@
 """Builds what a crawl's middleware and queues share, once Scrapy's engine exists."""
 
 from dataclasses import replace
+from typing import Any
 
+from scrapy import Request
 from scrapy.crawler import Crawler
 
 from ..politeness.engine import Politeness
@@ -9,13 +11,14 @@ from ..politeness.replies import Replies
 from ..politeness.sharing import Sharing
 from ..settings import Config
 from . import hooks
+from .admission import Admission
 from .browser.guard import Guard
 from .browser.permits import Permits
 from .capacity import Capacity
 from .checks import Checks
-from .fetcher import Fetcher
+from .fetch.fetcher import Fetcher
+from .fetch.lookups import Lookups
 from .idle import Idle
-from .lookups import Lookups
 from .queue.dispatcher import Dispatcher
 from .queue.lazy_start import LazyStart
 from .reports.progress import Progress
@@ -46,8 +49,9 @@ class Components:
             replies, lookups = Replies(sharing), Lookups(crawler, sharing, wakeups, fetcher)
             transfers = Transfers(crawler, sharing, replies, resolver)
             guard = Guard(crawler, Permits(crawler, sharing, wakeups, lookups, transfers))
+            admission = Admission(crawler, sharing, wakeups, capacity, lookups)
             self.checks = Checks(
-                crawler, sharing, wakeups, capacity, fetcher, lookups, transfers, scraping, guard
+                crawler, sharing, wakeups, capacity, admission, fetcher, transfers, scraping, guard
             )
             self.dispatcher = Dispatcher(crawler, politeness, wakeups, capacity, scraping, lookups)
             start = LazyStart(crawler, wakeups, self.dispatcher)
@@ -59,7 +63,14 @@ class Components:
             self.dispatcher = Dispatcher(crawler, politeness, wakeups, capacity, scraping, None)
             LazyStart(crawler, wakeups, self.dispatcher)
         Stopping(crawler, wakeups, fetcher, scraping, self.checks, config.max_delay)
+        hooks.around_fetch(hooks.engine_of(crawler).downloader, self.dispatcher.entered, self._left)
 
     @classmethod
     def of(cls, crawler: Crawler) -> "Components":
         return hooks.one_per_crawl(crawler, cls)
+
+    def _left(self, result: Any, request: Request) -> Any:
+        if self.checks:
+            self.checks.left(request, result)
+        self.dispatcher.left(request)
+        return result

@@ -339,11 +339,14 @@ def before_process_response(downloader: Downloader, method: Callable[..., Any]) 
     downloader.middleware.methods["process_response"].appendleft(method)
 
 
-def after_fetch(downloader: Downloader, callback: Callable[[Any, Request], Any]) -> None:
+def around_fetch(
+    downloader: Downloader, before: Callable[[Request], None], after: Callable[[Any, Request], Any]
+) -> None:
     """Every request passes here, even one that a middleware answers, replaces or drops."""
 
     def fetch(original: Callable[..., Any], request: Request, *args: Any) -> Any:
-        return original(request, *args).addBoth(callback, request)
+        before(request)
+        return original(request, *args).addBoth(after, request)
 
     around(downloader, "fetch", fetch)
 

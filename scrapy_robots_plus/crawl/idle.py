@@ -63,9 +63,7 @@ class Idle:
 
     def _review_outside_requests(self, now: float) -> bool:
         """Those from download_async cannot be kept, so other work lengthens no wait of theirs."""
-        requests = (
-            one for one in self._capacity.uncounted if not self._capacity.was_scheduled(one)
-        )
+        requests = (one for one in self._capacity.uncounted if one not in self._capacity.scheduled)
         ends = deadlines(self._replies, {visits[request]: 1 for request in requests}, now)
         self._politeness.give_up(visit for visit, end in ends.items() if end <= now)
         return bool(ends)

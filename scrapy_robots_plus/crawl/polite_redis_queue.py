@@ -185,7 +185,9 @@ class PoliteRedisQueue:
                 continue
             self._fleet = self._fleet._replace(has_theirs=False)
             if now < self._offer_at and (soonest := self._worker.call(self._queue.soonest)):
-                self._offer_at = soonest - self._clock_offset
+                self._offer_at = min(
+                    self._offer_at, soonest - self._clock_offset, now + LONGEST_SET_ASIDE
+                )
             if not self._worker.is_down:
                 self._wakeups.wake_engine_at(self._offer_at)
             await self._wakeups.sleep(LOOK_SECONDS)

@@ -20,7 +20,7 @@ from ..settings import Config
 from ..urls import Site, site_of
 from . import hooks
 from .denials import Denials
-from .fetch_requests import HOP
+from .fetch.requests import HOP
 from .messages import Agents
 from .pages import get_directives, header_directives, is_image
 

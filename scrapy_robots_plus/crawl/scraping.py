@@ -47,6 +47,8 @@ class Scraping:
         return max((self._seconds(origin, now) for origin in self._by_origin), default=0)
 
     def download_began(self, request: Request, origin: Origin) -> None:
+        if request in self.downloads:  # a user's code may download one request twice at once
+            return
         site = site_of(page.url) if (page := _page.get()) else None
         self.downloads[request] = site, origin
         self._by_origin[origin] += 1

@@ -110,6 +110,7 @@ class Slots(NoSlots):
         own = self._downloader.slots.get(host)
         return bool(
             own
+            and own.queue
             and any(other not in scheduled for other, _ in own.queue)
             and own is hooks.slot_for(self._downloader, request)
         )

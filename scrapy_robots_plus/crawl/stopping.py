@@ -6,8 +6,8 @@ from scrapy.crawler import Crawler
 
 from . import hooks
 from .checks import Checks
-from .fetch_requests import HOP
-from .fetcher import Fetcher
+from .fetch.fetcher import Fetcher
+from .fetch.requests import HOP
 from .scraping import Scraping
 from .wakeups import Wakeups
 

@@ -11,7 +11,7 @@ from ..politeness.sharing import Sharing
 from ..politeness.state import Visit
 from ..urls import site_of
 from . import events, hooks
-from .fetch_requests import HOP
+from .fetch.requests import HOP
 from .messages import bypass_of, plain_headers
 from .resolver import Resolver
 from .retries import Retries
@@ -27,9 +27,10 @@ class Transfers:
         self._signals, self._stats = crawler.signals, hooks.stats_of(crawler)
         self._sharing, self._replies, self._resolver = sharing, replies, resolver
         self._retries, self._now = Retries(crawler.settings), sharing.clock.now
-        self._trail = Trail.of(crawler)
+        self._trail, self._clients = Trail.of(crawler), hooks.HttpClients(crawler)
 
     async def send(self, send: hooks.Download, request: Request, visit: Visit) -> Response:
+        self._clients.prepare(request, not (visit.delay or visit.origin.host.backoff))
         self._sharing.politeness.started(visit, self._now())
         try:
             response = await send(request)
@@ -46,6 +47,7 @@ class Transfers:
             self.ended(visit)
 
     async def send_unchecked(self, send: hooks.Download, request: Request) -> Response:
+        self._clients.prepare(request, may_resend=True)
         started_at, config = self._now(), self._sharing.politeness.config
         try:
             return await send(request)
@@ -53,12 +55,10 @@ class Transfers:
             if HOP not in request.meta and (site := site_of(request.url)):
                 self._trail.bypassed(request.url, started_at, bypass_of(request, site, config))
 
-    def made_elsewhere(
-        self, request: Request, visit: Visit, started_at: float, response: Response | None
-    ) -> None:
+    def made_elsewhere(self, request: Request, visit: Visit, response: Response | None) -> None:
         """A middleware answered it, or failed to, and may have visited the site for that."""
         had_turn = visit.origin.host.turn is visit
-        self._sharing.politeness.started(visit, started_at)
+        self._sharing.politeness.started(visit, visit.checked_at)
         if response:
             self._answered(request, visit, response)
         self.ended(visit)

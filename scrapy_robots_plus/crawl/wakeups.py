@@ -31,18 +31,13 @@ class Wakeups:
     def __init__(self, crawler: Crawler) -> None:
         self.stops_at: float | None = None  # once the crawl is stopping
         self.closing = False
+        self.now, self.date = time.monotonic, time.time
         self._signals, self._engine = crawler.signals, hooks.engine_of(crawler)
         # A Deferred each: a shared one would give its result to the first sleeper alone.
         self._sleepers: dict[Hashable, dict[Deferred[None], None]] = {}
         self._round_robins: list[RoundRobin[Any]] = []
         self._timer: CallLaterResult | None = None
         self._timer_at = math.inf
-
-    def now(self) -> float:
-        return time.monotonic()
-
-    def date(self) -> float:
-        return time.time()
 
     def call_later(self, seconds: float, call: Callable[[], None]) -> CallLaterResult:
         return call_later(seconds, call)

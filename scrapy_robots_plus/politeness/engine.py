@@ -64,7 +64,7 @@ class Politeness:
     def visit(self, site: Site, agent: str, *request: Any) -> Visit:
         return Visit(self.sites.origin(site), agent, *request)
 
-    def decide(self, visit: Visit, now: float, *, needs_turn: bool = True) -> Answer:
+    def decide(self, visit: Visit, now: float, needs_turn: bool = True) -> Answer:
         origin, host = visit.origin, visit.origin.host
         if now >= origin.valid_until and not (visit.accepts_expired or visit.is_exempt):
             return self._without_rules(visit, now)

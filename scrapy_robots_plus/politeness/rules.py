@@ -87,8 +87,10 @@ class Rules:
 
     def delay_seconds(self, agent: str) -> float:
         """The longer of Crawl-delay and Request-rate."""
-        delays = [self.robots.group(name).records.delay_seconds for name in (agent, *self.also)]
-        return min(max(delays), LONGEST_WAIT)
+        delay = self.robots.group(agent).records.delay_seconds
+        for name in self.also:
+            delay = max(delay, self.robots.group(name).records.delay_seconds)
+        return min(delay, LONGEST_WAIT)
 
     def lines(self, agent: str) -> list[str]:
         """All that binds an agent."""

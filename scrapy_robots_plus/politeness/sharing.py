@@ -74,11 +74,8 @@ class StoreCalls(Protocol):
 
 
 class Clock(Protocol):
-    def now(self) -> float:
-        """The engine's time, which never goes back."""
-
-    def date(self) -> float:
-        """Seconds since the epoch."""
+    now: Callable[[], float]  # the engine's time, which never goes back
+    date: Callable[[], float]  # seconds since the epoch
 
     def call_later(self, seconds: float, call: Callable[[], None]) -> Any:
         """Returns something with `cancel`."""
@@ -198,7 +195,7 @@ class Sharing:
     def end(self, visit: Visit) -> None:
         delay = visit.delay if visit.in_flight else 0
         self.politeness.ended(visit, self.clock.now())
-        if lease := self._leases.pop(visit, None):
+        if self._leases and (lease := self._leases.pop(visit, None)):
             lease.release(delay)
 
     def space(self, origin: Origin, delay: float) -> None:

@@ -82,6 +82,7 @@ class Visit:
     is_exempt: bool = False  # from the rules, though not from their delay
     accepts_expired: bool = False  # or rules that expire quickly could hold it for ever
     delay: float = 0
+    checked_at: float = -math.inf  # before the other middlewares
     started_at: float = -math.inf
     in_flight: bool = False
     given_up: bool = False

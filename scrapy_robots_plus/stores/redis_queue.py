@@ -115,7 +115,11 @@ class RedisQueue:
             scripts.HEARTBEAT, *about
         )
         workers = {name: state.split() for name, state in zip(flat[::2], flat[1::2], strict=True)}
-        alive = {name: busy == b"1" for name, (until, busy) in workers.items() if int(until) > now}
+        alive = {
+            name: busy == b"1"
+            for name, (until, busy) in workers.items()
+            if 0 < int(until) - now <= 2 * _milliseconds(WORKER_SECONDS)
+        }
         dead = [name for name in workers if name not in alive]
         return Fleet(now / 1000, queued, claimed, sites, set_aside, bool(has_theirs), alive, dead)
 

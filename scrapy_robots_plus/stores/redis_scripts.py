@@ -11,6 +11,8 @@ COMMANDS = (
 # An entry is its site queue's name, a zero byte, its rank, its number and the request.
 _COMMON = r"""
 local call = redis.call
+-- No site is offered later than this, so a later time shows that the clock was set back.
+local horizon = 300000
 local function clock()
     local time = call('TIME')
     return time[1] * 1000 + math.floor(time[2] / 1000)
@@ -45,7 +47,9 @@ def _script(body: str) -> str:
 PUSH = _script("return {add(ARGV[1], ARGV[2]), call('ZCARD', requests)}")
 OFFER = _script("""
 local now, offers = clock(), {}
-for _, name in ipairs(call('ZRANGEBYSCORE', ready, '-inf', now, 'LIMIT', 0, ARGV[1])) do
+local names = call('ZRANGEBYSCORE', ready, now + horizon + 1, '+inf', 'LIMIT', 0, ARGV[1])
+if #names == 0 then names = call('ZRANGEBYSCORE', ready, '-inf', now, 'LIMIT', 0, ARGV[1]) end
+for _, name in ipairs(names) do
     local entry = first(name)
     if entry then
         call('ZADD', ready, now + ARGV[2], name)
@@ -63,7 +67,11 @@ if #ARGV > 5 then call('HDEL', claims, unpack(ARGV, 6)) end
 local now = clock()
 local pace = tonumber(gap) > 0 and call('HGET', delays, name)
 local too_soon = pace and math.min(pace:match('^%S+') - now, tonumber(pace:match('%S+$'))) or 0
-if too_soon > 0 then return {false, too_soon, call('ZCARD', requests)} end
+if too_soon > 0 then
+    call('HSET', delays, name, (now + too_soon) .. pace:match(' .*'))
+    call('ZADD', ready, 'XX', now + math.min(too_soon, horizon), name)
+    return {false, too_soon, call('ZCARD', requests)}
+end
 local entry, left = first(name), 0
 if entry then
     call('ZREM', requests, entry)
@@ -74,7 +82,7 @@ end
 if left == 0 then
     forget(name)
 else
-    call('ZADD', ready, now + gap, name)
+    call('ZADD', ready, now + math.min(gap, horizon), name)
     call('SREM', aside, name)
     if tonumber(delay) > 0 then call('HSET', delays, name, (now + gap) .. ' ' .. delay) end
 end

@@ -75,9 +75,9 @@ class Crawl:
             assert self.process.returncode == 0, self.log[-4000:]
         return self
 
-    def interrupt(self, seconds=15):
+    def interrupt(self, seconds=15, clean=True):
         self.process.send_signal(signal.SIGINT)
-        return self.finish(seconds)
+        return self.finish(seconds, clean)
 
     @property
     def log(self):

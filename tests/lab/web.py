@@ -89,6 +89,7 @@ class Site:
 
 class Web:
     def __init__(self):
+        self.is_down = False  # as if our own network were: nothing arrives
         self._sites = {}
         self._servers = []
         self._loop = asyncio.new_event_loop()
@@ -157,6 +158,8 @@ class Web:
                 arrival.body = await reader.readexactly(
                     int(arrival.headers.get("content-length", 0))
                 )
+                if self.is_down:
+                    break
                 answer = self._sites[arrival.headers["host"].lower()].answer(arrival)
                 if answer is RESET:
                     break

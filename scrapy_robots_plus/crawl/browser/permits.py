@@ -20,7 +20,7 @@ from ...politeness.sharing import Sharing
 from ...politeness.state import Visit
 from ...urls import Site, site_of, without_credentials
 from ..denials import Denials
-from ..lookups import Lookups
+from ..fetch.lookups import Lookups
 from ..messages import bypass_of, visits
 from ..trail import Trail
 from ..transfers import Transfers

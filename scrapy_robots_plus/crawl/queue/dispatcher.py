@@ -8,14 +8,12 @@ from typing import Any, Protocol
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from twisted.internet.defer import Deferred
 
 from ...politeness.engine import Politeness, SetAside, Step, Wait
 from ...politeness.state import Visit
 from ...urls import Site
-from .. import hooks
 from ..capacity import Capacity
-from ..lookups import Lookups
+from ..fetch.lookups import Lookups
 from ..messages import Agents, given_up
 from ..round_robin import Queue, RoundRobin
 from ..scraping import Scraping
@@ -50,12 +48,11 @@ class Dispatcher:
         self.set_aside: set[Waiting] = set()
         self._politeness, self._wakeups = politeness, wakeups
         self._capacity, self._scraping, self._lookups = capacity, scraping, lookups
-        self._engine, self._agents = hooks.engine_of(crawler), Agents(crawler)
+        self._agents = Agents(crawler)
+        self._paced: dict[Request, Visit] = {}  # of those that it handed out
         self._handed_out: tuple[Request, str, Visit | None] | None = None
 
     def serve(self, source: Source) -> RoundRobin[Any]:
-        if not self.sources:
-            hooks.around(self._engine.downloader, "fetch", self._fetch)
         self.sources.append(source)
         return self._wakeups.new_round_robin()
 
@@ -119,21 +116,21 @@ class Dispatcher:
         self._wakeups.note(visit, answer)
         return answer
 
-    def _fetch(self, fetch: Callable[..., Deferred[Any]], request: Request, *args: Any) -> Any:
-        paced = None
+    def entered(self, request: Request) -> None:
+        """Scrapy has taken a request into its downloader."""
         if self._handed_out and self._handed_out[0] is request:
             (_, slot, visit), self._handed_out = self._handed_out, None
             self._capacity.dispatched(request, slot)
             if visit and visit.given_up:
                 given_up.add(request)
-            paced = visit and self._politeness.dispatched(visit)
-        return fetch(request, *args).addBoth(self._left, request, paced)
+            if paced := visit and self._politeness.dispatched(visit):
+                self._paced[request] = paced
 
-    def _left(self, result: Any, request: Request, paced: Visit | None) -> Any:
-        self._capacity.left(request)
-        if paced:
-            self._politeness.ended(paced, self._wakeups.now())
-        return result
+    def left(self, request: Request) -> None:
+        if self.sources:
+            self._capacity.left(request)
+        if request in self._paced:
+            self._politeness.ended(self._paced.pop(request), self._wakeups.now())
 
 
 def _samples(queue: Waiting, site: Site) -> list[Request]:

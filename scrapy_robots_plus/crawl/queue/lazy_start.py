@@ -70,13 +70,15 @@ class LazyStart:
         if self._has_yielded:  # the engine asks whether to run its loop before it takes more
             self._has_yielded = False
             is_recent = self._wakeups.now() < self._dispatched_at + DISPATCH_SECONDS
-            return original() or (
-                is_recent and self._queued() % BATCH > 0 and self._queued() > BATCH
-            )
+            queued = self._queued()
+            return (is_recent and queued > BATCH and queued % BATCH > 0) or original()
         return original()
 
     def _queued(self) -> int:
-        return sum([source.queued for source in self._dispatcher.sources])
+        queued = 0
+        for source in self._dispatcher.sources:
+            queued += source.queued
+        return queued
 
     def _next_request(self, original: Callable[[], Request | None]) -> Request | None:
         request, self._next = self._next, None

@@ -12,7 +12,7 @@ from ...politeness.state import Visit
 from ...robotstxt.text import printable
 from ...urls import Site
 from .. import events, hooks
-from ..fetch_requests import HOP
+from ..fetch.requests import HOP
 
 logger = logging.getLogger(__name__)
 

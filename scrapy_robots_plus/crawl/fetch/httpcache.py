@@ -13,10 +13,10 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.http import Response
 
-from ..politeness.fetching import Attempt, FetchedFile
-from ..politeness.headers import http_date
-from ..urls import Site
-from .messages import reply_of
+from ...politeness.fetching import Attempt, FetchedFile
+from ...politeness.headers import http_date
+from ...urls import Site
+from ..messages import reply_of
 
 logger = logging.getLogger(__name__)
 

@@ -13,17 +13,17 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from ..politeness.bodies import Reply
-from ..politeness.fetching import Attempt, FetchFailure, Outcome
-from ..politeness.state import Origin
-from ..settings import Config
-from . import events, hooks
-from .capacity import Capacity
-from .fetch_requests import HOP, FetchRequests, Hop, PutOff
+from ...politeness.bodies import Reply
+from ...politeness.fetching import Attempt, FetchFailure, Outcome
+from ...politeness.state import Origin
+from ...settings import Config
+from .. import events, hooks
+from ..capacity import Capacity
+from ..messages import reply_of
+from ..resolver import Resolver
+from ..wakeups import Closing, Wakeups
 from .httpcache import HttpCache
-from .messages import reply_of
-from .resolver import Resolver
-from .wakeups import Closing, Wakeups
+from .requests import HOP, FetchRequests, Hop, PutOff
 
 logger = logging.getLogger(__name__)
 

@@ -8,21 +8,21 @@ from itertools import islice
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from .. import signals
-from ..politeness.fetching import Attempt, FetchedFile, FetchFailure, Outcome
-from ..politeness.lookup import Lookup
-from ..politeness.rules import Rules
-from ..politeness.sharing import Sharing
-from ..politeness.state import Origin, Visit
-from ..robotstxt.text import printable
-from ..urls import Site
-from . import hooks
-from .capacity import ANY_LOOKUP
+from ... import signals
+from ...politeness.fetching import Attempt, FetchedFile, FetchFailure, Outcome
+from ...politeness.lookup import Lookup
+from ...politeness.rules import Rules
+from ...politeness.sharing import Sharing
+from ...politeness.state import Origin, Visit
+from ...robotstxt.text import printable
+from ...urls import Site
+from .. import hooks
+from ..capacity import ANY_LOOKUP
+from ..messages import MAX_PROXIES, proxy_of
+from ..robot_parser import RobotsTxtParser
+from ..trail import Trail
+from ..wakeups import Closing, Wakeups
 from .fetcher import Fetcher
-from .messages import MAX_PROXIES, proxy_of
-from .robot_parser import RobotsTxtParser
-from .trail import Trail
-from .wakeups import Closing, Wakeups
 
 logger = logging.getLogger(__name__)
 

@@ -13,12 +13,12 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.httpobj import urlparse_cached
 from twisted.python.failure import Failure
 
-from ..politeness.bodies import Reply
-from ..politeness.fetching import Attempt
-from ..politeness.headers import suits_robots_txt
-from ..settings import Config
-from ..urls import site_of
-from . import hooks
+from ...politeness.bodies import Reply
+from ...politeness.fetching import Attempt
+from ...politeness.headers import suits_robots_txt
+from ...settings import Config
+from ...urls import site_of
+from .. import hooks
 
 HOP = "robots_plus_fetch"
 # A handler that cannot be stopped at the size limit gives up at this many times that size.

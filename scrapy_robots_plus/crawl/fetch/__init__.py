@@ -1,0 +1,1 @@
+"""Gets robots.txt and tdmrep.json through Scrapy's engine."""
