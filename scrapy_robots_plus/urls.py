@@ -13,6 +13,7 @@ from w3lib.url import safe_url_string
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _AUTHORITY = re.compile(r"https?://[^/?#]*", re.IGNORECASE)
 _HOST = re.compile(r"[^\s.]+(?:\.[^\s.]+)*")
+_PASSWORD_FOR_PORT = re.compile(r"(?<=\w:)(?!//)[^/\]:]*[^\d/\]:][^/\]:]*$")
 _CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@")
 
 
@@ -109,7 +110,9 @@ def without_password(typed: str) -> str:
     """For text that is no valid URL, in which a password may end at any `@`."""
     scheme, mark, rest = typed.partition("://") if "://" in typed else ("", "", typed)
     before, _, after = rest.rpartition("@")
-    return scheme + mark + after if ":" in before else typed
+    if ":" in before:
+        return scheme + mark + after
+    return _PASSWORD_FOR_PORT.sub("", typed)  # which a list's separator has cut short
 
 
 def is_dns_name(host: str) -> bool:

@@ -237,6 +237,27 @@ def test_what_can_be_read_two_ways_is_not_guessed(check, text, cause, column):
     assert set(check(text, "--column", column)[1]) == {f"disallowed {PDF}"}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "url,referer\na.test/report.pdf,https://a.test/\n",
+        f"url,referer\n{PDF},https://a.test/\n,https://a.test/\n,https://a.test/\n",
+        f'{{"url": null, "image": "https://a.test/"}}\n{{"url": "{PDF}", "image": "https://a.test/"}}',
+        f"title,url\n#1 best seller,{PDF}\nOther,https://a.test/\n",
+        f'url\ttitle\nhttps://a.test/\t"Open\n{PDF}\tTwo\n',
+        "One,https://a.test/\nTwo,https://a.test/report,2024.pdf\nThree,https://a.test/\n",
+        f'title,file_urls\nx,"{PDF},https://a.test/"\n',
+        f"https://a.test/ {PDF} https://a.test/",
+        f'["{PDF}", "https://a.test/"]',
+        "url,title\nhtps://a.test/report.pdf,Typo\nhttps://a.test/,Fine\n",
+        "https://me:hunter,2@a.test/x,A title",
+    ],
+)
+def test_no_list_hides_a_forbidden_url_or_shows_a_password(check, text):
+    status, _, err = check(text)
+    assert (status > 0, "hunter" in err) == (True, False)
+
+
 def test_an_accent_that_was_saved_apart_is_the_same_letter(run):
     arguments = "check", "--file", "robots.txt", "--agent", "mybot"
     assert run(*arguments, stdin="/cafe\u0301".encode()) == run(*arguments, "/café")
@@ -254,7 +275,8 @@ def test_a_comma_in_a_plain_lists_url_stays(check):
     [
         (b"{\\rtf1 User-agent: *\\\nDisallow: /caf\\\n}", 2, "rich text"),
         (b"<html><body><form>Please sign in</form>", 2, "a web page"),
-        (b"Access denied", 2, "some other text"),
+        (b"<html>Sign in\nUser-agent: Mozilla/5.0\n", 2, "a web page"),
+        (b"Access denied\nHost: a.test", 2, "some other text"),
         ("User-agent: *\nDisallow: /caf\u00e9".encode("utf-16-le"), 1, "disallowed"),
         (b"# nothing yet\n", 0, "allowed"),
     ],

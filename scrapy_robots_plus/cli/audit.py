@@ -1,7 +1,7 @@
 """Works out a trail's verdicts and gaps again, from the files and the times in it alone."""
 
 from base64 import b64decode
-from collections import Counter
+from collections import Counter, deque
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -10,11 +10,12 @@ from ..directives.tdmrep import TdmRep
 from ..politeness.fetching import FetchedFile
 from ..politeness.rules import Rules
 from ..settings import Config
-from ..urls import Site, require_site
+from ..urls import Site, is_loopback, require_site
 
 ROUNDING = 1e-5
 # Between runs, whose clocks differ a little, and to which a pause takes a moment to spread.
 CLOCK_SKEW, PAUSE_SPREADS = 0.05, 1.0
+PAUSES_KEPT = 20
 PARSED_FILES = 2000
 
 Event = dict[str, Any]
@@ -37,7 +38,8 @@ class Audit:
         self._files: dict[tuple[str, str, str], FetchedFile] = {}  # by run, origin and hash
         self._tdmreps: dict[tuple[str, str], bytes] = {}
         self._last: dict[str, _Span] = {}
-        self._pauses: dict[str, _Span] = {}
+        self._pauses: dict[str, deque[_Span]] = {}  # the latest few
+        self._without_store: set[str] = set()
         self._parse = lru_cache(PARSED_FILES)(self._rules)
 
     def add(self, event: Event) -> list[str]:
@@ -55,13 +57,25 @@ class Audit:
         if kind in ("rules", "tdmrep"):
             return self._file(event)
         if kind == "pause":
-            host = self._runs[event["run"]].pace_name(require_site(event["url"]))
+            host = self._pace_name(event, require_site(event["url"]))
             started, seconds = event["started"], event["seconds"]
-            self._pauses[host] = _Span(event["run"], started, started + seconds, seconds)
-        return self._denial(event) if event.get("reason") == "disallowed" else []
+            pause = _Span(event["run"], started, started + seconds, seconds)
+            self._pauses.setdefault(host, deque(maxlen=PAUSES_KEPT)).append(pause)
+        is_by_rules = event.get("reason") == "purpose" and "sha256" in event
+        if event.get("reason") == "disallowed" or (kind == "denial" and is_by_rules):
+            return self._denial(event)
+        return []
+
+    def _pace_name(self, event: Event, site: Site) -> str:
+        """With no store set, runs keep the ports of loopback apart."""
+        name = self._runs[event["run"]].pace_name(site)
+        is_apart = event["run"] in self._without_store and is_loopback(name)
+        return f"{name} {site.port}" if is_apart else name
 
     def _run(self, event: Event) -> list[str]:
         self.counts["runs"] += 1
+        if not event.get("has_store"):
+            self._without_store.add(event["run"])
         self._runs[event["run"]] = Config(
             purposes=tuple(event["purposes"]),
             also_obey=tuple(event["also_obey"]),
@@ -103,7 +117,8 @@ class Audit:
         rules = self._rules_of(event, require_site(url := event["url"]))
         if rules is None:
             return [f"{url} was denied under a robots.txt that is not in the trail"]
-        return [] if rules.denial(url, event["agent"]) else [f"{url} was denied, but is allowed"]
+        denial = rules.denial(url, event["agent"], self._runs[event["run"]].purposes)
+        return [] if denial else [f"{url} was denied, but is allowed"]
 
     def _request(self, event: Event) -> list[str]:
         config, site = self._runs[event["run"]], require_site(url := event["url"])
@@ -116,20 +131,26 @@ class Audit:
             return [f"{url} was sent under a robots.txt that is not in the trail"]
         denial = rules.denial(url, event["agent"], () if event.get("own") else config.purposes)
         problems = [f"{url} was sent, but is forbidden: {denial.detail}"] if denial else []
+        verdict = rules.robots.explain(url, event["agent"])
+        if not denial and event.get("rule") != verdict.rule:
+            problems.append(f"{url} names another rule than the one that decides: {verdict}")
+        is_read = (event["run"], site.origin) in self._tdmreps
+        if config.reads_tdmrep and not (is_read or event.get("own") or event.get("within_page")):
+            problems.append(f"{url} was sent under a tdmrep.json that is not in the trail")
         if config.obey_crawl_delay and not event.get("within_page"):
             span = _Span(
                 event["run"], event["started"], event["ended"], rules.delay_seconds(event["agent"])
             )
-            problems += self._timing(url, config.pace_name(site), span)
+            problems += self._timing(url, self._pace_name(event, site), span)
         return problems
 
     def _timing(self, url: str, host: str, span: _Span) -> list[str]:
         problems = []
-        if pause := self._pauses.get(host):
+        for pause in self._pauses.get(host, ()):
             is_own = pause.run == span.run
             begins = pause.started + (ROUNDING if is_own else PAUSE_SPREADS)
             if begins < span.started < pause.ended - CLOCK_SKEW:
-                problems.append(f"{url} was sent within a pause of {pause.seconds:g} s")
+                problems = [f"{url} was sent within a pause of {pause.seconds:g} s"]
         if span.seconds and (last := self._last.get(host)):
             self.counts["gaps"] += 1
             gap = max(span.started - last.ended, last.started - span.ended)

@@ -10,8 +10,8 @@ from ..client import DEFAULT_USER_AGENT, RobotsClient
 from ..politeness.fetching import FetchedFile
 from ..politeness.outages import Outage
 from ..politeness.rules import Rules
-from ..robotstxt.html import is_html
-from ..robotstxt.lines import read
+from ..robotstxt.html import is_html, page_text
+from ..robotstxt.lines import RECORDS, RULES, read
 from ..robotstxt.paths import path_of
 from ..robotstxt.text import as_lines, decode
 from ..settings import Config
@@ -53,9 +53,11 @@ def read_file(path: str, must_have_rules: bool = False) -> Rules:
         raise CommandError(f"cannot read {without_password(path)}: {error.strerror}") from None
     refuse_if_not_text(body, path)
     rules = Rules(FetchedFile(path, 200, time.time(), body, wide_encoding(body), len(body) > limit))
-    if must_have_rules and not rules.robots.agents:
+    if must_have_rules:
         text = as_lines(decode(body, rules.file.charset)[0])
-        if _CONTENT.search(text) and (is_html(text) or not any(read(text))):
+        fields = [line.field for line in read(page_text(text) if is_html(text) else text)]
+        is_understood = len(fields) == len(_CONTENT.findall(text)) and not is_html(text)
+        if not is_understood and {*RULES, *RECORDS}.isdisjoint(fields):
             kind = "a web page" if is_html(text) else "some other text"
             raise CommandError(f"{path} is {kind}, in which there is no robots.txt rule")
         if not text.strip():

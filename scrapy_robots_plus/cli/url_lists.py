@@ -5,10 +5,11 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ..urls import site_of, without_password
+from ..urls import site_of
 from .sources import full_url
 from .terminal import CommandError
 
@@ -16,7 +17,8 @@ SAMPLE_LINES = 200
 SEPARATORS = "\t;|,"
 WHOLE_LINE = "line"
 
-_NO_CONTENT = ("#", "// ", "```")
+_NO_CONTENT = re.compile(r"\s*(?:#(?!.*[,;|\t]https?://)|// |```)")
+_SECOND_URL = re.compile(r"[\s,;|]https?://")
 _COLUMN_NAMES = ("url", "urls", "uri", "link", "address", "loc")
 _FIRST_CELL = re.compile(r"[^\s,;|]*")
 _NOT_A_HOST = re.compile(r"\d+(?:\.\d+){0,2}(?:[:/].*)?$|[^/:]*@")
@@ -35,14 +37,16 @@ class _Table(NamedTuple):
     separator: str
     header: list[str]
     column: int
+    width: int  # of its header, or of most of its rows
 
 
 def read_list(lines: Callable[[], Iterator[str]], column: str | None) -> Iterator[Listed]:
     """`lines` starts the file anew. `column` is a name, a number from 1, or "line"."""
     sample = list(islice(filter(_has_content, lines()), SAMPLE_LINES))
-    if sample and re.match(r"\s*(?:\{|\[\s*(?:\{|$))", sample[0]):
-        if any(line.strip() in ("{", "[{") for line in sample[:2]):
-            return _from_json(_items_of_indented(lines()), column)
+    if sample and re.match(r"\s*(?:\{|\[\s*(?:[{\"]|$))", sample[0]):
+        starts = [line.strip() for line in sample[:2]]
+        if starts[-1].lstrip("[ ").startswith('"') or {"{", "[{"} & set(starts) or len(sample) == 1:
+            return _from_json(_items_of_whole(lines()), column)
         return _from_json(lines(), column)
     if column != WHOLE_LINE and (table := _table_of(sample, column)):
         return _from_table(lines(), table)
@@ -54,7 +58,7 @@ def cleaned(cell: str) -> str:
 
 
 def _has_content(line: str) -> bool:
-    return bool(line.strip(f' \r\n"{SEPARATORS}')) and not line.lstrip().startswith(_NO_CONTENT)
+    return bool(line.strip(f' \r\n"{SEPARATORS}')) and not _NO_CONTENT.match(line)
 
 
 def _looks_like_url(cell: str) -> bool:
@@ -76,7 +80,17 @@ def _from_plain(lines: Iterator[str], is_sure: bool) -> Iterator[Listed]:
             is_quoted = line.strip().startswith('"') and line.count('"') == 2
             url, shorter = cleaned(line), cleaned(_FIRST_CELL.findall(line.strip())[0])
             has_two_readings = shorter != url and not is_sure and not is_quoted
-            yield Listed(url, number, shorter if has_two_readings else None)
+            yield _listed(url, number, is_sure)._replace(
+                shorter=shorter if has_two_readings else None
+            )
+
+
+def _listed(url: str, line: int, is_sure: bool = False) -> Listed:
+    if is_sure or not _SECOND_URL.search(url):
+        return Listed(url, line)
+    return Listed(
+        url, line, problem="it has several URLs in one place. Give each a line of its own"
+    )
 
 
 def _table_of(sample: list[str], column: str | None) -> _Table | None:
@@ -85,6 +99,7 @@ def _table_of(sample: list[str], column: str | None) -> _Table | None:
     for separator in named[1] if named else SEPARATORS:
         rows = list(_rows(sample[bool(named) :], separator))
         first = next((n for n, row in enumerate(rows) if any(map(_looks_like_url, row))), len(rows))
+        first = next((n + 1 for n, row in enumerate(rows[:first]) if _usual_columns(row)), first)
         header, body = rows[first - 1] if first else [], rows[first:]
         if not body or sum(len(row) > 1 for row in body) < 0.8 * len(body):
             continue
@@ -95,12 +110,13 @@ def _table_of(sample: list[str], column: str | None) -> _Table | None:
             continue
         header = header if len(header) > 1 else []
         if column or header or separator == "\t" or _shows_columns(body, candidates, sample):
-            tables.append((not header, separator, header, candidates))
+            width = len(header) or Counter(map(len, body)).most_common(1)[0][0]
+            tables.append((not header, separator, header, candidates, width))
         elif len(body) > 1 and len(set(map(len, body))) == 1:
             doubtful = separator
     if tables:
-        _, separator, header, candidates = min(tables, key=lambda table: table[0])
-        return _Table(separator, header, _choose(column, header, candidates))
+        _, separator, header, candidates, width = min(tables, key=lambda table: table[0])
+        return _Table(separator, header, _choose(column, header, candidates), width)
     if doubtful:
         raise CommandError(
             f'every line has a "{doubtful}", which may end the URL or be part of it. '
@@ -134,6 +150,10 @@ def _shows_columns(body: list[list[str]], candidates: list[int], sample: list[st
     return candidates != [0] or is_quoted or not any(rests) or any(" " in rest for rest in rests)
 
 
+def _usual_columns(names: Sequence[str]) -> list[int]:
+    return [n for n, name in enumerate(names) if name.strip().lower() in _COLUMN_NAMES]
+
+
 def _choose(column: str | None, names: Sequence[str], candidates: list[int]) -> int:
     lowered = [name.strip().lower() for name in names]
     if column and column.lower() in lowered:
@@ -144,8 +164,11 @@ def _choose(column: str | None, names: Sequence[str], candidates: list[int]) -> 
         raise CommandError(
             f"there is no column {column}. It has: {', '.join(names) or 'no header'}"
         )
-    usual = [n for n in candidates if n < len(names) and lowered[n] in _COLUMN_NAMES]
-    if len(chosen := usual or candidates) == 1:
+    usual = _usual_columns(names)
+    if (
+        len(chosen := [n for n in usual if n in candidates or lowered[n] == "url"] or candidates)
+        == 1
+    ):
         return chosen[0]
     shown = ", ".join(
         names[n] if n < len(names) else str(n + 1) for n in candidates or range(len(names))
@@ -156,27 +179,42 @@ def _choose(column: str | None, names: Sequence[str], candidates: list[int]) -> 
 
 
 def _from_table(lines: Iterator[str], table: _Table) -> Iterator[Listed]:
-    rows, has_begun = _rows(lines, table.separator), False
+    rows, has_begun, last_line = _rows(lines, table.separator), False, 0
     for row in rows:
-        has_begun = has_begun or any(map(_looks_like_url, row))
-        if not has_begun or not _has_content("".join(row)) or row == table.header:
+        is_long, last_line = rows.line_num > last_line + 1, rows.line_num
+        if row == table.header or not _has_content(table.separator.join(row)):
+            has_begun = has_begun or (row == table.header and bool(row))
+            continue
+        if not (has_begun := has_begun or any(map(_looks_like_url, row))):
             continue
         url = cleaned(row[table.column]) if table.column < len(row) else ""
-        if table.header and any(row[len(table.header) :]):
-            problem = "it has more cells than the header, so a separator may be part of its URL"
-            yield Listed(without_password(url), rows.line_num, problem=f"{problem}. Quote that URL")
+        if is_long and any(map(partial(_swallows_rows, table), row)):
+            yield Listed(url, last_line, problem="a quote above is not closed, and hides rows")
+        elif any(row[table.width :]):
+            problem = "it has more cells than other rows, so a separator may be part of its URL"
+            yield Listed(url, last_line, problem=f"{problem}. Quote that URL")
         elif not url:
-            yield Listed("", rows.line_num, problem=f"it has nothing in column {table.column + 1}")
+            yield Listed("", last_line, problem=f"it has nothing in column {table.column + 1}")
         else:
-            yield Listed(url, rows.line_num)
+            yield _listed(url, last_line)
 
 
-def _items_of_indented(lines: Iterator[str]) -> Iterator[str]:
+def _swallows_rows(table: _Table, cell: str) -> bool:
+    rows = (line.split(table.separator) for line in cell.splitlines()[1:])
+    return any(
+        len(row) == table.width and _looks_like_url(row[table.column])
+        for row in rows
+        if table.column < len(row)
+    )
+
+
+def _items_of_whole(lines: Iterator[str]) -> Iterator[str]:
     try:
         items = json.loads("".join(lines))
     except (ValueError, RecursionError) as error:
         raise CommandError(f"the list starts as JSON, but is not valid: {error}") from None
-    return map(json.dumps, items if isinstance(items, list) else [items])
+    items = items if isinstance(items, list) else [items]
+    return (json.dumps({"url": item} if isinstance(item, str) else item) for item in items)
 
 
 def _from_json(lines: Iterator[str], column: str | None) -> Iterator[Listed]:
@@ -197,6 +235,6 @@ def _from_json(lines: Iterator[str], column: str | None) -> Iterator[Listed]:
             column = names[_choose(None, names, urls)]
         url = next((value for name, value in item.items() if name.lower() == column.lower()), None)
         if isinstance(url, str):
-            yield Listed(cleaned(url), number)
+            yield _listed(cleaned(url), number)
         else:
             yield Listed("", number, problem=f'it has no "{column}"')

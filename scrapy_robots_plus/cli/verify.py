@@ -72,7 +72,7 @@ def _summary(counts: Counter[str], problems: int) -> str:
 
 def _events(file: IO[bytes], name: str, notes: list[str]) -> Iterator[_Line]:
     """A line may be cut off at the end of a run, if the run was killed or its disk was full."""
-    cut = 0
+    cut, is_empty = 0, True
     for number, text in enumerate(lines_of(file, name), 1):
         if not text.strip():
             continue
@@ -80,15 +80,17 @@ def _events(file: IO[bytes], name: str, notes: list[str]) -> Iterator[_Line]:
             event = json.loads(text)
             line = _Line(str(event["time"]), name, number, event)
         except (ValueError, LookupError, TypeError, RecursionError):
-            if cut or not '{"time": "'.startswith(text.strip()[:10]):
-                raise CommandError(f"{name}:{cut or number} is no line of a trail") from None
+            if not '{"time": "'.startswith(text.strip()[:10]):
+                raise CommandError(f"{name}:{number} is no line of a trail") from None
             cut = number
             continue
         if cut and event.get("event") != "run":
             raise CommandError(f"{name}:{cut} is damaged, in the middle of a run")
         if cut:
             notes.append(f"{name}:{cut} is cut off. Its run is verified up to there.")
-        cut = 0
+        cut, is_empty = 0, False
         yield line
+    if is_empty:
+        raise CommandError(f"{name} has no whole line of a trail")
     if cut:
         notes.append(f"{name}:{cut} is cut off. The trail is verified up to there.")

@@ -99,6 +99,7 @@ class RobotsClient:
 
     def rules(self, site: Site, user_agent: str) -> Rules | Outage:
         with self._visit(site, user_agent, site.robots_url) as visit:
+            visit.is_patient = False
             return self._blocking.run(self._get_rules(visit))
 
     @contextmanager

@@ -59,7 +59,7 @@ class Checks:
         self._wakeups, self._capacity, self._admission = wakeups, capacity, admission
         self._fetcher, self._transfers, self._scraping = fetcher, transfers, scraping
         self._guard, self._agents, self._said_unnamed = guard, Agents(crawler), False
-        self._others = OtherClients(crawler, sharing, admission, transfers, guard)
+        self._others = OtherClients(crawler, sharing, admission, transfers)
         downloader = hooks.engine_of(crawler).downloader
         hooks.around_slot(downloader, self._before_slot)
         hooks.around_transfer(downloader, self._before_transfer)
@@ -94,15 +94,17 @@ class Checks:
 
     def end_waits_in_slots(self) -> None:
         for request, fail in self._capacity.slots.waiting():
-            resumable = request in self._admission.admitted and request in self._capacity.scheduled
-            if resumable or (self._wakeups.closing and HOP in request.meta):
+            is_ours = request in self._admission.admitted or HOP in request.meta
+            if is_ours and (self._wakeups.closing or request in self._capacity.scheduled):
                 fail(Closing())
 
     async def _before_slot(self, download: Download, request: Request) -> Response | Request:
         admission = self._admission
         self._capacity.passed_middlewares(request)
+        if HOP in request.meta:
+            download = partial(self._download_hop, download)
         if (visit := self._final_visit(request)) is None:
-            return await self._download_unpaced(download, request)
+            return await download(request)
         while True:
             try:
                 await admission.wait(request, visit, True)
@@ -145,14 +147,19 @@ class Checks:
         """It takes the turn of a site whose delay is known."""
         site = site_of(request.url)
         origin = self._politeness.sites.origins.get(site) if site else None
-        if not (origin and (origin.delay or not request.url.endswith("/robots.txt"))):
+        if origin is None:
+            return None
+        host = origin.host
+        if host.turn and host.turn.is_render and host.turn.request() is request.meta[HOP].page:
+            return None  # that page waits for this file, which is then a part of its visit
+        is_paced = origin.delay or self._wakeups.now() < host.paused_until
+        if request.url.endswith("/robots.txt") and not is_paced:
             return None
         visits[request] = Visit(origin, agent, request.url, ref(request), is_exempt=True)
         return visits[request]
 
-    async def _download_unpaced(self, download: Download, request: Request) -> Response:
-        if (hop := request.meta.get(HOP)) is None:
-            return await download(request)
+    async def _download_hop(self, download: Download, request: Request) -> Response:
+        hop = request.meta[HOP]
         async with self._capacity.servers.room_for(request, hop.is_retry, hop.timeout):
             response = await download(request)
         if hop.seconds is None:

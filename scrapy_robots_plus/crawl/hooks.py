@@ -49,8 +49,8 @@ _NEEDED = (
     *("_slot.nextcall.schedule", "_slot.closing", "_slot.close_if_idle", "_slot.scheduler"),
     *("_slot.nextcall._func", "_slot.inprogress", "_slot.remove_request", "scraper.enqueue_scrape"),
     *("_start", "_start_request_processing_awaitable", "close_spider_async", "scraper.slot"),
-    *("downloader.fetch", "downloader.active", "downloader.needs_backout"),
-    *("downloader._enqueue_request", "downloader.middleware.methods"),
+    *("scraper.start_itemproc_async", "downloader.fetch", "downloader.active"),
+    *("downloader.needs_backout", "downloader._enqueue_request", "downloader.middleware.methods"),
     *("downloader.handlers.download_request_async", "downloader.handlers._get_handler"),
 )
 _NEEDED_FOR_SLOTS = ("_get_slot", "slots", "ip_concurrency", "domain_concurrency")

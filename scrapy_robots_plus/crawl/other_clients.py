@@ -4,6 +4,7 @@ Once a later middleware has answered a request by itself, it may be a browser th
 From then on the turn is taken before the middlewares, and its answers count as visits.
 """
 
+import logging
 from collections.abc import Awaitable
 from contextvars import ContextVar
 from typing import Any
@@ -16,13 +17,15 @@ from twisted.python.failure import Failure
 
 from ..politeness.sharing import Sharing
 from ..politeness.state import Visit
+from ..robotstxt.text import printable
 from . import hooks
 from .admission import Admission
-from .browser.guard import Guard
 from .fetch.requests import HOP
 from .messages import Agents, visits
 from .transfers import Transfers
 from .wakeups import Closing
+
+logger = logging.getLogger(__name__)
 
 # The request on whose behalf a middleware is downloading another.
 _outer: ContextVar[Request | None] = ContextVar("outer", default=None)
@@ -35,12 +38,11 @@ class OtherClients:
         sharing: Sharing,
         admission: Admission,
         transfers: Transfers,
-        guard: Guard,
     ) -> None:
         self.middlewares_answer = False
         self.in_middlewares: dict[Request, Visit] = {}
         self._sharing, self._admission = sharing, admission
-        self._transfers, self._guard, self._agents = transfers, guard, Agents(crawler)
+        self._transfers, self._agents = transfers, Agents(crawler)
         hooks.before_process_response(hooks.engine_of(crawler).downloader, self._responded)
 
     async def take_turn(self, request: Request, visit: Visit) -> None:
@@ -62,18 +64,32 @@ class OtherClients:
     def _responded(self, request: Request, response: Response) -> Response | Awaitable[Any]:
         if visit := self.in_middlewares.pop(request, None):
             if "cached" not in response.flags:
+                if visit.delay and not self.middlewares_answer:
+                    self._warn_of_early_requests(visit)
                 self.middlewares_answer = True
                 self._transfers.made_elsewhere(request, visit, response)
             self._sharing.end(visit)
         elif (hop := request.meta.get(HOP)) and not hop.passed_middlewares:
             self.middlewares_answer |= "cached" not in response.flags
-        if response.url != request.url and request not in self._guard.checked:
+        if response.url != request.url:
             return self._check_final_url(request, response)
         return response
 
+    def _warn_of_early_requests(self, first: Visit) -> None:
+        if early := sum(
+            one.origin.host is first.origin.host for one in self.in_middlewares.values()
+        ):
+            logger.warning(
+                "A downloader middleware answers requests by itself, and took %d for %s before "
+                "that was known. Later ones wait for their turn. With PoliteQueue, all would.",
+                early + 1,
+                printable(first.origin.host.name),
+            )
+
     async def _check_final_url(self, request: Request, response: Response) -> Response | Request:
         """It is too late to keep off the site, but not to keep the page from its callback."""
-        first = visits.get(request)
+        if (first := visits.get(request)) and first.url == response.url.partition("#")[0]:
+            return response  # as the browser's guard has seen
         agent = first.agent if first else self._agents.expected(request)
         if (visit := self._admission.new_visit(request, agent, response.url)) is None:
             return response

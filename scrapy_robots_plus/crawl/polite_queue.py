@@ -140,7 +140,7 @@ class _Disk:
         self._commit()
 
     def _commit(self) -> None:
-        if not self.job.file.commit():
+        if not self.job.commit():
             self._commit_soon()
         elif self._seen:
             self._seen.commit()

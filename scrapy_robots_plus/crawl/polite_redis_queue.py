@@ -7,9 +7,11 @@ PoliteQueue does, and claims a request from the one that may go.
 import math
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from scrapy import Request, Spider
 from scrapy_redis import picklecompat
+from scrapy_redis.defaults import SCHEDULER_DUPEFILTER_KEY
 
 from ..politeness.engine import SetAside, Wait
 from ..settings import SettingError
@@ -19,7 +21,7 @@ from ..stores.redis_queue import Fleet, Offer, RedisQueue
 from . import hooks
 from .components import Components
 from .messages import visits
-from .queue.lazy_start import AHEAD_WHILE_SET_ASIDE
+from .queue.lazy_start import AHEAD, AHEAD_WHILE_SET_ASIDE
 from .queue.redis_requests import RemoteQueue, Serialiser, key_of
 from .queue.redis_worker import Worker
 
@@ -43,7 +45,8 @@ class PoliteRedisQueue:
         try:
             self._queue = RedisQueue(Connection.from_scrapy_redis(crawler.settings), self.key)
             self._queue.connection.reconnect()
-            self._queue.check_permissions()
+            seen_key = crawler.settings.get("SCHEDULER_DUPEFILTER_KEY", SCHEDULER_DUPEFILTER_KEY)
+            self._queue.check_permissions(seen_key % {"spider": spider.name})
             self._fleet = self._queue.heartbeat()
         except StoreError as error:
             raise SettingError(
@@ -56,6 +59,8 @@ class PoliteRedisQueue:
         self._queues: dict[bytes, RemoteQueue] = {}
         self._offer_at = self._heartbeat_at = self._feed_at = self._clock_offset = 0.0
         self._synced: tuple[int, int] | None = None
+        self._took_a_turn: WeakKeyDictionary[Request, bytes] = WeakKeyDictionary()
+        hooks.around_fetch(self._engine.downloader, lambda _: None, self._left)
         self._wakeups.spawn(self._watch)
         hooks.around(hooks.scheduler_of(self._engine), "close", self._close)
 
@@ -111,6 +116,8 @@ class PoliteRedisQueue:
         gap = 0 if is_denied else max(asked, self._parts.capacity.slots.next_delay(queue.key.slot))
         claim, request = self._worker.claim(queue.name, gap, max(gap, learned))
         self._dispatcher.popped(queue, request)
+        if request and gap:
+            self._took_a_turn[request] = queue.name
         now, stays = self._wakeups.now(), bool(asked > politeness.config.max_delay)
         if claim and claim.entry:
             self.queued, queue.size, queue.is_marked = claim.queued, claim.left, False
@@ -126,10 +133,19 @@ class PoliteRedisQueue:
             self._round_robin.add(queue)
         else:
             self._forget(queue)
-            self._offer_at = (
-                min(self._offer_at, now + gap) if claim and claim.left else self._offer_at
-            )
+            if claim and (claim.left or gap):
+                self._offer_at = min(self._offer_at, now + gap)
         return request
+
+    def _left(self, result: Any, request: Request) -> Any:
+        """A request that was denied, or answered by a cache, costs its site no delay."""
+        name, visit = self._took_a_turn.pop(request, None), visits.get(request)
+        if name and (
+            visit.started_at == -math.inf if visit else "cached" in getattr(result, "flags", ())
+        ):
+            self._worker.call(self._queue.give_back_turn, name)
+            self._offer_at = 0
+        return result
 
     def _take_offers(self, most: int) -> bool:
         now = self._wakeups.now()
@@ -163,9 +179,15 @@ class PoliteRedisQueue:
         now, before = self._wakeups.now(), self.queued
         feed = getattr(self.spider, "schedule_next_requests", None)
         is_waiting = before or self._fleet.claimed or self._worker.claims
-        if not (feed and is_waiting) or now < self._feed_at or before >= AHEAD_WHILE_SET_ASIDE:
+        # Without persistence, what has been read is lost at a stop.
+        most = AHEAD_WHILE_SET_ASIDE if hooks.is_persistent(self.spider.crawler) else AHEAD
+        if not (feed and is_waiting) or now < self._feed_at or before >= most:
             return
-        if now < self._offer_at:  # so no site is due that the worker could take instead
+        is_due = now >= self._offer_at or self._parts.politeness.lookups
+        claimed = (
+            visits.get(one) for one in self._worker.claims if one not in self._parts.capacity.held
+        )
+        if not is_due and all(visit and visit.delay for visit in claimed):
             self._worker.call(feed)
             self._feed_at = now + (0 if self.queued > before else HEARTBEAT_SECONDS)
 

@@ -21,7 +21,7 @@ from ..urls import Site, site_of
 from . import hooks
 from .denials import Denials
 from .fetch.requests import HOP
-from .messages import Agents
+from .messages import Agents, visits
 from .pages import get_directives, header_directives, is_image
 
 Filter = Callable[[Any], bool]
@@ -67,14 +67,15 @@ class PurposeMiddleware:
             rule = f"nofollow ({printable(directives.flags['nofollow'])})"
             drops["nofollow"] = Denial("purpose", rule, rule)
         if drops and (site := _site_that_counts(response, self._config)):
-            return partial(self._keeps, site, response.url, drops)
+            return partial(self._keeps, site, response, drops)
         return None
 
-    def _keeps(self, site: Site, url: str, drops: dict[str, Denial], output: Any) -> bool:
+    def _keeps(self, site: Site, page: Response, drops: dict[str, Denial], output: Any) -> bool:
         kind = "nofollow" if isinstance(output, Request) else "item"
         if output is None or kind not in drops:
             return True
-        self._denials.drop(kind, site, url, drops[kind])
+        visit = visits.get(page.request) if page.request else None
+        self._denials.drop(kind, site, page.url, drops[kind], visit)
         return False
 
 
@@ -124,7 +125,9 @@ class Downloads:
             refusal = first_refusal(said, self._config.purposes)
             if refusal and (site := _site_that_counts(page, self._config)):
                 for _ in requests:
-                    self._denials.drop("image", site, page.url, _denial(refusal))
+                    self._denials.drop(
+                        "image", site, page.url, _denial(refusal), visits.get(page.request)
+                    )
                 return []
         self._images.update(requests)
         return requests

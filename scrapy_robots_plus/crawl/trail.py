@@ -26,6 +26,7 @@ from ..politeness.fetching import FetchedFile, Outcome
 from ..politeness.rules import Denial, Rules
 from ..politeness.state import Visit
 from ..settings import Config, obeys_robots_txt
+from ..stores import uses_scrapy_redis
 from ..urls import Site, without_credentials
 from . import events, hooks
 from .messages import default_agent
@@ -76,6 +77,7 @@ class Trail:
             version=version("scrapy-robots-plus"),
             spider=getattr(crawler.spider, "name", None),
             agent=crawler.settings["ROBOTSTXT_USER_AGENT"] or agent,
+            has_store=bool(config.store) or uses_scrapy_redis(crawler.settings),
             obey=obeys_robots_txt(crawler.settings),
             **{name: getattr(config, name) for name in _SETTINGS},
         )
@@ -102,7 +104,7 @@ class Trail:
         verdict = rules.robots.explain(visit.url, visit.agent)
         self._write(
             "request",
-            url=without_credentials(visit.url),
+            url=_without_secrets(visit.url),
             agent=visit.agent,
             started=round(self._epoch + visit.started_at, 6),
             ended=round(self._epoch + time.monotonic(), 6),
@@ -119,10 +121,9 @@ class Trail:
         self.sent(visit, within_page=True)
 
     def bypassed(self, url: str, started_at: float, bypass: str | None) -> None:
-        """Without its query, which no rule was applied to, and which may hold an API's key."""
         if self._files:
             started, ended = (round(self._epoch + at, 6) for at in (started_at, time.monotonic()))
-            url = without_credentials(url).partition("?")[0]
+            url = _without_secrets(url, has_query=False)
             self._write("request", url=url, started=started, ended=ended, bypass=bypass)
 
     def paused(self, site: Site, seconds: float) -> None:
@@ -130,7 +131,7 @@ class Trail:
         self._write("pause", url=site.origin, started=started, seconds=seconds)
 
     def denied(self, kind: str, url: str, denial: Denial, visit: Visit | None) -> None:
-        details = denial._asdict()
+        details, url = denial._asdict(), _without_secrets(url, has_query=visit is not None)
         if self._files and visit and visit.rules:
             digest = self.rules_in_force(visit.origin.site, visit.rules)
             details |= {"agent": visit.agent, "sha256": digest}
@@ -174,6 +175,12 @@ class Trail:
         while self._files:
             with suppress(OSError):
                 self._files.pop().close()
+
+
+def _without_secrets(url: str, has_query: bool = True) -> str:
+    """A query may hold an API's key, so it stays only where a verdict depends on it."""
+    url = without_credentials(url).partition("#")[0]
+    return url if has_query else url.partition("?")[0]
 
 
 @lru_cache(maxsize=1)

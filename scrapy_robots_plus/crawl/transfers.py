@@ -6,6 +6,7 @@ from scrapy.http import Response
 
 from ..politeness import quotas, refusals
 from ..politeness.fetching import FetchFailure
+from ..politeness.headers import Headers
 from ..politeness.replies import Replies
 from ..politeness.sharing import Sharing
 from ..politeness.state import Visit
@@ -32,6 +33,7 @@ class Transfers:
     async def send(self, send: hooks.Download, request: Request, visit: Visit) -> Response:
         self._clients.prepare(request, not (visit.delay or visit.origin.host.backoff))
         self._sharing.politeness.started(visit, self._now())
+        visit.body_hash = hash(request.body)
         try:
             response = await send(request)
         except self._retries.network_errors as error:
@@ -41,7 +43,8 @@ class Transfers:
                     self._refused(request, visit, error, failure.cause)
             raise
         else:
-            self._answered(request, visit, response)
+            if visit.in_flight:  # or a browser has gone on to another page, and has told us
+                self._answered(request, visit, response)
             return response
         finally:
             self.ended(visit)
@@ -65,6 +68,9 @@ class Transfers:
         if visit.delay and not had_turn:
             self._sharing.space(visit.origin, visit.delay)
 
+    def answered_in_browser(self, visit: Visit, status: int, headers: Headers) -> None:
+        self._learn(None, visit, status, headers)
+
     def ended(self, visit: Visit) -> None:
         if not visit.in_flight:  # a page may have moved on from it
             return
@@ -82,8 +88,12 @@ class Transfers:
             response.headers
         )
         headers = plain_headers(response) if is_about_pace else {}
+        self._learn(request, visit, status, headers)
+
+    def _learn(self, request: Request | None, visit: Visit, status: int, headers: Headers) -> None:
+        host, retries = visit.origin.host, request.meta.get("retry_times", 0) if request else 0
         was_failing, paused_until = host.outage, host.paused_until
-        if self._replies.answered(visit, status, headers, request.meta.get("retry_times", 0)):
+        if self._replies.answered(visit, status, headers, retries):
             self._refused(request, visit, status, f"HTTP {status}")
         elif was_failing and not host.outage:
             self._signals.send_catch_log(events.recovered, visit=visit)
@@ -92,8 +102,12 @@ class Transfers:
             self._trail.paused(visit.origin.site, host.pause_length)
 
     def _refused(
-        self, request: Request, visit: Visit, outcome: int | Exception, cause: str
+        self, request: Request | None, visit: Visit, outcome: int | Exception, cause: str
     ) -> None:
-        self._retries.refund(request, outcome)
+        if request:
+            self._retries.refund(request, outcome)
+            outage = visit.origin.host.outage
+            if outage and len(outage.urls) == 1 and outage.attempts > 2:
+                request.priority -= 2 ** min(outage.attempts, 20)  # so that another URL gets a try
         self._stats.inc_value("robots_plus/refusals")
         self._signals.send_catch_log(events.refused, visit=visit, cause=cause)

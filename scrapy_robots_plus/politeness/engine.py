@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from ..robotstxt.text import printable
 from ..settings import Config
 from ..urls import Site
+from .backoff import LONGEST_DELAY
 from .fetching import FetchFailure
 from .outages import REMEMBERED, Outage, Unanswered
 from .rules import Denial, Rules
@@ -114,7 +115,13 @@ class Politeness:
     def _without_rules(self, visit: Visit, now: float) -> Answer:
         origin, outage = visit.origin, visit.origin.outage
         if outage is None:
-            return Wait("lookup", origin) if origin in self.lookups else FETCH_RULES
+            if origin in self.lookups:
+                return Wait("lookup", origin)
+            is_put_off = origin.valid_until == -math.inf and now < origin.no_fetch_until
+            if is_put_off and visit.is_patient and (setback := self.setback(visit, now)):
+                wait = SetAside(setback.reason, origin, setback.until)
+                return self.denial(visit, setback, now) if visit.given_up else wait
+            return FETCH_RULES
         is_due = now >= max(outage.retry_at, outage.probe_at)
         if visit.given_up or (outage.is_final and not is_due):
             return Denial("unreachable", outage.describe(origin.site))
@@ -194,7 +201,7 @@ class Politeness:
         return host.dispatched
 
     def waits(self, visit: Visit, answer: Answer) -> None:
-        visit.accepts_expired = False
+        visit.accepts_expired, visit.waits_for_turn = False, type(answer) is Wait
         if answer is FETCH_RULES or (isinstance(answer, Wait) and answer.subject is visit.origin):
             visit.origin.waiting[visit] = None
         elif visit.url:
@@ -266,11 +273,16 @@ class Politeness:
         if until > host.free_at:
             host.free_at, host.delay = until, delay
             self.sites.keep(host, until, now)
+            if delay > self.config.max_delay:
+                self._wake_all(host)
 
     def pause(self, host: Host, seconds_left: float, length: float, now: float) -> None:
         if now + seconds_left > host.paused_until:
             if now >= host.paused_until:
-                host.paused_before += host.pause_length
+                # Back-off may have kept the site waiting for longer than it asked.
+                extra = min(now - host.paused_until, LONGEST_DELAY) if host.pause_length else 0
+                host.paused_before += host.pause_length + extra
+                self._wake_all(host)
             host.paused_until, host.pause_length = now + seconds_left, length
             self.sites.keep(host, host.paused_until + REMEMBERED, now)
             self.changed(host)
@@ -312,6 +324,8 @@ class Politeness:
         now: float,
     ) -> None:
         outage.add(failure, started_at, now)
+        if isinstance(state, Host) and outage.attempts == 1:
+            self._wake_all(state)
         if failure.status is None:
             self.unanswered.failed(outage, state, now)
         else:
@@ -332,6 +346,12 @@ class Politeness:
     def lookup_ended(self, origin: Origin) -> None:
         del self.lookups[origin]
         self._wake(origin)
+
+    def _wake_all(self, host: Host) -> None:
+        """Those that wait for an ordinary turn must learn that they are now set aside."""
+        for visit in host.waiting:
+            if visit.waits_for_turn:
+                self._wake(visit)
 
     def changed(self, state: Origin | Host) -> None:
         self._wake(state)

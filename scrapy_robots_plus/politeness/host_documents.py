@@ -18,6 +18,7 @@ class Snapshot(NamedTuple):
     pause: TimeLeft | None
     backoff: Backoff | None  # on a clock that is at 0 now
     has_failed: bool
+    fetch_after: dict[str, float]  # seconds until an origin's robots.txt may be asked for again
 
 
 def read(host: Document, now: float) -> Snapshot:
@@ -27,7 +28,14 @@ def read(host: Document, now: float) -> Snapshot:
         pause = TimeLeft(host["paused_until"] - now, host["pause_length"])
     if known := _backoff(host, now):
         host["backoff"], backoff = asdict(known), known.shifted(-now)
-    return Snapshot(pause, backoff, "failing_since" in host)
+    fetches = host.get("fetch_after", {}).items()
+    left = {origin: min(until - now, length) for origin, (until, length) in fetches if until > now}
+    return Snapshot(pause, backoff, "failing_since" in host, left)
+
+
+def put_off_fetch(host: Document, now: float, *, origin: str, seconds: float) -> None:
+    host.setdefault("fetch_after", {})[origin] = now + seconds, seconds
+    _keep(host, now + seconds)
 
 
 def pause(host: Document, now: float, *, seconds: float) -> None:

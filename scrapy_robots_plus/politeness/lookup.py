@@ -35,7 +35,7 @@ class Lookup:
         self._store, self._clock = sharing.files, sharing.clock
         self._config = sharing.politeness.config
         self._origin, self._agent, self._key = visit.origin, visit.agent, visit.origin.site.origin
-        self._fetch, self._cached = fetch, cached
+        self._fetch, self._cached, self._is_patient = fetch, cached, visit.is_patient
 
     async def run(self) -> Rules | None:
         """Tell the engine what was found. Returns the rules if they are new to it."""
@@ -67,10 +67,17 @@ class Lookup:
             self._store.tell(self._key, lambda store: store.save(key, file, kept))
 
     async def _robots_txt(self) -> Rules | None:
-        await self._sharing.read(self._origin.host)
-        file, host = await self._newest_file(), self._origin.host
-        if file and host.paused_until > self._clock.now():  # which holds for robots.txt too
-            self._politeness.put_off_fetch(self._origin, host.paused_until, self._clock.now())
+        origin, host = self._origin, self._origin.host
+        known, file = await self._sharing.read(host), await self._newest_file()
+        if host.paused_until > (now := self._clock.now()):  # which holds for robots.txt too
+            self._politeness.put_off_fetch(origin, host.paused_until, now)
+            if not file and not origin.outage and self._is_patient:
+                return None
+        left = known.fetch_after.get(self._key) if known else None
+        if left and not file and not origin.outage and self._is_patient:
+            failure = FetchFailure("a Retry-After to another run", 503, left)
+            self._politeness.fetch_failed(origin, failure, now)
+            return None
         if self._is_valid(file) or self._store is not self._sharing.pace:
             return await self._use_or_fetch(file)
         lease = Lease(self._sharing, f"fetch:{self._key}", self._key)
@@ -115,6 +122,8 @@ class Lookup:
             self._politeness.put_off_fetch(self._origin, retry_at, now)
             return self._use(earlier, earlier)
         self._politeness.fetch_failed(self._origin, outcome, now)
+        if outcome.retry_after:
+            self._sharing.put_off_fetch(self._origin, outcome.retry_after)
         return None
 
     def _use(self, file: FetchedFile, earlier: FetchedFile | None) -> Rules | None:

@@ -33,6 +33,7 @@ class Outage:
     waited: float = 0  # for times that it named before
     unresolved: bool = False
     times_missing: int = 0  # attempts in a row at which its name did not resolve, and others did
+    is_overdue: bool = False  # for a single URL, whose next failure is then its own
     urls: set[str] = field(default_factory=set)  # up to two of the pages that failed
 
     @property

@@ -54,8 +54,12 @@ def deadlines(
         group = groups[outage]
         seconds = LEAST_FOR_ROBOTS_TXT if setback.reason == "outage" else LEAST_FOR_PAGES
         end = began_at[group] + min(max(seconds, requests[group]), config.max_pause)
-        if len(outage.urls) == 1 and group and requests[group] == 1:
+        if len(outage.urls) == 1 and requests[group] == 1:
             end = min(end, outage.began_at + LONGEST_FOR_ONE_URL)
+            outage.is_overdue = now >= end
+            if outage.is_overdue:
+                due[outage] = visit.origin
+                return now + 1
         if outage.tried_at >= end:
             return end
         if now >= end or (group and now >= outage.tried_at + LATER_RETRY - 1):

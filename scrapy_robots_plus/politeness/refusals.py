@@ -14,7 +14,8 @@ MAX_REMEMBERED = 10_000
 class Failures:
     """A host's failed pages."""
 
-    in_a_row: set[str] = field(default_factory=set)  # up to two, since the host last served one
+    # Up to two since the host last served one, each with the start of its first try.
+    in_a_row: dict[str, float] = field(default_factory=dict)
     runs: dict[str, int] = field(default_factory=dict)  # of those that have not been served since
 
     def served(self, url: str) -> None:
@@ -22,7 +23,14 @@ class Failures:
         self.runs.pop(url, None)
 
     def counts(
-        self, failure: FetchFailure, url: str, retries: int, *, slowed: bool, is_alone: bool
+        self,
+        failure: FetchFailure,
+        url: str,
+        started_at: float,
+        retries: int,
+        *,
+        slowed: bool,
+        is_alone: bool,
     ) -> bool:
         """`retries` are those spent, which is one for each failure that did not count.
 
@@ -37,9 +45,9 @@ class Failures:
             return retries < 2  # or it kept failing at full speed
         if retries and url not in self.in_a_row:
             return False  # others were served since it first failed
-        counts = bool(self.in_a_row - {url}) or (url in self.in_a_row and is_alone)
+        counts = bool(self.in_a_row.keys() - {url}) or (url in self.in_a_row and is_alone)
         if len(self.in_a_row) < 2:
-            self.in_a_row.add(url)
+            self.in_a_row.setdefault(url, started_at)
         return counts
 
     def began_a_run(self, url: str) -> None:

@@ -54,14 +54,16 @@ class Replies:
         if failure.status is None and len(self._silent_hosts) < 2:
             self._silent_hosts.add(host.name)
         may_be_ours = failure.status is None and len(self._silent_hosts) == 2
-        is_alone = may_be_ours or (host.has_served and host.in_flight == 1)
-        slowed = bool(host.learned_delay)
-        if not failures.counts(failure, visit.url, retries, slowed=slowed, is_alone=is_alone):
+        page, slowed = _page_of(visit), bool(host.learned_delay)
+        is_recent = now < failures.in_a_row.get(page, now) + LONGEST_FOR_ONE_URL
+        is_alone = may_be_ours or (host.has_served and host.in_flight == 1 and is_recent)
+        if not failures.counts(
+            failure, page, visit.started_at, retries, slowed=slowed, is_alone=is_alone
+        ):
             return False
         outage = self._outage_with(visit, failure, now)
-        is_overdue = now >= outage.began_at + min(LONGEST_FOR_ONE_URL, self._config.max_pause)
-        if outage.urls == {visit.url} and is_overdue and not failure.retry_after:
-            failures.mark_broken(visit.url)
+        if outage.is_overdue and outage.urls == {page} and not failure.retry_after:
+            failures.mark_broken(page)
             self._end_outage(host)
             self._sharing.change_backoff(host, Backoff.forgive)
             return False
@@ -91,17 +93,17 @@ class Replies:
         ):
             self._end_outage(host)  # nothing was asked of it for a long time
         host.outage = outage = host.outage or Outage(failure.cause, now)
-        if host.failures and visit.url and len(outage.urls) < 2:
+        if host.failures and len(outage.urls) < 2:
             if not outage.urls:
-                host.failures.began_a_run(visit.url)
-            outage.urls |= {visit.url, *host.failures.in_a_row}
+                host.failures.began_a_run(_page_of(visit))
+            outage.urls |= {_page_of(visit), *host.failures.in_a_row}
         self.politeness.failed(outage, host, failure, max(visit.started_at, outage.tried_at), now)
         return outage
 
     def _served(self, visit: Visit, host: Host) -> None:
         host.has_served = True
-        if host.failures and visit.url:
-            host.failures.served(visit.url)
+        if host.failures:
+            host.failures.served(_page_of(visit))
         if host.pause_length and visit.started_at >= host.paused_until:
             host.paused_before = host.pause_length = 0
         if host.has_failed_before:
@@ -135,3 +137,7 @@ class Replies:
             if not remaining:
                 self._sharing.pause(host, seconds)
         return None if remaining else seconds
+
+
+def _page_of(visit: Visit) -> str:
+    return f"{visit.url} {visit.body_hash}"

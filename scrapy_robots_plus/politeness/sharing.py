@@ -209,6 +209,10 @@ class Sharing:
         self.politeness.pause(host, seconds, seconds, self.clock.now())
         self._announce(host, partial(host_documents.pause, seconds=seconds))
 
+    def put_off_fetch(self, origin: Origin, seconds: float) -> None:
+        change = partial(host_documents.put_off_fetch, origin=origin.site.origin, seconds=seconds)
+        self._announce(origin.host, change)
+
     def change_backoff(self, host: Host, event: Callable[[Backoff, float], None]) -> None:
         host.backoff = host.backoff or Backoff()
         event(host.backoff, self.clock.now())
@@ -220,6 +224,8 @@ class Sharing:
 
     async def note_failure(self, host: Host) -> float:
         """For how long runs have been ending with this host failing."""
+        if not self._shares_pace:  # so nothing would note that it had been back
+            return 0
         key = self._key("host", host)
         return (
             await self.pace.ask(host.name, lambda store: store.update(key, host_documents.failed))
@@ -232,14 +238,14 @@ class Sharing:
 
     async def read(
         self, host: Host, change: Callable[[Document, float], Snapshot] = host_documents.read
-    ) -> None:
+    ) -> Snapshot | None:
         """Take in what other processes have learned about a host."""
         if not self._shares_pace:
-            return
+            return None
         key, changes = self._key("host", host), host.backoff_changes
         known = await self.pace.ask(host.name, lambda store: store.update(key, change))
         if known is None:
-            return
+            return None
         now, host.has_failed_before = self.clock.now(), known.has_failed
         if known.pause and now + known.pause.seconds > host.paused_until + _SAME_PAUSE_SECONDS:
             if not host.pause_length:
@@ -250,6 +256,7 @@ class Sharing:
             if host.backoff.refusals and not host.outage:
                 host.outage = Outage("refusals to another process", now, retry_at=now)
             self.politeness.changed(host)
+        return known
 
     async def follow(self) -> None:
         """Keep up with other processes, without a call for each request or each host."""

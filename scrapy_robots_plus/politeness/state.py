@@ -85,7 +85,11 @@ class Visit:
     checked_at: float = -math.inf  # before the other middlewares
     started_at: float = -math.inf
     in_flight: bool = False
+    is_render: bool = False  # a page in a browser, with all that it loads
+    is_patient: bool = True  # or it wants the rules even during a pause, as `check` does
+    waits_for_turn: bool = False
     given_up: bool = False
+    body_hash: int = 0  # which tells requests to one URL apart
 
 
 class Sites:

@@ -21,11 +21,11 @@ _PLAIN_NAME = re.compile(r"[a-z0-9_.-]+").fullmatch
 _STAR_AND_MORE = re.compile(r"\*[\s\u200b\ufeff]").match  # which Google reads as `*`
 _VERSION = re.compile(r"v?\d+\.[\d.]+").fullmatch
 _PIECES = re.compile(r"[^\s;,()\[\]<>\"]+").findall
-_AROUND_PARENTHESES = re.compile(r"\(([^)]*)\)?").split
+_AROUND_PARENTHESES = re.compile(r"\(((?:[^()]|\([^()]*\))*)\)?").split
 _LISTED = re.compile(r"(?:\([^)]*\)?|[^,(])+").findall
 _AFTER_COMPATIBLE = re.compile(r"\bcompatible\s*;.*").findall
 _LIKENESS = re.compile(r"(?<![^\s;,])like\s+[^\s;,]+")
-_LIKENESS_IN_REMARK = re.compile(r"(?<![^\s;,])like\s[^;]*")
+_LIKENESS_IN_REMARK = re.compile(r"(?<![^\s;,])like\s+(?:gecko\b|mac os x\b|[^;]*)")
 
 
 def names_of(value: str) -> tuple[str, ...]:

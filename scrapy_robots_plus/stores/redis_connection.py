@@ -44,8 +44,8 @@ return refused
 
 class Connection:
     def __init__(self, client: Any) -> None:
-        self.client = client
-        if isinstance(client, redis.RedisCluster):
+        self.client, self.is_cluster = client, isinstance(client, redis.RedisCluster)
+        if self.is_cluster:
             self.name = f"the Redis Cluster of {self.client.get_default_node().name}"
         else:
             at = client.connection_pool.connection_kwargs

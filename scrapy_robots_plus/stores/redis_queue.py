@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from . import redis_scripts as scripts
+from .base import StoreError
 from .redis_connection import Connection, as_store_error
 
 FORMAT_VERSION = 1
@@ -29,6 +30,11 @@ class Entry(NamedTuple):
     def parse(cls, stored: bytes) -> "Entry":
         name, _, rest = stored.partition(b"\0")
         return cls(name, rest[8:16], rest[16:])
+
+
+class Seen(NamedTuple):
+    key: str
+    fingerprint: str
 
 
 class Offer(NamedTuple):
@@ -70,13 +76,39 @@ class RedisQueue:
         keys = (stem[1:] if stem.startswith("=") else stem[1:-1] for stem in stems)
         return [cls(connection, key) for key in sorted(keys)]
 
-    def check_permissions(self) -> None:
+    def check_permissions(self, seen_key: str) -> None:
         self.connection.check_permissions(self.keys["counter"] + "-spare", scripts.COMMANDS)
+        for key in self.key, seen_key:
+            try:
+                self.has_seen(key, "") if key == seen_key else self.theirs()
+            except StoreError as error:
+                if "permission" in str(error):
+                    raise StoreError(f"its user may not use {key}. Grant ~{key}") from None
 
-    def push(self, name: bytes, rank: int, data: bytes) -> tuple[bool, int]:
-        """Whether its site is new to the schedule, and how many requests are queued."""
-        is_new, queued = self._run(scripts.PUSH, _head(name, rank), data)
+    def has_seen(self, key: str, fingerprint: str) -> bool:
+        with as_store_error():
+            return bool(self.connection.client.sismember(key, fingerprint))
+
+    def push(self, name: bytes, rank: int, data: bytes, seen: Seen | None) -> tuple[bool, int]:
+        """Whether its site is new to the schedule, and how many requests are queued.
+
+        It is noted as `seen` only once it is queued, and is left out if another worker was first.
+        """
+        client, arguments = self.connection.client, (_head(name, rank), data)
+        if seen and not self.connection.is_cluster:
+            keys = [*self._all_keys, seen.key]
+            is_new, queued, _ = self.connection.run(
+                scripts.PUSH, keys, *arguments, seen.fingerprint
+            )
+        else:
+            is_new, queued, head = self._run(scripts.PUSH, *arguments)
+            with as_store_error():
+                if seen and not client.sadd(*seen):
+                    client.zrem(self.keys["requests"], head + data)
         return bool(is_new), queued
+
+    def give_back_turn(self, name: bytes) -> None:
+        self._run(scripts.GIVE_BACK_TURN, name)
 
     def offer(self, most: int, seconds: float) -> tuple[float | None, list[Offer]]:
         """Sites that are due, which are not offered again for `seconds`, and when the next is."""
@@ -158,7 +190,8 @@ class RedisQueue:
                     batch.zlexcount(self.keys["requests"], b"[%b\0" % name, b"(%b\1" % name)
                 sizes = batch.execute()
         for (name, pace), size in zip(paces.items(), sizes, strict=True):
-            yield name, int(pace.split()[1]) / 1000, size
+            if size:
+                yield name, int(pace.split()[1]) / 1000, size
 
     def clear(self) -> None:
         kept = self.keys["workers"], self.keys["counter"]

@@ -6,6 +6,7 @@ COMMANDS = (
     *("ZRANGEBYLEX KEY - +", "ZLEXCOUNT KEY - +", "SADD KEY a", "SREM KEY a", "SCARD KEY"),
     *("SMEMBERS KEY", "HSET KEY a b", "HGET KEY a", "HDEL KEY a", "HLEN KEY", "HKEYS KEY"),
     *("HGETALL KEY", "INCR KEY", "EXISTS KEY", "TYPE KEY", "RPUSH KEY a", "TIME"),
+    *("LREM KEY 1 a", "LRANGE KEY 0 0", "SISMEMBER KEY a"),
 )
 
 # An entry is its site queue's name, a zero byte, its rank, its number and the request.
@@ -44,7 +45,16 @@ def _script(body: str) -> str:
     return f"local {', '.join(KEY_NAMES)}, theirs = unpack(KEYS){_COMMON}{body}"
 
 
-PUSH = _script("return {add(ARGV[1], ARGV[2]), call('ZCARD', requests)}")
+# The duplicate filter's key may follow the others, so that no kill comes between the two steps.
+PUSH = _script("""
+local is_seen = ARGV[3] and call('SADD', KEYS[#KEYS], ARGV[3]) == 0
+local entry = ARGV[1] .. struct.pack('>I8', call('INCR', counter))
+return {is_seen and 0 or insert(entry .. ARGV[2]), call('ZCARD', requests), entry}
+""")
+GIVE_BACK_TURN = _script("""
+call('HDEL', delays, ARGV[1])
+call('ZADD', ready, 'XX', clock(), ARGV[1])
+""")
 OFFER = _script("""
 local now, offers = clock(), {}
 local names = call('ZRANGEBYSCORE', ready, now + horizon + 1, '+inf', 'LIMIT', 0, ARGV[1])
@@ -79,7 +89,7 @@ if entry then
     call('HSET', workers, worker, (now + lifetime) .. ' 1')
     left = size(name)
 end
-if left == 0 then
+if left == 0 and not (entry and 0 < gap + 0 and gap + 0 <= 60000) then -- a next page must wait too
     forget(name)
 else
     call('ZADD', ready, now + math.min(gap, horizon), name)
@@ -124,7 +134,7 @@ for _, claim in ipairs(call('HKEYS', claims)) do
 end
 if leaves then
     call('HDEL', workers, worker)
-    if call('EXISTS', workers, requests, claims) == 0 then call('DEL', counter) end
+    if call('EXISTS', workers, requests, claims) == 0 then call('DEL', counter, ready, delays) end
 end
 """)
 TAKE_OVER = _script("""

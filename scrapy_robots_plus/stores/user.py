@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
+from pathlib import Path
 
 from platformdirs import user_cache_path
 
@@ -28,7 +29,9 @@ class UserStore(SqliteStore):
     tells_ports_apart = True  # so that a user's test servers do not affect each other
 
     def __init__(self, job: Store | None) -> None:
-        self._file = user_cache_path("scrapy-robots-plus", appauthor=False) / "pace.sqlite3"
+        self._file = Path("pace.sqlite3")
+        with suppress(RuntimeError, KeyError):  # as in some containers
+            self._file = user_cache_path("scrapy-robots-plus", appauthor=False) / "pace.sqlite3"
         super().__init__(str(self._file))
         self._job = job
         self._copied: set[str] = set()  # from here on, the job knows nothing newer about these
@@ -78,6 +81,8 @@ class UserStore(SqliteStore):
     def _use(self, call: Callable[[SqliteStore], T]) -> T:
         if time.monotonic() >= self._failed_at + RETRY_SECONDS:
             try:
+                if not self._file.is_absolute():
+                    raise StoreError("there is no cache folder")
                 if self._db is None:
                     self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
                     if not self._file.exists():

@@ -139,6 +139,50 @@ def test_a_redirect_that_must_wait_long_is_scheduled(lab, chromium):
     assert (crawl.urls("page"), crawl.stats["playwright/page_count"]) == ([target.url("/a")], 2)
 
 
+def test_a_scripts_redirect_that_must_wait_long_is_scheduled(lab, chromium):
+    site = lab.site(paced(600), {"/": page('<script>location = "/home"</script>')})
+    assert lab.crawl([rendered(site.url())], **chromium).reasons == ["delay_too_long"]
+
+
+def test_requests_that_no_session_sees_are_never_made(lab, chromium):
+    rules = '{"prefetch": [{"urls": ["/private-a"]}], "prerender": [{"urls": ["/private-b"]}]}'
+    html = f"""<script type="speculationrules">{rules}</script><script>window.done = true;
+        new WebSocketStream(`ws://${{location.host}}/private-stream`)</script>"""
+    listed = Answer(rules, headers={"Content-Type": "application/speculationrules+json"})
+    pages = {"/": page(html, Speculation_Rules='"/rules"'), "/rules": listed}
+    site = lab.site(RULES, pages, host="127.0.0.1")
+    assert lab.crawl([rendered(site.url(), SETTLE)], **chromium).notes("page")
+    assert not forbidden(site)
+
+
+def test_a_navigation_before_the_requests_own_is_checked(lab, chromium):
+    site = lab.site(RULES)
+    request = rendered(site.url(), playwright_page_init_callback=f"{SPIDERS}.go_to_private")
+    assert (lab.crawl([request], **chromium).reasons, forbidden(site)) == (["disallowed"], set())
+
+
+def test_the_last_pages_headers_count_for_its_own_site(lab, chromium):
+    busy = lab.site(RULES, {"/": [Answer("no", 429, {"Retry-After": 3}), page()]})
+    pages = {
+        "/go": redirect(busy.url()),
+        "/": page(links("/art")),
+        "/art": page(X_Robots_Tag="noai"),
+    }
+    site = lab.site(RULES, pages)
+    requests = [rendered(site.url("/go")), rendered(site.url(), ["click", "a"])]
+    crawl = lab.crawl(requests, ROBOTS_PLUS_PURPOSES="ai-train", **chromium)
+    assert crawl.urls("item") == [busy.url()]
+    first, second = (visit for visit in busy.visits if visit.path == "/")
+    assert second.at - first.at >= 3
+
+
+def test_a_page_does_not_wait_for_its_own_turn_to_read_tdmrep(lab, chromium):
+    www = lab.site(paced(0.1), host="www.shop.test")
+    site = lab.site(paced(0.1), {"/": page(f'<img src="{www.url("/image")}">')}, host="shop.test")
+    lab.crawl([rendered(site.url())], ROBOTS_PLUS_PURPOSES="ai-train", **chromium)
+    assert "/image" in www.paths
+
+
 def test_a_kept_page_stays_guarded(lab, chromium):
     site = lab.site(paced(0.5))
     kept = {"playwright_include_page": True, "go_on_to": [*site.urls(2), site.url("/private")]}

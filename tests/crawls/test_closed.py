@@ -20,6 +20,15 @@ def test_a_cookie_gate_is_passed(either):
     assert "cookie" not in site.visits[0].headers
 
 
+def test_the_fetch_sends_only_this_sites_cookies_and_the_newest_of_each(lab):
+    gate = Answer(status=307, headers={"Location": "/robots.txt", "Set-Cookie": "id=new"})
+    site = lab.site([gate, RULES])
+    cookies = [{"name": "id", "value": "old"}, {"name": "tls", "value": "1", "secure": True}]
+    cookies.append({"name": "bank", "value": "1", "domain": "bank.test"})
+    lab.crawl([{"url": site.url(), "cookies": cookies}])
+    assert [fetch.headers["cookie"] for fetch in site.fetches] == ["id=old", "id=new"]
+
+
 def test_a_proxys_password_goes_to_that_proxy_alone(either):
     target = either.site(RULES)
     site = either.site("", {"/": redirect(target.url("/a"))})

@@ -38,12 +38,12 @@ def test_slow_silent_and_failing_sites_leave_a_fast_one_alone(lab, loop):
     ids=["crawl-delay", "slot-delay"],
 )
 def test_waiting_media_requests_do_not_fill_the_downloader(lab, slow_part):
-    media, fast = lab.site(paced(200)), lab.site(RULES)
-    files = media.urls(40, "/file")
-    requests = [{"url": url, "meta": {"file_urls": files}} for url in fast.urls(60)]
-    lab.start(requests, CONCURRENT_REQUESTS=4, **slow_part, **with_files(lab))
+    media, shop = lab.site(paced(200)), lab.site(RULES)
+    fast = lab.site(RULES, {"*": Answer(after=0.02)})
+    item = {"url": shop.url(), "meta": {"file_urls": media.urls(40, "/file")}}
+    lab.start([item, *fast.urls(60)], CONCURRENT_REQUESTS=4, **slow_part, **with_files(lab))
     eventually(lambda: len(fast.paths) == 60)
-    assert len(media.paths) <= 1
+    assert (len(media.fetches), len(media.paths) <= 1) == (1, True)
 
 
 def test_pages_and_media_of_one_site_both_get_turns(lab):
@@ -150,9 +150,9 @@ def test_concurrent_requests_holds(lab, settings):
 def test_a_redirect_that_waits_does_not_block_the_site_it_came_from(lab):
     slow = lab.site(paced(200))
     fast = lab.site(RULES, {"/go": Answer(status=302, headers={"Location": slow.url()}, after=1)})
-    requests = [{"url": fast.url(), "meta": {"file_urls": slow.urls(3)}}, fast.url("/go")]
+    requests = [{"url": lab.site().url(), "meta": {"file_urls": slow.urls(3)}}, fast.url("/go")]
     lab.start(requests + fast.urls(5), CONCURRENT_REQUESTS_PER_DOMAIN=1, **with_files(lab))
-    eventually(lambda: len(fast.paths) == 7)
+    eventually(lambda: len(fast.paths) == 6)
     assert len(slow.paths) == 1
 
 

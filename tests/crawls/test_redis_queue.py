@@ -77,6 +77,33 @@ def test_download_delay_holds_across_workers(lab, fleet):
     assert (len(site.paths), sum(site.gaps) > 0.45 * 7) == (8, True)
 
 
+def test_it_also_holds_for_a_next_page(lab, fleet):
+    site = lab.site(RULES, {f"/{n}": page(links(f"/{n + 1}")) for n in range(6)})
+    delay = {"DOWNLOAD_SLOTS": {site.host: {"delay": 1, "randomize_delay": False}}}
+    for worker in [
+        lab.start([site.url("/0")], spider={"follow": True}, **delay, **fleet) for _ in "abc"
+    ]:
+        worker.finish()
+    assert min(site.gaps[1:]) > 0.8
+
+
+def test_a_denied_request_costs_its_site_no_delay(lab, fleet):
+    site = lab.site(paced(600))
+    lab.crawl([*site.urls(3, "/private"), site.url()], **fleet)
+    assert site.paths == ["/"]
+
+
+def test_a_request_is_seen_only_once_it_is_queued(lab, fleet, redis_server):
+    site, client = lab.site(), redis_server.client
+    worker = lab.start(site.urls(20_000), EXTENSIONS={"tests.lab.components.Paused": 1}, **fleet)
+    eventually(lambda: client.scard("plain:dupefilter"))
+    for _ in range(200):
+        both = client.pipeline().scard("plain:dupefilter")
+        seen, queued = both.zcard("robots_plus:queue:1:{plain:requests}:requests").execute()
+        assert seen == queued
+    assert not worker.notes("page")
+
+
 def test_a_killed_workers_request_is_fetched_again_by_one_that_waited_for_it(lab, fleet):
     site = lab.site(RULES, {"/": [Answer(after=600), page(links("/found"))]})
     victim = lab.start([site.url()], **fleet)
@@ -130,6 +157,15 @@ def test_waiting_sites_do_not_starve_a_redis_spider(lab, fleet, redis_server):
     eventually(lambda: len(fast.paths) == 5)
 
 
+def test_a_busy_redis_spider_leaves_its_start_urls_in_their_list(lab, fleet, redis_server):
+    site = lab.site(RULES, {"*": Answer(after=0.1)})
+    entries = [json.dumps({"url": url}) for url in site.urls(2000)]
+    redis_server.client.rpush("from_redis:start_urls", *entries)
+    lab.start(command=["crawl", "from_redis"], SPIDER_MODULES=["tests.lab.redis_spiders"], **fleet)
+    eventually(lambda: len(site.paths) > 100)
+    assert redis_server.client.llen("from_redis:start_urls") > 1700
+
+
 def test_a_restart_of_redis_loses_nothing(lab, new_server):
     site, server = tree(lab, 201), new_server("--appendonly", "yes", "--appendfsync", "always")
     crawl = lab.start(
@@ -173,7 +209,7 @@ def test_a_cluster(lab, new_server):
     assert command("status", nodes[0].url)[0] == 0
 
 
-@pytest.mark.parametrize("missing", ["xadd", "zrangebylex", "eval"])
+@pytest.mark.parametrize("missing", ["xadd", "lrem", "eval"])
 def test_a_missing_permission_is_named_at_start(lab, redis_server, missing):
     rights = ["on", ">pw", "~*", "+@all", f"-{missing}"]
     redis_server.client.execute_command("ACL SETUSER", "crawler", *rights)

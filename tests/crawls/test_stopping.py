@@ -92,6 +92,14 @@ def test_a_full_disk_neither_hangs_nor_damages_a_job(lab):
     assert lab.crawl(requests, **job).end["reason"] == "finished"
 
 
+def test_a_job_resumes_without_room_for_a_second_copy(lab):
+    site, job = lab.site(paced(600)), {"JOBDIR": str(lab.folder / "job")}
+    lab.crawl([{"url": url, "meta": {"padding": "x" * 5000}} for url in site.urls(200)], **job)
+    lab.crawl(EXTENSIONS={"tests.lab.components.SmallDisk": 1}, **HURRY, **job)
+    lab.crawl(**HURRY, **job)
+    assert len(site.paths) == 200
+
+
 def test_scrapy_rotating_proxies_are_all_used(lab):
     site = lab.site(RULES, {"*": Answer("text", after=0.5)})
     lab.crawl(

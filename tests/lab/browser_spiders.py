@@ -15,6 +15,10 @@ async def note_page(page, request):
     note("callback", url=request.url)
 
 
+async def go_to_private(page, request):
+    await page.goto(f"{request.url}private")
+
+
 async def close_the_browser(page):
     if not close_the_browser.__dict__.setdefault("done", False):
         close_the_browser.done = True
@@ -44,5 +48,6 @@ class Rendering(spiders.Plain):
                     note("refused", url=url, message=str(error))
                     await page.wait_for_url("chrome-error://**")
             await page.close()
+        yield {"url": response.url}
         robots = get_robots_txt(response)
         note("blocked", urls=get_blocked(response), sitemaps=robots and list(robots.sitemaps))

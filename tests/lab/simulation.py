@@ -107,7 +107,7 @@ class Simulated(Spider):
 
     def parse(self, response):
         self.pages.append(response.url)
-        if files := response.meta.get("file_urls"):
+        if (files := response.meta.get("file_urls")) or "dont_obey_robotstxt" in response.meta:
             yield {"file_urls": files}
         if self.follow:
             yield from response.follow_all(css="a", errback=self.failed)

@@ -98,6 +98,12 @@ def test_one_url_holds_a_crawl_for_two_minutes_at_most(either_sim, failure):
     assert 60 < lasted(crawl) <= 120
 
 
+def test_a_url_that_times_out_gets_scrapys_usual_tries(sim):
+    site = sim.site(RULES, {"/": page(links("/next")), "/next": Answer(after=999)})
+    sim.crawl([site.url()], spider={"follow": True})
+    assert site.paths.count("/next") == 3
+
+
 def test_a_refusal_is_retried_only_where_scrapy_would(sim):
     site = sim.site(RULES, {"*": [REFUSAL, page()]})
     crawl = sim.crawl([{"url": site.url(), "meta": {"dont_retry": True}}])

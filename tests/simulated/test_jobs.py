@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from scrapy.dupefilters import RFPDupeFilter
 
 from ..crawls.common import RULES, paced
 from ..lab import links, page
@@ -27,6 +28,14 @@ def cut(pattern):
     return damage
 
 
+def spoil(pattern, part):
+    def damage(queue):
+        path = next(queue.glob(pattern))
+        path.write_bytes(path.read_bytes().replace(part, b"\xff" * len(part)))
+
+    return damage
+
+
 @pytest.mark.parametrize(
     ("damage", "lost"),
     [
@@ -36,6 +45,8 @@ def cut(pattern):
         (lambda queue: next(queue.glob("*/0s/q00000")).write_bytes(b""), 10),
         (cut("*/0s/q00000"), 1),
         (cut("*/0"), 1),
+        (spoil("*/0s/q00000", b"/page2"), 1),
+        (spoil("*/0", b"/link2"), 1),
     ],
 )
 def test_a_damaged_job_is_resumed_as_far_as_it_can_be_read(sim, job, damage, lost):
@@ -58,18 +69,19 @@ def test_another_spiders_job_is_refused_and_left_untouched(sim, job):
     assert contents() == before
 
 
-def test_a_damaged_queue_file_is_read_as_far_as_it_goes(sim):
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_a_damaged_queue_file_is_read_as_far_as_it_goes(sim, is_cut):
     site, job, killed = sim.site(paced(100)), sim.folder / "job", sim.folder / "killed"
-    crawl = sim.start(site.urls(3000), JOBDIR=str(job))
+    crawl = sim.start(site.urls(600), JOBDIR=str(job))
     sim.run(1)
     crawl.crawler.engine._slot.scheduler.dqs._disk.job.file.db.execute("PRAGMA wal_checkpoint")
     killed.mkdir()
     with shutil.copy(job / "robots_plus.queue.sqlite3", killed / "robots_plus.queue.sqlite3").open(
         "r+b"
     ) as file:
-        file.seek(100 * 4096)
-        file.write(b"\xff" * 4096)
-    assert 2980 < len(sim.crawl(JOBDIR=str(killed), **HURRY).pages) < 2999
+        file.seek(-4096 * (1 if is_cut else 20), 2)
+        file.truncate() if is_cut else file.write(b"\xff" * 4096)
+    assert 580 < len(sim.crawl(JOBDIR=str(killed), **HURRY).pages) < 599
     assert "JOBDIR's queue is damaged" in sim.log
 
 
@@ -87,3 +99,14 @@ def test_many_sites_move_to_scrapys_queue_in_few_files(sim):
     crawl = sim.start([site.url() for site in sites], JOBDIR=str(job)).interrupt()
     assert len(list(job.glob("requests.queue/*/0s"))) == 200
     assert len(crawl.pages + sim.crawl(setup={}, JOBDIR=str(job)).pages) == 500
+
+
+class Flushing(RFPDupeFilter):
+    def request_seen(self, request):
+        self.file.flush()
+        return super().request_seen(request)
+
+
+def test_a_duplicate_filter_may_flush_its_file(sim):
+    job = {"JOBDIR": str(sim.folder / "job"), "DUPEFILTER_CLASS": Flushing}
+    assert len(sim.crawl(sim.site(RULES).urls(3) * 2, **job).pages) == 3

@@ -95,6 +95,13 @@ def test_one_server_is_not_flooded_and_holds_up_no_other(sim):
     assert other.visits[0].at < blogs[0].log[0].at + 8
 
 
+def test_tdmrep_files_count_against_their_server_too(sim):
+    blogs = [sim.site(RULES, {"/.well-known/tdmrep.json": Answer(after=2)}) for _ in range(100)]
+    sim.addresses = {blog.host: "10.0.0.1" for blog in blogs}
+    sim.crawl([blog.url() for blog in blogs], ROBOTS_PLUS_PURPOSES="ai-train")
+    assert most_open([blog.visits[0] for blog in blogs]) == 16
+
+
 def test_retries_take_half_of_a_server_at_most(sim):
     blogs = [sim.site(Answer(status=500, after=2)) for _ in range(40)]
     sim.addresses = {blog.host: "10.0.0.1" for blog in blogs}

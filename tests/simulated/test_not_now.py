@@ -8,7 +8,7 @@ from scrapy import signals
 from scrapy_robots_plus.crawl import capacity
 
 from ..crawls.common import RULES, paced, with_files
-from ..lab import RESET, Answer, page
+from ..lab import RESET, Answer, links, page
 from ..lab.simulation import Simulated
 from .test_dispatch import stay_open
 
@@ -227,3 +227,49 @@ def test_a_start_that_is_still_running_is_other_work(sim):
 
     site = sim.site(down_until(sim, 100, DOWN))
     assert sim.crawl(spidercls=Slow).pages == [site.url()]
+
+
+def test_short_pauses_add_up_by_the_time_that_has_passed(either_sim):
+    site = either_sim.site(RULES, {"*": Answer(status=429, headers={"Retry-After": 1})})
+    assert lasted(either_sim.crawl(site.urls(3), ROBOTS_PLUS_MAX_PAUSE=300)) < 370
+
+
+def test_a_pause_sets_aside_those_that_were_waiting_for_an_ordinary_turn(either_sim):
+    site = either_sim.site([DOWN, paced(2)], {"*": [page(), page(), pause(86400)]})
+    hub = either_sim.site(RULES, {"/": Answer(after=20)})
+    crawl = either_sim.start([*site.urls(60), hub.url()])
+    either_sim.run(10)
+    crawl.crawler.engine.crawl(crawl.request(hub.url("/later")))
+    assert (lasted(crawl.finish()) < 30, len(hub.paths)) == (True, 2)
+
+
+def test_no_new_run_fetches_robots_txt_within_a_wait_that_the_site_named(either_sim):
+    sites = either_sim.site(pause(86400)), either_sim.site(RULES, {"*": pause(86400)})
+    for _ in range(2):
+        crawl = either_sim.crawl([site.url() for site in sites])
+        assert crawl.reasons == ["delay_too_long", "unreachable"]
+    assert [len(site.fetches) for site in sites] == [1, 1]
+
+
+def test_an_outage_of_our_own_network_breaks_no_url(either_sim):
+    lost, began_at = down_until(either_sim, 200, RESET, page()), either_sim.now + 0.005
+
+    def robots(arrival):  # the first few get through
+        return RULES if arrival.at < began_at else lost(arrival)
+
+    sites = [either_sim.site(robots, {"*": lost}) for _ in range(300)]
+    assert not either_sim.crawl([site.url() for site in sites]).errors
+
+
+@pytest.mark.parametrize("kind", ["priority", "post"])
+def test_the_request_that_always_goes_first_is_not_taken_for_broken(sim, kind):
+    site = sim.site(RULES, {"*": down_until(sim, 200, Answer(status=429), page())})
+    requests = [{"url": site.url(), "priority": 100}, *site.urls(300)]
+    if kind == "post":
+        requests = [{"url": site.url(), "method": "POST", "body": str(n)} for n in range(300)]
+    assert not sim.crawl(requests, CONCURRENT_REQUESTS_PER_DOMAIN=1).errors
+
+
+def test_a_chain_is_kept_while_there_is_other_work(sim):
+    site = sim.site(RULES, {"/": page(links("/next")), "/next": down_until(sim, 300, DOWN, page())})
+    assert not sim.crawl([site.url(), *busy(sim, 500)], spider={"follow": True}).errors

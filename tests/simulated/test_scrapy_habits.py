@@ -60,6 +60,25 @@ def test_items_that_wait_for_media_stall_no_other_site(sim):
     assert [len(item["files"]) for item in crawl.finish().items] == [1] * 80
 
 
+def test_nor_do_the_items_of_many_shops(sim):
+    media, other = sim.site(paced(2)), sim.site(RULES, {"*": Answer(after=0.1)})
+    shops = [sim.site(RULES, {"*": page("x" * 150_000)}) for _ in range(60)]
+    requests = [
+        {"url": one.url(), "meta": {"file_urls": [media.url(f"/{one.host}")]}} for one in shops
+    ]
+    sim.start(requests + other.urls(400), **with_files(sim))
+    sim.run(10)
+    assert len(other.paths) == 400
+
+
+def test_a_stop_does_not_wait_for_ever_for_a_download_delay(sim):
+    shop, media = sim.site(RULES), sim.site(RULES)
+    request = {"url": shop.url(), "meta": {"file_urls": media.urls(100)}}
+    crawl = sim.start([request], DOWNLOAD_SLOTS={media.host: {"delay": 5}}, **with_files(sim))
+    sim.run(1)
+    assert lasted(crawl.interrupt()) < 305
+
+
 def test_a_stop_lets_the_media_of_scraped_items_finish(either_sim):
     shop, media = either_sim.site(RULES), either_sim.site(Answer(paced(3), after=2))
     crawl = either_sim.start(with_media(shop, media, 10), **with_files(either_sim))

@@ -17,10 +17,11 @@ from .test_opt_outs import RESERVED, TDMREP, TRAINING
 def trail(sim):
     """Of a second run on a store, with every kind of event."""
     site = sim.site(f"{paced(2)}# caf\xe9".encode("cp1252"), {TDMREP: RESERVED})
-    other = sim.site(RULES, {"/paused": [pause(30), page()]})
+    site.answers["/private"] = page(X_Robots_Tag="noai")
+    other = sim.site(RULES, {"/paused": [pause(30), page(X_Robots_Tag="noai")]})
     store = {"ROBOTS_PLUS_STORE": f"sqlite:///{sim.folder}/db", **TRAINING}
     sim.crawl([site.url("/first")], **store)
-    exempt = {"url": site.url("/private?key=s3cret"), "meta": {"dont_obey_robotstxt": True}}
+    exempt = {"url": site.url("/private?key=s3cret#s3cret"), "meta": {"dont_obey_robotstxt": True}}
     requests = [*site.urls(3), site.url("/private"), exempt, other.url("/paused")]
     requests.append(site.url("/login").replace("//", "//me:s3cret@"))
     sim.crawl(requests, ROBOTS_PLUS_REPORT=[f"{sim.folder}/%(name)s-%(time)s.jsonl"], **store)
@@ -60,6 +61,8 @@ def earlier(url, seconds):
         (lambda text: text.replace('/private", "reason', '/open", "reason'), "but is allowed"),
         (lambda text: text.replace("Disallow: /private\\n", ""), "does not have its hash"),
         (lambda text: re.sub(r'.*"event": "rules".*\n', "", text), "not in the trail"),
+        (lambda text: re.sub(r'.*"event": "tdmrep".*\n', "", text), "tdmrep.json that is not"),
+        (lambda text: text.replace('"rule": null', '"rule": "Allow: /"'), "names another rule"),
         (earlier("/page2", 0.5), "with a delay of 2 s"),
         (earlier("/paused", 5), "within a pause of 30 s"),
     ],
@@ -81,6 +84,13 @@ def test_the_trails_of_a_fleet_are_judged_together(sim, verify):
         ]
         assert [verify(trail)[0] for trail in trails if all(w.finish() for w in workers)] == [0, 0]
         assert verify(*trails)[0] == status
+
+
+def test_an_early_request_is_found_although_it_drew_a_new_pause(sim, verify):
+    site, trail = sim.site(RULES, {"/": [pause(30), pause(30)]}), sim.folder / "trail.jsonl"
+    sim.crawl([site.url()], ROBOTS_PLUS_REPORT=trail, ROBOTS_PLUS_BACKOFF=False, RETRY_TIMES=1)
+    trail.write_text(earlier(site.url(), 25)(trail.read_text()))
+    assert "within a pause" in verify(trail)[1]
 
 
 def test_a_cut_trail_verifies_up_to_there_and_can_be_resumed(sim, trail, verify):

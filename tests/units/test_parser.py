@@ -282,6 +282,8 @@ def test_a_huge_rule_is_cut_in_messages():
         ("Other/1.0 (compatible; AcmeBot/2; like Googlebot)", "acmebot"),
         ("Mozilla/5.0 (X11; AcmeBot) Chrome/1", "acmebot"),
         ("Mozilla/5.0 (KHTML, like Gecko; compatible; Googlebot/2.1) Chrome/1", "googlebot"),
+        ("Mozilla/5.0 (KHTML, like Gecko, AcmeBot/1.0) Chrome/1", "acmebot"),
+        ("AcmeBot/1.0 (Linux (x64); like Gecko; Googlebot)", "acmebot"),
         ("Second/1.0", "second"),
     ],
 )
@@ -296,6 +298,9 @@ def test_which_words_name_the_crawler(agent, group):
     [
         "<html><head></head><body><pre style='a'>User-agent: *\nDisallow: /a?b&amp;copy</pre>",
         "User-agent: *<br>\r\nDisallow: /a?b&copy<br />\r\n",
+        "# robots<br>User-agent: *</br>Disallow: /a?b&copy",
+        "<b>User-agent:</b> *<br>\nDisallow: /a?b&copy",
+        "<style>p {}</style>User-agent: *<br>Disallow: /a?b&copy",
         "<p>User-agent: *</p><p><b>Disallow:</b>&nbsp;/a?b&#38;copy</p>",
     ],
 )

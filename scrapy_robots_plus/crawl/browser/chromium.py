@@ -4,16 +4,20 @@ Playwright's routes miss redirect hops, pop-ups and service workers. This sees t
 work out which page each is for.
 """
 
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urljoin
 from weakref import WeakValueDictionary
 
 from ...urls import site_of
-from .permits import Permit
+from .permits import Answered, Permit
 from .render import Asked, Render
 
 MAX_OPENERS = 10
+
+_QUOTED = re.compile(r'"([^"]*)"')
 
 
 class Chromium:
@@ -25,7 +29,8 @@ class Chromium:
         self._targets: dict[Any, str] = {}
         self._pop_ups: set[str] = set()
         self._contexts: set[str | None] = set()
-        self._answering: dict[str, Callable[[], None]] = {}
+        self._answering: dict[str, Answered] = {}
+        self._speculation_rules: set[str] = set()
         self._latest: Render | None = None
 
     async def connect(self, browser: Any) -> None:
@@ -62,22 +67,34 @@ class Chromium:
         reply, method = {"requestId": event["requestId"]}, "Fetch.failRequest"
         try:
             if "responseStatusCode" in event or "responseErrorReason" in event:
-                self._answering.pop(event["requestId"], lambda: None)()
+                self._answered(event)
                 method = "Fetch.continueRequest"
             elif permit := await self._permit(event):
                 method = "Fetch.continueRequest"
                 if callable(permit):
-                    self._answering[event["requestId"]], reply["interceptResponse"] = permit, True
+                    self._answering[event["requestId"]] = permit
+                reply["interceptResponse"] = event.get("resourceType") == "Document"
         finally:
             if method == "Fetch.failRequest":
                 reply["errorReason"] = "BlockedByClient"
             with suppress(Exception):  # its page or the browser has closed
                 await self._session.send(method, reply)
 
+    def _answered(self, event: dict[str, Any]) -> None:
+        headers = [(header["name"], header["value"]) for header in event.get("responseHeaders", ())]
+        for name, value in headers:
+            if name.lower() == "speculation-rules":
+                urls = (urljoin(event["request"]["url"], one) for one in _QUOTED.findall(value))
+                self._speculation_rules.update(urls)
+        if answered := self._answering.pop(event["requestId"], None):
+            answered(event.get("responseStatusCode", 0), headers)
+
     async def _permit(self, event: dict[str, Any]) -> Permit:
         frame, request = event.get("frameId", ""), event["request"]
         if (render := await self._render_of(frame, request)) is None:
             return True
+        if request["url"] in self._speculation_rules and not render.is_exempt:
+            return False  # what those prefetch would go past this session
         kind = "subresource"
         if event.get("resourceType") == "Document":
             kind = (
@@ -87,7 +104,8 @@ class Chromium:
                 if frame in self._pop_ups
                 else kind
             )
-        return await self._ask(render, Asked(request["url"], kind, "redirectedRequestId" in event))
+        asked = Asked(request["url"], kind, request["method"], "redirectedRequestId" in event)
+        return await self._ask(render, asked)
 
     async def _render_of(self, frame: str, request: dict[str, Any]) -> Render | None:
         """None for a page of another program that uses the same browser."""

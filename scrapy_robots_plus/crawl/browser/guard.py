@@ -2,30 +2,38 @@
 
 import asyncio
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.utils.misc import load_object
 
+from ...directives.page import HEADERS
 from ...politeness.state import Visit
 from .. import hooks
 from .chromium import Chromium
-from .permits import Permit, Permits
+from .permits import Answered, Permit, Permits
 from .render import Asked, Render
 
 CALLBACK = "playwright_page_init_callback"
 ANY_URL = re.compile("")
+# Nothing can stop what these two send, and a page works without either.
+WITHOUT_UNSEEN_REQUESTS = """
+delete window.WebSocketStream;
+new MutationObserver(() => {
+    for (const script of [...document.scripts]) {
+        if (script.type.trim().toLowerCase() == "speculationrules") script.remove();
+    }
+}).observe(document, {childList: true, subtree: true});
+"""
 
 
 class Guard:
     def __init__(self, crawler: Crawler, permits: Permits) -> None:
-        self.checked: WeakSet[Request] = WeakSet()  # with every redirect of theirs
         self._crawler, self._permits = crawler, permits
         self._renders: dict[Any, Render] = {}  # by page
         self._browsers: WeakKeyDictionary[Any, asyncio.Future[Chromium]] = WeakKeyDictionary()
@@ -37,6 +45,8 @@ class Guard:
     ) -> Response:
         self._loop = asyncio.get_running_loop()
         render = Render(request, agent, visit, self._loop.create_future())
+        if visit:
+            visit.is_render = True
         own_callback = request.meta.get(CALLBACK)
         request.meta[CALLBACK] = partial(self._page_opened, render, own_callback)
         download = asyncio.ensure_future(send(request))
@@ -54,7 +64,7 @@ class Guard:
             if "playwright" in download.result().flags and render.page is None:
                 problem = f"scrapy-playwright did not call its {CALLBACK}"
                 hooks.stop(self._crawler, hooks.HookError(self._crawler, problem))
-            return download.result()
+            return _with_robots_headers(download.result(), render.headers)
         finally:
             download.cancel()
             render.ending.cancel()
@@ -75,8 +85,11 @@ class Guard:
                 self._loop.call_soon_threadsafe(_fail, render.ending, error)
                 await page.close()
             return
-        if callback:
-            await load_object(callback)(page, request)
+        try:
+            if callback:
+                await load_object(callback)(page, request)
+        finally:
+            page.once("domcontentloaded", lambda _: setattr(render, "has_loaded", True))
 
     async def _watch_requests(self, render: Render) -> None:
         page, browser = render.page, render.page.context.browser
@@ -84,7 +97,6 @@ class Guard:
             if browser not in self._browsers:
                 self._browsers[browser] = asyncio.ensure_future(self._connect(browser))
             await (await asyncio.shield(self._browsers[browser])).watch(render)
-            self.checked.add(render.request)
         else:
             await page.route("**", partial(self._routed, page))
 
@@ -102,6 +114,7 @@ class Guard:
             await page.route_web_socket(ANY_URL, partial(self._socket_opened, page))
 
     async def _watch_pop_ups(self, context: Any) -> None:
+        await context.add_init_script(WITHOUT_UNSEEN_REQUESTS)
         await context.route_web_socket(ANY_URL, partial(self._socket_opened, None))
         if not (context.browser and hooks.has_devtools(context.browser)):
             await context.route("**", partial(self._routed, None))
@@ -113,7 +126,9 @@ class Guard:
                 "pop-up" if page is None else kind if request.frame.parent_frame else "navigation"
             )
         render = self._renders.get(page, self._latest)
-        permit = await self._ask(render, Asked(request.url, kind)) if render else True
+        permit = (
+            await self._ask(render, Asked(request.url, kind, request.method)) if render else True
+        )
         with suppress(Exception):  # its page has closed
             await (route.fallback() if permit else route.abort("blockedbyclient"))
         if callable(permit):
@@ -153,11 +168,20 @@ def _fail(ending: "asyncio.Future[Response]", error: Exception) -> None:
         ending.set_exception(error)
 
 
-def _call_in(loop: asyncio.AbstractEventLoop, call: Callable[[], None]) -> None:
-    loop.call_soon_threadsafe(call)
+def _call_in(loop: asyncio.AbstractEventLoop, call: Answered, *arguments: Any) -> None:
+    loop.call_soon_threadsafe(call, *arguments)
 
 
-def _then(call: Callable[[], None], done: "asyncio.Future[Any]") -> None:
-    if not done.cancelled():
-        done.exception()  # which asyncio would otherwise log
-    call()
+def _then(answered: Answered, done: "asyncio.Future[Any]") -> None:
+    if response := not (done.cancelled() or done.exception()) and done.result():
+        answered(response.status, list(response.headers.items()))
+    else:
+        answered(0, [])
+
+
+def _with_robots_headers(response: Response, headers: list[tuple[str, str]]) -> Response:
+    """scrapy-playwright gives the last page's body with the first page's headers."""
+    for name, value in headers:
+        if name.lower() in HEADERS and value.encode() not in response.headers.getlist(name):
+            response.headers.appendlist(name, value)
+    return response

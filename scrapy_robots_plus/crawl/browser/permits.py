@@ -4,10 +4,8 @@ A page and its subresources are one visit, and so are its redirects within the h
 top-level navigation gives up the turn that the page has, and takes its own.
 """
 
-import asyncio
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from weakref import ref
 
@@ -15,6 +13,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from ...politeness.engine import SetAside, Step, Wait
+from ...politeness.headers import by_name
 from ...politeness.rules import Denial
 from ...politeness.sharing import Sharing
 from ...politeness.state import Visit
@@ -33,7 +32,9 @@ MAX_LISTED = 1000
 LONGEST_WAIT = 15.0
 LONGEST_TURN = 60.0
 
-Permit = Callable[[], None] | bool  # a function is a yes, to be called once the site has answered
+# A function is a yes. It is told the status and the headers, or 0 if there was no answer.
+Answered = Callable[[int, list[tuple[str, str]]], None]
+Permit = Answered | bool
 
 
 class Permits:
@@ -55,8 +56,9 @@ class Permits:
         if is_navigation and not asked.is_redirect:
             render.is_in_first_navigation = not render.has_navigated
             render.has_navigated = True
-            if render.is_in_first_navigation and site == site_of(render.request.url):
-                return True  # the middleware has let this one go
+        is_first = is_navigation and render.is_in_first_navigation
+        if is_first and not asked.is_redirect and asked.url == render.request.url:
+            return True  # the middleware has let this one go
         if site is None:
             return True
         if bypass := self._bypass(render, site, asked):
@@ -65,7 +67,9 @@ class Permits:
         visit = self._politeness.visit(site, render.agent, asked.url, ref(render.request))
         is_same_host = render.visit and render.visit.origin.host is visit.origin.host
         is_a_page = asked.kind != "subresource"
-        takes_turn = is_a_page and not (is_navigation and asked.is_redirect and is_same_host)
+        takes_turn = is_a_page and not (
+            is_navigation and is_same_host and (is_first or asked.is_redirect)
+        )
         try:
             answer = await self._wait(render, visit, asked, needs_turn=False)
             if answer is None and takes_turn:
@@ -133,17 +137,31 @@ class Permits:
         )
 
     def _permit(self, render: Render, visit: Visit, asked: Asked, takes_turn: bool) -> Permit:
+        if takes_turn:
+            visit.is_render = True
+            self._politeness.started(visit, self._wakeups.now())
+            render.turns = [visit, *(other for other in render.turns if other.in_flight)]
+            self._wakeups.call_later(LONGEST_TURN, partial(self._transfers.ended, visit))
+        else:
+            self._trail.sent_within_page(visit)
         if asked.kind == "navigation":
             visits[render.request] = visit
             render.visit = visit if takes_turn else render.visit
-        if not takes_turn:
-            self._trail.sent_within_page(visit)
-            return True
-        self._politeness.started(visit, self._wakeups.now())
-        render.turns = [visit, *(other for other in render.turns if other.in_flight)]
-        ended = partial(self._transfers.ended, visit)
-        self._wakeups.call_later(LONGEST_TURN, ended)
-        return ended
+        return asked.kind == "subresource" or partial(self._answered, render, visit, asked)
+
+    def _answered(
+        self,
+        render: Render,
+        visit: Visit,
+        asked: Asked,
+        status: int,
+        headers: list[tuple[str, str]],
+    ) -> None:
+        if asked.kind == "navigation":
+            render.headers = headers
+        if status and render.turns:  # or Scrapy gets this answer, and tells the engine itself
+            self._transfers.answered_in_browser(visit, status, by_name(headers))
+        self._transfers.ended(visit)
 
     def _refuse(self, render: Render, visit: Visit, asked: Asked, answer: Denial | Wait) -> None:
         if isinstance(answer, Wait):
@@ -166,10 +184,11 @@ class Permits:
             blocked.append(Blocked(url, answer.reason, answer.rule, answer.line))
 
     def _can_hand_over(self, render: Render, asked: Asked) -> bool:
-        is_first = asked.kind == "navigation" and render.is_in_first_navigation
-        return is_first and not render.ending.done()
+        is_by_script = asked.method == "GET" and not render.has_loaded
+        is_a_redirect = render.is_in_first_navigation or is_by_script
+        return asked.kind == "navigation" and is_a_redirect and not render.ending.done()
 
     def _hand_over(self, render: Render, asked: Asked) -> None:
         """As a redirect, which Scrapy schedules like any other request."""
-        with suppress(asyncio.InvalidStateError):
-            render.ending.set_result(Response(render.request.url, 302, {"Location": asked.url}))
+        status = 303 if asked.method == "GET" else 307
+        render.ending.set_result(Response(render.request.url, status, {"Location": asked.url}))

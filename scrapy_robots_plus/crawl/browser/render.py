@@ -46,6 +46,8 @@ class Render:
     urls: set[str] = field(default_factory=set)  # that Playwright has reported for it
     waits: set[Hashable] = field(default_factory=set)  # the subjects that its requests waited for
     turns: list[Visit] = field(default_factory=list)  # that its own navigations took
+    headers: list[tuple[str, str]] = field(default_factory=list)  # of the page that is showing
+    has_loaded: bool = False
     is_closed: bool = False
 
     @property
@@ -56,4 +58,5 @@ class Render:
 class Asked(NamedTuple):
     url: str
     kind: str = "subresource"  # or "navigation", or "pop-up"
+    method: str = "GET"
     is_redirect: bool = False

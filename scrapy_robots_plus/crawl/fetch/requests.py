@@ -50,6 +50,7 @@ class Hop:
     """One request of an attempt."""
 
     url: str
+    page: Request
     headers: dict[str, bytes]  # the attempt's own
     takes_a_turn: bool  # as all do but those for a site's own robots.txt
     is_foreign: bool  # its site is not the one that the page's headers were meant for
@@ -74,7 +75,7 @@ class FetchRequests:
         own = {name: value.encode("latin-1", "replace") for name, value in attempt.headers.items()}
         is_foreign = site_of(attempt.url) != site_of(page.url)
         takes_a_turn = attempt.has_left_the_site or not attempt.is_for_robots_txt
-        hop = Hop(attempt.url, own, takes_a_turn, is_foreign, is_retry, timeout)
+        hop = Hop(attempt.url, page, own, takes_a_turn, is_foreign, is_retry, timeout)
         keys = self._config.copy_meta + (() if hop.is_foreign else _LOGIN_META)
         meta = {key: page.meta[key] for key in keys if key in page.meta} | self._zyte_meta(page)
         headers = Headers(
@@ -126,13 +127,17 @@ class FetchRequests:
         if (jar := self._cookies.jars.get(page.meta.get("cookiejar"))) is not None:
             jar.add_cookie_header(request)
         given: Any = page.cookies
-        pairs = given.items() if isinstance(given, dict) else map(_name_and_value, given)
-        _append_cookies(request, [f"{name}={value}".encode() for name, value in pairs])
+        if isinstance(given, dict):
+            given = [{"name": name, "value": value} for name, value in given.items()]
+        for cookie in given:
+            if _applies(cookie, request):
+                _set_cookie(request, _as_bytes(cookie["name"]), _as_bytes(cookie["value"]))
 
     def _add_own_headers(self, request: Request, hop: Hop) -> None:
         for name, value in hop.headers.items():
             if name == "Cookie":
-                _append_cookies(request, [value])
+                for cookie in value.split(b"; "):
+                    _set_cookie(request, *cookie.partition(b"=")[::2])
             else:
                 request.headers[name] = value
 
@@ -162,10 +167,21 @@ class FetchRequests:
         return {"zyte_api_automap": plain, "zyte_api_session_enabled": False}
 
 
-def _name_and_value(cookie: dict[str, Any]) -> tuple[Any, Any]:
-    return cookie.get("name"), cookie.get("value")
+def _applies(cookie: dict[str, Any], request: Request) -> bool:
+    url, domain = urlparse_cached(request), _as_bytes(cookie.get("domain") or "").decode().lower()
+    return (
+        None not in (cookie.get("name"), cookie.get("value"))
+        and (not domain or f".{url.hostname}".endswith(f".{domain.lstrip('.')}"))
+        and url.path.encode().startswith(_as_bytes(cookie.get("path") or "/"))
+        and (url.scheme == "https" or not cookie.get("secure"))
+    )
 
 
-def _append_cookies(request: Request, cookies: list[bytes]) -> None:
-    if cookies:
-        request.headers["Cookie"] = b"; ".join([*request.headers.getlist("Cookie"), *cookies])
+def _as_bytes(value: object) -> bytes:
+    return value if isinstance(value, bytes) else str(value).encode()
+
+
+def _set_cookie(request: Request, name: bytes, value: bytes) -> None:
+    cookies = b"; ".join(request.headers.getlist("Cookie")).split(b"; ")
+    others = [cookie for cookie in cookies if cookie and cookie.partition(b"=")[0] != name]
+    request.headers["Cookie"] = b"; ".join([*others, name + b"=" + value])

@@ -7,7 +7,7 @@ import sqlite3
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count, islice
+from itertools import chain, count, islice
 from pathlib import Path
 
 from scrapy import Request
@@ -91,6 +91,14 @@ class Job:
             return request_from_dict(pickle.loads(self.file.read(id)), spider=self._spider)
         return None
 
+    def commit(self) -> bool:
+        """Whether the file is now up to date."""
+        if (is_committed := self.file.commit()) and self.file.copies:
+            self._drop_copies()
+            with suppress(sqlite3.Error):
+                self.file.write(())
+        return is_committed
+
     def close(self) -> dict[str, list[int]]:
         """The state with which Scrapy's default queue can resume the job."""
         slots: defaultdict[str, defaultdict[Priority, list[int]]]
@@ -100,13 +108,16 @@ class Job:
                 slots[f"robots_plus@{number % MAX_FOLDERS}"][priority] += ids
         folders = {slot: hooks.queue_folder(slot) for slot in slots}
         try:
+            if slots and not self.commit():
+                raise OSError("the disk is full")
+            self._drop_copies()
             if slots:
-                self.file.write(self.file.added.values(), copies=folders.values())
+                self.file.write((), copies=folders.values())
             for slot, by_priority in slots.items():
                 for priority, ids in by_priority.items():
                     self._files.write(folders[slot], priority, map(self.file.read, ids))
         except Exception as error:  # whatever a queue class raises, the file still has them
-            self._delete(list(folders.values()))
+            self._delete([] if self.file.copies else list(folders.values()))
             self.file.close()
             logger.warning(
                 "Cannot write the job in Scrapy's own format: %s. Only PoliteQueue can resume it.",
@@ -119,20 +130,27 @@ class Job:
     def _resume(self, is_new: bool) -> None:
         if not is_new:
             self.file.repair()
-            self._check_methods(self.file.column("methods"))
+            if not all(hasattr(self._spider, name) for name in self.file.column("methods")):
+                self._check_methods(self._methods_in_use())
             self._delete(self.file.column("copies"))
             (last,) = self.file.db.execute("SELECT max(id) FROM requests").fetchone()
             self._ids = count((last or 0) + 1)
         paths = self._files.paths()
         copies = [str(path.relative_to(self._files.directory)) for path in paths]
-        if paths:
-            self.file.write(self._saved_rows(paths), copies)
-        if paths or not is_new:
-            for id, origin, slot, rank, is_start in self.file.index():
-                self._enqueue(id, QueueKey(site_of(origin or ""), slot), rank, bool(is_start))
-            self._warn_of_unreadable()
-            self._delete(copies)
-            self.file.write(())
+        try:
+            if paths:
+                self.file.write(self._saved_rows(paths), copies)
+        except sqlite3.OperationalError:  # there is no room for a second copy
+            self.file.added = {row.id: row for row in self._saved_rows(paths)}
+        has_file = not is_new or bool(paths and not self.file.added)
+        in_memory = (row[:5] for row in self.file.added.values())
+        for id, origin, slot, rank, is_start in chain(
+            self.file.index() if has_file else (), in_memory
+        ):
+            self._enqueue(id, QueueKey(site_of(origin or ""), slot), rank, bool(is_start))
+        self.file.copies = copies
+        if not self.file.added:
+            self.commit()
         # Scrapy reads it before it builds the queue, and a full disk may have left it empty.
         (self._files.directory / "active.json").unlink(missing_ok=True)
 
@@ -141,6 +159,14 @@ class Job:
             yield from (self._row(saved)[0] for saved in self._files.read(path))
         self._check_methods(list(self.file.methods))
 
+    def _methods_in_use(self) -> list[str]:
+        names = set()
+        for id, *_ in list(self.file.index()):
+            with suppress(Exception):
+                saved = pickle.loads(self.file.read(id))
+                names |= {saved["callback"], saved["errback"]}
+        return list(filter(None, names))
+
     def _check_methods(self, names: list[str]) -> None:
         if missing := [name for name in names if not hasattr(self._spider, name)]:
             raise JobError(
@@ -148,8 +174,14 @@ class Job:
                 "with that spider, or set JOBDIR to a new folder"
             )
 
+    def _drop_copies(self) -> None:
+        self._warn_of_unreadable()
+        self._delete(self.file.copies)
+        self.file.copies = []
+
     def _warn_of_unreadable(self) -> None:
-        if unreadable := self._files.unreadable:
+        unreadable, self._files.unreadable = self._files.unreadable, {}
+        if unreadable:
             for path in filter(Path.exists, unreadable):
                 move_aside(path, self._jobdir)
             logger.warning(

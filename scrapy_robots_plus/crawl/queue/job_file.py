@@ -55,6 +55,7 @@ class JobFile:
         self._done: list[tuple[int]] = []
         self._db: sqlite3.Connection | None = None
         self._is_failing = False
+        self.copies: list[str] = []  # files whose requests are among those added
 
     @property
     def db(self) -> sqlite3.Connection:
@@ -84,6 +85,7 @@ class JobFile:
             pass
         self.close()
         with closing(sqlite3.connect(damaged := move_aside(self.path, self.path.parent))) as old:
+            old.execute("PRAGMA writable_schema = ON")  # or it refuses a file that is too short
             for order in ("ASC", "DESC"):
                 with self.db, suppress(sqlite3.DatabaseError):
                     for row in old.execute(f"SELECT * FROM requests ORDER BY id {order}"):
@@ -120,7 +122,7 @@ class JobFile:
         """Whether the file is now up to date."""
         if self.added or self._done:
             try:
-                self.write(self.added.values())
+                self.write(self.added.values(), self.copies)
             except (sqlite3.Error, OSError) as error:
                 if not self._is_failing:
                     logger.warning("Cannot write %s: %s. Going on from memory.", self.path, error)

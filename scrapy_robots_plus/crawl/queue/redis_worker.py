@@ -9,14 +9,16 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 from uuid import uuid4
+from weakref import WeakKeyDictionary
 
 from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy_redis.dupefilter import RFPDupeFilter
 
 from ...robotstxt.text import printable
 from ...stores.base import StoreError
 from ...stores.redis_connection import ERRORS, follow_primary
-from ...stores.redis_queue import BATCH, WORKER_SECONDS, Claim, Entry, Fleet, RedisQueue
+from ...stores.redis_queue import BATCH, WORKER_SECONDS, Claim, Entry, Fleet, RedisQueue, Seen
 from .. import hooks
 from ..wakeups import Wakeups
 from .redis_requests import Serialiser, name_of
@@ -39,6 +41,8 @@ class Worker:
         self.is_down = False
         self._crawler, self._wakeups = crawler, wakeups
         self._queue, self._serialiser = queue, serialiser
+        self._unseen: WeakKeyDictionary[Request, Seen] = WeakKeyDictionary()
+        self._has_filter = False
         self._done: list[bytes] = []
         self._unsent: deque[Callable[[], object]] = deque()
         self._retry_at = self._reconcile_at = self._back_at = -math.inf
@@ -57,8 +61,11 @@ class Worker:
 
     def push(self, request: Request) -> tuple[bool, int] | None:
         entry = name_of(request), -request.priority, self._serialiser.dumps(request)
-        if (pushed := self.call(self._queue.push, *entry)) is None:
+        pushed = self.call(self._queue.push, *entry, self._unseen.get(request))
+        if pushed is None:
             self._unsent.append(lambda: self.push(request))
+        else:
+            self._unseen.pop(request, None)
         return pushed
 
     def claim(self, name: bytes, gap: float, delay: float) -> tuple[Claim | None, Request | None]:
@@ -143,12 +150,27 @@ class Worker:
         if self.is_down:
             self._unsent.append(lambda: self._enqueue(original, request))
             return True
+        if not self._has_filter:
+            self._take_on_filter()
         try:
             return original(request)
         except ERRORS as error:  # the duplicate filter's, which may have noted the request
             self._went_down(error)
             self.push(request)
             return True
+
+    def _take_on_filter(self) -> None:
+        """scrapy-redis's own notes a request before it is queued, and a kill may come between."""
+        self._has_filter, dupefilter = True, self._scheduler.df
+        if type(dupefilter).request_seen is RFPDupeFilter.request_seen:
+            hooks.around(dupefilter, "request_seen", lambda _, request: self._has_seen(request))
+
+    def _has_seen(self, request: Request) -> bool:
+        seen = Seen(self._scheduler.df.key, self._scheduler.df.request_fingerprint(request))
+        if self.call(self._queue.has_seen, *seen):
+            return True
+        self._unseen[request] = seen
+        return False
 
     def _finished(self, request: Request) -> None:
         if claim := self.claims.pop(request, None):

@@ -6,12 +6,14 @@ its two usual formats are read here, and only another class's files go through t
 
 import json
 import marshal
+import os
 import pickle
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from queuelib.queue import FifoDiskQueue, LifoDiskQueue
 from scrapy import squeues
@@ -25,6 +27,7 @@ _QUEUE_NAME = re.compile(r"-?\d+s?").fullmatch
 _SIZE_BYTES = 4
 _PICKLING = {squeues.PickleFifoDiskQueue: FifoDiskQueue, squeues.PickleLifoDiskQueue: LifoDiskQueue}
 _USUAL = {*_PICKLING, squeues.MarshalFifoDiskQueue, squeues.MarshalLifoDiskQueue}
+_LOADS: tuple[Callable[[bytes], Any], ...] = marshal.loads, pickle.loads
 
 Saved = dict[str, Any]
 
@@ -49,21 +52,18 @@ class ScrapyFiles:
 
     def read(self, path: Path) -> Iterator[Saved]:
         """Its requests in the order in which they were pushed, as far as they can be read."""
-        cls, listed, count = self._classes[path.name.endswith("s")], [0], 0
+        listed, count, is_usual = [0], 0, self._classes[path.name.endswith("s")] in _USUAL
+        read = _read_fifo if path.is_dir() else _read_lifo
+        found = 0
         try:
-            if cls not in _USUAL:
-                requests = self._drain(path)
-            else:
-                requests = _read_fifo(path, listed) if path.is_dir() else _read_lifo(path, listed)
-            for saved in requests:
-                if not (isinstance(saved["url"], str) and isinstance(saved["meta"], dict)):
-                    raise TypeError
-                count += 1
-                yield saved
+            for found, data in enumerate(read(path, listed) if is_usual else self._drain(path), 1):  # noqa: B007
+                if saved := _loads(data):
+                    count += 1
+                    yield saved
         except Exception:  # unpickling can raise anything
-            listed[0] = max(listed[0], count + 1)
-        if count < listed[0]:
-            self.unreadable[path] = listed[0] - count
+            found += 1
+        if lost := max(listed[0], found) - count:
+            self.unreadable[path] = lost
 
     def write(self, folder: str, priority: Priority, pickles: Iterable[bytes]) -> None:
         path = self.directory / folder / f"{priority.rank}{'s' if priority.is_start else ''}"
@@ -84,16 +84,32 @@ class ScrapyFiles:
         yield from saved[:: -1 if self.is_lifo[is_start] else 1]
 
 
-def _read_lifo(path: Path, listed: list[int]) -> Iterator[Saved]:
+def _loads(data: bytes | Saved) -> Saved | None:
+    with suppress(Exception):
+        saved: Saved = data if isinstance(data, dict) else _LOADS[data[:1] == pickle.PROTO](data)
+        if isinstance(saved["url"], str) and isinstance(saved["meta"], dict):
+            return saved
+    return None
+
+
+def _read_lifo(path: Path, listed: list[int]) -> Iterator[bytes | Saved]:
     """The number of requests, then each request followed by its size."""
     with path.open("rb") as file:
-        listed[0] = int.from_bytes(file.read(_SIZE_BYTES), "big")
-        while first := file.peek(1)[:1]:
+        listed[0], ends = _number(file), [file.seek(0, os.SEEK_END)]
+        while ends[-1] > 2 * _SIZE_BYTES:
+            file.seek(ends[-1] - _SIZE_BYTES)
+            ends.append(ends[-1] - _SIZE_BYTES - _number(file))
+        file.seek(_SIZE_BYTES)
+        if ends[-1] == _SIZE_BYTES:
+            yield from (
+                file.read(end - start)[:-_SIZE_BYTES] for start, end in pairwise(ends[::-1])
+            )
+        while first := file.peek(1)[:1]:  # its end is cut off, so each request must show its own
             yield pickle.load(file) if first == pickle.PROTO else marshal.load(file)
             file.read(_SIZE_BYTES)
 
 
-def _read_fifo(path: Path, listed: list[int]) -> Iterator[Saved]:
+def _read_fifo(path: Path, listed: list[int]) -> Iterator[bytes | Saved]:
     """Numbered files, in which each request follows its size. info.json says where to start."""
     first_chunk = offset = 0
     with suppress(OSError, ValueError, LookupError):
@@ -102,6 +118,9 @@ def _read_fifo(path: Path, listed: list[int]) -> Iterator[Saved]:
     for chunk in sorted(path.glob("q*")):
         with chunk.open("rb") as file:
             file.seek(offset if int(chunk.name[1:]) == first_chunk else 0)
-            while size := file.read(_SIZE_BYTES):
-                data = file.read(int.from_bytes(size, "big"))
-                yield pickle.loads(data) if data[:1] == pickle.PROTO else marshal.loads(data)
+            while size := _number(file):
+                yield file.read(size)
+
+
+def _number(file: IO[bytes]) -> int:
+    return int.from_bytes(file.read(_SIZE_BYTES), "big")

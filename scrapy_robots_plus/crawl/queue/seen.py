@@ -25,5 +25,8 @@ class HeldBack:
                 else:
                     os.ftruncate(descriptor, size)
 
-    def close(self) -> None:
-        self._file.close()
+    def flush(self) -> None:
+        """The next commit does."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
