@@ -19,7 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 OLDEST = ["scrapy==2.14.0", "twisted<=25.5"]  # that Scrapy cannot import a later Twisted
 MODULES = {
-    "test": ["pytest", "-n", "4"],  # the tests mostly wait, so this suits any number of cores
+    "test": ["pytest", "-n", "6"],  # the tests mostly wait, so this suits any number of cores
     "bench": ["benchmarks"],
     "soak": ["benchmarks.soak"],
     "fuzz": ["benchmarks.fuzz"],

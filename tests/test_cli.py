@@ -170,7 +170,7 @@ def test_scrapy_robots_uses_the_projects_agent_and_settings(lab):
     check = lab.start(command=command, ROBOTS_PLUS_PURPOSES=["search"], **settings).finish(
         clean=False
     )
-    assert check.process.returncode == 1
+    assert check.process.exitcode == 1
     assert check.out.startswith(f"purpose {site.url('/a')}: Content-signal: search=no")
     assert "ignored since ROBOTS_PLUS_OBEY_CRAWL_DELAY is off" in check.out
     assert "ROBOTSTXT_OBEY is off" in check.log

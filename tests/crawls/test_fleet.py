@@ -66,7 +66,7 @@ def test_a_killed_worker_frees_its_turn(lab, redis_server):
     site = lab.site(paced(0.2), {"/hang": Answer(after=200)})
     holder = lab.start([site.url("/hang")], ROBOTS_PLUS_STORE=redis_server.url)
     eventually(lambda: site.paths)
-    holder.process.kill()
+    holder.kill()
     lab.crawl(site.urls(2), ROBOTS_PLUS_STORE=redis_server.url)
     assert site.paths == ["/hang", "/page0", "/page1"]
 

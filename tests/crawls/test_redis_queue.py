@@ -108,7 +108,7 @@ def test_a_killed_workers_request_is_fetched_again_by_one_that_waited_for_it(lab
     site = lab.site(RULES, {"/": [Answer(after=600), page(links("/found"))]})
     victim = lab.start([site.url()], **fleet)
     eventually(lambda: site.paths)
-    victim.process.kill()
+    victim.kill()
     lab.crawl(spider={"follow": True}, **fleet)
     assert site.paths == ["/", "/", "/found"]
 

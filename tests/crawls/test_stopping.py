@@ -76,8 +76,7 @@ def test_a_job_that_is_killed_again_and_again_loses_nothing(lab, seed):
     for kill_at in sorted(luck.sample(range(1, 300), 3)):
         crawl = lab.start([site.url("/0")], **job)
         eventually(lambda count=kill_at: len(site.paths) >= count)
-        crawl.process.kill()
-        crawl.process.wait()
+        crawl.kill()
     lab.crawl([site.url("/0")], **job)
     assert set(site.paths) == {f"/{n}" for n in range(400)}
 

@@ -3,13 +3,13 @@
 import json
 import os
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
 
 import scrapy
 
+from .processes import start_scrapy
 from .web import Web
 
 ROOT = Path(__file__).parents[2]
@@ -54,30 +54,27 @@ class Crawl:
         self.folder = folder
         (folder / "plan.json").write_text(json.dumps(plan))
         environment = local_environment(
-            PYTHONPATH=str(ROOT),
             SCRAPY_SETTINGS_MODULE="tests.lab.settings",
             **private_home(folder.parent),
         )
-        with (folder / "out").open("w") as out, (folder / "log").open("w") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "scrapy", *command],
-                cwd=folder,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=log,
-            )
+        self.process = start_scrapy(command, folder, environment)
 
     def finish(self, seconds=90, clean=True):
-        self.process.wait(seconds)
+        self.process.join(seconds)
+        assert self.process.exitcode is not None, f"it is still running: {self.log[-2000:]}"
         if clean:
             assert "Traceback" not in self.log, self.log[-4000:]
-            assert self.process.returncode == 0, self.log[-4000:]
+            assert self.process.exitcode == 0, self.log[-4000:]
         return self
 
     def interrupt(self, seconds=15, clean=True):
-        self.process.send_signal(signal.SIGINT)
+        if self.process.is_alive():
+            os.kill(self.process.pid, signal.SIGINT)
         return self.finish(seconds, clean)
+
+    def kill(self):
+        self.process.kill()
+        self.process.join()
 
     @property
     def log(self):
@@ -130,7 +127,7 @@ class Lab:
         """The last line of a crawl that must stop before it starts."""
         crawl = self.start(*args, **kwargs).finish(clean=False)
         # Older releases exit with 0 whenever a component cannot be built.
-        assert crawl.process.returncode != 0 or scrapy.version_info < (2, 19)
+        assert crawl.process.exitcode != 0 or scrapy.version_info < (2, 19)
         assert "Spider opened" not in crawl.log
         return crawl.log.strip().splitlines()[-1]
 
@@ -139,6 +136,5 @@ class Lab:
 
     def __exit__(self, *exception):
         for crawl in self._crawls:
-            crawl.process.kill()
-            crawl.process.wait()
+            crawl.kill()
         self.web.close()
