@@ -46,6 +46,11 @@ COMPARISONS = {
         lambda lab: single_site(lab, ADDON, selects=True),
         lambda lab: single_site(lab, ADDON, selects=True, ROBOTS_PLUS_PURPOSES=["search"]),
     ),
+    "A trail, against none": (
+        21,
+        lambda lab: single_site(lab, ADDON),
+        lambda lab: single_site(lab, ADDON, ROBOTS_PLUS_REPORT="trail.jsonl"),
+    ),
     "The default store on 5,000 sites, against none": (
         5,
         lambda lab: many_sites(lab, EXTENSIONS={"benchmarks.spiders.WithoutStore": 1}),

@@ -33,6 +33,26 @@ SETTINGS = {
 }
 
 
+class Unshared:
+    """The times at which what a site said could not reach the store, and so other processes."""
+
+    def __init__(self):
+        self._spans = []
+
+    def __contains__(self, at):
+        return any(begins - IN_TRANSIT <= at <= ends for begins, ends in self._spans)
+
+    def kill(self, run):
+        self._spans.append((time.monotonic(), time.monotonic()))
+        run.kill()
+
+    def freeze(self, server, seconds):
+        self._spans.append((time.monotonic(), time.monotonic() + seconds + IN_TRANSIT))
+        server.process.send_signal(signal.SIGSTOP)
+        time.sleep(seconds)
+        server.process.send_signal(signal.SIGCONT)
+
+
 class Misbehaving:
     def __init__(self, lab, seed):
         self.rng = random.Random(seed)
@@ -78,23 +98,29 @@ class Misbehaving:
             return redirect(f"/{self.rng.choice(FOLDERS)}{arrival.path}")
         return Answer("text", after=self.rng.random() / 10)
 
-    def versions_in_force(self, at):
+    def versions_in_force(self, at, unshared):
         """The last file that the crawler had surely read by then, and any sent since."""
         sent = [version for version in self.versions if version[0].at < at]
-        read = sum(version[0].at < at - IN_TRANSIT for version in sent)
-        return sent[max(read - 1, 0) :]
+        read = [n for n, (one, *_) in enumerate(sent) if one.at < at - IN_TRANSIT]
+        return sent[max((n for n in read if sent[n][0].at not in unshared), default=0) :]
 
-    def judge(self):
+    def has_unshared_pause(self, unshared):
+        return any(asked.at in unshared for asked, _ in self.pauses)
+
+    def judge(self, unshared):
         visits = [visit for visit in self.site.visits if visit.path != "/moved.txt"]
         found = Counter(requests=len(visits))
         for visit in visits:
-            versions = self.versions_in_force(visit.at)
+            versions = self.versions_in_force(visit.at, unshared)
             found["forbidden"] += all(visit.path.startswith(f"/{one[1]}/") for one in versions)
             found["early"] += any(
-                IN_TRANSIT < visit.at - asked.at < seconds for asked, seconds in self.pauses
+                IN_TRANSIT < visit.at - asked.at < seconds and asked.at not in unshared
+                for asked, seconds in self.pauses
             )
         for earlier, later in pairwise(visits):
-            versions = self.versions_in_force(earlier.at) + self.versions_in_force(later.at)
+            versions = [
+                one for at in (earlier.at, later.at) for one in self.versions_in_force(at, unshared)
+            ]
             found["early"] += later.at - earlier.at < min((one[2] for one in versions), default=0)
         return found
 
@@ -109,15 +135,14 @@ def lose_the_network(lab):
     lab.web.is_down = False
 
 
-def kill(run):
-    run.process.kill()
-    run.process.wait()
+def interrupt(run):
+    run.interrupt(120, clean=False)
 
 
-def crawl_as_a_job(lab, requests, rng):
+def crawl_as_a_job(lab, requests, rng, unshared):
     """Stopped once, killed twice, and cut off once. The runs, and the settings of the next."""
     settings, runs = {**SETTINGS, **with_files(lab), "JOBDIR": str(lab.folder / "job")}, []
-    for step, end in enumerate([kill, lambda run: run.interrupt(120, clean=False), kill], 1):
+    for step, end in enumerate([unshared.kill, interrupt, unshared.kill], 1):
         runs.append(lab.start(requests, **settings))
         goal = len(requests) * (step + rng.random()) / 10
         eventually(lambda goal=goal: pages_of(runs) > goal, 300)
@@ -129,7 +154,7 @@ def crawl_as_a_job(lab, requests, rng):
     return runs, settings
 
 
-def crawl_as_a_fleet(lab, requests, rng, server):
+def crawl_as_a_fleet(lab, requests, rng, unshared, server):
     """Three workers, of which two are killed and replaced. Redis freezes once."""
     settings = {**SETTINGS, **with_files(lab), **SCRAPY_REDIS, "REDIS_URL": server.url}
     runs = [lab.start(requests[number::3], **settings) for number in range(3)]
@@ -137,12 +162,10 @@ def crawl_as_a_fleet(lab, requests, rng, server):
     for step in range(2):
         goal = len(requests) * (step + 1 + rng.random()) / 10
         eventually(lambda goal=goal: pages_of(runs) > goal, 300)
-        kill(runs[step])
+        unshared.kill(runs[step])
         runs.append(lab.start(**settings))
     eventually(lambda: all(run.notes("page") for run in runs[2:]), 300)
-    server.process.send_signal(signal.SIGSTOP)
-    time.sleep(10)
-    server.process.send_signal(signal.SIGCONT)
+    unshared.freeze(server, 10)
     lose_the_network(lab)
     for run in runs[2:]:
         run.finish(1200, clean=False)
@@ -167,6 +190,7 @@ def main():
     parser.add_argument("--fleet", action="store_true", help="with scrapy-redis, not JOBDIR")
     options = parser.parse_args()
     allow_many_files()
+    unshared = Unshared()
     with new_lab() as lab:
         rng, media = random.Random(options.seed), lab.site(paced(0.2))
         sites = [Misbehaving(lab, f"{options.seed} {number}") for number in range(SITES)]
@@ -176,12 +200,12 @@ def main():
         if options.fleet:
             server = RedisServer(lab.folder)
             try:
-                runs, settings = crawl_as_a_fleet(lab, requests, rng, server)
+                runs, settings = crawl_as_a_fleet(lab, requests, rng, unshared, server)
                 left = left_in_the_job(lab, settings)
             finally:
                 server.stop()
         else:
-            runs, settings = crawl_as_a_job(lab, requests, rng)
+            runs, settings = crawl_as_a_job(lab, requests, rng, unshared)
             left = left_in_the_job(lab, settings)
         trails = [run.folder / "trail.jsonl" for run in runs]
         command = [sys.executable, "-m", "scrapy_robots_plus", "verify", *trails]
@@ -189,11 +213,20 @@ def main():
         notes = [note for run in runs for kind in ("page", "error") for note in run.notes(kind)]
         tracebacks = [text for run in runs for text in run.log.split("Traceback")[1:]]
 
-    found = sum((one.judge() for one in sites), Counter(early=sum(gap < 0.2 for gap in media.gaps)))
+    found = sum(
+        (one.judge(unshared) for one in sites), Counter(early=sum(gap < 0.2 for gap in media.gaps))
+    )
     ends = Counter(map(page_of, [note["url"] for note in notes] + left))
     lost = sum(page_of(url) not in ends for url in urls)
     outcomes = Counter(note.get("reason", "fetched") for note in notes)
     given_up = sum(outcomes[reason] for reason in ("unreachable", "delay_too_long", "overloaded"))
+    # Where a pause could not be shared, verify is right to find requests within it.
+    excused = [f"{one.site.origin}/" for one in sites if one.has_unshared_pause(unshared)]
+    problems = [
+        line
+        for line in verified.stdout.splitlines()[:-1]
+        if not ("within a pause" in line and any(origin in line for origin in excused))
+    ]
     ours = [
         text
         for text in tracebacks
@@ -208,9 +241,8 @@ def main():
         f"ended twice: {sum(times > 1 for times in ends.values())}"
     )
     print(f"verify: {verified.stdout[-2000:]}{verified.stderr}", *ours[:1], sep="")
-    return bool(
-        found["forbidden"] or found["early"] or lost or given_up or verified.returncode or ours
-    )
+    failures = found["forbidden"], found["early"], lost, given_up, problems, ours
+    return any(failures) or verified.returncode > 1
 
 
 if __name__ == "__main__":

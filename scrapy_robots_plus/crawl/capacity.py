@@ -13,7 +13,6 @@ from collections import OrderedDict
 from collections.abc import Callable
 from itertools import islice
 from typing import Any
-from weakref import WeakSet
 
 from scrapy import Request
 from scrapy.core.scheduler import Scheduler
@@ -45,7 +44,7 @@ class Capacity:
         self._downloader = downloader = self._engine.downloader
         self._total = crawler.settings.getint("CONCURRENT_REQUESTS")
         self.slots, self.servers = slots_of(crawler, wakeups), Servers(crawler, wakeups)
-        self.scheduled: WeakSet[Request] = WeakSet()
+        self.scheduled: set[Request] = set()  # those in the downloader that the scheduler gave
         self._dispatched: dict[Request, str] = {}  # by PoliteQueue, each with its slot
         self.uncounted: set[Request] = set()
         self._counted: set[Request] = set()  # although they wait for their site
@@ -95,6 +94,7 @@ class Capacity:
 
     def left(self, request: Request) -> None:
         """It is out of the downloader."""
+        self.scheduled.discard(request)
         self._dispatched.pop(request, None)
         self.slots.leave(request)
 

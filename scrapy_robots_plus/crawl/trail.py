@@ -93,7 +93,7 @@ class Trail:
             self._tdmrep_hashes[rules] = self._write_file("tdmrep", site, rules.tdmrep.body)
         return digest
 
-    def sent(self, visit: Visit, **details: Any) -> None:
+    def sent(self, visit: Visit, ended_at: float, **details: Any) -> None:
         if not (self._files and visit.url):
             return
         if not (rules := visit.rules or visit.origin.rules()) or (
@@ -107,7 +107,7 @@ class Trail:
             url=_without_secrets(visit.url),
             agent=visit.agent,
             started=round(self._epoch + visit.started_at, 6),
-            ended=round(self._epoch + time.monotonic(), 6),
+            ended=round(self._epoch + ended_at, 6),
             sha256=self.rules_in_force(visit.origin.site, rules),
             rule=verdict.rule,
             line=verdict.line,
@@ -118,7 +118,7 @@ class Trail:
 
     def sent_within_page(self, visit: Visit) -> None:
         visit.started_at = time.monotonic()
-        self.sent(visit, within_page=True)
+        self.sent(visit, visit.started_at, within_page=True)
 
     def bypassed(self, url: str, started_at: float, bypass: str | None) -> None:
         if self._files:
@@ -126,8 +126,8 @@ class Trail:
             url = _without_secrets(url, has_query=False)
             self._write("request", url=url, started=started, ended=ended, bypass=bypass)
 
-    def paused(self, site: Site, seconds: float) -> None:
-        started = round(self._epoch + time.monotonic(), 6)
+    def paused(self, site: Site, until: float, seconds: float) -> None:
+        started = round(self._epoch + until - seconds, 6)
         self._write("pause", url=site.origin, started=started, seconds=seconds)
 
     def denied(self, kind: str, url: str, denial: Denial, visit: Visit | None) -> None:

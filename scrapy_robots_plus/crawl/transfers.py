@@ -74,11 +74,12 @@ class Transfers:
     def ended(self, visit: Visit) -> None:
         if not visit.in_flight:  # a page may have moved on from it
             return
+        ended_at = self._now()  # not later than the moment from which the delay runs
         self._sharing.end(visit)
-        self._trail.sent(visit)
+        self._trail.sent(visit, ended_at)
         if visit.delay:
             self._stats.inc_value("robots_plus/paced_requests")
-            self._signals.send_catch_log(events.visited, visit=visit, ended_at=self._now())
+            self._signals.send_catch_log(events.visited, visit=visit, ended_at=ended_at)
 
     def _answered(self, request: Request, visit: Visit, response: Response) -> None:
         host, status = visit.origin.host, response.status
@@ -99,7 +100,7 @@ class Transfers:
             self._signals.send_catch_log(events.recovered, visit=visit)
         if host.paused_until > paused_until:
             self._stats.inc_value("robots_plus/pauses")
-            self._trail.paused(visit.origin.site, host.pause_length)
+            self._trail.paused(visit.origin.site, host.paused_until, host.pause_length)
 
     def _refused(
         self, request: Request | None, visit: Visit, outcome: int | Exception, cause: str

@@ -82,6 +82,10 @@ class Backoff:
         """Let one more request try now."""
         self.next_start = min(self.next_start, now)
 
+    def forget_recovery(self, now: float) -> None:
+        """The fault may be ours, so the time since then says nothing about the host."""
+        self.recovered_at = None
+
     def forgive(self, now: float) -> None:
         """It was one URL that failed, and not the host."""
         self.refusals, self.caution, self.recovered_at, self.next_start = 0, 0, None, now

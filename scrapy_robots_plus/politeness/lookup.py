@@ -15,6 +15,7 @@ from .state import Visit
 
 SHORTEST_MAX_AGE = 300
 SLOW_FACTOR = 3
+REREAD_SECONDS = 1.0
 LARGE_BYTES = 50_000
 LONGEST_KEPT = 30 * 86400  # RFC 9309 section 2.3.1.4
 
@@ -132,7 +133,7 @@ class Lookup:
             (rules := held).confirm(file)
         else:
             rules = Rules.under(self._config, file)
-        self._politeness.rules_found(origin, rules, self._agent, self._valid_until(file))
+        self._politeness.rules_found(origin, rules, self._agent, self._next_lookup_at(file))
         if not held and earlier and not earlier.says_the_same_as(file):
             held = Rules.under(self._config, earlier)  # from before a restart or an eviction
         if held and held is not rules and held.delay_seconds(self._agent) < origin.delay:
@@ -148,11 +149,18 @@ class Lookup:
         return max(files, key=lambda file: file.fetched_at, default=None)
 
     def _is_valid(self, file: FetchedFile | None) -> bool:
-        return file is not None and self._clock.now() < self._valid_until(file)
+        if file is None:
+            return False
+        return self._clock.now() < max(self._expires_at(file), self._origin.no_fetch_until)
 
-    def _valid_until(self, file: FetchedFile) -> float:
+    def _next_lookup_at(self, file: FetchedFile) -> float:
+        """While an expired file stands in, another worker may store a new one."""
+        has_workers = self._store is self._sharing.pace
+        soon = self._clock.now() + REREAD_SECONDS if has_workers else math.inf
+        return max(self._expires_at(file), min(self._origin.no_fetch_until, soon))
+
+    def _expires_at(self, file: FetchedFile) -> float:
         lifetime = self._config.cache_ttl
         if file.max_age is not None:
             lifetime = min(lifetime, max(file.max_age, SHORTEST_MAX_AGE))
-        age = max(self._clock.date() - file.fetched_at, 0)
-        return max(self._clock.now() + lifetime - age, self._origin.no_fetch_until)
+        return self._clock.now() + lifetime - max(self._clock.date() - file.fetched_at, 0)

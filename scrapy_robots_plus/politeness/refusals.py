@@ -31,15 +31,16 @@ class Failures:
         *,
         slowed: bool,
         is_alone: bool,
+        may_be_ours: bool,
     ) -> bool:
         """`retries` are those spent, which is one for each failure that did not count.
 
         `is_alone` says that no second URL is needed: the host has served pages and has no other in
-        flight, or other hosts are silent too.
+        flight. `may_be_ours` says that other hosts are silent too.
         """
         if self.runs.get(url, 0) >= MAX_RUNS:
             return False
-        if failure.status == 429 or failure.retry_after:
+        if failure.status == 429 or failure.retry_after or (retries and may_be_ours):
             return True
         if slowed:
             return retries < 2  # or it kept failing at full speed

@@ -23,7 +23,7 @@ class Replies:
     def __init__(self, sharing: Sharing) -> None:
         self.politeness, self._sharing = sharing.politeness, sharing
         self._config, self._clock = sharing.politeness.config, sharing.clock
-        self._silent_hosts: set[str] = set()  # up to two, since the last page from anywhere
+        self._silent_hosts: set[str] = set()  # up to two, on a first try since the last page
 
     def answered(self, visit: Visit, status: int, headers: Mapping[str, str], retries: int) -> bool:
         """Whether it counts as a refusal. `headers` may be empty if none is about pace."""
@@ -51,14 +51,20 @@ class Replies:
             return False
         host, now = visit.origin.host, self._clock.now()
         host.failures = failures = host.failures or Failures()
-        if failure.status is None and len(self._silent_hosts) < 2:
+        if failure.status is None and not retries and len(self._silent_hosts) < 2:
             self._silent_hosts.add(host.name)
         may_be_ours = failure.status is None and len(self._silent_hosts) == 2
         page, slowed = _page_of(visit), bool(host.learned_delay)
         is_recent = now < failures.in_a_row.get(page, now) + LONGEST_FOR_ONE_URL
-        is_alone = may_be_ours or (host.has_served and host.in_flight == 1 and is_recent)
+        is_alone = host.has_served and host.in_flight == 1 and is_recent
         if not failures.counts(
-            failure, page, visit.started_at, retries, slowed=slowed, is_alone=is_alone
+            failure,
+            page,
+            visit.started_at,
+            retries,
+            slowed=slowed,
+            is_alone=is_alone,
+            may_be_ours=may_be_ours,
         ):
             return False
         outage = self._outage_with(visit, failure, now)
@@ -75,6 +81,8 @@ class Replies:
         )
         host.refusals += 1
         self._sharing.change_backoff(host, refused)
+        if may_be_ours and host.backoff and host.backoff.recovered_at is not None:
+            self._sharing.change_backoff(host, Backoff.forget_recovery)
         self.politeness.sites.keep(host, now + LAPSE, now)
         return True
 

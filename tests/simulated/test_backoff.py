@@ -150,3 +150,17 @@ def test_what_was_learned_is_shown(either_sim):
     assert "1 slowed; slowest site0.test: learned delay" in either_sim.log
     assert f"{limiter.refused}  site0.test  refusals; learned delay" in either_sim.log
     assert f"refusals: {limiter.refused}" in report.read_text()
+
+
+def test_the_length_of_our_own_outage_is_not_learned_as_a_pace(sim):
+    began_at = sim.now
+
+    def new_site():
+        first = iter([Answer(status=429)])
+        return sim.site(
+            RULES, {"*": lambda one: RESET if 0.5 < one.at - began_at < 20 else next(first, page())}
+        )
+
+    urls = [url for _ in range(100) for url in new_site().urls(12)]
+    crawl = sim.crawl(urls, CONCURRENT_REQUESTS=100, CONCURRENT_REQUESTS_PER_DOMAIN=1)
+    assert (crawl.errors, crawl.closed_at - began_at < 40) == ([], True)

@@ -115,3 +115,16 @@ def test_fewer_than_256_fetches_are_open(sim):
     sites = [sim.site(Answer(RULES, after=9)) for _ in range(600)]
     sim.crawl([site.url() for site in sites])
     assert 200 < most_open([site.fetches[0] for site in sites]) < 256
+
+
+def test_an_old_file_gives_way_to_the_new_one_that_another_worker_got(either_sim):
+    site = either_sim.site([paced(1), RESET, "User-agent: *\nDisallow: /"])
+    settings = {
+        "ROBOTS_PLUS_STORE": f"sqlite:///{either_sim.folder}/db",
+        "ROBOTS_PLUS_CACHE_TTL": 10,
+    }
+    first = either_sim.start(site.urls(50), **settings)
+    either_sim.run(15)
+    assert either_sim.crawl([site.url()], **settings).reasons == ["disallowed"]
+    first.finish()
+    assert site.visits[-1].at < site.fetches[2].at + 2.1

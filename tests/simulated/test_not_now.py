@@ -261,6 +261,16 @@ def test_an_outage_of_our_own_network_breaks_no_url(either_sim):
     assert not either_sim.crawl([site.url() for site in sites]).errors
 
 
+def test_nor_does_it_use_up_the_last_try_of_one(sim):
+    sites = [sim.site(RULES, {"*": down_until(sim, 30, RESET, page())}) for _ in range(5)]
+    last_tries = [{"url": site.url("/b"), "meta": {"retry_times": 2}} for site in sites]
+    crawl = sim.start([site.url("/a") for site in sites])
+    sim.run(0.05)
+    for request in last_tries:
+        crawl.crawler.engine.crawl(crawl.request(request))
+    assert (crawl.finish().errors, len(crawl.pages)) == ([], 10)
+
+
 @pytest.mark.parametrize("kind", ["priority", "post"])
 def test_the_request_that_always_goes_first_is_not_taken_for_broken(sim, kind):
     site = sim.site(RULES, {"*": down_until(sim, 200, Answer(status=429), page())})

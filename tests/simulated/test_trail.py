@@ -6,6 +6,7 @@ import re
 import pytest
 
 from scrapy_robots_plus.cli import main
+from scrapy_robots_plus.crawl import events
 
 from ..crawls.common import RULES, paced
 from ..lab import page
@@ -104,3 +105,14 @@ def test_a_cut_trail_verifies_up_to_there_and_can_be_resumed(sim, trail, verify)
 def test_what_is_no_trail_is_refused(tmp_path, verify, text):
     (tmp_path / "file").write_text(text)
     assert verify(tmp_path / "file")[0] == verify(tmp_path / "missing")[0] == 2
+
+
+def test_a_busy_event_loop_does_not_move_a_pause_in_the_trail(sim, verify):
+    def be_busy():
+        sim.now += 0.5
+
+    site = sim.site(RULES, {"*": [pause(3), page()]})
+    crawl = sim.start([site.url()], ROBOTS_PLUS_REPORT=f"{sim.folder}/trail.jsonl")
+    crawl.crawler.signals.connect(be_busy, events.refused)
+    assert len(crawl.finish().pages) == 1
+    assert verify(sim.folder / "trail.jsonl")[0] == 0

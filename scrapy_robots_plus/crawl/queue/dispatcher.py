@@ -127,8 +127,7 @@ class Dispatcher:
                 self._paced[request] = paced
 
     def left(self, request: Request) -> None:
-        if self.sources:
-            self._capacity.left(request)
+        self._capacity.left(request)
         if request in self._paced:
             self._politeness.ended(self._paced.pop(request), self._wakeups.now())
 
