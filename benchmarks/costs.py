@@ -27,32 +27,32 @@ def many_sites(lab, **settings):
 
 COMPARISONS = {
     "Nothing, to show the noise": (
-        21,
+        9,
         lambda lab: single_site(lab, {}),
         lambda lab: single_site(lab, {}),
     ),
     "The middleware, against no robots.txt handling": (
-        21,
+        9,
         lambda lab: single_site(lab, {}),
         lambda lab: single_site(lab, MIDDLEWARE),
     ),
     "The add-on, against no robots.txt handling": (
-        21,
+        9,
         lambda lab: single_site(lab, {}),
         lambda lab: single_site(lab, ADDON),
     ),
     "A purpose, against none": (
-        21,
+        9,
         lambda lab: single_site(lab, ADDON, selects=True),
         lambda lab: single_site(lab, ADDON, selects=True, ROBOTS_PLUS_PURPOSES=["search"]),
     ),
     "A trail, against none": (
-        21,
+        9,
         lambda lab: single_site(lab, ADDON),
         lambda lab: single_site(lab, ADDON, ROBOTS_PLUS_REPORT="trail.jsonl"),
     ),
     "The default store on 5,000 sites, against none": (
-        5,
+        3,
         lambda lab: many_sites(lab, EXTENSIONS={"benchmarks.spiders.WithoutStore": 1}),
         many_sites,
     ),

@@ -66,7 +66,8 @@ class Admission:
 
     def end(self, request: Request, visit: Visit) -> None:
         self._capacity.is_done(request)
-        self._sharing.end(visit)
+        if visit.started_at == -math.inf:  # or its transfer has ended it
+            self._sharing.end(visit)
 
     def send_back(self, request: Request, visit: Visit) -> Request:
         """Return a waiting request to the scheduler, past the duplicate filter."""

@@ -73,7 +73,7 @@ class Slots(NoSlots):
     def dispatched(self, request: Request, name: str) -> None:
         self._names[request] = name
         self._requests.setdefault(name, set()).add(request)
-        slot = hooks.slot_for(self._downloader, request)
+        slot = self._downloader.slots.get(name) or hooks.slot_for(self._downloader, request)
         if self._jitter.pop(name, None) is not None and not slot.queue:
             hooks.count_delay_as_served(slot)
         if self._next_jitter and (jitter := self._next_jitter.pop(name, None)) is not None:
