@@ -17,7 +17,8 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-OLDEST = ["scrapy==2.14.0", "twisted<=25.5"]  # that Scrapy cannot import a later Twisted
+# That Scrapy cannot import a later Twisted, and its HTTP/2 handler fails with a later pyOpenSSL.
+OLDEST = ["scrapy==2.14.0", "twisted<=25.5", "pyopenssl<26"]
 MODULES = {
     "test": ["pytest", "-n", "6"],  # the tests mostly wait, so this suits any number of cores
     "bench": ["benchmarks"],
@@ -30,6 +31,7 @@ MODULES = {
 def prepare(folder: Path, pins: list[str]) -> Path:
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     stamp, wanted = folder / "installed.toml", (ROOT / "pyproject.toml").read_bytes()
+    wanted += " ".join(pins).encode()
     if not stamp.exists() or stamp.read_bytes() != wanted:
         print(f"Setting up {folder.name}", file=sys.stderr)
         if not python.exists():

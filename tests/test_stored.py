@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import scrapy
 
 from scrapy_robots_plus import RobotsClient, RobotsRefused
 from scrapy_robots_plus.cli import main
@@ -45,6 +46,8 @@ def test_a_store(stored, kind, request, monkeypatch):
 def test_a_job(stored, written_at, sim):
     slow, busy = sim.site(None), sim.site(None)
     sim.epoch = written_at - sim.now
+    if scrapy.version_info < (2, 15):  # it cannot read this file of a later Scrapy's
+        (stored / "job" / "requests.seen").unlink()
     crawl = sim.crawl(JOBDIR=str(stored / "job"))
     assert slow.paths == SLOW_SITES_PAGES
     assert busy.paths == ["/", "/page0", "/page1"]

@@ -2,6 +2,8 @@
 
 from itertools import pairwise
 
+import pytest
+import scrapy
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
@@ -113,6 +115,7 @@ def test_every_paced_site_goes_the_moment_that_it_may(sim):
         assert [round(wait, 1) for wait in waits] == [10 + number] * 3
 
 
+@pytest.mark.skipif(scrapy.version_info < (2, 15), reason="Scrapy 2.14 sends nothing at 0")
 def test_no_limit_on_concurrency_is_never_a_full_downloader(either_sim):
     site = either_sim.site(Answer(paced(1), after=1), {"*": page()})
     assert len(either_sim.crawl(site.urls(20), CONCURRENT_REQUESTS=0).pages) == 20

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import pytest
+import scrapy
 from scrapy import signals
 
 from scrapy_robots_plus.crawl import capacity
@@ -22,6 +23,11 @@ def pause(seconds):
 def down_until(sim, seconds, failure=RESET, answer=RULES):
     back_at = sim.now + seconds
     return lambda _: failure if sim.now < back_at else answer
+
+
+def slack(denials):
+    """Scrapy 2.14 sleeps for a tenth of a second after each error, eight at a time."""
+    return 3 + (denials / 80 if scrapy.version_info < (2, 15) else 0)
 
 
 def busy(sim, seconds):
@@ -139,7 +145,7 @@ def test_an_outage_is_waited_for_a_second_per_request(either_sim, requests, seco
     site = either_sim.site(DOWN)
     crawl = either_sim.crawl(site.urls(requests), ROBOTS_PLUS_MAX_PAUSE=300)
     assert crawl.reasons == ["unreachable"] * requests
-    assert seconds <= site.log[-1].at - site.log[0].at <= lasted(crawl) < seconds + 3
+    assert seconds <= site.log[-1].at - site.log[0].at <= lasted(crawl) < seconds + slack(requests)
     assert max(b.at - a.at for a, b in pairwise(site.log)) <= 60.5
     assert "No page was fetched, because of robots.txt" in either_sim.log
 
@@ -154,7 +160,7 @@ def test_failing_pages_are_denied_as_overloaded(either_sim, requests, seconds):
     site = either_sim.site(RULES, {"*": DOWN})
     crawl = either_sim.crawl(site.urls(requests))
     assert crawl.reasons == ["overloaded"] * requests
-    assert seconds <= lasted(crawl) < seconds + 3
+    assert seconds <= lasted(crawl) < seconds + slack(requests)
     assert len(site.visits) < 30
 
 
