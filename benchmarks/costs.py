@@ -27,27 +27,27 @@ def many_sites(lab, **settings):
 
 COMPARISONS = {
     "Nothing, to show the noise": (
-        9,
+        7,
         lambda lab: single_site(lab, {}),
         lambda lab: single_site(lab, {}),
     ),
     "The middleware, against no robots.txt handling": (
-        9,
+        7,
         lambda lab: single_site(lab, {}),
         lambda lab: single_site(lab, MIDDLEWARE),
     ),
     "The add-on, against no robots.txt handling": (
-        9,
+        7,
         lambda lab: single_site(lab, {}),
         lambda lab: single_site(lab, ADDON),
     ),
     "A purpose, against none": (
-        9,
+        7,
         lambda lab: single_site(lab, ADDON, selects=True),
         lambda lab: single_site(lab, ADDON, selects=True, ROBOTS_PLUS_PURPOSES=["search"]),
     ),
     "A trail, against none": (
-        9,
+        7,
         lambda lab: single_site(lab, ADDON),
         lambda lab: single_site(lab, ADDON, ROBOTS_PLUS_REPORT="trail.jsonl"),
     ),
