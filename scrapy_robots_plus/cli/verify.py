@@ -30,7 +30,7 @@ def run(options: Namespace) -> int:
     audit = Audit()
     notes: list[str] = []
     problems: list[dict[str, Any]] = []
-    counts: Counter[str] = Counter()
+    problem_count = 0
     with ExitStack() as stack:
         names = dict.fromkeys(options.trails)
         trails = [_events(stack.enter_context(opened(name)), name, notes) for name in names]
@@ -40,7 +40,7 @@ def run(options: Namespace) -> int:
                 found = audit.add(event)
             except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
                 raise CommandError(f"{file}:{number} is no event of a trail ({error!r})") from None
-            counts["problems"] += len(found)
+            problem_count += len(found)
             for problem in found:
                 if not options.json:
                     tqdm.write(
@@ -54,12 +54,10 @@ def run(options: Namespace) -> int:
         notes.append(f"{earlier} lines are from 0.1.0, which did not record enough to verify them.")
     if options.json:
         totals = {name: audit.counts[name] for name in ("runs", "requests", "gaps", "bypassed")}
-        print_json(
-            {"holds": not counts["problems"], **totals, "notes": notes, "problems": problems}
-        )
+        print_json({"holds": not problem_count, **totals, "notes": notes, "problems": problems})
     else:
-        print(*map(printable, notes), _summary(audit.counts, counts["problems"]), sep="\n")
-    return int(bool(counts["problems"]))
+        print(*map(printable, notes), _summary(audit.counts, problem_count), sep="\n")
+    return int(bool(problem_count))
 
 
 def _summary(counts: Counter[str], problems: int) -> str:

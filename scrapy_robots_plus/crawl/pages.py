@@ -2,8 +2,10 @@
 
 import mimetypes
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from scrapy.http import HtmlResponse, Response
@@ -15,6 +17,20 @@ from .messages import sent_agent, visits
 
 _HEADERS = {name.title().encode(): name for name in HEADERS}
 _read: WeakKeyDictionary[Response, tuple[str, Directives]] = WeakKeyDictionary()
+
+
+# What is being scraped. The tasks that a callback or a pipeline starts take it along.
+current_page: ContextVar[object] = ContextVar("page", default=None)
+
+
+async def process_item_of_page(
+    process: Callable[..., Awaitable[None]], item: Any, *, response: object
+) -> None:
+    token = current_page.set(response)
+    try:
+        await process(item, response=response)
+    finally:
+        current_page.reset(token)
 
 
 def get_robots_txt(response: Response) -> RobotsTxt | None:

@@ -1,7 +1,6 @@
 """Enforces what responses say about the crawl's purposes, on every route that they can take."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from contextvars import ContextVar
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 from weakref import WeakSet
@@ -22,11 +21,9 @@ from . import hooks
 from .denials import Denials
 from .fetch.requests import HOP
 from .messages import Agents, visits
-from .pages import get_directives, header_directives, is_image
+from .pages import current_page, get_directives, header_directives, is_image, process_item_of_page
 
 Filter = Callable[[Any], bool]
-
-_page: ContextVar[object] = ContextVar("page", default=None)  # whose item is in the pipelines
 
 
 class PurposeMiddleware:
@@ -93,7 +90,7 @@ class Downloads:
         hooks.around(engine, "download_async", self._download)
         pipelines = engine.scraper.itemproc.middlewares
         if images := [one for one in pipelines if isinstance(one, ImagesPipeline)]:
-            hooks.around(engine.scraper, "start_itemproc_async", self._process_item)
+            hooks.around(engine.scraper, "start_itemproc_async", process_item_of_page)
             for pipeline in images:
                 hooks.around(pipeline, "get_media_requests", self._image_requests)
 
@@ -109,17 +106,8 @@ class Downloads:
             raise self._denials.deny(request, site, _denial(refusal))
         return response
 
-    async def _process_item(
-        self, process: Callable[..., Awaitable[None]], item: Any, *, response: object
-    ) -> None:
-        token = _page.set(response)
-        try:
-            await process(item, response=response)
-        finally:
-            _page.reset(token)
-
     def _image_requests(self, original: Callable[..., Any], *arguments: Any) -> list[Request]:
-        requests, page = list(arg_to_iter(original(*arguments))), _page.get()
+        requests, page = list(arg_to_iter(original(*arguments))), current_page.get()
         if requests and isinstance(page, Response) and page.request:
             said = get_directives(page, self._agents.expected(page.request)).image_preferences
             refusal = first_refusal(said, self._config.purposes)

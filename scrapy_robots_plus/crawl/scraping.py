@@ -6,8 +6,7 @@ of that sum, since many sites may each have a few.
 """
 
 from collections import Counter
-from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -22,15 +21,12 @@ from ..politeness.engine import Wait
 from ..politeness.state import Origin
 from ..urls import Site, site_of
 from . import hooks
+from .pages import current_page, process_item_of_page
 from .wakeups import Wakeups
 
 LONGEST_BACKLOG_SECONDS = 60.0
 RECHECK_SECONDS = 1.0
 MOST_SCRAPERS_FULL = 50  # with those counted too
-
-
-# What is being scraped. The tasks that a callback or a pipeline starts take it along.
-_page: ContextVar[object] = ContextVar("page", default=None)
 
 
 class Scraping:
@@ -44,7 +40,7 @@ class Scraping:
         self._by_page_site: dict[Site | None, Counter[Origin]] = {}
         hooks.around(self._scraper, "enqueue_scrape", self._scrape)
         if not is_asyncio_available():  # then items go through tasks that take nothing along
-            hooks.around(self._scraper, "start_itemproc_async", _process_item)
+            hooks.around(self._scraper, "start_itemproc_async", process_item_of_page)
 
     def wait_for(self, site: Site, now: float) -> Wait | None:
         origins = self._by_page_site.get(site)
@@ -76,7 +72,7 @@ class Scraping:
         if (slot := self._scraper.slot) and not self._has_hook:
             self._has_hook = True
             hooks.around(slot, "needs_backout", partial(self._needs_backout, slot))
-        page = _page.get()
+        page = current_page.get()
         self.downloads[request], (site, size) = (page, origin), _site_and_size(page)
         self._waiting_size += 0 if self._by_page[page] else size
         self._by_page[page] += 1
@@ -95,16 +91,15 @@ class Scraping:
             del self._by_page_site[site]
 
     def _seconds(self, origin: Origin, now: float) -> float:
-        delay = max(origin.delay, origin.host.learned_delay)
-        return self._by_origin[origin] * delay + max(origin.host.paused_until - now, 0)
+        return origin.host.seconds_for(self._by_origin[origin], origin.delay, now)
 
     def _scrape(self, original: Callable[..., Deferred[None]], *arguments: Any) -> Deferred[None]:
         request, slot = arguments[1], self._scraper.slot
-        token = _page.set(arguments[0])
+        token = current_page.set(arguments[0])
         try:
             scraped = original(*arguments)
         finally:
-            _page.reset(token)
+            current_page.reset(token)
         if self.downloads or (slot and 2 * slot.active_size > slot.max_active_size):
             scraped.addBoth(self._scraped, request)
         return scraped
@@ -112,11 +107,6 @@ class Scraping:
     def _scraped(self, result: Any, request: Request) -> Any:
         self._wakeups.wake(site_of(request.url))
         return result
-
-
-async def _process_item(original: Callable[..., Awaitable[None]], item: Any, response: Any) -> None:
-    _page.set(response)
-    await original(item, response=response)
 
 
 def _site_and_size(page: object) -> tuple[Site | None, int]:

@@ -93,7 +93,7 @@ class Politeness:
         """Why the site's requests are not work that the crawl can get on with."""
         host = visit.origin.host
         if (outage := visit.origin.outage) and not outage.is_final:
-            return Setback("outage", max(outage.retry_at, outage.probe_at), outage, outage.waited)
+            return Setback("outage", outage.due_at, outage, outage.waited)
         if now < host.paused_until:
             return Setback("pause", host.paused_until, waited=host.paused_before)
         if host.outage and host.backoff and host.backoff.refusals:
@@ -122,13 +122,12 @@ class Politeness:
                 wait = SetAside(setback.reason, origin, setback.until)
                 return self.denial(visit, setback, now) if visit.given_up else wait
             return FETCH_RULES
-        is_due = now >= max(outage.retry_at, outage.probe_at)
+        is_due = now >= outage.due_at
         if visit.given_up or (outage.is_final and not is_due):
             return Denial("unreachable", outage.describe(origin.site))
         if origin in self.lookups:
             return SetAside("outage", origin)
-        until = max(outage.retry_at, outage.probe_at)
-        return FETCH_RULES if is_due else SetAside("outage", origin, until)
+        return FETCH_RULES if is_due else SetAside("outage", origin, outage.due_at)
 
     def _in_turn(self, visit: Visit, host: Host, now: float) -> Answer:
         queued = visit.url is None

@@ -41,6 +41,10 @@ class Outage:
         """The name does not exist. One attempt is no proof: the resolver may be just back."""
         return self.times_missing >= 2
 
+    @property
+    def due_at(self) -> float:
+        return max(self.retry_at, self.probe_at)
+
     def describe(self, site: Site) -> str:
         tries = f", after {self.attempts} attempts" if self.attempts > 1 else ""
         return f"{printable(site.robots_url)} gave {self.cause}{tries}"

@@ -54,6 +54,10 @@ class Host:
     def learned_delay(self) -> float:
         return self.backoff.delay if self.backoff else 0
 
+    def seconds_for(self, requests: int, delay: float, now: float) -> float:
+        """How long that many requests would take, if the rules ask for `delay`."""
+        return requests * max(delay, self.learned_delay) + max(self.paused_until - now, 0)
+
 
 @dataclass(eq=False)
 class Origin:

@@ -78,9 +78,7 @@ class Progress:
         line = f"Sites: {', '.join(shown)}"
 
         def seconds_left(host: Host) -> float:
-            return queued[host] * max(delays[host], host.learned_delay) + max(
-                host.paused_until - now, 0
-            )
+            return host.seconds_for(queued[host], delays[host], now)
 
         if queued and seconds_left(slowest := max(queued, key=seconds_left)):
             pace = f"delay {delays[slowest]:g} s"
