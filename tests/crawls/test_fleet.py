@@ -161,8 +161,9 @@ def test_no_worker_slips_in_between_a_short_delay_and_a_pause(lab, store_url):
 def test_a_delay_that_grew_between_runs_counts(lab):
     site = lab.site([paced(0.1), paced(5)])
     settings = {"ROBOTS_PLUS_STORE": f"sqlite:///{lab.folder}/db", "ROBOTS_PLUS_CACHE_TTL": 0.2}
-    for path in ("/a", "/b"):
-        lab.crawl([site.url(path)], **settings)
+    lab.crawl([site.url("/a")], **settings)
+    time.sleep(settings["ROBOTS_PLUS_CACHE_TTL"])  # so that the stored file has expired
+    lab.crawl([site.url("/b")], **settings)
     assert site.gaps[0] >= 5
 
 
