@@ -106,6 +106,11 @@ def without_credentials(url: str) -> str:
     return _CREDENTIALS.sub("", url, count=1) if "@" in url else url
 
 
+def without_query(url: str) -> str:
+    """A query may hold an API's key, so it is left out of what is kept for others to read."""
+    return without_credentials(url).partition("#")[0].partition("?")[0]
+
+
 def without_password(typed: str) -> str:
     """For text that is no valid URL, in which a password may end at any `@`."""
     scheme, mark, rest = typed.partition("://") if "://" in typed else ("", "", typed)

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from .lab import ADDON, MIDDLEWARE, Lab, RedisServer, browser
 from .lab.crawl import private_home
+from .lab.redis_server import SCRAPY_REDIS
 from .lab.simulation import Simulation
 
 settings.register_profile(
@@ -65,6 +66,12 @@ def redis_server(tmp_path):
     server = RedisServer(tmp_path, password="s3cret-word")
     yield server
     server.stop()
+
+
+@pytest.fixture
+def fleet(redis_server):
+    """The settings of a scrapy-redis worker."""
+    return {**SCRAPY_REDIS, "REDIS_URL": redis_server.url}
 
 
 @pytest.fixture(params=["sqlite", "redis"])

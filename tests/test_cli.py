@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from .crawls.common import RULES, paced
 from .lab import Answer
+from .lab.answers import RULES, paced
 
 COMMAND = [sys.executable, "-m", "scrapy_robots_plus"]
 ROBOTS = """# Hello \x1b[31m
@@ -81,7 +81,7 @@ def test_an_ascii_locale_changes_no_answer(run, monkeypatch):
 
 def test_check_agrees_with_a_real_crawl(run, lab):
     answers = [ROBOTS, Answer(RULES, 404), Answer(status=429, headers={"Retry-After": 999})]
-    sites = [lab.site(answer, host="127.0.0.1") for answer in answers]
+    sites = [lab.site(answer, host=lab.web.own_server()) for answer in answers]
     urls = [site.url(path) for site in sites for path in ("/a", "/private", "/a?to=/private")]
     decisions = json.loads(run("check", "--json", "--agent", "TestBot/2.0", *urls)[1])
     crawl = lab.crawl(urls, ROBOTS_PLUS_MAX_PAUSE=60)

@@ -13,8 +13,8 @@ import requests
 
 from scrapy_robots_plus import RobotsClient, RobotsRefused, RobotsUnreachable, can_crawl, fetch
 
-from .crawls.common import RULES, paced
 from .lab import RESET, Answer, eventually, redirect
+from .lab.answers import RULES, paced
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import re
 import subprocess
 import sys
 
-from .crawls.common import RULES
 from .lab import links, page
+from .lab.answers import RULES
 from .lab.crawl import ROOT
 
 

@@ -10,7 +10,7 @@ import scrapy
 from scrapy_robots_plus import RobotsClient, RobotsRefused
 from scrapy_robots_plus.cli import main
 
-from .crawls.test_fleet import SCRAPY_REDIS
+from .lab.redis_server import SCRAPY_REDIS
 
 SLOW_SITES_PAGES = ["/urgent", "/b", "/a", "/page0", "/page1"]
 

@@ -8,10 +8,11 @@ from threading import Lock, get_ident
 from typing import Any
 
 from ..politeness.engine import Politeness, SetAside, Step, Wait
-from ..politeness.fetching import Attempt, FetchFailure, Outcome
+from ..politeness.failures import FetchFailure
+from ..politeness.fetching import Attempt, Outcome
 from ..politeness.lookup import Lookup
 from ..politeness.outages import Outage
-from ..politeness.patience import deadlines
+from ..politeness.patience import Review
 from ..politeness.replies import Replies
 from ..politeness.rules import Denial, Rules
 from ..politeness.sharing import Sharing
@@ -137,8 +138,9 @@ class RobotsClient:
             if answer is Step.FETCH_RULES:
                 await self._look_up(visit)
             elif isinstance(answer, SetAside):
-                end = deadlines(self._replies, {visit: 1}, now)[visit]
-                if end <= now:
+                review = Review(self._replies, {visit: 1}, now)
+                review.make_last_tries()
+                if (end := review.ends[visit]) <= now:
                     self._politeness.give_up([visit])
                 else:
                     self._wait(visit, replace(answer, until=min(answer.until, end)))

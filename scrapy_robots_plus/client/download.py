@@ -15,7 +15,8 @@ from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InsecureRequestWarning
 
 from ..politeness.bodies import Reply, bounded_reply
-from ..politeness.fetching import Attempt, FetchFailure, Outcome
+from ..politeness.failures import FetchFailure
+from ..politeness.fetching import Attempt, Outcome
 from ..politeness.headers import by_name, suits_robots_txt
 from ..settings import Config
 

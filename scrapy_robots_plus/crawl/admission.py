@@ -14,7 +14,7 @@ from .capacity import Capacity
 from .denials import Denials
 from .fetch.lookups import Lookups
 from .fetch.requests import PutOff
-from .messages import given_up, site_to_obey, visits
+from .messages import from_queue, given_up, site_to_obey, visits
 from .wakeups import Closing, Wakeups
 
 OWN_DONT_FILTER = "robots_plus_dont_filter"
@@ -39,6 +39,9 @@ class Admission:
         if (site := site_to_obey(request, self._politeness.config, url)) is None:
             return None
         visit = visits[request] = self._politeness.visit(site, agent, url, ref(request))
+        visit.is_from_queue, visit.is_sample = request in from_queue, from_queue.get(request, False)
+        visit.body_hash = hash(request.body)
+        visit.is_retry = "retry_times" in request.meta
         if given_up:
             visit.given_up = request in given_up
         return visit

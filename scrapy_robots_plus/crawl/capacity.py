@@ -105,7 +105,9 @@ class Capacity:
         is_scheduled, host = request in self.scheduled, origin.site.host
         if reason != "room":
             self._stop_wanting_room(request)
-        if is_scheduled and (isinstance(wait, SetAside) or reason in ("learned delay", "quota")):
+        if is_scheduled and (
+            isinstance(wait, SetAside) or reason in ("learned delay", "quota", "samples")
+        ):
             self.held.add(request)
         if (slot is not None and for_long) or not is_scheduled or request in self.held:
             self.uncounted.add(request)

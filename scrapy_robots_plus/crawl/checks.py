@@ -85,8 +85,12 @@ class Checks:
         others.in_middlewares[request], visit.checked_at = visit, self._wakeups.now()
         return None
 
+    def after_middlewares(self, request: Request, response: Response) -> Request | Response:
+        return self._transfers.retries.retry_if_added(request, response) or response
+
     def left(self, request: Request, result: object) -> None:
         """It is out of the downloader."""
+        self._transfers.retries.left(request, result)
         if request in self._scraping.downloads:
             self._scraping.download_ended(request)
         if request in self._others.in_middlewares:

@@ -55,7 +55,9 @@ class Components:
             )
             self.dispatcher = Dispatcher(crawler, politeness, wakeups, capacity, scraping, lookups)
             start = LazyStart(crawler, wakeups, self.dispatcher)
-            idle = Idle(crawler, sharing, replies, wakeups, capacity, self.dispatcher, start)
+            idle = Idle(
+                crawler, sharing, replies, wakeups, capacity, self.dispatcher, start, lookups
+            )
             self._progress = Progress(crawler, politeness, self.dispatcher.queues)
             wakeups.spawn(sharing.follow)
             wakeups.spawn(idle.watch)

@@ -18,9 +18,9 @@ logger = logging.getLogger(__name__)
 
 _HEADINGS = {
     "disallowed": ("Forbidden by robots.txt", logging.INFO),
-    "unreachable": ("Dropped, since robots.txt is unreachable", logging.WARNING),
-    "delay_too_long": ("Dropped, since the wait is too long", logging.WARNING),
-    "overloaded": ("Dropped, since the site keeps failing", logging.WARNING),
+    "unreachable": ("Dropped, since robots.txt is unreachable", logging.ERROR),
+    "delay_too_long": ("Dropped, since the wait is too long", logging.ERROR),
+    "overloaded": ("Dropped, since the site keeps failing", logging.ERROR),
     "purpose": ("Refused for this crawl's purpose", logging.INFO),
     "shutdown": ("Dropped, since the crawl is stopping", logging.WARNING),
     "subresource": (
@@ -86,6 +86,8 @@ class Denials:
     def _record(self, kind: str, site: Site, url: str, denial: Denial, visit: Visit | None) -> None:
         url = without_credentials(url)
         heading, level = _HEADINGS[kind]
+        if visit and visit.origin.outage and visit.origin.outage.is_users_no:
+            level = logging.INFO  # The user's own middleware said so, and nothing has gone wrong.
         note = " Later ones on this site are logged at DEBUG."
         if (key := hash((kind, site.origin))) in self._logged:
             level, note = logging.DEBUG, ""

@@ -6,27 +6,32 @@ spider closes as robots_deferred. Otherwise they are denied.
 
 import math
 import pickle
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import DontCloseSpider
 from twisted.python.failure import Failure
 
-from ..politeness.patience import LONGEST_ACROSS_RUNS, deadlines
+from ..politeness.patience import LONGEST_ACROSS_RUNS, Review, has_failed_too_long
 from ..politeness.replies import Replies
 from ..politeness.sharing import Sharing
 from ..politeness.state import Visit
 from . import events, hooks
 from .capacity import Capacity
+from .fetch.lookups import Lookups
 from .messages import visits
 from .queue.dispatcher import Dispatcher
-from .queue.lazy_start import LazyStart
+from .queue.lazy_start import AHEAD_WHILE_SET_ASIDE, LazyStart
 from .wakeups import SET_ASIDE, Wakeups
 
 FINISH_REASON = "robots_deferred"
 REVIEW_SECONDS = 0.5
 VISITS_PER_SECOND = 5000  # a large backlog is reviewed less often
+SILENCE_SECONDS, NETWORK_TEST_SECONDS = 1.0, 15.0
+SWEEP_SECONDS = 5.0
 IDLE_SIGNAL_SECONDS = 5  # as often as Scrapy sends it
 
 
@@ -40,19 +45,24 @@ class Idle:
         capacity: Capacity,
         dispatcher: Dispatcher,
         start: LazyStart,
+        lookups: Lookups,
     ) -> None:
         self._crawler, self._engine = crawler, hooks.engine_of(crawler)
         self._sharing, self._replies, self._politeness = sharing, replies, sharing.politeness
         self._wakeups, self._capacity, self._start = wakeups, capacity, start
         self._queues, self._sources = dispatcher.queues, dispatcher.sources
+        self._set_aside_queues = dispatcher.set_aside
         self._idle_since, self._signalled_at = math.inf, -math.inf
         self._looked_at = 0
+        self._lookups, self._next_network_test_at, self._next_sweep_at = lookups, 0.0, 0.0
 
     async def watch(self) -> None:
         await self._wakeups.sleep(subject=SET_ASIDE)
         while True:
             await self._wakeups.sleep(REVIEW_SECONDS + self._looked_at / VISITS_PER_SECOND)
             now, self._looked_at = self._wakeups.now(), len(self._capacity.uncounted)
+            self._test_network(now)
+            self._give_up_hosts_that_never_served(now)
             outside = self._review_outside_requests(now)
             if (backlog := self._backlog(now, items_may_wait=outside)) is None:
                 self._idle_since = math.inf
@@ -61,12 +71,52 @@ class Idle:
             else:
                 await self._review(backlog, now)
 
+    def _set_aside(self) -> Iterator[tuple[Visit, Request | None]]:
+        """Each visit that waits for its site, and one of the requests that it stands for."""
+        for request in self._capacity.uncounted:
+            yield visits[request], request
+        for queue in self._set_aside_queues:
+            if visit := self._queues[queue]:
+                yield visit, next(iter(queue.samples()), None)
+
+    def _test_network(self, now: float) -> None:
+        """Silent sites count as one only if a site that answered earlier is silent too."""
+        silent = self._politeness.unanswered.silent
+        if len(silent) < 2 or now < self._next_network_test_at:
+            return
+        if now < next(iter(silent)).began_at + SILENCE_SECONDS:
+            return
+        for visit, request in self._set_aside():
+            if request and (visit.origin.outage or visit.origin.host.outage) in silent:
+                self._next_network_test_at = now + NETWORK_TEST_SECONDS
+                self._wakeups.spawn(partial(self._run_network_test, request))
+                return
+
+    async def _run_network_test(self, request: Request) -> None:
+        oldest = next(iter(self._politeness.unanswered.silent), None)
+        await self._lookups.test_network(request)
+        if oldest not in self._politeness.unanswered.silent:  # Others may have failed meanwhile.
+            self._next_network_test_at = self._wakeups.now() + SILENCE_SECONDS
+
+    def _give_up_hosts_that_never_served(self, now: float) -> None:
+        """Without this, their requests would pile up in memory for as long as the crawl runs."""
+        if now < self._next_sweep_at or hooks.is_persistent(self._crawler):
+            return
+        self._next_sweep_at, longest = now + SWEEP_SECONDS, self._politeness.config.max_pause
+        overdue = []
+        for visit, _ in self._set_aside():
+            setback = self._politeness.setback(visit, now)
+            if setback and has_failed_too_long(setback, visit.origin, now, longest):
+                overdue.append(visit)
+        self._give_up(overdue, could_keep=True)
+
     def _review_outside_requests(self, now: float) -> bool:
         """Those from download_async cannot be kept, so other work lengthens no wait of theirs."""
         requests = (one for one in self._capacity.uncounted if one not in self._capacity.scheduled)
-        ends = deadlines(self._replies, {visits[request]: 1 for request in requests}, now)
-        self._politeness.give_up(visit for visit, end in ends.items() if end <= now)
-        return bool(ends)
+        review = Review(self._replies, {visits[request]: 1 for request in requests}, now)
+        review.make_last_tries()
+        self._politeness.give_up(review.overdue)
+        return bool(review.ends)
 
     def _backlog(self, now: float, items_may_wait: bool) -> dict[Visit, int] | None:
         """How many requests each visit stands for. None if there is other work."""
@@ -102,18 +152,31 @@ class Idle:
         )
 
     async def _review(self, backlog: dict[Visit, int], now: float) -> None:
-        ends = deadlines(self._replies, backlog, now, self._idle_since)
-        overdue = [visit for visit, end in ends.items() if end <= now]
+        review = Review(self._replies, backlog, now, self._idle_since)
+        review.make_last_tries()
+        ends, overdue = review.ends, review.overdue
         if len(overdue) < len(ends):
             self._send(
                 events.idle, since=self._idle_since, until=max(ends.values()), backlog=backlog
             )
+            self._ask_for_more_work(backlog, now)
         if not hooks.is_persistent(self._crawler):
             self._give_up(overdue, could_keep=True)
         elif len(overdue) == len(ends) and now >= self._signalled_at + IDLE_SIGNAL_SECONDS:
             self._signalled_at = now
             if not self._spider_stays_open() and self._backlog(now, False) == backlog:
                 await self._defer(backlog, now)
+
+    def _ask_for_more_work(self, backlog: dict[Visit, int], now: float) -> None:
+        """A spider that adds batches on spider_idle must not wait for a site's "not now"."""
+        is_due = (
+            self._signalled_at < self._idle_since or now >= self._signalled_at + IDLE_SIGNAL_SECONDS
+        )
+        setbacks = (self._politeness.setback(visit, now) for visit in backlog)
+        are_lasting = all(setback and setback.is_lasting(now) for setback in setbacks)
+        if is_due and are_lasting and sum(backlog.values()) < AHEAD_WHILE_SET_ASIDE:
+            self._signalled_at = now
+            self._spider_stays_open()
 
     def _spider_stays_open(self) -> bool:
         """Scrapy asks only once its scheduler is empty."""

@@ -18,6 +18,7 @@ MAX_PROXIES = 4  # for one site's robots.txt: as many as there are early attempt
 # Not in meta, which spiders copy to other requests and JOBDIR pickles.
 visits: WeakKeyDictionary[Request, Visit] = WeakKeyDictionary()
 given_up: WeakSet[Request] = WeakSet()  # handed out by a queue only to be denied
+from_queue: WeakKeyDictionary[Request, bool] = WeakKeyDictionary()  # True for a sample
 
 
 def site_to_obey(request: Request, config: Config, url: str | None = None) -> Site | None:

@@ -7,6 +7,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.exceptions import NotConfigured
+from scrapy.http import Response
 
 from ..settings import Config, obeys_robots_txt
 from . import hooks
@@ -41,6 +42,9 @@ class RobotsPlusMiddleware:
 
     async def process_request(self, request: Request) -> Request | None:
         return await self._checks.before_middlewares(request)
+
+    def process_response(self, request: Request, response: Response) -> Request | Response:
+        return self._checks.after_middlewares(request, response)
 
     @cached_property
     def _checks(self) -> Checks:

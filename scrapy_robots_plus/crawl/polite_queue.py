@@ -62,7 +62,9 @@ class PoliteQueue:
 
     def pop(self) -> Request | None:
         while queue := self._dispatcher.next_queue(self._round_robin, self._dispatcher.wait_of):
-            request: Request | None = self._disk.claim(queue.pop()) if self._disk else queue.pop()
+            place = self._dispatcher.sample_place(queue)
+            entry = queue.pop() if place is None else queue.pop_sample(place)
+            request: Request | None = self._disk.claim(entry) if self._disk else entry
             self.queued -= 1
             self._dispatcher.popped(queue, request)
             if queue.size:

@@ -114,7 +114,8 @@ class PoliteRedisQueue:
         asked, learned = (visit.delay, visit.origin.host.learned_delay) if visit else (0, 0)
         is_denied = bool(visit and visit.given_up)
         gap = 0 if is_denied else max(asked, self._parts.capacity.slots.next_delay(queue.key.slot))
-        claim, request = self._worker.claim(queue.name, gap, max(gap, learned))
+        place = self._dispatcher.sample_place(queue) or 0
+        claim, request = self._worker.claim(queue.name, gap, max(gap, learned), place)
         self._dispatcher.popped(queue, request)
         if request and gap:
             self._took_a_turn[request] = queue.name

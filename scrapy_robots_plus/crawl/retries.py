@@ -1,35 +1,99 @@
-"""Has Scrapy retry a refused request without spending one of its RETRY_TIMES."""
+"""Gives every failure Scrapy's tries, and a refused request one that costs none of them."""
 
 from typing import Any
 
 from scrapy import Request
-from scrapy.settings import BaseSettings, default_settings
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.retry import get_retry_request
+from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
+from scrapy.settings import default_settings
 from scrapy.utils.misc import load_object
+
+from ..politeness.replies import Judged, Sent
 
 OWN_DONT_CACHE = "robots_plus_dont_cache"
 
 
 class Retries:
-    def __init__(self, settings: BaseSettings) -> None:
+    def __init__(self, crawler: Crawler) -> None:
         self.network_errors = _classes(default_settings.RETRY_EXCEPTIONS)
+        self._crawler, settings = crawler, crawler.settings
         self._times = settings.getint("RETRY_TIMES")
-        self._enabled, self._caches = map(settings.getbool, ("RETRY_ENABLED", "HTTPCACHE_ENABLED"))
+        self._priority_adjust = settings.getint("RETRY_PRIORITY_ADJUST")
+        self._caches = settings.getbool("HTTPCACHE_ENABLED")
+        # A user's own retry middleware seldom derives from Scrapy's, but is named after it.
+        middlewares = crawler.engine.downloader.middleware.middlewares if crawler.engine else ()
+        names = (base.__name__ for one in middlewares for base in type(one).__mro__)
+        self._are_on = settings.getbool("RETRY_ENABLED") and any("Retry" in name for name in names)
         self._statuses = set(map(int, settings.getlist("RETRY_HTTP_CODES")))
         self._errors = _classes(settings.getlist("RETRY_EXCEPTIONS"))
+        self._allowed_codes = list(map(int, settings.getlist("HTTPERROR_ALLOWED_CODES")))
+        self._allows_all = settings.getbool("HTTPERROR_ALLOW_ALL")
+        self._failed: dict[Request, tuple[Judged, int, int]] = {}
 
-    def refund(self, request: Request, outcome: int | Exception) -> None:
-        """Take back the retry that RetryMiddleware is about to count, if it is."""
+    def describe(self, request: Request) -> Sent:
         meta = request.meta
-        is_retried = (
-            outcome in self._statuses
-            if isinstance(outcome, int)
-            else isinstance(outcome, self._errors)
+        times = meta.get("max_retry_times")
+        allowed = self._times if times is None else times
+        return Sent(
+            request.method,
+            meta.get("retry_times", 0),
+            allowed if self._are_on and not meta.get("dont_retry") else 0,
+            bool(meta.get("proxy")),
         )
-        times = self._times if meta.get("max_retry_times") is None else meta["max_retry_times"]
-        if self._enabled and is_retried and times > 0 and not meta.get("dont_retry"):
-            meta["retry_times"] = meta.get("retry_times", 0) - 1
-            if self._caches and not meta.get("dont_cache"):  # or the retry would get this refusal
-                meta["dont_cache"] = meta[OWN_DONT_CACHE] = True
+
+    def prepare(self, request: Request, outcome: int | Exception, judged: Judged) -> None:
+        """Get a failed request ready for the middleware that will retry it, if one will."""
+        meta, sent = request.meta, self.describe(request)
+        if isinstance(outcome, int):
+            is_retried = outcome in self._statuses or self._is_added(request, outcome)
+        else:
+            is_retried = isinstance(outcome, self._errors)
+        if not (is_retried and sent.retries_allowed):
+            return
+        self._failed[request] = judged, sent.retries, request.priority
+        if judged.is_free:
+            meta["retry_times"] = sent.retries - 1
+        if judged.is_free and judged.is_refusal and not judged.failure.retry_after:
+            # Left for last, refused pages that are broken after all would look like an outage.
+            request.priority += judged.is_first_refusal - self._priority_adjust
+        if self._caches and not meta.get("dont_cache"):
+            meta["dont_cache"] = meta[OWN_DONT_CACHE] = True  # The cache now holds this failure.
+
+    def retry_if_added(self, request: Request, response: Response) -> Request | None:
+        """Retry a failure that Scrapy does not know as one, and that no middleware has handled."""
+        if request not in self._failed or not self._is_added(request, response.status):
+            return None
+        failure, spider = self._failed[request][0].failure, self._crawler.spider
+        if failure.status != response.status:
+            return None
+        assert spider
+        return get_retry_request(request, spider=spider, reason=failure.cause)
+
+    def left(self, request: Request, result: object) -> None:
+        """Undo `prepare`, also in a copy that a middleware made without counting a retry."""
+        if request in self._failed:
+            _, retries, request.priority = self._failed.pop(request)
+            request.meta["retry_times"] = retries
+            if isinstance(result, Request) and result.meta.get("retry_times", retries) < retries:
+                result.meta["retry_times"] = retries
+
+    def _is_added(self, request: Request, status: int) -> bool:
+        is_scrapys = status in self._statuses or status in default_settings.RETRY_HTTP_CODES
+        return not (is_scrapys or self._spider_handles(request, status))
+
+    def _spider_handles(self, request: Request, status: int) -> bool:
+        """It follows HttpErrorMiddleware. A media pipeline takes every status, but handles none."""
+        listed = request.meta.get("handle_httpstatus_list")
+        if request.callback is NO_CALLBACK:
+            return isinstance(listed, (list, tuple, set)) and status in listed
+        if request.meta.get("handle_httpstatus_all"):
+            return True
+        if listed is not None:
+            return status in listed
+        listed = getattr(self._crawler.spider, "handle_httpstatus_list", self._allowed_codes)
+        return self._allows_all or status in listed
 
 
 def _classes(paths: list[Any]) -> tuple[type[Exception], ...]:

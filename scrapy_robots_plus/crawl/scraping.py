@@ -48,13 +48,9 @@ class Scraping:
             return Wait("media", site, now + RECHECK_SECONDS)
         slot = self._scraper.slot
         is_half_full = slot and 2 * slot.active_size > slot.max_active_size
-        if slot and is_half_full and (origins or self._fills_the_scraper(site, slot)):
+        if origins and is_half_full:
             return Wait("scraper", site, now + RECHECK_SECONDS)
         return None
-
-    def _fills_the_scraper(self, site: Site, slot: Slot) -> bool:
-        is_half_full = 2 * (slot.active_size - self._waiting_size) > slot.max_active_size
-        return is_half_full and any(site_of(request.url) == site for request in slot.active)
 
     def _needs_backout(self, slot: Slot, original: Callable[[], bool]) -> bool:
         limit = slot.max_active_size
@@ -94,13 +90,13 @@ class Scraping:
         return origin.host.seconds_for(self._by_origin[origin], origin.delay, now)
 
     def _scrape(self, original: Callable[..., Deferred[None]], *arguments: Any) -> Deferred[None]:
-        request, slot = arguments[1], self._scraper.slot
+        request = arguments[1]
         token = current_page.set(arguments[0])
         try:
             scraped = original(*arguments)
         finally:
             current_page.reset(token)
-        if self.downloads or (slot and 2 * slot.active_size > slot.max_active_size):
+        if self.downloads:
             scraped.addBoth(self._scraped, request)
         return scraped
 

@@ -4,10 +4,10 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from ..politeness import quotas, refusals
-from ..politeness.fetching import FetchFailure
+from ..politeness import failures, quotas
+from ..politeness.failures import FetchFailure
 from ..politeness.headers import Headers
-from ..politeness.replies import Replies
+from ..politeness.replies import Judged, Replies, Sent
 from ..politeness.sharing import Sharing
 from ..politeness.state import Visit
 from ..urls import site_of
@@ -18,7 +18,10 @@ from .resolver import Resolver
 from .retries import Retries
 from .trail import Trail
 
-_QUOTA_HEADERS = frozenset(name.title().encode() for name in quotas.HEADERS)
+_NOTABLE_STATUSES = failures.STATUSES | failures.MAY_NAME_A_TIME
+_NOTABLE_HEADERS = frozenset(
+    name.title().encode() for name in (*quotas.HEADERS, *failures.CHALLENGE_HEADERS)
+)
 
 
 class Transfers:
@@ -27,20 +30,18 @@ class Transfers:
     ) -> None:
         self._signals, self._stats = crawler.signals, hooks.stats_of(crawler)
         self._sharing, self._replies, self._resolver = sharing, replies, resolver
-        self._retries, self._now = Retries(crawler.settings), sharing.clock.now
+        self.retries, self._now = Retries(crawler), sharing.clock.now
         self._trail, self._clients = Trail.of(crawler), hooks.HttpClients(crawler)
 
     async def send(self, send: hooks.Download, request: Request, visit: Visit) -> Response:
         self._clients.prepare(request, not (visit.delay or visit.origin.host.backoff))
         self._sharing.politeness.started(visit, self._now())
-        visit.body_hash = hash(request.body)
         try:
             response = await send(request)
-        except self._retries.network_errors as error:
-            if not request.meta.get("proxy"):  # or it may be the proxy's fault
-                failure = FetchFailure.from_error(error)
-                if self._replies.failed(visit, failure, request.meta.get("retry_times", 0)):
-                    self._refused(request, visit, error, failure.cause)
+        except self.retries.network_errors as error:
+            sent, failure = self.retries.describe(request), FetchFailure.from_error(error)
+            if judged := self._replies.failed(visit, sent, failure):
+                self._failed(request, visit, error, judged)
             raise
         else:
             if visit.in_flight:  # or a browser has gone on to another page, and has told us
@@ -85,30 +86,28 @@ class Transfers:
         host, status = visit.origin.host, response.status
         if not host.has_served:
             self._resolver.answered(request, visit.origin.site.host)
-        is_about_pace = status in refusals.STATUSES or not _QUOTA_HEADERS.isdisjoint(
+        is_about_pace = status in _NOTABLE_STATUSES or not _NOTABLE_HEADERS.isdisjoint(
             response.headers
         )
         headers = plain_headers(response) if is_about_pace else {}
         self._learn(request, visit, status, headers)
 
     def _learn(self, request: Request | None, visit: Visit, status: int, headers: Headers) -> None:
-        host, retries = visit.origin.host, request.meta.get("retry_times", 0) if request else 0
-        was_failing, paused_until = host.outage, host.paused_until
-        if self._replies.answered(visit, status, headers, retries):
-            self._refused(request, visit, status, f"HTTP {status}")
+        host, sent = visit.origin.host, self.retries.describe(request) if request else Sent()
+        was_failing = host.outage
+        if judged := self._replies.answered(visit, sent, status, headers):
+            self._failed(request, visit, status, judged)
         elif was_failing and not host.outage:
             self._signals.send_catch_log(events.recovered, visit=visit)
-        if host.paused_until > paused_until:
-            self._stats.inc_value("robots_plus/pauses")
-            self._trail.paused(visit.origin.site, host.paused_until, host.pause_length)
 
-    def _refused(
-        self, request: Request | None, visit: Visit, outcome: int | Exception, cause: str
+    def _failed(
+        self, request: Request | None, visit: Visit, outcome: int | Exception, judged: Judged
     ) -> None:
         if request:
-            self._retries.refund(request, outcome)
-            outage = visit.origin.host.outage
-            if outage and len(outage.urls) == 1 and outage.attempts > 2:
-                request.priority -= 2 ** min(outage.attempts, 20)  # so that another URL gets a try
-        self._stats.inc_value("robots_plus/refusals")
-        self._signals.send_catch_log(events.refused, visit=visit, cause=cause)
+            self.retries.prepare(request, outcome, judged)
+        if seconds := judged.failure.retry_after:
+            self._stats.inc_value("robots_plus/pauses")
+            self._trail.paused(visit.origin.site, self._now() + seconds, seconds)
+        if judged.is_refusal:
+            self._stats.inc_value("robots_plus/refusals")
+            self._signals.send_catch_log(events.refused, visit=visit, cause=judged.failure.cause)

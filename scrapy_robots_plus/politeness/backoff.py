@@ -52,7 +52,16 @@ class Backoff:
         self.granted += 1
         self.next_start = now + self.delay
 
-    def refused(self, now: float, seconds_in_flight: float, is_limit: bool, named: bool) -> None:
+    def refused(
+        self,
+        now: float,
+        seconds_in_flight: float,
+        is_limit: bool,
+        named: bool,
+        failed_before: int = 0,
+        noise: float = 0,
+    ) -> None:
+        """`failed_before` counts the failures that it took to confirm this refusal."""
         self.granted -= 1
         if now - seconds_in_flight < self.refused_at:
             return
@@ -61,24 +70,30 @@ class Backoff:
             self.ceiling = 1.5 * self.delay if named and self.pace and self.delay else LONGEST_DELAY
             self.too_short = self.delay
             self.wait = max(1.25 * self.delay, self.pace) if self.delay else FIRST_WAIT
+            self.granted -= min(failed_before, max(self.granted, 0))
         else:
-            self.wait *= 2
+            self.wait *= max(2 - 3 * noise, 1.2)  # by chance, a noisy host fails for longer
         self.wait = min(self.wait, LONGEST_DELAY)
         self.refusals, self.is_limit = self.refusals + 1, is_limit
         self.refused_at, self.next_start = now, now + self.wait
 
-    def served(self, now: float, seconds_in_flight: float) -> None:
+    def served(
+        self, now: float, seconds_in_flight: float, pace_bounds: tuple[float, float] = (0, math.inf)
+    ) -> None:
         if not self.refusals or now - seconds_in_flight < self.refused_at:
             return
         # With slow answers, others have started since this one, and are counted as granted.
         last_start = min(max(self.next_start - self.wait, now - seconds_in_flight), now)
         if self.recovered_at is not None:
             self._learn((last_start - self.recovered_at) / max(self.granted, 1))
+        shortest, longest = pace_bounds
+        self.pace = max(min(self.pace, longest), shortest)
+        self.span = FIRST_SPAN if shortest else self.span
         self.caution = 0 if self.pace else min(self.wait, FIRST_WAIT)
         self.refusals, self.granted, self.recovered_at = 0, 0, last_start
         self.next_start = last_start + self.delay
 
-    def hurry(self, now: float) -> None:
+    def retry_now(self, now: float) -> None:
         """Let one more request try now."""
         self.next_start = min(self.next_start, now)
 
@@ -86,7 +101,11 @@ class Backoff:
         """The fault may be ours, so the time since then says nothing about the host."""
         self.recovered_at = None
 
-    def forgive(self, now: float) -> None:
+    def fade_sooner(self, now: float) -> None:
+        """A request failed at a pace that should have cured that, so the pace is no use."""
+        self.span = FIRST_SPAN
+
+    def forget_refusals(self, now: float) -> None:
         """It was one URL that failed, and not the host."""
         self.refusals, self.caution, self.recovered_at, self.next_start = 0, 0, None, now
 
@@ -101,15 +120,20 @@ class Backoff:
 
     def _learn(self, estimate: float) -> None:
         repeats = bool(self.estimate and estimate) and abs(math.log2(estimate / self.estimate)) < 1
+        # Doubled waits may overshoot one window by as much as they fall short of the next.
+        if self.is_limit and self.estimate and not (self.pace or repeats) and self.granted < RARE:
+            estimate, repeats = (estimate + self.estimate) / 2, True
         # One long run of refusals is an outage, after which the earlier pace holds again.
         if (self.refusals <= 2 or repeats) and (self.is_limit or self.granted < RARE):
             had_slack = not self.pace or estimate < SLACK * self.pace
             lowest = (
-                min(max(self.too_short, estimate / 2), estimate) if self.too_short else estimate
+                min(max(self.too_short, estimate / 3), estimate) if self.too_short else estimate
             )
             self.pace = min(lowest if had_slack else 0.6 * estimate + 0.4 * lowest, self.ceiling)
             is_settled = repeats and not had_slack
             self.span = min(3 * self.span, LONGEST_SPAN) if is_settled else FIRST_SPAN
+            if self.refusals > 2:  # a window, whose pace must last for all of the next one
+                self.span = min(max(self.span, 1.5 * self.granted), LONGEST_SPAN)
         elif self.granted >= 2 * self.span:  # it was gone before this
             self.pace = 0
         self.estimate = estimate

@@ -16,10 +16,14 @@ from ..robotstxt.text import printable
 from ..settings import Config
 from ..urls import Site
 from .backoff import LONGEST_DELAY
-from .fetching import FetchFailure
+from .failures import LONGEST_PAUSE, Cause, FetchFailure
 from .outages import REMEMBERED, Outage, Unanswered
 from .rules import Denial, Rules
+from .samples import FEW, place_of_sample
 from .state import Host, Origin, Sites, Visit
+
+LASTING_SECONDS = 5.0
+GATHER_SECONDS = 0.05  # for requests from outside our queues to line up, before one is drawn
 
 
 class Step(Enum):
@@ -48,6 +52,11 @@ class Setback(NamedTuple):
     outage: Outage | None = None
     waited: float = 0  # for times that the site named before this one
 
+    def is_lasting(self, now: float) -> bool:
+        """Whether it is more than the short wait that a limiter or a single failure leads to."""
+        began_at = self.outage.began_at if self.outage else now
+        return max(self.until, now) - began_at >= LASTING_SECONDS
+
 
 Answer = Step | Wait | Denial
 SEND, FETCH_RULES = Step
@@ -61,6 +70,8 @@ class Politeness:
         self.unanswered: Unanswered[Origin | Host] = Unanswered(self.changed)
         self.store_lost_at: float | None = None  # while other workers' turns cannot be known
         self._store_retry_at = -math.inf
+        self.has_served = False  # any host, a page
+        self.last_to_answer: Origin | None = None
 
     def visit(self, site: Site, agent: str, *request: Any) -> Visit:
         return Visit(self.sites.origin(site), agent, *request)
@@ -85,7 +96,8 @@ class Politeness:
                 return Wait("lookup", origin)
             if not self.must_wait_long(visit, now):
                 return FETCH_RULES
-        if needs_turn and (visit.delay or host.backoff or host.quota or now < host.paused_until):
+        is_plain = not (visit.delay or host.backoff or host.quota or host.pause_length)
+        if needs_turn and (not is_plain or host.is_sampling):
             return self._in_turn(visit, host, now)
         return SEND
 
@@ -133,6 +145,7 @@ class Politeness:
         queued = visit.url is None
         subject = host if queued else visit
         is_next = queued or host.turn is visit or next(iter(host.waiting), visit) is visit
+        is_next = is_next or (visit not in host.waiting and _goes_first(visit))
         if host.backoff and host.backoff.has_lapsed(now):
             host.backoff = None
         setback = self.setback(visit, now)
@@ -143,9 +156,17 @@ class Politeness:
                 return SetAside(setback.reason, subject, setback.until if is_next else math.inf)
         if host.quota and host.in_flight >= host.quota.room(now):
             return Wait("quota", subject, host.quota.resets_at if not host.in_flight else math.inf)
-        if not (visit.delay or host.learned_delay):
+        if host.pause_length >= LONGEST_PAUSE and host.in_flight:
+            return Wait("quota", subject)  # the site asked for longer, so one request asks again
+        if not (visit.delay or host.spaces_starts):
             return SEND
         kind = "delay" if visit.delay else "learned delay"
+        if host.failures and (tested_since := host.failures.samples.since) is not None:
+            if host.samples_in_flight >= FEW:
+                return Wait("samples", subject)
+            if not (queued or visit.is_from_queue) and now < tested_since + GATHER_SECONDS:
+                return Wait("samples", subject, tested_since + GATHER_SECONDS)
+            kind = "samples"
         if queued and host.dispatched:
             return Wait(kind, subject)
         if queued and host.waiting:
@@ -174,7 +195,7 @@ class Politeness:
             earlier = f" after {setback.waited:.0f} s of pauses" if setback.waited else ""
             limit = f"more than ROBOTS_PLUS_MAX_PAUSE ({config.max_pause:g} s)"
             detail = f"the site asks for {host.pause_length:g} s{earlier}, {limit}. {advice}"
-            return Denial("delay_too_long", detail)
+            return Denial("delay_too_long", f"{detail}. {self.pause_advice(host)}")
         limit = f"more than ROBOTS_PLUS_MAX_DELAY ({config.max_delay:g} s)"
         detail = f"asks for {host.delay:g} s, {limit}. {advice}"
         line = visit.rules and visit.rules.robots.group(visit.agent).records.delay_line
@@ -182,6 +203,20 @@ class Politeness:
             detail = f"{printable(str(line))} (line {line.number}) {detail}"
             return Denial("delay_too_long", detail, str(line), line.number)
         return Denial("delay_too_long", f"the site {detail}")
+
+    def pause_advice(self, host: Host) -> str:
+        unknown = f"To clear it, run `robots-plus forget {printable(host.site.host)}`"
+        return host.pause_cause.advice(host.site) if host.pause_cause else unknown
+
+    def sample_place(self, visit: Visit) -> float | None:
+        """Where a queue should take its next request from, if not from the front."""
+        host = visit.origin.host
+        if visit.given_up or not host.is_sampling:
+            return None
+        return place_of_sample(
+            host.backoff.refusals if host.backoff else 0,
+            bool(host.failures and host.failures.has_broken_pages),
+        )
 
     def _delay(self, rules: Rules, agent: str) -> float:
         return rules.delay_seconds(agent) if self.config.obey_crawl_delay else 0
@@ -194,7 +229,7 @@ class Politeness:
         That is not yet the turn, since a middleware may first download from the same host.
         """
         host, queued.accepts_expired = queued.origin.host, False
-        if queued.given_up or not (queued.delay or host.learned_delay):
+        if queued.given_up or not (queued.delay or host.spaces_starts):
             return None
         host.dispatched = Visit(queued.origin, queued.agent, delay=queued.delay)
         return host.dispatched
@@ -203,17 +238,36 @@ class Politeness:
         visit.accepts_expired, visit.waits_for_turn = False, type(answer) is Wait
         if answer is FETCH_RULES or (isinstance(answer, Wait) and answer.subject is visit.origin):
             visit.origin.waiting[visit] = None
-        elif visit.url:
-            visit.origin.host.waiting.setdefault(visit)
+        elif visit.url and visit not in (host := visit.origin.host).waiting:
+            host.waiting[visit] = None
+            if _goes_first(visit):
+                host.waiting.move_to_end(visit, last=False)
 
-    def admitted(self, visit: Visit) -> None:
-        """It was told to send. It has the turn until it ends, or for a learned delay starts."""
-        host, visit.accepts_expired = visit.origin.host, True
-        if visit.delay or host.learned_delay:
+    def admitted(self, visit: Visit) -> bool:
+        """The visit was told to send. False if a sample goes in its place.
+
+        It has the turn until it ends or, without a Crawl-delay, until it starts.
+        """
+        host = visit.origin.host
+        is_chosen = visit.is_from_queue or visit.is_sample or visit.is_exempt
+        if not is_chosen and (place := self.sample_place(visit)) is not None:
+            host.waiting.setdefault(visit)
+            # A page that has failed before would show little.
+            line = [one for one in host.waiting if not one.is_retry] or list(host.waiting)
+            line.sort(key=lambda one: one.number)
+            sample = line[int(place * len(line))]
+            sample.is_sample = True
+            if sample is not visit:
+                host.waiting.move_to_end(sample, last=False)
+                self._wake(sample)
+                return False
+        visit.accepts_expired = True
+        if visit.delay or host.spaces_starts:
             host.turn = visit
         if visit in host.waiting:
             del host.waiting[visit]
             self.changed(host)
+        return True
 
     def must_wait_again(self, visit: Visit) -> None:
         """Another process was first, so it gives up the turn and waits ahead of the others."""
@@ -225,7 +279,9 @@ class Politeness:
         host = visit.origin.host
         visit.started_at, visit.in_flight = now, True
         host.in_flight += 1
+        host.samples_in_flight += visit.is_sample
         if host.backoff:
+            visit.spacing = 0 if host.backoff.refusals else host.backoff.delay
             host.backoff.started(now)
         if host.turn is visit and not visit.delay:
             host.turn = None
@@ -239,6 +295,7 @@ class Politeness:
         visit.origin.waiting.pop(visit, None)
         if visit.in_flight:
             visit.in_flight, host.in_flight = False, host.in_flight - 1
+            host.samples_in_flight -= visit.is_sample
             if visit.delay:
                 self.space(host, visit.delay, now)
         if host.turn is visit:
@@ -247,7 +304,7 @@ class Politeness:
             host.dispatched = None
         elif visit in host.waiting:
             del host.waiting[visit]
-        elif not host.quota:
+        elif not (host.quota or host.pause_length or visit.is_sample):
             return
         self.changed(host)
 
@@ -259,6 +316,8 @@ class Politeness:
             origins.add(visit.origin)
             self._wake(visit)
         for origin in origins:
+            if origin.host.outage:
+                origin.host.outage.samples = 0  # Requests that come later are sampled anew.
             self.changed(origin)
             self.changed(origin.host)
 
@@ -275,7 +334,9 @@ class Politeness:
             if delay > self.config.max_delay:
                 self._wake_all(host)
 
-    def pause(self, host: Host, seconds_left: float, length: float, now: float) -> None:
+    def pause(
+        self, host: Host, seconds_left: float, length: float, now: float, cause: Cause | None = None
+    ) -> None:
         if now + seconds_left > host.paused_until:
             if now >= host.paused_until:
                 # Back-off may have kept the site waiting for longer than it asked.
@@ -283,6 +344,7 @@ class Politeness:
                 host.paused_before += host.pause_length + extra
                 self._wake_all(host)
             host.paused_until, host.pause_length = now + seconds_left, length
+            host.pause_cause = cause
             self.sites.keep(host, host.paused_until + REMEMBERED, now)
             self.changed(host)
 
@@ -330,6 +392,13 @@ class Politeness:
         else:
             self.recovered(outage)
             self.unanswered.answered(started_at)
+            if isinstance(state, Origin):
+                state.has_answered = True
+
+    def site_answered(self, origin: Origin, started_at: float) -> None:
+        origin.has_answered, self.last_to_answer = True, origin
+        if self.unanswered.silent:
+            self.unanswered.answered(started_at)
 
     def recovered(self, outage: Outage) -> None:
         """The site can be reached, whatever it answers."""
@@ -356,3 +425,11 @@ class Politeness:
         self._wake(state)
         if isinstance(state, Host) and state.waiting:
             self._wake(next(iter(state.waiting)))
+
+
+def _goes_first(visit: Visit) -> bool:
+    """A refused page keeps its place at the front, as it does in a queue."""
+    failures = visit.origin.host.failures
+    if failures is None or not visit.is_retry or visit.origin.host.pause_length:
+        return False
+    return visit.page in failures.pages.times_refused

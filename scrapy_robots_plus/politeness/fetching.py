@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from email.message import Message
 from http.cookiejar import CookieJar
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urljoin
 from urllib.request import Request
 
@@ -18,7 +18,8 @@ from ..robotstxt.text import printable
 from ..settings import FAILURE_STATUSES
 from ..urls import Site, is_private, site_of, without_credentials
 from .bodies import Reply
-from .headers import Headers, freshness, retry_after
+from .failures import FetchFailure
+from .headers import Headers, freshness
 
 logger = logging.getLogger(__name__)
 
@@ -47,20 +48,6 @@ class FetchedFile:
     def says_the_same_as(self, other: "FetchedFile") -> bool:
         mine = (self.status, self.body, self.charset, self.truncated)
         return mine == (other.status, other.body, other.charset, other.truncated)
-
-
-class FetchFailure(NamedTuple):
-    cause: str
-    status: int | None = None
-    retry_after: float | None = None
-    unresolved: bool = False
-    resolver_works: bool = False  # for other names
-    was_put_off: bool = False  # so the site was never asked
-
-    @classmethod
-    def from_error(cls, error: BaseException, unresolved: bool = False) -> "FetchFailure":
-        cause = printable(without_credentials(f"{type(error).__name__}: {error}"), 200)
-        return cls(cause.rstrip(":. "), unresolved=unresolved)
 
 
 Outcome = FetchedFile | FetchFailure
@@ -106,10 +93,11 @@ class Attempt:
         if 300 <= status < 400 and status != 304:
             self._keep_cookies(headers)
             return self._follow(headers.get("location"), now)
-        if 400 <= status < 500 and status not in FAILURE_STATUSES:
+        failure = FetchFailure.from_answer(self.url, status, headers, now)
+        if 400 <= status < 500 and status not in FAILURE_STATUSES and not failure.retry_after:
             self._is_challenge = "cf-mitigated" in headers
             return file
-        return FetchFailure(f"HTTP {status}", status, retry_after(headers, now))
+        return failure
 
     def log_doubts(self, outcome: Outcome, closing_statuses: frozenset[int]) -> None:
         """Speak up where rules may exist that were not read, once for each such answer."""
@@ -165,6 +153,20 @@ class Attempt:
             return FetchFailure(f"a redirect to the private address {target.host}")
         self.url, self._redirects = url, self._redirects + 1
         return None
+
+
+class NetworkTest(Attempt):
+    """Asks a site that answered earlier for its robots.txt, only to see whether it answers."""
+
+    is_for_robots_txt = False
+
+    def receive(self, reply: Reply, now: float) -> Outcome:
+        if reply.status < 400:
+            return FetchedFile(self.url, reply.status, now)
+        return FetchFailure.from_answer(self.url, reply.status, reply.headers, now)
+
+    def log_doubts(self, outcome: Outcome, closing_statuses: frozenset[int]) -> None:
+        """No rules are taken from its answer."""
 
 
 class TdmRepAttempt(Attempt):

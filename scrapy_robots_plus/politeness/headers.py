@@ -2,7 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import timezone
 from email.utils import mktime_tz, parsedate_tz
+
+from dateutil.parser import isoparse
 
 # Longer waits are as good as for ever, and would overflow timers and expiry times.
 LONGEST_WAIT = 365 * 86400.0
@@ -23,6 +27,7 @@ _ABOUT_ONE_PAGE = re.compile(
     re.IGNORECASE,
 )
 _SECONDS = re.compile(r"\d+(?:\.\d+)?", re.ASCII)
+_EPOCH_SECONDS, _EPOCH_MILLISECONDS = 1e9, 1e12
 
 
 def by_name(lines: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -48,26 +53,38 @@ def freshness(headers: Headers, now: float) -> int | None:
     if not lifetimes and "expires" in headers:
         date = http_date(headers.get("date", "")) or now
         lifetimes = [(http_date(line) or 0) - date for line in headers["expires"].split("\n")]
-    ages = [min(float(age), DAY * 365) for age in _SECONDS.findall(headers.get("age", ""))]
-    if not (lifetimes or ages):
+    if not (lifetimes or _SECONDS.search(headers.get("age", ""))):
         return None
     # RFC 9309 section 2.4 allows a day, of which a cache on the way may have used some.
-    return int(max(min(lifetimes, default=DAY) - max(ages, default=0), 0))
+    return int(max(min(lifetimes, default=DAY) - age(headers), 0))
 
 
-def pause_asked(status: int, headers: Headers, now: float) -> float | None:
-    """Seconds for which the answer to a page asks its host to be left alone."""
-    return retry_after(headers, now) if status in (429, 503) else None
-
-
-def retry_after(headers: Headers, now: float) -> float | None:
-    value = headers.get("retry-after", "").strip()
+def seconds_until(value: str, headers: Headers, now: float) -> float | None:
+    """Read seconds from now, seconds or milliseconds since the epoch, or an HTTP or ISO date."""
+    value = value.strip()
     if _SECONDS.fullmatch(value):
-        return min(float(value), LONGEST_WAIT)
-    if (until := http_date(value)) is None:
+        number = float(value)
+        if number <= _EPOCH_SECONDS:
+            return number
+        date: float | None = number / 1000 if number > _EPOCH_MILLISECONDS else number
+    else:
+        date = http_date(value) or _iso_date(value)
+    if date is None:
         return None
-    # Against the site's own clock, if it gives it, since ours may differ.
-    return min(max(until - (http_date(headers.get("date", "")) or now), 0), LONGEST_WAIT)
+    # The site's own clock counts, if it gives it, since ours may differ.
+    return min(max(date - (http_date(headers.get("date", "")) or now), 0), LONGEST_WAIT)
+
+
+def age(headers: Headers) -> float:
+    """For how many seconds a cache has held a response."""
+    return min(max(map(float, _SECONDS.findall(headers.get("age", ""))), default=0), LONGEST_WAIT)
+
+
+def _iso_date(value: str) -> float | None:
+    with suppress(ValueError, OverflowError):
+        date = isoparse(value)
+        return date.replace(tzinfo=date.tzinfo or timezone.utc).timestamp()
+    return None
 
 
 def http_date(value: str) -> float | None:

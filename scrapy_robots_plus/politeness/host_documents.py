@@ -9,6 +9,7 @@ from dataclasses import asdict
 from typing import NamedTuple
 
 from .backoff import LAPSE, Backoff
+from .failures import LONGEST_PAUSE, Cause
 from .leases import Document, TimeLeft
 
 FAILURE_KEPT = 90 * 86400.0
@@ -16,6 +17,7 @@ FAILURE_KEPT = 90 * 86400.0
 
 class Snapshot(NamedTuple):
     pause: TimeLeft | None
+    pause_cause: Cause | None
     backoff: Backoff | None  # on a clock that is at 0 now
     has_failed: bool
     fetch_after: dict[str, float]  # seconds until an origin's robots.txt may be asked for again
@@ -23,14 +25,19 @@ class Snapshot(NamedTuple):
 
 def read(host: Document, now: float) -> Snapshot:
     pause = backoff = None
+    if (excess := host.get("pause_length", 0) - LONGEST_PAUSE) > 0:  # from an earlier release
+        host.update(paused_until=host["paused_until"] - excess, pause_length=LONGEST_PAUSE)
     if host.get("paused_until", 0) > now:
         host["paused_until"] = min(host["paused_until"], now + host["pause_length"])
         pause = TimeLeft(host["paused_until"] - now, host["pause_length"])
     if known := _backoff(host, now):
         host["backoff"], backoff = asdict(known), known.shifted(-now)
-    fetches = host.get("fetch_after", {}).items()
-    left = {origin: min(until - now, length) for origin, (until, length) in fetches if until > now}
-    return Snapshot(pause, backoff, "failing_since" in host, left)
+    fetch_after = {}
+    for origin, (until, length) in host.get("fetch_after", {}).items():
+        if (left := min(until - now, length) - max(length - LONGEST_PAUSE, 0)) > 0:
+            fetch_after[origin] = left
+    cause = Cause(**host["pause_cause"]) if host.get("pause_cause") else None
+    return Snapshot(pause, cause, backoff, "failing_since" in host, fetch_after)
 
 
 def put_off_fetch(host: Document, now: float, *, origin: str, seconds: float) -> None:
@@ -38,9 +45,10 @@ def put_off_fetch(host: Document, now: float, *, origin: str, seconds: float) ->
     _keep(host, now + seconds)
 
 
-def pause(host: Document, now: float, *, seconds: float) -> None:
-    if now + seconds > host.get("paused_until", 0):
+def pause(host: Document, now: float, *, seconds: float, cause: Cause | None = None) -> None:
+    if not (known := read(host, now).pause) or seconds > known.seconds:
         host.update(paused_until=now + seconds, pause_length=seconds)
+        host["pause_cause"] = cause._asdict() if cause else None
         _keep(host, now + seconds)
 
 
@@ -53,13 +61,20 @@ def start(host: Document, now: float) -> Snapshot:
 
 
 def change(
-    host: Document, now: float, *, event: Callable[[Backoff, float], None], starts: int = 0
+    host: Document,
+    now: float,
+    *,
+    event: Callable[[Backoff, float], None],
+    starts: int = 0,
+    cause: Cause | None = None,
 ) -> None:
     """`starts` are those that the store has not heard of, since there was no delay to keep."""
     backoff = _backoff(host, now) or Backoff()
     backoff.granted += starts
     event(backoff, now)
     host["backoff"] = asdict(backoff)
+    if cause:
+        host["backoff_cause"] = cause._asdict()
     _keep(host, backoff.next_start + LAPSE)
 
 
@@ -77,6 +92,7 @@ def merge(host: Document, other: Document) -> None:
     """The later of two pauses wins."""
     if other.get("paused_until", 0) > host.get("paused_until", 0):
         host.update(paused_until=other["paused_until"], pause_length=other["pause_length"])
+        host["pause_cause"] = other.get("pause_cause")
         _keep(host, other["paused_until"])
 
 

@@ -6,7 +6,8 @@ from functools import partial
 
 from ..directives.labels import TDMREP_PATH
 from ..directives.tdmrep import TdmRep
-from .fetching import Attempt, FetchedFile, FetchFailure, Outcome, TdmRepAttempt
+from .failures import FetchFailure
+from .fetching import Attempt, FetchedFile, Outcome, TdmRepAttempt
 from .leases import LEASE
 from .outages import LATER_RETRY
 from .rules import Rules
@@ -70,15 +71,15 @@ class Lookup:
     async def _robots_txt(self) -> Rules | None:
         origin, host = self._origin, self._origin.host
         known, file = await self._sharing.read(host), await self._newest_file()
-        if host.paused_until > (now := self._clock.now()):  # which holds for robots.txt too
-            self._politeness.put_off_fetch(origin, host.paused_until, now)
-            if not file and not origin.outage and self._is_patient:
-                return None
-        left = known.fetch_after.get(self._key) if known else None
-        if left and not file and not origin.outage and self._is_patient:
-            failure = FetchFailure("a Retry-After to another run", 503, left)
+        now, must_wait = self._clock.now(), not file and not origin.outage and self._is_patient
+        if must_wait and known and (left := known.fetch_after.get(self._key)):
+            failure = FetchFailure("a Retry-After to another run", 503, left, known.pause_cause)
             self._politeness.fetch_failed(origin, failure, now)
             return None
+        if host.paused_until > now:  # A pause holds for robots.txt too.
+            self._politeness.put_off_fetch(origin, host.paused_until, now)
+            if must_wait:
+                return None
         if self._is_valid(file) or self._store is not self._sharing.pace:
             return await self._use_or_fetch(file)
         lease = Lease(self._sharing, f"fetch:{self._key}", self._key)
@@ -113,11 +114,12 @@ class Lookup:
         now = self._clock.now()
         self._origin.is_slow |= now - started_at >= 0.99 * timeout
         if not isinstance(outcome, FetchFailure):
-            self._politeness.unanswered.answered(started_at)
+            self._politeness.site_answered(self._origin, started_at)
             kept = max(self._config.cache_ttl, LONGEST_KEPT)  # to stand in during an outage
             self._store.tell(self._key, lambda store: store.save(self._key, outcome, kept))
             return self._use(outcome, earlier)
         self._origin.failed_fetches += 1
+        self._sharing.pause_if_named(self._origin.host, outcome)
         if earlier:
             retry_at = now + max(LATER_RETRY, outcome.retry_after or 0)
             self._politeness.put_off_fetch(self._origin, retry_at, now)

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from ..robotstxt.text import printable
 from ..urls import Site
-from .fetching import FetchFailure
+from .failures import Cause, FetchFailure
 
 FIRST_RETRIES = (1.0, 4.0, 15.0, 30.0)
 LATER_RETRY = 60.0
@@ -33,13 +33,17 @@ class Outage:
     waited: float = 0  # for times that it named before
     unresolved: bool = False
     times_missing: int = 0  # attempts in a row at which its name did not resolve, and others did
-    is_overdue: bool = False  # for a single URL, whose next failure is then its own
-    urls: set[str] = field(default_factory=set)  # up to two of the pages that failed
+    is_users_no: bool = False
+    named_by: Cause | None = None
+    samples: int = 0  # of its failed pages, those that were taken from random places
 
     @property
     def is_final(self) -> bool:
-        """The name does not exist. One attempt is no proof: the resolver may be just back."""
-        return self.times_missing >= 2
+        """Whether it is a "no": the user's own, or a name that does not exist.
+
+        One attempt is no proof of the latter, since the resolver may be only just back.
+        """
+        return self.times_missing >= 2 or self.is_users_no
 
     @property
     def due_at(self) -> float:
@@ -47,7 +51,11 @@ class Outage:
 
     def describe(self, site: Site) -> str:
         tries = f", after {self.attempts} attempts" if self.attempts > 1 else ""
-        return f"{printable(site.robots_url)} gave {self.cause}{tries}"
+        pause = f". {self.named_by.advice(site)}" if self.named_by else ""
+        return f"{printable(site.robots_url)} gave {self.cause}{tries}{pause}"
+
+    def retry_now(self) -> None:
+        self.retry_at = self.probe_at = -math.inf
 
     def add(self, failure: FetchFailure, started_at: float, now: float) -> None:
         if self.asked_for and not failure.retry_after:
@@ -55,7 +63,8 @@ class Outage:
         self.cause, self.tried_at, self.attempts = failure.cause, started_at, self.attempts + 1
         self.waited += self.asked_for
         self.asked_for = failure.retry_after or 0
-        self.unresolved = failure.unresolved
+        self.unresolved, self.is_users_no = failure.unresolved, failure.is_users_no
+        self.named_by = failure.named_by
         self.times_missing = self.times_missing + 1 if failure.resolver_works else 0
         if self.asked_for:
             self.asked_for = seconds = max(self.asked_for, 1, min(self.attempts - 4, LATER_RETRY))
@@ -82,9 +91,14 @@ class Unanswered(Generic[State]):
     def __contains__(self, outage: Outage) -> bool:
         return outage in self.silent or outage in self.unresolved
 
+    def counts_with_others(self, outage: Outage) -> bool:
+        return outage in self.unresolved or (outage in self.silent and len(self.silent) > 1)
+
     def failed(self, outage: Outage, state: State, now: float) -> None:
         """An attempt got no answer."""
-        if outage.times_missing:
+        if outage.is_users_no:
+            self.discard(outage)
+        elif outage.times_missing:
             self.names_resolve()
             self.silent.pop(outage, None)
         elif outage.unresolved:

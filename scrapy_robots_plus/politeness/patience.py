@@ -6,67 +6,109 @@ from collections.abc import Mapping
 
 from .engine import Setback
 from .outages import LATER_RETRY, Outage
-from .replies import LONGEST_FOR_ONE_URL, Replies
+from .refusals import LONGEST_FOR_ONE_URL
+from .replies import Replies
 from .state import Origin, Visit
 
 LEAST_FOR_ROBOTS_TXT = 20.0
 LEAST_FOR_PAGES = 120.0
+LEAST_ATTEMPTS = 3
+LEAST_SAMPLES, LEAST_SAMPLES_OF_A_WORKING_HOST = 8, 40
 LONGEST_ACROSS_RUNS = 7 * 86400.0
 
 
-def deadlines(
-    replies: Replies, backlog: Mapping[Visit, int], now: float, idle_since: float = -math.inf
-) -> dict[Visit, float]:
-    """Until when each visit that has a setback is worth waiting for.
+class Review:
+    """One look at the requests that are set back. Building it changes nothing.
 
-    `backlog` says how many requests each stands for. A failing site is hurried when its next try is
-    due, and its time is not up until one has been made at the end.
+    `backlog` says how many requests each visit stands for, and `ends` until when each is worth
+    waiting for. A failing site's time is not up until `make_last_tries` has had it tried once more.
     """
-    politeness, config = replies.politeness, replies.politeness.config
-    setbacks = {visit: found for visit in backlog if (found := politeness.setback(visit, now))}
-    groups = {
-        outage: None if outage in politeness.unanswered else outage
-        for setback in setbacks.values()
-        if (outage := setback.outage)
-    }
-    requests: Counter[Outage | None] = Counter()
-    began_at: dict[Outage | None, float] = {}
-    for visit, setback in setbacks.items():
-        if setback.outage:
-            group = groups[setback.outage]
-            requests[group] += backlog[visit]
-            began_at[group] = min(began_at.get(group, math.inf), setback.outage.began_at)
 
-    due: dict[Outage, Origin] = {}
+    def __init__(
+        self,
+        replies: Replies,
+        backlog: Mapping[Visit, int],
+        now: float,
+        idle_since: float = -math.inf,
+    ) -> None:
+        self._replies, self._politeness = replies, replies.politeness
+        self._config, self._now, self._idle_since = replies.politeness.config, now, idle_since
+        self._due: dict[Outage, Origin] = {}
+        self._lone_pages: list[Origin] = []
+        # The sites that count as one are kept under None.
+        self._requests: Counter[Outage | None] = Counter()
+        self._began_at: dict[Outage | None, float] = {}
+        setbacks = {
+            visit: setback for visit in backlog if (setback := self._politeness.setback(visit, now))
+        }
+        for visit, setback in setbacks.items():
+            if outage := setback.outage:
+                group = self._group_of(outage)
+                self._requests[group] += backlog[visit]
+                self._began_at[group] = min(self._began_at.get(group, math.inf), outage.began_at)
+        self.ends = {visit: self._end(visit, setback) for visit, setback in setbacks.items()}
 
-    def deadline(visit: Visit, setback: Setback) -> float:
-        outage = setback.outage
+    @property
+    def overdue(self) -> list[Visit]:
+        return [visit for visit, end in self.ends.items() if end <= self._now]
+
+    def make_last_tries(self) -> None:
+        for outage, origin in self._due.items():
+            self._replies.retry_now(origin, outage)
+        for origin in self._lone_pages:
+            self._replies.blame_lone_page(origin.host)
+
+    def _group_of(self, outage: Outage) -> Outage | None:
+        return None if self._politeness.unanswered.counts_with_others(outage) else outage
+
+    def _end(self, visit: Visit, setback: Setback) -> float:
+        outage, now = setback.outage, self._now
         if setback.reason == "delay":
             return -math.inf
         if setback.reason == "store":
-            return now - setback.waited + config.max_pause
-        if config.interactive and outage and outage.attempts >= (2 if outage.unresolved else 4):
-            return -math.inf
+            return now - setback.waited + self._config.max_pause
+        if outage and self._config.interactive:
+            attempts_for_a_person = 2 if outage.unresolved else 4
+            if outage.attempts >= attempts_for_a_person:
+                return -math.inf
         if outage is None or outage.asked_for:
             left = max(setback.until - now, 0)
-            waited = min(setback.waited, now - idle_since)
-            return now + max(left, 1) if waited + left <= config.max_pause else -math.inf
-        group = groups[outage]
-        seconds = LEAST_FOR_ROBOTS_TXT if setback.reason == "outage" else LEAST_FOR_PAGES
-        end = began_at[group] + min(max(seconds, requests[group]), config.max_pause)
-        if len(outage.urls) == 1 and requests[group] == 1:
-            end = min(end, outage.began_at + LONGEST_FOR_ONE_URL)
-            outage.is_overdue = now >= end
-            if outage.is_overdue:
-                due[outage] = visit.origin
+            waited = min(setback.waited, now - self._idle_since)
+            return now + max(left, 1) if waited + left <= self._config.max_pause else -math.inf
+        return self._end_of_outage(visit.origin, outage)
+
+    def _end_of_outage(self, origin: Origin, outage: Outage) -> float:
+        now, group, host = self._now, self._group_of(outage), origin.host
+        requests, is_of_pages = self._requests[group], outage is host.outage
+        is_dead_link = group and self._politeness.has_served and not origin.has_answered
+        least = LEAST_FOR_PAGES if is_of_pages else LEAST_FOR_ROBOTS_TXT
+        if is_of_pages and host.failures and host.failures.is_limiter:
+            least = max(least, 2 * host.failures.longest_outage)  # Its window may be that long.
+        if is_dead_link and not is_of_pages:
+            if outage.attempts < LEAST_ATTEMPTS:
                 return now + 1
-        if outage.tried_at >= end:
+            least = 0
+        end = self._began_at[group] + min(max(least, requests), self._config.max_pause)
+        is_lone_page = (
+            is_of_pages and requests == 1 and host.failures and len(host.failures.run) == 1
+        )
+        if is_lone_page and now >= min(end, outage.began_at + LONGEST_FOR_ONE_URL):
+            self._lone_pages.append(origin)
+            return now + 1
+        samples = LEAST_SAMPLES_OF_A_WORKING_HOST if host.has_served else LEAST_SAMPLES
+        lacks_samples = is_of_pages and group and outage.samples < min(samples, requests)
+        if outage.tried_at >= end and not lacks_samples:
             return end
-        if now >= end or (group and now >= outage.tried_at + LATER_RETRY - 1):
-            due[outage] = visit.origin
+        is_minute_over = group and now >= outage.tried_at + LATER_RETRY - 1
+        if now >= end or is_minute_over:
+            self._due[outage] = origin
         return max(end, now + 1)
 
-    ends = {visit: deadline(visit, setback) for visit, setback in setbacks.items()}
-    for outage, origin in due.items():
-        replies.hurry(origin, outage)
-    return ends
+
+def has_failed_too_long(setback: Setback, origin: Origin, now: float, max_pause: float) -> bool:
+    """Whether a host that never served a page is no longer worth keeping beside other work."""
+    outage = setback.outage
+    if outage is None or outage.asked_for or origin.host.has_served:
+        return False
+    lacks_samples = outage is origin.host.outage and outage.samples < LEAST_SAMPLES
+    return now >= outage.began_at + max_pause and not lacks_samples

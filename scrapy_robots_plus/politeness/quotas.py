@@ -1,21 +1,31 @@
-"""How many more requests a host says that it will take, and until when."""
+"""How many more requests a host says that it will take, and until when.
+
+A quota is only a forecast, since it may be one route's or a cache's. So a used-up one lets one
+request go, and the answer to that request says whether the host's quotas are to be believed.
+"""
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import http_sf
 
-from .headers import http_date
+from .headers import Headers, age, seconds_until
 
-HEADERS = ("ratelimit", "ratelimit-remaining", "x-ratelimit-remaining")
-LONGEST_RESET = 86400.0
+_PREFIXES = ("RateLimit", "X-RateLimit", "X-Rate-Limit")
+HEADERS = ("ratelimit", *(f"{prefix.lower()}-remaining" for prefix in _PREFIXES))
 
 _LONGEST_HEADER = 2000
 _NUMBER = re.compile(r"\d{1,15}(?:\.\d{1,9})?", re.ASCII).fullmatch
-_EPOCH_SECONDS, _EPOCH_MILLISECONDS = 1e9, 1e12
+
+
+class Announced(NamedTuple):
+    remaining: int
+    seconds: float  # until the reset
+    header: str
 
 
 @dataclass(slots=True)
@@ -23,40 +33,48 @@ class Quota:
     remaining: int
     resets_at: float
     reported_at: float
+    header: str
 
     def room(self, now: float) -> int:
-        """Requests that may be in flight. After a reset, one goes alone to learn the new quota."""
-        return self.remaining if now < self.resets_at else 1
+        """Requests that may be in flight. With none left, or after a reset, one goes alone."""
+        return max(self.remaining, 1) if now < self.resets_at else 1
+
+    def is_tested_by(self, started_at: float) -> bool:
+        """Whether a request that started then was sent although the quota was used up."""
+        return not self.remaining and self.reported_at <= started_at < self.resets_at
 
     def gives_way_to(self, remaining: int, started_at: float) -> bool:
         """Answers overtake each other, so a higher figure counts only from a later request."""
         return remaining <= self.remaining or started_at >= self.reported_at
 
 
-def announced_quota(headers: Mapping[str, str], date: float) -> tuple[int, float] | None:
-    """The tightest quota's remaining requests, and the seconds until its reset."""
+def announced_quota(headers: Headers, date: float) -> Announced | None:
+    """The tightest quota that an answer names."""
+    if age(headers):
+        return None
     quotas = []
-    for announced in _announcements(headers):
-        remaining, reset = (str(value).strip() for value in announced)
-        if _NUMBER(remaining) and _NUMBER(reset):
-            seconds = float(reset)
-            if seconds >= _EPOCH_SECONDS:
-                seconds /= 1000 if seconds >= _EPOCH_MILLISECONDS else 1
-                seconds -= http_date(headers.get("date", "")) or date
-            if seconds <= LONGEST_RESET:
-                quotas.append((math.floor(float(remaining)), max(seconds, 1)))
-    return min(quotas, key=lambda quota: (quota[0], -quota[1]), default=None)
+    for remaining, reset, header in _announcements(headers):
+        seconds = seconds_until(reset, headers, date)
+        if _NUMBER(remaining.strip()) and seconds is not None:
+            quotas.append(Announced(math.floor(float(remaining)), max(seconds, 1), header))
+    return min(quotas, key=lambda quota: (quota.remaining, -quota.seconds), default=None)
 
 
-def _announcements(headers: Mapping[str, str]) -> Iterator[tuple[object, object]]:
-    for prefix in ("ratelimit", "x-ratelimit"):
-        # A server with several windows lists a value for each.
-        values = (headers.get(f"{prefix}-{name}", "") for name in ("remaining", "reset"))
-        yield from zip(*(value[:_LONGEST_HEADER].split(",") for value in values), strict=False)
+def _announcements(headers: Headers) -> Iterator[tuple[str, str, str]]:
+    for prefix in _PREFIXES:
+        remaining, reset = (
+            headers.get(f"{prefix.lower()}-{name}", "")[:_LONGEST_HEADER]
+            for name in ("remaining", "reset")
+        )
+        # A server with several windows lists a value for each, but an HTTP date has a comma too.
+        resets = [reset] if reset.strip()[:1].isalpha() else reset.split(",")
+        for pair in zip(remaining.split(","), resets, strict=False):
+            yield *pair, f"{prefix}-Reset"
     if field := headers.get("ratelimit", "")[:_LONGEST_HEADER].encode("ascii", "replace"):
         with suppress(ValueError, OverflowError):
             policies: list[tuple[object, dict[str, object]]] = http_sf.parse(field, tltype="list")  # type: ignore[assignment]
-            yield from ((about.get("r"), about.get("t")) for _, about in policies)
+            for _, about in policies:
+                yield str(about.get("r")), str(about.get("t")), "RateLimit"
         with suppress(ValueError, OverflowError, KeyError):  # the form of earlier drafts
             members: dict[str, tuple[object, ...]] = http_sf.parse(field, tltype="dictionary")  # type: ignore[assignment]
-            yield members["remaining"][0], members["reset"][0]
+            yield str(members["remaining"][0]), str(members["reset"][0]), "RateLimit"

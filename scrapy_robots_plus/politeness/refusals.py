@@ -1,61 +1,196 @@
-"""Tells a host that is overloaded from a URL that is broken."""
+"""Tells a host's refusals from failures that slowing down would not cure.
 
+Each guess is tested: failures in a row with samples (samples.py), and scattered ones with a trial
+at a slower pace (noise.py). docs/waiting.md states the rules.
+"""
+
+import math
 from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
 
-from .fetching import FetchFailure
+from .failed_pages import FailedPages, remember
+from .noise import LEAST_PAGES_MEASURED, Noise
+from .samples import FEW, Samples
 
-STATUSES = frozenset({429, 502, 503, 504, *range(520, 525)})
-# A URL is broken once it has failed in this many runs of refusals, with others served between.
-MAX_RUNS = 8
-MAX_REMEMBERED = 10_000
+LONGEST_FOR_ONE_URL = 115.0  # That leaves time for Scrapy's own tries within two minutes.
+MOST_REPEATS = 12
+# These are tuned for `dev.py bench floor`.
+LEAST_NOISE = 0.04
+CHANCE_OF_A_FALSE_ALARM = 0.001
+
+
+class Verdict(Enum):
+    OWN = auto()  # The URL is broken, and its failure says nothing about the host.
+    UNDECIDED = auto()
+    REFUSAL = auto()
+
+
+class Try(NamedTuple):
+    """One request for a page, as far as it is evidence about its host."""
+
+    page: str  # Its URL, and what tells its body from others.
+    retries: int  # The tries that it has spent.
+    started_at: float
+    spacing: float = 0  # The learned delay under which it started.
+    is_sample: bool = False
+    is_429: bool = False
 
 
 @dataclass(slots=True)
 class Failures:
-    """A host's failed pages."""
+    """What a host's pages have shown, from its first failure on."""
 
-    # Up to two since the host last served one, each with the start of its first try.
-    in_a_row: dict[str, float] = field(default_factory=dict)
-    runs: dict[str, int] = field(default_factory=dict)  # of those that have not been served since
+    has_served: bool
+    has_said_429: bool = False
+    # These two go back to the last page served. `run` has the start of each page's first try.
+    run: dict[str, float] = field(default_factory=dict)
+    in_a_row: int = 0
+    count: float = 0  # It rises with each failure and falls with each success.
+    served_while_counting: int = 0
+    undecided: int = 0  # The failures since the last refusal.
+    confirmations: int = 0
+    longest_outage: float = 0  # Only those from which the host came back count.
+    broken: str | None = None  # A lone page that has been waited for long enough.
+    samples: Samples = field(default_factory=Samples)
+    noise: Noise = field(default_factory=Noise)
+    pages: FailedPages = field(default_factory=FailedPages)
 
-    def served(self, url: str) -> None:
-        self.in_a_row.clear()
-        self.runs.pop(url, None)
+    @property
+    def has_broken_pages(self) -> bool:
+        """Whether it is other pages that get served after a failure, and not those that failed."""
+        return self.samples.served_at_once > 8 * self.pages.served_on_retry
 
-    def counts(
-        self,
-        failure: FetchFailure,
-        url: str,
-        started_at: float,
-        retries: int,
-        *,
-        slowed: bool,
-        is_alone: bool,
-        may_be_ours: bool,
-    ) -> bool:
-        """`retries` are those spent, which is one for each failure that did not count.
+    @property
+    def noise_share(self) -> float:
+        return self.noise.share(is_proven=self.has_broken_pages)
 
-        `is_alone` says that no second URL is needed: the host has served pages and has no other in
-        flight. `may_be_ours` says that other hosts are silent too.
-        """
-        if self.runs.get(url, 0) >= MAX_RUNS:
-            return False
-        if failure.status == 429 or failure.retry_after or (retries and may_be_ours):
+    @property
+    def is_limiter(self) -> bool:
+        """Whether its failures were confirmed more than once, and slowing down has cured them."""
+        is_cured = self.pages.served_on_retry > 0 and self.noise_share < LEAST_NOISE
+        return self.confirmations >= 2 and is_cured
+
+    def served(self, one: Try) -> None:
+        self.has_served = True
+        if one.is_sample or self.samples.since is None:  # A late answer decides no test.
+            self.in_a_row = 0
+            self.run.clear()
+        self.pages.was_served(one.page, one.retries)
+        self.noise.served(one.started_at, one.spacing)
+        # Noise alone makes the count fall, however much of it there is.
+        share = self.noise_share
+        self.count = max(self.count - 0.1 - 2 * share / (1 - share), 0)
+        self.served_while_counting = self.served_while_counting + 1 if self.count else 0
+        if one.is_sample and self.samples.since is not None:
+            self.samples.served()
+            if self.samples.since is None:
+                self.count = self.undecided = 0
+
+    def failed(self, one: Try, now: float, is_believed: bool) -> Verdict:
+        """Judge a failure. One that `is_believed` needs no confirming."""
+        if one.page == self.broken:
+            return Verdict.OWN
+        is_new_in_run = one.page not in self.run
+        is_retry_among_others = is_new_in_run and self._has_failed_before(one)
+        if not is_believed:
+            if is_retry_among_others:
+                self.pages.failed_again(one.page)
+            if self._is_own(one, now, is_retry_among_others):
+                return Verdict.OWN
+        remember(self.run, one.page, self.run.get(one.page, one.started_at))
+        self.in_a_row += 1
+        self.noise.failed(now, one.spacing, self.in_a_row)
+        if not is_believed and self._weigh(one, now) is Verdict.UNDECIDED:
+            self.undecided += 1
+            return Verdict.UNDECIDED
+        self.samples.since = None
+        if is_new_in_run or one.page not in self.pages.times_refused:
+            self.pages.was_refused(one.page)
+        return Verdict.REFUSAL
+
+    def shows_false_alarm(self, one: Try) -> bool:
+        """Whether only broken pages are left, after too few failures to show an outage."""
+        is_known_broken = one.page not in self.run and self._has_failed_before(one)
+        is_short_run = 0 < len(self.run) <= self._beyond_chance()
+        may_be_limited = self.is_limiter or self.pages.retries_help or one.is_429
+        return is_known_broken and is_short_run and not may_be_limited
+
+    def end_run(self) -> None:
+        self.run.clear()
+        self.in_a_row, self.samples.since = 0, None
+
+    def earns_spare_try(self, page: str, verdict: Verdict) -> bool:
+        """Whether a page whose usual tries are spent gets another."""
+        may_be_sound = verdict is Verdict.UNDECIDED or self.pages.retries_help
+        has_had_enough = page == self.broken or self.pages.repeats.get(page, 0) >= MOST_REPEATS
+        return may_be_sound and not has_had_enough
+
+    def take_undecided(self) -> int:
+        undecided, self.undecided = self.undecided, 0
+        return undecided
+
+    def take_pace_bounds(self, waits: int, now: float) -> tuple[float, float]:
+        """The least and the most that the learned delay may be, now that refusals have ended."""
+        was_long_run = waits >= FEW and self.in_a_row > self._beyond_chance()
+        if was_long_run and not self.has_broken_pages:
+            self.noise.forget_burst(now)
+            return 0, math.inf
+        bounds = self.noise.take_pace_bounds()
+        return (0, 0) if self.has_broken_pages else bounds
+
+    def blame_lone_page(self) -> None:
+        (self.broken,) = self.run
+        self.end_run()
+
+    def _beyond_chance(self) -> float:
+        """The number of failures in a row that noise is unlikely to give."""
+        noise = max(self.noise_share, 0.01)
+        return max(math.log(CHANCE_OF_A_FALSE_ALARM) / math.log(noise), FEW)
+
+    def _has_failed_before(self, one: Try) -> bool:
+        return self.has_served and self.pages.times_failed(one.page, one.retries) > 0
+
+    def _is_own(self, one: Try, now: float, is_retry_among_others: bool) -> bool:
+        if is_retry_among_others:
+            is_second_try = self.pages.times_failed(one.page, one.retries) == 1
+            may_be_chance = self.pages.retries_help and (is_second_try or self.confirmations >= 2)
+            may_be_its_routes_limit = one.is_429 and self.pages.repeats[one.page] < FEW
+            return not (may_be_chance or may_be_its_routes_limit)
+        if one.page in self.run and self.pages.are_often_broken:
             return True
-        if slowed:
-            return retries < 2  # or it kept failing at full speed
-        if retries and url not in self.in_a_row:
-            return False  # others were served since it first failed
-        counts = bool(self.in_a_row.keys() - {url}) or (url in self.in_a_row and is_alone)
-        if len(self.in_a_row) < 2:
-            self.in_a_row.setdefault(url, started_at)
-        return counts
+        if len(self.run) == 1 and one.page in self.run:
+            # With no other page to go by, it is waited for only if the host was working just now.
+            return not self.has_served or now >= self.run[one.page] + LONGEST_FOR_ONE_URL
+        return False
 
-    def began_a_run(self, url: str) -> None:
-        self.runs[url] = self.runs.get(url, 0) + 1
-        if len(self.runs) > MAX_REMEMBERED:
-            del self.runs[next(iter(self.runs))]
+    def _weigh(self, one: Try, now: float) -> Verdict:
+        if self.samples.since is not None:
+            margin = 2 * FEW if self.has_broken_pages else FEW
+            is_confirmed = one.is_sample and self.samples.confirms(margin)
+            return self._confirm(one, now) if is_confirmed else Verdict.UNDECIDED
+        beyond_chance = self._beyond_chance()
+        if self.in_a_row >= max(beyond_chance, self.samples.run_needed):
+            self.samples.begin(now)
+            return Verdict.UNDECIDED
+        self.count = min(self.count + 1, 2 * beyond_chance)
+        # The first failures of a broken section come between answers that were already under way.
+        is_scattered = self.served_while_counting >= LEAST_PAGES_MEASURED or self.confirmations
+        may_be_a_broken_section = self.in_a_row > beyond_chance - 1 or not is_scattered
+        if self.count >= beyond_chance and not may_be_a_broken_section:
+            return self._confirm(one, now)
+        if self.is_limiter and not self.noise.is_slow(one.spacing):
+            self.noise.lower_sustained(now)
+            return Verdict.REFUSAL
+        return Verdict.UNDECIDED
 
-    def mark_broken(self, url: str) -> None:
-        self.runs[url] = MAX_RUNS
-        self.in_a_row.clear()
+    def _confirm(self, one: Try, now: float) -> Verdict:
+        confirms_first_429 = self.has_said_429 and not self.confirmations
+        self.confirmations += 2 if confirms_first_429 else 1
+        self.count = 0
+        was_slow_already = one.spacing >= self.noise.sustained and self.in_a_row <= FEW
+        if confirms_first_429:
+            self.noise.lower_sustained(now)
+        elif not was_slow_already:
+            self.noise.begin_trial(now)
+        return Verdict.REFUSAL

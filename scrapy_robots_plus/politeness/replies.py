@@ -1,20 +1,35 @@
 """What the reply to a page teaches about its host: a pause, a quota, a refusal or a recovery."""
 
 import math
-from collections.abc import Mapping
 from functools import partial
+from typing import NamedTuple
 
-from . import refusals
 from .backoff import LAPSE, Backoff
-from .fetching import FetchFailure
-from .headers import pause_asked
+from .failures import LONGEST_PAUSE, MAY_NAME_A_TIME, Cause, FetchFailure
+from .headers import Headers
 from .outages import REMEMBERED, Outage
 from .quotas import Quota, announced_quota
-from .refusals import Failures
+from .refusals import Failures, Try, Verdict
 from .sharing import Sharing
 from .state import Host, Origin, Visit
 
-LONGEST_FOR_ONE_URL = 115.0  # which leaves it time for Scrapy's own tries within two minutes
+IDEMPOTENT_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
+
+
+class Sent(NamedTuple):
+    """What the sender knows of a request, beyond its visit."""
+
+    method: str = "GET"
+    retries: int = 0  # The tries that it has spent.
+    retries_allowed: int = 0
+    is_proxied: bool = False
+
+
+class Judged(NamedTuple):
+    failure: FetchFailure
+    is_refusal: bool = False
+    is_free: bool = False  # Sending it again spends none of its tries.
+    is_first_refusal: bool = False
 
 
 class Replies:
@@ -23,129 +38,182 @@ class Replies:
     def __init__(self, sharing: Sharing) -> None:
         self.politeness, self._sharing = sharing.politeness, sharing
         self._config, self._clock = sharing.politeness.config, sharing.clock
-        self._silent_hosts: set[str] = set()  # up to two, on a first try since the last page
+        self._silent_hosts: set[str] = set()  # Up to two, on a first try since the last answer.
 
-    def answered(self, visit: Visit, status: int, headers: Mapping[str, str], retries: int) -> bool:
-        """Whether it counts as a refusal. `headers` may be empty if none is about pace."""
-        host, unanswered = visit.origin.host, self.politeness.unanswered
+    def answered(self, visit: Visit, sent: Sent, status: int, headers: Headers) -> Judged | None:
+        """None if it is no failure. `headers` may be empty if none of them is about pace."""
+        host, url = visit.origin.host, visit.url or ""
         self._silent_hosts.clear()
-        if unanswered.silent:
-            unanswered.answered(visit.started_at)
+        self.politeness.site_answered(visit.origin, visit.started_at)
         if not self._config.obey_crawl_delay:
-            return False
-        is_refusal = status in refusals.STATUSES
-        if not is_refusal:
-            self._served(visit, host)
-        asked = pause_asked(status, headers, self._clock.date()) if is_refusal else None
-        if asked:
-            self._sharing.pause(host, asked)
-        if (headers or host.quota) and self._config.backoff:
-            asked = self._note_quota(visit, host, headers) or asked
-        return is_refusal and self.failed(
-            visit, FetchFailure(f"HTTP {status}", status, asked), retries
-        )
+            return None
+        failure = FetchFailure.from_answer(url, status, headers, self._clock.date())
+        if self._config.backoff and (headers or host.quota):
+            failure = self._follow_quota(visit, failure, headers)
+        if failure.is_pages_failure:
+            return self.failed(visit, sent, failure)
+        self._served(visit, sent)
+        return None
 
-    def failed(self, visit: Visit, failure: FetchFailure, retries: int) -> bool:
-        """Whether it counts as a refusal."""
-        if not (self._config.backoff and self._config.obey_crawl_delay and visit.url):
-            return False
+    def failed(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Judged | None:
         host, now = visit.origin.host, self._clock.now()
-        host.failures = failures = host.failures or Failures()
-        if failure.status is None and not retries and len(self._silent_hosts) < 2:
+        if not self._config.obey_crawl_delay:
+            return None
+        self._sharing.pause_if_named(host, failure)
+        may_be_the_proxys = failure.status is None and sent.is_proxied
+        if not self._config.backoff or may_be_the_proxys:
+            return Judged(failure)
+        host.failures = failures = host.failures or Failures(host.has_served)
+        if host.backoff and host.backoff.pace and not failures.confirmations:
+            failures.confirmations = 2  # Another process has found the limit.
+        one = _try_of(visit, sent, failure.status)
+        may_be_ours = self._may_be_ours(host, sent, failure)
+        if failures.shows_false_alarm(one) and not (may_be_ours or failure.retry_after):
+            failures.end_run()
+            self._forget_refusals(host)
+        is_first_429 = failure.status == 429 and not (sent.is_proxied or failures.has_said_429)
+        is_within_refusals = host.backoff is not None and (
+            host.outage is not None
+            or host.backoff.refusals > 0
+            or visit.started_at < host.backoff.refused_at
+        )
+        is_believed = bool(failure.retry_after or is_first_429 or is_within_refusals) or (
+            may_be_ours and sent.retries > 0
+        )
+        failures.has_said_429 |= is_first_429
+        is_first_refusal = one.page not in failures.pages.times_refused
+        verdict = failures.failed(one, now, is_believed)
+        if verdict is Verdict.REFUSAL:
+            self._refused(visit, failures, failure, may_be_ours)
+        elif verdict is Verdict.UNDECIDED and failures.noise.is_slow(one.spacing):
+            self._sharing.change_backoff(host, Backoff.fade_sooner)
+        is_limiters_503 = failure.status == 503 and failures.is_limiter
+        may_repeat = sent.method in IDEMPOTENT_METHODS or failure.had_no_effect
+        if verdict is Verdict.REFUSAL:
+            return Judged(failure, True, may_repeat or is_limiters_503, is_first_refusal)
+        is_last_try = 0 < sent.retries_allowed <= sent.retries
+        is_free = may_repeat and is_last_try and failures.earns_spare_try(one.page, verdict)
+        return Judged(failure, is_free=is_free)
+
+    def retry_now(self, origin: Origin, outage: Outage) -> None:
+        """Have a failing site tried now, unless a try is under way."""
+        outage.retry_now()
+        if outage is origin.outage:
+            self.politeness.changed(origin)
+        elif not (origin.host.in_flight or origin.host.turn):
+            self._sharing.change_backoff(origin.host, Backoff.retry_now)
+
+    def blame_lone_page(self, host: Host) -> None:
+        """The one page that kept failing is broken, so it fails as it would in stock Scrapy."""
+        assert host.failures
+        host.failures.blame_lone_page()
+        self._forget_refusals(host)
+
+    def _forget_refusals(self, host: Host) -> None:
+        self._end_outage(host)
+        if host.backoff and host.backoff.refusals:
+            self._sharing.change_backoff(host, Backoff.forget_refusals)
+        self.politeness.changed(host)
+
+    def _may_be_ours(self, host: Host, sent: Sent, failure: FetchFailure) -> bool:
+        """Whether other hosts are silent too."""
+        if failure.status is not None:
+            return False
+        if not sent.retries and len(self._silent_hosts) < 2:
             self._silent_hosts.add(host.name)
-        may_be_ours = failure.status is None and len(self._silent_hosts) == 2
-        page, slowed = _page_of(visit), bool(host.learned_delay)
-        is_recent = now < failures.in_a_row.get(page, now) + LONGEST_FOR_ONE_URL
-        is_alone = host.has_served and host.in_flight == 1 and is_recent
-        if not failures.counts(
-            failure,
-            page,
-            visit.started_at,
-            retries,
-            slowed=slowed,
-            is_alone=is_alone,
-            may_be_ours=may_be_ours,
-        ):
-            return False
-        outage = self._outage_with(visit, failure, now)
-        if outage.is_overdue and outage.urls == {page} and not failure.retry_after:
-            failures.mark_broken(page)
-            self._end_outage(host)
-            self._sharing.change_backoff(host, Backoff.forgive)
-            return False
+        return len(self._silent_hosts) == 2
+
+    def _refused(
+        self, visit: Visit, failures: Failures, failure: FetchFailure, may_be_ours: bool
+    ) -> None:
+        host, now = visit.origin.host, self._clock.now()
+        if host.outage:
+            last_active_at = max(host.outage.tried_at, host.outage.retry_at, host.paused_until)
+            if visit.started_at > last_active_at + REMEMBERED:
+                self._end_outage(host)
+        host.outage = outage = host.outage or Outage(failure.cause, now)
+        self.politeness.failed(outage, host, failure, max(visit.started_at, outage.tried_at), now)
+        outage.samples += visit.is_sample
+        host.refusals += 1
         refused = partial(
             Backoff.refused,
             seconds_in_flight=now - visit.started_at,
             is_limit=failure.status == 429,
             named=bool(failure.retry_after),
+            failed_before=failures.take_undecided(),
+            noise=failures.noise_share,
         )
-        host.refusals += 1
-        self._sharing.change_backoff(host, refused)
+        cause = failure.named_by or Cause.of(visit.url or "", failure.status)
+        self._sharing.change_backoff(host, refused, cause)
         if may_be_ours and host.backoff and host.backoff.recovered_at is not None:
             self._sharing.change_backoff(host, Backoff.forget_recovery)
         self.politeness.sites.keep(host, now + LAPSE, now)
-        return True
 
-    def hurry(self, origin: Origin, outage: Outage) -> None:
-        """Have a failing site tried now, unless a try is under way."""
-        outage.retry_at = outage.probe_at = -math.inf
-        if outage is origin.outage:
-            self.politeness.changed(origin)
-        elif not (origin.host.in_flight or origin.host.turn):
-            self._sharing.change_backoff(origin.host, Backoff.hurry)
-
-    def _outage_with(self, visit: Visit, failure: FetchFailure, now: float) -> Outage:
-        host = visit.origin.host
-        if host.outage and visit.started_at > REMEMBERED + max(
-            host.outage.tried_at, host.outage.retry_at, host.paused_until
-        ):
-            self._end_outage(host)  # nothing was asked of it for a long time
-        host.outage = outage = host.outage or Outage(failure.cause, now)
-        if host.failures and len(outage.urls) < 2:
-            if not outage.urls:
-                host.failures.began_a_run(_page_of(visit))
-            outage.urls |= {_page_of(visit), *host.failures.in_a_row}
-        self.politeness.failed(outage, host, failure, max(visit.started_at, outage.tried_at), now)
-        return outage
-
-    def _served(self, visit: Visit, host: Host) -> None:
-        host.has_served = True
-        if host.failures:
-            host.failures.served(_page_of(visit))
+    def _served(self, visit: Visit, sent: Sent) -> None:
+        host, failures = visit.origin.host, visit.origin.host.failures
+        host.has_served = self.politeness.has_served = True
         if host.pause_length and visit.started_at >= host.paused_until:
             host.paused_before = host.pause_length = 0
+            self.politeness.changed(host)
         if host.has_failed_before:
             self._sharing.forget_failure(host)
-        if host.backoff and visit.started_at >= host.backoff.refused_at:
+        backoff = host.backoff
+        if backoff is None or visit.started_at >= backoff.refused_at:
+            if failures and host.outage:
+                lasted = self._clock.now() - host.outage.began_at
+                failures.longest_outage = max(failures.longest_outage, lasted)
             self._end_outage(host)
-            if host.backoff.refusals:
-                seconds = self._clock.now() - visit.started_at
-                self._sharing.change_backoff(
-                    host, partial(Backoff.served, seconds_in_flight=seconds)
+            if backoff and backoff.refusals:
+                bounds = (
+                    failures.take_pace_bounds(backoff.refusals, self._clock.now())
+                    if failures
+                    else (0, math.inf)
                 )
-        elif not host.backoff:
-            self._end_outage(host)
+                seconds = self._clock.now() - visit.started_at
+                served = partial(Backoff.served, seconds_in_flight=seconds, pace_bounds=bounds)
+                self._sharing.change_backoff(host, served)
+        if failures:
+            was_sampling = host.is_sampling
+            failures.served(_try_of(visit, sent))
+            if was_sampling:
+                self.politeness.changed(host)
 
     def _end_outage(self, host: Host) -> None:
         if host.outage:
             self.politeness.recovered(host.outage)
             host.outage = None
 
-    def _note_quota(self, visit: Visit, host: Host, headers: Mapping[str, str]) -> float | None:
-        """The seconds to wait, if the quota is used up."""
-        now, quota = self._clock.now(), host.quota
-        if (announced := announced_quota(headers, self._clock.date())) is None:
-            if quota and now >= quota.resets_at:
-                host.quota = None
-                self.politeness.changed(host)
-            return None
-        remaining, seconds = announced
-        if quota is None or quota.gives_way_to(remaining, visit.started_at):
-            host.quota = Quota(remaining, now + seconds, now)
-            if not remaining:
-                self._sharing.pause(host, seconds)
-        return None if remaining else seconds
+    def _follow_quota(self, visit: Visit, answer: FetchFailure, headers: Headers) -> FetchFailure:
+        """Take in an answer's quota. Returns the answer, with the time that a quota names."""
+        host, now, url = visit.origin.host, self._clock.now(), visit.url or ""
+        quota, announced = host.quota, announced_quota(headers, self._clock.date())
+        is_test = quota is not None and quota.is_tested_by(visit.started_at)
+        is_used_up = announced.remaining == 0 if announced else is_test
+        if answer.status in MAY_NAME_A_TIME and is_used_up:
+            host.quotas_hold, host.quota = True, None
+            if quota and not announced and "retry-after" not in headers:
+                answer = answer.naming(max(quota.resets_at - now, 1), quota.header, url)
+            if answer.retry_after and (known := announced or quota):
+                host.quota = Quota(0, now + answer.retry_after, now, known.header)
+        elif is_test and is_used_up and not answer.is_pages_failure:
+            host.quotas_hold, host.quota = False, None
+        elif announced and host.quotas_hold is not False:
+            if quota is None or quota.gives_way_to(announced.remaining, visit.started_at):
+                seconds = min(announced.seconds, LONGEST_PAUSE)
+                host.quota = Quota(announced.remaining, now + seconds, now, announced.header)
+                if is_used_up and host.quotas_hold:
+                    cause = Cause.of(url, answer.status, announced.header)
+                    self.politeness.pause(host, seconds, seconds, now, cause)
+        elif quota and now >= quota.resets_at:
+            host.quota = None
+        elif quota and quota.remaining and not host.quotas_hold:
+            # If the quota is one route's, the answers of other routes use it up and disprove it.
+            quota.remaining, quota.reported_at = quota.remaining - 1, now
+        self.politeness.changed(host)
+        return answer
 
 
-def _page_of(visit: Visit) -> str:
-    return f"{visit.url} {visit.body_hash}"
+def _try_of(visit: Visit, sent: Sent, status: int | None = None) -> Try:
+    return Try(
+        visit.page, sent.retries, visit.started_at, visit.spacing, visit.is_sample, status == 429
+    )

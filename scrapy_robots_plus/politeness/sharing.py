@@ -13,10 +13,11 @@ from typing import Any, Protocol, TypeVar
 from uuid import uuid4
 
 from ..robotstxt.text import printable
-from ..urls import Site, is_loopback
+from ..urls import Site, is_loopback, site_of
 from . import host_documents, leases
 from .backoff import Backoff
 from .engine import Politeness, Step
+from .failures import Cause, FetchFailure
 from .fetching import FetchedFile
 from .host_documents import Snapshot
 from .leases import Document, TimeLeft
@@ -140,7 +141,8 @@ class Sharing:
     async def admit(self, visit: Visit) -> bool:
         """For a request that was told to send. False if another process's news makes it wait."""
         politeness, host = self.politeness, visit.origin.host
-        politeness.admitted(visit)
+        if not politeness.admitted(visit):
+            return False
         if not (self._shares_pace and host.turn is visit):
             host.unshared_starts += bool(host.backoff)
             return True
@@ -205,19 +207,27 @@ class Sharing:
             release = partial(leases.release, token="", delay=delay)
             self.pace.tell(host.name, lambda store: store.update(key, release))
 
-    def pause(self, host: Host, seconds: float) -> None:
-        self.politeness.pause(host, seconds, seconds, self.clock.now())
-        self._announce(host, partial(host_documents.pause, seconds=seconds))
+    def pause_if_named(self, host: Host, failure: FetchFailure) -> None:
+        """Pause a host, here and in other crawls, if it named a time in this failure."""
+        seconds, cause = failure.retry_after, failure.named_by
+        site = site_of(cause.url) if cause else None
+        is_hosts_own = site is not None and self.politeness.config.pace_name(site) == host.name
+        if seconds and is_hosts_own and self._shares_pace:
+            self.politeness.pause(host, seconds, seconds, self.clock.now(), cause)
+            self._announce(host, partial(host_documents.pause, seconds=seconds, cause=cause))
 
     def put_off_fetch(self, origin: Origin, seconds: float) -> None:
         change = partial(host_documents.put_off_fetch, origin=origin.site.origin, seconds=seconds)
         self._announce(origin.host, change)
 
-    def change_backoff(self, host: Host, event: Callable[[Backoff, float], None]) -> None:
+    def change_backoff(
+        self, host: Host, event: Callable[[Backoff, float], None], cause: Cause | None = None
+    ) -> None:
         host.backoff = host.backoff or Backoff()
         event(host.backoff, self.clock.now())
         self._announce(
-            host, partial(host_documents.change, event=event, starts=host.unshared_starts)
+            host,
+            partial(host_documents.change, event=event, starts=host.unshared_starts, cause=cause),
         )
         host.backoff_changes, host.unshared_starts = host.backoff_changes + 1, 0
         self.politeness.changed(host)
@@ -248,9 +258,10 @@ class Sharing:
             return None
         now, host.has_failed_before = self.clock.now(), known.has_failed
         if known.pause and now + known.pause.seconds > host.paused_until + _SAME_PAUSE_SECONDS:
-            if not host.pause_length:
-                self._log_wait(host, known.pause)
-            self.politeness.pause(host, *known.pause, now)
+            is_news = not host.pause_length
+            self.politeness.pause(host, *known.pause, now, known.pause_cause)
+            if is_news:
+                self._log_wait(host, known.pause, f". {self.politeness.pause_advice(host)}.")
         if known.backoff and changes == host.backoff_changes and self.politeness.config.backoff:
             host.backoff = known.backoff.shifted(now)
             if host.backoff.refusals and not host.outage:
@@ -286,11 +297,12 @@ class Sharing:
             return f"{kind}:{host.name} {(site or host.site).port}"
         return f"{kind}:{host.name}"
 
-    def _log_wait(self, host: Host, left: TimeLeft) -> None:
+    def _log_wait(self, host: Host, left: TimeLeft, advice: str = "") -> None:
         logger.info(
             "Requests to %s wait %.1f more seconds, of a delay or pause that another run began. "
-            "It is kept in %s",
+            "It is kept in %s%s",
             printable(host.name),
             left.seconds,
             self.pace.store.name,
+            advice,
         )

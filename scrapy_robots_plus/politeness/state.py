@@ -16,10 +16,12 @@ from weakref import WeakValueDictionary
 from ..settings import Config
 from ..urls import Site
 from .backoff import Backoff
+from .failures import Cause
 from .outages import Outage
 from .quotas import Quota
 from .refusals import Failures
 from .rules import Rules
+from .samples import FEW
 
 MAX_CACHED_BYTES = 100_000_000
 REREAD_BYTES_PER_SECOND = 700_000  # about a tenth of the time
@@ -39,11 +41,14 @@ class Host:
     paused_until: float = -math.inf
     pause_length: float = 0
     paused_before: float = 0  # the length of earlier pauses, with no page served since
+    pause_cause: Cause | None = None
     quota: Quota | None = None
+    quotas_hold: bool | None = None  # None until a used-up quota has been tested
 
     has_served: bool = False
     has_failed_before: bool = False  # when an earlier run ended
     failures: Failures | None = None
+    samples_in_flight: int = 0
     outage: Outage | None = None
     refusals: int = 0
     backoff: Backoff | None = None
@@ -53,6 +58,22 @@ class Host:
     @property
     def learned_delay(self) -> float:
         return self.backoff.delay if self.backoff else 0
+
+    @property
+    def is_sampling(self) -> bool:
+        """Whether its next request should come from a random place among those that wait."""
+        failures, refusals = self.failures, self.backoff.refusals if self.backoff else 0
+        if failures is None:
+            return refusals >= FEW  # Another process was refused.
+        if not refusals:
+            return failures.samples.since is not None
+        is_in_doubt = failures.confirmations > 0 and not failures.is_limiter
+        return is_in_doubt or max(refusals, failures.in_a_row) >= FEW
+
+    @property
+    def spaces_starts(self) -> bool:
+        """Whether its requests start one by one, although they may overlap."""
+        return bool(self.learned_delay) or self.is_sampling
 
     def seconds_for(self, requests: int, delay: float, now: float) -> float:
         """How long that many requests would take, if the rules ask for `delay`."""
@@ -68,6 +89,7 @@ class Origin:
     delay: float = 0  # the longest that they ask of our agents, which outlasts an eviction
     outage: Outage | None = None
     failed_fetches: int = 0
+    has_answered: bool = False
     is_slow: bool = False  # a fetch has timed out
     no_fetch_until: float = -math.inf  # till then an expired file stands in
     waiting: "dict[Visit, None]" = field(default_factory=dict)  # for the rules
@@ -93,7 +115,17 @@ class Visit:
     is_patient: bool = True  # or it wants the rules even during a pause, as `check` does
     waits_for_turn: bool = False
     given_up: bool = False
-    body_hash: int = 0  # which tells requests to one URL apart
+    is_from_queue: bool = False  # which has then chosen whether it is a sample
+    is_sample: bool = False
+    is_retry: bool = False
+    spacing: float = 0  # the learned delay under which it started
+    body_hash: int = 0
+    number: int = field(default_factory=count().__next__)  # Later visits have higher ones.
+
+    @property
+    def page(self) -> str:
+        """What tells it from other requests, also from those to the same URL."""
+        return f"{self.url} {self.body_hash}"
 
 
 class Sites:

@@ -121,11 +121,14 @@ class RedisQueue:
         return first[0][1] / 1000 if first else None
 
     def claim(
-        self, worker: bytes, name: bytes, gap: float, delay: float, done: list[bytes]
+        self, worker: bytes, name: bytes, gap: float, delay: float, place: float, done: list[bytes]
     ) -> Claim:
-        """With a `gap`, no worker gets this site's next request sooner. `delay` is for show."""
+        """With a `gap`, no worker gets this site's next request sooner. `delay` is for show.
+
+        `place` says where in the site's queue the request is, from 0 to just under 1.
+        """
         times = map(_milliseconds, (gap, delay, WORKER_SECONDS))
-        entry, left, queued = self._run(scripts.CLAIM, worker, name, *times, *done)
+        entry, left, queued = self._run(scripts.CLAIM, worker, name, *times, place, *done)
         return Claim(Entry.parse(entry) if entry else None, left, queued)
 
     def finish(self, claims: list[bytes]) -> None:

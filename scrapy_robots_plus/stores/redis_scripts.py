@@ -19,9 +19,9 @@ local function clock()
     return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 local function name_of(entry) return entry:match('^[^%z]*') end
-local function first(name)
+local function first(name, skipped)
     local from, to = '[' .. name .. '\0', '(' .. name .. '\1'
-    return call('ZRANGEBYLEX', requests, from, to, 'LIMIT', 0, 1)[1]
+    return call('ZRANGEBYLEX', requests, from, to, 'LIMIT', skipped or 0, 1)[1]
 end
 local function size(name)
     return call('ZLEXCOUNT', requests, '[' .. name .. '\0', '(' .. name .. '\1')
@@ -72,8 +72,8 @@ local soonest = call('ZRANGE', ready, 0, 0, 'WITHSCORES')[2]
 return {soonest and soonest - now or false, offers}
 """)
 CLAIM = _script("""
-local worker, name, gap, delay, lifetime = unpack(ARGV, 1, 5)
-if #ARGV > 5 then call('HDEL', claims, unpack(ARGV, 6)) end
+local worker, name, gap, delay, lifetime, place = unpack(ARGV, 1, 6)
+if #ARGV > 6 then call('HDEL', claims, unpack(ARGV, 7)) end
 local now = clock()
 local pace = tonumber(gap) > 0 and call('HGET', delays, name)
 local too_soon = pace and math.min(pace:match('^%S+') - now, tonumber(pace:match('%S+$'))) or 0
@@ -82,7 +82,8 @@ if too_soon > 0 then
     call('ZADD', ready, 'XX', now + math.min(too_soon, horizon), name)
     return {false, too_soon, call('ZCARD', requests)}
 end
-local entry, left = first(name), 0
+local skipped = tonumber(place) > 0 and math.floor(place * size(name)) or 0
+local entry, left = first(name, skipped), 0
 if entry then
     call('ZREM', requests, entry)
     call('HSET', claims, worker .. entry:sub(#name + 10, #name + 17), entry)

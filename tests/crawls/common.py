@@ -1,7 +1,10 @@
+import json
+
 import pytest
 import scrapy
 
-RULES = "User-agent: *\nDisallow: /private\n"
+from ..lab import eventually
+
 INTERFERING = "tests.lab.components.Interfering"
 
 EVENT_LOOPS = [
@@ -15,10 +18,6 @@ EVENT_LOOPS = [
 ]
 
 
-def paced(seconds):
-    return f"{RULES}Crawl-delay: {seconds}\n"
-
-
 def interfere(url, *action):
     return {"url": url, "meta": {"interfere": action}}
 
@@ -28,3 +27,25 @@ def with_files(lab):
         "ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1},
         "FILES_STORE": str(lab.folder / "files"),
     }
+
+
+def both_paths(*sites):
+    return [site.url(path) for site in sites for path in ("/private", "/a")]
+
+
+def failures_in(crawl):
+    """Why each site's first fetch failed. Its retries are tested on a supplied clock."""
+    path = crawl.folder / "trail.jsonl"
+    events = map(json.loads, path.read_text().split("\n")[:-1] if path.exists() else [])
+    return {event["url"]: event["error"] for event in reversed(list(events)) if "error" in event}
+
+
+def first_failures(lab, urls, count, **settings):
+    crawl = lab.start(urls, ROBOTS_PLUS_REPORT="trail.jsonl", **settings)
+    eventually(lambda: len(failures_in(crawl)) == count)
+    assert not crawl.interrupt().notes("page")
+    return failures_in(crawl)
+
+
+def most_at_once(visits):
+    return max(sum(other.at <= one.at < other.answered_at for other in visits) for one in visits)

@@ -7,9 +7,10 @@ import sys
 import pytest
 
 from ..lab import Answer, browser, eventually, links, page, redirect
+from ..lab.answers import RULES, paced
 from ..lab.browser import rendered
 from ..lab.redis_server import free_port, is_listening
-from .common import INTERFERING, RULES, interfere, paced
+from .common import INTERFERING, interfere
 
 SPIDERS = "tests.lab.browser_spiders"
 SCRIPT = {"Content-Type": "text/javascript"}

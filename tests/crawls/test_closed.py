@@ -7,9 +7,9 @@ from itertools import pairwise
 import pytest
 
 from ..lab import Answer, redirect
+from ..lab.answers import RULES, paced
 from ..lab.crawl import local_environment
-from .common import INTERFERING, RULES, interfere, paced
-from .test_fetching import both_paths
+from .common import INTERFERING, both_paths, interfere
 
 
 def test_a_cookie_gate_is_passed(either):

@@ -2,20 +2,16 @@
 
 import base64
 import gzip
-import json
 import time
 import zlib
 
 import pytest
 
-from ..lab import RESET, Answer, eventually, links, page, redirect
-from .common import EVENT_LOOPS, RULES
+from ..lab import RESET, Answer, links, page, redirect
+from ..lab.answers import RULES
+from .common import EVENT_LOOPS, both_paths, first_failures
 
 DOWN = Answer(status=503, headers={"Retry-After": 1})
-
-
-def both_paths(*sites):
-    return [site.url(path) for site in sites for path in ("/private", "/a")]
 
 
 def chain(length, seconds):
@@ -32,20 +28,6 @@ def test_no_file_allows_everything_unless_its_status_is_listed(lab):
     crawl = lab.crawl(both_paths(*open_sites, closed), ROBOTS_PLUS_DISALLOW_STATUSES=[401])
     assert [len(site.paths) for site in (*open_sites, closed)] == [2, 2, 2, 0]
     assert "answered HTTP 401" in crawl.notes("error")[0]["message"]
-
-
-def failures_in(crawl):
-    """Why each site's first fetch failed. Its retries are tested on a supplied clock."""
-    path = crawl.folder / "trail.jsonl"
-    events = map(json.loads, path.read_text().split("\n")[:-1] if path.exists() else [])
-    return {event["url"]: event["error"] for event in reversed(list(events)) if "error" in event}
-
-
-def first_failures(lab, urls, count, **settings):
-    crawl = lab.start(urls, ROBOTS_PLUS_REPORT="trail.jsonl", **settings)
-    eventually(lambda: len(failures_in(crawl)) == count)
-    assert not crawl.interrupt().notes("page")
-    return failures_in(crawl)
 
 
 def test_failures_of_every_kind_keep_the_crawler_out(either):

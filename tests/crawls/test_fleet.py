@@ -8,13 +8,9 @@ from contextlib import closing
 import pytest
 
 from ..lab import Answer, eventually
-from .common import EVENT_LOOPS, RULES, paced
-
-SCRAPY_REDIS = {
-    "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
-    "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
-    "SCHEDULER_PERSIST": True,
-}
+from ..lab.answers import RULES, paced
+from ..lab.redis_server import SCRAPY_REDIS
+from .common import EVENT_LOOPS
 
 
 def test_workers_share_one_fetch_and_one_delay_and_all_get_turns(lab, store_url):

@@ -7,8 +7,8 @@ from importlib.util import find_spec
 import pytest
 
 from ..lab import Answer, eventually
-from .common import RULES, paced
-from .test_fetching import both_paths, first_failures
+from ..lab.answers import RULES, paced
+from .common import both_paths, first_failures
 
 
 def handler(name, path, **extras):

@@ -5,7 +5,8 @@ from itertools import pairwise
 import pytest
 
 from ..lab import MIDDLEWARE, RESET, Answer, redirect
-from .common import EVENT_LOOPS, INTERFERING, RULES, interfere, paced
+from ..lab.answers import RULES, paced
+from .common import EVENT_LOOPS, INTERFERING, interfere
 
 # Without a delay, Scrapy's slot lets a burst of requests through whatever its concurrency.
 ONE_AT_A_TIME = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1, "DOWNLOAD_DELAY": 0.1}

@@ -9,15 +9,12 @@ from itertools import pairwise
 import pytest
 
 from ..lab import Answer, eventually, links, page
-from .common import EVENT_LOOPS, RULES, paced, with_files
+from ..lab.answers import RULES, paced
+from .common import EVENT_LOOPS, most_at_once, with_files
 
 
 def all_urls(sites, count):
     return [url for site in sites for url in site.urls(count)]
-
-
-def most_at_once(visits):
-    return max(sum(other.at <= one.at < other.answered_at for other in visits) for one in visits)
 
 
 @pytest.mark.parametrize("loop", EVENT_LOOPS)

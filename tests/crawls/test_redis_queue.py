@@ -8,16 +8,10 @@ import time
 import pytest
 
 from ..lab import Answer, RedisServer, eventually, links, page
-from ..lab.redis_server import free_port
-from .common import RULES, paced
-from .test_fleet import SCRAPY_REDIS
+from ..lab.answers import RULES, paced
+from ..lab.redis_server import SCRAPY_REDIS, free_port
 
 HURRY = {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": False}
-
-
-@pytest.fixture
-def fleet(redis_server):
-    return {**SCRAPY_REDIS, "REDIS_URL": redis_server.url}
 
 
 @pytest.fixture

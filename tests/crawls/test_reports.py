@@ -4,7 +4,7 @@ import json
 from hashlib import sha256
 
 from ..lab import Answer, page
-from .common import paced
+from ..lab.answers import paced
 
 ROBOTS = paced(0.1) + "Disallow: /<script>x</script>\n"
 

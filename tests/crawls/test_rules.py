@@ -4,8 +4,9 @@ import pytest
 import scrapy
 
 from ..lab import MIDDLEWARE, Answer, links, page, redirect
+from ..lab.answers import RULES, paced
 from ..lab.crawl import STOCK_PATH
-from .common import EVENT_LOOPS, INTERFERING, RULES, interfere, paced, with_files
+from .common import EVENT_LOOPS, INTERFERING, interfere, with_files
 
 
 @pytest.mark.parametrize("loop", EVENT_LOOPS)

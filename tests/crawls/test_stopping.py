@@ -5,8 +5,8 @@ import random
 import pytest
 
 from ..lab import ADDON, Answer, eventually, links, page, redirect
-from .common import EVENT_LOOPS, RULES, paced
-from .test_queue import most_at_once
+from ..lab.answers import RULES, paced
+from .common import EVENT_LOOPS, most_at_once
 
 PLAIN_QUEUE = {"SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue"}
 HURRY = {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": False}

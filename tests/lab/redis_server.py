@@ -44,3 +44,10 @@ class RedisServer:
         self.client.close()
         self.process.kill()
         self.process.wait()
+
+
+SCRAPY_REDIS = {
+    "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
+    "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
+    "SCHEDULER_PERSIST": True,
+}

@@ -29,7 +29,7 @@ from twisted.internet.task import deferLater
 from scrapy_robots_plus.crawl import hooks, resolver, store_threads
 from scrapy_robots_plus.urls import without_credentials
 
-from .crawl import ADDON, private_home, with_setup
+from .crawl import ADDON, STOCK, private_home, with_setup
 from .web import RESET, Arrival, Site, page
 
 EPOCH = 1_800_000_000
@@ -59,6 +59,7 @@ class Handler:
             await simulation.sleep(0.01)
             raise error.DNSLookupError(url.hostname)
         headers = {name.lower(): value for name, value in request.headers.to_unicode_dict().items()}
+        headers["via"] = request.meta.get("proxy")
         arrival = Arrival(simulation.now, url.path, headers)
         answer = simulation.sites[url.netloc].answer(arrival)
         seconds, timeout = 0 if answer is RESET else answer.after, request.meta["download_timeout"]
@@ -189,7 +190,7 @@ class Simulation(logging.Handler):
             one for one in ours if "reading start items and requests: ." not in one.getMessage()
         ]
         tracebacks = [self.format(one) for one in ours if one.exc_info]
-        assert not tracebacks, tracebacks[0]
+        assert not tracebacks or self.setup is STOCK, tracebacks[0]
 
     def emit(self, record):
         self.records.append(record)

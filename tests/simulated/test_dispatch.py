@@ -8,22 +8,18 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from scrapy import signals
-from scrapy.exceptions import DontCloseSpider
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_robots_plus.crawl.round_robin import RoundRobin
 from scrapy_robots_plus.politeness.engine import Wait
 
-from ..crawls.common import paced
 from ..lab import ADDON, MIDDLEWARE, Answer, page
+from ..lab.answers import paced
 from ..lab.simulation import Simulation
+from .common import stay_open
 
 DELAYS = [0, 2, 5]
 ROOMY = {"RETRY_TIMES": 99, "CONCURRENT_REQUESTS": 50, "CONCURRENT_REQUESTS_PER_DOMAIN": 50}
-
-
-def stay_open():
-    raise DontCloseSpider
 
 
 class Crawling(RuleBasedStateMachine):

@@ -5,8 +5,8 @@ import shutil
 import pytest
 from scrapy.dupefilters import RFPDupeFilter
 
-from ..crawls.common import RULES, paced
 from ..lab import links, page
+from ..lab.answers import RULES, paced
 from ..lab.simulation import Simulated
 
 HURRY = {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": False}

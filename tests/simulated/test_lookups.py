@@ -8,8 +8,8 @@ import pytest
 from scrapy_robots_plus import RobotsTxt
 from scrapy_robots_plus.politeness import state
 
-from ..crawls.common import RULES, paced
 from ..lab import RESET, Answer
+from ..lab.answers import RULES, paced
 
 
 def intervals(site):

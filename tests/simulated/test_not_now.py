@@ -8,35 +8,16 @@ from scrapy import signals
 
 from scrapy_robots_plus.crawl import capacity
 
-from ..crawls.common import RULES, paced, with_files
+from ..crawls.common import with_files
 from ..lab import RESET, Answer, links, page
+from ..lab.answers import DOWN, RULES, down_until, paced, pause
 from ..lab.simulation import Simulated
-from .test_dispatch import stay_open
-
-DOWN = Answer(status=503)
-
-
-def pause(seconds):
-    return Answer(status=503, headers={"Retry-After": seconds})
-
-
-def down_until(sim, seconds, failure=RESET, answer=RULES):
-    back_at = sim.now + seconds
-    return lambda _: failure if sim.now < back_at else answer
+from .common import busy, lasted, stay_open
 
 
 def slack(denials):
     """Scrapy 2.14 sleeps for a tenth of a second after each error, eight at a time."""
     return 3 + (denials / 80 if scrapy.version_info < (2, 15) else 0)
-
-
-def busy(sim, seconds):
-    """Other work for the crawl."""
-    return sim.site(paced(10)).urls(seconds // 10 + 1)
-
-
-def lasted(crawl):
-    return crawl.closed_at - min(one.log[0].at for one in crawl.simulation.sites.values())
 
 
 def test_a_maintenance_pause_is_waited_for(either_sim):
@@ -151,8 +132,18 @@ def test_an_outage_is_waited_for_a_second_per_request(either_sim, requests, seco
 
 
 def test_a_failing_site_is_retried_for_as_long_as_there_is_other_work(either_sim):
-    site = either_sim.site(down_until(either_sim, 4000, DOWN))
-    assert not either_sim.crawl(site.urls(2) + busy(either_sim, 5000)).errors
+    site, job = either_sim.site(down_until(either_sim, 4000, DOWN)), str(either_sim.folder)
+    assert not either_sim.crawl(site.urls(2) + busy(either_sim, 5000), JOBDIR=job).errors
+
+
+def test_without_a_job_a_host_that_never_served_is_given_up_after_max_pause(either_sim):
+    site = either_sim.site(DOWN)
+    crawl = either_sim.start(site.urls(2) + busy(either_sim, 1000), ROBOTS_PLUS_MAX_PAUSE=300)
+    either_sim.run(295)
+    assert crawl.errors == []
+    either_sim.run(15)
+    assert crawl.reasons == ["unreachable"] * 2
+    assert either_sim.log.count("ERROR: Dropped") == 1
 
 
 @pytest.mark.parametrize(("requests", "seconds"), [(20, 120), (300, 300)])

@@ -1,29 +1,16 @@
 """A refusal holds on every route."""
 
 import io
-import json
 
 import pytest
 from PIL import Image
 
 from scrapy_robots_plus import request_denied, robots_changed
 
-from ..crawls.common import RULES, paced, with_files
+from ..crawls.common import with_files
 from ..lab import Answer, page, redirect
+from ..lab.answers import RESERVED, RULES, TDMREP, TRAINING, paced, pause
 from ..lab.simulation import Simulated
-from .test_not_now import pause
-
-TRAINING = {"ROBOTS_PLUS_PURPOSES": ["ai-train"]}
-TDMREP = "/.well-known/tdmrep.json"
-RESERVED = json.dumps(
-    [
-        {"location": "/papers/free/", "tdm-reservation": 0},
-        {"location": "/papers/", "tdm-reservation": 1},
-        {"location": "/*.pdf$", "tdm-reservation": "1"},
-        {"location": "/papers/later/", "tdm-reservation": 0},
-        "nonsense",
-    ]
-)
 
 
 def image(**headers):

@@ -6,9 +6,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from ..crawls.common import RULES, paced
 from ..lab import RESET, Answer, page, redirect
-from .test_not_now import pause
+from ..lab.answers import RULES, paced, pause
 
 
 def shortest_gap(*sites):

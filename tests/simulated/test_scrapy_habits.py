@@ -6,10 +6,12 @@ from scrapy import signals
 
 from scrapy_robots_plus.crawl.queue import lazy_start
 
-from ..crawls.common import RULES, paced, with_files
+from ..crawls.common import with_files
 from ..lab import Answer, page
+from ..lab.answers import RULES, paced, pause
 from ..lab.simulation import Simulated
-from .test_not_now import lasted, pause
+from ..lab.webs import OfAnyForm, SlowPipeline
+from .common import lasted
 
 
 class Lazy(Simulated):
@@ -37,6 +39,29 @@ def test_it_looks_past_requests_that_are_set_aside(sim):
     sim.start(paused.urls(3000) + other.urls(10), spidercls=Lazy)
     sim.run(10)
     assert len(other.paths) == 10
+
+
+def test_it_looks_past_requests_that_wait_for_a_crawl_delay(sim):
+    slow, other = sim.site(paced(2)), sim.site(RULES)
+    sim.start(slow.urls(1200) + other.urls(10), spidercls=Lazy)
+    sim.run(10)
+    assert len(other.paths) == 10
+
+
+def test_a_slow_pipeline_fills_the_scraper_as_in_stock(sim):
+    site, pipeline = sim.site(RULES, {"*": page("x" * 200_000)}), {SlowPipeline: 1}
+    requests = [{"url": url, "meta": {"file_urls": ["an item"]}} for url in site.urls(100)]
+    crawl = sim.start(requests, ITEM_PIPELINES=pipeline)
+    sim.run(0.9)
+    assert len(crawl.pages) > 25  # Scrapy's limit of 5 MB holds that many.
+
+
+def test_batches_on_spider_idle_do_not_wait_for_a_site_that_is_paused(either_sim):
+    paused, other = either_sim.site(RULES, {"*": pause(900)}), either_sim.site(RULES)
+    urls, spider = paused.urls(1) + other.urls(179), {"form": "batches"}
+    either_sim.start(urls, spider=spider, spidercls=OfAnyForm)
+    either_sim.run(10)
+    assert len(other.paths) == 179
 
 
 def test_a_start_that_waits_on_the_queue_is_no_other_work(sim, monkeypatch):

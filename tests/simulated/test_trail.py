@@ -8,10 +8,8 @@ import pytest
 from scrapy_robots_plus.cli import main
 from scrapy_robots_plus.crawl import events
 
-from ..crawls.common import RULES, paced
 from ..lab import page
-from .test_not_now import pause
-from .test_opt_outs import RESERVED, TDMREP, TRAINING
+from ..lab.answers import RESERVED, RULES, TDMREP, TRAINING, paced, pause
 
 
 @pytest.fixture

@@ -5,12 +5,13 @@ import math
 import pytest
 
 from scrapy_robots_plus.politeness.engine import Politeness, SetAside, Step, Wait
-from scrapy_robots_plus.politeness.fetching import FetchedFile, FetchFailure
+from scrapy_robots_plus.politeness.failures import FetchFailure
+from scrapy_robots_plus.politeness.fetching import FetchedFile
 from scrapy_robots_plus.politeness.rules import Rules
 from scrapy_robots_plus.settings import Config
 from scrapy_robots_plus.urls import site_of
 
-from ..crawls.common import RULES, paced
+from ..lab.answers import RULES, paced
 
 
 class Engine(Politeness):

@@ -8,14 +8,19 @@ import pytest
 
 from scrapy_robots_plus import robots_url
 from scrapy_robots_plus.politeness.bodies import Reply, bounded_reply, zstd
-from scrapy_robots_plus.politeness.fetching import Attempt, FetchedFile, FetchFailure
-from scrapy_robots_plus.politeness.headers import by_name, freshness, pause_asked
+from scrapy_robots_plus.politeness.failures import FetchFailure
+from scrapy_robots_plus.politeness.fetching import Attempt, FetchedFile
+from scrapy_robots_plus.politeness.headers import by_name, freshness
 from scrapy_robots_plus.politeness.outages import Outage
 from scrapy_robots_plus.politeness.rules import Rules
 from scrapy_robots_plus.urls import is_private, site_of
 
 SITE = site_of("https://example.com/")
 NOW = 1_000_000_000.0  # Sun, 09 Sep 2001 01:46:40 GMT
+
+
+def quota(remaining, reset):
+    return {"x-ratelimit-remaining": str(remaining), "x-ratelimit-reset": str(reset)}
 
 
 def fetched(body=b"", at=NOW, **more):
@@ -75,8 +80,24 @@ def test_only_a_private_site_may_redirect_to_a_private_address(host):
         (429, {"retry-after": " 7 "}, 7),
         (503, {"retry-after": "Sun, 09 Sep 2001 01:47:00 GMT"}, 20),
         (503, {"retry-after": "1 Jan 1990 00:01 GMT", "date": "1 Jan 1990 00:00 GMT"}, 60),
-        (503, {"retry-after": "1 Jan 1990 00:01 GMT"}, 0),
-        (429, {"retry-after": "9" * 400}, 365 * 86400),
+        (503, {"retry-after": "1 Jan 1990 00:01 GMT"}, None),
+        (429, {"retry-after": "9" * 400}, 86400),
+        (429, {"retry-after": "500000"}, 86400),
+        (429, {"retry-after": "1000000030"}, 30),
+        (429, {"retry-after": "1000000030000"}, 30),
+        (403, {"retry-after": "7"}, 7),
+        (430, quota(0, 40), 40),
+        (429, quota(0, "2001-09-09T01:47:00.000Z"), 20),
+        (429, quota(0, "Sun, 09 Sep 2001 01:47:00 GMT"), 20),
+        (429, {"x-rate-limit-remaining": "0", "x-rate-limit-reset": "9"}, 9),
+        (429, quota(0, 40) | {"age": "3"}, None),
+        (429, quota(5, 40), None),
+        (502, quota(0, 40), None),
+        (429, quota(0, 7200) | {"retry-after": "1"}, 1),
+        (429, quota(0, 60) | {"retry-after": "60000"}, 60),
+        (503, quota(5, 600) | {"retry-after": "601"}, None),
+        (429, quota(5, 600) | {"retry-after": "601"}, 601),
+        (503, quota(5, 600) | {"retry-after": "30"}, 30),
         (429, {"retry-after": "1 Jan 99999999999 00:00 GMT"}, None),
         (429, {"retry-after": "-1"}, None),
         (429, {}, None),
@@ -84,7 +105,7 @@ def test_only_a_private_site_may_redirect_to_a_private_address(host):
     ],
 )
 def test_retry_after(status, headers, seconds):
-    assert pause_asked(status, headers, NOW) == seconds
+    assert FetchFailure.from_answer("", status, headers, NOW).retry_after == seconds
 
 
 def test_bodies_are_bounded():

@@ -53,3 +53,10 @@ def test_a_clock_that_is_set_back_lengthens_no_shared_wait():
     assert (known.pause.seconds, round(known.backoff.next_start, 6)) == (10, known.backoff.delay)
     assert take(turn, 0, "b") == TimeLeft(5, 5)
     assert (host_documents.read(host, 10).pause, take(turn, 5, "b")) == (None, None)
+
+
+def test_a_pause_of_a_year_from_an_earlier_release_ends_after_a_day():
+    year = 365 * 86400
+    host = {"paused_until": 100 + year, "pause_length": year}
+    assert host_documents.read(host, 500).pause == TimeLeft(86000, 86400)
+    assert host_documents.read(host, 86500).pause is None

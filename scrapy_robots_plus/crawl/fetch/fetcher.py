@@ -14,7 +14,8 @@ from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from ...politeness.bodies import Reply
-from ...politeness.fetching import Attempt, FetchFailure, Outcome
+from ...politeness.failures import FetchFailure
+from ...politeness.fetching import Attempt, Outcome
 from ...politeness.state import Origin
 from ...settings import Config
 from .. import events, hooks
@@ -99,7 +100,10 @@ class Fetcher:
                 return failure._replace(
                     unresolved=True, resolver_works=await self._resolver.works()
                 )
-            return failure._replace(was_put_off=isinstance(error, PutOff))
+            if isinstance(error, PutOff):
+                return failure._replace(was_put_off=True)
+            is_dropped = isinstance(error, IgnoreRequest) and not hop.passed_middlewares
+            return failure._replace(is_users_no=is_dropped)
         count("response_count")
         count(f"response_status_count/{reply.status}")
         return outcome

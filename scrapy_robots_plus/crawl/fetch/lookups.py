@@ -9,7 +9,8 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from ... import signals
-from ...politeness.fetching import Attempt, FetchedFile, FetchFailure, Outcome
+from ...politeness.failures import FetchFailure
+from ...politeness.fetching import Attempt, FetchedFile, NetworkTest, Outcome
 from ...politeness.lookup import Lookup
 from ...politeness.rules import Rules
 from ...politeness.sharing import Sharing
@@ -45,6 +46,18 @@ class Lookups:
         """The fetch takes its headers and proxy from one of the requests that wait for it."""
         self._politeness.lookup_began(visit.origin, self._wakeups.now())
         self._wakeups.spawn(partial(self._run, visit, list(requests)))
+
+    async def test_network(self, request: Request) -> None:
+        """Ask a site that answered earlier, through the proxy of a request whose site is silent."""
+        origin, started_at = self._politeness.last_to_answer, self._wakeups.now()
+        if origin is None or origin.outage or origin.host.outage or origin.host.pause_length:
+            return
+        timeout = self._politeness.config.fetch_timeout
+        outcome = await self._fetcher.fetch(origin, request, NetworkTest(origin.site), timeout)
+        if isinstance(outcome, FetchFailure):
+            self._sharing.pause_if_named(origin.host, outcome)
+        if outcome.status is not None:
+            self._politeness.site_answered(origin, started_at)
 
     async def _fetch(
         self,

@@ -14,7 +14,7 @@ from ...politeness.state import Visit
 from ...urls import Site
 from ..capacity import Capacity
 from ..fetch.lookups import Lookups
-from ..messages import Agents, given_up
+from ..messages import Agents, from_queue, given_up
 from ..round_robin import Queue, RoundRobin
 from ..scraping import Scraping
 from ..wakeups import Wakeups
@@ -46,6 +46,7 @@ class Dispatcher:
         self.sources: list[Source] = []
         self.queues: dict[Waiting, Visit | None] = {}
         self.set_aside: set[Waiting] = set()
+        self.held_by_site: set[Waiting] = set()  # Those set aside, and those with any delay.
         self._politeness, self._wakeups = politeness, wakeups
         self._capacity, self._scraping, self._lookups = capacity, scraping, lookups
         self._agents = Agents(crawler)
@@ -61,6 +62,7 @@ class Dispatcher:
 
     def remove(self, queue: Waiting) -> None:
         del self.queues[queue]
+        self.held_by_site.discard(queue)
         self.set_aside.discard(queue)
 
     def next_queue(
@@ -70,6 +72,10 @@ class Dispatcher:
         if queue is None:
             self._wakeups.wake_engine_at(round_robin.next_alarm)
         return queue
+
+    def sample_place(self, queue: Waiting) -> float | None:
+        visit = self.queues[queue]
+        return self._politeness.sample_place(visit) if visit else None
 
     def popped(self, queue: Waiting, request: Request | None) -> None:
         """It counts once Scrapy fetches it, since a custom scheduler may yet drop it."""
@@ -82,7 +88,11 @@ class Dispatcher:
                 self.set_aside.add(queue)
             else:
                 self.set_aside.discard(queue)
+            if wait.reason not in ("lookup", "other lookups", "samples"):
+                self.held_by_site.add(queue)
             return wait
+        if queue in self.held_by_site and not _has_a_delay(self.queues[queue]):
+            self.held_by_site.remove(queue)
         if self.set_aside:
             self.set_aside.discard(queue)
         wait = self._capacity.slots.wait_for(queue.key.slot, now)
@@ -121,6 +131,7 @@ class Dispatcher:
         if self._handed_out and self._handed_out[0] is request:
             (_, slot, visit), self._handed_out = self._handed_out, None
             self._capacity.dispatched(request, slot)
+            from_queue[request] = bool(visit and visit.origin.host.is_sampling)
             if visit and visit.given_up:
                 given_up.add(request)
             if paced := visit and self._politeness.dispatched(visit):
@@ -130,6 +141,10 @@ class Dispatcher:
         self._capacity.left(request)
         if request in self._paced:
             self._politeness.ended(self._paced.pop(request), self._wakeups.now())
+
+
+def _has_a_delay(visit: Visit | None) -> bool:
+    return visit is not None and bool(visit.delay or visit.origin.host.learned_delay)
 
 
 def _samples(queue: Waiting, site: Site) -> list[Request]:

@@ -57,6 +57,10 @@ class StoredQueue(SiteQueue):
         ids = (id for ids in self.by_priority.values() for id in ids)
         return [*filter(None, map(self._job.load, islice(ids, MAX_PROXIES))), *super().samples()]
 
+    def _is_retry(self, entry: int) -> bool:
+        request = self._job.load(entry)
+        return request is None or super()._is_retry(request)
+
 
 class Job:
     """It is built before the engine, because closing an engine writes to JOBDIR."""

@@ -29,7 +29,7 @@ class LazyStart:
         self._in_start = self._in_engine = self._has_yielded = False
         self._dispatched_at = 0.0
         self._next: Request | None = None
-        self._set_aside, self._counted_of, self._counted_at = 0, 0, 0.0
+        self._held, self._counted_of, self._counted_at = 0, 0, 0.0
         engine = hooks.engine_of(crawler)
         scheduler = hooks.scheduler_of(engine)
         self._pop = scheduler.next_request
@@ -86,10 +86,10 @@ class LazyStart:
 
     def _is_far_ahead(self) -> bool:
         queued = self._queued()
-        if not AHEAD <= queued < AHEAD_WHILE_SET_ASIDE or not self._dispatcher.set_aside:
+        if not AHEAD <= queued < AHEAD_WHILE_SET_ASIDE or not self._dispatcher.held_by_site:
             return queued >= AHEAD
         now = self._wakeups.now()
         if abs(queued - self._counted_of) > RECOUNT_REQUESTS or now > self._counted_at:
-            self._set_aside = sum(queue.size for queue in self._dispatcher.set_aside)
+            self._held = sum(queue.size for queue in self._dispatcher.held_by_site)
             self._counted_of, self._counted_at = queued, now + RECOUNT_SECONDS
-        return queued - self._set_aside >= AHEAD
+        return queued - self._held >= AHEAD

@@ -68,8 +68,10 @@ class Worker:
             self._unseen.pop(request, None)
         return pushed
 
-    def claim(self, name: bytes, gap: float, delay: float) -> tuple[Claim | None, Request | None]:
-        claim = self.call(self._queue.claim, self.id, name, gap, delay, self._done[:BATCH])
+    def claim(
+        self, name: bytes, gap: float, delay: float, place: float
+    ) -> tuple[Claim | None, Request | None]:
+        claim = self.call(self._queue.claim, self.id, name, gap, delay, place, self._done[:BATCH])
         if claim:
             del self._done[:BATCH]
         return claim, self._read(claim.entry) if claim and claim.entry else None

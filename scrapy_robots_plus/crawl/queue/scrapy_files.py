@@ -21,7 +21,7 @@ from scrapy.crawler import Crawler
 from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.request import request_from_dict
 
-from .site_queue import Priority
+from .site_queue import Priority, is_lifo
 
 _QUEUE_NAME = re.compile(r"-?\d+s?").fullmatch
 _SIZE_BYTES = 4
@@ -38,9 +38,7 @@ class ScrapyFiles:
         usual, start = (crawler.settings[f"SCHEDULER{kind}_DISK_QUEUE"] for kind in ("", "_START"))
         self.has_start_queues = bool(start)
         self._classes = load_object(usual), load_object(start or usual)
-        self.is_lifo = [
-            not any("Fifo" in base.__name__ for base in cls.__mro__) for cls in self._classes
-        ]
+        self.is_lifo = list(map(is_lifo, self._classes))
         self.unreadable: dict[Path, int] = {}  # how many requests, where a file says
 
     def paths(self) -> list[Path]:

@@ -1,15 +1,17 @@
 """Requests that all wait for the same things, in order of priority."""
 
 import heapq
+from collections import deque
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from scrapy import Request
-from scrapy.pqueues import QueueProtocol
 
 from ...urls import Site, site_of
 from ..messages import MAX_PROXIES, proxy_of
+
+MOST_DRAWS = 4
 
 
 class QueueKey(NamedTuple):
@@ -85,10 +87,46 @@ class SiteQueue:
 
     def pop(self) -> Any:
         priority = self._heap[0] if self._heap else next(iter(self.by_priority))
-        entries: QueueProtocol = self.by_priority[priority]
-        entry, self.size = entries.pop(), self.size - 1
-        if not len(entries):
-            self.by_priority.pop(priority).close()
-            if self._heap:
-                heapq.heappop(self._heap)
+        entry = self.by_priority[priority].pop()
+        self._count_removal(priority)
         return entry
+
+    def pop_sample(self, place: float) -> Any:
+        """Take the entry at `place`, from 0 to 1, and leave the others in their order."""
+        # Scrapy's queues in memory keep their entries in `q`. Another class cannot be sampled.
+        lines = {key: getattr(entries, "q", entries) for key, entries in self.by_priority.items()}
+        if not place or not all(isinstance(line, (deque, list)) for line in lines.values()):
+            return self.pop()
+        # The largest comes last, so that the far end is that of most requests.
+        candidates = sorted(lines, key=lambda priority: len(lines[priority]))
+        for draws_left in reversed(range(MOST_DRAWS)):
+            index = int(place * sum(len(lines[priority]) for priority in candidates))
+            for priority in candidates:
+                if index < len(line := lines[priority]):
+                    break
+                index -= len(line)
+            index = -1 - index if is_lifo(type(self.by_priority[priority])) else index
+            if not (draws_left and len(candidates) > 1 and self._is_retry(line[index])):
+                break
+            candidates.remove(priority)  # Retries have a priority of their own, and show little.
+        entry = line[index]
+        del line[index]
+        self._count_removal(priority)
+        return entry
+
+    def _is_retry(self, entry: Any) -> bool:
+        return "retry_times" in entry.meta
+
+    def _count_removal(self, priority: Priority) -> None:
+        self.size -= 1
+        if len(self.by_priority[priority]):
+            return
+        self.by_priority.pop(priority).close()
+        if self._heap and self._heap[0] == priority:
+            heapq.heappop(self._heap)
+        elif self._heap:
+            self._heap = sorted(self.by_priority)
+
+
+def is_lifo(queue_class: type) -> bool:
+    return not any("Fifo" in base.__name__ for base in queue_class.__mro__)

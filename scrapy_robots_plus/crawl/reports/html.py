@@ -12,7 +12,8 @@ from pathlib import Path
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from ...politeness.fetching import FetchFailure, Outcome
+from ...politeness.failures import FetchFailure
+from ...politeness.fetching import Outcome
 from ...politeness.rules import Denial
 from ...politeness.state import Visit
 from ...robotstxt.text import printable

@@ -30,6 +30,7 @@ _WAITS = {
     "refusals": "its pages keep failing",
     "learned delay": "that is the delay learned from its refusals",
     "store": "the store is away",
+    "samples": "its pages are being sampled",
     "quota": "its quota is used up",
 }
 
@@ -64,11 +65,12 @@ class Progress:
             queued[origin.host] += count
             delays[origin.host] = max(delays.get(origin.host, 0), origin.delay)
         now = time.monotonic()
+        unreachable = {one.host for one in self._politeness.sites.origins.values() if one.outage}
         counts = {
             "paced": sum(map(bool, delays.values())),
             "unreachable": sum(bool(one.outage) for one in self._politeness.sites.origins.values()),
             "slowed": sum(bool(host.learned_delay) for host in queued),
-            "paused": sum(now < host.paused_until for host in queued),
+            "paused": sum(now < host.paused_until for host in queued.keys() - unreachable),
         }
         if not any(counts.values()):
             return
@@ -100,6 +102,8 @@ class Progress:
         if self._logged.get(host) != key:
             self._logged[host] = key
             name, why = printable(host.name), _WAITS[wait.reason]
+            if wait.reason == "pause":
+                why += f": {self._politeness.pause_advice(host)}"
             self._log(logging.INFO, f"Requests to {name} wait until {_date(wait.until)}: {why}.")
 
     def _idle(self, since: float, until: float, backlog: dict[Visit, int]) -> None:

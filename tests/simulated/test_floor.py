@@ -1,0 +1,182 @@
+"""A site that asked for nothing costs no page and little time, and no header locks a site out."""
+
+import random
+from collections import Counter
+
+import pytest
+from scrapy.exceptions import IgnoreRequest
+
+from ..crawls.common import with_files
+from ..lab import RESET, Answer, links, page
+from ..lab.answers import DOWN, RULES, down_until, paced, pause
+from ..lab.limiters import TokenBucket
+from ..lab.webs import Web, compare
+from .common import lasted
+
+USED_UP = {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 3000}
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_mixed_web_goes_as_well_as_in_stock(seed):
+    comparison = compare(Web.mixed(seed))
+    assert comparison.lost == 0, comparison.web
+    assert comparison.time_used <= 1, comparison.web
+
+
+@pytest.mark.parametrize("status", [502, 429])
+def test_random_errors_slow_nothing_for_long(either_sim, status):
+    luck = random.Random(1).random
+    site = either_sim.site(RULES, {"*": lambda _: Answer(status=status if luck() < 0.2 else 200)})
+    crawl = either_sim.crawl(site.urls(400))
+    assert len(crawl.pages) == 400
+    assert lasted(crawl) < 30
+
+
+def with_broken_section(sim):
+    site = sim.site(RULES, {f"/old{number}": DOWN for number in range(30)})
+    return site, site.urls(20) + site.urls(30, "/old") + site.urls(300, "/new")
+
+
+@pytest.mark.parametrize("has_job", [False, True])
+def test_a_broken_section_gets_its_usual_tries_and_costs_no_wait(either_sim, has_job):
+    site, urls = with_broken_section(either_sim)
+    crawl = either_sim.crawl(urls, JOBDIR=str(either_sim.folder) if has_job else None)
+    assert len(crawl.pages) == 320
+    assert crawl.reasons == ["HttpError"] * 30
+    assert {count for path, count in Counter(site.paths).items() if "old" in path} == {3}
+    assert lasted(crawl) < 2
+
+
+def test_media_are_sampled_too(either_sim):
+    _, urls = with_broken_section(either_sim)
+    request = {"url": either_sim.site(RULES).url(), "meta": {"file_urls": urls}}
+    crawl = either_sim.crawl([request], **with_files(either_sim))
+    assert crawl.stats["downloader/response_status_count/200"] == 320 + 3
+    assert lasted(crawl) < 5
+
+
+def test_a_fleets_queue_is_sampled_too(sim, fleet):
+    _, urls = with_broken_section(sim)
+    crawl = sim.crawl(urls, **fleet)
+    assert len(crawl.pages) == 320
+    assert lasted(crawl) < 30
+
+
+def test_samples_go_past_priorities_and_reach_a_few_sound_pages_at_the_far_end(either_sim):
+    site = either_sim.site(RULES, {"*": DOWN} | {f"/good{number}": page() for number in range(3)})
+    urgent = [{"url": url, "priority": 5} for url in site.urls(20)]
+    assert len(either_sim.crawl(urgent + site.urls(100, "/old") + site.urls(3, "/good")).pages) == 3
+
+
+def test_requests_that_come_after_a_site_was_given_up_are_tried(either_sim):
+    site = either_sim.site(RULES, {"*": DOWN, "/late": page()})
+    crawl = either_sim.start(site.urls(10))
+    either_sim.run(200, until=lambda: len(crawl.errors) == 10)
+    crawl.crawler.engine.crawl(crawl.request(site.url("/late")))
+    assert crawl.finish().pages == [site.url("/late")]
+
+
+def test_a_limiter_with_random_errors_loses_no_page(sim):
+    limiter, luck = TokenBucket(5, 3), random.Random(1).random
+    site = sim.site(RULES, {"*": lambda one: Answer(status=502) if luck() < 0.1 else limiter(one)})
+    crawl = sim.crawl(site.urls(500))
+    assert len(crawl.pages) == 500
+    assert lasted(crawl) < 2 * limiter.least_seconds(500)
+
+
+@pytest.mark.parametrize(
+    ("meta", "settings", "tries"),
+    [
+        ({}, {}, 3),
+        ({}, {"ROBOTS_PLUS_BACKOFF": False}, 3),
+        ({"dont_retry": True}, {}, 1),
+        ({"handle_httpstatus_list": [521]}, {}, 1),
+        ({}, {"HTTPERROR_ALLOWED_CODES": [521]}, 1),
+        ({}, {"RETRY_ENABLED": False}, 1),
+    ],
+)
+def test_a_status_that_scrapy_lacks_gets_the_usual_tries(sim, meta, settings, tries):
+    site = sim.site(RULES, {"*": Answer(status=521)})
+    sim.crawl([{"url": site.url(), "meta": meta}], **settings)
+    assert len(site.visits) == tries
+
+
+@pytest.mark.parametrize(("status", "delivered"), [(504, 0), (429, 3)])
+def test_a_post_is_sent_more_often_only_if_it_had_no_effect(sim, status, delivered):
+    site = sim.site(RULES, {"*": down_until(sim, 60, Answer(status=status), page())})
+    crawl = sim.crawl([{"url": url, "method": "POST"} for url in site.urls(3)])
+    assert len(crawl.pages) == delivered
+    assert delivered or len(site.visits) == 9
+
+
+def test_without_a_retry_middleware_no_try_is_taken_back(sim):
+    site = sim.site(RULES, {"*": Answer(status=429)})
+    off = {"scrapy.downloadermiddlewares.retry.RetryMiddleware": None}
+    crawl = sim.crawl([site.url()], DOWNLOADER_MIDDLEWARES=off)
+    assert crawl.errors[0].request.meta.get("retry_times", 0) == 0
+
+
+def test_dead_links_get_three_attempts_and_one_error_each(either_sim):
+    hub = either_sim.site(RULES)
+    dead = [either_sim.site(RESET) for _ in range(50)]
+    hub.answers["/"] = page(links(*(url for site in dead for url in site.urls(2))))
+    crawl = either_sim.crawl([hub.url()], spider={"follow": True})
+    assert crawl.reasons == ["unreachable"] * 100
+    assert {len(site.log) for site in dead} == {3}
+    assert either_sim.log.count("ERROR: Dropped, since robots.txt is unreachable") == 50
+    assert len(hub.fetches) == 2  # The second shows that the network is up.
+    assert lasted(crawl) < 10
+
+
+class Blocklist:
+    def process_request(self, request):
+        raise IgnoreRequest("not this site")
+
+
+def test_a_middlewares_no_to_robots_txt_denies_at_once(either_sim):
+    site, began_at = either_sim.site(RULES), either_sim.now
+    crawl = either_sim.crawl(site.urls(30), DOWNLOADER_MIDDLEWARES={Blocklist: 500})
+    assert crawl.reasons == ["unreachable"] * 30
+    assert "not this site" in str(crawl.errors[0].value)
+    assert crawl.closed_at - began_at < 1
+    assert "ERROR" not in either_sim.log
+
+
+@pytest.mark.parametrize("remaining", [0, 1])
+def test_one_routes_quota_holds_no_other(either_sim, remaining):
+    site = either_sim.site(RULES, {"*": Answer(after=1)})
+    site.answers["/login"] = page(links(*site.urls(40)))
+    site.answers["/login"].headers |= USED_UP | {"X-RateLimit-Remaining": remaining}
+    crawl = either_sim.crawl([site.url("/login")], spider={"follow": True})
+    assert len(crawl.pages) == 41
+    assert lasted(crawl) < 9
+
+
+def test_a_bare_403_after_a_used_up_quota_names_its_reset(sim):
+    site = sim.site(RULES, {"*": [Answer(headers=USED_UP), Answer(status=403), page()]})
+    assert len(sim.crawl(site.urls(3), CONCURRENT_REQUESTS=1).pages) == 3
+    assert [round(gap) for gap in site.gaps] == [0, 3000, 0]
+
+
+def test_a_forecast_is_not_shared_even_once_it_is_believed(sim):
+    refusal = Answer(status=429, headers=USED_UP | {"X-RateLimit-Reset": 1})
+    site = sim.site(RULES, {"*": [refusal, Answer(headers=USED_UP)]})
+    sim.crawl([site.url()])
+    assert sim.crawl([site.url()]).closed_at - site.log[0].at < 10
+
+
+def test_a_pause_counts_for_a_day_and_then_one_request_asks_again(either_sim):
+    site = either_sim.site(RULES, {"*": [pause(10**8)] * 8 + [Answer(after=1)]})
+    crawl = either_sim.start(site.urls(20), ROBOTS_PLUS_MAX_PAUSE=None)
+    either_sim.run(5)
+    either_sim.now += 86390
+    assert len(crawl.finish().pages) == 20
+    assert [round(gap) for gap in site.gaps[7:10]] == [86400, 1, 0]
+    assert "answered 503 with Retry-After. If that is wrong, run `robots-plus" in either_sim.log
+
+
+def test_a_time_named_for_robots_txt_pauses_pages_too(either_sim):
+    site = either_sim.site([paced(1), pause(100), paced(1)])
+    either_sim.crawl(site.urls(10), ROBOTS_PLUS_CACHE_TTL=3)
+    asked_at = site.fetches[1].at
+    assert [one for one in site.log if asked_at + 0.1 < one.at < asked_at + 100] == []
