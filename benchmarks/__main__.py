@@ -1,7 +1,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from . import browser, costs, fleet, growth, jobs, limits, parsers, politeness, queue
+from . import browser, costs, fleet, floor, growth, jobs, limits, parsers, politeness, queue
 from .tools import allow_many_files, hardware
 
 BENCHMARKS = {
@@ -12,6 +12,7 @@ BENCHMARKS = {
     "browser": browser.run,
     "costs": costs.run,
     "limits": limits.run,
+    "floor": floor.run,
     "fleet": fleet.run,
     "files": growth.run_files,
     "sites": growth.run_sites,
@@ -22,7 +23,11 @@ parser.add_argument("name", nargs="?", default="crawl", choices=BENCHMARKS)
 parser.add_argument(
     "--folder", type=Path, help="robots.txt files for `parser` (default: generated)"
 )
+parser.add_argument("--first-seed", type=int, default=0, help="for `floor`")
+parser.add_argument("--seeds", type=int, default=50, help="of each 1,000-page site in `floor`")
+parser.add_argument("--webs", type=int, default=2000, help="mixed ones in `floor`")
 options = parser.parse_args()
 allow_many_files()
 print(hardware())
-BENCHMARKS[options.name](*([options.folder] if options.name == "parser" else []))
+arguments = {"parser": [options.folder], "floor": [options.first_seed, options.seeds, options.webs]}
+BENCHMARKS[options.name](*arguments.get(options.name, []))

@@ -4,8 +4,9 @@ from itertools import pairwise
 from statistics import median
 
 from tests.lab import ADDON, Answer, browser, page
+from tests.lab.answers import RULES
 
-from .tools import RULES, heading, new_lab, row
+from .tools import heading, new_lab, row
 
 PAGES, ROUNDS = 15, 3
 SUBJECTS = {"no plugin": {}, "plugin": ADDON}

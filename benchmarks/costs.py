@@ -3,9 +3,10 @@
 from statistics import median
 
 from tests.lab import ADDON, MIDDLEWARE, links, page
+from tests.lab.answers import RULES
 
 from .politeness import broad
-from .tools import RULES, SPIDERS, heading, new_lab, row
+from .tools import SPIDERS, heading, new_lab, row
 
 PAGES = 4000
 METAS = "".join(f'<meta name="key{n}" content="value">' for n in range(10))

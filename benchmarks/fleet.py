@@ -7,12 +7,13 @@ from statistics import median
 
 from scrapy.utils.reactor import install_reactor
 
-from tests.crawls.test_fleet import SCRAPY_REDIS
 from tests.lab import ADDON, STOCK, Answer, RedisServer, eventually
+from tests.lab.answers import RULES, paced
+from tests.lab.redis_server import SCRAPY_REDIS
 
 from .costs import PAGES, single_site
 from .queue import POPS, learn_rules, open_engine, push_and_pop
-from .tools import RULES, heading, new_lab, paced, row
+from .tools import heading, new_lab, row
 
 SUBJECTS = {
     "scrapy-redis": STOCK,

@@ -7,8 +7,9 @@ import tracemalloc
 from scrapy_robots_plus.politeness.fetching import FetchedFile
 from scrapy_robots_plus.politeness.rules import Rules
 from tests.lab import ADDON, Answer
+from tests.lab.answers import RULES
 
-from .tools import CLOSING_PAGE, RULES, SPIDERS, heading, new_lab, row
+from .tools import CLOSING_PAGE, SPIDERS, heading, new_lab, row
 
 ALL = "User-agent: *\n"
 

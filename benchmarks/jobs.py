@@ -3,9 +3,10 @@
 import time
 
 from tests.lab import ADDON, STOCK, Answer, eventually
+from tests.lab.answers import RULES, paced
 
 from .growth import SHAPES
-from .tools import RULES, SPIDERS, heading, new_lab, paced, row
+from .tools import SPIDERS, heading, new_lab, row
 
 SUBJECTS = {"stock": STOCK, "plugin": ADDON}
 NEW_PROJECT = {"DOWNLOAD_DELAY": 1, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}

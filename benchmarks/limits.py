@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from functools import partial
 
 from tests.lab import ADDON, STOCK, Answer, eventually
+from tests.lab.answers import RULES
 from tests.lab.limiters import FixedWindow, TokenBucket, ratelimit_header
 from tests.lab.redis_server import free_port, is_listening
 from tests.lab.simulation import Simulation
 
-from .tools import RULES, heading, new_lab, row
+from .tools import heading, new_lab, row
 
 SUBJECTS = {
     "stock": STOCK,

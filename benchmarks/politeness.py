@@ -1,8 +1,9 @@
 """Stock Scrapy, stock with a handler that copies Crawl-delay to the slot, and the plugin."""
 
 from tests.lab import ADDON, STOCK, Answer, links, page
+from tests.lab.answers import RULES, paced
 
-from .tools import CLOSING_PAGE, RULES, heading, new_lab, paced, row
+from .tools import CLOSING_PAGE, heading, new_lab, row
 
 SUBJECTS = {
     "stock": STOCK,

@@ -17,8 +17,9 @@ from scrapy_robots_plus.politeness.fetching import FetchedFile
 from scrapy_robots_plus.politeness.rules import Rules
 from scrapy_robots_plus.urls import site_of
 from tests.lab import ADDON, STOCK
+from tests.lab.answers import RULES
 
-from .tools import RULES, heading, row
+from .tools import heading, row
 
 SUBJECTS = {"PoliteQueue": ADDON, "Scrapy's default": STOCK}
 POPS = 1000

@@ -11,11 +11,12 @@ from collections import Counter
 from itertools import pairwise
 
 from tests.crawls.common import with_files
-from tests.crawls.test_fleet import SCRAPY_REDIS
 from tests.lab import RESET, Answer, RedisServer, eventually, redirect
+from tests.lab.answers import paced
 from tests.lab.limiters import TokenBucket
+from tests.lab.redis_server import SCRAPY_REDIS
 
-from .tools import allow_many_files, new_lab, paced
+from .tools import allow_many_files, new_lab
 
 SITES, PAGES = 300, 16
 FOLDERS = "abcd"

@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 
 from tests.lab import Answer, Lab
 
-RULES = "User-agent: *\nDisallow: /private\n"
 SPIDERS = {"SPIDER_MODULES": ["benchmarks.spiders"]}
 # Thousands of idle connections would run into the limit on open files.
 CLOSING_PAGE = Answer("<p>text", headers={"Connection": "close"})
@@ -18,10 +17,6 @@ CLOSING_PAGE = Answer("<p>text", headers={"Connection": "close"})
 def new_lab():
     with TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
         yield lab
-
-
-def paced(seconds):
-    return f"{RULES}Crawl-delay: {seconds}\n"
 
 
 def allow_many_files():
