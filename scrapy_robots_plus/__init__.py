@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from .crawl.addon import Addon as Addon
     from .crawl.browser.render import Blocked as Blocked
     from .crawl.browser.render import get_blocked as get_blocked
-    from .crawl.denials import RobotsDenied as RobotsDenied
+    from .crawl.common.robot_parser import RobotsTxtParser as RobotsTxtParser
+    from .crawl.fleet.polite_redis_queue import PoliteRedisQueue as PoliteRedisQueue
     from .crawl.middleware import RobotsPlusMiddleware as RobotsPlusMiddleware
-    from .crawl.pages import get_directives as get_directives
-    from .crawl.pages import get_robots_txt as get_robots_txt
-    from .crawl.polite_queue import PoliteQueue as PoliteQueue
-    from .crawl.polite_redis_queue import PoliteRedisQueue as PoliteRedisQueue
-    from .crawl.purposes import PurposeMiddleware as PurposeMiddleware
-    from .crawl.robot_parser import RobotsTxtParser as RobotsTxtParser
+    from .crawl.purposes.middleware import PurposeMiddleware as PurposeMiddleware
+    from .crawl.purposes.pages import get_directives as get_directives
+    from .crawl.purposes.pages import get_robots_txt as get_robots_txt
+    from .crawl.queue.polite_queue import PoliteQueue as PoliteQueue
+    from .crawl.reports.denials import RobotsDenied as RobotsDenied
     from .directives import Directives as Directives
     from .directives import Preference as Preference
     from .robotstxt import RobotsTxt as RobotsTxt
@@ -35,13 +35,13 @@ _NAMES = {
     "client.decisions": ["Decision", "RobotsRefused", "RobotsUnreachable"],
     "crawl.addon": ["Addon"],
     "crawl.browser.render": ["Blocked", "get_blocked"],
-    "crawl.pages": ["get_directives", "get_robots_txt"],
-    "crawl.purposes": ["PurposeMiddleware"],
-    "crawl.denials": ["RobotsDenied"],
+    "crawl.purposes.pages": ["get_directives", "get_robots_txt"],
+    "crawl.purposes.middleware": ["PurposeMiddleware"],
+    "crawl.reports.denials": ["RobotsDenied"],
     "crawl.middleware": ["RobotsPlusMiddleware"],
-    "crawl.polite_queue": ["PoliteQueue"],
-    "crawl.polite_redis_queue": ["PoliteRedisQueue"],
-    "crawl.robot_parser": ["RobotsTxtParser"],
+    "crawl.queue.polite_queue": ["PoliteQueue"],
+    "crawl.fleet.polite_redis_queue": ["PoliteRedisQueue"],
+    "crawl.common.robot_parser": ["RobotsTxtParser"],
     "directives": ["Directives", "Preference"],
     "robotstxt": ["RobotsTxt", "Verdict"],
     "signals": ["request_denied", "robots_changed"],

@@ -1,22 +1,24 @@
 """robots.txt for programs without Scrapy, on the same engine as a crawl."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache, partial
 from threading import Lock, get_ident
 from typing import Any
 
-from ..politeness.engine import Politeness, SetAside, Step, Wait
+from ..politeness.answers import Wait
+from ..politeness.engine import Politeness
 from ..politeness.failures import FetchFailure
 from ..politeness.fetching import Attempt, Outcome
 from ..politeness.lookup import Lookup
 from ..politeness.outages import Outage
-from ..politeness.patience import Review
+from ..politeness.patience import for_a_lone_request
 from ..politeness.replies import Replies
 from ..politeness.rules import Denial, Rules
 from ..politeness.sharing import Sharing
 from ..politeness.state import Visit
+from ..politeness.waiting import Waiter, wait_until_allowed
 from ..robotstxt import RobotsTxt
 from ..settings import PREFIX, Config
 from ..stores import open_stores
@@ -99,16 +101,15 @@ class RobotsClient:
             yield decision
 
     def rules(self, site: Site, user_agent: str) -> Rules | Outage:
-        with self._visit(site, user_agent, site.robots_url) as visit:
-            visit.is_patient = False
+        with self._visit(site, user_agent, site.robots_url, is_patient=False) as visit:
             return self._blocking.run(self._get_rules(visit))
 
     @contextmanager
-    def _visit(self, site: Site, agent: str, url: str) -> Iterator[Visit]:
+    def _visit(self, site: Site, agent: str, url: str, is_patient: bool = True) -> Iterator[Visit]:
         if not (isinstance(agent, str) and agent.isprintable()):
             raise ValueError(f"not a valid User-Agent: {agent!r}")
         with self._blocking.lock:
-            visit = self._politeness.visit(site, agent, url)
+            visit = self._politeness.visit(site, agent, url, is_patient=is_patient)
         try:
             yield visit
         finally:
@@ -117,45 +118,24 @@ class RobotsClient:
                 self._sharing.end(visit)
 
     async def _get_rules(self, visit: Visit) -> Rules | Outage:
-        while True:
-            answer = self._politeness.decide(visit, self._blocking.now(), needs_turn=False)
-            if answer is Step.FETCH_RULES:
-                await self._look_up(visit)
-            elif isinstance(answer, Wait) and visit.origin in self._politeness.lookups:
-                self._wait(visit, answer)
-            else:
-                found = visit.origin.outage or visit.rules
-                assert found
-                return found
+        await wait_until_allowed(self._sharing, visit, _InThread(self, visit), needs_turn=False)
+        found = visit.origin.outage or visit.rules
+        assert found
+        return found
 
     async def _take_turn(self, visit: Visit) -> Denial | None:
         turn = visit.origin.host.turn
         if turn and self._turn_holders.get(turn) == get_ident():
             raise RuntimeError(f"this thread already has the turn for {visit.origin.host.name}")
-        while True:
-            await self._sharing.read(visit.origin.host)
-            answer = self._politeness.decide(visit, now := self._blocking.now())
-            if answer is Step.FETCH_RULES:
-                await self._look_up(visit)
-            elif isinstance(answer, SetAside):
-                review = Review(self._replies, {visit: 1}, now)
-                review.make_last_tries()
-                if (end := review.ends[visit]) <= now:
-                    self._politeness.give_up([visit])
-                else:
-                    self._wait(visit, replace(answer, until=min(answer.until, end)))
-            elif isinstance(answer, Wait):
-                self._wait(visit, answer)
-            elif isinstance(answer, Denial):
+        await self._sharing.read(visit.origin.host)
+        waiter = _InThread(self, visit)
+        while answer := await wait_until_allowed(self._sharing, visit, waiter, needs_turn=True):
+            if isinstance(answer, Denial):
                 return answer
-            elif await self._sharing.admit(visit):
-                self._politeness.started(visit, self._blocking.now())
-                self._turn_holders[visit] = get_ident()
-                return None
-
-    def _wait(self, visit: Visit, wait: Wait) -> None:
-        self._politeness.waits(visit, wait)
-        self._blocking.wait(wait.until)
+            self._politeness.give_up([visit])
+        self._politeness.started(visit, self._blocking.now())
+        self._turn_holders[visit] = get_ident()
+        return None
 
     def _download(self, visit: Visit, attempt: Attempt, timeout: float) -> Outcome:
         site, outcome = visit.origin.site, self._downloader.fetch(attempt, visit.agent, timeout)
@@ -177,12 +157,28 @@ class RobotsClient:
                 self._turn_holders.pop(own, None)
                 self._sharing.end(own)
 
-        self._politeness.waits(visit, Step.FETCH_RULES)
         self._politeness.lookup_began(visit.origin, self._blocking.now())
         try:
             await Lookup(self._sharing, visit, fetch).run()
         finally:
             self._politeness.lookup_ended(visit.origin)
+
+
+class _InThread(Waiter):
+    def __init__(self, client: RobotsClient, visit: Visit) -> None:
+        self._client, self._visit = client, visit
+
+    async def sleep(self, wait: Wait) -> None:
+        self._client._blocking.wait(wait.until)
+        await self._client._sharing.read(self._visit.origin.host)
+
+    async def look_up(self) -> None:
+        await self._client._look_up(self._visit)
+
+    def gives_up_at(self, wait: Wait, now: float) -> float:
+        if self._visit.is_patient:
+            return for_a_lone_request(self._client._replies, self._visit, wait, now)
+        return math.inf if self._visit.origin in self._client._politeness.lookups else now
 
 
 def fetch(url: str, user_agent: str = DEFAULT_USER_AGENT) -> RobotsTxt:

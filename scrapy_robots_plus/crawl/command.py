@@ -36,8 +36,8 @@ class Command(ScrapyCommand):
         from ..cli.check import check_sites, typed_urls
         from ..client import RobotsClient
         from ..settings import obeys_robots_txt
+        from .common.messages import default_agent
         from .hooks import verifies_certificates
-        from .messages import default_agent
 
         assert self.settings is not None
         settings, spider = self.settings.copy(), None

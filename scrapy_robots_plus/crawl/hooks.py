@@ -1,16 +1,22 @@
-"""Every use of Scrapy's private names, and every difference between its releases."""
+"""Every patch, every use of Scrapy's private names, and every difference between its releases.
+
+The patches are listed at the end, each with the crawls that get it and why nothing public would do.
+"""
 
 import asyncio
 import logging
+import math
 import sys
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 import scrapy.core.downloader
+import scrapy.core.scraper
 import scrapy.exceptions
 import scrapy.pqueues
 from scrapy import Request, signals
@@ -52,9 +58,19 @@ _NEEDED = (
     *("scraper.start_itemproc_async", "downloader.fetch", "downloader.active"),
     *("downloader.needs_backout", "downloader._enqueue_request", "downloader.middleware.methods"),
     *("downloader.handlers.download_request_async", "downloader.handlers._get_handler"),
+    *("downloader.middleware.middlewares", "scraper.itemproc.middlewares", "signals"),
+    *("_slot.scheduler.next_request", "_slot.scheduler.enqueue_request", "download_async"),
 )
+_NEEDED_OF_THE_SCRAPER = ("active_size", "max_active_size", "needs_backout", "is_idle")
 _NEEDED_FOR_SLOTS = ("_get_slot", "slots", "ip_concurrency", "domain_concurrency")
-_NEEDED_OF_A_SLOT = ("queue", "active", "lastseen", "download_delay", "free_transfer_slots")
+_NEEDED_OF_A_SLOT = (
+    "queue",
+    "active",
+    "lastseen",
+    "download_delay",
+    "free_transfer_slots",
+    "close",
+)
 
 
 class HookError(RuntimeError):
@@ -74,6 +90,11 @@ def stop(crawler: Crawler, error: HookError) -> None:
 def verify(crawler: Crawler) -> None:
     if missing := _missing(engine_of(crawler), _NEEDED):
         raise HookError(crawler, f"Scrapy's engine has no {missing}")
+    # The scraper has no slot of its own until the spider has opened.
+    if missing := _missing(scrapy.core.scraper.Slot(), _NEEDED_OF_THE_SCRAPER):
+        raise HookError(crawler, f"Scrapy's scraper has no {missing}")
+    if missing := _missing(scrapy.pqueues, ("_path_safe",)):
+        raise HookError(crawler, f"scrapy.pqueues has no {missing}")
 
 
 def missing_for_slots(downloader: Downloader) -> str:
@@ -195,33 +216,27 @@ def in_progress(engine: ExecutionEngine) -> set[Request]:
     return engine._slot.inprogress if engine._slot else set()
 
 
-def when_finished(engine: ExecutionEngine, callback: Callable[[Request], None]) -> None:
-    """Call back once a request's outcome is scheduled and its items are through."""
-
-    def remove_request(original: Callable[[Request], None], request: Request) -> None:
-        callback(request)
-        original(request)
-
-    around(engine._slot, "remove_request", remove_request)
+def scraper_size_and_limit(engine: ExecutionEngine) -> tuple[int, float]:
+    slot = engine.scraper.slot
+    return (slot.active_size, slot.max_active_size) if slot else (0, math.inf)
 
 
-def around_dispatch(engine: ExecutionEngine, wrapper: Callable[..., None]) -> None:
-    """Wrap the loop in which the engine takes requests from its scheduler."""
-    assert engine._slot
-    around(engine._slot.nextcall, "_func", wrapper)
+def pipelines(engine: ExecutionEngine) -> Sequence[Any]:
+    return engine.scraper.itemproc.middlewares
 
 
-def around_start(engine: ExecutionEngine, wrapper: Callable[[Any], Any]) -> None:
-    engine._start = engine._start and wrapper(engine._start)
+def downloader_middlewares(crawler: Crawler) -> Sequence[Any]:
+    return engine_of(crawler).downloader.middleware.middlewares
 
 
-def replace_seen_file(engine: ExecutionEngine, replacement: Callable[[Any], T]) -> T | None:
-    """That of Scrapy's own duplicate filter, if it is in use."""
-    dupefilter: Any = getattr(scheduler_of(engine), "df", None)
-    if not (isinstance(dupefilter, RFPDupeFilter) and dupefilter.file):
-        return None
-    vars(dupefilter)["file"] = replaced = replacement(dupefilter.file)
-    return replaced
+def has_usual_scheduler(engine: ExecutionEngine) -> bool:
+    """Whether its requests all come from its queues, as Scrapy's and scrapy-redis's do."""
+    module = type(scheduler_of(engine)).next_request.__module__
+    return module in ("scrapy.core.scheduler", "scrapy_redis.scheduler")
+
+
+def queued_in(slot: Slot) -> Iterator[Request]:
+    return (entry[0] for entry in slot.queue)
 
 
 def address_of(name: str) -> Deferred[str]:
@@ -315,47 +330,178 @@ def signals_each_chunk(handler: object) -> bool:
     return any(base.__name__ in known for base in type(handler).__mro__)
 
 
-def around(owner: object, method: str, wrapper: Callable[..., Any]) -> None:
-    """Route one object's method through `wrapper`, which is given the original first."""
+# The patches. Each wrapper is given the original first.
+
+Wrapper = Callable[..., Any]
+
+
+def _around(owner: object, method: str, wrapper: Wrapper) -> None:
     setattr(owner, method, partial(wrapper, getattr(owner, method)))
 
 
-def around_slot(downloader: Downloader, wrapper: Callable[[Download, Request], Any]) -> None:
-    """Wrap what follows the last process_request: the wait in a slot, then the transfer.
-
-    No middleware can stand there. One that takes a turn earlier leaks it when a later one
-    answers, and deadlocks when a later one downloads from the same host.
-    """
-    around(downloader, "_enqueue_request", wrapper)
-
-
-def around_transfer(downloader: Downloader, wrapper: Callable[[Download, Request], Any]) -> None:
-    """Wrap the transfer itself. No signal marks its start, and none can stop it."""
-    around(downloader.handlers, "download_request_async", wrapper)
-
-
-def before_process_response(downloader: Downloader, method: Callable[..., Any]) -> None:
-    """See each response before a middleware turns it into a retry or a redirect."""
-    downloader.middleware.methods["process_response"].appendleft(method)
+# In every crawl
 
 
 def around_fetch(
-    downloader: Downloader, before: Callable[[Request], None], after: Callable[[Any, Request], Any]
+    engine: ExecutionEngine, begin: Callable[[Request], T], end: Callable[[Any, T], Any]
 ) -> None:
     """Every request passes here, even one that a middleware answers, replaces or drops."""
 
-    def fetch(original: Callable[..., Any], request: Request, *args: Any) -> Any:
-        before(request)
-        return original(request, *args).addBoth(after, request)
+    def fetch(original: Wrapper, request: Request, *args: Any) -> Any:
+        record = begin(request)
+        return original(request, *args).addBoth(end, record)
 
-    around(downloader, "fetch", fetch)
+    _around(engine.downloader, "fetch", fetch)
 
 
 def before_closing(engine: ExecutionEngine, callback: Callable[[], None]) -> None:
     """spider_closed comes only after the last waiting request, too late to release them."""
 
-    def close(original: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+    def close(original: Wrapper, *args: Any, **kwargs: Any) -> Any:
         callback()
         return original(*args, **kwargs)
 
-    around(engine, "close_spider_async", close)
+    _around(engine, "close_spider_async", close)
+
+
+# With the middleware
+
+
+def around_slot(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+    """Wrap what follows the last process_request: the wait in a slot, then the transfer.
+
+    No middleware can stand there. One that takes a turn earlier leaks it when a later one
+    answers, and deadlocks when a later one downloads from the same host.
+    """
+    _around(engine.downloader, "_enqueue_request", wrapper)
+
+
+def around_transfer(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+    """No signal marks the start of a transfer, and none can stop it."""
+    _around(engine.downloader.handlers, "download_request_async", wrapper)
+
+
+def before_process_response(engine: ExecutionEngine, method: Wrapper) -> None:
+    """Our own position would see a response only after it has become a retry or a redirect."""
+    engine.downloader.middleware.methods["process_response"].appendleft(method)
+
+
+def around_downloader_backout(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+    """Nothing else keeps a waiting request from counting against CONCURRENT_REQUESTS."""
+    _around(engine.downloader, "needs_backout", wrapper)
+
+
+# With the middleware, but neither of our queues
+
+
+def after_next_request(engine: ExecutionEngine, callback: Callable[[Request | None], None]) -> None:
+    """Nothing else tells a scheduled request from one that download_async was given."""
+
+    def next_request(original: Callable[[], Request | None]) -> Request | None:
+        callback(request := original())
+        return request
+
+    _around(scheduler_of(engine), "next_request", next_request)
+
+
+# With item pipelines, or from the first download outside the scheduler on
+
+
+def around_scrape(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+    """No signal comes in the context in which a page's callback and pipelines run."""
+    _around(engine.scraper, "enqueue_scrape", wrapper)
+
+
+def around_item(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+    """A pipeline is not told which page an item came from."""
+    _around(engine.scraper, "start_itemproc_async", wrapper)
+
+
+def around_scraper_backout(engine: ExecutionEngine, wrapper: Wrapper) -> bool:
+    """Its limit would let one site's items stop all sites. False until the spider has opened."""
+    if engine.scraper.slot:
+        _around(engine.scraper.slot, "needs_backout", wrapper)
+    return engine.scraper.slot is not None
+
+
+# With either queue, for a lazy start()
+
+
+def around_start(engine: ExecutionEngine, wrapper: Callable[[Any], Any]) -> None:
+    """A spider middleware would do, but a queue that is set up by hand has none."""
+    engine._start = engine._start and wrapper(engine._start)
+
+
+def around_engine_backout(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+    """Scrapy's recipe asks this, and the engine asks only its downloader and its scraper."""
+    _around(engine, "needs_backout", wrapper)
+
+
+def around_dispatch(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+    """Wrap the loop in which the engine takes requests from its scheduler."""
+    assert engine._slot
+    _around(engine._slot.nextcall, "_func", wrapper)
+
+
+def withhold_scheduler_empty(engine: ExecutionEngine, is_withheld: Callable[[], bool]) -> None:
+    """The engine sends it whenever it gets no request, even from a queue that holds many."""
+    send, empty = engine.signals.send_catch_log, signals.scheduler_empty
+
+    def send_catch_log(signal: object, **arguments: Any) -> Any:
+        return [] if signal is empty and is_withheld() else send(signal, **arguments)
+
+    engine.signals = copy(engine.signals)  # Only the engine gets this one. It has the same sender.
+    vars(engine.signals)["send_catch_log"] = send_catch_log
+
+
+# With a job or a fleet
+
+
+def when_finished(engine: ExecutionEngine, callback: Callable[[Request], None]) -> None:
+    """No signal says that a request's outcome is scheduled and its items are through."""
+
+    def remove_request(original: Callable[[Request], None], request: Request) -> None:
+        callback(request)
+        original(request)
+
+    _around(engine._slot, "remove_request", remove_request)
+
+
+def replace_seen_file(engine: ExecutionEngine, replacement: Callable[[Any], T]) -> T | None:
+    """Scrapy's duplicate filter, if it is in use, would note requests before the job has them."""
+    dupefilter: Any = getattr(scheduler_of(engine), "df", None)
+    if not (isinstance(dupefilter, RFPDupeFilter) and dupefilter.file):
+        return None
+    vars(dupefilter)["file"] = replaced = replacement(dupefilter.file)
+    return replaced
+
+
+# With a fleet
+
+
+def around_enqueue(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+    """scrapy-redis would lose a request whenever Redis is away."""
+    _around(scheduler_of(engine), "enqueue_request", wrapper)
+
+
+def around_scheduler_close(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+    """scrapy-redis tells its queue nothing when it closes."""
+    _around(scheduler_of(engine), "close", wrapper)
+
+
+def replace_request_seen(dupefilter: object, has_seen: Callable[[Request], bool]) -> None:
+    """scrapy-redis's own notes a request before it is queued, and a kill may come between."""
+    vars(dupefilter)["request_seen"] = has_seen
+
+
+# With a purpose
+
+
+def around_download(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+    """No spider middleware sees what download_async returns."""
+    _around(engine, "download_async", wrapper)
+
+
+def around_media_requests(pipeline: object, wrapper: Wrapper) -> None:
+    """The user's own ImagesPipeline would otherwise have to derive from one of ours."""
+    _around(pipeline, "get_media_requests", wrapper)

@@ -7,16 +7,15 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.exceptions import NotConfigured
-from scrapy.http import Response
 
-from ..settings import Config, obeys_robots_txt
+from ..settings import obeys_robots_txt
 from . import hooks
-from .checks import Checks
-from .components import Components
-from .polite_queue import open_job
-from .purposes import PurposeMiddleware
+from .common.messages import config_of
+from .common.store_threads import CrawlStores
+from .components import Components, Obeying
+from .purposes.middleware import PurposeMiddleware
+from .queue.polite_queue import open_job
 from .reports import start_reports
-from .store_threads import CrawlStores
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +24,7 @@ class RobotsPlusMiddleware:
     """Sends no request that robots.txt forbids, and none sooner than the site asked."""
 
     def __init__(self, crawler: Crawler) -> None:
-        config = Config.from_settings(crawler.settings)
+        config = config_of(crawler)
         open_job(crawler)
         obeys = obeys_robots_txt(crawler.settings)
         if obeys or config.purposes or config.report:
@@ -41,21 +40,18 @@ class RobotsPlusMiddleware:
         return cls(crawler)
 
     async def process_request(self, request: Request) -> Request | None:
-        return await self._checks.before_middlewares(request)
-
-    def process_response(self, request: Request, response: Response) -> Request | Response:
-        return self._checks.after_middlewares(request, response)
+        return await self._obeying.checks.before_middlewares(request)
 
     @cached_property
-    def _checks(self) -> Checks:
-        checks = Components.of(self._crawler).checks
-        assert checks
-        return checks
+    def _obeying(self) -> Obeying:
+        obeying = Components.of(self._crawler).obeying
+        assert obeying
+        return obeying
 
     def _opened(self) -> None:
         config = self._config
         try:
-            Components.of(self._crawler)  # now, so that no request sets out before the hooks are in
+            self._obeying.scheduler_opened()  # This puts the hooks in, before any request.
         except hooks.HookError as error:
             hooks.stop(self._crawler, error)
             return

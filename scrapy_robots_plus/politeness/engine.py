@@ -1,225 +1,36 @@
-"""`decide` says what a request may do now. The other methods are the events that change its answer.
+"""The engine: the questions in questions.py, and the events that change their answers.
 
-One paced request is in flight per host, and the next starts a full delay after it ended. Whatever
-a `Wait` waits for, `wake` is called with its subject once the answer may differ. Times are seconds
-on a clock that never goes back.
+Nothing outside this package changes a `Host`, an `Origin`, an `Outage` or a `Visit`. Whatever a
+`Wait` waits for, `wake` is called with its subject once the answer may differ.
 """
 
 import math
 import weakref
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
-from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..robotstxt.text import printable
 from ..settings import Config
 from ..urls import Site
-from .backoff import LONGEST_DELAY
-from .failures import LONGEST_PAUSE, Cause, FetchFailure
+from .answers import FETCH_RULES, Answer, Wait
+from .backoff import LONGEST_DELAY, Backoff
+from .failures import Cause, FetchFailure
 from .outages import REMEMBERED, Outage, Unanswered
-from .rules import Denial, Rules
-from .samples import FEW, place_of_sample
+from .questions import Questions
+from .rules import Rules
 from .state import Host, Origin, Sites, Visit
 
-LASTING_SECONDS = 5.0
-GATHER_SECONDS = 0.05  # for requests from outside our queues to line up, before one is drawn
 
-
-class Step(Enum):
-    SEND = auto()
-    FETCH_RULES = auto()
-
-
-@dataclass(frozen=True, slots=True)
-class Wait:
-    """Ask again at `until`, or when `subject` is woken."""
-
-    reason: str
-    subject: Hashable
-    until: float = math.inf
-
-
-class SetAside(Wait):
-    """A wait for a setback. With nothing else to do, patience.py says how long to make it."""
-
-
-class Setback(NamedTuple):
-    """A "not now": an "outage" of robots.txt, a "pause", a long "delay", "refusals" or "store"."""
-
-    reason: str
-    until: float
-    outage: Outage | None = None
-    waited: float = 0  # for times that the site named before this one
-
-    def is_lasting(self, now: float) -> bool:
-        """Whether it is more than the short wait that a limiter or a single failure leads to."""
-        began_at = self.outage.began_at if self.outage else now
-        return max(self.until, now) - began_at >= LASTING_SECONDS
-
-
-Answer = Step | Wait | Denial
-SEND, FETCH_RULES = Step
-
-
-class Politeness:
+class Politeness(Questions):
     def __init__(self, config: Config, wake: Callable[[Hashable], None]) -> None:
-        self.config, self._wake = config, wake
+        super().__init__(config)
+        self._wake = wake
         self.sites = Sites(config)
-        self.lookups: dict[Origin, float] = {}  # those under way, and when they began
         self.unanswered: Unanswered[Origin | Host] = Unanswered(self.changed)
-        self.store_lost_at: float | None = None  # while other workers' turns cannot be known
-        self._store_retry_at = -math.inf
-        self.has_served = False  # any host, a page
+        self.has_served = False  # Some host has served a page.
         self.last_to_answer: Origin | None = None
 
-    def visit(self, site: Site, agent: str, *request: Any) -> Visit:
-        return Visit(self.sites.origin(site), agent, *request)
-
-    def decide(self, visit: Visit, now: float, needs_turn: bool = True) -> Answer:
-        origin, host = visit.origin, visit.origin.host
-        if now >= origin.valid_until and not (visit.accepts_expired or visit.is_exempt):
-            return self._without_rules(visit, now)
-        if visit.url is None or visit.is_exempt:
-            visit.delay = origin.delay
-        elif (rules := origin.rules()) is None:
-            return self._without_rules(visit, now)
-        elif rules is not visit.rules or not visit.allowed:
-            visit.rules = rules
-            if denial := rules.denial(visit.url, visit.agent, self.config.purposes):
-                return denial
-            visit.allowed, visit.delay = True, self._delay(rules, visit.agent)
-            origin.delay = max(origin.delay, visit.delay)
-        if self.config.reads_tdmrep and not visit.is_exempt and self.lacks_tdmrep(origin):
-            visit.allowed = False
-            if origin in self.lookups:
-                return Wait("lookup", origin)
-            if not self.must_wait_long(visit, now):
-                return FETCH_RULES
-        is_plain = not (visit.delay or host.backoff or host.quota or host.pause_length)
-        if needs_turn and (not is_plain or host.is_sampling):
-            return self._in_turn(visit, host, now)
-        return SEND
-
-    def setback(self, visit: Visit, now: float) -> Setback | None:
-        """Why the site's requests are not work that the crawl can get on with."""
-        host = visit.origin.host
-        if (outage := visit.origin.outage) and not outage.is_final:
-            return Setback("outage", outage.due_at, outage, outage.waited)
-        if now < host.paused_until:
-            return Setback("pause", host.paused_until, waited=host.paused_before)
-        if host.outage and host.backoff and host.backoff.refusals:
-            until = max(host.backoff.next_start, host.outage.probe_at)
-            return Setback("refusals", until, host.outage, host.paused_before)
-        if visit.origin.delay and now < host.free_at and host.delay > self.config.max_delay:
-            return Setback("delay", host.free_at)
-        if visit.origin.delay and self.store_lost_at is not None:
-            return Setback("store", self._store_retry_at, waited=now - self.store_lost_at)
-        return None
-
-    def lacks_tdmrep(self, origin: Origin) -> bool:
-        return (rules := origin.rules()) is not None and rules.tdmrep is None
-
-    def must_wait_long(self, visit: Visit, now: float) -> bool:
-        setback = self.setback(visit, now)
-        return setback is not None and (now < setback.until or visit.given_up)
-
-    def _without_rules(self, visit: Visit, now: float) -> Answer:
-        origin, outage = visit.origin, visit.origin.outage
-        if outage is None:
-            if origin in self.lookups:
-                return Wait("lookup", origin)
-            is_put_off = origin.valid_until == -math.inf and now < origin.no_fetch_until
-            if is_put_off and visit.is_patient and (setback := self.setback(visit, now)):
-                wait = SetAside(setback.reason, origin, setback.until)
-                return self.denial(visit, setback, now) if visit.given_up else wait
-            return FETCH_RULES
-        is_due = now >= outage.due_at
-        if visit.given_up or (outage.is_final and not is_due):
-            return Denial("unreachable", outage.describe(origin.site))
-        if origin in self.lookups:
-            return SetAside("outage", origin)
-        return FETCH_RULES if is_due else SetAside("outage", origin, outage.due_at)
-
-    def _in_turn(self, visit: Visit, host: Host, now: float) -> Answer:
-        queued = visit.url is None
-        subject = host if queued else visit
-        is_next = queued or host.turn is visit or next(iter(host.waiting), visit) is visit
-        is_next = is_next or (visit not in host.waiting and _goes_first(visit))
-        if host.backoff and host.backoff.has_lapsed(now):
-            host.backoff = None
-        setback = self.setback(visit, now)
-        if setback and (visit.delay or setback.reason not in ("delay", "store")):
-            if visit.given_up:
-                return self.denial(visit, setback, now)
-            if now < setback.until or not is_next:
-                return SetAside(setback.reason, subject, setback.until if is_next else math.inf)
-        if host.quota and host.in_flight >= host.quota.room(now):
-            return Wait("quota", subject, host.quota.resets_at if not host.in_flight else math.inf)
-        if host.pause_length >= LONGEST_PAUSE and host.in_flight:
-            return Wait("quota", subject)  # the site asked for longer, so one request asks again
-        if not (visit.delay or host.spaces_starts):
-            return SEND
-        kind = "delay" if visit.delay else "learned delay"
-        if host.failures and (tested_since := host.failures.samples.since) is not None:
-            if host.samples_in_flight >= FEW:
-                return Wait("samples", subject)
-            if not (queued or visit.is_from_queue) and now < tested_since + GATHER_SECONDS:
-                return Wait("samples", subject, tested_since + GATHER_SECONDS)
-            kind = "samples"
-        if queued and host.dispatched:
-            return Wait(kind, subject)
-        if queued and host.waiting:
-            return SEND  # to wait with them, or media requests could keep pages out for good
-        if not is_next or host.turn not in (None, visit):
-            return Wait(kind, subject)
-        if visit.delay and now < host.free_at:
-            return Wait("delay", subject, host.free_at)
-        if host.backoff and now < host.backoff.next_start:
-            return Wait("learned delay", subject, host.backoff.next_start)
-        return SEND
-
-    def denial(self, visit: Visit, setback: Setback, now: float) -> Denial:
-        """What a request is told if it is not kept for its setback."""
-        host, config = visit.origin.host, self.config
-        advice = "Raise that setting, or set it to None, to wait"
-        if setback.reason == "outage" and setback.outage:
-            return Denial("unreachable", setback.outage.describe(visit.origin.site))
-        if setback.outage:
-            seconds = now - setback.outage.began_at
-            return Denial("overloaded", f"pages gave {setback.outage.cause} for {seconds:.0f} s")
-        if setback.reason == "store":
-            detail = f"the store that holds the workers' turns is away for {setback.waited:.0f} s"
-            return Denial("unreachable", detail)
-        if setback.reason == "pause":
-            earlier = f" after {setback.waited:.0f} s of pauses" if setback.waited else ""
-            limit = f"more than ROBOTS_PLUS_MAX_PAUSE ({config.max_pause:g} s)"
-            detail = f"the site asks for {host.pause_length:g} s{earlier}, {limit}. {advice}"
-            return Denial("delay_too_long", f"{detail}. {self.pause_advice(host)}")
-        limit = f"more than ROBOTS_PLUS_MAX_DELAY ({config.max_delay:g} s)"
-        detail = f"asks for {host.delay:g} s, {limit}. {advice}"
-        line = visit.rules and visit.rules.robots.group(visit.agent).records.delay_line
-        if line and host.delay == visit.delay:
-            detail = f"{printable(str(line))} (line {line.number}) {detail}"
-            return Denial("delay_too_long", detail, str(line), line.number)
-        return Denial("delay_too_long", f"the site {detail}")
-
-    def pause_advice(self, host: Host) -> str:
-        unknown = f"To clear it, run `robots-plus forget {printable(host.site.host)}`"
-        return host.pause_cause.advice(host.site) if host.pause_cause else unknown
-
-    def sample_place(self, visit: Visit) -> float | None:
-        """Where a queue should take its next request from, if not from the front."""
-        host = visit.origin.host
-        if visit.given_up or not host.is_sampling:
-            return None
-        return place_of_sample(
-            host.backoff.refusals if host.backoff else 0,
-            bool(host.failures and host.failures.has_broken_pages),
-        )
-
-    def _delay(self, rules: Rules, agent: str) -> float:
-        return rules.delay_seconds(agent) if self.config.obey_crawl_delay else 0
+    def visit(self, site: Site, agent: str, url: str | None = None, **details: Any) -> Visit:
+        return Visit(self.sites.origin(site), agent, url, **details)
 
     # What happens to a request
 
@@ -235,20 +46,29 @@ class Politeness:
         return host.dispatched
 
     def waits(self, visit: Visit, answer: Answer) -> None:
-        visit.accepts_expired, visit.waits_for_turn = False, type(answer) is Wait
+        visit.accepts_expired = False
+        visit.waits_for_turn = isinstance(answer, Wait) and not answer.is_set_aside
+        visit.origin.delay = max(visit.origin.delay, visit.delay)
         if answer is FETCH_RULES or (isinstance(answer, Wait) and answer.subject is visit.origin):
             visit.origin.waiting[visit] = None
         elif visit.url and visit not in (host := visit.origin.host).waiting:
             host.waiting[visit] = None
-            if _goes_first(visit):
+            if host.lets_go_first(visit):
                 host.waiting.move_to_end(visit, last=False)
 
-    def admitted(self, visit: Visit) -> bool:
+    def may_send_again(self, queued: Visit) -> None:
+        """A queue's site has no setback any more, so the queue is no longer given up."""
+        queued.given_up = False
+
+    def admitted(self, visit: Visit, now: float) -> bool:
         """The visit was told to send. False if a sample goes in its place.
 
         It has the turn until it ends or, without a Crawl-delay, until it starts.
         """
         host = visit.origin.host
+        visit.origin.delay = max(visit.origin.delay, visit.delay)
+        if host.backoff and host.backoff.has_lapsed(now):
+            host.backoff = None
         is_chosen = visit.is_from_queue or visit.is_sample or visit.is_exempt
         if not is_chosen and (place := self.sample_place(visit)) is not None:
             host.waiting.setdefault(visit)
@@ -288,6 +108,10 @@ class Politeness:
             if host.dispatched and not host.dispatched.delay:
                 host.dispatched = None
             self.changed(host)
+
+    def is_rendered(self, visit: Visit) -> None:
+        """The visit is a page in a browser, and so covers all that the page loads."""
+        visit.is_render = True
 
     def ended(self, visit: Visit, now: float) -> None:
         """It was answered, it failed, or it was never sent."""
@@ -348,6 +172,21 @@ class Politeness:
             self.sites.keep(host, host.paused_until + REMEMBERED, now)
             self.changed(host)
 
+    def change_backoff(
+        self, host: Host, event: Callable[[Backoff, float], None], now: float
+    ) -> None:
+        host.backoff = host.backoff or Backoff()
+        event(host.backoff, now)
+        host.backoff_changes, host.unshared_starts = host.backoff_changes + 1, 0
+        self.changed(host)
+
+    def adopt_backoff(self, host: Host, backoff: Backoff, now: float) -> None:
+        """Take on what all processes have learned together."""
+        host.backoff = backoff
+        if backoff.refusals and not host.outage:
+            host.outage = Outage("refusals to another process", now, retry_at=now)
+        self.changed(host)
+
     def store_lost(self, now: float) -> None:
         self.store_lost_at, self._store_retry_at = self.store_lost_at or now, now + 1
 
@@ -360,7 +199,7 @@ class Politeness:
     def rules_found(self, origin: Origin, rules: Rules, agent: str, valid_until: float) -> None:
         was_evicted = origin.rules() is None and origin.valid_until > -math.inf
         if rules is not origin.rules():
-            origin.rules, origin.delay = weakref.ref(rules), self._delay(rules, agent)
+            origin.rules, origin.delay = weakref.ref(rules), self.delay_under(rules, agent)
         if origin.outage:
             self.recovered(origin.outage)
         origin.valid_until, origin.outage = valid_until, None
@@ -425,11 +264,3 @@ class Politeness:
         self._wake(state)
         if isinstance(state, Host) and state.waiting:
             self._wake(next(iter(state.waiting)))
-
-
-def _goes_first(visit: Visit) -> bool:
-    """A refused page keeps its place at the front, as it does in a queue."""
-    failures = visit.origin.host.failures
-    if failures is None or not visit.is_retry or visit.origin.host.pause_length:
-        return False
-    return visit.page in failures.pages.times_refused

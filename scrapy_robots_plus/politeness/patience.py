@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 
-from .engine import Setback
+from .answers import NotNow, Setback, Wait
 from .outages import LATER_RETRY, Outage
 from .refusals import LONGEST_FOR_ONE_URL
 from .replies import Replies
@@ -14,6 +14,7 @@ LEAST_FOR_ROBOTS_TXT = 20.0
 LEAST_FOR_PAGES = 120.0
 LEAST_ATTEMPTS = 3
 LEAST_SAMPLES, LEAST_SAMPLES_OF_A_WORKING_HOST = 8, 40
+LONGEST_IN_A_BROWSER = 15.0  # Playwright gives a navigation 30 seconds.
 LONGEST_ACROSS_RUNS = 7 * 86400.0
 
 
@@ -63,9 +64,9 @@ class Review:
 
     def _end(self, visit: Visit, setback: Setback) -> float:
         outage, now = setback.outage, self._now
-        if setback.reason == "delay":
+        if setback.kind is NotNow.LONG_DELAY:
             return -math.inf
-        if setback.reason == "store":
+        if setback.kind is NotNow.STORE:
             return now - setback.waited + self._config.max_pause
         if outage and self._config.interactive:
             attempts_for_a_person = 2 if outage.unresolved else 4
@@ -103,6 +104,24 @@ class Review:
         if now >= end or is_minute_over:
             self._due[outage] = origin
         return max(end, now + 1)
+
+
+def for_a_lone_request(replies: Replies, visit: Visit, wait: Wait, now: float) -> float:
+    """Until when a request waits that has no crawl to watch over it. It has a last try made."""
+    if not wait.is_set_aside:
+        return math.inf
+    review = Review(replies, {visit: 1}, now)
+    review.make_last_tries()
+    return review.ends[visit]
+
+
+def for_a_browser(wait: Wait, now: float, latest: float) -> float:
+    """Until when a page's own request waits, if the page can wait no longer than `latest`."""
+    is_long_setback = wait.is_set_aside and wait.until > now + LONGEST_IN_A_BROWSER
+    is_known_to_be_late = latest < wait.until < math.inf
+    if wait.kind is NotNow.OUTAGE or is_long_setback or is_known_to_be_late:
+        return -math.inf
+    return latest
 
 
 def has_failed_too_long(setback: Setback, origin: Origin, now: float, max_pause: float) -> bool:

@@ -55,6 +55,18 @@ class Replies:
         self._served(visit, sent)
         return None
 
+    def served_plainly(self, visit: Visit) -> bool:
+        """A cheap `answered`, for an answer with no notable status or header.
+
+        False if the host has a history, so that `answered` is needed after all.
+        """
+        host = visit.origin.host
+        has_history = host.failures or host.has_failed_before or host.outage
+        if has_history or self._silent_hosts or not (host.has_served and host.is_plain):
+            return False
+        self.politeness.site_answered(visit.origin, visit.started_at)
+        return True
+
     def failed(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Judged | None:
         host, now = visit.origin.host, self._clock.now()
         if not self._config.obey_crawl_delay:

@@ -15,13 +15,14 @@ from uuid import uuid4
 from ..robotstxt.text import printable
 from ..urls import Site, is_loopback, site_of
 from . import host_documents, leases
+from .answers import SEND
 from .backoff import Backoff
-from .engine import Politeness, Step
+from .denials import pause_advice
+from .engine import Politeness
 from .failures import Cause, FetchFailure
 from .fetching import FetchedFile
 from .host_documents import Snapshot
 from .leases import Document, TimeLeft
-from .outages import Outage
 from .state import Host, Origin, Visit
 
 logger = logging.getLogger(__name__)
@@ -92,6 +93,7 @@ class Lease:
         self._sharing, self._store, self._clock = sharing, sharing.pace, sharing.clock
         self._subject, self._key, self._token = subject, key, sharing.id + uuid4().hex[:20]
         self._renewal: Any = None
+        self._may_hold = False
 
     async def take(self, delay: float, max_delay: float) -> TimeLeft | None:
         """None also while the store is away."""
@@ -102,9 +104,10 @@ class Lease:
                 turn, now, token=self._token, delay=delay, max_delay=max_delay
             ), is_shared
 
+        self._may_hold = True  # If this call is cancelled, the store gives the turn all the same.
         answer = await self._store.ask(self._subject, lambda store: store.update(self._key, take))
         taken, is_shared = answer or (None, False)
-        self.reached_store = answer is not None
+        self.reached_store, self._may_hold = answer is not None, taken is None
         if is_shared:
             self._sharing.met_others(delay)
         if taken is None and not self._renewal:
@@ -115,6 +118,8 @@ class Lease:
         if renewal := self._renewal:
             self._renewal = None
             renewal.cancel()
+        if self._may_hold:
+            self._may_hold = False
             self._store.tell(self._subject, self._change(leases.release, delay=delay))
 
     def _renew(self, delay: float) -> None:
@@ -141,7 +146,7 @@ class Sharing:
     async def admit(self, visit: Visit) -> bool:
         """For a request that was told to send. False if another process's news makes it wait."""
         politeness, host = self.politeness, visit.origin.host
-        if not politeness.admitted(visit):
+        if not politeness.admitted(visit, self.clock.now()):
             return False
         if not (self._shares_pace and host.turn is visit):
             host.unshared_starts += bool(host.backoff)
@@ -150,7 +155,7 @@ class Sharing:
             politeness.must_wait_again(visit)
             return False
         await self.read(host, host_documents.start)
-        if politeness.decide(visit, self.clock.now()) is Step.SEND:
+        if politeness.decide(visit, self.clock.now()) is SEND:
             return True
         if lease := self._leases.pop(visit, None):
             lease.release(0)
@@ -200,6 +205,10 @@ class Sharing:
         if self._leases and (lease := self._leases.pop(visit, None)):
             lease.release(delay)
 
+    def give_back_turn(self, visit: Visit) -> None:
+        """The visit was let go, but was not sent, and will ask again."""
+        self.end(visit)
+
     def space(self, origin: Origin, delay: float) -> None:
         host, key = origin.host, self._key("turn", origin.host, origin.site)
         self.politeness.space(host, delay, self.clock.now())
@@ -223,14 +232,11 @@ class Sharing:
     def change_backoff(
         self, host: Host, event: Callable[[Backoff, float], None], cause: Cause | None = None
     ) -> None:
-        host.backoff = host.backoff or Backoff()
-        event(host.backoff, self.clock.now())
-        self._announce(
-            host,
-            partial(host_documents.change, event=event, starts=host.unshared_starts, cause=cause),
+        change = partial(
+            host_documents.change, event=event, starts=host.unshared_starts, cause=cause
         )
-        host.backoff_changes, host.unshared_starts = host.backoff_changes + 1, 0
-        self.politeness.changed(host)
+        self.politeness.change_backoff(host, event, self.clock.now())
+        self._announce(host, change)
 
     async def note_failure(self, host: Host) -> float:
         """For how long runs have been ending with this host failing."""
@@ -261,12 +267,9 @@ class Sharing:
             is_news = not host.pause_length
             self.politeness.pause(host, *known.pause, now, known.pause_cause)
             if is_news:
-                self._log_wait(host, known.pause, f". {self.politeness.pause_advice(host)}.")
+                self._log_wait(host, known.pause, f". {pause_advice(host)}.")
         if known.backoff and changes == host.backoff_changes and self.politeness.config.backoff:
-            host.backoff = known.backoff.shifted(now)
-            if host.backoff.refusals and not host.outage:
-                host.outage = Outage("refusals to another process", now, retry_at=now)
-            self.politeness.changed(host)
+            self.politeness.adopt_backoff(host, known.backoff.shifted(now), now)
         return known
 
     async def follow(self) -> None:

@@ -60,6 +60,12 @@ class Host:
         return self.backoff.delay if self.backoff else 0
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it has shown nothing that could hold a request up, apart from its rules."""
+        is_tested = self.failures is not None and self.failures.samples.since is not None
+        return not (self.backoff or self.quota or self.pause_length or is_tested)
+
+    @property
     def is_sampling(self) -> bool:
         """Whether its next request should come from a random place among those that wait."""
         failures, refusals = self.failures, self.backoff.refusals if self.backoff else 0
@@ -74,6 +80,22 @@ class Host:
     def spaces_starts(self) -> bool:
         """Whether its requests start one by one, although they may overlap."""
         return bool(self.learned_delay) or self.is_sampling
+
+    def is_next(self, visit: "Visit") -> bool:
+        """Whether no other request waits ahead of this one. A queue's own are not in the line."""
+        if visit.url is None or self.turn is visit or not self.waiting:
+            return True
+        return (
+            next(iter(self.waiting)) is visit
+            if visit in self.waiting
+            else self.lets_go_first(visit)
+        )
+
+    def lets_go_first(self, visit: "Visit") -> bool:
+        """A refused page keeps its place at the front, as it does in a queue."""
+        if self.failures is None or not visit.is_retry or self.pause_length:
+            return False
+        return visit.page in self.failures.pages.times_refused
 
     def seconds_for(self, requests: int, delay: float, now: float) -> float:
         """How long that many requests would take, if the rules ask for `delay`."""
@@ -103,12 +125,12 @@ class Visit:
     agent: str
     url: str | None = None
     request: Callable[[], Any] = lambda: None  # the caller's own, whose proxy a fetch may need
+    body: bytes = b""
     rules: Rules | None = None
     allowed: bool = False  # by `rules`
     is_exempt: bool = False  # from the rules, though not from their delay
     accepts_expired: bool = False  # or rules that expire quickly could hold it for ever
     delay: float = 0
-    checked_at: float = -math.inf  # before the other middlewares
     started_at: float = -math.inf
     in_flight: bool = False
     is_render: bool = False  # a page in a browser, with all that it loads
@@ -119,13 +141,12 @@ class Visit:
     is_sample: bool = False
     is_retry: bool = False
     spacing: float = 0  # the learned delay under which it started
-    body_hash: int = 0
     number: int = field(default_factory=count().__next__)  # Later visits have higher ones.
 
     @property
     def page(self) -> str:
         """What tells it from other requests, also from those to the same URL."""
-        return f"{self.url} {self.body_hash}"
+        return f"{self.url} {hash(self.body)}"
 
 
 class Sites:

@@ -26,7 +26,9 @@ from twisted.internet.defer import succeed
 from twisted.internet.selectreactor import SelectReactor
 from twisted.internet.task import deferLater
 
-from scrapy_robots_plus.crawl import hooks, resolver, store_threads
+from scrapy_robots_plus.crawl import hooks
+from scrapy_robots_plus.crawl.common import store_threads
+from scrapy_robots_plus.crawl.fetch import resolver
 from scrapy_robots_plus.urls import without_credentials
 
 from .crawl import ADDON, STOCK, private_home, with_setup

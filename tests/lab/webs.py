@@ -233,7 +233,7 @@ class Web:
 
     def __str__(self):
         kinds = " + ".join(getattr(kind, "func", kind).__name__ for kind in self.kinds)
-        setup = "add-on" if self.setup is ADDON else "middleware"
+        setup = "add-on" if self.setup == ADDON else "middleware"
         project = ", new project" if self.settings else ""
         return f"seed {self.seed}: {kinds}, {self.pages} pages, {self.form}, {setup}{project}"
 
@@ -307,7 +307,7 @@ def compare(web, run=simulate):
         lost = min(lost, max(sum(map(len, stock.delivered)) - sum(map(len, ours.delivered)), 0))
     allowed = 1.5 * stock.seconds + 30
     # A batch ends with each of its sites, and so does an item. Only the queue keeps sites apart.
-    are_tied = web.form in ("batches", "media") or web.setup is not ADDON
+    are_tied = web.form in ("batches", "media") or web.setup != ADDON
     batches = -(-web.pages * len(web.kinds) // 60) if web.form == "batches" else 1
     waits = sum(batches * ONE_WAIT + made.broken for made in ours.made if made.broken)
     has_waited = ours.seconds > max(allowed, ONE_WAIT - 10)

@@ -7,11 +7,14 @@ import scrapy
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
-from scrapy import signals
+from scrapy import Request, signals
+from scrapy.http import Response
 from scrapy.utils.defer import deferred_from_coro
+from twisted.internet.defer import CancelledError
 
-from scrapy_robots_plus.crawl.round_robin import RoundRobin
-from scrapy_robots_plus.politeness.engine import Wait
+from scrapy_robots_plus.crawl.common.round_robin import RoundRobin
+from scrapy_robots_plus.crawl.components import Components
+from scrapy_robots_plus.politeness.answers import Wait
 
 from ..lab import ADDON, MIDDLEWARE, Answer, page
 from ..lab.answers import paced
@@ -22,6 +25,11 @@ DELAYS = [0, 2, 5]
 ROOMY = {"RETRY_TIMES": 99, "CONCURRENT_REQUESTS": 50, "CONCURRENT_REQUESTS_PER_DOMAIN": 50}
 
 
+class Answering:
+    def process_request(self, request):
+        return Response(request.url) if "interfere" in request.meta else None
+
+
 class Crawling(RuleBasedStateMachine):
     sites = st.sampled_from(range(len(DELAYS)))
 
@@ -30,8 +38,11 @@ class Crawling(RuleBasedStateMachine):
         self.sim = Simulation(None, setup).__enter__()
         self.web = [self.sim.site(paced(delay), {"*": self.answer}) for delay in DELAYS]
         self.next_answers, self.pauses, self.asked_at, self.outside = [], {}, {}, []
-        self.forbidden = 0
-        self.crawl = self.sim.start(ROBOTS_PLUS_CACHE_SIZE=cache, **ROOMY)
+        self.forbidden, self.downloads, self.cancelled = 0, {}, set()
+        self.other, middlewares = self.sim.site(), {Answering: 700}
+        self.crawl = self.sim.start(
+            ROBOTS_PLUS_CACHE_SIZE=cache, DOWNLOADER_MIDDLEWARES=middlewares, **ROOMY
+        )
         self.crawl.crawler.signals.connect(stay_open, signals.spider_idle)
 
     def answer(self, arrival):
@@ -48,7 +59,20 @@ class Crawling(RuleBasedStateMachine):
         if scheduled:
             engine.crawl(request)
         else:
-            deferred_from_coro(engine.download_async(request)).addCallback(self.outside.append)
+            download = deferred_from_coro(engine.download_async(request))
+            self.downloads[url] = download.addCallback(self.outside.append)
+
+    @rule(index=st.integers(0, 9))
+    def cancel_a_download(self, index):
+        if waiting := [url for url, download in self.downloads.items() if not download.called]:
+            self.cancelled.add(url := waiting[index % len(waiting)])
+            self.downloads[url].addErrback(lambda failure: failure.trap(CancelledError)).cancel()
+
+    @rule()
+    def let_a_middleware_answer(self):
+        """From then on, turns are taken before the middlewares."""
+        request = Request(self.other.url(), meta={"interfere": ["answer"]})
+        deferred_from_coro(self.crawl.crawler.engine.download_async(request))
 
     @rule(site=sites)
     def ask_for_a_forbidden_page(self, site):
@@ -68,8 +92,12 @@ class Crawling(RuleBasedStateMachine):
         if not hasattr(self, "sim"):
             return
         self.sim.run(2000, until=self.is_done)
+        self.sim.run(100)
+        left_behind = self.left_behind()
         self.sim.__exit__(None)
-        assert sorted(self.crawl.pages + [r.url for r in self.outside]) == sorted(self.asked_at)
+        assert left_behind == {}
+        delivered = self.crawl.pages + [response.url for response in self.outside]
+        assert sorted(delivered) == sorted(self.asked_at.keys() - self.cancelled)
         assert self.crawl.reasons == ["disallowed"] * self.forbidden
         for site, delay in zip(self.web, DELAYS, strict=True):
             assert len(site.fetches) <= 1
@@ -77,19 +105,49 @@ class Crawling(RuleBasedStateMachine):
 
     def is_done(self):
         done = len(self.crawl.pages) + len(self.outside) + len(self.crawl.errors)
-        return done == len(self.asked_at) + self.forbidden
+        return done == len(self.asked_at) + self.forbidden - len(self.cancelled)
+
+    def left_behind(self):
+        parts = Components.of(self.crawl.crawler)
+        found = {
+            "records": parts.downloads.records,
+            "uncounted": parts.capacity.uncounted,
+            "fetches": parts.capacity.fetches,
+            "media": parts.scraping.downloads,
+        }
+        for host in parts.politeness.sites.hosts.values():
+            names = ("turn", "dispatched", "waiting", "in_flight", "samples_in_flight")
+            found |= {f"{host.name} {name}": getattr(host, name) for name in names}
+        return {name: value for name, value in found.items() if value}
 
     def judge(self, site, delay):
         for index, visit in enumerate(site.visits):
             earlier = [one for one in site.visits[:index] if delay or one.answered_at < visit.at]
             ends = [one.answered_at + max(delay, self.pauses[id(one)]) for one in earlier]
             assert visit.at >= max(ends, default=0), "early"
-            if self.sim.setup is ADDON and not any(self.pauses.values()):
+            if self.sim.setup is ADDON and not (any(self.pauses.values()) or self.cancelled):
                 assert visit.at < max([*ends, self.asked_at[site.url(visit.path)]]) + 0.1, "late"
 
 
 TestCrawling = Crawling.TestCase
 TestCrawling.settings = settings(max_examples=80, stateful_step_count=40)
+
+
+def test_a_cancelled_download_gives_up_its_place_in_the_line(either_sim):
+    site, other = either_sim.site(paced(5)), either_sim.site()
+    crawl = either_sim.start([site.url()], DOWNLOADER_MIDDLEWARES={Answering: 700})
+    crawl.crawler.signals.connect(stay_open, signals.spider_idle)
+
+    def download(request):
+        started = deferred_from_coro(crawl.crawler.engine.download_async(request))
+        either_sim.run(1)
+        return started
+
+    download(Request(other.url(), meta={"interfere": "answer"}))
+    download(Request(site.url("/cancelled"))).addErrback(lambda _: None).cancel()
+    download(Request(site.url("/next")))
+    either_sim.run(10)
+    assert site.paths == ["/", "/next"]
 
 
 def test_waking_costs_one_look_however_many_queues_wait():

@@ -65,7 +65,7 @@ def test_batches_on_spider_idle_do_not_wait_for_a_site_that_is_paused(either_sim
 
 
 def test_a_start_that_waits_on_the_queue_is_no_other_work(sim, monkeypatch):
-    monkeypatch.setattr(lazy_start, "AHEAD_WHILE_SET_ASIDE", 2000)
+    monkeypatch.setattr(lazy_start, "MOST_AHEAD", 2000)
     site = sim.site(RULES, {"*": pause(86400)})
     crawl = sim.crawl(endless(site), spidercls=Lazy, JOBDIR=str(sim.folder / "job"))
     assert (crawl.reason, crawl.taken < 2100, lasted(crawl) < 10) == ("robots_deferred", True, True)

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from scrapy_robots_plus.cli import main
-from scrapy_robots_plus.crawl import events
+from scrapy_robots_plus.crawl.common import events
 
 from ..lab import page
 from ..lab.answers import RESERVED, RULES, TDMREP, TRAINING, paced, pause

@@ -4,7 +4,8 @@ import math
 
 import pytest
 
-from scrapy_robots_plus.politeness.engine import Politeness, SetAside, Step, Wait
+from scrapy_robots_plus.politeness.answers import NotNow, Step, Turn, Wait
+from scrapy_robots_plus.politeness.engine import Politeness
 from scrapy_robots_plus.politeness.failures import FetchFailure
 from scrapy_robots_plus.politeness.fetching import FetchedFile
 from scrapy_robots_plus.politeness.rules import Rules
@@ -31,13 +32,13 @@ class Engine(Politeness):
 
     def send(self, visit, now):
         assert self.decide(visit, now) is Step.SEND
-        self.admitted(visit)
+        self.admitted(visit, now)
         self.started(visit, now)
         return visit
 
     def wait(self, visit, now):
         self.waits(visit, answer := self.decide(visit, now))
-        return answer.reason, answer.until
+        return answer.kind, answer.until
 
 
 @pytest.fixture
@@ -49,7 +50,7 @@ def test_rules_come_first_and_are_fetched_once(engine):
     first, second = engine.request(), engine.request("http://a.test/private")
     assert engine.decide(first, 0) is Step.FETCH_RULES
     engine.lookup_began(first.origin, 0)
-    assert engine.decide(second, 0) == Wait("lookup", first.origin)
+    assert engine.decide(second, 0) == Wait(Turn.LOOKUP, first.origin)
     engine.serve(RULES, until=60)
     engine.lookup_ended(first.origin)
     assert engine.woken == [first.origin]
@@ -60,18 +61,18 @@ def test_rules_come_first_and_are_fetched_once(engine):
 def test_turns_go_in_order_a_delay_after_each_end(engine):
     engine.serve(paced(5))
     first, second, third = engine.send(engine.request(), 0), engine.request(), engine.request()
-    assert engine.wait(second, 1) == engine.wait(third, 2) == ("delay", math.inf)
+    assert engine.wait(second, 1) == engine.wait(third, 2) == (Turn.DELAY, math.inf)
     engine.ended(first, 3)
     assert engine.woken == [first.origin.host, second]
-    assert engine.wait(second, 3) == ("delay", 8)
-    assert engine.wait(third, 8) == ("delay", math.inf)
+    assert engine.wait(second, 3) == (Turn.DELAY, 8)
+    assert engine.wait(third, 8) == (Turn.DELAY, math.inf)
     assert engine.decide(third, 8, needs_turn=False) is engine.decide(second, 8) is Step.SEND
 
 
 def test_a_request_that_was_never_sent_costs_no_delay(engine):
     engine.serve(paced(5))
     engine.decide(visit := engine.request(), 0)
-    engine.admitted(visit)
+    engine.admitted(visit, 0)
     engine.ended(visit, 1)
     assert engine.decide(engine.request(), 1) is Step.SEND
 
@@ -81,7 +82,7 @@ def test_a_queue_hands_out_one_paced_request_but_keeps_no_other_from_the_turn(en
     queued = engine.queued()
     assert engine.decide(queued, 0) is Step.SEND
     handed_out = engine.dispatched(queued)
-    assert engine.decide(queued, 0) == Wait("delay", queued.origin.host)
+    assert engine.decide(queued, 0) == Wait(Turn.DELAY, queued.origin.host)
     assert engine.decide(engine.request(), 0) is Step.SEND
     engine.ended(handed_out, 1)
     assert engine.decide(queued, 1) is Step.SEND
@@ -92,7 +93,7 @@ def test_a_pause_holds_unpaced_requests_and_is_never_shortened(engine):
     host = engine.request().origin.host
     engine.pause(host, 10, 10, 0)
     engine.pause(host, 2, 2, 1)
-    assert engine.wait(engine.request(), 4) == ("pause", 10)
+    assert engine.wait(engine.request(), 4) == (NotNow.PAUSE, 10)
     assert engine.decide(engine.request(), 10) is Step.SEND
 
 
@@ -108,8 +109,8 @@ def test_a_failing_site_is_denied_only_once_it_is_given_up(engine):
     queued = engine.queued()
     for now in (0, 1, 5, 20):
         engine.fetch_failed(queued.origin, FetchFailure("HTTP 500"), now)
-    assert engine.decide(queued, 21) == SetAside("outage", queued.origin, 50)
-    assert engine.decide(engine.request(), 21) == SetAside("outage", queued.origin, 50)
+    assert engine.decide(queued, 21) == Wait(NotNow.OUTAGE, queued.origin, 50)
+    assert engine.decide(engine.request(), 21) == Wait(NotNow.OUTAGE, queued.origin, 50)
     engine.give_up([queued])
     assert engine.decide(queued, 21).detail.endswith("HTTP 500, after 4 attempts")
 
@@ -131,3 +132,20 @@ def test_sites_are_forgotten_once_their_delay_has_passed():
         engine.woken.clear()
     assert (len(engine.sites.origins), len(engine.sites.hosts)) == (1, 3)
     assert engine.sites.hosts["site997.test"].free_at == 1000
+
+
+def test_a_second_asker_waits_for_the_retry_of_a_name_that_does_not_exist(engine):
+    visit, missing = engine.request(), FetchFailure("", unresolved=True, resolver_works=True)
+    engine.fetch_failed(visit.origin, missing, 0)
+    engine.fetch_failed(visit.origin, missing, 1)
+    assert engine.decide(visit, 2).reason == "unreachable"
+    engine.lookup_began(visit.origin, 61)
+    assert engine.decide(visit, 61) == Wait(Turn.LOOKUP, visit.origin)
+
+
+def test_a_question_changes_nothing_that_another_could_see(engine):
+    engine.serve("User-agent: Slow\nCrawl-delay: 9\nDisallow: /private")
+    queued = engine.queued()
+    engine.decide(engine.visit(site_of("http://a.test/"), "Slow", "http://a.test/"), 0)
+    assert engine.decide(queued, 0) is Step.SEND
+    assert queued.delay == 0

@@ -15,6 +15,7 @@ from scrapy.utils.misc import load_object
 from ...directives.page import HEADERS
 from ...politeness.state import Visit
 from .. import hooks
+from ..common.messages import Agents
 from .chromium import Chromium
 from .permits import Answered, Permit, Permits
 from .render import Asked, Render
@@ -34,19 +35,17 @@ new MutationObserver(() => {
 
 class Guard:
     def __init__(self, crawler: Crawler, permits: Permits) -> None:
-        self._crawler, self._permits = crawler, permits
+        self._crawler, self._permits, self._agents = crawler, permits, Agents.of(crawler)
         self._renders: dict[Any, Render] = {}  # by page
         self._browsers: WeakKeyDictionary[Any, asyncio.Future[Chromium]] = WeakKeyDictionary()
         self._contexts: WeakKeyDictionary[Any, asyncio.Future[None]] = WeakKeyDictionary()
         self._latest: Render | None = None
 
     async def transfer(
-        self, send: hooks.Download, agent: str, visit: Visit | None, request: Request
+        self, send: hooks.Download, request: Request, visit: Visit | None
     ) -> Response:
         self._loop = asyncio.get_running_loop()
-        render = Render(request, agent, visit, self._loop.create_future())
-        if visit:
-            visit.is_render = True
+        render = Render(request, self._agents.final(request), visit, self._loop.create_future())
         own_callback = request.meta.get(CALLBACK)
         request.meta[CALLBACK] = partial(self._page_opened, render, own_callback)
         download = asyncio.ensure_future(send(request))

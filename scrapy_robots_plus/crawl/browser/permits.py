@@ -6,35 +6,67 @@ top-level navigation gives up the turn that the page has, and takes its own.
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from weakref import ref
 
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from ...politeness.engine import SetAside, Step, Wait
+from ...politeness.answers import Wait
 from ...politeness.headers import by_name
+from ...politeness.patience import LONGEST_IN_A_BROWSER, for_a_browser
 from ...politeness.rules import Denial
 from ...politeness.sharing import Sharing
 from ...politeness.state import Visit
+from ...politeness.waiting import Waiter, wait_until_allowed
 from ...urls import Site, site_of, without_credentials
-from ..denials import Denials
+from ..common.messages import bypass_of, visits
+from ..common.wakeups import Closing, Wakeups
 from ..fetch.lookups import Lookups
-from ..messages import bypass_of, visits
-from ..trail import Trail
-from ..transfers import Transfers
-from ..wakeups import Closing, Wakeups
+from ..reports.denials import Denials
+from ..reports.trail import Trail
+from ..sending.transfers import Transfers
 from .render import Asked, Blocked, Render, blocked_by_request
 
 MAX_ORIGINS = 200  # whose robots.txt one page can have fetched
 MAX_LISTED = 1000
-# Playwright gives a navigation 30 seconds. A redirect that needs more than this goes to Scrapy.
-LONGEST_WAIT = 15.0
 LONGEST_TURN = 60.0
 
 # A function is a yes. It is told the status and the headers, or 0 if there was no answer.
 Answered = Callable[[int, list[tuple[str, str]]], None]
 Permit = Answered | bool
+
+
+class _TooManyOrigins(Exception):
+    pass
+
+
+@dataclass
+class _InPage(Waiter):
+    wakeups: Wakeups
+    lookups: Lookups
+    render: Render
+    visit: Visit
+    latest: float
+    needs_turn: bool
+
+    async def sleep(self, wait: Wait) -> None:
+        if self.wakeups.stops_at and self.needs_turn:
+            raise Closing
+        self.render.waits.add(wait.subject)
+        await self.wakeups.sleep(wait.until - self.wakeups.now(), wait.subject)
+        if self.render.is_closed:
+            raise Closing
+
+    async def look_up(self) -> None:
+        self.render.looked_up.add(self.visit.origin.site)
+        if len(self.render.looked_up) > MAX_ORIGINS:
+            raise _TooManyOrigins
+        self.lookups.start(self.visit, [self.render.request])
+
+    def gives_up_at(self, wait: Wait, now: float) -> float:
+        return for_a_browser(wait, now, self.latest)
 
 
 class Permits:
@@ -64,12 +96,11 @@ class Permits:
         if bypass := self._bypass(render, site, asked):
             self._trail.bypassed(asked.url, self._wakeups.now(), bypass)
             return True
-        visit = self._politeness.visit(site, render.agent, asked.url, ref(render.request))
+        visit = self._politeness.visit(site, render.agent, asked.url, request=ref(render.request))
         is_same_host = render.visit and render.visit.origin.host is visit.origin.host
         is_a_page = asked.kind != "subresource"
-        takes_turn = is_a_page and not (
-            is_navigation and is_same_host and (is_first or asked.is_redirect)
-        )
+        is_same_visit = is_navigation and is_same_host and (is_first or asked.is_redirect)
+        takes_turn = is_a_page and not is_same_visit
         try:
             answer = await self._wait(render, visit, asked, needs_turn=False)
             if answer is None and takes_turn:
@@ -103,42 +134,18 @@ class Permits:
         self, render: Render, visit: Visit, asked: Asked, needs_turn: bool
     ) -> Denial | Wait | None:
         """None if it may go, and a wait that is not worth making."""
-        origin, latest = visit.origin, math.inf
+        latest = math.inf
         if self._can_hand_over(render, asked) or asked.kind == "subresource":
-            latest = self._wakeups.now() + max(LONGEST_WAIT, self._config.fetch_timeout + 1)
-        while True:
-            answer = self._politeness.decide(
-                visit, now := self._wakeups.now(), needs_turn=needs_turn
-            )
-            if answer is Step.SEND:
-                if not needs_turn or await self._sharing.admit(visit):
-                    return None
-            elif isinstance(answer, Denial):
-                return answer
-            elif not isinstance(answer, Wait):
-                render.looked_up.add(origin.site)
-                if len(render.looked_up) > MAX_ORIGINS:
-                    return Denial("unreachable", f"the page asks for over {MAX_ORIGINS} origins")
-                self._lookups.start(visit, [render.request])
-            elif now >= latest or latest < answer.until < math.inf or self._is_long(answer, now):
-                return answer
-            elif self._wakeups.stops_at and needs_turn:
-                raise Closing
-            else:
-                self._politeness.waits(visit, answer)
-                render.waits.add(answer.subject)
-                await self._wakeups.sleep(min(answer.until, latest) - now, answer.subject)
-                if render.is_closed:
-                    raise Closing
-
-    def _is_long(self, wait: Wait, now: float) -> bool:
-        return isinstance(wait, SetAside) and (
-            wait.reason == "outage" or wait.until > now + LONGEST_WAIT
-        )
+            latest = self._wakeups.now() + max(LONGEST_IN_A_BROWSER, self._config.fetch_timeout + 1)
+        waiter = _InPage(self._wakeups, self._lookups, render, visit, latest, needs_turn)
+        try:
+            return await wait_until_allowed(self._sharing, visit, waiter, needs_turn)
+        except _TooManyOrigins:
+            return Denial("unreachable", f"the page asks for over {MAX_ORIGINS} origins")
 
     def _permit(self, render: Render, visit: Visit, asked: Asked, takes_turn: bool) -> Permit:
         if takes_turn:
-            visit.is_render = True
+            self._politeness.is_rendered(visit)
             self._politeness.started(visit, self._wakeups.now())
             render.turns = [visit, *(other for other in render.turns if other.in_flight)]
             self._wakeups.call_later(LONGEST_TURN, partial(self._transfers.ended, visit))

@@ -18,31 +18,25 @@ from ...politeness.failures import FetchFailure
 from ...politeness.fetching import Attempt, Outcome
 from ...politeness.state import Origin
 from ...settings import Config
-from .. import events, hooks
-from ..capacity import Capacity
-from ..messages import reply_of
-from ..resolver import Resolver
-from ..wakeups import Closing, Wakeups
+from .. import hooks
+from ..common import events
+from ..common.messages import HOP, reply_of
+from ..common.wakeups import Closing, Wakeups
 from .httpcache import HttpCache
-from .requests import HOP, FetchRequests, Hop, PutOff
+from .requests import FetchRequests, Hop, PutOff
+from .resolver import Resolver
+from .servers import Servers
 
 logger = logging.getLogger(__name__)
 
 
 class Fetcher:
-    def __init__(
-        self,
-        crawler: Crawler,
-        config: Config,
-        capacity: Capacity,
-        wakeups: Wakeups,
-        resolver: Resolver,
-    ) -> None:
-        self._crawler, self._config, self._capacity = crawler, config, capacity
+    def __init__(self, crawler: Crawler, config: Config, wakeups: Wakeups) -> None:
+        self.resolver, self.servers = Resolver(wakeups), Servers(crawler, wakeups)
+        self._crawler, self._config, self._wakeups = crawler, config, wakeups
         self._stats = hooks.stats_of(crawler)
         self._requests = FetchRequests(crawler, config)
         self._transfers: set[Deferred[Response]] = set()
-        self._wakeups, self._resolver = wakeups, resolver
 
     @cached_property
     def http_cache(self) -> HttpCache | None:
@@ -85,7 +79,7 @@ class Fetcher:
                 hop: Hop = request.meta[HOP]
                 reply = await self._download(request, hop)
                 if not attempt.has_left_the_site:
-                    self._resolver.answered(request, site.host)
+                    self.resolver.answered(request, site.host)
                 outcome = attempt.receive(reply, time.time())
                 seconds_left = max(seconds_left - (hop.seconds or 0), 0.1)
         except Exception as error:
@@ -97,9 +91,7 @@ class Fetcher:
             if isinstance(error, hooks.NAME_ERRORS) and not (
                 hop.via_proxy or attempt.has_left_the_site
             ):
-                return failure._replace(
-                    unresolved=True, resolver_works=await self._resolver.works()
-                )
+                return failure._replace(unresolved=True, resolver_works=await self.resolver.works())
             if isinstance(error, PutOff):
                 return failure._replace(was_put_off=True)
             is_dropped = isinstance(error, IgnoreRequest) and not hop.passed_middlewares
@@ -153,7 +145,6 @@ class Fetcher:
             _end(done, Closing())
 
     async def _download(self, request: Request, hop: Hop) -> Reply:
-        self._capacity.fetches.add(request)
         download = hooks.engine_of(self._crawler).download_async(request)
         deferred_from_coro(download).addBoth(self._downloaded, request, hop)
         while (response := hop.result) is None:
@@ -171,7 +162,6 @@ class Fetcher:
 
     def _downloaded(self, result: Response | Failure, request: Request, hop: Hop) -> None:
         hop.result = result
-        self._capacity.fetches.remove(request)
         self._wakeups.wake(request)
 
     def _count_bytes(self, data: bytes, request: Request) -> None:

@@ -16,7 +16,7 @@ from scrapy.http import Response
 from ...politeness.fetching import Attempt, FetchedFile
 from ...politeness.headers import http_date
 from ...urls import Site
-from ..messages import reply_of
+from ..common.messages import reply_of
 
 logger = logging.getLogger(__name__)
 

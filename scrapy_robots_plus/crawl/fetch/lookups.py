@@ -1,6 +1,7 @@
 """Runs lookups in the background, and tells Scrapy what they found."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
@@ -9,6 +10,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from ... import signals
+from ...politeness.answers import Wait
 from ...politeness.failures import FetchFailure
 from ...politeness.fetching import Attempt, FetchedFile, NetworkTest, Outcome
 from ...politeness.lookup import Lookup
@@ -18,16 +20,19 @@ from ...politeness.state import Origin, Visit
 from ...robotstxt.text import printable
 from ...urls import Site
 from .. import hooks
-from ..capacity import ANY_LOOKUP
-from ..messages import MAX_PROXIES, proxy_of
-from ..robot_parser import RobotsTxtParser
-from ..trail import Trail
-from ..wakeups import Closing, Wakeups
+from ..common.messages import MAX_PROXIES, proxy_of
+from ..common.robot_parser import RobotsTxtParser
+from ..common.wakeups import Closing, OwnLimit, Wakeups
+from ..reports.trail import Trail
 from .fetcher import Fetcher
 
 logger = logging.getLogger(__name__)
 
 LINES_SHOWN = 20
+ANY_LOOKUP = object()  # This subject is woken when a lookup ends.
+# A lookup that is slow stops counting against the allowance, so silent sites hold up no others.
+ALLOWANCE, SLOW_SECONDS = 32, 0.5
+MAX_LOOKUPS = 4096  # Most of these then wait for room on one server.
 
 
 class Lookups:
@@ -36,6 +41,21 @@ class Lookups:
     ) -> None:
         self._crawler, self._sharing, self._politeness = crawler, sharing, sharing.politeness
         self._wakeups, self._fetcher, self._trail = wakeups, fetcher, Trail.of(crawler)
+        self._allowance = max(ALLOWANCE, crawler.settings.getint("CONCURRENT_REQUESTS"))
+
+    def wait_to_start(self, now: float) -> Wait | None:
+        """What a queue must wait for before it starts a lookup beside those under way."""
+        began, allowance = self._politeness.lookups, self._allowance
+        if len(began) < allowance:
+            return None
+        if len(began) >= max(MAX_LOOKUPS, allowance):
+            until = math.inf
+        elif self._fetcher.servers.is_full or hooks.names_wait_to_be_resolved():
+            until = now + SLOW_SECONDS  # Another lookup would only wait, with its timeout running.
+        else:
+            oldest_that_counts = next(islice(reversed(began.values()), allowance - 1, None))
+            until = oldest_that_counts + SLOW_SECONDS
+        return Wait(OwnLimit.OTHER_LOOKUPS, ANY_LOOKUP, until) if now < until else None
 
     def is_offline(self, site: Site) -> bool:
         """Whether the crawl replays an HTTP cache that lacks this site's robots.txt."""

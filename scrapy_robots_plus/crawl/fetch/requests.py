@@ -19,8 +19,8 @@ from ...politeness.headers import suits_robots_txt
 from ...settings import Config
 from ...urls import site_of
 from .. import hooks
+from ..common.messages import HOP
 
-HOP = "robots_plus_fetch"
 # A handler that cannot be stopped at the size limit gives up at this many times that size.
 OVERSIZE_FACTOR = 8
 

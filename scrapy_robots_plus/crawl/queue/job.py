@@ -16,10 +16,11 @@ from scrapy.utils.request import request_from_dict
 
 from ...urls import site_of
 from .. import hooks
-from ..messages import MAX_PROXIES
+from ..common.messages import MAX_PROXIES
+from ..sending.backlog import QueueKey
 from .job_file import UNREADABLE, JobError, JobFile, Row, move_aside
 from .scrapy_files import Saved, ScrapyFiles
-from .site_queue import Priority, QueueKey, SiteQueue, shared_priority
+from .site_queue import Priority, SiteQueue, shared_priority
 
 logger = logging.getLogger(__name__)
 
@@ -53,9 +54,9 @@ class StoredQueue(SiteQueue):
         super().__init__(key)
         self._job = job
 
-    def samples(self) -> list[Request]:
+    def examples(self) -> list[Request]:
         ids = (id for ids in self.by_priority.values() for id in ids)
-        return [*filter(None, map(self._job.load, islice(ids, MAX_PROXIES))), *super().samples()]
+        return [*filter(None, map(self._job.load, islice(ids, MAX_PROXIES))), *super().examples()]
 
     def _is_retry(self, entry: int) -> bool:
         request = self._job.load(entry)
@@ -87,7 +88,7 @@ class Job:
         self.file.added[row.id] = row
         queue = self._enqueue(row.id, key, row.rank, row.is_start)
         if "proxy" in request.meta:
-            queue.add_sample(request)
+            queue.add_example(request)
         return queue
 
     def load(self, id: int) -> Request | None:

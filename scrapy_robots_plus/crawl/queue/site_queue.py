@@ -2,30 +2,16 @@
 
 import heapq
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from scrapy import Request
 
-from ...urls import Site, site_of
-from ..messages import MAX_PROXIES, proxy_of
+from ..common.messages import MAX_PROXIES, proxy_of
+from ..sending.backlog import QueueKey
 
 MOST_DRAWS = 4
-
-
-class QueueKey(NamedTuple):
-    """All that decides when a request can start: its site, if that is obeyed, and its slot."""
-
-    site: Site | None
-    slot: str
-
-    @classmethod
-    def of(cls, url: str, meta: Mapping[str, Any]) -> "QueueKey":
-        site, slot = site_of(url), meta.get("download_slot")
-        if slot is None:
-            slot = site.host if site else ""
-        return cls(None if meta.get("dont_obey_robotstxt") else site, slot)
 
 
 class Priority(NamedTuple):
@@ -38,39 +24,26 @@ class Priority(NamedTuple):
 shared_priority = lru_cache(maxsize=256)(Priority)  # a million sites need not have one each
 
 
-class Waiting(Protocol):
-    """A site's queue as the dispatcher sees it."""
-
-    key: QueueKey
-    size: int
-
-    @property
-    def is_persistent(self) -> bool: ...
-
-    def samples(self) -> list[Request]:
-        """Some of its requests. The robots.txt fetch takes its headers and proxy from them."""
-
-
 class SiteQueue:
-    __slots__ = ("_heap", "_samples", "by_priority", "key", "size")
+    __slots__ = ("_examples", "_heap", "by_priority", "key", "size")
     is_persistent = False
 
     def __init__(self, key: QueueKey) -> None:
         self.key, self.size = key, 0
         self.by_priority: dict[Priority, Any] = {}
         self._heap: tuple[()] | list[Priority] = ()  # only for several priorities
-        self._samples: tuple[Request, ...] = ()
+        self._examples: tuple[Request, ...] = ()
 
-    def samples(self) -> list[Request]:
-        return list(self._samples)
+    def examples(self) -> list[Request]:
+        return list(self._examples)
 
-    def add_sample(self, request: Request) -> None:
-        if not self._samples or (
+    def add_example(self, request: Request) -> None:
+        if not self._examples or (
             "proxy" in request.meta
-            and len(self._samples) < MAX_PROXIES
-            and proxy_of(request) not in map(proxy_of, self._samples)
+            and len(self._examples) < MAX_PROXIES
+            and proxy_of(request) not in map(proxy_of, self._examples)
         ):
-            self._samples += (request,)
+            self._examples += (request,)
 
     def push(self, entry: Any, priority: Priority, new: Callable[[Priority], Any]) -> None:
         """`new` makes the FIFO or LIFO queue for a priority."""

@@ -8,9 +8,9 @@ from scrapy.crawler import Crawler
 
 from ...settings import Config, SettingError
 from .. import hooks
-from ..trail import Trail
 from .html import ReportPage
 from .summary import Summary
+from .trail import Trail
 
 _PARAMETER = re.compile(r"%\((\w+)\)s")
 

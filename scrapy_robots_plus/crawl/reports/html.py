@@ -18,7 +18,7 @@ from ...politeness.rules import Denial
 from ...politeness.state import Visit
 from ...robotstxt.text import printable
 from ...urls import Site
-from .. import events
+from ..common import events
 from .summary import cause_of
 
 SITES_SHOWN = 200

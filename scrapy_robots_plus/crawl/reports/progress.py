@@ -4,44 +4,39 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import create_looping_call
 
-from ...politeness.engine import Politeness, Wait
+from ...politeness.answers import NotNow, Wait
+from ...politeness.denials import pause_advice
+from ...politeness.engine import Politeness
 from ...politeness.state import Host, Origin, Visit
 from ...robotstxt.text import printable
-from .. import events, hooks
-from ..queue.site_queue import Waiting
-from ..wakeups import LONG_WAIT
+from .. import hooks
+from ..common import events
+from ..common.wakeups import LONG_WAIT
 
 logger = logging.getLogger(__name__)
 
 SITES_SHOWN = 5
 
-_WAITS = {
-    "pause": "it asked for a pause",
-    "delay": "that is its delay",
-    "outage": "its robots.txt keeps failing",
-    "refusals": "its pages keep failing",
-    "learned delay": "that is the delay learned from its refusals",
-    "store": "the store is away",
-    "samples": "its pages are being sampled",
-    "quota": "its quota is used up",
-}
-
 
 class Progress:
     def __init__(
-        self, crawler: Crawler, politeness: Politeness, queues: dict[Waiting, Visit | None]
+        self, crawler: Crawler, politeness: Politeness, queues: Mapping[Any, Visit | None]
     ) -> None:
         self._crawler, self._politeness, self._queues = crawler, politeness, queues
         self._logged: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
         self._idle_since = math.nan
+
+    def start(self) -> None:
+        crawler = self._crawler
         crawler.signals.connect(self._long_wait, events.long_wait)
         crawler.signals.connect(self._idle, events.idle)
         crawler.signals.connect(self._deferred, events.deferred)
@@ -98,12 +93,12 @@ class Progress:
     def _long_wait(self, visit: Visit, wait: Wait) -> None:
         host = visit.origin.host
         # Each pause is news. A delay or a failing site's retries come again and again.
-        key = round(wait.until, -1) if wait.reason == "pause" else wait.reason
+        key = round(wait.until, -1) if wait.kind is NotNow.PAUSE else wait.kind
         if self._logged.get(host) != key:
             self._logged[host] = key
-            name, why = printable(host.name), _WAITS[wait.reason]
-            if wait.reason == "pause":
-                why += f": {self._politeness.pause_advice(host)}"
+            name, why = printable(host.name), wait.kind.value
+            if wait.kind is NotNow.PAUSE:
+                why += f": {pause_advice(host)}"
             self._log(logging.INFO, f"Requests to {name} wait until {_date(wait.until)}: {why}.")
 
     def _idle(self, since: float, until: float, backlog: dict[Visit, int]) -> None:

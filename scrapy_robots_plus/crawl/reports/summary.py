@@ -11,8 +11,9 @@ from ...politeness.rules import Denial
 from ...politeness.state import Visit
 from ...robotstxt.text import printable
 from ...urls import Site
-from .. import events, hooks
-from ..fetch.requests import HOP
+from .. import hooks
+from ..common import events
+from ..common.messages import HOP
 
 logger = logging.getLogger(__name__)
 

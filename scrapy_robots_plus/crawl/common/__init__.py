@@ -1,0 +1,1 @@
+"""What the other parts of a crawl all use: its clock, its stores and Scrapy's messages."""

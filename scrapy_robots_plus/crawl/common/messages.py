@@ -1,0 +1,87 @@
+"""Scrapy's requests and responses in the engine's terms."""
+
+from weakref import WeakKeyDictionary
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Headers, Response
+from scrapy.settings import BaseSettings
+
+from ...politeness.bodies import Reply, bounded_reply
+from ...politeness.headers import by_name
+from ...politeness.state import Visit
+from ...settings import Config
+from ...urls import Site, site_of
+from .. import hooks
+
+HOP = "robots_plus_fetch"  # This meta key marks our own requests.
+MAX_PROXIES = 4  # for one site's robots.txt: as many as there are early attempts
+
+# Not in meta, which spiders copy to other requests and JOBDIR pickles.
+visits: WeakKeyDictionary[Request, Visit] = WeakKeyDictionary()
+
+
+def config_of(crawler: Crawler) -> Config:
+    return hooks.one_per_crawl(crawler, _read_config)
+
+
+def _read_config(crawler: Crawler) -> Config:
+    return Config.from_settings(crawler.settings)
+
+
+def site_to_obey(request: Request, config: Config, url: str | None = None) -> Site | None:
+    site = site_of(url or request.url)
+    return None if site is None or bypass_of(request, site, config) else site
+
+
+def bypass_of(request: Request, site: Site, config: Config) -> str | None:
+    """What exempts a request from its site's rules."""
+    if request.meta.get("dont_obey_robotstxt"):
+        return "dont_obey_robotstxt"
+    return "ROBOTS_PLUS_IGNORE_HOSTS" if config.ignore_hosts and config.ignores(site) else None
+
+
+def proxy_of(request: Request) -> str:
+    return str(request.meta.get("proxy"))
+
+
+def plain_headers(response: Response) -> dict[str, str]:
+    return by_name(
+        (name.decode("latin-1"), value.decode("latin-1"))
+        for name, values in response.headers.items()
+        for value in values
+    )
+
+
+def reply_of(response: Response, max_size: int) -> Reply:
+    return bounded_reply(response.status, plain_headers(response), response.body, max_size)
+
+
+def sent_agent(headers: Headers) -> str:
+    values = dict.get(headers, b"User-Agent")  # past Headers.get, which is slow to miss
+    return values[-1].decode(errors="replace") if values else ""
+
+
+def default_agent(settings: BaseSettings, spider: object = None) -> str:
+    """The User-Agent that Scrapy's own middlewares give a request that has none."""
+    from_headers = sent_agent(Headers(settings.getdict("DEFAULT_REQUEST_HEADERS")))
+    return from_headers or getattr(spider, "user_agent", settings["USER_AGENT"]) or ""
+
+
+class Agents:
+    """The name by which robots.txt is read for a request."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._fixed: str | None = crawler.settings["ROBOTSTXT_USER_AGENT"]
+        self._default = default_agent(crawler.settings, crawler.spider)
+
+    @classmethod
+    def of(cls, crawler: Crawler) -> "Agents":
+        return hooks.one_per_crawl(crawler, cls)
+
+    def expected(self, request: Request) -> str:
+        """Before the middlewares that set the header."""
+        return self.final(request) or self._default
+
+    def final(self, request: Request) -> str:
+        return self._fixed or sent_agent(request.headers)

@@ -1,0 +1,64 @@
+"""Takes queues in turn, and leaves alone those that must wait.
+
+A queue is either ready or parked under the one subject that it waits for. Waking a subject releases
+only its first queue, which wakes the next unless it must wait there again. So `take` costs
+O(log queues) even when every queue waits for the same thing.
+"""
+
+import heapq
+import math
+from collections import deque
+from collections.abc import Callable, Hashable
+from itertools import count
+from typing import Generic, TypeVar
+
+from ...politeness.answers import Wait
+
+Queue = TypeVar("Queue")
+
+
+class RoundRobin(Generic[Queue]):
+    def __init__(self) -> None:
+        self._ready: deque[tuple[Queue, Hashable]] = deque()  # each with what it had waited for
+        self._parked: dict[Hashable, deque[Queue]] = {}
+        self._alarm_at: dict[Hashable, float] = {}
+        self._alarms: list[tuple[float, int, Hashable]] = []
+        self._order = count()
+
+    @property
+    def next_alarm(self) -> float:
+        return self._alarms[0][0] if self._alarms else math.inf
+
+    def add(self, queue: Queue) -> None:
+        self._ready.append((queue, None))
+
+    def take(self, wait_of: Callable[[Queue, float], Wait | None], now: float) -> Queue | None:
+        """Remove and return the next queue that need not wait."""
+        while self._alarms and self._alarms[0][0] <= now:
+            due, _, subject = heapq.heappop(self._alarms)
+            if self._alarm_at.get(subject) == due:
+                del self._alarm_at[subject]
+                self.wake(subject)
+        while self._ready:
+            queue, waited_for = self._ready.popleft()
+            wait = wait_of(queue, now)
+            stays = wait is not None and wait.subject == waited_for
+            if waited_for is not None and not stays:
+                self.wake(waited_for)
+            if wait is None:
+                return queue
+            parked = self._parked.setdefault(wait.subject, deque())
+            parked.insert(0 if stays else len(parked), queue)
+            if wait.until < self._alarm_at.get(wait.subject, math.inf):
+                self._alarm_at[wait.subject] = wait.until
+                heapq.heappush(self._alarms, (wait.until, next(self._order), wait.subject))
+        return None
+
+    def wake(self, subject: Hashable) -> bool:
+        """Whether any queue waited for it."""
+        if (parked := self._parked.get(subject)) is None:
+            return False
+        self._ready.append((parked.popleft(), subject))
+        if not parked:
+            del self._parked[subject]
+        return True

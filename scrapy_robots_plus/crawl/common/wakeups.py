@@ -1,0 +1,134 @@
+"""All that waits in a crawl, so that one call wakes it and a stopping crawl can end every wait."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
+from enum import Enum, auto
+from typing import Any
+
+from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest
+from scrapy.utils.asyncio import CallLaterResult, call_later
+from scrapy.utils.defer import maybe_deferred_to_future
+from twisted.internet.defer import Deferred
+
+from ...politeness.answers import Wait
+from ...politeness.state import Visit
+from .. import hooks
+from . import events
+from .round_robin import RoundRobin
+
+SET_ASIDE = object()  # woken when a request is
+LONG_WAIT = 59.0  # a minute, less the moment that has passed
+
+
+class OwnLimit(Enum):
+    """The kinds of wait that are the crawl's own, beside those that the engine has for sites."""
+
+    ROOM = auto()
+    OTHER_LOOKUPS = auto()
+    SLOT_CONCURRENCY = auto()
+    SLOT_DELAY = auto()
+    MEDIA = auto()
+    SCRAPER = auto()
+
+
+class Closing(IgnoreRequest):
+    """Ends a wait because the crawl is stopping. Spiders never see it."""
+
+
+class Wakeups:
+    """It is also the crawl's `Clock`."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self.stops_at: float | None = None  # once the crawl is stopping
+        self.closing = False
+        self.now, self.date = time.monotonic, time.time
+        self._signals, self._engine = crawler.signals, hooks.engine_of(crawler)
+        # A Deferred each: a shared one would give its result to the first sleeper alone.
+        self._sleepers: dict[Hashable, dict[Deferred[None], None]] = {}
+        self._round_robins: list[RoundRobin[Any]] = []
+        self._timer: CallLaterResult | None = None
+        self._timer_at = math.inf
+
+    def call_later(self, seconds: float, call: Callable[[], None]) -> CallLaterResult:
+        return call_later(seconds, call)
+
+    def spawn(self, function: Callable[[], Awaitable[None]]) -> None:
+        """Not at once, or it could be over before the caller has begun to wait for it."""
+
+        async def run() -> None:
+            with suppress(Closing):
+                await function()
+
+        call_later(0, lambda: hooks.spawn(run()))
+
+    def new_round_robin(self) -> RoundRobin[Any]:
+        self._round_robins.append(RoundRobin())
+        return self._round_robins[-1]
+
+    async def sleep(self, seconds: float = math.inf, subject: Hashable = ()) -> None:
+        """Wait for `seconds`, or until `subject` is woken."""
+        if self.closing:
+            raise Closing
+        sleeper: Deferred[None] = Deferred()
+        self._sleepers.setdefault(subject, {})[sleeper] = None
+        timer = call_later(max(seconds, 0), _fire, sleeper) if seconds < math.inf else None
+        try:
+            await maybe_deferred_to_future(sleeper)
+        finally:
+            if timer:
+                timer.cancel()
+            self._sleepers[subject].pop(sleeper)
+            if not self._sleepers[subject]:
+                del self._sleepers[subject]
+        if self.closing:
+            raise Closing
+
+    def wait_began(self, visit: Visit, wait: Wait) -> None:
+        """Tell those who watch over waits that one begins."""
+        if wait.is_set_aside:
+            self.wake(SET_ASIDE)
+        if self.now() + LONG_WAIT <= wait.until < math.inf:
+            self._signals.send_catch_log(events.long_wait, visit=visit, wait=wait)
+
+    def wake(self, subject: Hashable) -> None:
+        for sleeper in self._sleepers.get(subject, ()):
+            # Not at once: on Twisted's own reactors, sleepers that wake sleepers would recurse.
+            call_later(0, _fire, sleeper)
+        for round_robin in self._round_robins:
+            if round_robin.wake(subject):
+                hooks.wake(self._engine)
+
+    def wake_engine_at(self, when: float) -> None:
+        if when < self._timer_at and not self.closing:
+            self._cancel_timer()
+            self._timer_at, self._timer = (
+                when,
+                call_later(max(when - self.now(), 0), self._on_timer),
+            )
+
+    def stop_within(self, seconds: float) -> None:
+        self.stops_at = self.now() + seconds
+        for subject in self._sleepers:
+            self.wake(subject)
+
+    def close(self) -> None:
+        self.closing = True
+        self._cancel_timer()
+        for subject in self._sleepers:
+            self.wake(subject)
+
+    def _on_timer(self) -> None:
+        self._timer, self._timer_at = None, math.inf
+        hooks.wake(self._engine)
+
+    def _cancel_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+
+def _fire(sleeper: Deferred[None]) -> None:
+    if not sleeper.called:
+        sleeper.callback(None)

@@ -1,0 +1,1 @@
+"""PoliteRedisQueue: the queue that scrapy-redis workers share."""

@@ -1,0 +1,252 @@
+"""The queue as scrapy-redis's scheduler sees it.
+
+Redis offers each worker the sites that are due. The worker puts them to its own dispatcher, as
+PoliteQueue does, and claims a request from the one that may go.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from scrapy import Request, Spider
+from scrapy_redis import picklecompat
+from scrapy_redis.defaults import SCHEDULER_DUPEFILTER_KEY
+
+from ...politeness.answers import Wait
+from ...settings import SettingError
+from ...stores.base import StoreError
+from ...stores.redis_connection import Connection
+from ...stores.redis_queue import Fleet, Offer, RedisQueue
+from .. import hooks
+from ..common.messages import visits
+from ..components import Components
+from ..queue.dispatcher import Dispatcher
+from ..sending.backlog import AHEAD, MOST_AHEAD
+from ..sending.records import Record, Waiting
+from .redis_requests import RemoteQueue, Serialiser, key_of
+from .redis_worker import Worker
+
+LOOK_SECONDS = 0.5
+HEARTBEAT_SECONDS = 3.0
+OFFERS, OFFER_SECONDS = 16, 2.0  # sites at a time, and how long they are this worker's alone
+FEW_SITES, MOST_SITES = 64, 5000  # that a worker has in hand, not counting those set aside
+LONGEST_SET_ASIDE = 60.0
+
+
+class PoliteRedisQueue:
+    """A SCHEDULER_QUEUE_CLASS that takes sites in turn, skips those that must wait, and keeps each
+    request in Redis until it is done.
+    """
+
+    def __init__(self, server: Any, spider: Spider, key: str, serializer: Any = None) -> None:
+        self.server, self.spider, self.key = server, spider, key % {"spider": spider.name}
+        self._engine = hooks.engine_of(crawler := spider.crawler)
+        self._parts = parts = Components.of(crawler)
+        self._dispatcher, self._wakeups = Dispatcher.of(crawler), parts.wakeups
+        try:
+            self._queue = RedisQueue(Connection.from_scrapy_redis(crawler.settings), self.key)
+            self._queue.connection.reconnect()
+            seen_key = crawler.settings.get("SCHEDULER_DUPEFILTER_KEY", SCHEDULER_DUPEFILTER_KEY)
+            self._queue.check_permissions(seen_key % {"spider": spider.name})
+            self._fleet = self._queue.heartbeat()
+        except StoreError as error:
+            raise SettingError(
+                f"PoliteRedisQueue cannot use scrapy-redis's server: {error}."
+            ) from None
+        self.queued = self._fleet.queued
+        self._serialiser = Serialiser(spider, serializer or picklecompat)
+        self._worker = Worker(crawler, self._wakeups, self._queue, self._serialiser)
+        self._round_robin = self._dispatcher.serve(self)
+        self._queues: dict[bytes, RemoteQueue] = {}
+        self._offer_at = self._heartbeat_at = self._feed_at = self._clock_offset = 0.0
+        self._synced: tuple[int, int] | None = None
+        self._took_a_turn: WeakKeyDictionary[Request, bytes] = WeakKeyDictionary()
+        parts.downloads.endings.append(self._left)
+        self._wakeups.spawn(self._watch)
+        hooks.around_scheduler_close(self._engine, self._close)
+
+    def __len__(self) -> int:
+        """Claims count too, so that no worker closes while another may yet find more requests."""
+        self._worker.finish_claims()
+        count = self._worker.call(self._queue.count)
+        return 1 if count is None else count
+
+    @property
+    def has_unseen_work(self) -> bool:
+        fleet, own = self._fleet, self._worker.id
+        others_work = any(is_busy for worker, is_busy in fleet.alive.items() if worker != own)
+        is_known = fleet.sites == fleet.set_aside == len(self._queues)
+        return self._worker.is_down or others_work or fleet.has_theirs or not is_known
+
+    def push(self, request: Request) -> None:
+        if pushed := self._worker.push(request):
+            is_new, self.queued = pushed
+            if is_new:
+                self._offer_at = 0
+
+    def pop(self, timeout: float = 0) -> Request | None:
+        """It never blocks for `timeout`, as scrapy-redis's default queue does not."""
+        self._take_offers(FEW_SITES)
+        while not self._worker.is_down:
+            if queue := self._dispatcher.next_queue(self._round_robin, self._wait_of):
+                if queue.size and (request := self._claim(queue)):
+                    return request
+            elif not self._take_offers(MOST_SITES):
+                break
+        if self._offer_at > self._wakeups.now():
+            self._wakeups.wake_engine_at(self._offer_at)
+        self._feed()
+        return None
+
+    def clear(self) -> None:
+        self._worker.call(self._queue.clear)
+        self.queued = 0
+
+    def _wait_of(self, queue: RemoteQueue, now: float) -> Wait | None:
+        wait = self._dispatcher.wait_of(queue, now) if queue.size else None
+        if wait and wait.is_set_aside and not queue.is_marked:
+            queue.is_marked = True
+            seconds = min(wait.until - now, LONGEST_SET_ASIDE)
+            self._worker.call(self._queue.set_aside, queue.name, seconds)
+        return wait
+
+    def _claim(self, queue: RemoteQueue) -> Request | None:
+        visit, politeness = self._parts.backlog.queues[queue], self._parts.politeness
+        asked, learned = (visit.delay, visit.origin.host.learned_delay) if visit else (0, 0)
+        is_denied = bool(visit and visit.given_up)
+        gap = 0 if is_denied else max(asked, self._parts.slots.next_delay(queue.key.slot))
+        place = self._dispatcher.sample_place(queue)
+        claim, request = self._worker.claim(queue.name, gap, max(gap, learned), place or 0)
+        if request:
+            self._dispatcher.handed_out(queue, request, is_sample=place is not None)
+        if request and gap:
+            self._took_a_turn[request] = queue.name
+        now, stays = self._wakeups.now(), bool(asked > politeness.config.max_delay)
+        if claim and claim.entry:
+            self.queued, queue.size, queue.is_marked = claim.queued, claim.left, False
+            is_spare = (
+                not gap and len(self._queues) - len(self._parts.backlog.set_aside) <= FEW_SITES
+            )
+            stays = bool(claim.left) and (stays or is_denied or is_spare)
+        elif claim and claim.left:  # another worker was first
+            gap = claim.left / 1000
+            if visit and stays:
+                politeness.space(visit.origin.host, asked, now, gap)
+        else:
+            stays = False
+        if stays:
+            self._round_robin.add(queue)
+        else:
+            self._forget(queue)
+            if claim and (claim.left or gap):
+                self._offer_at = min(self._offer_at, now + gap)
+        return request
+
+    def _left(self, record: Record, result: Any) -> Any:
+        """A request that was denied, or answered by a cache, costs its site no delay."""
+        name, visit = self._took_a_turn.pop(record.request, None), visits.get(record.request)
+        is_cached = "cached" in getattr(result, "flags", ())
+        was_never_sent = visit.started_at == -math.inf if visit else is_cached
+        if name and was_never_sent:
+            self._worker.call(self._queue.give_back_turn, name)
+            self._offer_at = 0
+        return result
+
+    def _take_offers(self, most: int) -> bool:
+        now = self._wakeups.now()
+        if now < self._offer_at or len(self._queues) - len(self._parts.backlog.set_aside) >= most:
+            return False
+        if wait := self._dispatcher.wait_for_lookups(now):
+            self._wakeups.wake_engine_at(wait.until)
+            return False
+        soonest, offers = self._worker.call(self._queue.offer, OFFERS, OFFER_SECONDS) or (None, [])
+        self._offer_at = math.inf if soonest is None else now + soonest
+        for offer in offers:
+            self._adopt(offer)
+        return bool(offers)
+
+    def _adopt(self, offer: Offer) -> None:
+        name, _, data = offer.first
+        if known := self._queues.get(name):
+            known.size = offer.size
+        else:
+            queue = RemoteQueue(name, key_of(name), offer.size, self._serialiser.loads(data))
+            self._queues[name] = queue
+            self._dispatcher.add(queue)
+            self._round_robin.add(queue)
+
+    def _forget(self, queue: RemoteQueue) -> None:
+        queue.size = 0  # for the round robin, which may still hold it
+        self._parts.backlog.remove(self._queues.pop(queue.name))
+
+    def _feed(self) -> None:
+        """A RedisSpider reads start URLs on spider_idle, which waiting sites keep from coming."""
+        now, before = self._wakeups.now(), self.queued
+        feed = getattr(self.spider, "schedule_next_requests", None)
+        is_waiting = before or self._fleet.claimed or self._worker.claims
+        # Without persistence, what has been read is lost at a stop.
+        most = MOST_AHEAD if hooks.is_persistent(self.spider.crawler) else AHEAD
+        if not (feed and is_waiting) or now < self._feed_at or before >= most:
+            return
+        is_due = now >= self._offer_at or self._parts.politeness.lookups
+        held = {
+            one.request for one in self._parts.capacity.uncounted if one.waiting is Waiting.HELD
+        }
+        claimed = (visits.get(one) for one in self._worker.claims if one not in held)
+        if not is_due and all(visit and visit.delay for visit in claimed):
+            self._worker.call(feed)
+            self._feed_at = now + (0 if self.queued > before else HEARTBEAT_SECONDS)
+
+    async def _watch(self) -> None:
+        while True:
+            if self._worker.is_down:
+                self._worker.reconnect()
+                self._offer_at = self._heartbeat_at = 0
+            now = self._wakeups.now()
+            if now >= self._heartbeat_at and (fleet := self._worker.heartbeat(self._is_busy(now))):
+                self._heartbeat_at = now + HEARTBEAT_SECONDS
+                self._note(fleet, now)
+            if self._fleet.has_theirs and self._worker.take_over():
+                self._offer_at = 0
+                hooks.wake(self._engine)
+                await self._wakeups.sleep(0)
+                continue
+            self._fleet = self._fleet._replace(has_theirs=False)
+            if now < self._offer_at and (soonest := self._worker.call(self._queue.soonest)):
+                self._offer_at = min(
+                    self._offer_at, soonest - self._clock_offset, now + LONGEST_SET_ASIDE
+                )
+            if not self._worker.is_down:
+                self._wakeups.wake_engine_at(self._offer_at)
+            await self._wakeups.sleep(LOOK_SECONDS)
+
+    def _note(self, fleet: Fleet, now: float) -> None:
+        was_open = self._fleet.queued or self._fleet.claimed
+        self._fleet, self.queued, self._clock_offset = fleet, fleet.queued, fleet.now - now
+        state = fleet.queued, fleet.sites
+        if fleet.sites == fleet.set_aside and (
+            state != self._synced or len(self._queues) != state[1]
+        ):
+            # Nothing else is left, so every worker must know them all to decide how long to wait.
+            offers = self._worker.call(self._queue.all_set_aside) if fleet.sites else []
+            for name in self._queues.keys() - {offer.first.name for offer in offers or ()}:
+                self._forget(self._queues[name])
+            for offer in offers or ():
+                self._adopt(offer)
+            self._synced = state
+        if was_open or fleet.queued:
+            hooks.wake(self._engine)
+
+    def _is_busy(self, now: float) -> bool:
+        """Whether any of its claims is more than a request that waits out a setback."""
+        setback, waiting = self._parts.politeness.setback, self._parts.capacity.uncounted
+        set_back = {one.request for one in waiting if one.visit and setback(one.visit, now)}
+        return not set_back.issuperset(self._worker.claims)
+
+    def _close(self, original: Callable[[str], object], reason: str) -> object:
+        self._worker.leave()
+        try:
+            return self._worker.call(original, reason)
+        finally:
+            self._queue.connection.client.close()

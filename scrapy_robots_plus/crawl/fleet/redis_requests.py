@@ -1,0 +1,55 @@
+"""Requests as a fleet's queue keeps them, in scrapy-redis's own serialisation."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, unquote
+
+from scrapy import Request, Spider
+from scrapy.utils.request import request_from_dict
+
+from ...urls import site_of
+from ..sending.backlog import QueueKey
+
+
+def name_of(request: Request) -> bytes:
+    """Its origin, or a dash if that is not obeyed, and its slot if that is not its host's."""
+    site, slot = QueueKey.of(request.url, request.meta)
+    if site and slot == site.host:
+        return site.origin.encode()
+    return f"{site.origin if site else '-'} {quote(str(slot))}".encode()
+
+
+def key_of(name: bytes) -> QueueKey:
+    origin, has_slot, slot = name.decode(errors="replace").partition(" ")
+    site = site_of(origin)
+    return QueueKey(site, site.host if site and not has_slot else unquote(slot))
+
+
+class Serialiser:
+    def __init__(self, spider: Spider, module: Any) -> None:
+        self._spider, self._module = spider, module
+
+    def dumps(self, request: Request) -> bytes:
+        data = self._module.dumps(request.to_dict(spider=self._spider))
+        return data.encode() if isinstance(data, str) else bytes(data)
+
+    def loads(self, data: bytes) -> Request | Exception:
+        try:
+            return request_from_dict(self._module.loads(data), spider=self._spider)
+        except Exception as error:  # a serialiser can raise anything
+            return error
+
+
+@dataclass(eq=False, slots=True)
+class RemoteQueue:
+    """A site's queue in Redis that this worker has been offered."""
+
+    name: bytes
+    key: QueueKey
+    size: int
+    example: Request | Exception
+    is_persistent: bool = True
+    is_marked: bool = False  # as set aside, for the other workers
+
+    def examples(self) -> list[Request]:
+        return [self.example] if isinstance(self.example, Request) else []

@@ -1,0 +1,1 @@
+"""Enforces what sites say about the use of their pages."""

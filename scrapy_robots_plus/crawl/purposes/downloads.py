@@ -1,0 +1,72 @@
+"""Enforces purposes for media pipelines and download_async, which no spider middleware sees."""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakSet
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.pipelines.images import ImagesPipeline
+from scrapy.utils.misc import arg_to_iter
+
+from ...directives import Preference, first_refusal
+from ...politeness.rules import Denial
+from ...settings import Config
+from ...urls import Site, site_of
+from .. import hooks
+from ..common.messages import HOP, Agents, visits
+from ..common.pages import current_page, process_item_of_page
+from ..reports.denials import Denials
+from .pages import get_directives, header_directives, is_image
+
+
+class Downloads:
+    def __init__(self, crawler: Crawler, config: Config) -> None:
+        self._crawler, self._config = crawler, config
+        self._agents, self._denials = Agents.of(crawler), Denials.of(crawler)
+        self._images: WeakSet[Request] = WeakSet()
+
+    def install(self) -> None:
+        engine = hooks.engine_of(self._crawler)
+        hooks.around_download(engine, self._download)
+        pipelines = hooks.pipelines(engine)
+        if images := [one for one in pipelines if isinstance(one, ImagesPipeline)]:
+            hooks.around_item(engine, process_item_of_page)
+            for pipeline in images:
+                hooks.around_media_requests(pipeline, self._image_requests)
+
+    async def _download(self, download: hooks.Download, request: Request) -> Response:
+        response = await download(request)
+        if HOP in request.meta or not (site := site_that_counts(response, self._config)):
+            return response
+        directives = header_directives(response, self._agents.expected(request))
+        said = directives.preferences
+        if request in self._images or is_image(response):
+            said += directives.image_preferences
+        if refusal := first_refusal(said, self._config.purposes):
+            raise self._denials.deny(request, site, denial_for(refusal))
+        return response
+
+    def _image_requests(self, original: Callable[..., Any], *arguments: Any) -> list[Request]:
+        requests, page = list(arg_to_iter(original(*arguments))), current_page.get()
+        if requests and isinstance(page, Response) and page.request:
+            said = get_directives(page, self._agents.expected(page.request)).image_preferences
+            refusal = first_refusal(said, self._config.purposes)
+            if refusal and (site := site_that_counts(page, self._config)):
+                for _ in requests:
+                    self._denials.drop(
+                        "image", site, page.url, denial_for(refusal), visits.get(page.request)
+                    )
+                return []
+        self._images.update(requests)
+        return requests
+
+
+def site_that_counts(response: Response, config: Config) -> Site | None:
+    site = site_of(response.url)
+    return None if site is None or config.ignores(site) else site
+
+
+def denial_for(refusal: Preference) -> Denial:
+    return Denial("purpose", str(refusal), f"{refusal.text} ({refusal.source})", refusal.line)

@@ -1,0 +1,72 @@
+"""What a response says about its use, for callbacks and for the purpose middleware."""
+
+import mimetypes
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from scrapy.http import HtmlResponse, Response
+
+from ...directives import Directives, read_directives
+from ...directives.page import HEADERS
+from ...robotstxt import RobotsTxt
+from ..common.messages import sent_agent, visits
+
+_HEADERS = {name.title().encode(): name for name in HEADERS}
+_read: WeakKeyDictionary[Response, tuple[str, Directives]] = WeakKeyDictionary()
+
+
+def get_robots_txt(response: Response) -> RobotsTxt | None:
+    """The robots.txt that let a response through, or None if its request was not checked."""
+    visit = visits.get(response.request) if response.request else None
+    return visit.rules.robots if visit and visit.rules else None
+
+
+def get_directives(response: Response, user_agent: str | None = None) -> Directives:
+    """What robots.txt, the headers and the meta tags say about the use of a page.
+
+    `user_agent` defaults to the name under which the page was requested.
+    """
+    request = response.request
+    visit = visits.get(request) if request else None
+    if user_agent is None:
+        user_agent = visit.agent if visit else sent_agent(request.headers) if request else ""
+    if (known := _read.get(response)) and known[0] == user_agent:
+        return known[1]
+    said = visit.rules.preferences(response.url, user_agent) if visit and visit.rules else ()
+    directives = read_directives(
+        _headers(response), _metas(response), user_agent, time.time(), said
+    )
+    if directives.flags and is_image(response):
+        preferences = directives.preferences + directives.image_preferences
+        directives = replace(directives, preferences=preferences)
+    _read[response] = (user_agent, directives)
+    return directives
+
+
+def header_directives(response: Response, user_agent: str) -> Directives:
+    return read_directives(_headers(response), (), user_agent, time.time())
+
+
+def is_image(response: Response) -> bool:
+    declared = (response.headers.get("Content-Type") or b"").decode("latin-1").strip().lower()
+    if not declared or "octet-stream" in declared:
+        declared = mimetypes.guess_type(response.url.partition("?")[0])[0] or ""
+    return declared.startswith("image/")
+
+
+def _headers(response: Response) -> Iterator[tuple[str, str]]:
+    for name in response.headers.keys() & _HEADERS:
+        for value in response.headers.getlist(name):
+            yield _HEADERS[name], value.decode("latin-1")
+
+
+def _metas(response: Response) -> Iterator[tuple[str, str]]:
+    # Walking the tree that the callback's selectors share costs far less than a query of our own.
+    if isinstance(response, HtmlResponse) and response.selector.type == "html":
+        root = response.selector.root
+        for top in (root, *root.itersiblings()):  # what follows an early </html> is a sibling
+            for meta in top.iter("meta"):
+                if name := meta.get("name"):
+                    yield name, meta.get("content", "")

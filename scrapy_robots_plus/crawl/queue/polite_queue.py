@@ -1,0 +1,162 @@
+"""The queue as Scrapy's scheduler sees it."""
+
+import logging
+from typing import Any
+
+from scrapy import Request
+from scrapy.core.scheduler import Scheduler
+from scrapy.crawler import Crawler
+from scrapy.utils.misc import build_from_crawler, load_object
+
+from .. import hooks
+from ..components import Components
+from ..sending.backlog import QueueKey
+from .dispatcher import Dispatcher
+from .job import Job
+from .seen import HeldBack
+from .site_queue import Priority, SiteQueue, shared_priority
+
+logger = logging.getLogger(__name__)
+
+COMMIT_SECONDS = 0.2
+COMMIT_REQUESTS = 1000  # since a long start() or callback keeps timers from running
+
+
+class PoliteQueue:
+    """A SCHEDULER_PRIORITY_QUEUE that takes sites in turn and skips those that must wait.
+
+    With JOBDIR the scheduler builds two, one in memory and one on disk under `key`.
+    """
+
+    has_unseen_work = False
+
+    def __init__(
+        self,
+        crawler: Crawler,
+        downstream_queue_cls: Any,
+        key: str,
+        startprios: Any = (),
+        *,
+        start_queue_cls: Any = None,
+    ) -> None:
+        self.queued = 0
+        self._crawler, self._classes = crawler, (downstream_queue_cls, start_queue_cls)
+        self._dispatcher = Dispatcher.of(crawler)
+        self._round_robin = self._dispatcher.serve(self)
+        self._disk = _Disk(crawler) if key else None
+        self._queues = self._disk.job.queues if self._disk else {}
+        for queue in self._queues.values():
+            self.queued += queue.size
+            self._add(queue)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> "PoliteQueue":
+        return cls(crawler, *args, **kwargs)
+
+    def __len__(self) -> int:
+        return self.queued
+
+    def push(self, request: Request) -> None:
+        queue = self._disk.push(request) if self._disk else self._push_in_memory(request)
+        self.queued += 1
+        if queue.size == 1:
+            self._add(queue)
+
+    def pop(self) -> Request | None:
+        while queue := self._dispatcher.next_queue(self._round_robin, self._dispatcher.wait_of):
+            place = self._dispatcher.sample_place(queue)
+            entry = queue.pop() if place is None else queue.pop_sample(place)
+            request: Request | None = self._disk.claim(entry) if self._disk else entry
+            self.queued -= 1
+            if request:
+                self._dispatcher.handed_out(queue, request, is_sample=place is not None)
+            if queue.size:
+                self._round_robin.add(queue)
+            else:
+                del self._queues[queue.key]
+                self._dispatcher.backlog.remove(queue)
+            if request:
+                return request
+        return None
+
+    def close(self) -> dict[str, list[int]]:
+        return self._disk.close() if self._disk else {}
+
+    def _add(self, queue: SiteQueue) -> None:
+        self._dispatcher.add(queue)
+        self._round_robin.add(queue)
+
+    def _push_in_memory(self, request: Request) -> SiteQueue:
+        key = QueueKey.of(request.url, request.meta)
+        is_start = bool(self._classes[1] and request.meta.get("is_start_request"))
+        queue = self._queues.get(key) or self._queues.setdefault(key, SiteQueue(key))
+        queue.push(request, shared_priority(-request.priority, is_start), self._new_in_memory)
+        queue.add_example(request)
+        return queue
+
+    def _new_in_memory(self, priority: Priority) -> Any:
+        return build_from_crawler(self._classes[priority.is_start], self._crawler, "")
+
+
+class _Disk:
+    """Commits the job's file as the crawl goes."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self.job = hooks.one_per_crawl(crawler, Job)
+        self._engine, self._wakeups = hooks.engine_of(crawler), Components.of(crawler).wakeups
+        self._claims: dict[Request, int] = {}
+        self._timer: Any = None
+        self._seen = hooks.replace_seen_file(self._engine, HeldBack)
+        hooks.when_finished(self._engine, self._finished)
+
+    def push(self, request: Request) -> SiteQueue:
+        queue = self.job.push(request)
+        if len(self.job.file.added) == COMMIT_REQUESTS:
+            self._commit()
+        self._commit_soon()
+        return queue
+
+    def claim(self, id: int) -> Request | None:
+        if request := self.job.load(id):
+            self._claims[request] = id
+        else:
+            self.job.file.remove(id)
+            logger.warning("A request in JOBDIR cannot be read, and is skipped.")
+        return request
+
+    def close(self) -> dict[str, list[int]]:
+        for id in self._claims.values():
+            self.job.file.remove(id)
+        self._commit()
+        if self._timer:
+            self._timer.cancel()
+        return self.job.close()
+
+    def _finished(self, request: Request) -> None:
+        if id := self._claims.pop(request, None):
+            self.job.file.remove(id)
+            self._commit_soon()
+
+    def _commit_soon(self) -> None:
+        self._timer = self._timer or self._wakeups.call_later(COMMIT_SECONDS, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._commit()
+
+    def _commit(self) -> None:
+        if not self.job.commit():
+            self._commit_soon()
+        elif self._seen:
+            self._seen.commit()
+
+
+def open_job(crawler: Crawler) -> None:
+    """Refuse another spider's job before the engine exists, since closing one writes to JOBDIR."""
+    settings = crawler.settings
+    queue, scheduler = map(
+        load_object, map(settings.get, ("SCHEDULER_PRIORITY_QUEUE", "SCHEDULER"))
+    )
+    is_ours = PoliteQueue in getattr(queue, "__mro__", ()) and Scheduler in scheduler.__mro__
+    if settings["JOBDIR"] and is_ours:
+        hooks.one_per_crawl(crawler, Job)

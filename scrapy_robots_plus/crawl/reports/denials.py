@@ -1,0 +1,103 @@
+"""Counts, logs and reports what is dropped."""
+
+import logging
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest
+
+from ... import signals
+from ...politeness.rules import Denial, Reason
+from ...politeness.state import Visit
+from ...robotstxt.text import printable
+from ...urls import Site, without_credentials
+from .. import hooks
+from ..common import events
+from .trail import Trail
+
+logger = logging.getLogger(__name__)
+
+_HEADINGS = {
+    "disallowed": ("Forbidden by robots.txt", logging.INFO),
+    "unreachable": ("Dropped, since robots.txt is unreachable", logging.ERROR),
+    "delay_too_long": ("Dropped, since the wait is too long", logging.ERROR),
+    "overloaded": ("Dropped, since the site keeps failing", logging.ERROR),
+    "purpose": ("Refused for this crawl's purpose", logging.INFO),
+    "shutdown": ("Dropped, since the crawl is stopping", logging.WARNING),
+    "subresource": (
+        "Blocked in the browser (ROBOTS_PLUS_CHECK_SUBRESOURCES = False would load it)",
+        logging.INFO,
+    ),
+    "item": ("Dropped an item of a page that refuses", logging.INFO),
+    "image": ("Kept the images of a page that refuses from ImagesPipeline", logging.INFO),
+    "nofollow": ("Dropped a request from a nofollow page", logging.INFO),
+}
+
+
+class RobotsDenied(IgnoreRequest):
+    """A request that was not sent. `rule` and `line` are set if a line of robots.txt decided."""
+
+    def __init__(
+        self, reason: Reason, message: str, rule: str | None = None, line: int | None = None
+    ) -> None:
+        super().__init__(reason, message, rule, line)
+        self.reason, self.rule, self.line = reason, rule, line
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
+class Denials:
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        self._stats = hooks.stats_of(crawler)
+        self._trail = Trail.of(crawler)
+        self._logged: set[int] = set()  # hashes, which keeps a broad crawl's set small
+
+    @classmethod
+    def of(cls, crawler: Crawler) -> "Denials":
+        return hooks.one_per_crawl(crawler, cls)
+
+    def deny(
+        self, request: Request, site: Site, denial: Denial, visit: Visit | None = None
+    ) -> RobotsDenied:
+        """Record a request that is not sent, and return the exception to raise for it."""
+        self._stats.inc_value(f"robots_plus/denied/{denial.reason}")
+        if denial.reason == "disallowed":
+            self._stats.inc_value("robotstxt/forbidden")
+        self._record(denial.reason, site, (visit and visit.url) or request.url, denial, visit)
+        message = f"{_HEADINGS[denial.reason][0]}: {denial.detail}"
+        error = RobotsDenied(denial.reason, message, denial.rule, denial.line)
+        self._crawler.signals.send_catch_log(
+            signals.request_denied,
+            request=request,
+            exception=error,
+            reason=denial.reason,
+            spider=self._crawler.spider,
+        )
+        return error
+
+    def drop(
+        self, kind: str, site: Site, url: str, denial: Denial, visit: Visit | None = None
+    ) -> None:
+        """Record a "subresource", or an "item", "image" or "nofollow" request of a page."""
+        self._stats.inc_value(f"robots_plus/dropped/{kind}")
+        self._record(kind, site, url, denial, visit)
+
+    def _record(self, kind: str, site: Site, url: str, denial: Denial, visit: Visit | None) -> None:
+        url = without_credentials(url)
+        heading, level = _HEADINGS[kind]
+        if visit and visit.origin.outage and visit.origin.outage.is_users_no:
+            level = logging.INFO  # The user's own middleware said so, and nothing has gone wrong.
+        note = " Later ones on this site are logged at DEBUG."
+        if (key := hash((kind, site.origin))) in self._logged:
+            level, note = logging.DEBUG, ""
+        self._logged.add(key)
+        logger.log(
+            level,
+            "%(heading)s: %(url)s: %(detail)s.%(note)s",
+            {"heading": heading, "url": printable(url), "detail": denial.detail, "note": note},
+            extra={"spider": self._crawler.spider},
+        )
+        self._crawler.signals.send_catch_log(events.denied, kind=kind, site=site, denial=denial)
+        self._trail.denied(kind, url, denial, visit)

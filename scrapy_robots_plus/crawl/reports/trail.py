@@ -1,0 +1,193 @@
+"""The audit trail: a line of JSON for each event, written as it happens.
+
+It holds all that `robots-plus verify` needs. docs/evidence.md has the format.
+"""
+
+import json
+import logging
+import os
+import time
+from base64 import b64encode
+from contextlib import suppress
+from datetime import datetime, timezone
+from functools import lru_cache
+from hashlib import sha256
+from importlib.metadata import version
+from io import FileIO
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+from weakref import WeakKeyDictionary
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+
+from ...politeness.fetching import FetchedFile, Outcome
+from ...politeness.rules import Denial, Rules
+from ...politeness.state import Visit
+from ...settings import Config, obeys_robots_txt
+from ...stores import uses_scrapy_redis
+from ...urls import Site, without_credentials
+from .. import hooks
+from ..common import events
+from ..common.messages import default_agent
+
+logger = logging.getLogger(__name__)
+
+_SETTINGS = (
+    *("purposes", "also_obey", "obey_crawl_delay", "pace_by", "check_subresources"),
+    *("disallow_statuses", "ignore_hosts", "cache_ttl", "max_size"),
+)
+_encode = json.JSONEncoder(check_circular=False, default=sorted).encode
+
+
+class Trail:
+    """It does nothing until it is given a file."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler, self._run = crawler, uuid4().hex[:8]
+        self._files: list[FileIO] = []
+        self._epoch = (
+            time.time() - time.monotonic()
+        )  # once, so that no change of clock alters a gap
+        self._hashes: WeakKeyDictionary[Rules, str] = WeakKeyDictionary()
+        self._tdmrep_hashes: WeakKeyDictionary[Rules, str] = WeakKeyDictionary()
+        self._written: set[str] = set()
+
+    @classmethod
+    def of(cls, crawler: Crawler) -> "Trail":
+        return hooks.one_per_crawl(crawler, cls)
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self._files)
+
+    def start(self, paths: list[Path], config: Config) -> None:
+        for path in paths:
+            # Appended to, a whole line at a time, so that runs and workers can share a file.
+            self._files.append(file := FileIO(path, "a+"))
+            if (
+                path.is_file()
+                and file.tell()
+                and file.seek(-1, os.SEEK_END)
+                and file.read() != b"\n"
+            ):
+                file.write(b"\n")  # a run was killed within a line
+        crawler = self._crawler
+        crawler.signals.connect(self._fetched, events.fetched)
+        crawler.signals.connect(self._close, signals.spider_closed)
+        agent = default_agent(crawler.settings, crawler.spider)
+        self._write(
+            "run",
+            version=version("scrapy-robots-plus"),
+            spider=getattr(crawler.spider, "name", None),
+            agent=crawler.settings["ROBOTSTXT_USER_AGENT"] or agent,
+            has_store=bool(config.store) or uses_scrapy_redis(crawler.settings),
+            obey=obeys_robots_txt(crawler.settings),
+            **{name: getattr(config, name) for name in _SETTINGS},
+        )
+
+    def rules_in_force(self, site: Site, rules: Rules) -> str | None:
+        if not self._files:
+            return None
+        if (digest := self._hashes.get(rules)) is None:
+            file = rules.file
+            about = {"status": file.status, "charset": file.charset, "truncated": file.truncated}
+            digest = self._hashes[rules] = self._write_file("rules", site, file.body, **about)
+        if rules.tdmrep and rules not in self._tdmrep_hashes:
+            self._tdmrep_hashes[rules] = self._write_file("tdmrep", site, rules.tdmrep.body)
+        return digest
+
+    def sent(self, visit: Visit, started_at: float, ended_at: float, **details: Any) -> None:
+        if not (self._files and visit.url):
+            return
+        if not (rules := visit.rules or visit.origin.rules()) or (
+            visit.is_exempt and rules.denial(visit.url, visit.agent)
+        ):
+            self.bypassed(visit.url, started_at, "a redirect of robots.txt")
+            return
+        verdict = rules.robots.explain(visit.url, visit.agent)
+        self._write(
+            "request",
+            url=_without_secrets(visit.url),
+            agent=visit.agent,
+            started=round(self._epoch + started_at, 6),
+            ended=round(self._epoch + ended_at, 6),
+            sha256=self.rules_in_force(visit.origin.site, rules),
+            rule=verdict.rule,
+            line=verdict.line,
+            delay=visit.delay,
+            **details,
+            **({"own": True} if visit.is_exempt else {}),
+        )
+
+    def sent_within_page(self, visit: Visit) -> None:
+        now = time.monotonic()
+        self.sent(visit, now, now, within_page=True)
+
+    def bypassed(self, url: str, started_at: float, bypass: str | None) -> None:
+        if self._files:
+            started, ended = (round(self._epoch + at, 6) for at in (started_at, time.monotonic()))
+            url = _without_secrets(url, has_query=False)
+            self._write("request", url=url, started=started, ended=ended, bypass=bypass)
+
+    def paused(self, site: Site, until: float, seconds: float) -> None:
+        started = round(self._epoch + until - seconds, 6)
+        self._write("pause", url=site.origin, started=started, seconds=seconds)
+
+    def denied(self, kind: str, url: str, denial: Denial, visit: Visit | None) -> None:
+        details, url = denial._asdict(), _without_secrets(url, has_query=visit is not None)
+        if self._files and visit and visit.rules:
+            digest = self.rules_in_force(visit.origin.site, visit.rules)
+            details |= {"agent": visit.agent, "sha256": digest}
+        self._write("denial" if kind == denial.reason else f"dropped_{kind}", url=url, **details)
+
+    def _fetched(self, site: Site, outcome: Outcome) -> None:
+        details: dict[str, Any]
+        if isinstance(outcome, FetchedFile):
+            details = {"sha256": sha256(outcome.body).hexdigest(), "bytes": len(outcome.body)}
+        else:
+            details = {"error": outcome.cause}
+        self._write("fetch", url=site.robots_url, status=outcome.status, **details)
+
+    def _write_file(self, event: str, site: Site, body: bytes, **details: Any) -> str:
+        if (digest := sha256(body).hexdigest()) not in self._written:
+            self._written.add(digest)
+            try:
+                details["text"] = body.decode()
+            except UnicodeDecodeError:
+                details["base64"] = b64encode(body).decode()
+        self._write(event, url=site.origin, sha256=digest, **details)
+        return digest
+
+    def _write(self, event: str, **details: Any) -> None:
+        if not self._files:
+            return
+        seconds, fraction = divmod(self._epoch + time.monotonic(), 1)
+        stamp = f"{_to_the_second(seconds)}.{int(fraction * 1000):03}+00:00"
+        line = f"{_encode({'time': stamp, 'event': event, 'run': self._run, **details})}\n".encode()
+        for file in tuple(self._files):
+            try:
+                if file.write(line) != len(line):
+                    raise OSError("the disk is full")
+            except OSError as error:
+                logger.error("The audit trail in %s ends here: %s", file.name, error)
+                self._files.remove(file)
+                with suppress(OSError):
+                    file.close()
+
+    def _close(self) -> None:
+        while self._files:
+            with suppress(OSError):
+                self._files.pop().close()
+
+
+def _without_secrets(url: str, has_query: bool = True) -> str:
+    """A query may hold an API's key, so it stays only where a verdict depends on it."""
+    url = without_credentials(url).partition("#")[0]
+    return url if has_query else url.partition("?")[0]
+
+
+@lru_cache(maxsize=1)
+def _to_the_second(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, timezone.utc):%Y-%m-%dT%H:%M:%S}"

@@ -1,0 +1,125 @@
+"""Holds a request for as long as the engine says, and denies it if the engine says so."""
+
+import math
+from weakref import ref
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+
+from ...politeness.answers import Wait
+from ...politeness.rules import Denial
+from ...politeness.sharing import Sharing
+from ...politeness.state import Visit
+from ...politeness.waiting import Waiter, wait_until_allowed
+from ..common.messages import site_to_obey, visits
+from ..common.wakeups import Closing, Wakeups
+from ..fetch.lookups import Lookups
+from ..fetch.requests import PutOff
+from ..reports.denials import Denials
+from .capacity import Capacity
+from .records import Record, Source, Waiting
+
+OWN_DONT_FILTER = "robots_plus_dont_filter"
+
+
+class _IsOffline(Exception):
+    """The crawl replays an HTTP cache that has no robots.txt for the site."""
+
+
+class Admission:
+    def __init__(
+        self,
+        crawler: Crawler,
+        sharing: Sharing,
+        wakeups: Wakeups,
+        capacity: Capacity,
+        lookups: Lookups,
+    ) -> None:
+        self.sending = 0  # This many requests are in their download slot, or being transferred.
+        self.wakeups, self.capacity, self.lookups = wakeups, capacity, lookups
+        self._sharing, self._politeness = sharing, sharing.politeness
+        self._denials = Denials.of(crawler)
+
+    def begin_visit(self, record: Record, agent: str, url: str) -> Visit | None:
+        """Give the request a visit, in place of any that it had. None if it bypasses the rules."""
+        request = record.request
+        if record.visit:
+            self.end_visit(record)
+        if (site := site_to_obey(request, self._politeness.config, url)) is None:
+            return None
+        record.visit = visits[request] = visit = Visit(
+            self._politeness.sites.origin(site),
+            agent,
+            url,
+            ref(request),
+            request.body,
+            is_retry="retry_times" in request.meta,
+            is_from_queue=record.dispatch is not None,
+            is_sample=record.dispatch is not None and record.dispatch.is_sample,
+            given_up=record.is_given_up,
+        )
+        return visit
+
+    def end_visit(self, record: Record) -> None:
+        visit, record.visit = record.visit, None
+        if visit and visit.started_at == -math.inf:  # Otherwise its transfer ends it.
+            self._sharing.end(visit)
+
+    async def wait(self, record: Record, visit: Visit, needs_turn: bool) -> None:
+        """Raises RobotsDenied if the request may not go, and Closing if the crawl stops first."""
+        waiter = _InDownloader(self, record, visit, needs_turn)
+        try:
+            denial = await wait_until_allowed(self._sharing, visit, waiter, needs_turn)
+        except _IsOffline:
+            return  # The cache answers the request, or drops it.
+        if isinstance(denial, Denial):
+            self.end_visit(record)
+            if visit.is_exempt:
+                raise PutOff(denial.detail)
+            raise self._denials.deny(record.request, visit.origin.site, denial, visit)
+
+    def send_back(self, record: Record, visit: Visit) -> Request:
+        """Return a waiting request to the scheduler, past the duplicate filter."""
+        request = record.request
+        self.end_visit(record)
+        if record.source is Source.FETCH:
+            raise Closing
+        if record.source is Source.OUTSIDE:  # download_async would only send it again.
+            denial = Denial("shutdown", "its turn is further off than ROBOTS_PLUS_MAX_DELAY")
+            raise self._denials.deny(request, visit.origin.site, denial, visit)
+        meta = {**request.meta, OWN_DONT_FILTER: request.dont_filter}
+        return request.replace(dont_filter=True, meta=meta)
+
+
+class _InDownloader(Waiter):
+    """A request never gives up by itself here. idle.py does that for it, seeing the whole crawl."""
+
+    def __init__(
+        self, admission: Admission, record: Record, visit: Visit, needs_turn: bool
+    ) -> None:
+        self._admission, self._record, self._visit = admission, record, visit
+        self._needs_turn = needs_turn
+
+    async def sleep(self, wait: Wait) -> None:
+        wakeups, capacity = self._admission.wakeups, self._admission.capacity
+        if wakeups.stops_at:
+            is_too_far_off = wakeups.stops_at < wait.until < math.inf
+            if self._record.source is Source.SCHEDULER or is_too_far_off:
+                raise Closing
+        capacity.waits(self._record, wait)
+        wakeups.wait_began(self._visit, wait)
+        try:
+            await wakeups.sleep(wait.until - wakeups.now(), wait.subject)
+        finally:
+            capacity.wait_ended(self._record)
+
+    async def look_up(self) -> None:
+        lookups = self._admission.lookups
+        if not self._needs_turn and lookups.is_offline(self._visit.origin.site):
+            raise _IsOffline
+        lookups.start(self._visit, [self._record.request])
+
+    def own_wait(self) -> Wait | None:
+        if self._record.waiting is not Waiting.HELD:
+            return None
+        return self._admission.capacity.ask_for_room(self._record, self._admission.sending > 0)

@@ -1,0 +1,65 @@
+"""The requests that are still in our queues, as those who watch over the crawl see them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+from scrapy import Request
+
+from ...politeness.state import Visit
+from ...urls import Site, site_of
+
+AHEAD = 1000  # A lazy start() reads about this many requests ahead.
+MOST_AHEAD = 100_000  # It reads up to this many, if those wait for their sites.
+
+
+class QueueKey(NamedTuple):
+    """All that decides when a request can start: its site, if that is obeyed, and its slot."""
+
+    site: Site | None
+    slot: str
+
+    @classmethod
+    def of(cls, url: str, meta: Mapping[str, Any]) -> "QueueKey":
+        site, slot = site_of(url), meta.get("download_slot")
+        if slot is None:
+            slot = site.host if site else ""
+        return cls(None if meta.get("dont_obey_robotstxt") else site, slot)
+
+
+class Queued(Protocol):
+    """One site's queue, in memory, on disk or in Redis."""
+
+    key: QueueKey
+    size: int
+
+    @property
+    def is_persistent(self) -> bool: ...
+
+    def examples(self) -> list[Request]:
+        """Some of its requests. The robots.txt fetch takes its headers and proxy from them."""
+
+
+class SchedulerQueue(Protocol):
+    """PoliteQueue or PoliteRedisQueue, which has a queue for each site."""
+
+    queued: int
+
+    @property
+    def has_unseen_work(self) -> bool:
+        """Whether it has more to do than the site queues that are in the backlog."""
+
+
+class Backlog:
+    """It stays empty in a crawl that has neither of our queues."""
+
+    def __init__(self) -> None:
+        self.scheduler_queues: list[SchedulerQueue] = []
+        self.queues: dict[Queued, Visit | None] = {}  # Each gets a visit when it is asked about.
+        self.set_aside: set[Queued] = set()
+        self.held_by_site: set[Queued] = set()  # These are set aside, or have a delay.
+        self.is_start_waiting = False  # start() was told to back out, and has not yielded since.
+
+    def remove(self, queue: Queued) -> None:
+        del self.queues[queue]
+        self.set_aside.discard(queue)
+        self.held_by_site.discard(queue)

@@ -1,0 +1,143 @@
+"""Our own limits, where the engine has the sites'. This one is CONCURRENT_REQUESTS.
+
+Scrapy counts a request against it from the first middleware on. Here robots.txt fetches never
+count, and neither do waiting requests whose number is bounded by something else: those from
+download_async, those that one of our queues handed out, and up to MAX_HELD whose site said "not
+now". Any other waiting request counts, or Scrapy would empty its scheduler into the middleware.
+"""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Callable
+
+from scrapy.core.scheduler import Scheduler
+from scrapy.crawler import Crawler
+
+from ...politeness.answers import Turn, Wait
+from ...stores import uses_scrapy_redis
+from .. import hooks
+from ..common.wakeups import OwnLimit, Wakeups
+from .records import Record, Source, Waiting
+from .slots import NoSlots
+
+logger = logging.getLogger(__name__)
+
+MAX_HELD = 10_000
+
+
+class Capacity:
+    def __init__(self, crawler: Crawler, wakeups: Wakeups, slots: NoSlots) -> None:
+        self.uncounted: set[Record] = set()  # Some of these are held.
+        self.fetches = self._waiting_fetches = 0
+        self._crawler, self._wakeups, self._slots = crawler, wakeups, slots
+        self._engine = hooks.engine_of(crawler)
+        self._active = self._engine.downloader.active
+        self._limit = crawler.settings.getint("CONCURRENT_REQUESTS")
+        self._counts = dict.fromkeys(Waiting, 0)
+        self._wanting_room: OrderedDict[Record, None] = OrderedDict()
+        self._has_advised = False
+
+    @property
+    def is_full(self) -> bool:
+        return self._counts[Waiting.HELD] >= MAX_HELD
+
+    def needs_backout(self, original: Callable[[], bool]) -> bool:
+        """Scrapy's own answer stands, unless it is a yes only because of uncounted requests."""
+        if not (self.uncounted or self.fetches):
+            return original()
+        return self.is_full or (original() and self._counted_requests() >= self._limit)
+
+    def entered(self, record: Record) -> None:
+        self.fetches += record.source is Source.FETCH
+
+    def waits(self, record: Record, wait: Wait | None = None) -> None:
+        """The request waits for its site, or without a `wait` in its slot, until `wait_ended`."""
+        if wait is None or wait.kind is not OwnLimit.ROOM:
+            self._stop_wanting_room(record)
+        if record.waiting is not Waiting.HELD:
+            self._set(record, self._how_it_waits(record, wait))
+        if record.waiting is Waiting.COUNTED:
+            self._advise_if_filled()
+        elif record.waiting and record.visit:
+            # A redirect keeps its source's slot, and would block it.
+            if record.slot not in (None, record.visit.origin.site.host):
+                self._slots.leave(record)
+            hooks.wake(self._engine)
+
+    def wait_ended(self, record: Record) -> None:
+        if record.waiting is not Waiting.HELD:
+            self._set(record, None)
+
+    def ask_for_room(self, record: Record, is_any_sending: bool) -> Wait | None:
+        """Let a held request go, or say what it waits for. Thousands must not set out at once."""
+        self._wanting_room.setdefault(record)
+        is_next = next(iter(self._wanting_room)) is record
+        # With none sending, those that count may all be waiting behind this one.
+        is_at_limit = is_any_sending and 0 < self._limit <= self._counted_requests()
+        if is_at_limit or not is_next:
+            return Wait(OwnLimit.ROOM, record)
+        self._set(record, None)
+        self._stop_wanting_room(record)
+        return None
+
+    def left(self, record: Record) -> None:
+        self.fetches -= record.source is Source.FETCH
+        if record.waiting:
+            self._set(record, None)
+        if self._wanting_room:
+            self._wanting_room.pop(record, None)
+            self._wake_next_for_room()
+
+    def _how_it_waits(self, record: Record, wait: Wait | None) -> Waiting | None:
+        if record.source is not Source.SCHEDULER:
+            return Waiting.UNCOUNTED
+        kind = wait.kind if wait else None
+        if wait and (wait.is_set_aside or kind not in (Turn.LOOKUP, Turn.DELAY)):
+            return Waiting.HELD
+        is_paced = record.visit is not None and record.visit.origin.delay > 0
+        is_brief = kind is Turn.LOOKUP and not (record.dispatch and is_paced)
+        if is_brief:
+            return None
+        return Waiting.UNCOUNTED if record.dispatch else Waiting.COUNTED
+
+    def _set(self, record: Record, waiting: Waiting | None) -> None:
+        if record.waiting:
+            self._counts[record.waiting] -= 1
+        if waiting:
+            self._counts[waiting] += 1
+        if record.source is Source.FETCH:
+            self._waiting_fetches += bool(waiting) - bool(record.waiting)
+        record.waiting = waiting
+        if waiting in (Waiting.UNCOUNTED, Waiting.HELD):
+            self.uncounted.add(record)
+        else:
+            self.uncounted.discard(record)
+
+    def _counted_requests(self) -> int:
+        return len(self._active) - len(self.uncounted) - self.fetches + self._waiting_fetches
+
+    def _stop_wanting_room(self, record: Record) -> None:
+        if record in self._wanting_room:
+            del self._wanting_room[record]
+            self._wake_next_for_room()
+
+    def _wake_next_for_room(self) -> None:
+        if self._wanting_room:
+            self._wakeups.wake(next(iter(self._wanting_room)))
+
+    def _advise_if_filled(self) -> None:
+        if self._has_advised or self._counts[Waiting.COUNTED] != self._limit:
+            return
+        self._has_advised = True
+        advice = 'Add SCHEDULER_PRIORITY_QUEUE = "scrapy_robots_plus.PoliteQueue" to your settings'
+        # isinstance would say yes to any scheduler.
+        if Scheduler not in type(hooks.scheduler_of(self._engine)).__mro__:
+            advice = "This scheduler cannot use PoliteQueue, so raise CONCURRENT_REQUESTS"
+        if uses_scrapy_redis(self._crawler.settings):
+            advice = 'Set SCHEDULER_QUEUE_CLASS = "scrapy_robots_plus.PoliteRedisQueue"'
+        logger.warning(
+            "Requests that wait for their site have filled the downloader, so other sites must "
+            "wait too. %(advice)s.",
+            {"advice": advice},
+            extra={"spider": self._crawler.spider},
+        )

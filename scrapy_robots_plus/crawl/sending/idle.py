@@ -1,0 +1,224 @@
+"""What becomes of requests that were set aside, once the crawl has nothing else to do.
+
+They are waited for as long as patience.py says. Then a persistent scheduler keeps them, and the
+spider closes as robots_deferred. Otherwise they are denied.
+"""
+
+import math
+import pickle
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import DontCloseSpider
+from twisted.python.failure import Failure
+
+from ...politeness.patience import LONGEST_ACROSS_RUNS, Review, has_failed_too_long
+from ...politeness.replies import Replies
+from ...politeness.sharing import Sharing
+from ...politeness.state import Visit
+from .. import hooks
+from ..common import events
+from ..common.wakeups import SET_ASIDE, Wakeups
+from ..fetch.lookups import Lookups
+from .backlog import MOST_AHEAD, Backlog
+from .capacity import Capacity
+from .downloads import Downloads
+from .records import Source
+
+FINISH_REASON = "robots_deferred"
+REVIEW_SECONDS = 0.5
+VISITS_PER_SECOND = 5000  # a large backlog is reviewed less often
+SILENCE_SECONDS, NETWORK_TEST_SECONDS = 1.0, 15.0
+SWEEP_SECONDS = 5.0
+IDLE_SIGNAL_SECONDS = 5  # as often as Scrapy sends it
+
+
+class Idle:
+    def __init__(
+        self,
+        crawler: Crawler,
+        sharing: Sharing,
+        replies: Replies,
+        wakeups: Wakeups,
+        capacity: Capacity,
+        downloads: Downloads,
+        backlog: Backlog,
+        lookups: Lookups,
+    ) -> None:
+        self._crawler, self._engine = crawler, hooks.engine_of(crawler)
+        self._sharing, self._replies, self._politeness = sharing, replies, sharing.politeness
+        self._wakeups, self._capacity, self._records = wakeups, capacity, downloads.records
+        self._queued, self._queues = backlog, backlog.queues
+        self._idle_since, self._signalled_at = math.inf, -math.inf
+        self._looked_at = 0
+        self._lookups, self._next_network_test_at, self._next_sweep_at = lookups, 0.0, 0.0
+
+    async def watch(self) -> None:
+        await self._wakeups.sleep(subject=SET_ASIDE)
+        while True:
+            await self._wakeups.sleep(REVIEW_SECONDS + self._looked_at / VISITS_PER_SECOND)
+            now, self._looked_at = self._wakeups.now(), len(self._capacity.uncounted)
+            self._test_network(now)
+            self._give_up_hosts_that_never_served(now)
+            outside = self._review_outside_requests(now)
+            if (backlog := self._backlog(now, items_may_wait=outside)) is None:
+                self._idle_since = math.inf
+            elif self._idle_since == math.inf:  # a moment between two requests is not idle
+                self._idle_since = now
+            else:
+                await self._review(backlog, now)
+
+    def _set_aside(self) -> Iterator[tuple[Visit, Request | None]]:
+        """Each visit that waits for its site, and one of the requests that it stands for."""
+        for record in self._capacity.uncounted:
+            if record.visit:
+                yield record.visit, record.request
+        for queue in self._queued.set_aside:
+            if visit := self._queues[queue]:
+                yield visit, next(iter(queue.examples()), None)
+
+    def _test_network(self, now: float) -> None:
+        """Silent sites count as one only if a site that answered earlier is silent too."""
+        silent = self._politeness.unanswered.silent
+        if len(silent) < 2 or now < self._next_network_test_at:
+            return
+        if now < next(iter(silent)).began_at + SILENCE_SECONDS:
+            return
+        for visit, request in self._set_aside():
+            if request and (visit.origin.outage or visit.origin.host.outage) in silent:
+                self._next_network_test_at = now + NETWORK_TEST_SECONDS
+                self._wakeups.spawn(partial(self._run_network_test, request))
+                return
+
+    async def _run_network_test(self, request: Request) -> None:
+        oldest = next(iter(self._politeness.unanswered.silent), None)
+        await self._lookups.test_network(request)
+        if oldest not in self._politeness.unanswered.silent:  # Others may have failed meanwhile.
+            self._next_network_test_at = self._wakeups.now() + SILENCE_SECONDS
+
+    def _give_up_hosts_that_never_served(self, now: float) -> None:
+        """Without this, their requests would pile up in memory for as long as the crawl runs."""
+        if now < self._next_sweep_at or hooks.is_persistent(self._crawler):
+            return
+        self._next_sweep_at, longest = now + SWEEP_SECONDS, self._politeness.config.max_pause
+        overdue = []
+        for visit, _ in self._set_aside():
+            setback = self._politeness.setback(visit, now)
+            if setback and has_failed_too_long(setback, visit.origin, now, longest):
+                overdue.append(visit)
+        self._give_up(overdue, could_keep=True)
+
+    def _review_outside_requests(self, now: float) -> bool:
+        """Those from download_async cannot be kept, so other work lengthens no wait of theirs."""
+        records = (one for one in self._capacity.uncounted if one.source is not Source.SCHEDULER)
+        review = Review(self._replies, {one.visit: 1 for one in records if one.visit}, now)
+        review.make_last_tries()
+        self._politeness.give_up(review.overdue)
+        return bool(review.ends)
+
+    def _backlog(self, now: float, items_may_wait: bool) -> dict[Visit, int] | None:
+        """How many requests each visit stands for. None if there is other work."""
+        if self._engine.paused or self._wakeups.stops_at:
+            return None
+        if hooks.is_starting(self._engine) and not self._queued.is_start_waiting:
+            return None
+        if any(queue.has_unseen_work for queue in self._queued.scheduler_queues):
+            return None
+        if hooks.is_scraping(self._engine) and not items_may_wait:
+            return None
+        sees_the_scheduled = self._queued.scheduler_queues or self._capacity.is_full
+        if not sees_the_scheduled and hooks.scheduler_of(self._engine).has_pending_requests():
+            return None
+        backlog = {}
+        for record in self._records.values():
+            if record.source is Source.FETCH:
+                continue
+            if not (record.visit and self._is_set_back(record.visit, now)):
+                return None
+            backlog[record.visit] = 1
+        for queue, visit in self._queues.items():
+            if not (visit and self._is_set_back(visit, now)):
+                return None
+            backlog[visit] = queue.size
+        return backlog or None
+
+    def _is_set_back(self, visit: Visit, now: float) -> bool:
+        self._looked_at += 1
+        if not (setback := self._politeness.setback(visit, now)):
+            return False
+        # A request in flight is work, unless it only tries whether a failing site is back.
+        is_a_try = setback.outage is not None and visit.started_at > setback.outage.began_at
+        return is_a_try or not visit.in_flight
+
+    async def _review(self, backlog: dict[Visit, int], now: float) -> None:
+        review = Review(self._replies, backlog, now, self._idle_since)
+        review.make_last_tries()
+        ends, overdue = review.ends, review.overdue
+        if len(overdue) < len(ends):
+            self._send(
+                events.idle, since=self._idle_since, until=max(ends.values()), backlog=backlog
+            )
+            self._ask_for_more_work(backlog, now)
+        if not hooks.is_persistent(self._crawler):
+            self._give_up(overdue, could_keep=True)
+        elif len(overdue) == len(ends) and now >= self._signalled_at + IDLE_SIGNAL_SECONDS:
+            self._signalled_at = now
+            stays_open = self._send_spider_idle()
+            if not stays_open and self._backlog(now, False) == backlog:
+                await self._defer(backlog, now)
+
+    def _ask_for_more_work(self, backlog: dict[Visit, int], now: float) -> None:
+        """A spider that adds batches on spider_idle must not wait for a site's "not now"."""
+        is_due = (
+            self._signalled_at < self._idle_since or now >= self._signalled_at + IDLE_SIGNAL_SECONDS
+        )
+        setbacks = (self._politeness.setback(visit, now) for visit in backlog)
+        are_lasting = all(setback and setback.is_lasting(now) for setback in setbacks)
+        if is_due and are_lasting and sum(backlog.values()) < MOST_AHEAD:
+            self._signalled_at = now
+            self._send_spider_idle()
+
+    def _send_spider_idle(self) -> bool:
+        """Scrapy sends it only once its scheduler is empty. True if a handler keeps it open."""
+        results = self._crawler.signals.send_catch_log(
+            signals.spider_idle, spider=self._crawler.spider, dont_log=Exception
+        )
+        return any(
+            isinstance(one, Failure) and isinstance(one.value, DontCloseSpider)
+            for _, one in results
+        )
+
+    async def _defer(self, backlog: dict[Visit, int], now: float) -> None:
+        in_memory = {visit for queue, visit in self._queues.items() if not queue.is_persistent}
+        lost = [visit for visit in backlog if visit in in_memory or not self._can_store(visit)]
+        failing = {
+            visit.origin.host
+            for visit in backlog
+            if visit.origin.outage or visit.origin.host.outage
+        }
+        ages = {host: await self._sharing.note_failure(host) for host in failing}
+        lost += [
+            visit for visit in backlog if ages.get(visit.origin.host, 0) >= LONGEST_ACROSS_RUNS
+        ]
+        if lost:
+            self._give_up(lost, could_keep=False)
+        elif not self._wakeups.stops_at:
+            self._send(events.deferred, backlog=backlog)
+            hooks.spawn(self._engine.close_spider_async(reason=FINISH_REASON))
+
+    def _can_store(self, visit: Visit) -> bool:
+        request: Request | None = visit.request()
+        with suppress(Exception):  # as Scrapy's disk queues would find
+            return not request or bool(pickle.dumps(request.to_dict(spider=self._crawler.spider)))
+        return False
+
+    def _give_up(self, overdue: list[Visit], could_keep: bool) -> None:
+        self._politeness.give_up(overdue)
+        if overdue and could_keep:
+            self._send(events.gave_up)
+
+    def _send(self, signal: object, **details: object) -> None:
+        self._crawler.signals.send_catch_log(signal, **details)

@@ -1,0 +1,39 @@
+"""The words for a request that is given up, with the way out."""
+
+from ..robotstxt.text import printable
+from ..settings import Config
+from .answers import NotNow, Setback
+from .rules import Denial
+from .state import Host, Visit
+
+_RAISE_IT = "Raise that setting, or set it to None, to wait"
+
+
+def denial_for(visit: Visit, setback: Setback, config: Config, now: float) -> Denial:
+    host, outage = visit.origin.host, setback.outage
+    if setback.kind is NotNow.OUTAGE and outage:
+        return Denial("unreachable", outage.describe(visit.origin.site))
+    if outage:
+        return Denial("overloaded", f"pages gave {outage.cause} for {now - outage.began_at:.0f} s")
+    if setback.kind is NotNow.STORE:
+        detail = f"the store that holds the workers' turns is away for {setback.waited:.0f} s"
+        return Denial("unreachable", detail)
+    if setback.kind is NotNow.PAUSE:
+        earlier = f" after {setback.waited:.0f} s of pauses" if setback.waited else ""
+        limit = f"more than ROBOTS_PLUS_MAX_PAUSE ({config.max_pause:g} s)"
+        detail = f"the site asks for {host.pause_length:g} s{earlier}, {limit}. {_RAISE_IT}"
+        return Denial("delay_too_long", f"{detail}. {pause_advice(host)}")
+    limit = f"more than ROBOTS_PLUS_MAX_DELAY ({config.max_delay:g} s)"
+    detail = f"asks for {host.delay:g} s, {limit}. {_RAISE_IT}"
+    line = visit.rules and visit.rules.robots.group(visit.agent).records.delay_line
+    if line and host.delay == visit.delay:
+        detail = f"{printable(str(line))} (line {line.number}) {detail}"
+        return Denial("delay_too_long", detail, str(line), line.number)
+    return Denial("delay_too_long", f"the site {detail}")
+
+
+def pause_advice(host: Host) -> str:
+    """Who asked for a host's pause, and how to clear it."""
+    if host.pause_cause:
+        return host.pause_cause.advice(host.site)
+    return f"To clear it, run `robots-plus forget {printable(host.site.host)}`"

@@ -1,0 +1,161 @@
+"""The engine's questions. `decide` says what a request may do now, and `setback` what is "not now".
+
+One paced request is in flight per host, and the next starts a full delay after it ended. Times are
+seconds on a clock that never goes back. No question changes what another would be told: `decide`
+only notes on the asker's own visit which rules allowed its URL, so that it is matched once.
+"""
+
+import math
+
+from ..settings import Config
+from .answers import FETCH_RULES, SEND, Answer, NotNow, Setback, Turn, Wait
+from .denials import denial_for
+from .failures import LONGEST_PAUSE
+from .rules import Denial, Rules
+from .samples import FEW, place_of_sample
+from .state import Host, Origin, Visit
+
+GATHER_SECONDS = 0.05  # Requests from outside our queues line up for this long before a draw.
+
+
+class Questions:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.lookups: dict[Origin, float] = {}  # Those that are under way, and when they began.
+        self.store_lost_at: float | None = None  # Other workers' turns are unknown since then.
+        self._store_retry_at = -math.inf
+
+    def decide(self, visit: Visit, now: float, needs_turn: bool = True) -> Answer:
+        """Without `needs_turn`, SEND only says that the rules allow the URL."""
+        if answer := self._by_rules(visit, now):
+            return answer
+        host = visit.origin.host
+        if needs_turn and (visit.delay or not host.is_plain):
+            return self._by_setback(visit, host, now) or self._by_turn(visit, host, now)
+        return SEND
+
+    def is_plain(self, visit: Visit, now: float) -> bool:
+        """Whether a request that was allowed still is, and needs no turn. It is cheap to ask."""
+        origin = visit.origin
+        has_same_rules = visit.allowed and visit.rules is origin.rules()
+        is_current = has_same_rules and now < origin.valid_until
+        return is_current and not visit.delay and origin.host.is_plain
+
+    def setback(self, visit: Visit, now: float) -> Setback | None:
+        """Why the site's requests are not work that the crawl can get on with."""
+        origin, host = visit.origin, visit.origin.host
+        if (outage := origin.outage) and not outage.is_final:
+            return Setback(NotNow.OUTAGE, outage.due_at, outage, outage.waited)
+        if now < host.paused_until:
+            return Setback(NotNow.PAUSE, host.paused_until, waited=host.paused_before)
+        if host.outage and host.backoff and host.backoff.refusals:
+            until = max(host.backoff.next_start, host.outage.probe_at)
+            return Setback(NotNow.REFUSALS, until, host.outage, host.paused_before)
+        is_paced = origin.delay or visit.delay
+        if is_paced and now < host.free_at and host.delay > self.config.max_delay:
+            return Setback(NotNow.LONG_DELAY, host.free_at)
+        if is_paced and self.store_lost_at is not None:
+            return Setback(NotNow.STORE, self._store_retry_at, waited=now - self.store_lost_at)
+        return None
+
+    def denial(self, visit: Visit, setback: Setback, now: float) -> Denial:
+        """What a request is told if it is not kept for its setback."""
+        return denial_for(visit, setback, self.config, now)
+
+    def sample_place(self, visit: Visit) -> float | None:
+        """Where a queue should take its next request from, if not from the front."""
+        host = visit.origin.host
+        if host.is_plain or visit.given_up or not host.is_sampling:
+            return None
+        has_broken_pages = host.failures is not None and host.failures.has_broken_pages
+        return place_of_sample(host.backoff.refusals if host.backoff else 0, has_broken_pages)
+
+    def must_wait_long(self, visit: Visit, now: float) -> bool:
+        setback = self.setback(visit, now)
+        return setback is not None and (now < setback.until or visit.given_up)
+
+    def delay_under(self, rules: Rules, agent: str) -> float:
+        return rules.delay_seconds(agent) if self.config.obey_crawl_delay else 0
+
+    def _by_rules(self, visit: Visit, now: float) -> Answer | None:
+        """None if the rules are known, and allow it."""
+        origin = visit.origin
+        if visit.is_exempt:
+            visit.delay = origin.delay
+            return None
+        if now >= origin.valid_until and not visit.accepts_expired:
+            return self._without_rules(visit, now)
+        if visit.url is None:
+            visit.delay = origin.delay
+        elif (rules := origin.rules()) is None:
+            return self._without_rules(visit, now)
+        elif rules is not visit.rules or not visit.allowed:
+            visit.rules, visit.allowed = rules, False
+            if denial := rules.denial(visit.url, visit.agent, self.config.purposes):
+                return denial
+            visit.allowed, visit.delay = True, self.delay_under(rules, visit.agent)
+        return self._by_tdmrep(visit, now) if self.config.reads_tdmrep else None
+
+    def _by_tdmrep(self, visit: Visit, now: float) -> Answer | None:
+        origin, rules = visit.origin, visit.origin.rules()
+        if rules is None or rules.tdmrep is not None:
+            return None
+        visit.allowed = False
+        if origin in self.lookups:
+            return Wait(Turn.LOOKUP, origin)
+        return None if self.must_wait_long(visit, now) else FETCH_RULES
+
+    def _without_rules(self, visit: Visit, now: float) -> Answer:
+        origin, outage = visit.origin, visit.origin.outage
+        is_being_fetched = origin in self.lookups
+        if outage and outage.is_final and (visit.given_up or now < outage.due_at):
+            return Denial("unreachable", outage.describe(origin.site))
+        is_put_off = origin.valid_until == -math.inf and now < origin.no_fetch_until
+        is_held_up = outage or (is_put_off and visit.is_patient and not is_being_fetched)
+        if is_held_up and (setback := self.setback(visit, now)):
+            if visit.given_up:
+                return self.denial(visit, setback, now)
+            if is_being_fetched or now < setback.until:
+                return Wait(setback.kind, origin, math.inf if is_being_fetched else setback.until)
+        return Wait(Turn.LOOKUP, origin) if is_being_fetched else FETCH_RULES
+
+    def _by_setback(self, visit: Visit, host: Host, now: float) -> Answer | None:
+        setback = self.setback(visit, now)
+        if setback is None:
+            return None
+        if setback.kind in (NotNow.LONG_DELAY, NotNow.STORE) and not visit.delay:
+            return None  # Those two are for paced requests, and this agent has no delay.
+        if visit.given_up:
+            return self.denial(visit, setback, now)
+        if not host.is_next(visit):
+            return Wait(setback.kind, visit)
+        subject = host if visit.url is None else visit
+        return Wait(setback.kind, subject, setback.until) if now < setback.until else None
+
+    def _by_turn(self, visit: Visit, host: Host, now: float) -> Answer:
+        stands_for_queue = visit.url is None
+        subject = host if stands_for_queue else visit
+        if host.quota and host.in_flight >= host.quota.room(now):
+            return Wait(Turn.QUOTA, subject)
+        if host.pause_length >= LONGEST_PAUSE and host.in_flight:
+            return Wait(Turn.FIRST_AFTER_PAUSE, subject)
+        if not (visit.delay or host.spaces_starts):
+            return SEND
+        kind = Turn.DELAY if visit.delay else Turn.LEARNED_DELAY
+        if host.failures and (tested_since := host.failures.samples.since) is not None:
+            kind, is_drawn_here = Turn.SAMPLES, not (stands_for_queue or visit.is_from_queue)
+            if host.samples_in_flight >= FEW:
+                return Wait(kind, subject)
+            if is_drawn_here and now < tested_since + GATHER_SECONDS:
+                return Wait(kind, subject, tested_since + GATHER_SECONDS)
+        if stands_for_queue and host.dispatched:
+            return Wait(kind, subject)
+        if stands_for_queue and host.waiting:
+            return SEND  # It must wait with them, or media could keep pages out for good.
+        if not host.is_next(visit) or host.turn not in (None, visit):
+            return Wait(kind, subject)
+        if visit.delay and now < host.free_at:
+            return Wait(Turn.DELAY, subject, host.free_at)
+        if host.backoff and now < host.backoff.next_start:
+            return Wait(Turn.LEARNED_DELAY, subject, host.backoff.next_start)
+        return SEND

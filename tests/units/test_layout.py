@@ -1,0 +1,34 @@
+"""Rules of the layout that import-linter cannot state."""
+
+import ast
+from dataclasses import fields
+
+from scrapy_robots_plus.politeness.outages import Outage
+from scrapy_robots_plus.politeness.state import Host, Origin, Visit
+
+from ..lab.crawl import ROOT
+
+PACKAGE = ROOT / "scrapy_robots_plus"
+STATES = {"host": Host, "origin": Origin, "outage": Outage, "visit": Visit}
+
+
+def nodes(paths, kind):
+    for path in paths:
+        found = ast.walk(ast.parse(path.read_text("utf-8")))
+        yield from ((path.name, node) for node in found if isinstance(node, kind))
+
+
+def test_only_the_engine_changes_its_states():
+    outside = (path for path in PACKAGE.rglob("*.py") if path.parent.name != "politeness")
+    writes = []
+    for name, node in nodes(outside, ast.Attribute):
+        state = STATES.get(ast.unparse(node.value).rpartition(".")[2].lstrip("_"))
+        is_field = state and node.attr in {field.name for field in fields(state)}
+        if is_field and isinstance(node.ctx, ast.Store):
+            writes.append(f"{name}: {ast.unparse(node)}")
+    assert writes == []
+
+
+def test_no_test_module_imports_another():
+    imports = nodes(ROOT.glob("tests/**/*.py"), ast.ImportFrom)
+    assert [name for name, node in imports if "test_" in (node.module or "")] == []
