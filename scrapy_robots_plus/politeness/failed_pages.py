@@ -13,6 +13,7 @@ class FailedPages:
     served: int = 0  # This counts all pages, since the host's first failure.
     served_on_retry: int = 0
     served_after_refusal: int = 0
+    refused_again: int = 0  # This counts pages that were refused in two runs of refusals.
     failed_on_retry: int = 0  # Only the failures of pages that are still not served count.
     repeats: dict[str, int] = field(default_factory=dict)  # Each page's part in that count.
     times_refused: dict[str, int] = field(default_factory=dict)  # A run of refusals counts once.
@@ -40,6 +41,7 @@ class FailedPages:
         self.failed_on_retry -= self.repeats.pop(page, 0)
 
     def was_refused(self, page: str) -> None:
+        self.refused_again += page in self.times_refused
         remember(self.times_refused, page, self.times_refused.get(page, 0) + 1)
 
     def failed_again(self, page: str) -> None:

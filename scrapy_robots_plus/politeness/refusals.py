@@ -59,7 +59,8 @@ class Failures:
     @property
     def has_broken_pages(self) -> bool:
         """Whether it is other pages that get served after a failure, and not those that failed."""
-        return self.samples.served_at_once > 8 * self.pages.served_on_retry
+        signs = self.samples.served_at_once + self.pages.refused_again // FEW
+        return signs > 8 * self.pages.served_on_retry
 
     @property
     def noise_share(self) -> float:
@@ -137,7 +138,10 @@ class Failures:
             self.noise.forget_burst(now)
             return 0, math.inf
         bounds = self.noise.take_pace_bounds()
-        return (0, 0) if self.has_broken_pages else bounds
+        if self.has_broken_pages:
+            self.samples.test_less_often()
+            return 0, 0
+        return bounds
 
     def blame_lone_page(self) -> None:
         (self.broken,) = self.run

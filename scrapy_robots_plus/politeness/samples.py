@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 FEW = 3  # It takes this many failures to raise a suspicion, and this many samples to confirm it.
 SERVED_TO_CLEAR = 2  # A limiter lets a single request through now and then.
-LONGEST_RUN_UNSAMPLED = 48
+LONGEST_RUN_UNSAMPLED = 96
 MOST_FAILED = 12  # A limiter that serves every other request would keep a test going for ever.
 FAR_END = math.nextafter(1, 0)
 
@@ -30,8 +30,12 @@ class Samples:
     def served(self) -> None:
         self.balance, self.served_at_once = self.balance - 1, self.served_at_once + 1
         if self.balance <= -SERVED_TO_CLEAR:
-            # The crawl goes on through the broken pages, with a test now and then.
-            self.since, self.run_needed = None, min(2 * self.run_needed, LONGEST_RUN_UNSAMPLED)
+            self.since = None
+            self.test_less_often()
+
+    def test_less_often(self) -> None:
+        """The crawl goes on through the broken pages, with a test now and then."""
+        self.run_needed = min(2 * self.run_needed, LONGEST_RUN_UNSAMPLED)
 
 
 def place_of_sample(waits: int, has_broken_pages: bool) -> float:
@@ -40,6 +44,6 @@ def place_of_sample(waits: int, has_broken_pages: bool) -> float:
     Once the samples have to wait, the two ends get turns too. A few sound pages behind many broken
     ones are seldom hit by chance. The refused pages at the front show if they were broken at all.
     """
-    if waits and has_broken_pages and random.random() < 0.5:
+    if waits and has_broken_pages and random.random() < 0.4:
         return 0
     return FAR_END if waits % 5 in (2, 3) else random.random()

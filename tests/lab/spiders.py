@@ -1,5 +1,6 @@
 """Spiders that follow plan.json, and note what they get in notes.jsonl."""
 
+import gc
 import json
 import resource
 import time
@@ -18,6 +19,17 @@ def note(kind, **details):
     _notes.write(json.dumps({"kind": kind, **details}, default=str) + "\n")
 
 
+class Collecting:
+    """The garbage collector's runs, by generation, and the CPU time that they take."""
+
+    def __init__(self):
+        self.counts, self.seconds = [0, 0, 0], 0
+
+    def __call__(self, phase, about):
+        self.counts[about["generation"]] += phase == "start"
+        self.seconds += time.process_time() * (1 if phase == "stop" else -1)
+
+
 class Noting:
     def __init__(self):
         vars(self).update(plan["spider"])
@@ -29,6 +41,8 @@ class Noting:
 
     def opened(self):
         self.began = time.monotonic(), time.process_time()
+        self.collecting = Collecting()
+        gc.callbacks.append(self.collecting)
 
     def seen(self, response):
         note("page", url=response.url, dont_filter=response.request.dont_filter)
@@ -46,6 +60,8 @@ class Noting:
             stats=self.crawler.stats.get_stats(),
             seconds=time.monotonic() - self.began[0],
             cpu=time.process_time() - self.began[1],
+            collections=self.collecting.counts,
+            gc=round(self.collecting.seconds, 3),
             peak_kib=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
         )
 

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from scrapy import Request
 from ..common.messages import MAX_PROXIES, proxy_of
 from ..sending.backlog import QueueKey
 
-MOST_DRAWS = 4
+MOST_DRAWS, NEIGHBOURS = 4, 16
 
 
 class Priority(NamedTuple):
@@ -72,20 +72,30 @@ class SiteQueue:
             return self.pop()
         # The largest comes last, so that the far end is that of most requests.
         candidates = sorted(lines, key=lambda priority: len(lines[priority]))
-        for draws_left in reversed(range(MOST_DRAWS)):
-            index = int(place * sum(len(lines[priority]) for priority in candidates))
-            for priority in candidates:
-                if index < len(line := lines[priority]):
-                    break
-                index -= len(line)
-            index = -1 - index if is_lifo(type(self.by_priority[priority])) else index
-            if not (draws_left and len(candidates) > 1 and self._is_retry(line[index])):
-                break
-            candidates.remove(priority)  # Retries have a priority of their own, and show little.
-        entry = line[index]
-        del line[index]
+        drawn = self._draw(lines, candidates, place)
+        # A page that has failed before would show little, so the nearest new one is taken.
+        chosen = next((one for one in drawn if not self._is_retry(lines[one[0]][one[1]])), None)
+        priority, index = chosen or next(self._draw(lines, candidates, place))
+        entry = lines[priority][index]
+        del lines[priority][index]
         self._count_removal(priority)
         return entry
+
+    def _draw(
+        self, lines: Mapping[Priority, Any], candidates: list[Priority], place: float
+    ) -> Iterator[tuple[Priority, int]]:
+        """The entry at `place` and a few before it, and then the same without their priority."""
+        left = list(candidates)
+        for _ in range(min(MOST_DRAWS, len(left))):
+            index = int(place * sum(len(lines[priority]) for priority in left))
+            for priority in left:
+                if index < len(lines[priority]):
+                    break
+                index -= len(lines[priority])
+            is_reversed = is_lifo(type(self.by_priority[priority]))
+            for near in range(index, max(index - NEIGHBOURS, -1), -1):
+                yield priority, -1 - near if is_reversed else near
+            left.remove(priority)
 
     def _is_retry(self, entry: Any) -> bool:
         return "retry_times" in entry.meta

@@ -59,7 +59,9 @@ class Retries:
             meta["retry_times"] = sent.retries - 1
         if judged.is_free and judged.is_refusal and not judged.failure.retry_after:
             # Left for last, refused pages that are broken after all would look like an outage.
-            request.priority += judged.is_first_refusal - self._priority_adjust
+            request.priority -= self._priority_adjust
+            if judged.is_first_refusal:
+                request.priority += 1 - sent.retries * self._priority_adjust
         if self._caches and not meta.get("dont_cache"):
             meta["dont_cache"] = meta[OWN_DONT_CACHE] = True  # The cache now holds this failure.
 
