@@ -26,8 +26,13 @@ parser.add_argument(
 parser.add_argument("--first-seed", type=int, default=0, help="for `floor`")
 parser.add_argument("--seeds", type=int, default=50, help="of each 1,000-page site in `floor`")
 parser.add_argument("--webs", type=int, default=2000, help="mixed ones in `floor`")
+parser.add_argument("--only", default="", help="the rows of `costs` that have this text")
 options = parser.parse_args()
 allow_many_files()
 print(hardware())
-arguments = {"parser": [options.folder], "floor": [options.first_seed, options.seeds, options.webs]}
+arguments = {
+    "costs": [options.only],
+    "parser": [options.folder],
+    "floor": [options.first_seed, options.seeds, options.webs],
+}
 BENCHMARKS[options.name](*arguments.get(options.name, []))

@@ -1,6 +1,6 @@
 """The CPU time that each feature adds to a crawl."""
 
-from statistics import median
+from statistics import median, quantiles
 
 from tests.lab import ADDON, MIDDLEWARE, links, page
 from tests.lab.answers import RULES
@@ -28,27 +28,27 @@ def many_sites(lab, **settings):
 
 COMPARISONS = {
     "Nothing, to show the noise": (
-        7,
+        9,
         lambda lab: single_site(lab, {}),
         lambda lab: single_site(lab, {}),
     ),
     "The middleware, against no robots.txt handling": (
-        7,
+        9,
         lambda lab: single_site(lab, {}),
         lambda lab: single_site(lab, MIDDLEWARE),
     ),
     "The add-on, against no robots.txt handling": (
-        7,
+        9,
         lambda lab: single_site(lab, {}),
         lambda lab: single_site(lab, ADDON),
     ),
     "A purpose, against none": (
-        7,
+        9,
         lambda lab: single_site(lab, ADDON, selects=True),
         lambda lab: single_site(lab, ADDON, selects=True, ROBOTS_PLUS_PURPOSES=["search"]),
     ),
     "A trail, against none": (
-        7,
+        9,
         lambda lab: single_site(lab, ADDON),
         lambda lab: single_site(lab, ADDON, ROBOTS_PLUS_REPORT="trail.jsonl"),
     ),
@@ -66,11 +66,15 @@ def added_cpu(without, with_it, swapped):
         crawls = {start: start(lab) for start in (without, with_it)[:: -1 if swapped else 1]}
         ends = [crawls[start].finish(900).end for start in (without, with_it)]
     assert all(end["stats"]["downloader/response_status_count/200"] >= PAGES for end in ends)
-    return ends[1]["cpu"] / ends[0]["cpu"] - 1
+    cpu, own = [end["cpu"] for end in ends], [end["cpu"] - end["gc"] for end in ends]
+    return cpu[1] / cpu[0] - 1, (own[1] - own[0]) / cpu[0]
 
 
-def run():
-    heading("What", "Added CPU (median)", "Lowest and highest", "Pairs of runs")
+def run(only):
+    heading("What", "Added CPU (median)", "Middle half", "Without the collector", "Pairs of runs")
     for name, (pairs, without, with_it) in COMPARISONS.items():
-        added = [added_cpu(without, with_it, swapped=pair % 2) for pair in range(pairs)]
-        row(name, f"{median(added):+.1%}", f"{min(added):+.1%}, {max(added):+.1%}", pairs)
+        if only.lower() in name.lower():
+            runs = [added_cpu(without, with_it, swapped=pair % 2) for pair in range(pairs)]
+            added, own = zip(*runs, strict=True)
+            low, middle, high = quantiles(added)
+            row(name, f"{middle:+.1%}", f"{low:+.1%} to {high:+.1%}", f"{median(own):+.1%}", pairs)

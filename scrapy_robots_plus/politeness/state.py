@@ -79,7 +79,7 @@ class Host:
     @property
     def spaces_starts(self) -> bool:
         """Whether its requests start one by one, although they may overlap."""
-        return bool(self.learned_delay) or self.is_sampling
+        return bool(self.backoff or self.failures) and (self.learned_delay > 0 or self.is_sampling)
 
     def is_next(self, visit: "Visit") -> bool:
         """Whether no other request waits ahead of this one. A queue's own are not in the line."""

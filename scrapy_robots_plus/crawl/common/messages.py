@@ -81,7 +81,7 @@ class Agents:
 
     def expected(self, request: Request) -> str:
         """Before the middlewares that set the header."""
-        return self.final(request) or self._default
+        return self._fixed or sent_agent(request.headers) or self._default
 
     def final(self, request: Request) -> str:
         return self._fixed or sent_agent(request.headers)

@@ -8,6 +8,7 @@ Downloads.begin and Downloads.end stand on either side of these.
 """
 
 import logging
+import math
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, cast
@@ -141,7 +142,8 @@ class Checks:
         """The request has left the downloader, with this result."""
         if record.phase is Phase.IN_MIDDLEWARES:
             self._others.ended_in_middlewares(record, result)
-        self._admission.end_visit(record)
+        if record.visit and record.visit.started_at == -math.inf:
+            self._admission.end_visit(record)
         if record.media:
             self._scraping.download_ended(record)
         return self._transfers.retries.finish(record, result) if record.failed else result
@@ -186,7 +188,8 @@ class Checks:
         if record.source is not Source.SCHEDULER:
             is_uncounted = self._slots.must_wait(record.request)
         else:
-            is_uncounted = record.dispatch is not None and self._slots.is_behind_others(
+            may_be_behind_media = bool(self._capacity.uncounted) and record.dispatch is not None
+            is_uncounted = may_be_behind_media and self._slots.is_behind_others(
                 record.request, visit.origin.site.host, self._downloads.is_from_outside
             )
         if is_uncounted:
