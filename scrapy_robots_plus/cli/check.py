@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from ..client import DEFAULT_USER_AGENT, RobotsClient
 from ..client.decisions import Decision, explain
+from ..directives.tdmrep import TdmRep
 from ..politeness.outages import Outage
 from ..politeness.rules import Rules
 from ..robotstxt.text import decode, printable
@@ -45,6 +46,7 @@ def run(options: Namespace) -> int:
         with RobotsClient(agents[0], purposes=config.purposes) as client:
             return check_sites(urls, agents, client, options.json)
     rules = read_file(options.file, must_have_rules=True)
+    rules.tdmrep = TdmRep()  # Nothing is fetched.
 
     def decide(url: str, agent: str) -> Decision:
         if not (url.startswith("/") or site_of(url)):

@@ -1,6 +1,5 @@
 """robots.txt for programs without Scrapy, on the same engine as a crawl."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, partial
@@ -13,7 +12,7 @@ from ..politeness.failures import FetchFailure
 from ..politeness.fetching import Attempt, Outcome
 from ..politeness.lookup import Lookup
 from ..politeness.outages import Outage
-from ..politeness.patience import for_a_lone_request
+from ..politeness.patience import for_a_lone_request, for_a_verdict
 from ..politeness.replies import Replies
 from ..politeness.rules import Denial, Rules
 from ..politeness.sharing import Sharing
@@ -178,7 +177,7 @@ class _InThread(Waiter):
     def gives_up_at(self, wait: Wait, now: float) -> float:
         if self._visit.is_patient:
             return for_a_lone_request(self._client._replies, self._visit, wait, now)
-        return math.inf if self._visit.origin in self._client._politeness.lookups else now
+        return for_a_verdict(self._visit, wait, now)
 
 
 def fetch(url: str, user_agent: str = DEFAULT_USER_AGENT) -> RobotsTxt:

@@ -50,6 +50,9 @@ def explain(url: str, agent: str, rules: Rules | Outage | None, config: Config) 
     if isinstance(rules, Outage):
         return Decision(url, False, "unreachable", rules.describe(require_site(url)))
     status, denial = rules.file.status, rules.denial(url, agent, config.purposes)
+    if config.reads_tdmrep and rules.tdmrep is None and not denial:
+        detail = "its tdmrep.json cannot be read yet, since the site asks for a wait"
+        return Decision(url, False, "unreachable", detail, status)
     if status >= 400:
         detail = f"robots.txt answered {rules.file.status_text}, so everything is allowed"
         reason, detail = (denial.reason, denial.detail) if denial else (None, detail)

@@ -104,9 +104,10 @@ class Obeying:
         parts.wakeups.spawn(self._idle.watch)
         self._progress.start()
 
-    def scheduler_opened(self) -> None:
+    def spider_opened(self) -> None:
         """Our queues say which requests are the scheduler's. Any other scheduler is watched."""
         engine = hooks.engine_of(self._parts.crawler)
+        self._transfers.resends.warn_of_unknown_handlers()
         if not (self._parts.backlog.scheduler_queues and hooks.has_usual_scheduler(engine)):
             hooks.after_next_request(engine, self._parts.downloads.handed_out)
 

@@ -30,7 +30,7 @@ from scrapy.settings import BaseSettings
 from scrapy.statscollectors import StatsCollector
 from scrapy.utils.asyncio import is_asyncio_available
 from scrapy.utils.defer import deferred_from_coro
-from scrapy.utils.httpobj import urlparse_cached
+from scrapy.utils.misc import load_object
 from scrapy.utils.reactor import is_reactor_installed
 from twisted.internet.defer import Deferred
 from twisted.internet.error import DNSLookupError
@@ -284,34 +284,50 @@ def _has_backlog(threads: object, queue: str) -> bool:
     return hasattr(threads, queue) and bool(getattr(threads, queue).qsize())
 
 
-class HttpClients:
-    """Adjusts the HTTP client for the transfer that starts next.
+def inner_handlers(handler: object, depth: int = 3) -> Iterator[Any]:
+    """A download handler, and those that it keeps under any name, as tracing handlers do."""
+    yield handler
+    for value in getattr(handler, "__dict__", {}).values() if depth else ():
+        values = (
+            value.values() if type(value) is dict else value if type(value) is list else [value]
+        )
+        for inner in values:
+            if inner is not handler and hasattr(type(inner), "download_request"):
+                yield from inner_handlers(inner, depth - 1)
 
-    Twisted's and aiohttp's resend a request at once if its connection drops, which a paced site
-    would see as an early one. aiohttp's and httpx's have CONCURRENT_REQUESTS connections in all,
-    which a few silent robots.txt files would use up.
+
+def is_scrapys_http_handler(handler: object) -> bool:
+    names = (
+        "HTTP11DownloadHandler",
+        "H2DownloadHandler",
+        "HttpxDownloadHandler",
+        "AiohttpDownloadHandler",
+    )
+    return any(base.__name__ in names for base in type(handler).__mro__)
+
+
+def adjust_http_client(handler: Any, may_resend: bool) -> None:
+    """Twisted's and aiohttp's resend a request at once if its connection drops.
+
+    aiohttp's and httpx's also have CONCURRENT_REQUESTS connections in all, which a few silent
+    robots.txt files would use up.
     """
+    if hasattr(getattr(handler, "_pool", None), "retryAutomatically"):
+        handler._pool.retryAutomatically = may_resend
+    elif hasattr(getattr(handler, "_session", None), "_retry_connection"):
+        handler._session._retry_connection = may_resend
+        handler._session.connector._limit = 0
+    elif client := getattr(handler, "_default_client", getattr(handler, "_client", None)):
+        with suppress(AttributeError):
+            client._transport._pool._max_connections = sys.maxsize
+            handler._limits.max_connections = None  # This is for the clients of proxies.
 
-    def __init__(self, crawler: Crawler) -> None:
-        self._crawler = crawler
-        self._may_resend: dict[str, bool] = {}
 
-    def prepare(self, request: Request, may_resend: bool) -> None:
-        scheme = urlparse_cached(request).scheme
-        if self._may_resend.get(scheme) is may_resend:
-            return
-        self._may_resend[scheme] = may_resend
-        handler = handler_for(self._crawler, scheme)
-        handler = getattr(handler, "_fallback_handler", handler)  # scrapy-zyte-api's
-        if hasattr(getattr(handler, "_pool", None), "retryAutomatically"):
-            handler._pool.retryAutomatically = may_resend
-        elif hasattr(getattr(handler, "_session", None), "_retry_connection"):
-            handler._session._retry_connection = may_resend
-            handler._session.connector._limit = 0
-        elif client := getattr(handler, "_default_client", getattr(handler, "_client", None)):
-            with suppress(AttributeError):
-                client._transport._pool._max_connections = sys.maxsize
-                handler._limits.max_connections = None  # for the clients of proxies
+def zyte_retry_policy(handler: Any) -> Any:
+    """The policy by which scrapy-zyte-api's handler retries bans. None for any other handler."""
+    if not hasattr(handler, "_retry_policy"):
+        return None
+    return handler._retry_policy or load_object("zyte_api.zyte_api_retrying")
 
 
 def handler_for(crawler: Crawler, scheme: str) -> Any:

@@ -13,6 +13,7 @@ from . import hooks
 from .common.messages import config_of
 from .common.store_threads import CrawlStores
 from .components import Components, Obeying
+from .purposes.downloads import MediaPurposes
 from .purposes.middleware import PurposeMiddleware
 from .queue.polite_queue import open_job
 from .reports import start_reports
@@ -33,6 +34,9 @@ class RobotsPlusMiddleware:
             raise NotConfigured
         self._crawler, self._config = crawler, config
         hooks.one_per_crawl(crawler, CrawlStores)
+        if config.purposes:  # Other crawls are spared a call for each response.
+            self.process_response = MediaPurposes.of(crawler).check_early_download
+            crawler.signals.connect(MediaPurposes.of(crawler).spider_opened, signals.spider_opened)
         crawler.signals.connect(self._opened, signals.spider_opened)
 
     @classmethod
@@ -51,7 +55,7 @@ class RobotsPlusMiddleware:
     def _opened(self) -> None:
         config = self._config
         try:
-            self._obeying.scheduler_opened()  # This puts the hooks in, before any request.
+            self._obeying.spider_opened()  # This puts the hooks in, before any request.
         except hooks.HookError as error:
             hooks.stop(self._crawler, error)
             return

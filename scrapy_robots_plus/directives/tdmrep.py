@@ -27,8 +27,9 @@ class _Location:
 class TdmRep:
     """A file that cannot be read states nothing, and neither does such an entry."""
 
-    def __init__(self, body: bytes = b"") -> None:
-        self.body = body
+    def __init__(self, body: bytes = b"", status: int | None = None, error: str | None = None):
+        """`error` says why it states nothing, if the site gave no answer to go by."""
+        self.body, self.status, self.error = body, status, error
         try:
             entries = json.loads(body)
         except (ValueError, RecursionError):

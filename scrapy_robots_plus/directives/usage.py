@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import http_sf
 
-from ..robotstxt import RobotsTxt
+from ..robotstxt import Line, RobotsTxt
 from ..robotstxt.groups import Records
 from ..robotstxt.paths import path_of, patterns_of
 from ..robotstxt.patterns import NO_MATCH, Matcher
@@ -18,7 +18,7 @@ MAX_VALUE_LENGTH = 2000
 _SIGNAL = re.compile(r"(?<![\w-])([\w-]+)\s*=\s*(yes|no)(?![\w-])")
 
 _Index = list[tuple[Matcher, dict[str, list[Preference]]]]
-_indexes: WeakKeyDictionary[Records, _Index] = WeakKeyDictionary()
+_indexes: WeakKeyDictionary[Records | RobotsTxt, _Index] = WeakKeyDictionary()
 
 
 def read_usage(field: str, value: str) -> list[tuple[str, bool]]:
@@ -32,12 +32,19 @@ def read_usage(field: str, value: str) -> list[tuple[str, bool]]:
 
 
 def robots_preferences(robots: RobotsTxt, url: str, user_agent: str) -> list[Preference]:
-    """What the crawler's group says about the use of `url`."""
+    """What the crawler's group says about the use of `url`, and the refusals above every group."""
     records = robots.group(user_agent).records
     if (index := _indexes.get(records)) is None:
-        index = _indexes[records] = _index(records)
-    if not index:
-        return []
+        index = _indexes[records] = _index(records.lines)
+    said = _matching(index, url) if index else []
+    if robots.records_above_groups:
+        if (index := _indexes.get(robots)) is None:
+            index = _indexes[robots] = _index(robots.records_above_groups)
+        said += [preference for preference in _matching(index, url) if not preference.allowed]
+    return said
+
+
+def _matching(index: _Index, url: str) -> list[Preference]:
     path = path_of(url)
     return [
         preference
@@ -47,10 +54,10 @@ def robots_preferences(robots: RobotsTxt, url: str, user_agent: str) -> list[Pre
     ]
 
 
-def _index(records: Records) -> _Index:
+def _index(lines: list[Line]) -> _Index:
     """Lines compete by path length: Content-Usage as whole lines, Content-Signal label by label."""
     contests: dict[str, dict[str, dict[tuple[str, bool], Preference]]] = {}
-    for line in records.lines:
+    for line in lines:
         if line.field not in FIELDS:
             continue
         path, value = split_path(line.value)

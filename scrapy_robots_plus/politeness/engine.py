@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
+from ..directives.tdmrep import TdmRep
 from ..settings import Config
 from ..urls import Site
 from .answers import FETCH_RULES, Answer, Wait
@@ -200,18 +201,30 @@ class Politeness(Questions):
         was_evicted = origin.rules() is None and origin.valid_until > -math.inf
         if rules is not origin.rules():
             origin.rules, origin.delay = weakref.ref(rules), self.delay_under(rules, agent)
-        if origin.outage:
+        if origin.outage and not origin.outage.is_of_tdmrep:
             self.recovered(origin.outage)
-        origin.valid_until, origin.outage = valid_until, None
+            origin.outage = None
+        origin.valid_until = valid_until
         self.sites.cache(origin, rules, was_evicted)
         for visit in origin.waiting:  # so that no eviction comes between
             visit.rules, visit.allowed = rules if visit.url else None, False
-            visit.accepts_expired, visit.given_up = True, False
+            visit.accepts_expired, visit.given_up = True, visit.given_up and bool(origin.outage)
         origin.waiting.clear()
 
-    def fetch_failed(self, origin: Origin, failure: FetchFailure, now: float) -> None:
+    def tdmrep_found(
+        self, origin: Origin, rules: Rules, tdmrep: TdmRep, valid_until: float
+    ) -> None:
+        rules.tdmrep, origin.valid_until = tdmrep, min(origin.valid_until, valid_until)
+        if origin.outage and origin.outage.is_of_tdmrep:
+            self.recovered(origin.outage)
+            origin.outage = None
+
+    def fetch_failed(
+        self, origin: Origin, failure: FetchFailure, now: float, path: str = "/robots.txt"
+    ) -> None:
         """There is no earlier file to go by."""
         origin.outage = outage = origin.outage or Outage(failure.cause, now)
+        outage.path = path
         self.failed(outage, origin, failure, self.lookups.get(origin, now), now)
         self.sites.keep(origin, outage.retry_at + REMEMBERED, now)
 

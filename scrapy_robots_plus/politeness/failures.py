@@ -72,6 +72,11 @@ class FetchFailure(NamedTuple):
         return self.status in STATUSES or self.is_challenge or bool(self.retry_after)
 
     @property
+    def says_not_now(self) -> bool:
+        """Whether the file behind this answer may well exist, and be served later."""
+        return self.status in (429, 430, 503) or self.is_challenge or bool(self.retry_after)
+
+    @property
     def had_no_effect(self) -> bool:
         """Whether the answer shows that the site did not act on the request."""
         return self.status in _REJECTIONS or self.is_challenge or bool(self.retry_after)

@@ -24,6 +24,7 @@ from .headers import Headers, freshness
 logger = logging.getLogger(__name__)
 
 MAX_REDIRECTS = 10
+WALL_STATUSES = frozenset({202, 430})  # Firewalls answer with these, and files never do.
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +62,7 @@ class Attempt:
     def __init__(self, site: Site, earlier: FetchedFile | None = None) -> None:
         self.url = site.robots_url
         self._site, self.earlier = site, earlier
-        self._redirects, self._is_challenge = 0, False
+        self._redirects = 0
         self._cookies: CookieJar | None = None
 
     @property
@@ -77,6 +78,13 @@ class Attempt:
 
     def receive(self, reply: Reply, now: float) -> Outcome | None:
         status, headers = reply.status, reply.headers
+        failure = FetchFailure.from_answer(self.url, status, headers, now)
+        if (
+            failure.is_challenge
+            or failure.retry_after
+            or status in FAILURE_STATUSES | WALL_STATUSES
+        ):
+            return failure
         file = FetchedFile(self.url, status, now, max_age=freshness(headers, now))
         if 200 <= status < 300:
             return replace(
@@ -93,11 +101,7 @@ class Attempt:
         if 300 <= status < 400 and status != 304:
             self._keep_cookies(headers)
             return self._follow(headers.get("location"), now)
-        failure = FetchFailure.from_answer(self.url, status, headers, now)
-        if 400 <= status < 500 and status not in FAILURE_STATUSES and not failure.retry_after:
-            self._is_challenge = "cf-mitigated" in headers
-            return file
-        return failure
+        return file if 400 <= status < 500 else failure
 
     def log_doubts(self, outcome: Outcome, closing_statuses: frozenset[int]) -> None:
         """Speak up where rules may exist that were not read, once for each such answer."""
@@ -111,12 +115,11 @@ class Attempt:
         elif outcome.led_nowhere:
             logger.info("%s gave %s, so everything is allowed.", url, answer)
         elif outcome.status in (401, 403):
-            logger.log(
-                logging.WARNING if self._is_challenge else logging.INFO,
+            logger.info(
                 "%s answered %s, so everything is allowed. To stay off such sites, set "
                 "ROBOTS_PLUS_DISALLOW_STATUSES = [401, 403].",
                 url,
-                f"{answer} with a bot challenge" if self._is_challenge else answer,
+                answer,
             )
 
     def _keep_cookies(self, headers: Headers) -> None:
@@ -147,6 +150,8 @@ class Attempt:
         url, target = without_credentials(url), site_of(url)
         # A URL may come twice, as at a gate that sets a cookie.
         if not (location and target and self._may_follow(url)) or self._redirects >= MAX_REDIRECTS:
+            if self.earlier and self.earlier.status < 300:
+                return FetchFailure("redirects that lead nowhere")  # That is no reason to drop it.
             # RFC 9309 section 2.3.1.2
             return FetchedFile(self._site.robots_url, 404, now, led_nowhere=True)
         if is_private(target.host) and not is_private(self._site.host):
@@ -179,9 +184,8 @@ class TdmRepAttempt(Attempt):
         self.url, self._allows = site.origin + TDMREP_PATH, allows
 
     def log_doubts(self, outcome: Outcome, closing_statuses: frozenset[int]) -> None:
-        if isinstance(outcome, FetchFailure) or outcome.truncated:
-            cause = outcome.cause if isinstance(outcome, FetchFailure) else "too much"
-            logger.info("%s gave %s, so it reserves nothing.", printable(self.url), cause)
+        if isinstance(outcome, FetchedFile) and outcome.truncated:
+            logger.warning("%s is too large, so it states nothing.", printable(self.url))
 
     def _may_follow(self, url: str) -> bool:
         return site_of(url) == self._site and self._allows(url)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 LEASE = 10.0
 RENEWAL = 3.0
+SURELY_HELD = LEASE - 1  # The rest is left for the request to get under way.
 _LATENESS_ALLOWED = 1.0
 _LONGEST_POLL = 2.0
 _STORE_KEPT = 30 * 86400
@@ -51,9 +52,11 @@ def take(
     return wait
 
 
-def renew(turn: Document, now: float, *, token: str, delay: float) -> None:
-    if turn.get("holder") == token:
+def renew(turn: Document, now: float, *, token: str, delay: float) -> bool:
+    """False if the lease has gone to another."""
+    if is_held := turn.get("holder") == token:
         _free_at(turn, now + LEASE + delay, delay)
+    return bool(is_held)
 
 
 def release(turn: Document, now: float, *, token: str, delay: float) -> None:

@@ -1,18 +1,22 @@
 """Gets an origin's rules from memory, the store or the site, once however many processes ask."""
 
+import logging
 import math
 from collections.abc import Awaitable, Callable
 from functools import partial
 
 from ..directives.labels import TDMREP_PATH
 from ..directives.tdmrep import TdmRep
+from ..robotstxt.text import printable
 from .failures import FetchFailure
-from .fetching import Attempt, FetchedFile, Outcome, TdmRepAttempt
+from .fetching import WALL_STATUSES, Attempt, FetchedFile, Outcome, TdmRepAttempt
 from .leases import LEASE
-from .outages import LATER_RETRY
+from .outages import LATER_RETRY, LEAST_ATTEMPTS
 from .rules import Rules
 from .sharing import Lease, Sharing
 from .state import Visit
+
+logger = logging.getLogger(__name__)
 
 SHORTEST_MAX_AGE = 300
 SLOW_FACTOR = 3
@@ -47,26 +51,46 @@ class Lookup:
         return rules
 
     async def _tdmrep(self, rules: Rules) -> None:
+        origin, key = self._origin, self._key + TDMREP_PATH
+
         def allows(url: str) -> bool:
             return not rules.denial(url, self._agent)
 
-        key = self._key + TDMREP_PATH
-        file = await self._store.ask(self._key, lambda store: store.load(key))
-        if file or not allows(key):
-            rules.tdmrep = TdmRep(file.body if file else b"")
-        elif not self._politeness.must_wait_long(
-            Visit(self._origin, self._agent), self._clock.now()
-        ):
-            attempt = partial(TdmRepAttempt, self._origin.site, allows)
+        def use(tdmrep: TdmRep, valid_until: float = math.inf) -> None:
+            self._politeness.tdmrep_found(origin, rules, tdmrep, valid_until)
+
+        stored = await self._store.ask(self._key, lambda store: store.load(key))
+        earlier = TdmRep(stored.body, stored.status) if stored else rules.tdmrep
+        if earlier and stored and self._clock.now() < self._expires_at(stored):
+            return use(earlier)
+        if not allows(key):
+            return use(TdmRep(error="robots.txt forbids it"))
+        outcome: Outcome = FetchFailure("a pause", was_put_off=True)
+        if not self._politeness.must_wait_long(Visit(origin, self._agent), self._clock.now()):
+            attempt = partial(TdmRepAttempt, origin.site, allows)
             outcome = await self._fetch(attempt, self._config.fetch_timeout)
-            if isinstance(outcome, FetchedFile):
-                file, kept = outcome, self._config.cache_ttl
-            elif outcome.was_put_off:
-                return
-            else:
-                file, kept = FetchedFile(key, 404, self._clock.date()), SHORTEST_MAX_AGE
-            rules.tdmrep = TdmRep(file.body)
-            self._store.tell(self._key, lambda store: store.save(key, file, kept))
+        if isinstance(outcome, FetchedFile):
+            self._save(key, outcome)
+            return use(TdmRep(outcome.body, outcome.status))
+        now = self._clock.now()
+        self._sharing.pause_if_named(origin.host, outcome)
+        if earlier:
+            return use(earlier, now + max(LATER_RETRY, outcome.retry_after or 0))
+        if outcome.was_put_off:
+            return None
+        self._politeness.fetch_failed(origin, outcome, now, TDMREP_PATH)
+        has_failed_enough = origin.outage and origin.outage.other_failures >= LEAST_ATTEMPTS
+        if outcome.is_users_no or (has_failed_enough and not outcome.says_not_now):
+            # Many sites fail on any path that they do not know.
+            logger.info("%s gave %s, so it states nothing.", printable(key), outcome.cause)
+            return use(TdmRep(status=outcome.status, error=outcome.cause))
+        return None
+
+    def _save(self, key: str, file: FetchedFile) -> None:
+        kept = max(
+            self._config.cache_ttl, LONGEST_KEPT
+        )  # It may have to stand in during an outage.
+        self._store.tell(self._key, lambda store: store.save(key, file, kept))
 
     async def _robots_txt(self) -> Rules | None:
         origin, host = self._origin, self._origin.host
@@ -115,8 +139,7 @@ class Lookup:
         self._origin.is_slow |= now - started_at >= 0.99 * timeout
         if not isinstance(outcome, FetchFailure):
             self._politeness.site_answered(self._origin, started_at)
-            kept = max(self._config.cache_ttl, LONGEST_KEPT)  # to stand in during an outage
-            self._store.tell(self._key, lambda store: store.save(self._key, outcome, kept))
+            self._save(self._key, outcome)
             return self._use(outcome, earlier)
         self._origin.failed_fetches += 1
         self._sharing.pause_if_named(self._origin.host, outcome)
@@ -147,7 +170,9 @@ class Lookup:
     async def _newest_file(self) -> FetchedFile | None:
         stored = await self._store.ask(self._key, lambda store: store.load(self._key))
         held = self._origin.rules()
-        files = filter(None, (held.file if held else None, stored, self._cached))
+        found = filter(None, (held.file if held else None, stored, self._cached))
+        # An earlier release stored a firewall's answer as the site's file.
+        files = (file for file in found if file.status not in WALL_STATUSES)
         return max(files, key=lambda file: file.fetched_at, default=None)
 
     def _is_valid(self, file: FetchedFile | None) -> bool:

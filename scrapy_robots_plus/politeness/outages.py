@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from ..directives.labels import TDMREP_PATH
 from ..robotstxt.text import printable
 from ..urls import Site
 from .failures import Cause, FetchFailure
@@ -13,6 +14,7 @@ FIRST_RETRIES = (1.0, 4.0, 15.0, 30.0)
 LATER_RETRY = 60.0
 LONGEST_RETRY = 600.0  # while the crawl has other work
 REMEMBERED = 600.0
+LEAST_ATTEMPTS = 3
 FEW_SITES = 3
 LONGEST_BETWEEN_PROBES = 10.0
 
@@ -34,6 +36,8 @@ class Outage:
     unresolved: bool = False
     times_missing: int = 0  # attempts in a row at which its name did not resolve, and others did
     is_users_no: bool = False
+    path: str = "/robots.txt"  # This is the file that could not be read, unless pages failed.
+    other_failures: int = 0  # These are the attempts that did not say "not now".
     named_by: Cause | None = None
     samples: int = 0  # of its failed pages, those that were taken from random places
 
@@ -46,13 +50,17 @@ class Outage:
         return self.times_missing >= 2 or self.is_users_no
 
     @property
+    def is_of_tdmrep(self) -> bool:
+        return self.path == TDMREP_PATH
+
+    @property
     def due_at(self) -> float:
         return max(self.retry_at, self.probe_at)
 
     def describe(self, site: Site) -> str:
         tries = f", after {self.attempts} attempts" if self.attempts > 1 else ""
         pause = f". {self.named_by.advice(site)}" if self.named_by else ""
-        return f"{printable(site.robots_url)} gave {self.cause}{tries}{pause}"
+        return f"{printable(site.origin + self.path)} gave {self.cause}{tries}{pause}"
 
     def retry_now(self) -> None:
         self.retry_at = self.probe_at = -math.inf
@@ -61,6 +69,7 @@ class Outage:
         if self.asked_for and not failure.retry_after:
             self.began_at = now  # the wait for a named time is not held against it
         self.cause, self.tried_at, self.attempts = failure.cause, started_at, self.attempts + 1
+        self.other_failures += not failure.says_not_now
         self.waited += self.asked_for
         self.asked_for = failure.retry_after or 0
         self.unresolved, self.is_users_no = failure.unresolved, failure.is_users_no

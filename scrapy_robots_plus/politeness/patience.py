@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Mapping
 
 from .answers import NotNow, Setback, Wait
-from .outages import LATER_RETRY, Outage
+from .outages import LATER_RETRY, LEAST_ATTEMPTS, Outage
 from .refusals import LONGEST_FOR_ONE_URL
 from .replies import Replies
 from .state import Origin, Visit
 
 LEAST_FOR_ROBOTS_TXT = 20.0
 LEAST_FOR_PAGES = 120.0
-LEAST_ATTEMPTS = 3
 LEAST_SAMPLES, LEAST_SAMPLES_OF_A_WORKING_HOST = 8, 40
 LONGEST_IN_A_BROWSER = 15.0  # Playwright gives a navigation 30 seconds.
+LONGEST_FOR_A_VERDICT = 5.0
 LONGEST_ACROSS_RUNS = 7 * 86400.0
 
 
@@ -85,10 +85,10 @@ class Review:
         least = LEAST_FOR_PAGES if is_of_pages else LEAST_FOR_ROBOTS_TXT
         if is_of_pages and host.failures and host.failures.is_limiter:
             least = max(least, 2 * host.failures.longest_outage)  # Its window may be that long.
-        if is_dead_link and not is_of_pages:
-            if outage.attempts < LEAST_ATTEMPTS:
-                return now + 1
-            least = 0
+        is_dead_link = is_dead_link and not is_of_pages
+        if (is_dead_link or outage.is_of_tdmrep) and outage.attempts < LEAST_ATTEMPTS:
+            return now + 1
+        least = 0 if is_dead_link else least
         end = self._began_at[group] + min(max(least, requests), self._config.max_pause)
         is_lone_page = (
             is_of_pages and requests == 1 and host.failures and len(host.failures.run) == 1
@@ -113,6 +113,15 @@ def for_a_lone_request(replies: Replies, visit: Visit, wait: Wait, now: float) -
     review = Review(replies, {visit: 1}, now)
     review.make_last_tries()
     return review.ends[visit]
+
+
+def for_a_verdict(visit: Visit, wait: Wait, now: float) -> float:
+    """Until when a caller waits that wants only the rules, and no turn."""
+    outage = visit.origin.outage
+    is_being_read = wait.subject is visit.origin and wait.until == math.inf
+    is_unsettled = outage is not None and outage.is_of_tdmrep and outage.attempts < LEAST_ATTEMPTS
+    is_retried_soon = is_unsettled and wait.until <= now + LONGEST_FOR_A_VERDICT
+    return math.inf if is_being_read or is_retried_soon else now
 
 
 def for_a_browser(wait: Wait, now: float, latest: float) -> float:

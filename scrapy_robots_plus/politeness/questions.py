@@ -101,9 +101,16 @@ class Questions:
         if rules is None or rules.tdmrep is not None:
             return None
         visit.allowed = False
+        if origin.outage:
+            return self._without_rules(visit, now)
         if origin in self.lookups:
             return Wait(Turn.LOOKUP, origin)
-        return None if self.must_wait_long(visit, now) else FETCH_RULES
+        # The file is fetched in the host's turn, so whatever holds pages up holds it up too.
+        if (setback := self.setback(visit, now)) and visit.given_up:
+            return self.denial(visit, setback, now)
+        if setback and now < setback.until:
+            return Wait(setback.kind, origin, setback.until)
+        return FETCH_RULES
 
     def _without_rules(self, visit: Visit, now: float) -> Answer:
         origin, outage = visit.origin, visit.origin.outage

@@ -94,6 +94,13 @@ class Lease:
         self._subject, self._key, self._token = subject, key, sharing.id + uuid4().hex[:20]
         self._renewal: Any = None
         self._may_hold = False
+        self._held_since = self._times()
+
+    @property
+    def may_have_lapsed(self) -> bool:
+        """The date counts too, since the engine's clock stands still while a machine sleeps."""
+        ages = (now - then for now, then in zip(self._times(), self._held_since, strict=True))
+        return self.reached_store and max(ages) > leases.SURELY_HELD
 
     async def take(self, delay: float, max_delay: float) -> TimeLeft | None:
         """None also while the store is away."""
@@ -104,6 +111,7 @@ class Lease:
                 turn, now, token=self._token, delay=delay, max_delay=max_delay
             ), is_shared
 
+        self._held_since = self._times()
         self._may_hold = True  # If this call is cancelled, the store gives the turn all the same.
         answer = await self._store.ask(self._subject, lambda store: store.update(self._key, take))
         taken, is_shared = answer or (None, False)
@@ -125,7 +133,16 @@ class Lease:
     def _renew(self, delay: float) -> None:
         if self._renewal:
             self._renewal = self._clock.call_later(leases.RENEWAL, partial(self._renew, delay))
-            self._store.tell(self._subject, self._change(leases.renew, delay=delay))
+            asked_at, renew = self._times(), self._change(leases.renew, delay=delay)
+
+            def renew_and_note(store: Store) -> None:
+                if renew(store):
+                    self._held_since = asked_at
+
+            self._store.tell(self._subject, renew_and_note)
+
+    def _times(self) -> tuple[float, float]:
+        return self._clock.now(), self._clock.date()
 
     def _change(self, change: Callable[..., T], **details: float) -> Callable[[Store], T]:
         return lambda store: store.update(self._key, partial(change, token=self._token, **details))
@@ -155,12 +172,16 @@ class Sharing:
             politeness.must_wait_again(visit)
             return False
         await self.read(host, host_documents.start)
-        if politeness.decide(visit, self.clock.now()) is SEND:
+        if politeness.decide(visit, self.clock.now()) is SEND and not self.may_have_lapsed(visit):
             return True
         if lease := self._leases.pop(visit, None):
             lease.release(0)
         politeness.must_wait_again(visit)
         return False
+
+    def may_have_lapsed(self, visit: Visit) -> bool:
+        """Whether the process stalled for so long that another may have this visit's turn."""
+        return visit in self._leases and self._leases[visit].may_have_lapsed
 
     async def _take_turn(self, visit: Visit) -> bool:
         politeness, host = self.politeness, visit.origin.host

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .agents import covering_names
 from .groups import Group, remember
 from .html import is_html, page_text
-from .lines import Line, read
+from .lines import RECORD_LINE, Line, read
 from .paths import PLAIN_URL, path_of
 from .patterns import NO_MATCH, TOO_COSTLY
 from .sections import Sections
@@ -143,6 +143,11 @@ class RobotsTxt:
             }
             agents |= {name: dict(lists) for name in names}
         return {"comments": self.comments, "agents": agents, "sitemaps": list(self.sitemaps)}
+
+    @cached_property
+    def records_above_groups(self) -> list[Line]:
+        """Lines such as Content-Signal that stand before the first User-agent line."""
+        return list(read(self._sections.preamble, kind=RECORD_LINE))
 
     def _site_wide(self, field: str) -> Iterator[str]:
         return (line.value for line in self._site_wide_lines if line.field == field and line.value)

@@ -132,6 +132,8 @@ def _group_findings(lines: list[Line]) -> Iterator[Finding]:
             in_group, has_rules, latest_record = True, False, None
         elif line.field in (*RULES, *RECORDS) and not in_group:
             message = f"{line.field.capitalize()} comes before any User-agent, and is ignored"
+            if line.field.startswith("content-"):
+                message += " by some crawlers. This one obeys its refusals"
             yield Finding(line.number, "outside-group", message)
         elif line.field in RULES:
             for record, agent in unclosed:

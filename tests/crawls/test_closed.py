@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from ..lab import Answer, redirect
+from ..lab import RESET, Answer, redirect
 from ..lab.answers import RULES, paced
 from ..lab.crawl import local_environment
 from .common import INTERFERING, both_paths, interfere
@@ -42,12 +42,14 @@ def test_a_proxys_password_goes_to_that_proxy_alone(either):
 def test_an_open_door_that_may_hide_rules_is_logged(lab):
     challenge = Answer(status=403, headers={"cf-mitigated": "challenge"})
     sites = [lab.site(answer) for answer in (challenge, Answer(status=401), RULES + "#" * 2000)]
-    log = lab.crawl(both_paths(*sites), ROBOTS_PLUS_MAX_SIZE=1000).log
+    crawl = lab.crawl(both_paths(*sites), ROBOTS_PLUS_MAX_SIZE=1000, ROBOTS_PLUS_MAX_PAUSE=1)
+    log = crawl.log
+    assert not sites[0].paths
     levels = [
         [line.split()[3] for line in log.splitlines() if site.url("/robots.txt") in line]
         for site in sites
     ]
-    assert levels == [["WARNING:"], ["INFO:"], ["WARNING:"]]
+    assert levels == [["WARNING:", "ERROR:"], ["INFO:"], ["WARNING:"]]
 
 
 def test_an_offline_replay_fetches_no_robots_txt(either):
@@ -96,6 +98,19 @@ def test_without_download_slots_it_warns_and_goes_on(lab):
     crawl = lab.crawl(site.urls(3), DOWNLOADER="tests.lab.components.Renamed", MISSING="_get_slot")
     assert (len(site.paths), min(site.gaps) >= 0.1) == (3, True)
     assert crawl.log.count("download slots have no _get_slot") == 1
+
+
+def test_a_wrapped_handler_resends_nothing_early(lab):
+    site = lab.site(paced(0.3), {"/page1": [RESET, "text"]})
+    crawl = lab.crawl(site.urls(3), DOWNLOAD_HANDLERS={"http": "tests.lab.components.Wrapping"})
+    assert len(site.paths) == 4
+    assert min(site.gaps) >= 0.3
+    assert "WARNING" not in crawl.log
+
+
+def test_a_handler_with_a_client_of_its_own_is_named_at_start(lab):
+    crawl = lab.crawl(DOWNLOAD_HANDLERS={"https": "tests.lab.components.OwnClient"})
+    assert "WARNING: The download handler tests.lab.components.OwnClient has" in crawl.log
 
 
 def test_processes_share_a_pace_unasked(lab):

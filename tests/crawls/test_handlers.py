@@ -127,3 +127,34 @@ def test_scrapy_zyte_api(lab, settings, meta):
     assert (crawl.urls("page"), crawl.reasons, site.log) == ([site.url("/a")], ["disallowed"], [])
     assert asked[0]["httpResponseBody"]
     assert not [line for line in crawl.log.splitlines() if "WARNING" in line and "header" in line]
+
+
+def test_zytes_client_retries_a_ban_no_sooner_than_the_crawl_delay(lab):
+    asked = []
+
+    def extract(arrival):
+        url = json.loads(arrival.body)["url"]
+        if not (is_robots_txt := url.endswith("/robots.txt")):
+            asked.append(arrival.at)
+        if len(asked) == 1:
+            return Answer(json.dumps({"type": "/download/temporary-error"}), 520)
+        body = base64.b64encode((paced(1) if is_robots_txt else "<p>text").encode()).decode()
+        answer = {
+            "url": url,
+            "statusCode": 200,
+            "httpResponseBody": body,
+            "httpResponseHeaders": [],
+        }
+        return Answer(json.dumps(answer), headers={"Content-Type": "application/json"})
+
+    api, site = lab.site(pages={"/extract": extract}, host="127.0.0.1"), lab.site()
+    crawl = lab.crawl(
+        [site.url()],
+        ADDONS={"scrapy_zyte_api.Addon": 500},
+        ZYTE_API_URL=api.url(),
+        ZYTE_API_KEY="a" * 32,
+        ZYTE_API_RETRY_POLICY="tests.lab.zyte.AT_ONCE",
+        DEFAULT_USER_AGENT=True,
+    )
+    assert crawl.urls("page") == [site.url()]
+    assert asked[1] - asked[0] >= 1

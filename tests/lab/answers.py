@@ -36,3 +36,4 @@ RESERVED = json.dumps(
         "nonsense",
     ]
 )
+CHALLENGE = Answer("<p>Just a moment", 403, {"cf-mitigated": "challenge"})

@@ -1,5 +1,6 @@
 """Other people's components, as the plugin may meet them in a crawl."""
 
+import asyncio
 import resource
 import socket
 import sys
@@ -10,6 +11,7 @@ from urllib.parse import urljoin, urlsplit
 
 from scrapy import Request, signals
 from scrapy.core.downloader import Downloader
+from scrapy.core.downloader.handlers.http11 import HTTP11DownloadHandler
 from scrapy.exceptions import IgnoreRequest, StopDownload
 from scrapy.http import Response
 
@@ -162,6 +164,32 @@ class Renamed(Downloader):
         if is_ours and name == super().__getattribute__("settings")["MISSING"]:
             raise AttributeError(name)
         return super().__getattribute__(name)
+
+
+class Wrapping(Component):
+    """Keeps Scrapy's download handler under a name of its own, and waits before it sends."""
+
+    lazy = False
+
+    def connect(self, manager):
+        self.handlers = {"inner": HTTP11DownloadHandler.from_crawler(self.crawler)}
+
+    async def download_request(self, request):
+        await asyncio.sleep(0.01)
+        return await self.handlers["inner"].download_request(request)
+
+    async def close(self):
+        await self.handlers["inner"].close()
+
+
+class OwnClient(Component):
+    lazy = True
+
+    async def download_request(self, request):
+        return Response(request.url)
+
+    async def close(self):
+        pass
 
 
 class Paused(Component):

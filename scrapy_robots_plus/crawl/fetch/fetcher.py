@@ -17,6 +17,7 @@ from ...politeness.bodies import Reply
 from ...politeness.failures import FetchFailure
 from ...politeness.fetching import Attempt, Outcome
 from ...politeness.state import Origin
+from ...robotstxt.text import printable
 from ...settings import Config
 from .. import hooks
 from ..common import events
@@ -50,7 +51,7 @@ class Fetcher:
         if self._wakeups.closing:
             raise Closing
         if cache and cache.is_offline and (attempt.earlier or not attempt.is_for_robots_txt):
-            return FetchFailure("HTTPCACHE_IGNORE_MISSING")  # so the earlier file stands in
+            return FetchFailure("HTTPCACHE_IGNORE_MISSING", is_users_no=True)
         outcome = await self._attempt(origin, waiting, attempt, timeout)
         if not (isinstance(outcome, FetchFailure) and outcome.was_put_off):
             attempt.log_doubts(outcome, self._config.disallow_statuses)
@@ -59,7 +60,9 @@ class Fetcher:
         self._crawler.signals.send_catch_log(events.fetched, site=site, outcome=outcome)
         if isinstance(outcome, FetchFailure):
             self._stats.inc_value("robots_plus/fetch_failures")
-            logger.debug("%s gave %s", site.robots_url, outcome.cause)
+            is_news = outcome.is_challenge and not origin.failed_fetches
+            level = logging.WARNING if is_news else logging.DEBUG
+            logger.log(level, "%s gave %s", printable(site.robots_url), outcome.cause)
         elif cache:
             cache.save(site, outcome)
         return outcome

@@ -38,6 +38,7 @@ _META = {
 }
 _LOGIN_META = ("http_user", "http_pass", "http_auth_domain")
 _FOR_ANY_SITE = (b"User-Agent", b"Proxy-Authorization", b"Accept-Encoding")
+_SIGNATURE = (b"Signature", b"Signature-Input", b"Signature-Agent")
 _ZYTE_ROUTING = ("geolocation", "ipType", "tags")
 
 
@@ -68,6 +69,7 @@ class FetchRequests:
     def __init__(self, crawler: Crawler, config: Config) -> None:
         self._crawler, self._config = crawler, config
         self._cookies = crawler.get_downloader_middleware(CookiesMiddleware)
+        self._default_headers = Headers(crawler.settings.getdict("DEFAULT_REQUEST_HEADERS"))
         self._zyte_by_default = crawler.settings.getbool("ZYTE_API_TRANSPARENT_MODE")
         self._zyte_defaults = crawler.settings.getdict("ZYTE_API_AUTOMAP_PARAMS")
 
@@ -107,6 +109,8 @@ class FetchRequests:
             for name in list(headers):
                 if name in _FOR_ANY_SITE or name.decode("latin-1") in hop.headers:
                     continue
+                if name in _SIGNATURE and not self._is_static_signature(name, headers):
+                    continue  # A middleware made it for this hop.
                 is_harmless = name == b"Accept" and b"*/*" in b"".join(headers.getlist(name))
                 if hop.is_foreign or not (is_harmless or suits_robots_txt(name.decode("latin-1"))):
                     del headers[name]
@@ -119,6 +123,10 @@ class FetchRequests:
         handler = hooks.handler_for(self._crawler, urlparse_cached(request).scheme)
         if not hooks.signals_each_chunk(handler):
             request.meta["download_maxsize"] = cap
+
+    def _is_static_signature(self, name: bytes, headers: Headers) -> bool:
+        is_from_settings = headers.getlist(name) == self._default_headers.getlist(name)
+        return is_from_settings and name != b"Signature-Agent"  # That one is no secret.
 
     def _add_cookies(self, request: Request, page: Request) -> None:
         """The page's, without letting the fetch change the jar."""

@@ -15,17 +15,29 @@ from ...politeness.rules import Denial
 from ...settings import Config
 from ...urls import Site, site_of
 from .. import hooks
-from ..common.messages import HOP, Agents, visits
+from ..common.messages import HOP, Agents, config_of, visits
 from ..common.pages import current_page, process_item_of_page
 from ..reports.denials import Denials
 from .pages import get_directives, header_directives, is_image
 
 
-class Downloads:
-    def __init__(self, crawler: Crawler, config: Config) -> None:
-        self._crawler, self._config = crawler, config
+class MediaPurposes:
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler, self._config = crawler, config_of(crawler)
         self._agents, self._denials = Agents.of(crawler), Denials.of(crawler)
         self._images: WeakSet[Request] = WeakSet()
+        self._is_early = True
+
+    @classmethod
+    def of(cls, crawler: Crawler) -> "MediaPurposes":
+        return hooks.one_per_crawl(crawler, cls)
+
+    def check_early_download(self, request: Request, response: Response) -> Response:
+        """A pipeline's open_spider can download before `install` has been called."""
+        return self._check(request, response) if self._is_early else response
+
+    def spider_opened(self) -> None:
+        self._is_early = False
 
     def install(self) -> None:
         engine = hooks.engine_of(self._crawler)
@@ -37,7 +49,9 @@ class Downloads:
                 hooks.around_media_requests(pipeline, self._image_requests)
 
     async def _download(self, download: hooks.Download, request: Request) -> Response:
-        response = await download(request)
+        return self._check(request, await download(request))
+
+    def _check(self, request: Request, response: Response) -> Response:
         if HOP in request.meta or not (site := site_that_counts(response, self._config)):
             return response
         directives = header_directives(response, self._agents.expected(request))

@@ -15,7 +15,7 @@ from ...robotstxt.text import printable
 from ...urls import Site
 from ..common.messages import Agents, config_of, visits
 from ..reports.denials import Denials
-from .downloads import Downloads, denial_for, site_that_counts
+from .downloads import MediaPurposes, denial_for, site_that_counts
 from .pages import get_directives
 
 Filter = Callable[[Any], bool]
@@ -29,8 +29,7 @@ class PurposeMiddleware:
         if not self._config.purposes:
             raise NotConfigured
         self._agents, self._denials = Agents.of(crawler), Denials.of(crawler)
-        self._downloads = Downloads(crawler, self._config)
-        crawler.signals.connect(self._downloads.install, signals.spider_opened)
+        crawler.signals.connect(MediaPurposes.of(crawler).install, signals.spider_opened)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "PurposeMiddleware":

@@ -49,6 +49,7 @@ class SiteRecord:
     delay: float = 0
     visits: int = 0
     refusals: int = 0
+    refused_with: str = ""
     learned_delay: float = 0
     last_ended_at: float = 0
     shortest_gap: float = math.inf
@@ -85,9 +86,9 @@ class ReportPage:
     def _visited(self, visit: Visit, ended_at: float) -> None:
         self._sites[visit.origin.site.origin].add_visit(visit.delay, visit.started_at, ended_at)
 
-    def _refused(self, visit: Visit) -> None:
+    def _refused(self, visit: Visit, cause: str) -> None:
         record = self._sites[visit.origin.site.origin]
-        record.refusals += 1
+        record.refusals, record.refused_with = record.refusals + 1, cause
         record.learned_delay = record.learned_delay or visit.origin.host.learned_delay
 
     def _recovered(self, visit: Visit) -> None:
@@ -153,6 +154,7 @@ def _row(origin: str, site: SiteRecord) -> str:
     )
     if site.refusals:
         learned = f"learned {site.learned_delay:.3g} s<small>refusals: {site.refusals:,}</small>"
+        learned += f"<small>{_text(site.refused_with)}</small>"
         delay = delay + learned if site.visits else learned
     top = site.drops.most_common(CAUSES_SHOWN)
     if rest := site.drops.total() - sum(count for _, count in top):

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
+from ...politeness.failures import FetchFailure
+from ...politeness.fetching import Outcome
 from ...politeness.rules import Denial
 from ...politeness.state import Visit
 from ...robotstxt.text import printable
@@ -36,10 +38,13 @@ class Summary:
         self._drops: Counter[tuple[str, str]] = Counter()
         self._kinds: Counter[str] = Counter()
         self._refusals: Counter[str] = Counter()
+        self._causes: dict[str, str] = {}  # This has each host's latest refusal.
+        self._challenged: set[str] = set()
         self._learned: dict[str, float] = {}
         self._has_a_page = self._could_have_kept = False
         for receiver, signal in (
             (self._visited, events.visited),
+            (self._fetched, events.fetched),
             (self._denied, events.denied),
             (self._refused, events.refused),
             (self._recovered, events.recovered),
@@ -54,12 +59,17 @@ class Summary:
             self._has_a_page = True
             self._crawler.signals.disconnect(self._received, signals.response_received)
 
+    def _fetched(self, site: Site, outcome: Outcome) -> None:
+        if isinstance(outcome, FetchFailure) and outcome.is_challenge:
+            self._challenged.add(site.origin)
+
     def _visited(self, visit: Visit) -> None:
         self._count_site("paced", visit.origin.site.origin)
 
     def _refused(self, visit: Visit, cause: str) -> None:
         name = visit.origin.host.name
         self._refusals[name] += 1
+        self._causes[name] = cause
         self._learned.setdefault(name, visit.origin.host.learned_delay)
         if self._count_site("slowed", name):
             logger.info(
@@ -103,7 +113,13 @@ class Summary:
             lines.append(f"{count:>8}  {printable(origin)}  {cause}")
         for name, count in self._refusals.most_common(RULES_SHOWN):
             learned = f"learned delay {self._learned[name]:.3g} s"
-            lines.append(f"{count:>8}  {printable(name)}  refusals; {learned}")
+            lines.append(
+                f"{count:>8}  {printable(name)}  refusals; {learned}; {self._causes[name]}"
+            )
+        if self._challenged:
+            named = ", ".join(map(printable, sorted(self._challenged)[:RULES_SHOWN]))
+            count = len(self._challenged)
+            lines.append(f"{count:>8}  sites gave a bot challenge for their rules, such as {named}")
         warnings = list(self._warnings())
         level = logging.WARNING if warnings else logging.INFO
         logger.log(level, "%s", "\n".join(lines + warnings), extra={"spider": self._crawler.spider})

@@ -17,11 +17,12 @@ from io import FileIO
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from scrapy import signals
 from scrapy.crawler import Crawler
 
+from ...directives.tdmrep import TdmRep
 from ...politeness.fetching import FetchedFile, Outcome
 from ...politeness.rules import Denial, Rules
 from ...politeness.state import Visit
@@ -51,7 +52,7 @@ class Trail:
             time.time() - time.monotonic()
         )  # once, so that no change of clock alters a gap
         self._hashes: WeakKeyDictionary[Rules, str] = WeakKeyDictionary()
-        self._tdmrep_hashes: WeakKeyDictionary[Rules, str] = WeakKeyDictionary()
+        self._tdmreps: WeakSet[TdmRep] = WeakSet()
         self._written: set[str] = set()
 
     @classmethod
@@ -94,8 +95,10 @@ class Trail:
             file = rules.file
             about = {"status": file.status, "charset": file.charset, "truncated": file.truncated}
             digest = self._hashes[rules] = self._write_file("rules", site, file.body, **about)
-        if rules.tdmrep and rules not in self._tdmrep_hashes:
-            self._tdmrep_hashes[rules] = self._write_file("tdmrep", site, rules.tdmrep.body)
+        if (tdmrep := rules.tdmrep) and tdmrep not in self._tdmreps:
+            self._tdmreps.add(tdmrep)
+            error = {"error": tdmrep.error} if tdmrep.error else {}
+            self._write_file("tdmrep", site, tdmrep.body, status=tdmrep.status, **error)
         return digest
 
     def sent(self, visit: Visit, started_at: float, ended_at: float, **details: Any) -> None:

@@ -198,7 +198,7 @@ class Checks:
     def _still_has_turn(self, visit: Visit, now: float) -> bool:
         rules = visit.rules
         may_send = self._politeness.decide(visit, now) is SEND
-        return may_send and visit.rules is rules
+        return may_send and visit.rules is rules and not self._sharing.may_have_lapsed(visit)
 
     def _say_unnamed(self) -> None:
         self._has_said_unnamed = True

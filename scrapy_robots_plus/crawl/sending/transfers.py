@@ -1,6 +1,7 @@
 """Sends a request that may go, and tells the engine and the reports how that went."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -20,6 +21,7 @@ from ..common.messages import HOP, bypass_of, plain_headers
 from ..fetch.fetcher import Fetcher
 from ..reports.trail import Trail
 from .records import Record
+from .resends import Resends
 from .retries import Retries
 
 _NOTABLE_STATUSES = failures.STATUSES | failures.MAY_NAME_A_TIME
@@ -40,7 +42,7 @@ class Transfers:
         self._signals, self._stats = crawler.signals, hooks.stats_of(crawler)
         self._sharing, self._politeness, self._replies = sharing, sharing.politeness, replies
         self._fetcher, self._render, self._now = fetcher, render, sharing.clock.now
-        self._trail, self._clients = Trail.of(crawler), hooks.HttpClients(crawler)
+        self._trail, self.resends = Trail.of(crawler), Resends(crawler)
 
     async def send(self, send: hooks.Download, record: Record, visit: Visit) -> Response:
         request = record.request
@@ -96,8 +98,11 @@ class Transfers:
         self, send: hooks.Download, request: Request, visit: Visit | None
     ) -> Awaitable[Response]:
         """Every request leaves from here, after its last wait."""
-        is_paced = visit is not None and bool(visit.delay or visit.origin.host.backoff)
-        self._clients.prepare(request, may_resend=not is_paced)
+        if visit and (visit.delay or visit.origin.host.backoff):
+            delay = max(visit.delay, visit.origin.host.learned_delay)
+            send = partial(self.resends.send_paced, send, delay=delay)
+        else:
+            self.resends.allow(request)
         meta = request.meta
         if HOP in meta:
             return self._fetcher.transfer(send, request)
