@@ -109,7 +109,7 @@ class Obeying:
         engine = hooks.engine_of(self._parts.crawler)
         self._transfers.resends.warn_of_unknown_handlers()
         if not (self._parts.backlog.scheduler_queues and hooks.has_usual_scheduler(engine)):
-            hooks.after_next_request(engine, self._parts.downloads.handed_out)
+            hooks.after_next_request(engine, self._parts.downloads.scheduler_gave)
 
     @cached_property
     def _guard(self) -> Guard:

@@ -359,13 +359,13 @@ def _around(owner: object, method: str, wrapper: Wrapper) -> None:
 
 
 def around_fetch(
-    engine: ExecutionEngine, begin: Callable[[Request], T], end: Callable[[Any, T], Any]
+    engine: ExecutionEngine, begin: Callable[[Request], Any], end: Callable[[Any, Any], Any]
 ) -> None:
     """Every request passes here, even one that a middleware answers, replaces or drops."""
 
     def fetch(original: Wrapper, request: Request, *args: Any) -> Any:
         record = begin(request)
-        return original(request, *args).addBoth(end, record)
+        return original(record.request, *args).addBoth(end, record)
 
     _around(engine.downloader, "fetch", fetch)
 

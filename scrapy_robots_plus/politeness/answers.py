@@ -16,7 +16,7 @@ class Step(Enum):
     FETCH_RULES = auto()
 
 
-class Turn(Enum):
+class WaitKind(Enum):
     """The ordinary waits. Each value completes "Requests wait because", for the log."""
 
     LOOKUP = "its rules are being read"

@@ -1,6 +1,7 @@
 """The engine: the questions in questions.py, and the events that change their answers.
 
-Nothing outside this package changes a `Host`, an `Origin`, an `Outage` or a `Visit`. Whatever a
+Nothing outside this package changes a `Host`, an `Origin`, an `Outage` or a `Visit`. Within it, the
+events here and in replies.py do, and `decide` notes its verdict on the asker's visit. Whatever a
 `Wait` waits for, `wake` is called with its subject once the answer may differ.
 """
 
@@ -16,7 +17,7 @@ from .answers import FETCH_RULES, Answer, Wait
 from .backoff import LONGEST_DELAY, Backoff
 from .failures import Cause, FetchFailure
 from .outages import REMEMBERED, Outage, Unanswered
-from .questions import Questions
+from .questions import Questions, unpaced_queues_of
 from .rules import Rules
 from .state import Host, Origin, Sites, Visit
 
@@ -52,6 +53,7 @@ class Politeness(Questions):
         visit.origin.delay = max(visit.origin.delay, visit.delay)
         if answer is FETCH_RULES or (isinstance(answer, Wait) and answer.subject is visit.origin):
             visit.origin.waiting[visit] = None
+            self._leave_line(visit)  # The fetch that it waits for may need a turn itself.
         elif visit.url and visit not in (host := visit.origin.host).waiting:
             host.waiting[visit] = None
             if host.lets_go_first(visit):
@@ -123,15 +125,20 @@ class Politeness(Questions):
             host.samples_in_flight -= visit.is_sample
             if visit.delay:
                 self.space(host, visit.delay, now)
-        if host.turn is visit:
-            host.turn = None
-        elif host.dispatched is visit:
+        is_reservation = host.dispatched is visit
+        if is_reservation:
             host.dispatched = None
-        elif visit in host.waiting:
-            del host.waiting[visit]
-        elif not (host.quota or host.pause_length or visit.is_sample):
-            return
-        self.changed(host)
+        if host.turn is visit or host.waiting:
+            self._leave_line(visit)
+        if is_reservation or host.quota or host.pause_length or visit.is_sample:
+            self.changed(host)
+
+    def _leave_line(self, visit: Visit) -> None:
+        host = visit.origin.host
+        if host.turn is visit or visit in host.waiting:
+            host.turn = None if host.turn is visit else host.turn
+            host.waiting.pop(visit, None)
+            self.changed(host)
 
     def give_up(self, visits: Iterable[Visit]) -> None:
         """Their setback has been waited for long enough, so they are denied while it lasts."""
@@ -275,5 +282,7 @@ class Politeness(Questions):
 
     def changed(self, state: Origin | Host) -> None:
         self._wake(state)
-        if isinstance(state, Host) and state.waiting:
-            self._wake(next(iter(state.waiting)))
+        if isinstance(state, Host):
+            self._wake(unpaced_queues_of(state))
+            if state.waiting:
+                self._wake(next(iter(state.waiting)))

@@ -6,9 +6,10 @@ only notes on the asker's own visit which rules allowed its URL, so that it is m
 """
 
 import math
+from collections.abc import Hashable
 
 from ..settings import Config
-from .answers import FETCH_RULES, SEND, Answer, NotNow, Setback, Turn, Wait
+from .answers import FETCH_RULES, SEND, Answer, NotNow, Setback, Wait, WaitKind
 from .denials import denial_for
 from .failures import LONGEST_PAUSE
 from .rules import Denial, Rules
@@ -34,7 +35,7 @@ class Questions:
             return self._by_setback(visit, host, now) or self._by_turn(visit, host, now)
         return SEND
 
-    def is_plain(self, visit: Visit, now: float) -> bool:
+    def may_skip_turn(self, visit: Visit, now: float) -> bool:
         """Whether a request that was allowed still is, and needs no turn. It is cheap to ask."""
         origin = visit.origin
         has_same_rules = visit.allowed and visit.rules is origin.rules()
@@ -104,7 +105,7 @@ class Questions:
         if origin.outage:
             return self._without_rules(visit, now)
         if origin in self.lookups:
-            return Wait(Turn.LOOKUP, origin)
+            return Wait(WaitKind.LOOKUP, origin)
         # The file is fetched in the host's turn, so whatever holds pages up holds it up too.
         if (setback := self.setback(visit, now)) and visit.given_up:
             return self.denial(visit, setback, now)
@@ -124,7 +125,7 @@ class Questions:
                 return self.denial(visit, setback, now)
             if is_being_fetched or now < setback.until:
                 return Wait(setback.kind, origin, math.inf if is_being_fetched else setback.until)
-        return Wait(Turn.LOOKUP, origin) if is_being_fetched else FETCH_RULES
+        return Wait(WaitKind.LOOKUP, origin) if is_being_fetched else FETCH_RULES
 
     def _by_setback(self, visit: Visit, host: Host, now: float) -> Answer | None:
         setback = self.setback(visit, now)
@@ -136,21 +137,19 @@ class Questions:
             return self.denial(visit, setback, now)
         if not host.is_next(visit):
             return Wait(setback.kind, visit)
-        subject = host if visit.url is None else visit
-        return Wait(setback.kind, subject, setback.until) if now < setback.until else None
+        return Wait(setback.kind, _subject(visit), setback.until) if now < setback.until else None
 
     def _by_turn(self, visit: Visit, host: Host, now: float) -> Answer:
-        stands_for_queue = visit.url is None
-        subject = host if stands_for_queue else visit
+        stands_for_queue, subject = visit.stands_for_queue, _subject(visit)
         if host.quota and host.in_flight >= host.quota.room(now):
-            return Wait(Turn.QUOTA, subject)
+            return Wait(WaitKind.QUOTA, subject)
         if host.pause_length >= LONGEST_PAUSE and host.in_flight:
-            return Wait(Turn.FIRST_AFTER_PAUSE, subject)
+            return Wait(WaitKind.FIRST_AFTER_PAUSE, subject)
         if not (visit.delay or host.spaces_starts):
             return SEND
-        kind = Turn.DELAY if visit.delay else Turn.LEARNED_DELAY
+        kind = WaitKind.DELAY if visit.delay else WaitKind.LEARNED_DELAY
         if host.failures and (tested_since := host.failures.samples.since) is not None:
-            kind, is_drawn_here = Turn.SAMPLES, not (stands_for_queue or visit.is_from_queue)
+            kind, is_drawn_here = WaitKind.SAMPLES, not (stands_for_queue or visit.is_from_queue)
             if host.samples_in_flight >= FEW:
                 return Wait(kind, subject)
             if is_drawn_here and now < tested_since + GATHER_SECONDS:
@@ -162,7 +161,18 @@ class Questions:
         if not host.is_next(visit) or host.turn not in (None, visit):
             return Wait(kind, subject)
         if visit.delay and now < host.free_at:
-            return Wait(Turn.DELAY, subject, host.free_at)
+            return Wait(WaitKind.DELAY, subject, host.free_at)
         if host.backoff and now < host.backoff.next_start:
-            return Wait(Turn.LEARNED_DELAY, subject, host.backoff.next_start)
+            return Wait(WaitKind.LEARNED_DELAY, subject, host.backoff.next_start)
         return SEND
+
+
+def unpaced_queues_of(host: Host) -> Hashable:
+    """They may go when the host's paced queues may not, so they must not be parked behind those."""
+    return host, "unpaced"
+
+
+def _subject(visit: Visit) -> Hashable:
+    if not visit.stands_for_queue:
+        return visit
+    return visit.origin.host if visit.delay else unpaced_queues_of(visit.origin.host)

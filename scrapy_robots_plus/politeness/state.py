@@ -83,7 +83,7 @@ class Host:
 
     def is_next(self, visit: "Visit") -> bool:
         """Whether no other request waits ahead of this one. A queue's own are not in the line."""
-        if visit.url is None or self.turn is visit or not self.waiting:
+        if visit.stands_for_queue or self.turn is visit or not self.waiting:
             return True
         return (
             next(iter(self.waiting)) is visit
@@ -142,6 +142,14 @@ class Visit:
     is_retry: bool = False
     spacing: float = 0  # the learned delay under which it started
     number: int = field(default_factory=count().__next__)  # Later visits have higher ones.
+
+    @property
+    def stands_for_queue(self) -> bool:
+        return self.url is None
+
+    @property
+    def has_started(self) -> bool:
+        return self.started_at > -math.inf
 
     @property
     def page(self) -> str:

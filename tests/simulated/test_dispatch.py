@@ -16,8 +16,8 @@ from scrapy_robots_plus.crawl.common.round_robin import RoundRobin
 from scrapy_robots_plus.crawl.components import Components
 from scrapy_robots_plus.politeness.answers import Wait
 
-from ..lab import ADDON, MIDDLEWARE, Answer, page
-from ..lab.answers import paced
+from ..lab import ADDON, MIDDLEWARE, Answer, page, redirect
+from ..lab.answers import paced, pause
 from ..lab.simulation import Simulation
 from .common import stay_open
 
@@ -174,3 +174,27 @@ def test_no_limit_on_concurrency_is_never_a_full_downloader(either_sim):
     site = either_sim.site(Answer(paced(1), after=1), {"*": page()})
     assert len(either_sim.crawl(site.urls(20), CONCURRENT_REQUESTS=0).pages) == 20
     assert "WARNING" not in either_sim.log
+
+
+def test_a_request_that_waits_for_new_rules_keeps_no_turn_from_their_fetch(sim):
+    www = sim.site(paced(5), host="www.shop.test")
+    bare = sim.site(redirect(www.url("/robots.txt")), host="shop.test")
+    crawl = sim.start([www.url(), *bare.urls(5)], setup=MIDDLEWARE, ROBOTS_PLUS_CACHE_TTL=7)
+    assert len(crawl.finish(600).pages) == 6
+
+
+def test_an_unpaced_origin_is_not_parked_behind_a_paced_one_of_its_host(sim):
+    slow = sim.site(paced(86400), host="shop.test")
+    fast = sim.site("", {"/page3": [pause(5), page()]}, host="shop.test")
+    crawl = sim.start(slow.urls(2) + fast.urls(30)).finish(600)
+    assert len(crawl.pages) == 31
+
+
+def test_one_request_that_is_downloaded_twice_at_once_keeps_the_delay(sim):
+    site = sim.site(paced(5))
+    crawl, request = sim.start([site.url("/first")]), Request(site.url())
+    for _ in range(2):
+        deferred_from_coro(crawl.crawler.engine.download_async(request)).addErrback(lambda _: None)
+    crawl.finish(600)
+    assert len(site.visits) == 3
+    assert min(site.gaps) >= 5

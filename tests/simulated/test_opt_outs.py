@@ -58,14 +58,20 @@ def test_tdmrep_is_fetched_once_in_the_sites_turn(either_sim):
 
 
 @pytest.mark.parametrize(
-    "answer",
-    ["[" * 100_000, "{}", Answer(status=500), Answer(after=99), redirect("/private")],
+    ("answer", "attempts"),
+    [
+        ("[" * 100_000, 1),
+        ("{}", 1),
+        (Answer(status=500), 3),
+        (Answer(after=99), 3),
+        (redirect("/private"), 1),
+    ],
     ids=["nested", "object", "500", "silent", "forbidden"],
 )
-def test_a_failing_or_bad_tdmrep_states_nothing(either_sim, answer):
+def test_a_failing_or_bad_tdmrep_states_nothing(either_sim, answer, attempts):
     site = either_sim.site(RULES, {TDMREP: answer})
     assert len(either_sim.crawl(site.urls(3), **TRAINING).pages) == 3
-    assert len(site.paths) == 4
+    assert len(site.paths) == 3 + attempts
 
 
 def test_tdmrep_is_fetched_only_if_allowed_and_for_an_ai_purpose(sim):

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from scrapy_robots_plus.politeness.answers import NotNow, Step, Turn, Wait
+from scrapy_robots_plus.politeness.answers import NotNow, Step, Wait, WaitKind
 from scrapy_robots_plus.politeness.engine import Politeness
 from scrapy_robots_plus.politeness.failures import FetchFailure
 from scrapy_robots_plus.politeness.fetching import FetchedFile
@@ -50,7 +50,7 @@ def test_rules_come_first_and_are_fetched_once(engine):
     first, second = engine.request(), engine.request("http://a.test/private")
     assert engine.decide(first, 0) is Step.FETCH_RULES
     engine.lookup_began(first.origin, 0)
-    assert engine.decide(second, 0) == Wait(Turn.LOOKUP, first.origin)
+    assert engine.decide(second, 0) == Wait(WaitKind.LOOKUP, first.origin)
     engine.serve(RULES, until=60)
     engine.lookup_ended(first.origin)
     assert engine.woken == [first.origin]
@@ -61,11 +61,14 @@ def test_rules_come_first_and_are_fetched_once(engine):
 def test_turns_go_in_order_a_delay_after_each_end(engine):
     engine.serve(paced(5))
     first, second, third = engine.send(engine.request(), 0), engine.request(), engine.request()
-    assert engine.wait(second, 1) == engine.wait(third, 2) == (Turn.DELAY, math.inf)
+    assert engine.wait(second, 1) == engine.wait(third, 2) == (WaitKind.DELAY, math.inf)
     engine.ended(first, 3)
-    assert engine.woken == [first.origin.host, second]
-    assert engine.wait(second, 3) == (Turn.DELAY, 8)
-    assert engine.wait(third, 8) == (Turn.DELAY, math.inf)
+    assert [one for one in engine.woken if not isinstance(one, tuple)] == [
+        first.origin.host,
+        second,
+    ]
+    assert engine.wait(second, 3) == (WaitKind.DELAY, 8)
+    assert engine.wait(third, 8) == (WaitKind.DELAY, math.inf)
     assert engine.decide(third, 8, needs_turn=False) is engine.decide(second, 8) is Step.SEND
 
 
@@ -82,7 +85,7 @@ def test_a_queue_hands_out_one_paced_request_but_keeps_no_other_from_the_turn(en
     queued = engine.queued()
     assert engine.decide(queued, 0) is Step.SEND
     handed_out = engine.dispatched(queued)
-    assert engine.decide(queued, 0) == Wait(Turn.DELAY, queued.origin.host)
+    assert engine.decide(queued, 0) == Wait(WaitKind.DELAY, queued.origin.host)
     assert engine.decide(engine.request(), 0) is Step.SEND
     engine.ended(handed_out, 1)
     assert engine.decide(queued, 1) is Step.SEND
@@ -140,7 +143,7 @@ def test_a_second_asker_waits_for_the_retry_of_a_name_that_does_not_exist(engine
     engine.fetch_failed(visit.origin, missing, 1)
     assert engine.decide(visit, 2).reason == "unreachable"
     engine.lookup_began(visit.origin, 61)
-    assert engine.decide(visit, 61) == Wait(Turn.LOOKUP, visit.origin)
+    assert engine.decide(visit, 61) == Wait(WaitKind.LOOKUP, visit.origin)
 
 
 def test_a_question_changes_nothing_that_another_could_see(engine):
@@ -149,3 +152,13 @@ def test_a_question_changes_nothing_that_another_could_see(engine):
     engine.decide(engine.visit(site_of("http://a.test/"), "Slow", "http://a.test/"), 0)
     assert engine.decide(queued, 0) is Step.SEND
     assert queued.delay == 0
+
+
+def test_a_visit_that_had_the_turn_and_then_waited_leaves_nothing_behind(engine):
+    engine.serve(paced(5))
+    engine.decide(visit := engine.request(), 0)
+    engine.admitted(visit, 0)
+    engine.pause(visit.origin.host, 10, 10, 0)
+    engine.wait(visit, 1)
+    engine.ended(visit, 2)
+    assert engine.decide(engine.request(), 10) is Step.SEND

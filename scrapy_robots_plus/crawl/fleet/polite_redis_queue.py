@@ -147,7 +147,7 @@ class PoliteRedisQueue:
         """A request that was denied, or answered by a cache, costs its site no delay."""
         name, visit = self._took_a_turn.pop(record.request, None), visits.get(record.request)
         is_cached = "cached" in getattr(result, "flags", ())
-        was_never_sent = visit.started_at == -math.inf if visit else is_cached
+        was_never_sent = not visit.has_started if visit else is_cached
         if name and was_never_sent:
             self._worker.call(self._queue.give_back_turn, name)
             self._offer_at = 0

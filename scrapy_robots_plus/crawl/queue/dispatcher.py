@@ -9,7 +9,7 @@ from typing import Any
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from ...politeness.answers import FETCH_RULES, SEND, Turn, Wait
+from ...politeness.answers import FETCH_RULES, SEND, Wait, WaitKind
 from ...politeness.state import Visit
 from ...urls import Site
 from .. import hooks
@@ -21,7 +21,8 @@ from ..sending.backlog import Queued, SchedulerQueue
 from ..sending.records import Dispatch
 from .lazy_start import LazyStart
 
-_BRIEF_WAITS = (Turn.LOOKUP, Turn.SAMPLES, OwnLimit.OTHER_LOOKUPS)
+# A lazy start() does not look past a queue for one of these, which end within moments.
+_PASSING_WAITS = (WaitKind.LOOKUP, WaitKind.SAMPLES, OwnLimit.OTHER_LOOKUPS)
 
 
 class Dispatcher:
@@ -83,7 +84,7 @@ class Dispatcher:
             backlog.set_aside.add(queue)
         else:
             backlog.set_aside.discard(queue)
-        if (wait and wait.kind not in _BRIEF_WAITS) or _has_a_delay(visit):
+        if (wait and wait.kind not in _PASSING_WAITS) or _has_a_delay(visit):
             backlog.held_by_site.add(queue)
         else:
             backlog.held_by_site.discard(queue)

@@ -62,7 +62,7 @@ class Admission:
 
     def end_visit(self, record: Record) -> None:
         visit, record.visit = record.visit, None
-        if visit and visit.started_at == -math.inf:  # Otherwise its transfer ends it.
+        if visit and not visit.has_started:  # Otherwise its transfer ends it.
             self._sharing.end(visit)
 
     async def wait(self, record: Record, visit: Visit, needs_turn: bool) -> None:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
 
-from ...politeness.answers import Turn, Wait
+from ...politeness.answers import Wait, WaitKind
 from ...stores import uses_scrapy_redis
 from .. import hooks
 from ..common.wakeups import OwnLimit, Wakeups
@@ -63,6 +63,8 @@ class Capacity:
             if record.slot not in (None, record.visit.origin.site.host):
                 self._slots.leave(record)
             hooks.wake(self._engine)
+            if wait is None or wait.kind is not OwnLimit.ROOM:
+                self._wake_next_for_room()  # This one may have taken up the room till now.
 
     def wait_ended(self, record: Record) -> None:
         if record.waiting is not Waiting.HELD:
@@ -92,10 +94,10 @@ class Capacity:
         if record.source is not Source.SCHEDULER:
             return Waiting.UNCOUNTED
         kind = wait.kind if wait else None
-        if wait and (wait.is_set_aside or kind not in (Turn.LOOKUP, Turn.DELAY)):
+        if wait and (wait.is_set_aside or kind not in (WaitKind.LOOKUP, WaitKind.DELAY)):
             return Waiting.HELD
         is_paced = record.visit is not None and record.visit.origin.delay > 0
-        is_brief = kind is Turn.LOOKUP and not (record.dispatch and is_paced)
+        is_brief = kind is WaitKind.LOOKUP and not (record.dispatch and is_paced)
         if is_brief:
             return None
         return Waiting.UNCOUNTED if record.dispatch else Waiting.COUNTED

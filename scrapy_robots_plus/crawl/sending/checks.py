@@ -8,7 +8,6 @@ Downloads.begin and Downloads.end stand on either side of these.
 """
 
 import logging
-import math
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, cast
@@ -101,7 +100,7 @@ class Checks:
         if (visit := self._final_visit(record)) is None:
             record.phase = Phase.IN_SLOT
             return await download(request)
-        needs_wait = not self._politeness.is_plain(visit, self._wakeups.now())
+        needs_wait = not self._politeness.may_skip_turn(visit, self._wakeups.now())
         while True:
             try:
                 if needs_wait:
@@ -133,7 +132,7 @@ class Checks:
         if record.waiting:
             self._capacity.wait_ended(record)
         now = self._wakeups.now()
-        if not (self._politeness.is_plain(visit, now) or self._still_has_turn(visit, now)):
+        if not (self._politeness.may_skip_turn(visit, now) or self._may_still_send(visit, now)):
             raise _AskAgain
         record.phase = Phase.SENT
         return self._transfers.send(send, record, visit)
@@ -142,7 +141,7 @@ class Checks:
         """The request has left the downloader, with this result."""
         if record.phase is Phase.IN_MIDDLEWARES:
             self._others.ended_in_middlewares(record, result)
-        if record.visit and record.visit.started_at == -math.inf:
+        if record.visit and not record.visit.has_started:
             self._admission.end_visit(record)
         if record.media:
             self._scraping.download_ended(record)
@@ -195,7 +194,7 @@ class Checks:
         if is_uncounted:
             self._capacity.waits(record)
 
-    def _still_has_turn(self, visit: Visit, now: float) -> bool:
+    def _may_still_send(self, visit: Visit, now: float) -> bool:
         rules = visit.rules
         may_send = self._politeness.decide(visit, now) is SEND
         return may_send and visit.rules is rules and not self._sharing.may_have_lapsed(visit)

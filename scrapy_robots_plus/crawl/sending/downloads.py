@@ -27,10 +27,14 @@ class Downloads:
         self._scheduled: Request | None = None
         self._dispatch: Dispatch | None = None
 
-    def handed_out(self, request: Request | None, dispatch: Dispatch | None = None) -> None:
-        """The scheduler gave a request. It counts only in `begin`, since it may yet be dropped."""
-        if dispatch or request is not self._scheduled:
-            self._scheduled, self._dispatch = request, dispatch
+    def handed_out(self, request: Request, dispatch: Dispatch) -> None:
+        """Our queue gave a request. It counts only in `begin`, since it may yet be dropped."""
+        self._scheduled, self._dispatch = request, dispatch
+
+    def scheduler_gave(self, request: Request | None) -> None:
+        """A custom scheduler's request may be the one that our queue has just handed out."""
+        if request is not self._scheduled:
+            self._scheduled, self._dispatch = request, None
 
     def is_from_outside(self, request: Request) -> bool:
         record = self.records.get(request)
@@ -43,7 +47,9 @@ class Downloads:
         else:
             record = Record(request, Source.FETCH if HOP in request.meta else Source.OUTSIDE)
             self._capacity.entered(record)
-        self.records[request] = record
+        if request in self.records:  # The same object is being downloaded twice at once.
+            record.request = request.copy()
+        self.records[record.request] = record
         if dispatch := record.dispatch:
             self._slots.dispatched(record, dispatch.slot)
             if queued := dispatch.queued:
