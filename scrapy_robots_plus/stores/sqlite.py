@@ -4,7 +4,7 @@ import json
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from threading import RLock
 
@@ -114,19 +114,36 @@ class SqliteStore:
     def _connect(self) -> sqlite3.Connection:
         if self._path:
             Path(self._path).parent.mkdir(parents=True, exist_ok=True)
-        db = sqlite3.connect(
-            self._path or "", TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
-        )
+        try:
+            return self._connect_with(_use_write_ahead_log if self.shared else _use_memory)
+        except sqlite3.OperationalError as error:
+            if not self.shared or "locked" in str(error):
+                raise
+        # The log needs shared memory, which network disks do not have.
+        with closing(self._new_connection()) as db:
+            db.execute("PRAGMA locking_mode = EXCLUSIVE")
+            if db.execute("PRAGMA application_id").fetchone() == (APPLICATION_ID,):
+                db.execute("PRAGMA journal_mode = DELETE")
+        return self._connect_with(lambda db: None)
+
+    def _connect_with(self, journal: Callable[[sqlite3.Connection], None]) -> sqlite3.Connection:
+        db = self._new_connection()
         try:
             _prepare(db)
-            if self.shared:
-                _use_write_ahead_log(db)
-            else:
-                db.execute("PRAGMA journal_mode = MEMORY")
+            journal(db)
         except BaseException:
             db.close()
             raise
         return db
+
+    def _new_connection(self) -> sqlite3.Connection:
+        return sqlite3.connect(
+            self._path or "", TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
+        )
+
+
+def _use_memory(db: sqlite3.Connection) -> None:
+    db.execute("PRAGMA journal_mode = MEMORY")
 
 
 def _prepare(db: sqlite3.Connection) -> None:
@@ -167,3 +184,4 @@ def _use_write_ahead_log(db: sqlite3.Connection) -> None:
                 raise
             time.sleep(0.02)
     db.execute("PRAGMA synchronous = NORMAL")
+    db.executescript("BEGIN IMMEDIATE; COMMIT")  # Only its first use shows whether it works.

@@ -175,3 +175,13 @@ def test_a_missing_extra_names_the_fix(monkeypatch):
     monkeypatch.delitem(sys.modules, "scrapy_robots_plus.stores.redis", raising=False)
     with pytest.raises(SettingError, match="pip install redis"):
         opened("redis://host.invalid")
+
+
+def test_a_store_opens_again_on_a_disk_without_shared_memory(tmp_path):
+    (tmp_path / "store-shm").symlink_to(tmp_path / "nowhere" / "shm")
+    for expected in None, 1:
+        store = SqliteStore(str(tmp_path / "store"))
+        store.open()
+        assert store.update("key", lambda document, now: document.get("n")) == expected
+        store.update("key", lambda document, now: document.update(n=1, expires_at=now + 60))
+        store.close()
