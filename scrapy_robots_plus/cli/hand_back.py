@@ -16,7 +16,7 @@ def run(options: Namespace) -> int:
                     "first. One that was killed counts for 20 seconds"
                 )
             for worker in fleet.dead:
-                queue.return_claims(worker)
+                queue.return_claims(worker, "left")
             print(f"Moved {queue.hand_back():,} requests to {printable(queue.key)}")
     if not queues:
         print("No PoliteRedisQueue has anything there.")

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from scrapy.settings import BaseSettings
+from scrapy.crawler import Crawler
+from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.misc import load_object
 
-from ..stores import uses_scrapy_redis
+from ..stores import FLEET_SCHEDULER, uses_scrapy_redis
+from . import hooks
 
 STOCK = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
 DEFAULT_POSITION = 100
@@ -14,7 +16,17 @@ DEFAULT_POSITION = 100
 class Addon:
     """Installs every component and turns the stock middleware off. What the user chose stays."""
 
+    _crawler: Crawler | None = None
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> "Addon":
+        addon = cls()
+        addon._crawler = crawler
+        return addon
+
     def update_settings(self, settings: BaseSettings) -> None:
+        if self._crawler and hooks.is_a_look_at_one_page(self._crawler):
+            _leave_the_job_alone(settings)
         settings.set("ROBOTSTXT_OBEY", True, "addon")
         settings.set("SCHEDULER_PRIORITY_QUEUE", "scrapy_robots_plus.PoliteQueue", "addon")
         if uses_scrapy_redis(settings):
@@ -32,6 +44,17 @@ class Addon:
 
         for name, value in ("DOWNLOADER_MIDDLEWARES", downloader), ("SPIDER_MIDDLEWARES", spider):
             settings.set(name, value, settings.getpriority(name) or 0)
+
+
+def _leave_the_job_alone(settings: BaseSettings) -> None:
+    """The shell and fetch would take a job's requests, and fetch them with the wrong spider."""
+    changes: dict[str, Any] = {"JOBDIR": None}
+    if uses_scrapy_redis(settings):
+        changes[FLEET_SCHEDULER] = settings["SCHEDULER"]
+        changes["SCHEDULER"] = default_settings.SCHEDULER
+        changes["DUPEFILTER_CLASS"] = default_settings.DUPEFILTER_CLASS
+    for name, value in changes.items():
+        settings.set(name, value, settings.maxpriority())
 
 
 def _add(components: dict[Any, int | None], path: str, position: int) -> None:

@@ -47,6 +47,7 @@ class Command(ScrapyCommand):
                 raise CommandError(f"there is no spider named {opts.spider}")
             spider = loader.load(opts.spider)
             spider.update_settings(settings)
+        settings.set("JOBDIR", None, settings.maxpriority())
         if not obeys_robots_txt(settings):
             complain("ROBOTSTXT_OBEY is off, so a crawl would ignore what follows")
         urls, sent = typed_urls(args), opts.agent or default_agent(settings, spider)

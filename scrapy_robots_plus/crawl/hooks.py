@@ -8,6 +8,7 @@ import logging
 import math
 import sys
 import time
+import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
@@ -200,6 +201,13 @@ def is_interactive(crawler: Crawler) -> bool:
     """Whether this is `scrapy shell`, which never closes, or `fetch`, which replaces start()."""
     slot, start = engine_of(crawler)._slot, getattr(crawler.spider, "start", None)
     return bool(slot and not slot.close_if_idle) or start.__module__ == "scrapy.commands.fetch"
+
+
+def is_a_look_at_one_page(crawler: Crawler) -> bool:
+    """`is_interactive`, before there is an engine. The shell does not even have a spider yet."""
+    callers = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)}
+    start = getattr(crawler.spidercls, "start", None)
+    return "scrapy.commands.shell" in callers or start.__module__ == "scrapy.commands.fetch"
 
 
 def is_starting(engine: ExecutionEngine) -> bool:

@@ -13,6 +13,8 @@ from .sqlite import SqliteStore
 from .user import UserStore
 
 JOBDIR_FILE = "robots_plus.sqlite3"
+# The shell sets a fleet's scheduler aside under this name, and still shares the fleet's turns.
+FLEET_SCHEDULER = "_ROBOTS_PLUS_FLEET_SCHEDULER"
 
 
 class Stores(NamedTuple):
@@ -69,7 +71,7 @@ def require_redis() -> None:
 
 
 def uses_scrapy_redis(settings: Mapping[Any, Any]) -> bool:
-    if (scheduler := settings.get("SCHEDULER")) is None:
+    if (scheduler := settings.get(FLEET_SCHEDULER) or settings.get("SCHEDULER")) is None:
         return False
     cls: type = resolve_name(scheduler) if isinstance(scheduler, str) else scheduler
     return any(base.__module__.startswith("scrapy_redis.") for base in cls.__mro__)

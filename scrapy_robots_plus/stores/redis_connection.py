@@ -106,13 +106,27 @@ def follow_primary(client: Any) -> None:
     if (pool := getattr(client, "connection_pool", None)) is None:
         return
     pool.disconnect(inuse_connections=False)  # enough, if the name now leads to the new primary
-    with suppress(*ERRORS):
-        role, *primary = client.execute_command("ROLE")
-        if role in (b"slave", "slave") and "host" in pool.connection_kwargs:
-            host = primary[0].decode() if isinstance(primary[0], bytes) else primary[0]
-            pool.disconnect(inuse_connections=False)
-            pool.connection_kwargs.update(host=host, port=primary[1])
-            pool.reset()
+    at = pool.connection_kwargs
+    if "host" not in at:
+        return
+    configured = vars(pool).setdefault("robots_plus_address", (at["host"], at.get("port", 6379)))
+    # The primary that was followed last time may be gone, and the configured server may know.
+    for address in dict.fromkeys([(at["host"], at.get("port", 6379)), configured]):
+        _point_at(pool, *address)
+        with suppress(*ERRORS):
+            role, *primary = client.execute_command("ROLE")
+            if role in (b"slave", "slave"):
+                host = primary[0].decode() if isinstance(primary[0], bytes) else primary[0]
+                _point_at(pool, host, primary[1])
+            return
+
+
+def _point_at(pool: Any, host: str, port: int) -> None:
+    at = pool.connection_kwargs
+    if (at["host"], at.get("port", 6379)) != (host, port):
+        pool.disconnect(inuse_connections=False)
+        at.update(host=host, port=port)
+        pool.reset()
 
 
 @contextmanager

@@ -1,16 +1,17 @@
 """A fleet's requests in Redis: a queue for each site, a schedule, and each worker's claims.
 
 Every change is one script, whose cost does not grow with the number of sites. All keys are in the
-Cluster slot of scrapy-redis's own key. docs/fleets.md has the format.
+Cluster slot of scrapy-redis's own key. docs/formats.md has the format.
 """
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
 
 from . import redis_scripts as scripts
 from .base import StoreError
-from .redis_connection import Connection, as_store_error
+from .redis_connection import ERRORS, Connection, as_store_error
 
 FORMAT_VERSION = 1
 PREFIX = f"robots_plus:queue:{FORMAT_VERSION}:"
@@ -46,6 +47,7 @@ class Claim(NamedTuple):
     entry: Entry | None
     left: int  # in its site queue; without an entry, milliseconds until there may be one
     queued: int
+    strikes: int
 
 
 class Fleet(NamedTuple):
@@ -57,6 +59,8 @@ class Fleet(NamedTuple):
     has_theirs: bool  # requests in scrapy-redis's own key
     alive: dict[bytes, bool]  # each worker, and whether it has work of its own under way
     dead: list[bytes]
+    held: int  # requests that wait for a feed, or for the user's code to be mended
+    heard_at: dict[bytes, float]  # each worker's last heartbeat
 
 
 class RedisQueue:
@@ -67,6 +71,7 @@ class RedisQueue:
         stem = PREFIX + (f"={key}" if _HASH_TAG.match(key) else f"{{{key}}}")
         self.keys = {name: f"{stem}:{name}" for name in scripts.KEY_NAMES}
         self._all_keys = [*self.keys.values(), key]
+        self._checks_slots = connection.is_cluster
 
     @classmethod
     def all_in(cls, connection: Connection) -> list["RedisQueue"]:
@@ -95,20 +100,39 @@ class RedisQueue:
         It is noted as `seen` only once it is queued, and is left out if another worker was first.
         """
         client, arguments = self.connection.client, (_head(name, rank), data)
-        if seen and not self.connection.is_cluster:
+        if seen and not self._checks_slots:
             keys = [*self._all_keys, seen.key]
-            is_new, queued, _ = self.connection.run(
-                scripts.PUSH, keys, *arguments, seen.fingerprint
-            )
-        else:
-            is_new, queued, head = self._run(scripts.PUSH, *arguments)
-            with as_store_error():
-                if seen and not client.sadd(*seen):
-                    client.zrem(self.keys["requests"], head + data)
+            try:
+                is_new, queued, _ = self.connection.run(
+                    scripts.PUSH, keys, *arguments, seen.fingerprint
+                )
+                return bool(is_new), queued
+            except StoreError as error:
+                # One endpoint may check slots without being known as a Cluster.
+                if "slot" not in str(error).lower():
+                    raise
+                self._checks_slots = True
+        is_new, queued, head = self._run(scripts.PUSH, *arguments)
+        with as_store_error():
+            if seen and not client.sadd(*seen):
+                client.zrem(self.keys["requests"], head + data)
         return bool(is_new), queued
+
+    def eviction_policy(self) -> str | None:
+        """None if the server evicts nothing, or does not tell."""
+        with suppress(*ERRORS):
+            policy = self.connection.client.info("memory").get("maxmemory_policy")
+            return None if policy == "noeviction" else policy
+        return None
 
     def give_back_turn(self, name: bytes) -> None:
         self._run(scripts.GIVE_BACK_TURN, name)
+
+    def shorten_delays(self, is_shorter: Callable[[bytes, float], bool]) -> None:
+        """Offer those sites now whose delay, as it was last noted, no longer holds."""
+        for name, delay, _ in list(self.paced_sites()):
+            if is_shorter(name, delay):
+                self.give_back_turn(name)
 
     def offer(self, most: int, seconds: float) -> tuple[float | None, list[Offer]]:
         """Sites that are due, which are not offered again for `seconds`, and when the next is."""
@@ -128,15 +152,34 @@ class RedisQueue:
         `place` says where in the site's queue the request is, from 0 to just under 1.
         """
         times = map(_milliseconds, (gap, delay, WORKER_SECONDS))
-        entry, left, queued = self._run(scripts.CLAIM, worker, name, *times, place, *done)
-        return Claim(Entry.parse(entry) if entry else None, left, queued)
+        entry, *counts = self._run(scripts.CLAIM, worker, name, *times, place, *done)
+        return Claim(Entry.parse(entry) if entry else None, *counts)
 
     def finish(self, claims: list[bytes]) -> None:
         with as_store_error():
             self.connection.client.hdel(self.keys["claims"], *claims)
 
-    def return_claims(self, worker: bytes, held: Iterable[bytes] = (), leaves: bool = True) -> None:
-        self._run(scripts.RETURN_CLAIMS, worker, int(leaves), *held)
+    def hold(self, claims: list[bytes]) -> None:
+        self._run(scripts.HOLD, *claims)
+
+    def release(self, claims: list[bytes]) -> None:
+        with as_store_error():
+            self.connection.client.hdel(self.keys["held"], *claims)
+
+    def note_strikes(self, claim: bytes, strikes: int) -> None:
+        self._run(scripts.STRIKE, claim, strikes)
+
+    def set_aside_crashed(self, claim: bytes) -> None:
+        self._run(scripts.SET_ASIDE_CRASHED, claim)
+
+    def return_claims(
+        self, worker: bytes, why: Literal["left", "died", "lost"], in_hand: Iterable[bytes] = ()
+    ) -> None:
+        """A claim is lost if its reply never reached a worker that goes on."""
+        self._run(scripts.RETURN_CLAIMS, worker, why, *in_hand)
+
+    def list_owners(self) -> None:
+        self._run(scripts.LIST_OWNERS, _milliseconds(WORKER_SECONDS))
 
     def set_aside(self, name: bytes, seconds: float) -> None:
         self._run(scripts.SET_ASIDE, name, _milliseconds(seconds))
@@ -146,9 +189,11 @@ class RedisQueue:
 
     def heartbeat(self, worker: bytes | None = None, is_busy: bool = False) -> Fleet:
         about = (worker, _milliseconds(WORKER_SECONDS), int(is_busy)) if worker else ()
-        now, queued, claimed, sites, set_aside, has_theirs, flat = self._run(
+        now, queued, claimed, sites, set_aside, has_theirs, flat, held, is_broken = self._run(
             scripts.HEARTBEAT, *about
         )
+        if is_broken:
+            self._reschedule()
         workers = {name: state.split() for name, state in zip(flat[::2], flat[1::2], strict=True)}
         alive = {
             name: busy == b"1"
@@ -156,7 +201,14 @@ class RedisQueue:
             if 0 < int(until) - now <= 2 * _milliseconds(WORKER_SECONDS)
         }
         dead = [name for name in workers if name not in alive]
-        return Fleet(now / 1000, queued, claimed, sites, set_aside, bool(has_theirs), alive, dead)
+        heard_at = {name: int(state[0]) / 1000 - WORKER_SECONDS for name, state in workers.items()}
+        counts = queued, claimed, sites, set_aside
+        return Fleet(now / 1000, *counts, bool(has_theirs), alive, dead, held, heard_at)
+
+    def _reschedule(self) -> None:
+        last_name = b""
+        while last_name is not None:
+            last_name = self._run(scripts.RESCHEDULE, last_name, BATCH)
 
     def count(self) -> int:
         """Above 0 while any worker may still get a request."""

@@ -1,6 +1,9 @@
 """The Lua behind redis_queue.py. Times are in milliseconds, on the server's clock."""
 
-KEY_NAMES = ("requests", "ready", "aside", "delays", "claims", "workers", "counter", "unreadable")
+KEY_NAMES = (
+    *("requests", "ready", "aside", "delays", "claims", "workers", "counter", "unreadable"),
+    *("held", "strikes", "crashed"),
+)
 COMMANDS = (
     *("ZADD KEY 0 a", "ZREM KEY a", "ZCARD KEY", "ZRANGE KEY 0 0", "ZRANGEBYSCORE KEY 0 0"),
     *("ZRANGEBYLEX KEY - +", "ZLEXCOUNT KEY - +", "SADD KEY a", "SREM KEY a", "SCARD KEY"),
@@ -30,8 +33,21 @@ local function insert(entry)
     call('ZADD', requests, 0, entry)
     return call('ZADD', ready, 'NX', clock(), name_of(entry))
 end
-local function add(head, data)
-    return insert(head .. struct.pack('>I8', call('INCR', counter)) .. data)
+local function next_number()
+    local number = call('INCR', counter)
+    -- If the counter was evicted, the clock gives a number that no entry has.
+    if number == 1 and call('EXISTS', requests, claims, held) > 0 then
+        number = clock() * 1000
+        call('SET', counter, string.format('%.0f', number))
+    end
+    return struct.pack('>I8', number)
+end
+local function add(head, data) return insert(head .. next_number() .. data) end
+local function digest_of(entry) return redis.sha1hex(entry:sub(#name_of(entry) + 18)) end
+local function copy_to(key, entry)
+    local start = #name_of(entry) + 2
+    local high, low = struct.unpack('>I4I4', entry, start)
+    call('ZADD', key, (high - 2 ^ 31) * 2 ^ 32 + low, entry:sub(start + 16))
 end
 local function forget(name)
     call('ZREM', ready, name)
@@ -48,7 +64,7 @@ def _script(body: str) -> str:
 # The duplicate filter's key may follow the others, so that no kill comes between the two steps.
 PUSH = _script("""
 local is_seen = ARGV[3] and call('SADD', KEYS[#KEYS], ARGV[3]) == 0
-local entry = ARGV[1] .. struct.pack('>I8', call('INCR', counter))
+local entry = ARGV[1] .. next_number()
 return {is_seen and 0 or insert(entry .. ARGV[2]), call('ZCARD', requests), entry}
 """)
 GIVE_BACK_TURN = _script("""
@@ -80,7 +96,7 @@ local too_soon = pace and math.min(pace:match('^%S+') - now, tonumber(pace:match
 if too_soon > 0 then
     call('HSET', delays, name, (now + too_soon) .. pace:match(' .*'))
     call('ZADD', ready, 'XX', now + math.min(too_soon, horizon), name)
-    return {false, too_soon, call('ZCARD', requests)}
+    return {false, too_soon, call('ZCARD', requests), 0}
 end
 local skipped = tonumber(place) > 0 and math.floor(place * size(name)) or 0
 local entry, left = first(name, skipped), 0
@@ -97,7 +113,8 @@ else
     call('SREM', aside, name)
     if tonumber(delay) > 0 then call('HSET', delays, name, (now + gap) .. ' ' .. delay) end
 end
-return {entry or false, left, call('ZCARD', requests)}
+local struck = entry and call('EXISTS', strikes) == 1 and call('HGET', strikes, digest_of(entry))
+return {entry or false, left, call('ZCARD', requests), tonumber(struck) or 0}
 """)
 SET_ASIDE = _script("""
 if first(ARGV[1]) then
@@ -108,7 +125,7 @@ end
 LIST_ASIDE = _script("""
 local offers = {}
 for _, name in ipairs(call('SMEMBERS', aside)) do
-    offers[#offers + 1] = {first(name), size(name)}
+    if first(name) then offers[#offers + 1] = {first(name), size(name)} else forget(name) end
 end
 return offers
 """)
@@ -116,26 +133,75 @@ HEARTBEAT = _script("""
 local now = clock()
 if ARGV[1] then call('HSET', workers, ARGV[1], (now + ARGV[2]) .. ' ' .. ARGV[3]) end
 local queued = call('ZCARD', requests)
+-- An entry whose site is not in the schedule shows that the schedule was evicted.
+local any = ARGV[1] and queued > 0 and call('ZRANGE', requests, now % queued, now % queued)[1]
+local is_broken = any and call('ZADD', ready, 'NX', now, name_of(any)) or 0
 local sites = queued > 0 and call('ZCARD', ready) or 0
 return {now, queued, call('HLEN', claims), sites, sites > 0 and call('SCARD', aside) or 0,
-    call('EXISTS', theirs), call('HGETALL', workers)}
+    call('EXISTS', theirs), call('HGETALL', workers), call('HLEN', held), is_broken}
+""")
+RESCHEDULE = _script("""
+local name = ARGV[1]
+for _ = 1, ARGV[2] do
+    local entry = call('ZRANGEBYLEX', requests, '(' .. name .. '\\1', '+', 'LIMIT', 0, 1)[1]
+    if not entry then return false end
+    name = name_of(entry)
+    call('ZADD', ready, 'NX', clock(), name)
+end
+return name
+""")
+# The owner of a claim is listed again if it was evicted, and counts as dead unless it speaks up.
+LIST_OWNERS = _script("""
+for _, key in ipairs({claims, held}) do
+    for _, claim in ipairs(call('HKEYS', key)) do
+        if not call('HGET', workers, claim:sub(1, -9)) then
+            call('HSET', workers, claim:sub(1, -9), (clock() + ARGV[1]) .. ' 1')
+        end
+    end
+end
+""")
+HOLD = _script("""
+for _, claim in ipairs(ARGV) do
+    local entry = call('HGET', claims, claim)
+    if entry then call('HSET', held, claim, entry) end
+    call('HDEL', claims, claim)
+end
+""")
+STRIKE = _script("""
+local entry = call('HGET', claims, ARGV[1])
+if entry and ARGV[2] == '0' then call('HDEL', strikes, digest_of(entry))
+elseif entry then call('HSET', strikes, digest_of(entry), ARGV[2]) end
+""")
+SET_ASIDE_CRASHED = _script("""
+local entry = call('HGET', claims, ARGV[1])
+if entry then copy_to(crashed, entry) end
+call('HDEL', claims, ARGV[1])
 """)
 COUNT = _script("""
 local queued = call('ZCARD', requests)
 return queued > 0 and queued or call('HLEN', claims) + call('EXISTS', theirs)
 """)
 RETURN_CLAIMS = _script("""
-local worker, leaves, held = ARGV[1], ARGV[2] == '1', {}
-for index = 3, #ARGV do held[ARGV[index]] = true end
-for _, claim in ipairs(call('HKEYS', claims)) do
-    if claim:sub(1, #worker) == worker and not held[claim] then
-        insert(call('HGET', claims, claim))
-        call('HDEL', claims, claim)
+local worker, why, in_hand = ARGV[1], ARGV[2], {}
+for index = 3, #ARGV do in_hand[ARGV[index]] = true end
+for _, key in ipairs(why == 'lost' and {claims} or {claims, held}) do
+    for _, claim in ipairs(call('HKEYS', key)) do
+        if claim:sub(1, #worker) == worker and not in_hand[claim] then
+            local entry = call('HGET', key, claim)
+            local is_suspect = why == 'died' and key == claims
+            if is_suspect and not call('HGET', strikes, digest_of(entry)) then
+                call('HSET', strikes, digest_of(entry), 1)
+            end
+            insert(entry)
+            call('HDEL', key, claim)
+        end
     end
 end
-if leaves then
+if why ~= 'lost' then
     call('HDEL', workers, worker)
-    if call('EXISTS', workers, requests, claims) == 0 then call('DEL', counter, ready, delays) end
+    if call('EXISTS', workers, requests, claims, held) == 0 then
+        call('DEL', counter, ready, delays, strikes)
+    end
 end
 """)
 TAKE_OVER = _script("""
@@ -150,11 +216,9 @@ end
 HAND_BACK = _script("""
 local entries = call('ZRANGE', requests, 0, ARGV[1] - 1)
 for _, entry in ipairs(entries) do
-    local start = #name_of(entry) + 2
-    local high, low = struct.unpack('>I4I4', entry, start)
-    call('ZADD', theirs, (high - 2 ^ 31) * 2 ^ 32 + low, entry:sub(start + 16))
+    copy_to(theirs, entry)
     call('ZREM', requests, entry)
 end
-if #entries == 0 then call('DEL', ready, aside, delays, counter) end
+if #entries == 0 then call('DEL', ready, aside, delays, counter, strikes) end
 return #entries
 """)

@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+from scrapy_robots_plus.stores.redis_connection import Connection
+
 from ..lab import Answer, RedisServer, eventually, links, page
 from ..lab.answers import RULES, paced
 from ..lab.redis_server import SCRAPY_REDIS, free_port
@@ -225,3 +227,25 @@ def test_an_idle_worker_makes_few_calls_and_wakes_for_work(lab, fleet, redis_ser
     paused = {"EXTENSIONS": {"tests.lab.components.Paused": 1}}
     lab.start(site.urls(3), SCHEDULER_QUEUE_KEY="shared", **paused, **fleet)
     eventually(lambda: len(site.paths) == 3)
+
+
+def test_one_endpoint_that_checks_hash_slots(lab, new_server):
+    node = new_server("--cluster-enabled", "yes", "--cluster-port", str(free_port()))
+    node.client.execute_command("CLUSTER ADDSLOTS", *range(16384))
+    eventually(lambda: node.client.cluster("info")["cluster_state"] == "ok")
+    site = lab.site(RULES)
+    lab.crawl(site.urls(3) * 2, REDIS_URL=node.url, **SCRAPY_REDIS)
+    assert len(site.paths) == 3
+
+
+def test_the_configured_server_is_asked_again_when_its_primary_is_gone(new_server):
+    first = new_server()
+    configured = new_server("--replicaof", "127.0.0.1", str(first.port))
+    connection = Connection.from_url(configured.url)
+    connection.reconnect()
+    assert connection.client.info()["tcp_port"] == first.port
+    first.stop()
+    configured.client.execute_command("REPLICAOF NO ONE")
+    connection.reconnect()
+    assert connection.client.info()["tcp_port"] == configured.port
+    connection.client.close()

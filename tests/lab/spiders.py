@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import resource
 import time
 from pathlib import Path
@@ -81,6 +82,8 @@ class Plain(Noting, Spider):
         return Request(url, callback, errback=self.failed, **arguments)
 
     def parse(self, response):
+        if response.url.endswith("/crash"):
+            os._exit(1)
         self.seen(response)
         yield {"url": response.url, "file_urls": response.meta.get("file_urls", [])}
         if self.follow and b"<a " in response.body:

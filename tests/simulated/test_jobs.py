@@ -3,7 +3,10 @@
 import shutil
 
 import pytest
+from scrapy import squeues
 from scrapy.dupefilters import RFPDupeFilter
+
+from scrapy_robots_plus.crawl.components import Components
 
 from ..lab import links, page
 from ..lab.answers import RULES, paced
@@ -110,3 +113,61 @@ class Flushing(RFPDupeFilter):
 def test_a_duplicate_filter_may_flush_its_file(sim):
     job = {"JOBDIR": str(sim.folder / "job"), "DUPEFILTER_CLASS": Flushing}
     assert len(sim.crawl(sim.site(RULES).urls(3) * 2, **job).pages) == 3
+
+
+class Thing:
+    pass
+
+
+def test_a_request_outlasts_a_run_without_its_class(sim, monkeypatch):
+    site, job = sim.site(paced(600)), str(sim.folder / "job")
+    sim.crawl([{"url": url, "meta": {"thing": Thing()}} for url in site.urls(10)], JOBDIR=job)
+    with monkeypatch.context() as patch:
+        patch.delitem(globals(), "Thing")
+        assert sim.crawl(JOBDIR=job, **HURRY).reason == "robots_deferred"
+    assert sim.log.count("Can't get attribute 'Thing'") == 1
+    sim.crawl(JOBDIR=job, **HURRY)
+    assert sorted(site.paths) == [f"/page{number}" for number in range(10)]
+
+
+@pytest.mark.skipif(not hasattr(squeues, "PickleLifoSQLiteQueue"), reason="new in Scrapy 2.19")
+def test_reading_a_job_in_sqlite_queues_keeps_it_and_its_order(sim):
+    class Other(Simulated):
+        failed = property()
+
+    site, lifo = sim.site(paced(600)), "scrapy.squeues.PickleLifoSQLiteQueue"
+    job = {"JOBDIR": str(sim.folder / "job"), "SCHEDULER_START_DISK_QUEUE": lifo}
+    sim.crawl(site.urls(5), **job)
+    with pytest.raises(ValueError, match="another spider's"):
+        sim.start(spidercls=Other, **job)
+    sim.crawl(**job, **HURRY)
+    assert (len(site.paths), site.paths[1:]) == (5, sorted(site.paths[1:], reverse=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "warns"),
+    [
+        ("a.jsonl", {"format": "jsonlines"}, False),
+        ("a.jsonl", {"format": "jsonlines", "overwrite": True}, True),
+        ("a.json", {"format": "json"}, True),
+        ("%(batch_id)d.json", {"format": "json", "batch_item_count": 2}, True),
+        ("%(batch_time)s.json", {"format": "json", "batch_item_count": 2}, False),
+    ],
+)
+def test_a_feed_that_a_resume_would_spoil_draws_a_warning(sim, name, options, warns):
+    feeds = {f"{sim.folder}/{name}": options}
+    sim.crawl(sim.site(RULES).urls(3), JOBDIR=str(sim.folder / "job"), FEEDS=feeds)
+    assert ("would lose items" in sim.log) == warns
+    assert not list(sim.folder.glob("job/robots_plus.queue*"))
+
+
+def test_a_background_task_that_raises_stops_the_crawl(sim):
+    async def fail():
+        raise RuntimeError("a fault")
+
+    crawl = sim.start(sim.site(paced(100)).urls(3))
+    sim.sleep(1)
+    Components.of(crawl.crawler).wakeups.spawn(fail)
+    assert crawl.finish().reason == "robots_error"
+    assert "A background task failed" in sim.log
+    sim.records.clear()  # Its traceback was expected.

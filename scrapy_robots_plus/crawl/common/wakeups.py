@@ -1,9 +1,9 @@
 """All that waits in a crawl, so that one call wakes it and a stopping crawl can end every wait."""
 
+import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Hashable
-from contextlib import suppress
 from enum import Enum, auto
 from typing import Any
 
@@ -18,6 +18,8 @@ from ...politeness.state import Visit
 from .. import hooks
 from . import events
 from .round_robin import RoundRobin
+
+logger = logging.getLogger(__name__)
 
 SET_ASIDE = object()  # woken when a request is
 LONG_WAIT = 59.0  # a minute, less the moment that has passed
@@ -59,8 +61,14 @@ class Wakeups:
         """Not at once, or it could be over before the caller has begun to wait for it."""
 
         async def run() -> None:
-            with suppress(Closing):
+            try:
                 await function()
+            except Closing:
+                pass
+            except Exception:  # Whatever waits for this task would wait for ever.
+                logger.exception("A background task failed, so the crawl stops.")
+                if not self.closing:
+                    await self._engine.close_spider_async(reason="robots_error")
 
         call_later(0, lambda: hooks.spawn(run()))
 

@@ -4,6 +4,7 @@ Redis offers each worker the sites that are due. The worker puts them to its own
 PoliteQueue does, and claims a request from the one that may go.
 """
 
+import logging
 import math
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +27,8 @@ from ..sending.backlog import AHEAD, MOST_AHEAD
 from ..sending.records import Record, Waiting
 from .redis_requests import RemoteQueue, Serialiser, key_of
 from .redis_worker import Worker
+
+logger = logging.getLogger(__name__)
 
 LOOK_SECONDS = 0.5
 HEARTBEAT_SECONDS = 3.0
@@ -54,6 +57,12 @@ class PoliteRedisQueue:
             raise SettingError(
                 f"PoliteRedisQueue cannot use scrapy-redis's server: {error}."
             ) from None
+        if policy := self._queue.eviction_policy():
+            logger.warning(
+                "Redis has maxmemory-policy %s, so it may evict queued requests when it is full. "
+                "Set it to noeviction.",
+                policy,
+            )
         self.queued = self._fleet.queued
         self._serialiser = Serialiser(spider, serializer or picklecompat)
         self._worker = Worker(crawler, self._wakeups, self._queue, self._serialiser)
@@ -68,9 +77,7 @@ class PoliteRedisQueue:
 
     def __len__(self) -> int:
         """Claims count too, so that no worker closes while another may yet find more requests."""
-        self._worker.finish_claims()
-        count = self._worker.call(self._queue.count)
-        return 1 if count is None else count
+        return self._worker.count()
 
     @property
     def has_unseen_work(self) -> bool:
@@ -88,7 +95,10 @@ class PoliteRedisQueue:
     def pop(self, timeout: float = 0) -> Request | None:
         """It never blocks for `timeout`, as scrapy-redis's default queue does not."""
         self._take_offers(FEW_SITES)
+        suspects = self._worker.suspects
         while not self._worker.is_down:
+            if (suspect := suspects.take()) or suspects.hold_the_queue:
+                return suspect
             if queue := self._dispatcher.next_queue(self._round_robin, self._wait_of):
                 if queue.size and (request := self._claim(queue)):
                     return request
@@ -199,6 +209,9 @@ class PoliteRedisQueue:
             self._feed_at = now + (0 if self.queued > before else HEARTBEAT_SECONDS)
 
     async def _watch(self) -> None:
+        if not self._parts.politeness.config.obey_crawl_delay:
+            self._worker.call(self._queue.shorten_delays, lambda name, delay: True)
+            self._offer_at = 0
         while True:
             if self._worker.is_down:
                 self._worker.reconnect()
@@ -235,7 +248,7 @@ class PoliteRedisQueue:
             for offer in offers or ():
                 self._adopt(offer)
             self._synced = state
-        if was_open or fleet.queued:
+        if was_open or fleet.queued or fleet.held:
             hooks.wake(self._engine)
 
     def _is_busy(self, now: float) -> bool:

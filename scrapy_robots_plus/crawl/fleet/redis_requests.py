@@ -8,12 +8,13 @@ from scrapy import Request, Spider
 from scrapy.utils.request import request_from_dict
 
 from ...urls import site_of
+from ..queue.unbuilt import Saved, is_request, outline_of
 from ..sending.backlog import QueueKey
 
 
-def name_of(request: Request) -> bytes:
+def name_of(url: str, meta: dict[str, Any]) -> bytes:
     """Its origin, or a dash if that is not obeyed, and its slot if that is not its host's."""
-    site, slot = QueueKey.of(request.url, request.meta)
+    site, slot = QueueKey.of(url, meta)
     if site and slot == site.host:
         return site.origin.encode()
     return f"{site.origin if site else '-'} {quote(str(slot))}".encode()
@@ -38,6 +39,14 @@ class Serialiser:
             return request_from_dict(self._module.loads(data), spider=self._spider)
         except Exception as error:  # a serialiser can raise anything
             return error
+
+    def outline_of(self, data: bytes) -> Saved | None:
+        """What a request says, even if it cannot be rebuilt. None if it is damaged."""
+        try:
+            saved: Saved = self._module.loads(data)
+        except Exception:
+            return outline_of(data)
+        return saved if is_request(saved) else None
 
 
 @dataclass(eq=False, slots=True)

@@ -11,16 +11,18 @@ from typing import Any, TypeVar
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy_redis.dupefilter import RFPDupeFilter
 
-from ...robotstxt.text import printable
 from ...stores.base import StoreError
 from ...stores.redis_connection import ERRORS, follow_primary
 from ...stores.redis_queue import BATCH, WORKER_SECONDS, Claim, Entry, Fleet, RedisQueue, Seen
 from .. import hooks
 from ..common.wakeups import Wakeups
+from ..queue.feeds import Feeds
+from ..queue.suspects import Suspects
+from ..queue.unbuilt import Saved, Unbuilt
 from .redis_requests import Serialiser, name_of
 
 logger = logging.getLogger(__name__)
@@ -44,6 +46,11 @@ class Worker:
         self._unseen: WeakKeyDictionary[Request, Seen] = WeakKeyDictionary()
         self._has_filter = False
         self._done: list[bytes] = []
+        self._held: dict[Request, bytes] = {}  # for a feed
+        self._struck: set[Request] = set()
+        self._idle_since = math.inf
+        self.suspects = Suspects(crawler, self)
+        self._feeds, self._unbuilt = Feeds(crawler, self._release), Unbuilt(crawler)
         self._unsent: deque[Callable[[], object]] = deque()
         self._retry_at = self._reconcile_at = self._back_at = -math.inf
         engine = hooks.engine_of(crawler)
@@ -60,7 +67,11 @@ class Worker:
             return None
 
     def push(self, request: Request) -> tuple[bool, int] | None:
-        entry = name_of(request), -request.priority, self._serialiser.dumps(request)
+        entry = (
+            name_of(request.url, request.meta),
+            -request.priority,
+            self._serialiser.dumps(request),
+        )
         pushed = self.call(self._queue.push, *entry, self._unseen.get(request))
         if pushed is None:
             self._unsent.append(lambda: self.push(request))
@@ -74,7 +85,34 @@ class Worker:
         claim = self.call(self._queue.claim, self.id, name, gap, delay, place, self._done[:BATCH])
         if claim:
             del self._done[:BATCH]
-        return claim, self._read(claim.entry) if claim and claim.entry else None
+        request = self._read(claim.entry) if claim and claim.entry else None
+        if request and claim and claim.strikes:
+            self.suspects.add(request, claim.strikes)
+            return claim, None
+        return claim, request
+
+    def note_strikes(self, request: Request, strikes: int) -> None:
+        self._struck.add(request)
+        self.call(self._queue.note_strikes, self.claims[request], strikes)
+
+    def set_aside(self, request: Request) -> str:
+        self.call(self._queue.set_aside_crashed, self.claims.pop(request))
+        return self._queue.keys["crashed"]
+
+    def count(self) -> int:
+        """Above 0 while this worker may still get a request."""
+        self.finish_claims()
+        count = self.call(self._queue.count)
+        if count != 0:
+            self._idle_since = math.inf
+            return count or 1
+        if (fleet := self.call(self._queue.heartbeat)) is None:
+            return 1
+        # What another holds for a feed is its own to finish, once it has shown that it lives.
+        self._idle_since = min(self._idle_since, fleet.now)
+        others = (at for worker, at in fleet.heard_at.items() if worker != self.id)
+        others_hold = fleet.held > len(self._held)
+        return int(others_hold and any(at < self._idle_since for at in others))
 
     def finish_claims(self) -> None:
         if self._done:
@@ -87,21 +125,26 @@ class Worker:
         # After an outage every worker looks dead until its next heartbeat.
         for worker in fleet.dead if fleet and now > self._back_at + WORKER_SECONDS / 2 else ():
             logger.info("Taking back the requests of worker %s, which is gone", worker.decode())
-            self.call(self._queue.return_claims, worker)
-        if fleet and fleet.claimed and now >= self._reconcile_at:  # a claim's reply may be lost
+            self.call(self._queue.return_claims, worker, "died")
+        if fleet and (fleet.claimed or fleet.held) and now >= self._reconcile_at:
             self._reconcile_at = now + RECONCILE_SECONDS
-            self.call(self._queue.return_claims, self.id, self.claims.values(), False)
+            self.call(self._queue.return_claims, self.id, "lost", self.claims.values())
+            self.call(self._queue.list_owners)
         return fleet
 
     def take_over(self) -> bool:
         """Move some requests from scrapy-redis's own key, and say whether there were any."""
-        found = [(self._decode(data), data) for data in self.call(self._queue.theirs) or ()]
-        if found:
-            named = [
-                (one and name_of(one), -one.priority if one else 0, data) for one, data in found
-            ]
+        named: list[tuple[bytes | None, int, bytes]] = []
+        for data in self.call(self._queue.theirs) or ():
+            if saved := self._outline_of(data):
+                named.append(
+                    (name_of(saved["url"], saved["meta"]), -saved.get("priority", 0), data)
+                )
+            else:
+                named.append((None, 0, data))
+        if named:
             self.call(self._queue.take_over, named)
-        return bool(found)
+        return bool(named)
 
     def reconnect(self) -> None:
         if self._wakeups.now() < self._retry_at:
@@ -125,7 +168,12 @@ class Worker:
             self._retry_at = 0
             self.reconnect()
         self.finish_claims()
-        self.call(self._queue.return_claims, self.id)
+        if self._held:  # Scrapy closes its feeds after its scheduler.
+            self._crawler.signals.connect(self._return_all, signals.feed_exporter_closed)
+            self.call(self._queue.heartbeat, self.id, False)
+            self.call(self._queue.return_claims, self.id, "lost")
+        else:
+            self._return_all()
         if self._unsent:
             logger.warning(
                 "%d requests could not be put in Redis. The pages that led to them stay claimed, "
@@ -133,23 +181,32 @@ class Worker:
                 len(self._unsent),
             )
 
+    def _return_all(self) -> None:
+        self.call(self._queue.return_claims, self.id, "left")
+        self._queue.connection.client.close()
+
     def _read(self, entry: Entry) -> Request | None:
-        if request := self._decode(entry.data):
-            self.claims[request] = self.id + entry.number
+        request, claim = self._serialiser.loads(entry.data), self.id + entry.number
+        if isinstance(request, Request):
+            self.claims[request] = claim
+            return request
+        if self._outline_of(entry.data):
+            self._unbuilt.note(request)
+            self.call(self._queue.hold, [claim])
         else:
             self.call(self._queue.move_aside, entry.data)
-            self._done += [] if self.is_down else [self.id + entry.number]
-        return request
-
-    def _decode(self, data: bytes) -> Request | None:
-        if isinstance(request := self._serialiser.loads(data), Request):
-            return request
-        key, cause = self._queue.keys["unreadable"], printable(repr(request))
-        logger.warning("A queued request cannot be decoded, and is moved to %s: %s", key, cause)
+            self._done += [] if self.is_down else [claim]
         return None
+
+    def _outline_of(self, data: bytes) -> Saved | None:
+        if (saved := self._serialiser.outline_of(data)) is None:
+            key = self._queue.keys["unreadable"]
+            logger.warning("A queued request cannot be decoded, and is moved to %s.", key)
+        return saved
 
     def _enqueue(self, original: Callable[[Request], bool], request: Request) -> bool:
         if self.is_down:
+            self._serialiser.dumps(request)  # It must fail here, where Scrapy reports it.
             self._unsent.append(lambda: self._enqueue(original, request))
             return True
         if not self._has_filter:
@@ -175,10 +232,28 @@ class Worker:
         return False
 
     def _finished(self, request: Request) -> None:
-        if claim := self.claims.pop(request, None):
-            if not self._done:
-                self._wakeups.call_later(FINISH_SECONDS, self.finish_claims)
-            self._done.append(claim)
+        if (claim := self.claims.pop(request, None)) is None:
+            return
+        if request in self._struck:
+            self._struck.remove(request)
+            self._send(self._queue.note_strikes, claim, 0)
+        self.suspects.finished(request)
+        if self._feeds.holds(request):
+            self._held[request] = claim
+            self._send(self._queue.hold, [claim])
+            return
+        if not self._done:
+            self._wakeups.call_later(FINISH_SECONDS, self.finish_claims)
+        self._done.append(claim)
+
+    def _release(self, request: Request) -> None:
+        self._send(self._queue.release, [self._held.pop(request)])
+
+    def _send(self, call: Callable[..., None], *arguments: Any) -> None:
+        """Now, or in its place among the unsent requests once Redis is back."""
+        self.call(call, *arguments)
+        if self.is_down:
+            self._unsent.append(lambda: self._send(call, *arguments))
 
     def _went_down(self, error: Exception) -> None:
         if self._retry_at == -math.inf:

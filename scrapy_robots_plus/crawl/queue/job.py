@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, count, islice
 from pathlib import Path
+from uuid import uuid4
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -19,11 +20,13 @@ from .. import hooks
 from ..common.messages import MAX_PROXIES
 from ..sending.backlog import QueueKey
 from .job_file import UNREADABLE, JobError, JobFile, Row, move_aside
-from .scrapy_files import Saved, ScrapyFiles
+from .scrapy_files import ScrapyFiles
 from .site_queue import Priority, SiteQueue, shared_priority
+from .unbuilt import Saved, outline_of
 
 logger = logging.getLogger(__name__)
 
+CRASHED = "requests.crashed"
 MAX_FOLDERS = 200  # Scrapy's queue holds files open in each
 
 
@@ -56,10 +59,15 @@ class StoredQueue(SiteQueue):
 
     def examples(self) -> list[Request]:
         ids = (id for ids in self.by_priority.values() for id in ids)
-        return [*filter(None, map(self._job.load, islice(ids, MAX_PROXIES))), *super().examples()]
+        return [*filter(None, map(self._peek, islice(ids, MAX_PROXIES))), *super().examples()]
+
+    def _peek(self, id: int) -> Request | None:
+        with suppress(Exception):  # Unpickling can raise anything.
+            return self._job.load(id)
+        return None
 
     def _is_retry(self, entry: int) -> bool:
-        request = self._job.load(entry)
+        request = self._peek(entry)
         return request is None or super()._is_retry(request)
 
 
@@ -72,7 +80,11 @@ class Job:
         self.file = JobFile(self._jobdir)
         self.queues: dict[QueueKey, SiteQueue] = {}
         self._ids = count(1)
-        is_new = not self.file.path.exists()
+        self.strikes: dict[bytes, int] = {}  # from earlier runs, by fingerprint
+        self._kept: list[int] = []  # for the next run
+        self._is_handed_over = False
+        self.was_killed = self.file.path.exists()
+        is_new = not self.was_killed
         try:
             self._resume(is_new)
         except (JobError, sqlite3.Error, OSError) as error:
@@ -91,10 +103,32 @@ class Job:
             queue.add_example(request)
         return queue
 
-    def load(self, id: int) -> Request | None:
-        with suppress(Exception):  # unpickling can raise anything
-            return request_from_dict(pickle.loads(self.file.read(id)), spider=self._spider)
-        return None
+    def load(self, id: int) -> Request:
+        return request_from_dict(pickle.loads(self.file.read(id)), spider=self._spider)
+
+    def keep(self, id: int) -> None:
+        self._kept.append(id)
+
+    def keep_if_sound(self, id: int) -> bool:
+        """For a request that could not be rebuilt. Only a damaged one leaves the job."""
+        with suppress(sqlite3.DatabaseError):
+            if outline_of(self.file.read(id)):
+                self.keep(id)
+                return True
+        self.file.remove(id)
+        logger.warning("A request in JOBDIR cannot be read, and is skipped.")
+        return False
+
+    def acquit(self, fingerprint: bytes) -> None:
+        self.strikes.pop(fingerprint, None)
+        self.file.strikes[fingerprint] = 0
+
+    def set_aside(self, id: int) -> Path:
+        """Into a folder that becomes part of the job again when it is moved to requests.queue."""
+        row, folder = self.file.row(id), self._jobdir / CRASHED / uuid4().hex[:8]
+        self._files.write(folder, Priority(row.rank, bool(row.is_start)), [row.data])
+        self.file.remove(id)
+        return folder
 
     def commit(self) -> bool:
         """Whether the file is now up to date."""
@@ -104,8 +138,10 @@ class Job:
                 self.file.write(())
         return is_committed
 
-    def close(self) -> dict[str, list[int]]:
+    def write_in_scrapys_format(self) -> dict[str, list[int]]:
         """The state with which Scrapy's default queue can resume the job."""
+        for row in map(self.file.row, self._kept):
+            self._enqueue(row.id, QueueKey(None, row.slot), row.rank, bool(row.is_start))
         slots: defaultdict[str, defaultdict[Priority, list[int]]]
         slots = defaultdict(lambda: defaultdict(list))
         for number, queue in enumerate(self.queues.values()):
@@ -120,17 +156,20 @@ class Job:
                 self.file.write((), copies=folders.values())
             for slot, by_priority in slots.items():
                 for priority, ids in by_priority.items():
-                    self._files.write(folders[slot], priority, map(self.file.read, ids))
+                    folder = self._files.directory / folders[slot]
+                    self._files.write(folder, priority, map(self.file.read, ids))
         except Exception as error:  # whatever a queue class raises, the file still has them
             self._delete([] if self.file.copies else list(folders.values()))
-            self.file.close()
             logger.warning(
                 "Cannot write the job in Scrapy's own format: %s. Only PoliteQueue can resume it.",
                 error,
             )
             return {}
-        self.file.delete()
+        self._is_handed_over = True
         return {slot: sorted({one.rank for one in slots[slot]}) for slot in slots}
+
+    def close(self, keeps_file: bool) -> None:
+        self.file.delete() if self._is_handed_over and not keeps_file else self.file.close()
 
     def _resume(self, is_new: bool) -> None:
         if not is_new:
@@ -138,6 +177,7 @@ class Job:
             if not all(hasattr(self._spider, name) for name in self.file.column("methods")):
                 self._check_methods(self._methods_in_use())
             self._delete(self.file.column("copies"))
+            self.strikes = self.file.earlier_strikes()
             (last,) = self.file.db.execute("SELECT max(id) FROM requests").fetchone()
             self._ids = count((last or 0) + 1)
         paths = self._files.paths()
@@ -161,14 +201,13 @@ class Job:
 
     def _saved_rows(self, paths: list[Path]) -> Iterator[Row]:
         for path in paths:
-            yield from (self._row(saved)[0] for saved in self._files.read(path))
+            yield from (self._row(*found)[0] for found in self._files.read(path))
         self._check_methods(list(self.file.methods))
 
     def _methods_in_use(self) -> list[str]:
         names = set()
         for id, *_ in list(self.file.index()):
-            with suppress(Exception):
-                saved = pickle.loads(self.file.read(id))
+            if saved := outline_of(self.file.read(id)):
                 names |= {saved["callback"], saved["errback"]}
         return list(filter(None, names))
 
@@ -196,9 +235,9 @@ class Job:
                 self._jobdir / UNREADABLE,
             )
 
-    def _row(self, saved: Saved) -> tuple[Row, QueueKey]:
+    def _row(self, saved: Saved, data: bytes | None = None) -> tuple[Row, QueueKey]:
         try:
-            data = pickle.dumps(saved, protocol=4)
+            data = data or pickle.dumps(saved, protocol=4)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise ValueError(str(error)) from error
         self.file.methods.update(filter(None, (saved.get("callback"), saved.get("errback"))))

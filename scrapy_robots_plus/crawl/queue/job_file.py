@@ -1,7 +1,7 @@
 """A running job's requests, in an SQLite file that is whole whenever the process is killed.
 
 Changes are held in memory and committed together, so a full disk only puts them off. A request
-stays in the file until what came of it is there too. docs/stores.md has the format.
+stays in the file until what came of it is there too. docs/formats.md has the format.
 """
 
 import logging
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 FILE_NAME = "robots_plus.queue.sqlite3"
 UNREADABLE = "requests.unreadable"
-FORMAT_VERSION = 2  # the first was Scrapy's own layout, in which a stopped job still is
+FORMAT_VERSION = 3  # the first was Scrapy's own layout, in which a stopped job still is
 
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
@@ -27,6 +27,7 @@ BEGIN;
 CREATE TABLE IF NOT EXISTS requests (id INTEGER PRIMARY KEY, origin, slot, rank, is_start, data);
 CREATE TABLE IF NOT EXISTS methods (name PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS copies (path PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS strikes (fingerprint PRIMARY KEY, count);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
@@ -52,6 +53,7 @@ class JobFile:
         self.path = jobdir / FILE_NAME
         self.added: dict[int, Row] = {}
         self.methods: set[str] = set()  # the callbacks and errbacks that its requests name
+        self.strikes: dict[bytes, int] = {}  # those that changed, with 0 for one taken back
         self._done: list[tuple[int]] = []
         self._db: sqlite3.Connection | None = None
         self._is_failing = False
@@ -105,6 +107,13 @@ class JobFile:
         data: bytes = self.db.execute("SELECT data FROM requests WHERE id = ?", (id,)).fetchone()[0]
         return data
 
+    def row(self, id: int) -> Row:
+        query = "SELECT * FROM requests WHERE id = ?"
+        return self.added.get(id) or Row(*self.db.execute(query, (id,)).fetchone())
+
+    def earlier_strikes(self) -> dict[bytes, int]:
+        return dict(self.db.execute("SELECT * FROM strikes"))
+
     def remove(self, id: int) -> None:
         if not self.added.pop(id, None):
             self._done.append((id,))
@@ -115,12 +124,17 @@ class JobFile:
             db.executemany(_INSERT, rows)
             db.executemany("DELETE FROM requests WHERE id = ?", self._done)
             db.executemany("INSERT OR IGNORE INTO methods VALUES (?)", zip(self.methods))
+            for fingerprint, count in self.strikes.items():
+                if count:
+                    db.execute("REPLACE INTO strikes VALUES (?, ?)", (fingerprint, count))
+                else:
+                    db.execute("DELETE FROM strikes WHERE fingerprint = ?", (fingerprint,))
             db.execute("DELETE FROM copies")
             db.executemany("INSERT INTO copies VALUES (?)", zip(copies))
 
     def commit(self) -> bool:
         """Whether the file is now up to date."""
-        if self.added or self._done:
+        if self.added or self._done or self.strikes:
             try:
                 self.write(self.added.values(), self.copies)
             except (sqlite3.Error, OSError) as error:
@@ -128,7 +142,7 @@ class JobFile:
                     logger.warning("Cannot write %s: %s. Going on from memory.", self.path, error)
                 self._is_failing = True
                 return False
-            self.added, self._done, self._is_failing = {}, [], False
+            self.added, self._done, self.strikes, self._is_failing = {}, [], {}, False
         return True
 
     def close(self) -> None:

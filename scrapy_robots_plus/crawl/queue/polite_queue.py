@@ -1,6 +1,5 @@
 """The queue as Scrapy's scheduler sees it."""
 
-import logging
 from typing import Any
 
 from scrapy import Request
@@ -9,17 +8,12 @@ from scrapy.crawler import Crawler
 from scrapy.utils.misc import build_from_crawler, load_object
 
 from .. import hooks
-from ..components import Components
 from ..sending.backlog import QueueKey
 from .dispatcher import Dispatcher
 from .job import Job
-from .seen import HeldBack
+from .job_claims import JobClaims
+from .job_lock import JobLock
 from .site_queue import Priority, SiteQueue, shared_priority
-
-logger = logging.getLogger(__name__)
-
-COMMIT_SECONDS = 0.2
-COMMIT_REQUESTS = 1000  # since a long start() or callback keeps timers from running
 
 
 class PoliteQueue:
@@ -43,7 +37,7 @@ class PoliteQueue:
         self._crawler, self._classes = crawler, (downstream_queue_cls, start_queue_cls)
         self._dispatcher = Dispatcher.of(crawler)
         self._round_robin = self._dispatcher.serve(self)
-        self._disk = _Disk(crawler) if key else None
+        self._disk = JobClaims(crawler) if key else None
         self._queues = self._disk.job.queues if self._disk else {}
         for queue in self._queues.values():
             self.queued += queue.size
@@ -54,7 +48,7 @@ class PoliteQueue:
         return cls(crawler, *args, **kwargs)
 
     def __len__(self) -> int:
-        return self.queued
+        return self.queued + (len(self._disk.suspects.waiting) if self._disk else 0)
 
     def push(self, request: Request) -> None:
         queue = self._disk.push(request) if self._disk else self._push_in_memory(request)
@@ -63,7 +57,13 @@ class PoliteQueue:
             self._add(queue)
 
     def pop(self) -> Request | None:
-        while queue := self._dispatcher.next_queue(self._round_robin, self._dispatcher.wait_of):
+        suspects = self._disk.suspects if self._disk and self._disk.job.was_killed else None
+        while True:
+            if suspects and ((suspect := suspects.take()) or suspects.hold_the_queue):
+                return suspect
+            queue = self._dispatcher.next_queue(self._round_robin, self._dispatcher.wait_of)
+            if queue is None:
+                return None
             place = self._dispatcher.sample_place(queue)
             entry = queue.pop() if place is None else queue.pop_sample(place)
             request: Request | None = self._disk.claim(entry) if self._disk else entry
@@ -77,7 +77,6 @@ class PoliteQueue:
                 self._dispatcher.backlog.remove(queue)
             if request:
                 return request
-        return None
 
     def close(self) -> dict[str, list[int]]:
         return self._disk.close() if self._disk else {}
@@ -98,65 +97,18 @@ class PoliteQueue:
         return build_from_crawler(self._classes[priority.is_start], self._crawler, "")
 
 
-class _Disk:
-    """Commits the job's file as the crawl goes."""
-
-    def __init__(self, crawler: Crawler) -> None:
-        self.job = hooks.one_per_crawl(crawler, Job)
-        self._engine, self._wakeups = hooks.engine_of(crawler), Components.of(crawler).wakeups
-        self._claims: dict[Request, int] = {}
-        self._timer: Any = None
-        self._seen = hooks.replace_seen_file(self._engine, HeldBack)
-        hooks.when_finished(self._engine, self._finished)
-
-    def push(self, request: Request) -> SiteQueue:
-        queue = self.job.push(request)
-        if len(self.job.file.added) == COMMIT_REQUESTS:
-            self._commit()
-        self._commit_soon()
-        return queue
-
-    def claim(self, id: int) -> Request | None:
-        if request := self.job.load(id):
-            self._claims[request] = id
-        else:
-            self.job.file.remove(id)
-            logger.warning("A request in JOBDIR cannot be read, and is skipped.")
-        return request
-
-    def close(self) -> dict[str, list[int]]:
-        for id in self._claims.values():
-            self.job.file.remove(id)
-        self._commit()
-        if self._timer:
-            self._timer.cancel()
-        return self.job.close()
-
-    def _finished(self, request: Request) -> None:
-        if id := self._claims.pop(request, None):
-            self.job.file.remove(id)
-            self._commit_soon()
-
-    def _commit_soon(self) -> None:
-        self._timer = self._timer or self._wakeups.call_later(COMMIT_SECONDS, self._on_timer)
-
-    def _on_timer(self) -> None:
-        self._timer = None
-        self._commit()
-
-    def _commit(self) -> None:
-        if not self.job.commit():
-            self._commit_soon()
-        elif self._seen:
-            self._seen.commit()
-
-
 def open_job(crawler: Crawler) -> None:
-    """Refuse another spider's job before the engine exists, since closing one writes to JOBDIR."""
+    """Lock and check a job before the engine exists, since closing one writes to JOBDIR."""
     settings = crawler.settings
     queue, scheduler = map(
         load_object, map(settings.get, ("SCHEDULER_PRIORITY_QUEUE", "SCHEDULER"))
     )
     is_ours = PoliteQueue in getattr(queue, "__mro__", ()) and Scheduler in scheduler.__mro__
-    if settings["JOBDIR"] and is_ours:
-        hooks.one_per_crawl(crawler, Job)
+    if settings["JOBDIR"]:
+        lock = hooks.one_per_crawl(crawler, JobLock)
+        try:
+            if is_ours:
+                hooks.one_per_crawl(crawler, Job)
+        except BaseException:
+            lock.release()
+            raise

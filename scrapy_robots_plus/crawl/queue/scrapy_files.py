@@ -1,7 +1,7 @@
 """The files of Scrapy's own disk queues, which is how a stopped job is kept.
 
 Scrapy's classes change a file as they read it, and give up on one that a crash left behind. So
-its two usual formats are read here, and only another class's files go through that class.
+its own formats are read here, and another class is given a copy of its files.
 """
 
 import json
@@ -9,10 +9,13 @@ import marshal
 import os
 import pickle
 import re
-from collections.abc import Callable, Iterable, Iterator
+import shutil
+import sqlite3
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from queuelib.queue import FifoDiskQueue, LifoDiskQueue
@@ -22,14 +25,12 @@ from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.request import request_from_dict
 
 from .site_queue import Priority, is_lifo
+from .unbuilt import Saved, is_request, outline_of
 
 _QUEUE_NAME = re.compile(r"-?\d+s?").fullmatch
 _SIZE_BYTES = 4
 _PICKLING = {squeues.PickleFifoDiskQueue: FifoDiskQueue, squeues.PickleLifoDiskQueue: LifoDiskQueue}
-_USUAL = {*_PICKLING, squeues.MarshalFifoDiskQueue, squeues.MarshalLifoDiskQueue}
-_LOADS: tuple[Callable[[bytes], Any], ...] = marshal.loads, pickle.loads
-
-Saved = dict[str, Any]
+_SQLITE_HEADER = b"SQLite format 3"
 
 
 class ScrapyFiles:
@@ -48,23 +49,32 @@ class ScrapyFiles:
         entries += [entry for slot in slots for entry in slot.iterdir()]
         return [entry for entry in entries if _QUEUE_NAME(entry.name)]
 
-    def read(self, path: Path) -> Iterator[Saved]:
-        """Its requests in the order in which they were pushed, as far as they can be read."""
-        listed, count, is_usual = [0], 0, self._classes[path.name.endswith("s")] in _USUAL
-        read = _read_fifo if path.is_dir() else _read_lifo
-        found = 0
+    def read(self, path: Path) -> Iterator[tuple[Saved, bytes | None]]:
+        """Its requests in the order of their pushes, each with its pickle if it is one."""
+        listed, count, found = [0], 0, 0
         try:
-            for found, data in enumerate(read(path, listed) if is_usual else self._drain(path), 1):  # noqa: B007
-                if saved := _loads(data):
+            for data in self._entries(path, listed):
+                found += 1
+                if request := _loads(data):
                     count += 1
-                    yield saved
-        except Exception:  # unpickling can raise anything
+                    yield request
+        except Exception:  # Unpickling can raise anything.
             found += 1
         if lost := max(listed[0], found) - count:
             self.unreadable[path] = lost
 
-    def write(self, folder: str, priority: Priority, pickles: Iterable[bytes]) -> None:
-        path = self.directory / folder / f"{priority.rank}{'s' if priority.is_start else ''}"
+    def _entries(self, path: Path, listed: list[int]) -> Iterator[bytes | Saved]:
+        cls = self._classes[path.name.endswith("s")]
+        if cls.__module__ != squeues.__name__:
+            return self._drain(path)
+        if path.is_dir():
+            return _read_fifo(path, listed)
+        with path.open("rb") as file:
+            is_sqlite = file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
+        return _read_sqlite(path) if is_sqlite else _read_lifo(path, listed)
+
+    def write(self, folder: Path, priority: Priority, pickles: Iterable[bytes]) -> None:
+        path = folder / f"{priority.rank}{'s' if priority.is_start else ''}"
         path.parent.mkdir(parents=True, exist_ok=True)
         cls, spider = self._classes[priority.is_start], self._crawler.spider
         plain: Any = _PICKLING.get(cls)
@@ -75,19 +85,30 @@ class ScrapyFiles:
 
     def _drain(self, path: Path) -> Iterator[Saved]:
         is_start = path.name.endswith("s")
-        with closing(
-            build_from_crawler(self._classes[is_start], self._crawler, str(path))
-        ) as queue:
-            saved = [queue.pop().to_dict(spider=self._crawler.spider) for _ in range(len(queue))]
+        with TemporaryDirectory() as folder:
+            copy = Path(folder, path.name)
+            shutil.copytree(path, copy) if path.is_dir() else shutil.copy(path, copy)
+            queue = build_from_crawler(self._classes[is_start], self._crawler, str(copy))
+            with closing(queue):
+                requests = [queue.pop() for _ in range(len(queue))]
+        saved = [request.to_dict(spider=self._crawler.spider) for request in requests]
         yield from saved[:: -1 if self.is_lifo[is_start] else 1]
 
 
-def _loads(data: bytes | Saved) -> Saved | None:
-    with suppress(Exception):
-        saved: Saved = data if isinstance(data, dict) else _LOADS[data[:1] == pickle.PROTO](data)
-        if isinstance(saved["url"], str) and isinstance(saved["meta"], dict):
-            return saved
+def _loads(data: bytes | Saved) -> tuple[Saved, bytes | None] | None:
+    """A pickle is kept as it is, so that reading it needs none of the user's classes."""
+    if isinstance(data, bytes) and data.startswith(pickle.PROTO):
+        outline = outline_of(data)
+        return (outline, data) if outline else None
+    with suppress(ValueError, EOFError, TypeError):
+        saved: Saved = data if isinstance(data, dict) else marshal.loads(data)
+        return (saved, None) if is_request(saved) else None
     return None
+
+
+def _read_sqlite(path: Path) -> Iterator[bytes]:
+    with closing(sqlite3.connect(path)) as db:
+        yield from (item for (item,) in db.execute("SELECT item FROM queue ORDER BY id"))
 
 
 def _read_lifo(path: Path, listed: list[int]) -> Iterator[bytes | Saved]:

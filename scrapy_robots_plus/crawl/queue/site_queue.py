@@ -112,4 +112,6 @@ class SiteQueue:
 
 
 def is_lifo(queue_class: type) -> bool:
-    return not any("Fifo" in base.__name__ for base in queue_class.__mro__)
+    """The nearest name decides, since queuelib derives its LIFO classes from its FIFO ones."""
+    names = (base.__name__ for base in queue_class.__mro__)
+    return "Lifo" in next((name for name in names if "Fifo" in name or "Lifo" in name), "Lifo")

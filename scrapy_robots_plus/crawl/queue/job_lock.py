@@ -1,0 +1,26 @@
+"""Keeps a second crawl out of a JOBDIR. The system frees the lock when a process dies."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from scrapy import signals
+from scrapy.crawler import Crawler
+
+from .job_file import JobError
+
+
+class JobLock:
+    def __init__(self, crawler: Crawler) -> None:
+        self._lock = FileLock(Path(crawler.settings["JOBDIR"], "robots_plus.lock"), timeout=1)
+        # A disk without locks is no reason to refuse a job that Scrapy would run.
+        with suppress(OSError, NotImplementedError):
+            try:
+                self._lock.acquire()
+            except Timeout:
+                problem = "another crawl is using it. Stop that one, or set JOBDIR to a new folder"
+                raise JobError(problem) from None
+        crawler.signals.connect(self.release, signals.engine_stopped)
+
+    def release(self) -> None:
+        self._lock.release()
