@@ -1,5 +1,6 @@
 """Crawls misbehaving sites through stops, kills and outages, and judges by the sites' own logs."""
 
+import json
 import random
 import re
 import signal
@@ -8,6 +9,7 @@ import sys
 import time
 from argparse import ArgumentParser
 from collections import Counter
+from functools import partial
 from itertools import pairwise
 
 from tests.crawls.common import with_files
@@ -38,7 +40,7 @@ class Unshared:
     """The times at which what a site said could not reach the store, and so other processes."""
 
     def __init__(self):
-        self._spans = []
+        self._spans, self.crashed = [], set()
 
     def __contains__(self, at):
         return any(begins - IN_TRANSIT <= at <= ends for begins, ends in self._spans)
@@ -60,6 +62,8 @@ class Misbehaving:
         self.is_dead = self.rng.random() < 0.03
         self.limiter = TokenBucket(1, 2) if self.rng.random() < 0.1 else None
         self.closes_for_a_day = self.rng.random() < 0.03
+        self.error_share = self.rng.choice([0, 0, 0, 0.2])
+        self.broken_folder = self.rng.choice(FOLDERS) if self.rng.random() < 0.05 else None
         self.versions = []  # each file that was served: its arrival, closed folder and delay
         self.pauses = []  # each Retry-After: its arrival and seconds
         self.rules = self.new_rules()
@@ -90,6 +94,8 @@ class Misbehaving:
             return Answer(status=503, headers={"Retry-After": LONG_PAUSE})
         if self.limiter:
             return self.limiter(arrival)
+        if arrival.path[1] == self.broken_folder or self.rng.random() < self.error_share:
+            return Answer(status=502)
         if luck < 0.1:
             answer = self.trouble()
             if answer is not RESET and answer.headers:
@@ -136,40 +142,70 @@ def lose_the_network(lab):
     lab.web.is_down = False
 
 
+def restart_if_crashed(lab, runs, unshared, requests, settings):
+    """As a supervisor would. The page /crash ends the process that parses it."""
+    for run in runs[:]:
+        if run.process.exitcode == 1 and run not in unshared.crashed:
+            unshared.crashed.add(run)
+            unshared.kill(run)
+            runs.append(lab.start(requests, **settings))
+
+
+def with_feed(lab):
+    return {"FEEDS": {str(lab.folder / "items.jsonl"): {"format": "jsonlines"}}}
+
+
 def interrupt(run):
     run.interrupt(120, clean=False)
 
 
 def crawl_as_a_job(lab, requests, rng, unshared):
     """Stopped once, killed twice, and cut off once. The runs, and the settings of the next."""
-    settings, runs = {**SETTINGS, **with_files(lab), "JOBDIR": str(lab.folder / "job")}, []
+    settings = {**SETTINGS, **with_files(lab), **with_feed(lab), "JOBDIR": str(lab.folder / "job")}
+    runs = []
+
+    def until(condition, seconds=300):
+        supervise = partial(restart_if_crashed, lab, runs, unshared, requests, settings)
+        eventually(lambda: supervise() or condition(), seconds)
+
     for step, end in enumerate([unshared.kill, interrupt, unshared.kill], 1):
         runs.append(lab.start(requests, **settings))
         goal = len(requests) * (step + rng.random()) / 10
-        eventually(lambda goal=goal: pages_of(runs) > goal, 300)
+        until(lambda goal=goal: pages_of(runs) > goal)
         end(runs[-1])
     runs.append(lab.start(requests, **settings))
-    eventually(lambda: runs[-1].notes("page"), 300)
+    until(lambda: runs[-1].notes("page"))
     lose_the_network(lab)
-    runs[-1].finish(1200, clean=False)
+    until(lambda: runs[-1].process.exitcode == 0, 1200)
     return runs, settings
 
 
 def crawl_as_a_fleet(lab, requests, rng, unshared, server):
     """Three workers, of which two are killed and replaced. Redis freezes once."""
-    settings = {**SETTINGS, **with_files(lab), **SCRAPY_REDIS, "REDIS_URL": server.url}
+    settings = {**SETTINGS, **with_files(lab), **with_feed(lab), **SCRAPY_REDIS}
+    settings["REDIS_URL"] = server.url
     runs = [lab.start(requests[number::3], **settings) for number in range(3)]
     eventually(lambda: all(run.notes("started") for run in runs), 300)
+    runs.append(lab.start([lab.site().url("/crash")], **settings))
+
+    def until(condition, seconds=300):
+        supervise = partial(restart_if_crashed, lab, runs, unshared, (), settings)
+        eventually(lambda: supervise() or condition(), seconds)
+
     for step in range(2):
         goal = len(requests) * (step + 1 + rng.random()) / 10
-        eventually(lambda goal=goal: pages_of(runs) > goal, 300)
-        unshared.kill(runs[step])
+        until(lambda goal=goal: pages_of(runs) > goal)
+        unshared.kill(next(run for run in runs if run.process.is_alive()))
         runs.append(lab.start(**settings))
-    eventually(lambda: all(run.notes("page") for run in runs[2:]), 300)
+    until(lambda: runs[-1].notes("started"))
     unshared.freeze(server, 10)
     lose_the_network(lab)
-    for run in runs[2:]:
-        run.finish(1200, clean=False)
+    until(
+        lambda: all(
+            run.process.exitcode not in (None, 1) or run in unshared.crashed for run in runs
+        ),
+        1200,
+    )
     return runs, settings
 
 
@@ -181,7 +217,10 @@ def page_of(url):
 def left_in_the_job(lab, settings):
     """One more run, whose first middleware takes every request instead of the network."""
     draining = {"DOWNLOADER_MIDDLEWARES": {"benchmarks.spiders.DropEverything": 1}}
-    quiet = {"ROBOTSTXT_OBEY": False, "ROBOTS_PLUS_REPORT": None}
+    quiet = {
+        "ROBOTS_PLUS_IGNORE_HOSTS": [f"site{n}.test" for n in range(SITES + 2)],
+        "ROBOTS_PLUS_REPORT": None,
+    }
     return lab.start(**{**settings, **draining, **quiet}).finish(300, clean=False).urls("error")
 
 
@@ -206,12 +245,15 @@ def main():
             finally:
                 server.stop()
         else:
+            requests.append({"url": lab.site().url("/crash")})
             runs, settings = crawl_as_a_job(lab, requests, rng, unshared)
             left = left_in_the_job(lab, settings)
         trails = [run.folder / "trail.jsonl" for run in runs]
         command = [sys.executable, "-m", "scrapy_robots_plus", "verify", *trails]
         verified = subprocess.run(command, capture_output=True, text=True)
-        notes = [note for run in runs for kind in ("page", "error") for note in run.notes(kind)]
+        feed = (lab.folder / "items.jsonl").read_text().splitlines()
+        notes = [*map(json.loads, feed), *(note for run in runs for note in run.notes("error"))]
+        is_named = any("That request is set aside" in run.log for run in runs)
         tracebacks = [text for run in runs for text in run.log.split("Traceback")[1:]]
 
     found = sum(
@@ -241,8 +283,9 @@ def main():
         f"{found['early']} early. URLs lost: {lost + given_up}, "
         f"ended twice: {sum(times > 1 for times in ends.values())}"
     )
+    print(f"Crashes: {len(unshared.crashed)}. The page was set aside: {is_named}")
     print(f"verify: {verified.stdout[-2000:]}{verified.stderr}", *ours[:1], sep="")
-    failures = found["forbidden"], found["early"], lost, given_up, problems, ours
+    failures = found["forbidden"], found["early"], lost, given_up, problems, ours, not is_named
     return any(failures) or verified.returncode > 1
 
 
