@@ -10,6 +10,7 @@ import scrapy
 from scrapy_robots_plus import RobotsClient, RobotsRefused
 from scrapy_robots_plus.cli import main
 
+from .lab import Answer
 from .lab.redis_server import SCRAPY_REDIS
 
 SLOW_SITES_PAGES = ["/urgent", "/b", "/a", "/page0", "/page1"]
@@ -54,6 +55,17 @@ def test_a_job(stored, written_at, sim):
     assert crawl.reasons == ["disallowed"]
     assert slow.log[0].at > 1150
     assert busy.log[0].at > 1050
+
+
+@pytest.mark.parametrize("stored", ["680fe40"], indirect=True)
+def test_a_job_with_strikes(stored, sim):
+    slow, busy = sim.site(None), sim.site(None, {"*": Answer(after=1)})
+    sim.epoch = 3_798_695_165 - sim.now
+    if scrapy.version_info < (2, 15):  # it cannot read this file of a later Scrapy's
+        (stored / "job" / "requests.seen").unlink()
+    assert sim.crawl(JOBDIR=str(stored / "job")).reasons == ["disallowed"]
+    assert (slow.paths, busy.paths) == (SLOW_SITES_PAGES, ["/", "/page0", "/page1"])
+    assert min(busy.gaps) >= 1  # Suspects go one at a time.
 
 
 @pytest.mark.parametrize("stored", ["1c1e035"], indirect=True)
