@@ -1,0 +1,69 @@
+"""Which entries apply to a site, and what a wrong one is told."""
+
+import pytest
+
+from scrapy_robots_plus.settings import Config, SettingError
+from scrapy_robots_plus.terms import Terms
+from scrapy_robots_plus.urls import site_of
+
+KEYS = [
+    "*",
+    "*.example.com",
+    "shop.example.com",
+    "shop.example.com:443",
+    "https://shop.example.com",
+]
+
+
+def terms_of(url, sites):
+    return Config.from_settings({"ROBOTS_PLUS_SITES": sites}).terms_of(site_of(url))
+
+
+@pytest.mark.parametrize(
+    ("url", "most_specific"),
+    [
+        ("https://notexample.com/", 0),
+        ("https://example.com/", 1),
+        ("http://www.shop.example.com:8080/", 2),
+        ("https://www.shop.example.com/", 3),
+        ("https://SHOP.example.com./", 4),
+    ],
+)
+def test_exclusions_add_up_and_the_most_specific_entry_decides_the_rest(url, most_specific):
+    sites = {
+        key: {"delay": n, "min_delay": 9 - n, "disallow": [f"/{n}"]} for n, key in enumerate(KEYS)
+    }
+    excluded = tuple(f"/{n}" for n in range(most_specific + 1))
+    expected = Terms(disallow=excluded, delay=most_specific, min_delay=9)
+    assert terms_of(url, dict(reversed(sites.items()))) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_as_editors_save_it(tmp_path, encoding):
+    (file := tmp_path / "sites.toml").write_bytes('["café.fr"]\r\nnote = "é"\r\n'.encode(encoding))
+    assert terms_of("https://xn--caf-dma.fr/", file) == Terms(note="é")
+
+
+@pytest.mark.parametrize(
+    ("text", "fix"),
+    [
+        ("[shop.example]\ndelay = 1", r'Write \["shop.example"\]'),
+        ('["a.example/api"]', "put paths in allow"),
+        ('["a.example"]\nallow = ["api/"]', "Write '/api/'"),
+        ('["a.example"]\nmindelay = 1', "Did you mean min_delay"),
+        ('["a.example"]\ndelay = "1"', "without quotes"),
+        ('["a.example"]\ndelay = nan', "number of seconds"),
+        ('["a.example"]\nlicensed = ["ai"]', "ai-train"),
+        ('["a.example"]\nif_unreachable = 1', '"wait" or "allow"'),
+        ("delay = 1", "needs a table"),
+        ("\n[half", r"not valid TOML.*(line 2|end of document)"),
+    ],
+)
+def test_a_mistake_is_named_with_its_fix(tmp_path, text, fix):
+    (file := tmp_path / "sites.toml").write_text(text)
+    with pytest.raises(SettingError, match=fix):
+        terms_of("https://a.example/", str(file))
+
+
+def test_json_from_the_command_line():
+    assert terms_of("https://a.example/", '{"*": {"delay": 2}}').delay == 2
