@@ -49,6 +49,12 @@ class Unshared:
         self._spans.append((time.monotonic(), time.monotonic()))
         run.kill()
 
+    def note_crash(self, run):
+        """It may be noticed late, so the run's last write says when it was."""
+        self.crashed.add(run)
+        age = time.time() - (run.folder / "trail.jsonl").stat().st_mtime
+        self._spans.append((time.monotonic() - age, time.monotonic() - age + IN_TRANSIT))
+
     def freeze(self, server, seconds):
         self._spans.append((time.monotonic(), time.monotonic() + seconds + IN_TRANSIT))
         server.process.send_signal(signal.SIGSTOP)
@@ -146,8 +152,7 @@ def restart_if_crashed(lab, runs, unshared, requests, settings):
     """As a supervisor would. The page /crash ends the process that parses it."""
     for run in runs[:]:
         if run.process.exitcode == 1 and run not in unshared.crashed:
-            unshared.crashed.add(run)
-            unshared.kill(run)
+            unshared.note_crash(run)
             runs.append(lab.start(requests, **settings))
 
 

@@ -3,7 +3,8 @@
 import json
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
@@ -12,6 +13,9 @@ from typing import Any
 
 from .directives import PURPOSES, tdmrep
 from .robotstxt.agents import name_of
+from .signing import SigningError, Signs, require_extra
+from .terms import NO_TERMS, Terms, TermsError
+from .terms.source import SiteTerms
 from .urls import Site, registered_domain, site_of, without_www
 
 PREFIX = "ROBOTS_PLUS_"
@@ -41,6 +45,11 @@ class Config:
     purposes: tuple[str, ...] = ()
     also_obey: tuple[str, ...] = ()
     report: tuple[Path, ...] = ()
+    sites: SiteTerms | None = None
+    signing_key: Path | None = None
+    signature_agent: str | None = None
+    signature_form: str = "string"
+    waives_robots_txt: bool = False  # from ROBOTSTXT_OBEY, in a crawl
     interactive: bool = False  # not a setting: someone is waiting at `scrapy shell` or `fetch`
 
     @classmethod
@@ -53,6 +62,36 @@ class Config:
 
     def ignores(self, site: Site) -> bool:
         return site.host in self.ignore_hosts or site.origin in self.ignore_hosts
+
+    def new_signer(self) -> Signs | None:
+        if not (self.signing_key or self.signature_agent):
+            return None
+        if not (self.signing_key and self.signature_agent):
+            raise SettingError(
+                f"Signing needs both {PREFIX}SIGNING_KEY, the path of your key, and "
+                f"{PREFIX}SIGNATURE_AGENT, the https URL of the site that has your key directory."
+            )
+        try:
+            require_extra()
+            from .signing.keys import read_private_key
+            from .signing.signer import Signer
+
+            key = read_private_key(self.signing_key)
+        except SigningError as error:
+            raise SettingError(f"{PREFIX}SIGNING_KEY: {error}.") from None
+        return Signer(key, self.signature_agent, self.signature_form)
+
+    def terms_of(self, site: Site | None) -> Terms:
+        return self.sites.of(site) if self.sites and site else NO_TERMS
+
+    def purposes_at(self, url: str) -> Sequence[str]:
+        """Those for which the opt-outs of a URL's site count."""
+        return self.terms_of(site_of(url)).binding(self.purposes) if self.sites else self.purposes
+
+    def reads_tdmrep_under(self, terms: Terms) -> bool:
+        return self.reads_tdmrep and not set(terms.binding(self.purposes)).isdisjoint(
+            tdmrep.PURPOSES
+        )
 
     @cached_property
     def reads_tdmrep(self) -> bool:
@@ -76,8 +115,10 @@ def _read(name: str, value: Any) -> Any:
     read, wanted = _READERS[short_name]
     try:
         return read(value)
+    except TermsError as error:
+        raise SettingError(f"{name}: {error}.") from None
     except (TypeError, ValueError, OverflowError):
-        shown = "" if short_name == "STORE" else f", not {value!r}"  # it may hold a password
+        shown = "" if short_name in ("STORE", "SIGNING_KEY") else f", not {value!r}"  # secrets
         raise SettingError(f"{name} must be {wanted}{shown}.") from None
 
 
@@ -174,6 +215,27 @@ def _store(value: Any) -> str | None:
     return str(value)
 
 
+def _sites(value: Any) -> SiteTerms | None:
+    return None if not value or _is_none(value) else SiteTerms(value)
+
+
+def _key_path(value: Any) -> Path | None:
+    _require(not any(mark in str(value) for mark in ("{", "-----", "\n")))
+    return None if _is_none(value) else Path(value)
+
+
+def _https_url(value: Any) -> str | None:
+    if _is_none(value):
+        return None
+    _require(re.fullmatch(r"https://[!#-?A-\[\]-~]+", value) and site_of(value))
+    return str(value)
+
+
+def _signature_form(value: Any) -> str:
+    _require(value in ("string", "dictionary"))
+    return str(value)
+
+
 def _reports(value: Any) -> tuple[Path, ...]:
     def are_reports(paths: list[Any]) -> bool:
         return all(Path(path).suffix.lower() in (".html", ".jsonl") for path in paths)
@@ -207,5 +269,9 @@ _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "STORE": (_store, 'a URL such as "sqlite:///robots.db" or "redis://localhost:6379/0"'),
     "PURPOSES": (_purposes, f"a list of any of {', '.join(PURPOSES)}"),
     "ALSO_OBEY": (_crawlers, 'a list of other crawlers\' names, such as ["GPTBot", "CCBot"]'),
+    "SITES": (_sites, "a dict, or the path of a TOML file"),
+    "SIGNING_KEY": (_key_path, "the path of a key file, and not the key itself"),
+    "SIGNATURE_AGENT": (_https_url, 'an https URL such as "https://bot.example"'),
+    "SIGNATURE_FORM": (_signature_form, '"string" or "dictionary"'),
     "REPORT": (_reports, "a path that ends in .html or .jsonl, or a list of such paths"),
 }

@@ -33,6 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--column", help='where a list has its URLs: a name, a number, or "line"')
     check.add_argument("--purpose", action="append", help="search, ai-input or ai-train")
     check.add_argument("--file", help="go by this robots.txt file, and fetch nothing")
+    check.add_argument("--sites", metavar="FILE", help="apply the terms in this TOML file")
     show = commands.add_parser("show", help="print the merged groups, sitemaps and comments")
     lint = commands.add_parser(
         "lint",
@@ -51,13 +52,28 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exits 0 if all hold, 1 if any does not, 2 for a file that cannot be read.",
     )
     verify.add_argument("trails", nargs="+", metavar="TRAIL")
-    status = commands.add_parser("status", help="show a fleet's workers, queue and slowest sites")
+    verify.add_argument("--key", help="a public key, by which every run must be signed")
+    verify.add_argument("--items", metavar="FEED", help="check that its items were rightly fetched")
+    verify.add_argument("--column", help="the field of the items that has their URLs")
+    verify.add_argument("--site", help="print this site's history")
+    keygen = commands.add_parser("keygen", help="make a key for signing requests and trails")
+    keygen.add_argument("path", metavar="PATH")
+    directory = commands.add_parser("directory", help="print a key's directory and its headers")
+    directory.add_argument("key", metavar="KEY")
+    directory.add_argument("url", metavar="URL", help="as in ROBOTS_PLUS_SIGNATURE_AGENT")
+    directory.add_argument("--days", type=int, default=30, help="how long the headers are valid")
+    status = commands.add_parser("status", help="show paused and slowed sites, and a fleet's queue")
+    forget = commands.add_parser("forget", help="clear a site's pause, delay and robots.txt")
+    forget.add_argument("site", metavar="SITE", help="a host or a URL")
+    for command in (status, forget):
+        about = "a store's URL or a JOBDIR (default: your own file)"
+        command.add_argument("store", nargs="?", metavar="STORE", help=about)
     hand_back = commands.add_parser(
         "hand-back", help="move a fleet's requests to scrapy-redis's own queue"
     )
+    hand_back.add_argument("store_url", metavar="STORE_URL", help="such as redis://host:6379/0")
     for command in (status, hand_back):
-        command.add_argument("store_url", metavar="STORE_URL", help="such as redis://host:6379/0")
         command.add_argument("--key", help="only this queue, such as myspider:requests")
-    for command in (check, show, lint, verify, status):
+    for command in (check, show, lint, verify, status, forget, directory):
         command.add_argument("--json", action="store_true", help=JSON_HELP)
     return parser

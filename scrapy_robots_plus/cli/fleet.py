@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..stores import require_redis
 from ..stores.base import StoreError
+from .named_stores import REDIS_SCHEMES
 from .terminal import CommandError
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def queues_at(url: str, key: str | None) -> Iterator[list["RedisQueue"]]:
-    if not url.startswith(("redis://", "rediss://", "unix://")):
+    if not url.startswith(REDIS_SCHEMES):
         raise CommandError(
             "only Redis holds a fleet's queue. Give a URL such as redis://host:6379/0"
         )

@@ -2,11 +2,18 @@
 
 import heapq
 from argparse import Namespace
+from copy import deepcopy
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ..politeness import host_documents
+from ..politeness.failures import Cause
+from ..politeness.leases import Document
+from ..politeness.sharing import Store
 from ..robotstxt.text import printable
 from .fleet import queues_at
+from .named_stores import REDIS_SCHEMES, stores_named
 from .terminal import coloured, print_json
 
 if TYPE_CHECKING:
@@ -16,13 +23,62 @@ SITES_SHOWN = 10
 
 
 def run(options: Namespace) -> int:
-    with queues_at(options.store_url, options.key) as queues:
-        states = [_state(queue) for queue in queues]
+    states = []
+    if is_redis := (options.store or "").startswith(REDIS_SCHEMES):
+        with queues_at(options.store, options.key) as queues:
+            states = [_state(queue) for queue in queues]
+    with stores_named(options.store) as stores:
+        sites = _waiting_sites(stores)
     if options.json:
-        print_json(states)
-    else:
+        print_json([{**state, "waiting_sites": sites} for state in states or [{}] * bool(sites)])
+        return 0
+    if is_redis:
         print("\n\n".join(map(_as_text, states)) or "No PoliteRedisQueue has anything there.")
+    print("\n".join(map(_site_as_text, sites)) or "No site is paused, slowed or failing.")
     return 0
+
+
+def _waiting_sites(stores: list[Store]) -> list[dict[str, Any]]:
+    """The first store says which sites are of interest. A second may know something newer."""
+    found = []
+    for key in stores[0].documents("host:") if stores else ():
+        site = stores[0].update(key, _describe)
+        for other in stores[1:]:
+            forgotten_at = other.update(key, lambda host, now: host.get("forgotten_at", 0))
+            site = stores[0].update(key, partial(_describe, forgotten_at=forgotten_at))
+        if site:
+            found.append({"site": key.removeprefix("host:").replace(" ", ":"), **site})
+    return found
+
+
+def _describe(stored: Document, now: float, forgotten_at: float = 0) -> dict[str, Any] | None:
+    host = deepcopy(stored)  # Nothing is written.
+    if forgotten_at > host.get("forgotten_at", 0):
+        return None
+    known = host_documents.read(host, now)
+    backoff = known.backoff
+    pause = max([known.pause.seconds if known.pause else 0, *known.fetch_after.values()])
+    is_slowed = backoff is not None and (backoff.delay > 0 or backoff.refusals > 0)
+    if not (pause or is_slowed or known.has_failed):
+        return None
+    return {
+        "pause_seconds_left": round(pause, 1),
+        "learned_delay": round(backoff.delay, 3) if backoff else 0,
+        "failing_seconds": round(now - host["failing_since"]) if known.has_failed else None,
+        "cause": host.get("pause_cause" if pause else "backoff_cause"),
+    }
+
+
+def _site_as_text(site: dict[str, Any]) -> str:
+    facts = []
+    if seconds := site["pause_seconds_left"]:
+        facts.append(f"paused, {timedelta(seconds=round(seconds))} left")
+    if site["learned_delay"]:
+        facts.append(f"learned delay {site['learned_delay']:g} s")
+    if site["failing_seconds"] is not None:
+        facts.append(f"failing for {timedelta(seconds=site['failing_seconds'])}")
+    cause = f"\n  {Cause(**site['cause'])}" if site["cause"] else ""
+    return f"{coloured(printable(site['site']), 'bold')}: {'; '.join(facts) or 'failing'}{cause}"
 
 
 def _state(queue: "RedisQueue") -> dict[str, Any]:

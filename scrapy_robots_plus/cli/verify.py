@@ -5,16 +5,20 @@ import json
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack
-from typing import IO, Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from typing import IO, NamedTuple
 
 from tqdm import tqdm
 
 from ..robotstxt.text import printable
-from .audit import Audit
 from .lines import lines_of, opened
 from .terminal import CommandError, coloured, print_json
+from .trails import Event, Problem
+from .trails.audit import Audit
+from .trails.history import History
+from .trails.items import Items
+from .trails.seals import Seals
 
 MAX_LISTED = 10_000  # with --json, which must hold them all at once
 
@@ -23,41 +27,92 @@ class _Line(NamedTuple):
     time: str
     file: str
     number: int
-    event: dict[str, Any]
+    text: str
+    event: Event
+
+
+class _Report:
+    """Prints what is found as it comes, or collects it for --json."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.problem_count, self._as_json = 0, as_json
+        self.notes: list[str] = []
+        self.problems: list[Problem] = []
+        self.history: list[str] = []
+
+    def add_problems(self, problems: Iterable[Problem]) -> None:
+        for one in problems:
+            self.problem_count += 1
+            if not self._as_json:
+                place = f"{printable(one.file)}:{one.line}"
+                tqdm.write(f"{place}: {printable(one.problem, 2000)}", sys.stdout)
+            elif len(self.problems) < MAX_LISTED:
+                self.problems.append(one)
+
+    def add_history(self, words: str) -> None:
+        if self._as_json:
+            self.history.append(words)
+        else:
+            tqdm.write(printable(words, 2000), sys.stdout)
 
 
 def run(options: Namespace) -> int:
-    audit = Audit()
-    notes: list[str] = []
-    problems: list[dict[str, Any]] = []
-    problem_count = 0
-    with ExitStack() as stack:
-        names = dict.fromkeys(options.trails)
-        trails = [_events(stack.enter_context(opened(name)), name, notes) for name in names]
-        merged = heapq.merge(*trails, key=lambda line: line.time)
-        for _, file, number, event in tqdm(merged, unit=" lines", leave=False, disable=None):
-            try:
-                found = audit.add(event)
-            except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-                raise CommandError(f"{file}:{number} is no event of a trail ({error!r})") from None
-            problem_count += len(found)
-            for problem in found:
-                if not options.json:
-                    tqdm.write(
-                        f"{printable(file)}:{number}: {printable(problem, 2000)}", sys.stdout
-                    )
-                elif len(problems) < MAX_LISTED:
-                    problems.append({"file": file, "line": number, "problem": problem})
+    report, seals, audit = _Report(options.json), Seals(options.key), Audit()
+    items = Items(options.items, options.column) if options.items else None
+    history = History(options.site) if options.site else None
+    with closing(audit.files), ExitStack() as stack:
+        files = {name: stack.enter_context(opened(name)) for name in dict.fromkeys(options.trails)}
+        trails = [_events(file, name, report.notes) for name, file in files.items()]
+        merged = tqdm(heapq.merge(*trails, key=_time), unit=" lines", leave=False, disable=None)
+        try:
+            for _, file, number, text, event in merged:
+                found = seals.add(text, event, file, number) + audit.add(event, (file, number))
+                if found:
+                    report.add_problems(Problem(file, number, problem) for problem in found)
+                if items:
+                    items.add(event)
+                if history and (words := history.tell(event)):
+                    report.add_history(words)
+            report.add_problems(audit.remaining_problems())
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise CommandError(f"{file}:{number} is no event of a trail ({error!r})") from None
     if not audit.counts["runs"]:
         raise CommandError("there is no start of a run, so it is no trail, or one from 0.1.0")
+    report.add_problems(seals.problems())
+    if items:
+        report.add_problems(items.problems())
+        report.notes.append(f"Items checked: {items.count:,}.")
+    if runs := seals.without_an_end:
+        report.notes.append(
+            f"These runs have no end, so a missing line would not show: {', '.join(runs)}. They "
+            "are running, were killed, or are from 0.2.0."
+        )
     if earlier := audit.counts["earlier lines"]:
-        notes.append(f"{earlier} lines are from 0.1.0, which did not record enough to verify them.")
-    if options.json:
-        totals = {name: audit.counts[name] for name in ("runs", "requests", "gaps", "bypassed")}
-        print_json({"holds": not problem_count, **totals, "notes": notes, "problems": problems})
-    else:
-        print(*map(printable, notes), _summary(audit.counts, problem_count), sep="\n")
-    return int(bool(problem_count))
+        report.notes.append(
+            f"{earlier} lines are from 0.1.0, which did not record enough to verify."
+        )
+    _print(report, audit.counts, options)
+    return int(bool(report.problem_count))
+
+
+def _time(line: _Line) -> str:
+    return line.time
+
+
+def _print(report: _Report, counts: Counter[str], options: Namespace) -> None:
+    if not options.json:
+        notes = (printable(note, 2000) for note in report.notes)
+        print(*notes, _summary(counts, report.problem_count), sep="\n")
+        return
+    print_json(
+        {
+            "holds": not report.problem_count,
+            **{name: counts[name] for name in ("runs", "requests", "gaps", "bypassed")},
+            "notes": report.notes,
+            "problems": [problem._asdict() for problem in report.problems],
+            **({"history": report.history} if options.site else {}),
+        }
+    )
 
 
 def _summary(counts: Counter[str], problems: int) -> str:
@@ -76,7 +131,7 @@ def _events(file: IO[bytes], name: str, notes: list[str]) -> Iterator[_Line]:
             continue
         try:
             event = json.loads(text)
-            line = _Line(str(event["time"]), name, number, event)
+            line = _Line(str(event["time"]), name, number, text, event)
         except (ValueError, LookupError, TypeError, RecursionError):
             if not '{"time": "'.startswith(text.strip()[:10]):
                 raise CommandError(f"{name}:{number} is no line of a trail") from None

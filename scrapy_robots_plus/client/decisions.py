@@ -3,10 +3,13 @@
 from typing import NamedTuple
 
 from ..directives import Preference
+from ..politeness.denials import unreachable
 from ..politeness.outages import Outage
-from ..politeness.rules import Reason, Rules
+from ..politeness.rules import Reason, Rules, exclusion
 from ..settings import Config
-from ..urls import require_site, without_credentials
+from ..urls import Site, require_site, site_of, without_credentials
+
+ANY_SITE = Site("http://-", "-")  # A bare path has no site, so only the terms for * apply to it.
 
 
 class Decision(NamedTuple):
@@ -45,19 +48,29 @@ class RobotsRefused(Exception):
 def explain(url: str, agent: str, rules: Rules | Outage | None, config: Config) -> Decision:
     """What `rules` say about `url`. `rules` is None for a host that is not checked."""
     url = without_credentials(url)
+    terms = config.terms_of(site_of(url) or ANY_SITE)
+    if excluded := exclusion(terms, url):
+        return Decision(url, False, "excluded", excluded.detail, rule=excluded.rule)
     if rules is None:
         return Decision(url, True, None, "the host is in ROBOTS_PLUS_IGNORE_HOSTS")
     if isinstance(rules, Outage):
-        return Decision(url, False, "unreachable", rules.describe(require_site(url)))
-    status, denial = rules.file.status, rules.denial(url, agent, config.purposes)
-    if config.reads_tdmrep and rules.tdmrep is None and not denial:
+        return Decision(url, False, "unreachable", unreachable(require_site(url), rules).detail)
+    status, denial = rules.file.status, rules.denial(url, agent, config.purposes, terms)
+    if config.reads_tdmrep_under(terms) and rules.tdmrep is None and not denial:
         detail = "its tdmrep.json cannot be read yet, since the site asks for a wait"
         return Decision(url, False, "unreachable", detail, status)
+    asked = rules.delay_seconds(agent)
+    delay = max(asked if terms.delay is None else terms.delay, terms.min_delay) or None
+    if rules.stands_in and not denial:
+        detail = f"robots.txt cannot be read, and the site's terms do without it: {terms}"
+        return Decision(url, True, None, detail, delay=delay)
     if status >= 400:
         detail = f"robots.txt answered {rules.file.status_text}, so everything is allowed"
         reason, detail = (denial.reason, denial.detail) if denial else (None, detail)
-        return Decision(url, not denial, reason, detail, status)
+        return Decision(url, not denial, reason, detail, status, delay=delay)
     verdict = rules.robots.explain(url, agent)
+    if not (denial or verdict):
+        return Decision(url, True, None, f"the site's terms say {terms}", status, delay=delay)
     decided_by = denial or verdict
     return Decision(
         url=url,
@@ -68,6 +81,6 @@ def explain(url: str, agent: str, rules: Rules | Outage | None, config: Config) 
         group=verdict.group,
         rule=decided_by.rule,
         line=decided_by.line,
-        delay=rules.delay_seconds(agent) or None,
+        delay=delay,
         preferences=tuple(rules.preferences(url, agent)),
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -17,10 +17,12 @@ from .browser.guard import Guard
 from .browser.permits import Permits
 from .common.messages import config_of
 from .common.store_threads import CrawlStores
+from .common.terms_edits import follow_edits
 from .common.wakeups import Wakeups
 from .fetch.fetcher import Fetcher
 from .fetch.lookups import Lookups
 from .reports.progress import Progress
+from .reports.trail import Trail
 from .sending.admission import Admission
 from .sending.backlog import Backlog
 from .sending.capacity import Capacity
@@ -102,6 +104,10 @@ class Obeying:
             parts.scraping.follow_pages()
         parts.wakeups.spawn(self.sharing.follow)
         parts.wakeups.spawn(self._idle.watch)
+        if (sites := parts.politeness.config.sites) and sites.path:
+            edits = partial(follow_edits, parts.crawler, sites, parts.politeness, parts.wakeups)
+            parts.wakeups.spawn(edits)
+        self.sharing.on_forgotten = Trail.of(parts.crawler).forgotten
         self._progress.start()
 
     def spider_opened(self) -> None:

@@ -6,11 +6,9 @@ from functools import cached_property
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
-from scrapy.exceptions import NotConfigured
 
-from ..settings import obeys_robots_txt
 from . import hooks
-from .common.messages import config_of
+from .common.messages import config_of, signer_of
 from .common.store_threads import CrawlStores
 from .components import Components, Obeying
 from .purposes.downloads import MediaPurposes
@@ -26,12 +24,9 @@ class RobotsPlusMiddleware:
 
     def __init__(self, crawler: Crawler) -> None:
         config = config_of(crawler)
+        signer_of(crawler)  # A bad key must stop the crawl before it starts.
         open_job(crawler)
-        obeys = obeys_robots_txt(crawler.settings)
-        if obeys or config.purposes or config.report:
-            start_reports(crawler, config)
-        if not obeys:
-            raise NotConfigured
+        start_reports(crawler, config)
         self._crawler, self._config = crawler, config
         hooks.one_per_crawl(crawler, CrawlStores)
         if config.purposes:  # Other crawls are spared a call for each response.
@@ -59,6 +54,11 @@ class RobotsPlusMiddleware:
         except hooks.HookError as error:
             hooks.stop(self._crawler, error)
             return
+        if config.waives_robots_txt:
+            logger.info(
+                "ROBOTSTXT_OBEY is off, so no robots.txt is read. Pauses, back-off and "
+                "ROBOTS_PLUS_SITES still hold."
+            )
         if config.ignore_hosts:
             hosts = ", ".join(sorted(config.ignore_hosts))
             logger.info("Neither checking nor pacing ROBOTS_PLUS_IGNORE_HOSTS: %s", hosts)

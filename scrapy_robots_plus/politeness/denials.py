@@ -2,7 +2,9 @@
 
 from ..robotstxt.text import printable
 from ..settings import Config
+from ..urls import Site
 from .answers import NotNow, Setback
+from .outages import Outage
 from .rules import Denial
 from .state import Host, Visit
 
@@ -12,7 +14,7 @@ _RAISE_IT = "Raise that setting, or set it to None, to wait"
 def denial_for(visit: Visit, setback: Setback, config: Config, now: float) -> Denial:
     host, outage = visit.origin.host, setback.outage
     if setback.kind is NotNow.OUTAGE and outage:
-        return Denial("unreachable", outage.describe(visit.origin.site))
+        return unreachable(visit.origin.site, outage)
     if outage:
         return Denial("overloaded", f"pages gave {outage.cause} for {now - outage.began_at:.0f} s")
     if setback.kind is NotNow.STORE:
@@ -25,11 +27,21 @@ def denial_for(visit: Visit, setback: Setback, config: Config, now: float) -> De
         return Denial("delay_too_long", f"{detail}. {pause_advice(host)}")
     limit = f"more than ROBOTS_PLUS_MAX_DELAY ({config.max_delay:g} s)"
     detail = f"asks for {host.delay:g} s, {limit}. {_RAISE_IT}"
+    detail += ". If the site has agreed to less, give it a delay in ROBOTS_PLUS_SITES"
     line = visit.rules and visit.rules.robots.group(visit.agent).records.delay_line
     if line and host.delay == visit.delay:
         detail = f"{printable(str(line))} (line {line.number}) {detail}"
         return Denial("delay_too_long", detail, str(line), line.number)
     return Denial("delay_too_long", f"the site {detail}")
+
+
+def unreachable(site: Site, outage: Outage) -> Denial:
+    detail = outage.describe(site)
+    if not outage.is_final:
+        detail += (
+            '. To go on without it, give the site if_unreachable = "allow" in ROBOTS_PLUS_SITES'
+        )
+    return Denial("unreachable", detail)
 
 
 def pause_advice(host: Host) -> str:

@@ -18,7 +18,7 @@ from .backoff import LONGEST_DELAY, Backoff
 from .failures import Cause, FetchFailure
 from .outages import REMEMBERED, Outage, Unanswered
 from .questions import Questions, unpaced_queues_of
-from .rules import Rules
+from .rules import Rules, delay_in_force
 from .state import Host, Origin, Sites, Visit
 
 
@@ -195,6 +195,54 @@ class Politeness(Questions):
             host.outage = Outage("refusals to another process", now, retry_at=now)
         self.changed(host)
 
+    def terms_changed(self, now: float) -> None:
+        for origin in list(self.sites.origins.values()):
+            if (terms := self.config.terms_of(origin.site)) == origin.terms:
+                continue
+            earlier, origin.terms = origin.terms, terms
+            self._change_delay(origin, delay_in_force(origin.asked_delay, terms, self.config), now)
+            if earlier.does_without_rules and not terms.does_without_rules:
+                origin.valid_until = min(origin.valid_until, now)
+            if terms.does_without_rules and origin.outage and not origin.outage.asked_for:
+                origin.outage.retry_now()
+            self._ask_all_again(origin.host, [origin])
+
+    def _change_delay(self, origin: Origin, delay: float, now: float) -> None:
+        """The wait that is under way becomes one of the new length."""
+        host, earlier, origin.delay = origin.host, origin.delay, delay
+        if delay == earlier:
+            return
+        if host.turn and host.turn.in_flight and host.turn.origin is origin:
+            host.turn.delay = delay or host.turn.delay
+        if earlier and host.delay == earlier:
+            host.free_at, host.delay = host.free_at - earlier + delay, delay
+            self.sites.keep(host, host.free_at, now)
+        elif delay > earlier and origin.has_answered:
+            self.space(host, delay, now)
+
+    def forget(self, host: Host, date: float) -> None:
+        """The user has cleared all that was learned of a host, and its files of rules."""
+        host.forgotten_at, host.paused_until = date, -math.inf
+        host.pause_length = host.paused_before = 0
+        host.pause_cause = host.backoff = host.quota = host.quotas_hold = None
+        host.failures = None
+        origins = [one for one in self.sites.origins.values() if one.host is host]
+        states: list[Host | Origin] = [host, *origins]
+        for state in states:
+            if state.outage:
+                self.recovered(state.outage)
+                state.outage = None
+        for origin in origins:
+            origin.valid_until = origin.no_fetch_until = -math.inf
+        self._ask_all_again(host, origins)
+
+    def _ask_all_again(self, host: Host, origins: list[Origin]) -> None:
+        for visit in host.waiting:
+            self._wake(visit)
+        self.changed(host)
+        for origin in origins:
+            self.changed(origin)
+
     def store_lost(self, now: float) -> None:
         self.store_lost_at, self._store_retry_at = self.store_lost_at or now, now + 1
 
@@ -207,7 +255,8 @@ class Politeness(Questions):
     def rules_found(self, origin: Origin, rules: Rules, agent: str, valid_until: float) -> None:
         was_evicted = origin.rules() is None and origin.valid_until > -math.inf
         if rules is not origin.rules():
-            origin.rules, origin.delay = weakref.ref(rules), self.delay_under(rules, agent)
+            origin.rules, origin.asked_delay = weakref.ref(rules), rules.delay_seconds(agent)
+            origin.delay = delay_in_force(origin.asked_delay, origin.terms, self.config)
         if origin.outage and not origin.outage.is_of_tdmrep:
             self.recovered(origin.outage)
             origin.outage = None

@@ -21,6 +21,7 @@ class Snapshot(NamedTuple):
     backoff: Backoff | None  # on a clock that is at 0 now
     has_failed: bool
     fetch_after: dict[str, float]  # seconds until an origin's robots.txt may be asked for again
+    forgotten_at: float
 
 
 def read(host: Document, now: float) -> Snapshot:
@@ -37,7 +38,9 @@ def read(host: Document, now: float) -> Snapshot:
         if (left := min(until - now, length) - max(length - LONGEST_PAUSE, 0)) > 0:
             fetch_after[origin] = left
     cause = Cause(**host["pause_cause"]) if host.get("pause_cause") else None
-    return Snapshot(pause, cause, backoff, "failing_since" in host, fetch_after)
+    return Snapshot(
+        pause, cause, backoff, "failing_since" in host, fetch_after, host.get("forgotten_at", 0)
+    )
 
 
 def put_off_fetch(host: Document, now: float, *, origin: str, seconds: float) -> None:
@@ -88,9 +91,18 @@ def served(host: Document, now: float) -> None:
     host.pop("failing_since", None)
 
 
+def forget(host: Document, now: float) -> None:
+    """The date stays, so that running crawls and a stopped job's own copy follow."""
+    host.clear()
+    host["forgotten_at"] = now
+    _keep(host, now + FAILURE_KEPT)
+
+
 def merge(host: Document, other: Document) -> None:
-    """The later of two pauses wins."""
-    if other.get("paused_until", 0) > host.get("paused_until", 0):
+    """The later of two pauses wins, unless it was forgotten since it began."""
+    began_at = other.get("paused_until", 0) - other.get("pause_length", 0)
+    is_forgotten = began_at < host.get("forgotten_at", 0)
+    if not is_forgotten and other.get("paused_until", 0) > host.get("paused_until", 0):
         host.update(paused_until=other["paused_until"], pause_length=other["pause_length"])
         host["pause_cause"] = other.get("pause_cause")
         _keep(host, other["paused_until"])

@@ -52,6 +52,12 @@ def take(
     return wait
 
 
+def shorten(turn: Document, delay: float) -> None:
+    """The user has agreed a delay with the site, which also holds after the last visit."""
+    if not turn.get("holder") and turn.get("delay", 0) > delay:
+        turn.update(free_at=turn["free_at"] - turn["delay"] + delay, delay=delay)
+
+
 def renew(turn: Document, now: float, *, token: str, delay: float) -> bool:
     """False if the lease has gone to another."""
     if is_held := turn.get("holder") == token:

@@ -12,7 +12,7 @@ from .failures import FetchFailure
 from .fetching import WALL_STATUSES, Attempt, FetchedFile, Outcome, TdmRepAttempt
 from .leases import LEASE
 from .outages import LATER_RETRY, LEAST_ATTEMPTS
-from .rules import Rules
+from .rules import NO_FILE, Rules
 from .sharing import Lease, Sharing
 from .state import Visit
 
@@ -46,7 +46,9 @@ class Lookup:
     async def run(self) -> Rules | None:
         """Tell the engine what was found. Returns the rules if they are new to it."""
         rules = await self._robots_txt()
-        if self._config.reads_tdmrep and (current := self._origin.rules()):
+        if self._config.reads_tdmrep_under(self._origin.terms) and (
+            current := self._origin.rules()
+        ):
             await self._tdmrep(current)
         return rules
 
@@ -54,12 +56,13 @@ class Lookup:
         origin, key = self._origin, self._key + TDMREP_PATH
 
         def allows(url: str) -> bool:
-            return not rules.denial(url, self._agent)
+            return not rules.denial(url, self._agent, terms=origin.terms)
 
         def use(tdmrep: TdmRep, valid_until: float = math.inf) -> None:
             self._politeness.tdmrep_found(origin, rules, tdmrep, valid_until)
 
         stored = await self._store.ask(self._key, lambda store: store.load(key))
+        stored = stored if stored and stored.fetched_at >= origin.host.forgotten_at else None
         earlier = TdmRep(stored.body, stored.status) if stored else rules.tdmrep
         if earlier and stored and self._clock.now() < self._expires_at(stored):
             return use(earlier)
@@ -84,7 +87,21 @@ class Lookup:
             # Many sites fail on any path that they do not know.
             logger.info("%s gave %s, so it states nothing.", printable(key), outcome.cause)
             return use(TdmRep(status=outcome.status, error=outcome.cause))
+        if self._does_without():
+            return use(TdmRep(status=outcome.status, error=outcome.cause), now + LATER_RETRY)
         return None
+
+    def _does_without(self) -> bool:
+        """Whether the user lets the site be crawled although its file keeps failing."""
+        origin, held = self._origin, self._origin.rules()
+        has_failed_enough = origin.outage is not None and origin.outage.attempts >= LEAST_ATTEMPTS
+        did_without = held is not None and held.stands_in
+        return origin.terms.does_without_rules and (has_failed_enough or did_without)
+
+    def _go_on_without_file(self, until: float) -> None:
+        held = self._origin.rules()
+        rules = held if held and held.stands_in else Rules(NO_FILE)
+        self._politeness.rules_found(self._origin, rules, self._agent, until)
 
     def _save(self, key: str, file: FetchedFile) -> None:
         kept = max(
@@ -94,7 +111,11 @@ class Lookup:
 
     async def _robots_txt(self) -> Rules | None:
         origin, host = self._origin, self._origin.host
-        known, file = await self._sharing.read(host), await self._newest_file()
+        known = await self._sharing.read(host)
+        if self._config.waives_robots_txt:
+            self._go_on_without_file(self._clock.now() + self._config.cache_ttl)
+            return None
+        file = await self._newest_file()
         now, must_wait = self._clock.now(), not file and not origin.outage and self._is_patient
         if must_wait and known and (left := known.fetch_after.get(self._key)):
             failure = FetchFailure("a Retry-After to another run", 503, left, known.pause_cause)
@@ -150,6 +171,8 @@ class Lookup:
         self._politeness.fetch_failed(self._origin, outcome, now)
         if outcome.retry_after:
             self._sharing.put_off_fetch(self._origin, outcome.retry_after)
+        if self._does_without() and not outcome.is_users_no:
+            self._go_on_without_file(now + max(LATER_RETRY, outcome.retry_after or 0))
         return None
 
     def _use(self, file: FetchedFile, earlier: FetchedFile | None) -> Rules | None:
@@ -161,7 +184,8 @@ class Lookup:
         self._politeness.rules_found(origin, rules, self._agent, self._next_lookup_at(file))
         if not held and earlier and not earlier.says_the_same_as(file):
             held = Rules.under(self._config, earlier)  # from before a restart or an eviction
-        if held and held is not rules and held.delay_seconds(self._agent) < origin.delay:
+        is_longer = held and held.delay_seconds(self._agent) < rules.delay_seconds(self._agent)
+        if is_longer and origin.delay > origin.terms.own_delay:
             # The last visit was spaced for the old delay, so a longer one starts from now.
             self._sharing.space(origin, origin.delay)
         self.replaced = None if rules is held else held
@@ -170,9 +194,12 @@ class Lookup:
     async def _newest_file(self) -> FetchedFile | None:
         stored = await self._store.ask(self._key, lambda store: store.load(self._key))
         held = self._origin.rules()
-        found = filter(None, (held.file if held else None, stored, self._cached))
+        found = filter(
+            None, (held.file if held and not held.stands_in else None, stored, self._cached)
+        )
         # An earlier release stored a firewall's answer as the site's file.
         files = (file for file in found if file.status not in WALL_STATUSES)
+        files = (file for file in files if file.fetched_at >= self._origin.host.forgotten_at)
         return max(files, key=lambda file: file.fetched_at, default=None)
 
     def _is_valid(self, file: FetchedFile | None) -> bool:

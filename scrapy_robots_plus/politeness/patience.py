@@ -86,7 +86,8 @@ class Review:
         if is_of_pages and host.failures and host.failures.is_limiter:
             least = max(least, 2 * host.failures.longest_outage)  # Its window may be that long.
         is_dead_link = is_dead_link and not is_of_pages
-        if (is_dead_link or outage.is_of_tdmrep) and outage.attempts < LEAST_ATTEMPTS:
+        ends_by_attempts = is_dead_link or outage.is_of_tdmrep or origin.terms.does_without_rules
+        if ends_by_attempts and not is_of_pages and outage.attempts < LEAST_ATTEMPTS:
             return now + 1
         least = 0 if is_dead_link else least
         end = self._began_at[group] + min(max(least, requests), self._config.max_pause)
@@ -119,7 +120,8 @@ def for_a_verdict(visit: Visit, wait: Wait, now: float) -> float:
     """Until when a caller waits that wants only the rules, and no turn."""
     outage = visit.origin.outage
     is_being_read = wait.subject is visit.origin and wait.until == math.inf
-    is_unsettled = outage is not None and outage.is_of_tdmrep and outage.attempts < LEAST_ATTEMPTS
+    may_end = outage is not None and (outage.is_of_tdmrep or visit.terms.does_without_rules)
+    is_unsettled = outage is not None and may_end and outage.attempts < LEAST_ATTEMPTS
     is_retried_soon = is_unsettled and wait.until <= now + LONGEST_FOR_A_VERDICT
     return math.inf if is_being_read or is_retried_soon else now
 

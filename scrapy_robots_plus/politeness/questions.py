@@ -10,9 +10,9 @@ from collections.abc import Hashable
 
 from ..settings import Config
 from .answers import FETCH_RULES, SEND, Answer, NotNow, Setback, Wait, WaitKind
-from .denials import denial_for
+from .denials import denial_for, unreachable
 from .failures import LONGEST_PAUSE
-from .rules import Denial, Rules
+from .rules import Denial, delay_in_force, exclusion
 from .samples import FEW, place_of_sample
 from .state import Host, Origin, Visit
 
@@ -39,7 +39,7 @@ class Questions:
         """Whether a request that was allowed still is, and needs no turn. It is cheap to ask."""
         origin = visit.origin
         has_same_rules = visit.allowed and visit.rules is origin.rules()
-        is_current = has_same_rules and now < origin.valid_until
+        is_current = has_same_rules and visit.terms is origin.terms and now < origin.valid_until
         return is_current and not visit.delay and origin.host.is_plain
 
     def setback(self, visit: Visit, now: float) -> Setback | None:
@@ -53,7 +53,7 @@ class Questions:
             until = max(host.backoff.next_start, host.outage.probe_at)
             return Setback(NotNow.REFUSALS, until, host.outage, host.paused_before)
         is_paced = origin.delay or visit.delay
-        if is_paced and now < host.free_at and host.delay > self.config.max_delay:
+        if is_paced and now < host.free_at and host.delay > self.longest_delay(origin):
             return Setback(NotNow.LONG_DELAY, host.free_at)
         if is_paced and self.store_lost_at is not None:
             return Setback(NotNow.STORE, self._store_retry_at, waited=now - self.store_lost_at)
@@ -75,12 +75,18 @@ class Questions:
         setback = self.setback(visit, now)
         return setback is not None and (now < setback.until or visit.given_up)
 
-    def delay_under(self, rules: Rules, agent: str) -> float:
-        return rules.delay_seconds(agent) if self.config.obey_crawl_delay else 0
+    def longest_delay(self, origin: Origin) -> float:
+        """That a crawl stays open for. The user's own delay is never too long."""
+        return max(self.config.max_delay, origin.terms.own_delay)
 
     def _by_rules(self, visit: Visit, now: float) -> Answer | None:
         """None if the rules are known, and allow it."""
-        origin = visit.origin
+        origin, terms = visit.origin, visit.origin.terms
+        if visit.terms is not terms:
+            visit.terms, visit.allowed = terms, False
+        if terms.disallow and not visit.allowed and (denial := _exclusion(visit)):
+            visit.delay = 0
+            return denial
         if visit.is_exempt:
             visit.delay = origin.delay
             return None
@@ -92,14 +98,19 @@ class Questions:
             return self._without_rules(visit, now)
         elif rules is not visit.rules or not visit.allowed:
             visit.rules, visit.allowed = rules, False
-            if denial := rules.denial(visit.url, visit.agent, self.config.purposes):
+            if denial := rules.denial(visit.url, visit.agent, self.config.purposes, terms):
                 return denial
-            visit.allowed, visit.delay = True, self.delay_under(rules, visit.agent)
+            asked = rules.delay_seconds(visit.agent)
+            visit.allowed, visit.delay = True, delay_in_force(asked, terms, self.config)
         return self._by_tdmrep(visit, now) if self.config.reads_tdmrep else None
 
     def _by_tdmrep(self, visit: Visit, now: float) -> Answer | None:
         origin, rules = visit.origin, visit.origin.rules()
-        if rules is None or rules.tdmrep is not None:
+        if (
+            rules is None
+            or rules.tdmrep is not None
+            or not self.config.reads_tdmrep_under(origin.terms)
+        ):
             return None
         visit.allowed = False
         if origin.outage:
@@ -117,7 +128,7 @@ class Questions:
         origin, outage = visit.origin, visit.origin.outage
         is_being_fetched = origin in self.lookups
         if outage and outage.is_final and (visit.given_up or now < outage.due_at):
-            return Denial("unreachable", outage.describe(origin.site))
+            return unreachable(origin.site, outage)
         is_put_off = origin.valid_until == -math.inf and now < origin.no_fetch_until
         is_held_up = outage or (is_put_off and visit.is_patient and not is_being_fetched)
         if is_held_up and (setback := self.setback(visit, now)):
@@ -170,6 +181,13 @@ class Questions:
 def unpaced_queues_of(host: Host) -> Hashable:
     """They may go when the host's paced queues may not, so they must not be parked behind those."""
     return host, "unpaced"
+
+
+def _exclusion(visit: Visit) -> Denial | None:
+    """A whole queue, or a file of rules, is excluded only with the whole site."""
+    if visit.url and not visit.is_exempt:
+        return exclusion(visit.terms, visit.url)
+    return exclusion(visit.terms, "/") if visit.terms.excludes_everything else None
 
 
 def _subject(visit: Visit) -> Hashable:

@@ -5,15 +5,25 @@ from functools import partial
 from typing import NamedTuple
 
 from .backoff import LAPSE, Backoff
-from .failures import LONGEST_PAUSE, MAY_NAME_A_TIME, Cause, FetchFailure
+from .failures import (
+    CHALLENGE_HEADERS,
+    LONGEST_PAUSE,
+    MAY_NAME_A_TIME,
+    STATUSES,
+    Cause,
+    FetchFailure,
+)
 from .headers import Headers
 from .outages import REMEMBERED, Outage
+from .quotas import HEADERS as QUOTA_HEADERS
 from .quotas import Quota, announced_quota
 from .refusals import Failures, Try, Verdict
 from .sharing import Sharing
 from .state import Host, Origin, Visit
 
 IDEMPOTENT_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
+NOTABLE_STATUSES = STATUSES | MAY_NAME_A_TIME
+NOTABLE_HEADERS = frozenset({*QUOTA_HEADERS, *CHALLENGE_HEADERS})
 
 
 class Sent(NamedTuple):
@@ -43,6 +53,7 @@ class Replies:
     def answered(self, visit: Visit, sent: Sent, status: int, headers: Headers) -> Judged | None:
         """None if it is no failure. `headers` may be empty if none of them is about pace."""
         host, url = visit.origin.host, visit.url or ""
+        visit.status = status
         self._silent_hosts.clear()
         self.politeness.site_answered(visit.origin, visit.started_at)
         if not self._config.obey_crawl_delay:
@@ -55,12 +66,12 @@ class Replies:
         self._served(visit, sent)
         return None
 
-    def served_plainly(self, visit: Visit) -> bool:
+    def served_plainly(self, visit: Visit, status: int) -> bool:
         """A cheap `answered`, for an answer with no notable status or header.
 
         False if the host has a history, so that `answered` is needed after all.
         """
-        host = visit.origin.host
+        host, visit.status = visit.origin.host, status
         has_history = host.failures or host.has_failed_before or host.outage
         if has_history or self._silent_hosts or not (host.has_served and host.is_plain):
             return False

@@ -9,11 +9,18 @@ from ..directives import Preference, first_refusal, robots_preferences
 from ..directives.tdmrep import TdmRep
 from ..robotstxt import RobotsTxt
 from ..robotstxt.paths import without_dot_segments
+from ..robotstxt.text import printable
 from ..settings import Config
+from ..terms import NO_TERMS, Terms
 from .fetching import FetchedFile
 from .headers import LONGEST_WAIT
 
-Reason = Literal["disallowed", "unreachable", "delay_too_long", "overloaded", "purpose", "shutdown"]
+Reason = Literal[
+    "disallowed", "unreachable", "delay_too_long", "overloaded", "purpose", "excluded", "shutdown"
+]
+
+
+NO_FILE = FetchedFile("", 0, 0)
 
 
 class Denial(NamedTuple):
@@ -21,6 +28,20 @@ class Denial(NamedTuple):
     detail: str
     rule: str | None = None
     line: int | None = None
+
+
+def exclusion(terms: Terms, url: str) -> Denial | None:
+    """The user's own "no", which outranks everything."""
+    if (pattern := terms.excluding(url)) is None:
+        return None
+    rule = f"disallow {printable(pattern)} in ROBOTS_PLUS_SITES"
+    return Denial("excluded", f"{rule} ({printable(terms.note)})" if terms.note else rule, rule)
+
+
+def delay_in_force(asked: float, terms: Terms, config: Config) -> float:
+    """`asked` is the site's own."""
+    agreed = asked if terms.delay is None else terms.delay
+    return max(agreed if config.obey_crawl_delay else 0, terms.min_delay)
 
 
 class _Parsed:
@@ -56,18 +77,27 @@ class Rules:
     def under(cls, config: Config, file: FetchedFile) -> "Rules":
         return cls(file, file.status in config.disallow_statuses, config.also_obey)
 
+    @property
+    def stands_in(self) -> bool:
+        """Whether no file was read, since the user lets the crawl go on without one."""
+        return self.file.status == NO_FILE.status
+
     def confirm(self, file: FetchedFile) -> None:
         """Take the dates of a file that says the same."""
         self.file = file if self.closed else replace(file, body=self.parsed.body)
 
-    def denial(self, url: str, agent: str, purposes: Sequence[str] = ()) -> Denial | None:
-        denial = self._denial(url, agent, purposes)
+    def denial(
+        self, url: str, agent: str, purposes: Sequence[str] = (), terms: Terms = NO_TERMS
+    ) -> Denial | None:
+        """An `exclusion` needs no rules, and comes before this."""
+        purposes = terms.binding(purposes) if purposes else purposes
+        denial = self._denial(url, agent, purposes, terms)
         if denial is None and (resolved := without_dot_segments(url)) != url:
-            return self._denial(resolved, agent, purposes)
+            return self._denial(resolved, agent, purposes, terms)
         return denial
 
-    def _denial(self, url: str, agent: str, purposes: Sequence[str]) -> Denial | None:
-        for name in (agent, *self.also):
+    def _denial(self, url: str, agent: str, purposes: Sequence[str], terms: Terms) -> Denial | None:
+        for name in () if terms.allow and terms.allows(url) else (agent, *self.also):
             if self.robots.can_fetch(url, name):
                 continue
             if self.closed:

@@ -56,6 +56,11 @@ class Store(Protocol):
         be called more than once.
         """
 
+    def documents(self, prefix: str) -> list[str]:
+        """The keys that start with `prefix`."""
+
+    def delete_files(self, is_chosen: Callable[[str], bool]) -> None: ...
+
     def add_notice(self, host: str) -> None:
         """Tell other processes that a host's document has changed."""
 
@@ -102,11 +107,15 @@ class Lease:
         ages = (now - then for now, then in zip(self._times(), self._held_since, strict=True))
         return self.reached_store and max(ages) > leases.SURELY_HELD
 
-    async def take(self, delay: float, max_delay: float) -> TimeLeft | None:
+    async def take(
+        self, delay: float, max_delay: float, is_agreed: bool = False
+    ) -> TimeLeft | None:
         """None also while the store is away."""
 
         def take(turn: Document, now: float) -> tuple[TimeLeft | None, bool]:
             is_shared = any(not one.startswith(self._sharing.id) for one in leases.tokens(turn))
+            if is_agreed:
+                leases.shorten(turn, delay)
             return leases.take(
                 turn, now, token=self._token, delay=delay, max_delay=max_delay
             ), is_shared
@@ -159,13 +168,14 @@ class Sharing:
         self._leases: dict[Visit, Lease] = {}
         self.id, self._others_until = uuid4().hex[:12], -math.inf
         self._store_id: str | None = None
+        self.on_forgotten: Callable[[Host], None] = lambda host: None
 
     async def admit(self, visit: Visit) -> bool:
         """For a request that was told to send. False if another process's news makes it wait."""
         politeness, host = self.politeness, visit.origin.host
         if not politeness.admitted(visit, self.clock.now()):
             return False
-        if not (self._shares_pace and host.turn is visit):
+        if not (host.turn is visit and (self._shares_pace or visit.delay)):
             host.unshared_starts += bool(host.backoff)
             return True
         if visit.delay and not await self._take_turn(visit):
@@ -189,7 +199,7 @@ class Sharing:
             self._leases[visit] = Lease(self, self._key("turn", host, visit.origin.site), host.name)
         lease = self._leases[visit]
         taken = await self._wait_after_loss(visit) or await lease.take(
-            visit.delay, politeness.config.max_delay
+            visit.delay, politeness.longest_delay(visit.origin), visit.terms.delay is not None
         )
         now = self.clock.now()
         if taken:
@@ -284,6 +294,9 @@ class Sharing:
         if known is None:
             return None
         now, host.has_failed_before = self.clock.now(), known.has_failed
+        if known.forgotten_at > host.forgotten_at:
+            self.politeness.forget(host, known.forgotten_at)
+            self.on_forgotten(host)
         if known.pause and now + known.pause.seconds > host.paused_until + _SAME_PAUSE_SECONDS:
             is_news = not host.pause_length
             self.politeness.pause(host, *known.pause, now, known.pause_cause)
@@ -298,12 +311,16 @@ class Sharing:
         cursor = None
         while self._shares_pace:
             await self.clock.sleep(NOTICE_SECONDS)
-            if (notices := await self._notices(cursor)) is None:
-                continue
+            cursor = await self.catch_up(cursor)
+
+    async def catch_up(self, cursor: str | None) -> str | None:
+        """Read what has changed since the notice at `cursor`, and return the next cursor."""
+        if self._shares_pace and (notices := await self._notices(cursor)):
             self.politeness.store_is_back()
             cursor, names = notices
             for host in filter(None, map(self.politeness.sites.hosts.get, names)):
                 await self.read(host)
+        return cursor
 
     async def _notices(self, cursor: str | None) -> tuple[str | None, set[str]] | None:
         return await self.pace.ask("", lambda store: store.notices(cursor))

@@ -14,6 +14,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from ..settings import Config
+from ..terms import NO_TERMS, Terms
 from ..urls import Site
 from .backoff import Backoff
 from .failures import Cause
@@ -45,6 +46,7 @@ class Host:
     quota: Quota | None = None
     quotas_hold: bool | None = None  # None until a used-up quota has been tested
 
+    forgotten_at: float = 0  # the date of the last `robots-plus forget`
     has_served: bool = False
     has_failed_before: bool = False  # when an earlier run ended
     failures: Failures | None = None
@@ -106,9 +108,11 @@ class Host:
 class Origin:
     site: Site
     host: Host
+    terms: Terms = NO_TERMS
     rules: Callable[[], Rules | None] = lambda: None  # weak, so that the cache can evict them
     valid_until: float = -math.inf
     delay: float = 0  # the longest that they ask of our agents, which outlasts an eviction
+    asked_delay: float = 0  # by the rules alone, of the agent that they were read for
     outage: Outage | None = None
     failed_fetches: int = 0
     has_answered: bool = False
@@ -127,11 +131,13 @@ class Visit:
     request: Callable[[], Any] = lambda: None  # the caller's own, whose proxy a fetch may need
     body: bytes = b""
     rules: Rules | None = None
-    allowed: bool = False  # by `rules`
+    terms: Terms = NO_TERMS
+    allowed: bool = False  # by `rules` and `terms`
     is_exempt: bool = False  # from the rules, though not from their delay
     accepts_expired: bool = False  # or rules that expire quickly could hold it for ever
     delay: float = 0
     started_at: float = -math.inf
+    status: int | None = None
     in_flight: bool = False
     is_render: bool = False  # a page in a browser, with all that it loads
     is_patient: bool = True  # or it wants the rules even during a pause, as `check` does
@@ -170,7 +176,9 @@ class Sites:
 
     def origin(self, site: Site) -> Origin:
         if (origin := self.origins.get(site)) is None:
-            origin = self.origins[site] = Origin(site, self._host(site))
+            origin = self.origins[site] = Origin(
+                site, self._host(site), self._config.terms_of(site)
+            )
         elif origin in self._cached:
             self._cached.move_to_end(origin)
         return origin

@@ -87,6 +87,17 @@ class RedisStore:
             if not edited or self._connection.run(_WRITE_IF_UNCHANGED, keys, stored, edited, kept):
                 return result
 
+    def documents(self, prefix: str) -> list[str]:
+        with as_store_error():
+            found = self._client.scan_iter(f"{PREFIX}{prefix}*", count=1000)
+            return sorted({key.decode().removeprefix(PREFIX) for key in found})
+
+    def delete_files(self, is_chosen: Callable[[str], bool]) -> None:
+        with as_store_error():
+            for key in self.documents("copy:"):
+                if is_chosen(key.removeprefix("copy:")):
+                    self._client.delete(PREFIX + key)
+
     def add_notice(self, host: str) -> None:
         with as_store_error(), self._client.pipeline(transaction=False) as batch:
             batch.xadd(NOTICES_KEY, {"host": host}, maxlen=MAX_NOTICES)

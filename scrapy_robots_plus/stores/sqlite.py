@@ -79,6 +79,16 @@ class SqliteStore:
             self._prune(db)
             return result
 
+    def documents(self, prefix: str) -> list[str]:
+        query = "SELECT key FROM documents WHERE instr(key, ?) = 1 AND expires_at > ? ORDER BY key"
+        with self._connection() as db:
+            return [key for (key,) in db.execute(query, (prefix, time.time()))]
+
+    def delete_files(self, is_chosen: Callable[[str], bool]) -> None:
+        with self._connection() as db:
+            origins = [row for row in db.execute("SELECT origin FROM copies") if is_chosen(row[0])]
+            db.executemany("DELETE FROM copies WHERE origin = ?", origins)
+
     def add_notice(self, host: str) -> None:
         with self._connection() as db:
             number = db.execute("INSERT INTO notices (host) VALUES (?)", (host,)).lastrowid or 0

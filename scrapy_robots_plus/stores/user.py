@@ -23,15 +23,20 @@ RETRY_SECONDS = 30.0
 _this_process = SqliteStore(None)
 
 
+def user_file() -> Path:
+    """It is relative if there is no cache folder, as in some containers."""
+    with suppress(RuntimeError, KeyError):
+        return user_cache_path("scrapy-robots-plus", appauthor=False) / "pace.sqlite3"
+    return Path("pace.sqlite3")
+
+
 class UserStore(SqliteStore):
     """A `job` keeps its own copy of each document too, since it may move to another machine."""
 
     tells_ports_apart = True  # so that a user's test servers do not affect each other
 
     def __init__(self, job: Store | None) -> None:
-        self._file = Path("pace.sqlite3")
-        with suppress(RuntimeError, KeyError):  # as in some containers
-            self._file = user_cache_path("scrapy-robots-plus", appauthor=False) / "pace.sqlite3"
+        self._file = user_file()
         super().__init__(str(self._file))
         self._job = job
         self._copied: set[str] = set()  # from here on, the job knows nothing newer about these
@@ -51,7 +56,8 @@ class UserStore(SqliteStore):
                 leases.merge(shared, saved)
                 host_documents.merge(shared, saved)
             # How long a site has failed counts for each job alone.
-            shared.update({name: saved[name] for name in saved.keys() & {"failing_since"}})
+            if saved.get("failing_since", 0) > shared.get("forgotten_at", 0):
+                shared["failing_since"] = saved["failing_since"]
             result = change(shared, now)
             latest.clear()
             latest.update(deepcopy(shared))

@@ -10,6 +10,7 @@ from ..lab import Answer, browser, eventually, links, page, redirect
 from ..lab.answers import RULES, paced
 from ..lab.browser import rendered
 from ..lab.redis_server import free_port, is_listening
+from ..lab.signatures import assert_signed, signing
 from .common import INTERFERING, interfere
 
 SPIDERS = "tests.lab.browser_spiders"
@@ -221,3 +222,20 @@ def test_the_final_url_of_any_handler_is_checked(either):
 def test_playwright_is_not_imported():
     code = "import sys, scrapy_robots_plus.crawl.middleware; print(*sys.modules)"
     assert "playwright" not in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+def test_terms_hold_and_each_request_is_signed(lab, chromium):
+    stopped = lab.site(RULES)
+    html = f"""<img src="/private-agreed"><img src="/mine"><img src="/go">
+        <img src="{stopped.url("/image")}">"""
+    site = lab.site(RULES, {"/": page(html), "/go": redirect("/there")})
+    terms = {
+        site.host: {"allow": ["/private-agreed"], "disallow": ["/mine"]},
+        stopped.host: {"disallow": ["/"]},
+    }
+    requests = [rendered(site.url()), rendered(site.url("/"), dont_obey_robotstxt=True)]
+    requests[1]["dont_filter"] = True
+    lab.crawl(requests, ROBOTS_PLUS_SITES=terms, **chromium, **signing(lab.folder))
+    assert set(site.paths) - {"/favicon.ico"} == {"/", "/private-agreed", "/go", "/there"}
+    assert not stopped.log
+    assert_signed(lab.folder, site)

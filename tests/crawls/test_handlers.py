@@ -8,6 +8,7 @@ import pytest
 
 from ..lab import Answer, eventually
 from ..lab.answers import RULES, paced
+from ..lab.signatures import assert_signed, signing
 from .common import both_paths, first_failures
 
 
@@ -158,3 +159,18 @@ def test_zytes_client_retries_a_ban_no_sooner_than_the_crawl_delay(lab):
     )
     assert crawl.urls("page") == [site.url()]
     assert asked[1] - asked[0] >= 1
+
+
+@handlers
+@pytest.mark.parametrize("form", ["string", "dictionary"])
+def test_signatures_arrive(lab, settings, form):
+    site = lab.web.secure_site(RULES)
+    lab.crawl(site.urls(2), **settings, **signing(lab.folder, form))
+    assert_signed(lab.folder, site, form)
+
+
+def test_signatures_arrive_through_impersonate(lab):
+    site = lab.site(RULES, host="127.0.0.1")
+    request = {"url": site.url(), "meta": {"impersonate": "chrome"}}
+    lab.crawl([request], **IMPERSONATE, **signing(lab.folder))
+    assert_signed(lab.folder, site)

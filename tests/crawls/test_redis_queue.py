@@ -249,3 +249,19 @@ def test_the_configured_server_is_asked_again_when_its_primary_is_gone(new_serve
     connection.reconnect()
     assert connection.client.info()["tcp_port"] == configured.port
     connection.client.close()
+
+
+def test_a_fleet_follows_edits_of_its_terms_and_a_forgotten_pause(lab, fleet):
+    slow, file = lab.site(paced(250)), lab.folder / "sites.toml"
+    busy = lab.site(RULES, {"/": [Answer(status=429, headers={"Retry-After": 3000}), page()]})
+    file.write_text("")
+    requests = [*slow.urls(50), busy.url()]
+    workers = [lab.start(requests, ROBOTS_PLUS_SITES=str(file), **fleet) for _ in range(2)]
+    eventually(lambda: slow.paths and "Retry-After" in command("status", fleet["REDIS_URL"])[1])
+    assert command("forget", busy.host, fleet["REDIS_URL"])[0] == 0
+    file.write_text(f'["{slow.host}"]\ndelay = 0.5')
+    eventually(lambda: len(slow.paths) > 3)
+    file.write_text(f'["{slow.host}"]\ndisallow = ["/"]')
+    excluded = sum(worker.finish(40).reasons.count("excluded") for worker in workers)
+    assert (excluded + len(slow.paths), excluded > 0, min(slow.gaps) >= 0.5) == (50, True, True)
+    assert busy.paths == ["/", "/"]

@@ -10,6 +10,7 @@ from scrapy_robots_plus.crawl.common import events
 
 from ..lab import page
 from ..lab.answers import RESERVED, RULES, TDMREP, TRAINING, paced, pause
+from ..lab.crawl import ROOT
 
 
 @pytest.fixture
@@ -114,3 +115,64 @@ def test_a_busy_event_loop_does_not_move_a_pause_in_the_trail(sim, verify):
     crawl.crawler.signals.connect(be_busy, events.refused)
     assert len(crawl.finish().pages) == 1
     assert verify(sim.folder / "trail.jsonl")[0] == 0
+
+
+@pytest.mark.parametrize("change", ["removed", "added", "changed"])
+def test_every_line_of_a_run_is_sealed(trail, verify, change):
+    lines = trail.read_text().splitlines(keepends=True)
+    for number, line in enumerate(lines[: -1 if change == "removed" else None]):
+        changed = {"removed": "", "added": line * 2, "changed": line.replace("+00:00", "+01:00")}
+        trail.write_text("".join([*lines[:number], changed[change], *lines[number + 1 :]]))
+        assert verify(trail)[0] == (2 if (number, change) == (0, "removed") else 1)
+
+
+def test_with_a_key_each_run_must_have_an_end_that_it_signed(sim, verify):
+    site, trail = sim.site(RULES), sim.folder / "signed.jsonl"
+    ours, theirs = sim.folder / "ours.pem", sim.folder / "theirs.pem"
+    assert [main(["keygen", str(key)]) for key in (ours, theirs, ours)] == [0, 0, 2]
+    assert ours.stat().st_mode & 0o777 == 0o600
+    signing = {"ROBOTS_PLUS_SIGNING_KEY": ours, "ROBOTS_PLUS_SIGNATURE_AGENT": "https://a.example"}
+    sim.crawl(site.urls(2), ROBOTS_PLUS_REPORT=trail, **signing)
+    assert [verify(trail, "--key", key)[0] for key in (ours, theirs)] == [0, 1]
+    trail.write_text("".join(trail.read_text().splitlines(keepends=True)[:-1]))
+    assert (verify(trail)[0], verify(trail, "--key", ours)[0]) == (0, 1)
+    assert "have no end" in verify(trail)[1]
+
+
+def test_items_must_come_from_pages_that_were_fetched_and_kept(sim, verify):
+    site = sim.site(RULES, {"/no": page(X_Robots_Tag="noai")})
+    trail, feed = sim.folder / "trail.jsonl", sim.folder / "items.jsonl"
+    settings = {"ROBOTS_PLUS_PURPOSES": "ai-train", "FEEDS": {str(feed): {"format": "jsonlines"}}}
+    sim.crawl(map(site.url, ["/é", "/no", "/private"]), ROBOTS_PLUS_REPORT=trail, **settings)
+    assert verify(trail, "--items", feed)[0] == 0
+    feed.write_text("".join(f'{{"url": "{site.url(path)}"}}\n' for path in ("/no", "/private")))
+    status, said = verify(trail, "--items", feed)
+    assert (status, "/no had its item dropped" in said, "/private was not" in said) == (
+        1,
+        True,
+        True,
+    )
+
+
+def test_one_sites_history(sim, verify):
+    site, other, trail = sim.site(paced(2)), sim.site(RULES), sim.folder / "trail.jsonl"
+    sim.crawl([site.url("/a"), site.url("/private"), other.url()], ROBOTS_PLUS_REPORT=trail)
+    said = verify(trail, "--site", site.host)[1]
+    assert re.search(r"Requested \S+/a as .* with a delay of 2 s, and got 200", said)
+    assert (f"Did not request {site.url('/private')}" in said, other.host in said) == (True, False)
+
+
+def test_verdicts_that_wait_on_disk_are_the_same(trail, verify, monkeypatch):
+    trail.write_text(trail.read_text().replace("/page1", "/private1"))
+    expected = sorted(verify(trail)[1].splitlines())
+    monkeypatch.setattr("scrapy_robots_plus.cli.trails.files.KEPT_FILES", 0)
+    assert sorted(verify(trail)[1].splitlines()) == expected
+
+
+def test_a_trail_of_the_last_release_verifies_with_a_new_run_appended(sim, verify):
+    trail = sim.folder / "trail.jsonl"
+    trail.write_bytes((ROOT / "tests/stored/b2dd15b/trail.jsonl").read_bytes())
+    assert verify(trail)[0] == 0
+    sim.now += 10_000
+    sim.crawl([sim.site(RULES).url()], ROBOTS_PLUS_REPORT=trail)
+    assert (verify(trail)[0], "Runs: 2" in verify(trail)[1]) == (0, True)

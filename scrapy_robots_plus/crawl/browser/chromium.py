@@ -11,9 +11,10 @@ from typing import Any
 from urllib.parse import urljoin
 from weakref import WeakValueDictionary
 
+from ...signing import Signs
 from ...urls import site_of
 from .permits import Answered, Permit
-from .render import Asked, Render
+from .render import Asked, Render, signed
 
 MAX_OPENERS = 10
 
@@ -21,8 +22,10 @@ _QUOTED = re.compile(r'"([^"]*)"')
 
 
 class Chromium:
-    def __init__(self, ask: Callable[[Render, Asked], Awaitable[Permit]]) -> None:
-        self._ask = ask
+    def __init__(
+        self, ask: Callable[[Render, Asked], Awaitable[Permit]], signer: Signs | None
+    ) -> None:
+        self._ask, self._signer = ask, signer
         self._session: Any = None
         self._pages: dict[str, Render] = {}  # by target, which is also its main frame
         self._frames: WeakValueDictionary[str, Render] = WeakValueDictionary()
@@ -74,6 +77,12 @@ class Chromium:
                 if callable(permit):
                     self._answering[event["requestId"]] = permit
                 reply["interceptResponse"] = event.get("resourceType") == "Document"
+                request = event["request"]
+                is_ours = self._signer and await self._render_of(event.get("frameId", ""), request)
+                if is_ours and (
+                    headers := signed(self._signer, request["url"], request["headers"])
+                ):
+                    reply["headers"] = [{"name": name, "value": headers[name]} for name in headers]
         finally:
             if method == "Fetch.failRequest":
                 reply["errorReason"] = "BlockedByClient"

@@ -15,10 +15,10 @@ from scrapy.utils.misc import load_object
 from ...directives.page import HEADERS
 from ...politeness.state import Visit
 from .. import hooks
-from ..common.messages import Agents
+from ..common.messages import Agents, signer_of
 from .chromium import Chromium
 from .permits import Answered, Permit, Permits
-from .render import Asked, Render
+from .render import Asked, Render, signed
 
 CALLBACK = "playwright_page_init_callback"
 ANY_URL = re.compile("")
@@ -100,7 +100,7 @@ class Guard:
             await page.route("**", partial(self._routed, page))
 
     async def _connect(self, browser: Any) -> Chromium:
-        await (chromium := Chromium(self._ask)).connect(browser)
+        await (chromium := Chromium(self._ask, signer_of(self._crawler))).connect(browser)
         return chromium
 
     async def _watch_sockets(self, page: Any, is_new: bool) -> None:
@@ -128,8 +128,9 @@ class Guard:
         permit = (
             await self._ask(render, Asked(request.url, kind, request.method)) if render else True
         )
+        headers = signed(signer_of(self._crawler), request.url, request.headers)
         with suppress(Exception):  # its page has closed
-            await (route.fallback() if permit else route.abort("blockedbyclient"))
+            await (route.fallback(headers=headers) if permit else route.abort("blockedbyclient"))
         if callable(permit):
             asyncio.ensure_future(request.response()).add_done_callback(partial(_then, permit))
 

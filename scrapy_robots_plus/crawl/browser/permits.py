@@ -93,7 +93,8 @@ class Permits:
             return True  # the middleware has let this one go
         if site is None:
             return True
-        if bypass := self._bypass(render, site, asked):
+        is_excluded = self._config.terms_of(site).excluding(asked.url)
+        if not is_excluded and (bypass := self._bypass(render, site, asked)):
             self._trail.bypassed(asked.url, self._wakeups.now(), bypass)
             return True
         visit = self._politeness.visit(site, render.agent, asked.url, request=ref(render.request))

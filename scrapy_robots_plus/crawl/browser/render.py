@@ -11,6 +11,7 @@ from scrapy.http import Response
 
 from ...politeness.rules import Reason
 from ...politeness.state import Visit
+from ...signing import Signs
 from ...urls import Site
 
 
@@ -60,3 +61,10 @@ class Asked(NamedTuple):
     kind: str = "subresource"  # or "navigation", or "pop-up"
     method: str = "GET"
     is_redirect: bool = False
+
+
+def signed(signer: Signs | None, url: str, headers: dict[str, str]) -> dict[str, str] | None:
+    """A browser request's headers with a signature. None if they are to stay as they are."""
+    if signer is None or "signature" in map(str.lower, headers):
+        return None
+    return {**headers, **signer.headers_for(url)}

@@ -9,3 +9,4 @@ long_wait = object()  # visit, wait
 idle = object()  # since, until, backlog
 gave_up = object()
 deferred = object()  # backlog
+terms_changed = object()

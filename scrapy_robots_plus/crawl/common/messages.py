@@ -1,5 +1,6 @@
 """Scrapy's requests and responses in the engine's terms."""
 
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from scrapy import Request
@@ -10,7 +11,8 @@ from scrapy.settings import BaseSettings
 from ...politeness.bodies import Reply, bounded_reply
 from ...politeness.headers import by_name
 from ...politeness.state import Visit
-from ...settings import Config
+from ...settings import Config, obeys_robots_txt
+from ...signing import Signs
 from ...urls import Site, site_of
 from .. import hooks
 
@@ -26,7 +28,16 @@ def config_of(crawler: Crawler) -> Config:
 
 
 def _read_config(crawler: Crawler) -> Config:
-    return Config.from_settings(crawler.settings)
+    config = Config.from_settings(crawler.settings)
+    return replace(config, waives_robots_txt=not obeys_robots_txt(crawler.settings))
+
+
+def signer_of(crawler: Crawler) -> Signs | None:
+    return hooks.one_per_crawl(crawler, _new_signer)
+
+
+def _new_signer(crawler: Crawler) -> Signs | None:
+    return config_of(crawler).new_signer()
 
 
 def site_to_obey(request: Request, config: Config, url: str | None = None) -> Site | None:

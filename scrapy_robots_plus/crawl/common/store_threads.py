@@ -38,7 +38,7 @@ class CrawlStores:
 class StoreThreads:
     def __init__(self, crawler: Crawler, store: Store) -> None:
         self.store, self._closed = store, False
-        self._threads = [ThreadPoolExecutor(1, "robots-plus-store") for _ in range(store.threads)]
+        self._threads = [new_thread("robots-plus-store") for _ in range(store.threads)]
         self._tolerant = TolerantStore(store, hooks.stats_of(crawler).inc_value)
 
     async def ask(self, subject: str, call: Callable[[Store], T]) -> T | None:
@@ -68,6 +68,10 @@ class StoreThreads:
         await maybe_deferred_to_future(self._run("", self.store.close))
         for thread in self._threads:
             thread.shutdown(wait=False)
+
+
+def new_thread(name: str) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, name)
 
 
 def in_thread(thread: ThreadPoolExecutor, function: Callable[[], T]) -> Deferred[T]:

@@ -15,11 +15,13 @@ from scrapy_redis import picklecompat
 from scrapy_redis.defaults import SCHEDULER_DUPEFILTER_KEY
 
 from ...politeness.answers import Wait
+from ...politeness.rules import delay_in_force
 from ...settings import SettingError
 from ...stores.base import StoreError
 from ...stores.redis_connection import Connection
 from ...stores.redis_queue import Fleet, Offer, RedisQueue
 from .. import hooks
+from ..common import events
 from ..common.messages import visits
 from ..components import Components
 from ..queue.dispatcher import Dispatcher
@@ -73,6 +75,7 @@ class PoliteRedisQueue:
         self._took_a_turn: WeakKeyDictionary[Request, bytes] = WeakKeyDictionary()
         parts.downloads.endings.append(self._left)
         self._wakeups.spawn(self._watch)
+        crawler.signals.connect(self._shorten_delays, events.terms_changed)
         hooks.around_scheduler_close(self._engine, self._close)
 
     def __len__(self) -> int:
@@ -124,7 +127,7 @@ class PoliteRedisQueue:
     def _claim(self, queue: RemoteQueue) -> Request | None:
         visit, politeness = self._parts.backlog.queues[queue], self._parts.politeness
         asked, learned = (visit.delay, visit.origin.host.learned_delay) if visit else (0, 0)
-        is_denied = bool(visit and visit.given_up)
+        is_denied = bool(visit and (visit.given_up or visit.terms.excludes_everything))
         gap = 0 if is_denied else max(asked, self._parts.slots.next_delay(queue.key.slot))
         place = self._dispatcher.sample_place(queue)
         claim, request = self._worker.claim(queue.name, gap, max(gap, learned), place or 0)
@@ -208,10 +211,20 @@ class PoliteRedisQueue:
             self._worker.call(feed)
             self._feed_at = now + (0 if self.queued > before else HEARTBEAT_SECONDS)
 
-    async def _watch(self) -> None:
-        if not self._parts.politeness.config.obey_crawl_delay:
-            self._worker.call(self._queue.shorten_delays, lambda name, delay: True)
+    def _shorten_delays(self) -> None:
+        """Redis holds a site back for the delay that it had under the earlier settings or terms."""
+        config = self._parts.politeness.config
+
+        def is_shorter(name: bytes, delay: float) -> bool:
+            terms = config.terms_of(key_of(name).site)
+            return terms.excludes_everything or delay_in_force(delay, terms, config) < delay
+
+        if config.sites or not config.obey_crawl_delay:
+            self._worker.call(self._queue.shorten_delays, is_shorter)
             self._offer_at = 0
+
+    async def _watch(self) -> None:
+        self._shorten_delays()
         while True:
             if self._worker.is_down:
                 self._worker.reconnect()

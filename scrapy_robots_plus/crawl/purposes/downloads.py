@@ -58,7 +58,7 @@ class MediaPurposes:
         said = directives.preferences
         if request in self._images or is_image(response):
             said += directives.image_preferences
-        if refusal := first_refusal(said, self._config.purposes):
+        if refusal := first_refusal(said, self._config.purposes_at(response.url)):
             raise self._denials.deny(request, site, denial_for(refusal))
         return response
 
@@ -66,7 +66,7 @@ class MediaPurposes:
         requests, page = list(arg_to_iter(original(*arguments))), current_page.get()
         if requests and isinstance(page, Response) and page.request:
             said = get_directives(page, self._agents.expected(page.request)).image_preferences
-            refusal = first_refusal(said, self._config.purposes)
+            refusal = first_refusal(said, self._config.purposes_at(page.url))
             if refusal and (site := site_that_counts(page, self._config)):
                 for _ in requests:
                     self._denials.drop(

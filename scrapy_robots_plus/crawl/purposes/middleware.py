@@ -51,9 +51,11 @@ class PurposeMiddleware:
         """None if all that comes from this response may stay."""
         if not isinstance(response, Response) or response.request is None:
             return None
+        if not (purposes := self._config.purposes_at(response.url)):
+            return None
         directives = get_directives(response, self._agents.expected(response.request))
         drops = {}
-        if refusal := first_refusal(directives.preferences, self._config.purposes):
+        if refusal := first_refusal(directives.preferences, purposes):
             drops["item"] = denial_for(refusal)
         if directives.nofollow:
             rule = f"nofollow ({printable(directives.flags['nofollow'])})"

@@ -20,7 +20,7 @@ _read: WeakKeyDictionary[Response, tuple[str, Directives]] = WeakKeyDictionary()
 def get_robots_txt(response: Response) -> RobotsTxt | None:
     """The robots.txt that let a response through, or None if its request was not checked."""
     visit = visits.get(response.request) if response.request else None
-    return visit.rules.robots if visit and visit.rules else None
+    return visit.rules.robots if visit and visit.rules and not visit.rules.stands_in else None
 
 
 def get_directives(response: Response, user_agent: str | None = None) -> Directives:

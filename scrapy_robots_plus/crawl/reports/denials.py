@@ -23,6 +23,7 @@ _HEADINGS = {
     "delay_too_long": ("Dropped, since the wait is too long", logging.ERROR),
     "overloaded": ("Dropped, since the site keeps failing", logging.ERROR),
     "purpose": ("Refused for this crawl's purpose", logging.INFO),
+    "excluded": ("Excluded by the terms for its site", logging.INFO),
     "shutdown": ("Dropped, since the crawl is stopping", logging.WARNING),
     "subresource": (
         "Blocked in the browser (ROBOTS_PLUS_CHECK_SUBRESOURCES = False would load it)",
@@ -62,6 +63,7 @@ class Denials:
         self, request: Request, site: Site, denial: Denial, visit: Visit | None = None
     ) -> RobotsDenied:
         """Record a request that is not sent, and return the exception to raise for it."""
+        denial = _with_note(denial, visit)
         self._stats.inc_value(f"robots_plus/denied/{denial.reason}")
         if denial.reason == "disallowed":
             self._stats.inc_value("robotstxt/forbidden")
@@ -101,3 +103,9 @@ class Denials:
         )
         self._crawler.signals.send_catch_log(events.denied, kind=kind, site=site, denial=denial)
         self._trail.denied(kind, url, denial, visit)
+
+
+def _with_note(denial: Denial, visit: Visit | None) -> Denial:
+    if not (visit and visit.terms.note) or denial.reason == "excluded":
+        return denial
+    return denial._replace(detail=f"{denial.detail}. The site's terms: {visit.terms}")

@@ -17,9 +17,10 @@ from ...politeness.fetching import Outcome
 from ...politeness.rules import Denial
 from ...politeness.state import Visit
 from ...robotstxt.text import printable
+from ...terms import Terms
 from ...urls import Site
 from ..common import events
-from .summary import cause_of
+from .summary import cause_of, terms_used
 
 SITES_SHOWN = 200
 GAPS_SHOWN = 30
@@ -35,7 +36,7 @@ dd { margin: 0; font-size: 1.7rem; font-weight: 600 }
 table { width: 100%; border-collapse: collapse }
 th, td { padding: .6rem .8rem .6rem 0; text-align: left; vertical-align: top }
 td { border-top: 1px solid var(--faint); overflow-wrap: anywhere }
-td:nth-child(2), td:nth-child(3) { white-space: nowrap }
+td:nth-child(2), td:nth-child(3) { white-space: nowrap } li { white-space: normal }
 small { display: block } ul { margin: 0; padding: 0; list-style: none } b { margin-right: .5em }
 svg { display: block } .kept { stroke: var(--kept); stroke-width: 6 }
 .asked { stroke: var(--asked); stroke-width: 1.5 }
@@ -99,11 +100,16 @@ class ReportPage:
 
     def _write(self) -> None:
         name = self._crawler.spider.name if self._crawler.spider else ""
-        page = render(name, self._sites, datetime.now(timezone.utc))
+        page = render(name, self._sites, datetime.now(timezone.utc), terms_used(self._crawler))
         self._path.write_text(page, encoding="utf-8", errors="replace")
 
 
-def render(spider: str, sites: Mapping[str, SiteRecord], now: datetime) -> str:
+def render(
+    spider: str,
+    sites: Mapping[str, SiteRecord],
+    now: datetime,
+    terms: Mapping[str, Terms] | None = None,
+) -> str:
     totals = {
         "Sites": len(sites),
         "Paced": sum(1 for site in sites.values() if site.visits),
@@ -131,8 +137,17 @@ def render(spider: str, sites: Mapping[str, SiteRecord], now: datetime) -> str:
 <dl>{figures}</dl>{left_out}
 <table><tr><th>Site<th>Delay<th>Gaps kept (bars) against the delay (line)<th>Drops by rule
 {rows}
-</table></html>
+</table>{_terms_table(terms) if terms else ""}</html>
 """
+
+
+def _terms_table(terms: Mapping[str, Terms]) -> str:
+    shown = list(terms)[:SITES_SHOWN]
+    rows = "".join(
+        f"<tr><td>{_text(key)}<td><ul><li>{escape(str(terms[key]))}</ul>" for key in shown
+    )
+    rest = f"<p>And {len(terms) - len(shown):,} more.</p>" if len(terms) > len(shown) else ""
+    return f"<h2>Terms that were used</h2><table><tr><th>Site<th>Terms{rows}</table>{rest}"
 
 
 def _most_notable(sites: Mapping[str, SiteRecord]) -> list[str]:

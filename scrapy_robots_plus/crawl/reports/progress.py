@@ -74,6 +74,8 @@ class Progress:
         )
         line = f"Sites: {', '.join(shown)}"
 
+        delays = {host: max(delay, self._slot_delay(host)) for host, delay in delays.items()}
+
         def seconds_left(host: Host) -> float:
             return host.seconds_for(queued[host], delays[host], now)
 
@@ -89,6 +91,11 @@ class Progress:
             name, count = printable(slowest.name), queued[slowest]
             line += f"; slowest {name}: {pace}, {count} queued, {left} left"
         self._log(logging.INFO, line)
+
+    def _slot_delay(self, host: Host) -> float:
+        """From DOWNLOAD_DELAY, DOWNLOAD_SLOTS or AutoThrottle."""
+        slot = hooks.engine_of(self._crawler).downloader.slots.get(host.site.host)
+        return slot.delay if slot else self._crawler.settings.getfloat("DOWNLOAD_DELAY")
 
     def _long_wait(self, visit: Visit, wait: Wait) -> None:
         host = visit.origin.host

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -12,15 +13,17 @@ from ...politeness.fetching import Outcome
 from ...politeness.rules import Denial
 from ...politeness.state import Visit
 from ...robotstxt.text import printable
+from ...terms import Terms
 from ...urls import Site
 from .. import hooks
 from ..common import events
-from ..common.messages import HOP
+from ..common.messages import HOP, config_of
 
 logger = logging.getLogger(__name__)
 
 RULES_SHOWN = 5
 RULES_COUNTED = 5000
+TERMS_SHOWN = 10
 
 
 def cause_of(denial: Denial) -> str:
@@ -28,6 +31,12 @@ def cause_of(denial: Denial) -> str:
     if denial.rule is None:
         return denial.reason.replace("_", " ")
     return printable(denial.rule, 120) + (f" (line {denial.line})" if denial.line else "")
+
+
+def terms_used(crawler: Crawler) -> dict[str, Terms]:
+    """The entries of ROBOTS_PLUS_SITES that applied to a site of this crawl."""
+    sites = config_of(crawler).sites
+    return sites.used if sites else {}
 
 
 class Summary:
@@ -120,6 +129,12 @@ class Summary:
             named = ", ".join(map(printable, sorted(self._challenged)[:RULES_SHOWN]))
             count = len(self._challenged)
             lines.append(f"{count:>8}  sites gave a bot challenge for their rules, such as {named}")
+        used = terms_used(self._crawler)
+        lines += [
+            f"{'terms':>8}  {printable(key)}  {used[key]}" for key in islice(used, TERMS_SHOWN)
+        ]
+        if len(used) > TERMS_SHOWN:
+            lines.append(f"{'terms':>8}  of {len(used) - TERMS_SHOWN} more sites")
         warnings = list(self._warnings())
         level = logging.WARNING if warnings else logging.INFO
         logger.log(level, "%s", "\n".join(lines + warnings), extra={"spider": self._crawler.spider})

@@ -25,13 +25,14 @@ from scrapy.crawler import Crawler
 from ...directives.tdmrep import TdmRep
 from ...politeness.fetching import FetchedFile, Outcome
 from ...politeness.rules import Denial, Rules
-from ...politeness.state import Visit
+from ...politeness.state import Host, Visit
 from ...settings import Config, obeys_robots_txt
 from ...stores import uses_scrapy_redis
+from ...terms import NO_TERMS, Terms
 from ...urls import Site, without_credentials
 from .. import hooks
 from ..common import events
-from ..common.messages import default_agent
+from ..common.messages import default_agent, signer_of
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +55,8 @@ class Trail:
         self._hashes: WeakKeyDictionary[Rules, str] = WeakKeyDictionary()
         self._tdmreps: WeakSet[TdmRep] = WeakSet()
         self._written: set[str] = set()
+        self._digest = sha256()
+        self._terms: dict[Terms, int] = {}
 
     @classmethod
     def of(cls, crawler: Crawler) -> "Trail":
@@ -84,6 +87,7 @@ class Trail:
             spider=getattr(crawler.spider, "name", None),
             agent=crawler.settings["ROBOTSTXT_USER_AGENT"] or agent,
             has_store=bool(config.store) or uses_scrapy_redis(crawler.settings),
+            sealed=True,
             obey=obeys_robots_txt(crawler.settings),
             **{name: getattr(config, name) for name in _SETTINGS},
         )
@@ -101,13 +105,15 @@ class Trail:
             self._write_file("tdmrep", site, tdmrep.body, status=tdmrep.status, **error)
         return digest
 
-    def sent(self, visit: Visit, started_at: float, ended_at: float, **details: Any) -> None:
+    def sent(
+        self, visit: Visit, started_at: float, ended_at: float, status: int | None, **details: Any
+    ) -> None:
         if not (self._files and visit.url):
             return
         if not (rules := visit.rules or visit.origin.rules()) or (
-            visit.is_exempt and rules.denial(visit.url, visit.agent)
+            visit.is_exempt and rules.denial(visit.url, visit.agent, terms=visit.terms)
         ):
-            self.bypassed(visit.url, started_at, "a redirect of robots.txt")
+            self.bypassed(visit.url, started_at, "a redirect of robots.txt", status)
             return
         verdict = rules.robots.explain(visit.url, visit.agent)
         self._write(
@@ -120,29 +126,47 @@ class Trail:
             rule=verdict.rule,
             line=verdict.line,
             delay=visit.delay,
+            status=status,
+            **self._terms_of(visit),
             **details,
             **({"own": True} if visit.is_exempt else {}),
         )
 
     def sent_within_page(self, visit: Visit) -> None:
         now = time.monotonic()
-        self.sent(visit, now, now, within_page=True)
+        self.sent(visit, now, now, None, within_page=True)
 
-    def bypassed(self, url: str, started_at: float, bypass: str | None) -> None:
+    def bypassed(
+        self, url: str, started_at: float, bypass: str | None, status: int | None = None
+    ) -> None:
         if self._files:
             started, ended = (round(self._epoch + at, 6) for at in (started_at, time.monotonic()))
             url = _without_secrets(url, has_query=False)
-            self._write("request", url=url, started=started, ended=ended, bypass=bypass)
+            self._write(
+                "request", url=url, started=started, ended=ended, status=status, bypass=bypass
+            )
 
     def paused(self, site: Site, until: float, seconds: float) -> None:
         started = round(self._epoch + until - seconds, 6)
         self._write("pause", url=site.origin, started=started, seconds=seconds)
 
+    def forgotten(self, host: Host) -> None:
+        self._write("pause_ended", url=host.site.origin, ended=host.forgotten_at)
+
+    def _terms_of(self, visit: Visit) -> dict[str, int]:
+        """Each set of terms is written once, and other events give its number."""
+        if (terms := visit.terms) is NO_TERMS:
+            return {}
+        if terms not in self._terms:
+            self._terms[terms] = len(self._terms)
+            self._write("terms", number=self._terms[terms], terms=terms.stated())
+        return {"terms": self._terms[terms]}
+
     def denied(self, kind: str, url: str, denial: Denial, visit: Visit | None) -> None:
         details, url = denial._asdict(), _without_secrets(url, has_query=visit is not None)
         if self._files and visit and visit.rules:
             digest = self.rules_in_force(visit.origin.site, visit.rules)
-            details |= {"agent": visit.agent, "sha256": digest}
+            details |= {"agent": visit.agent, "sha256": digest, **self._terms_of(visit)}
         self._write("denial" if kind == denial.reason else f"dropped_{kind}", url=url, **details)
 
     def _fetched(self, site: Site, outcome: Outcome) -> None:
@@ -164,11 +188,17 @@ class Trail:
         return digest
 
     def _write(self, event: str, **details: Any) -> None:
-        if not self._files:
-            return
+        if self._files:
+            self._append(self._line(event, details))
+
+    def _line(self, event: str, details: dict[str, Any]) -> bytes:
         seconds, fraction = divmod(self._epoch + time.monotonic(), 1)
         stamp = f"{_to_the_second(seconds)}.{int(fraction * 1000):03}+00:00"
         line = f"{_encode({'time': stamp, 'event': event, 'run': self._run, **details})}\n".encode()
+        self._digest.update(line)
+        return line
+
+    def _append(self, line: bytes) -> None:
         for file in tuple(self._files):
             try:
                 if file.write(line) != len(line):
@@ -179,7 +209,12 @@ class Trail:
                 with suppress(OSError):
                     file.close()
 
-    def _close(self) -> None:
+    def _close(self, reason: str) -> None:
+        # The digest covers this line too, as it stands without the digest and the signature.
+        end = json.loads(self._line("end", {"finish_reason": reason}))
+        signer = signer_of(self._crawler)
+        seal = signer.seal(self._digest.digest()) if signer else {}
+        self._append(f"{_encode({**end, 'digest': self._digest.hexdigest(), **seal})}\n".encode())
         while self._files:
             with suppress(OSError):
                 self._files.pop().close()

@@ -5,13 +5,15 @@ from weakref import ref
 
 from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest
 
 from ...politeness.answers import Wait
-from ...politeness.rules import Denial
+from ...politeness.rules import Denial, exclusion
 from ...politeness.sharing import Sharing
 from ...politeness.state import Visit
 from ...politeness.waiting import Waiter, wait_until_allowed
-from ..common.messages import site_to_obey, visits
+from ...urls import site_of
+from ..common.messages import HOP, site_to_obey, visits
 from ..common.wakeups import Closing, Wakeups
 from ..fetch.lookups import Lookups
 from ..fetch.requests import PutOff
@@ -46,6 +48,7 @@ class Admission:
         if record.visit:
             self.end_visit(record)
         if (site := site_to_obey(request, self._politeness.config, url)) is None:
+            self.refuse_if_excluded(request, url)
             return None
         record.visit = visits[request] = visit = Visit(
             self._politeness.sites.origin(site),
@@ -59,6 +62,18 @@ class Admission:
             given_up=record.is_given_up,
         )
         return visit
+
+    def refuse_if_excluded(self, request: Request, url: str) -> None:
+        """For a request that bypasses the rules, as our own fetches do too."""
+        config = self._politeness.config
+        if not (config.sites and (site := site_of(url))):
+            return
+        terms = config.terms_of(site)
+        if HOP in request.meta:
+            if terms.excludes_everything:
+                raise IgnoreRequest(f"ROBOTS_PLUS_SITES excludes {site.origin}")
+        elif denial := exclusion(terms, url):
+            raise self._denials.deny(request, site, denial)
 
     def end_visit(self, record: Record) -> None:
         visit, record.visit = record.visit, None

@@ -126,6 +126,7 @@ class Checks:
         visit = record.visit if record and record.phase is Phase.IN_SLOT else None
         if record is None or visit is None:
             if not site_to_obey(request, self._politeness.config):
+                self._admission.refuse_if_excluded(request, request.url)
                 return self._transfers.send_unchecked(send, request)
             # It set out before the hooks were in place, as from a pipeline's open_spider.
             return self.before_slot(cast(Download, partial(self.before_transfer, send)), request)

@@ -8,26 +8,23 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.utils.asyncio import is_asyncio_available
 
-from ...politeness import failures, quotas
 from ...politeness.failures import FetchFailure
 from ...politeness.headers import Headers
-from ...politeness.replies import Judged, Replies, Sent
+from ...politeness.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Judged, Replies, Sent
 from ...politeness.sharing import Sharing
 from ...politeness.state import Visit
 from ...urls import site_of
 from .. import hooks
 from ..common import events
-from ..common.messages import HOP, bypass_of, plain_headers
+from ..common.messages import HOP, bypass_of, plain_headers, signer_of
 from ..fetch.fetcher import Fetcher
 from ..reports.trail import Trail
 from .records import Record
 from .resends import Resends
 from .retries import Retries
+from .signatures import send_signed
 
-_NOTABLE_STATUSES = failures.STATUSES | failures.MAY_NAME_A_TIME
-_NOTABLE_HEADERS = frozenset(
-    name.title().encode() for name in (*quotas.HEADERS, *failures.CHALLENGE_HEADERS)
-)
+_NOTABLE_HEADERS = frozenset(name.title().encode() for name in NOTABLE_HEADERS)
 
 Render = Callable[[hooks.Download, Request, Visit | None], Awaitable[Response]]
 
@@ -43,6 +40,7 @@ class Transfers:
         self._sharing, self._politeness, self._replies = sharing, sharing.politeness, replies
         self._fetcher, self._render, self._now = fetcher, render, sharing.clock.now
         self._trail, self.resends = Trail.of(crawler), Resends(crawler)
+        self._signer = signer_of(crawler)
 
     async def send(self, send: hooks.Download, record: Record, visit: Visit) -> Response:
         request = record.request
@@ -62,13 +60,15 @@ class Transfers:
             self.ended(visit)
 
     async def send_unchecked(self, send: hooks.Download, request: Request) -> Response:
-        started_at = self._now()
+        started_at, status = self._now(), None
         try:
-            return await self._hand_to_handler(send, request, None)
+            response = await self._hand_to_handler(send, request, None)
+            status = response.status
+            return response
         finally:
             if HOP not in request.meta and (site := site_of(request.url)):
                 bypass = bypass_of(request, site, self._politeness.config)
-                self._trail.bypassed(request.url, started_at, bypass)
+                self._trail.bypassed(request.url, started_at, bypass, status)
 
     def made_elsewhere(self, record: Record, visit: Visit, response: Response | None) -> None:
         """A middleware answered the request, or failed to, and may have visited the site."""
@@ -89,7 +89,7 @@ class Transfers:
         ended_at = self._now()  # This is not later than the moment from which the delay runs.
         self._sharing.end(visit)
         if self._trail.is_on:
-            self._trail.sent(visit, visit.started_at, ended_at)
+            self._trail.sent(visit, visit.started_at, ended_at, visit.status)
         if visit.delay:
             self._stats.inc_value("robots_plus/paced_requests")
             self._signals.send_catch_log(events.visited, visit=visit, ended_at=ended_at)
@@ -98,24 +98,25 @@ class Transfers:
         self, send: hooks.Download, request: Request, visit: Visit | None
     ) -> Awaitable[Response]:
         """Every request leaves from here, after its last wait."""
+        meta = request.meta
+        is_rendered = meta.get("playwright") and HOP not in meta and is_asyncio_available()
+        if self._signer and not is_rendered:  # The guard signs each request of a browser.
+            send = partial(send_signed, self._signer, send)
         if visit and (visit.delay or visit.origin.host.backoff):
             delay = max(visit.delay, visit.origin.host.learned_delay)
             send = partial(self.resends.send_paced, send, delay=delay)
         else:
             self.resends.allow(request)
-        meta = request.meta
         if HOP in meta:
             return self._fetcher.transfer(send, request)
-        if meta.get("playwright") and is_asyncio_available():
+        if is_rendered:
             return self._render(send, request, visit)
         return send(request)
 
     def _answered(self, record: Record, visit: Visit, response: Response) -> None:
         status = response.status
-        is_notable = status in _NOTABLE_STATUSES or not _NOTABLE_HEADERS.isdisjoint(
-            response.headers
-        )
-        if not is_notable and self._replies.served_plainly(visit):
+        is_notable = status in NOTABLE_STATUSES or not _NOTABLE_HEADERS.isdisjoint(response.headers)
+        if not is_notable and self._replies.served_plainly(visit, status):
             return
         if not visit.origin.host.has_served:
             self._fetcher.resolver.answered(record.request, visit.origin.site.host)

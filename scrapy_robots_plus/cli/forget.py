@@ -1,0 +1,46 @@
+"""robots-plus forget"""
+
+from argparse import Namespace
+
+from ..politeness import host_documents
+from ..politeness.sharing import Store
+from ..robotstxt.text import printable
+from ..urls import Site, is_loopback, registered_domain, require_site, site_of, without_www
+from .named_stores import stores_named
+from .terminal import print_json
+
+
+def run(options: Namespace) -> int:
+    site = require_site(options.site if "://" in options.site else f"http://{options.site}")
+    with stores_named(options.store) as stores:
+        for store in stores:
+            _forget(site, store)
+        names = [store.name for store in stores]
+    if options.json:
+        print_json({"site": site.host, "stores": names})
+    elif names:
+        print(f"Forgot what was learned of {printable(site.host)} in {' and '.join(names)}")
+    else:
+        print("Nothing has been stored yet.")
+    return 0
+
+
+def _forget(site: Site, store: Store) -> None:
+    host = without_www(site.host)
+    keys = {f"host:{host}"}
+    stored, names_its_port = store.documents("host:"), site.origin.endswith(f":{site.port}")
+    # Under ROBOTS_PLUS_PACE_BY = "domain", a host's pause is kept under its domain.
+    if keys.isdisjoint(stored) and not is_loopback(host):
+        keys |= {f"host:{registered_domain(host)}"}.intersection(stored)
+    for key in stored:
+        name, _, port = key.removeprefix("host:").partition(" ")
+        if name == host and (not names_its_port or port == str(site.port)):
+            keys.add(key)
+
+    def is_its_file(url: str) -> bool:
+        return (other := site_of(url)) is not None and without_www(other.host) == host
+
+    store.delete_files(is_its_file)
+    for key in keys:
+        store.update(key, host_documents.forget)
+        store.add_notice(key.removeprefix("host:").partition(" ")[0])

@@ -1,0 +1,43 @@
+"""The stores that `status` and `forget` are pointed at."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from ..politeness.sharing import Store
+from ..settings import Config
+from ..stores import JOBDIR_FILE, open_store
+from ..stores.base import StoreError
+from ..stores.user import user_file
+from ..urls import without_password
+from .terminal import CommandError
+
+REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
+
+
+@contextmanager
+def stores_named(typed: str | None) -> Iterator[list[Store]]:
+    """A job keeps its pauses in the user's own file too, so that one comes with it."""
+    with ExitStack() as stack:
+        urls = _urls(typed)
+        try:
+            yield [stack.enter_context(closing(open_store(Config(store=url), {}))) for url in urls]
+        except StoreError as error:
+            raise CommandError(f"cannot use that store: {error}") from None
+
+
+def _urls(typed: str | None) -> list[str]:
+    own = [f"sqlite:///{user_file()}"] if user_file().is_file() else []
+    if typed is None:
+        return own
+    if typed.startswith(REDIS_SCHEMES):
+        return [typed]
+    path = Path(typed.removeprefix("sqlite:///"))
+    if (path / JOBDIR_FILE).is_file():
+        return [f"sqlite:///{path / JOBDIR_FILE}", *own]
+    if path.is_file():
+        return [f"sqlite:///{path}"]
+    raise CommandError(
+        f"there is no store at {without_password(typed)}. Give a JOBDIR, sqlite:///PATH or "
+        "redis://host:6379/0, or nothing for your own file"
+    )

@@ -1,0 +1,195 @@
+"""Works out a trail's verdicts and gaps again, from the files and the times in it alone."""
+
+from base64 import b64decode
+from collections import Counter
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import NamedTuple
+
+from ...politeness.failures import LONGEST_PAUSE
+from ...politeness.rules import Rules, delay_in_force, exclusion
+from ...settings import Config
+from ...terms import NO_TERMS, Terms
+from ...urls import Site, is_loopback, require_site
+from . import Event, Problem
+from .files import Files, InForce
+
+ROUNDING = 1e-5
+# Between runs, whose clocks differ a little, and to which a pause takes a moment to spread.
+CLOCK_SKEW, PAUSE_SPREADS = 0.05, 1.0
+PAUSES_KEPT = 20
+
+
+class _Span(NamedTuple):
+    """A paced request with its delay, or a pause with its length."""
+
+    run: str
+    started: float
+    ended: float
+    seconds: float
+
+
+class Audit:
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self._runs: dict[str, Config] = {}
+        self.files = Files(self._runs)
+        self._in_force: dict[tuple[str, str, str], InForce] = {}  # by run, origin and hash
+        self._tdmreps: dict[tuple[str, str], str] = {}
+        self._terms: dict[tuple[str, int], Terms] = {}
+        self._last: dict[str, _Span] = {}
+        self._pauses: dict[str, list[_Span]] = {}  # the latest few
+        self._without_store: set[str] = set()
+        self._limit_pauses: set[str] = set()  # These runs wait for a day at most.
+
+    def add(self, event: Event, place: tuple[str, int]) -> list[str]:
+        """What does not hold, given the events before this one."""
+        kind = event["event"]
+        if "run" not in event and kind in ("fetch", "denial", "dropped_item", "dropped_nofollow"):
+            self.counts["earlier lines"] += 1
+            return []
+        if kind == "run":
+            return self._run(event)
+        if event["run"] not in self._runs:
+            return ["the start of its run is not in the trail"]
+        if kind == "request":
+            return self._request(event, place)
+        if kind in ("rules", "tdmrep"):
+            return self._file(event)
+        if kind == "pause":
+            host = self._pace_name(event, require_site(event["url"]))
+            started, seconds = event["started"], event["seconds"]
+            pause = _Span(event["run"], started, started + seconds, seconds)
+            self._pauses[host] = [*self._pauses.get(host, [])[1 - PAUSES_KEPT :], pause]
+        if kind == "pause_ended":
+            host = self._pace_name(event, require_site(event["url"]))
+            self._pauses[host] = [
+                one._replace(ended=min(one.ended, event["ended"]))
+                if one.started < event["ended"]
+                else one
+                for one in self._pauses.get(host, ())
+            ]
+        if kind == "terms":
+            stated = event["terms"].items()
+            terms: Event = {name: tuple(one) if type(one) is list else one for name, one in stated}
+            self._terms[event["run"], event["number"]] = Terms(**terms)
+        is_by_rules = event.get("reason") == "purpose" and "sha256" in event
+        if event.get("reason") == "disallowed" or (kind == "denial" and is_by_rules):
+            return self._denial(event, place)
+        return []
+
+    def remaining_problems(self) -> Iterator[Problem]:
+        for rules, (event, place) in self.files.those_put_off():
+            yield from (Problem(place[0], place[1], one) for one in self._verdict(event, rules))
+
+    def _pace_name(self, event: Event, site: Site) -> str:
+        """With no store set, runs keep the ports of loopback apart."""
+        name = self._runs[event["run"]].pace_name(site)
+        is_apart = event["run"] in self._without_store and is_loopback(name)
+        return f"{name} {site.port}" if is_apart else name
+
+    def _run(self, event: Event) -> list[str]:
+        self.counts["runs"] += 1
+        if not event.get("has_store"):
+            self._without_store.add(event["run"])
+        if event.get("sealed"):
+            self._limit_pauses.add(event["run"])
+        self._runs[event["run"]] = Config(
+            purposes=tuple(event["purposes"]),
+            also_obey=tuple(event["also_obey"]),
+            disallow_statuses=frozenset(event["disallow_statuses"]),
+            ignore_hosts=frozenset(event["ignore_hosts"]),
+            obey_crawl_delay=bool(event["obey_crawl_delay"]),
+            pace_by=event["pace_by"],
+        )
+        return (
+            [] if event["obey"] else ["this run had ROBOTSTXT_OBEY off, so it read no robots.txt"]
+        )
+
+    def _file(self, event: Event) -> list[str]:
+        digest, origin = event["sha256"], require_site(event["url"]).origin
+        if "text" in event or "base64" in event:
+            body = event["text"].encode() if "text" in event else b64decode(event["base64"])
+            if sha256(body).hexdigest() != digest:
+                return [f"the text of {origin}'s file does not have its hash"]
+            self.files.add_body(digest, body)
+        elif self.files.body(digest) is None:
+            return [f"the text of {origin}'s file is not in the trail"]
+        if event["event"] == "tdmrep":
+            self._tdmreps[event["run"], origin] = digest
+        else:
+            about = event["status"], event["charset"], event["truncated"]
+            self._in_force[event["run"], origin, digest] = InForce(event["run"], digest, *about)
+        return []
+
+    def _file_of(self, event: Event, site: Site) -> InForce | None:
+        file = self._in_force.get((event["run"], site.origin, event.get("sha256", "")))
+        tdmrep = self._tdmreps.get((event["run"], site.origin))
+        return file._replace(tdmrep=tdmrep) if file and tdmrep else file
+
+    def _terms_of(self, event: Event) -> Terms:
+        return self._terms.get((event["run"], event.get("terms", -1)), NO_TERMS)
+
+    def _judge(self, event: Event, file: InForce, place: tuple[str, int]) -> list[str]:
+        if rules := self.files.at_hand(file):
+            return self._verdict(event, rules)
+        needed = ("event", "run", "url", "agent", "rule", "terms", "own")
+        self.files.put_off(file, ({name: event[name] for name in needed if name in event}, place))
+        return []
+
+    def _verdict(self, event: Event, rules: Rules) -> list[str]:
+        url, agent, terms = event["url"], event["agent"], self._terms_of(event)
+        purposes = () if event.get("own") else self._runs[event["run"]].purposes
+        excluded = None if event.get("own") else exclusion(terms, url)
+        denial = excluded or rules.denial(url, agent, purposes, terms)
+        if event["event"] != "request":
+            return [] if denial else [f"{url} was denied, but is allowed"]
+        if denial:
+            return [f"{url} was sent, but is forbidden: {denial.detail}"]
+        if event.get("rule") != (verdict := rules.robots.explain(url, agent)).rule:
+            return [f"{url} names another rule than the one that decides: {verdict}"]
+        return []
+
+    def _denial(self, event: Event, place: tuple[str, int]) -> list[str]:
+        self.counts["denials"] += 1
+        if (file := self._file_of(event, require_site(url := event["url"]))) is None:
+            return [f"{url} was denied under a robots.txt that is not in the trail"]
+        return self._judge(event, file, place)
+
+    def _request(self, event: Event, place: tuple[str, int]) -> list[str]:
+        config, site = self._runs[event["run"]], require_site(url := event["url"])
+        self.counts["requests"] += 1
+        if bypass := event.get("bypass"):
+            self.counts["bypassed"] += 1
+            is_sound = bypass != "ROBOTS_PLUS_IGNORE_HOSTS" or config.ignores(site)
+            return [] if is_sound else [f"{url} is not in its run's {bypass}"]
+        if (file := self._file_of(event, site)) is None:
+            return [f"{url} was sent under a robots.txt that is not in the trail"]
+        problems, terms = self._judge(event, file, place), self._terms_of(event)
+        if event.get("within_page"):
+            return problems
+        if config.reads_tdmrep_under(terms) and not (file.tdmrep or event.get("own")):
+            problems.append(f"{url} was sent under a tdmrep.json that is not in the trail")
+        delay = delay_in_force(self.files.delay(file, event["agent"]), terms, config)
+        span = _Span(event["run"], event["started"], event["ended"], delay)
+        return problems + self._timing(url, self._pace_name(event, site), span)
+
+    def _timing(self, url: str, host: str, span: _Span) -> list[str]:
+        problems = []
+        for pause in self._pauses.get(host, ()) if self._runs[span.run].obey_crawl_delay else ():
+            limit = LONGEST_PAUSE if span.run in self._limit_pauses else pause.seconds
+            is_own = pause.run == span.run
+            begins = pause.started + (ROUNDING if is_own else PAUSE_SPREADS)
+            if begins < span.started < min(pause.ended, pause.started + limit) - CLOCK_SKEW:
+                problems = [f"{url} was sent within a pause of {pause.seconds:g} s"]
+        if span.seconds and (last := self._last.get(host)):
+            self.counts["gaps"] += 1
+            gap = max(span.started - last.ended, last.started - span.ended)
+            delay = min(span.seconds, last.seconds)
+            if not gap >= delay - (ROUNDING if last.run == span.run else CLOCK_SKEW):
+                problems.append(
+                    f"{url} came {gap:.3f} s after another, with a delay of {delay:g} s"
+                )
+        if span.seconds:
+            self._last[host] = span
+        return problems

@@ -1,0 +1,41 @@
+"""One site's events in plain words."""
+
+from ...urls import require_site, site_of, without_www
+from . import Event
+
+
+class History:
+    def __init__(self, typed: str) -> None:
+        self._host = without_www(require_site(typed if "://" in typed else f"http://{typed}").host)
+
+    def tell(self, event: Event) -> str | None:
+        """None for an event of another site. A domain's subdomains count as its own."""
+        site = site_of(event.get("url", ""))
+        if site is None or not f".{site.host}".endswith(f".{self._host}"):
+            return None
+        return f"{event['time'][:23].replace('T', ' ')} UTC  {_words(event)}"
+
+
+def _words(event: Event) -> str:
+    kind, url = event["event"], event["url"]
+    answer = f", and got {event['status']}" if event.get("status") else ""
+    if kind == "fetch":
+        return f"Asked for {url}" + (answer or f", and got {event.get('error')}")
+    if kind in ("rules", "tdmrep"):
+        name = "robots.txt" if kind == "rules" else "tdmrep.json"
+        if kind == "rules" and not event["status"]:
+            return f"Went on without a robots.txt for {url}, as the user had chosen"
+        return f"Went by the {name} of {url} whose SHA-256 starts with {event['sha256'][:12]}"
+    if kind == "request" and event.get("bypass"):
+        return f"Requested {url} without a check, by {event['bypass']}{answer}"
+    if kind == "request":
+        delay = f" with a delay of {event['delay']:g} s" if event.get("delay") else ""
+        terms = " under the user's terms" if "terms" in event else ""
+        return f"Requested {url} as {event['agent']}{delay}{terms}{answer}"
+    if kind == "pause":
+        return f"Paused for {event['seconds']:g} s, as {url} asked"
+    if kind == "pause_ended":
+        return f"The user had cleared what was learned of {url}"
+    if kind == "denial":
+        return f"Did not request {url}: {event.get('detail')}"
+    return f"Dropped something of {url} ({kind.removeprefix('dropped_')}): {event.get('detail')}"

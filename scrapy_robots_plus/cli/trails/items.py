@@ -1,0 +1,51 @@
+"""Ties the items of a feed to the requests that fetched them."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from w3lib.url import safe_url_string
+
+from ...urls import without_credentials
+from ..lines import lines_of, opened
+from ..url_lists import read_list
+from . import Event, Problem
+
+
+class Items:
+    def __init__(self, feed: str, column: str | None) -> None:
+        self.count, self._feed = 0, feed
+        self._unread: list[Problem] = []
+        self._lines: dict[str, int] = {}
+        self._fetched: set[tuple[str, str]] = set()  # Each is a URL and a run.
+        self._dropped: set[tuple[str, str]] = set()
+        with opened(feed) as file:
+            for listed in read_list(partial(lines_of, file, feed), column):
+                self.count += 1
+                if listed.problem:
+                    self._unread.append(Problem(feed, listed.line, listed.problem))
+                else:
+                    self._lines.setdefault(_spelt(listed.url), listed.line)
+
+    def add(self, event: Event) -> None:
+        """Whether the rules allowed a request is the audit's to say."""
+        is_fetch = event["event"] == "request" and not event.get("bypass")
+        if is_fetch or event["event"] == "dropped_item":
+            url = _spelt(event["url"])
+            if url in self._lines:
+                (self._fetched if is_fetch else self._dropped).add((url, event.get("run", "")))
+
+    def problems(self) -> Iterator[Problem]:
+        """A page may be fetched in several runs, and one that kept its item is enough."""
+        yield from self._unread
+        kept = {url for url, _ in self._fetched - self._dropped}
+        dropped = {url for url, _ in self._dropped}
+        for url, line in self._lines.items():
+            if url not in kept:
+                why = (
+                    "had its item dropped" if url in dropped else "was not fetched under any rules"
+                )
+                yield Problem(self._feed, line, f"{url} {why}")
+
+
+def _spelt(url: str) -> str:
+    return safe_url_string(without_credentials(url).partition("#")[0])

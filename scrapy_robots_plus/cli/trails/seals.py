@@ -1,0 +1,48 @@
+"""Checks each run's lines against the digest in its `end` event."""
+
+import json
+from collections.abc import Iterator
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from ...signing.keys import is_sealed_by, read_public_key
+from . import Event, Problem
+
+_SEAL = ("digest", "keyid", "signature")
+
+
+class Seals:
+    def __init__(self, key_path: str | None) -> None:
+        self._key = read_public_key(Path(key_path)) if key_path else None
+        self._open: dict[str, tuple[Any, str, int]] = {}  # each run's digest, and where it began
+        self._ended: set[str] = set()
+
+    def add(self, text: str, event: Event, file: str, number: int) -> list[str]:
+        if (run := event.get("run")) is None:
+            return ["it belongs to no run, so it is not signed"] if self._key else []
+        if run in self._ended:
+            return ["it comes after the end of its run"]
+        if run not in self._open:
+            self._open[run] = sha256(), file, number
+        digest = self._open[run][0]
+        if event["event"] != "end":
+            digest.update(f"{text.strip()}\n".encode(errors="replace"))
+            return []
+        del self._open[run]
+        self._ended.add(run)
+        bare = {name: value for name, value in event.items() if name not in _SEAL}
+        digest.update(f"{json.dumps(bare)}\n".encode())
+        if digest.hexdigest() != event.get("digest"):
+            return [f"a line of run {run} was changed, added or removed"]
+        if self._key and not is_sealed_by(self._key, digest.digest(), event.get("signature", "")):
+            return [f"run {run} is not signed by that key"]
+        return []
+
+    @property
+    def without_an_end(self) -> list[str]:
+        return list(self._open)
+
+    def problems(self) -> Iterator[Problem]:
+        for run, (_, file, number) in self._open.items() if self._key else ():
+            yield Problem(file, number, f"run {run} has no end, so it is not signed")

@@ -1,0 +1,115 @@
+"""The user has the last word on a site, also while a crawl runs."""
+
+import json
+
+import pytest
+
+from scrapy_robots_plus.cli import main
+
+from ..lab import Answer, page
+from ..lab.answers import RULES, paced
+
+
+def terms(site, **stated):
+    return {"ROBOTS_PLUS_SITES": {site.host: stated}}
+
+
+def test_allow_outranks_the_rules_and_keeps_the_pace(either_sim):
+    site, trail = either_sim.site(paced(5)), either_sim.folder / "trail.jsonl"
+    urls = [*site.urls(3, "/private/api/"), site.url("/private/api/../else")]
+    settings = terms(site, allow=["/private/api/"], note="By e-mail")
+    crawl = either_sim.crawl(urls, ROBOTS_PLUS_REPORT=str(trail), **settings)
+    assert (len(site.paths), crawl.reasons) == (3, ["disallowed"])
+    assert min(site.gaps) >= 5
+    assert "terms  site0.test  allow /private/api/ (By e-mail)" in either_sim.log
+    assert main(["verify", str(trail)]) == 0
+
+
+def test_disallow_outranks_every_bypass(either_sim):
+    site = either_sim.site(RULES)
+    requests = [site.url("/a"), {"url": site.url("/b"), "meta": {"dont_obey_robotstxt": True}}]
+    for more in {}, {"ROBOTSTXT_OBEY": False}, {"ROBOTS_PLUS_IGNORE_HOSTS": [site.host]}:
+        crawl = either_sim.crawl(requests, **terms(site, disallow=["/"], allow=["/a"]), **more)
+        assert (crawl.reasons, site.log) == (["excluded"] * 2, [])
+
+
+def test_an_agreed_delay_ends_the_wait_that_an_earlier_run_began(either_sim):
+    site = either_sim.site(paced(3000))
+    assert either_sim.crawl(site.urls(2)).reasons == ["delay_too_long"]
+    assert "give it a delay in ROBOTS_PLUS_SITES" in either_sim.log
+    assert len(either_sim.crawl(site.urls(3), **terms(site, delay=10)).pages) == 3
+    assert 10 <= min(site.gaps) <= max(site.gaps) < 20
+
+
+@pytest.mark.parametrize("more", [{"ROBOTSTXT_OBEY": False}, {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": 0}])
+def test_min_delay_holds_across_crawls_however_long_it_is(either_sim, more):
+    site = either_sim.site(RULES)
+    for _ in range(2):
+        either_sim.crawl(site.urls(2), ROBOTS_PLUS_SITES={"*": {"min_delay": 400}}, **more)
+    assert (len(site.paths), min(site.gaps) >= 400) == (4, True)
+
+
+def test_a_site_is_crawled_without_its_failing_file_until_that_is_back(either_sim):
+    def robots(arrival):
+        return "User-agent: *\nDisallow: /" if either_sim.now > 1100 else Answer(status=503)
+
+    site = either_sim.site(robots)
+    crawl = either_sim.crawl(site.urls(40), **terms(site, if_unreachable="allow", min_delay=10))
+    assert [one.path for one in site.log[:3]] == ["/robots.txt"] * 3
+    assert 9 <= len(crawl.pages) <= 17
+    assert set(crawl.reasons) == {"disallowed"}
+
+
+def test_a_licence_sets_the_sites_opt_outs_aside(either_sim):
+    refusing = {"*": Answer(page().body, headers={"X-Robots-Tag": "noai"})}
+    rules = "User-agent: *\nContent-Signal: ai-train=no\n"
+    licensed, other = either_sim.site(rules, refusing), either_sim.site(rules, refusing)
+    settings = {"ROBOTS_PLUS_PURPOSES": "ai-train", **terms(licensed, licensed=["ai-train"])}
+    crawl = either_sim.crawl([licensed.url(), other.url()], **settings)
+    assert ([item["url"] for item in crawl.items], crawl.reasons) == ([licensed.url()], ["purpose"])
+
+
+def test_edits_reach_waiting_requests_and_a_bad_one_changes_nothing(either_sim):
+    sim, file = either_sim, either_sim.folder / "sites.toml"
+    site, trail = sim.site(paced(200)), sim.folder / "trail.jsonl"
+    file.write_text("")
+    crawl = sim.start(site.urls(30), ROBOTS_PLUS_SITES=file, ROBOTS_PLUS_REPORT=str(trail))
+    counts = []
+    for text in "delay = 10", "dealy = 1", "delay = 40", 'disallow = ["/"]':
+        sim.run(0.5)
+        file.write_text(f'["{site.host}"]\n{text}')
+        sim.run(44.5)
+        counts.append(len(site.paths))
+    assert counts == [5, 9, 10, 10]
+    assert crawl.finish().reasons == ["excluded"] * 20
+    assert sim.log.count("Did you mean delay?") == 1
+    assert main(["verify", str(trail)]) == 0
+
+
+def test_waiving_robots_txt_keeps_pauses(either_sim):
+    busy = iter([Answer(status=429, headers={"Retry-After": 100})])
+    site = either_sim.site(paced(500), {"*": lambda arrival: next(busy, page())})
+    assert either_sim.crawl([site.url("/private")], ROBOTSTXT_OBEY=False).pages
+    assert [one.path for one in site.log] == ["/private"] * 2
+    assert 100 <= site.gaps[0] < 110
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_a_pause_can_be_seen_and_forgotten(sim, capsys, is_running):
+    busy = iter([Answer(status=429, headers={"Retry-After": 3000})])
+    site = sim.site(RULES, {"*": lambda arrival: next(busy, page())})
+    job, trail = str(sim.folder / "job"), str(sim.folder / "trail.jsonl")
+    crawl = sim.start([site.url("/a?key=secret")], JOBDIR=job, ROBOTS_PLUS_REPORT=trail)
+    sim.run(10)
+    if not is_running:
+        crawl.interrupt()
+    for store in [], [job]:
+        assert main(["status", *store, "--json"]) == 0
+        (paused,) = json.loads(capsys.readouterr().out)[0]["waiting_sites"]
+        assert paused["cause"] == {"url": site.url("/a"), "status": 429, "header": "Retry-After"}
+    assert main(["forget", f"www.{site.host}"]) == 0
+    crawl = crawl if is_running else sim.start(JOBDIR=job, ROBOTS_PLUS_REPORT=trail)
+    assert (len(crawl.finish().pages), site.gaps[0] < 20) == (1, True)
+    assert [one.path for one in site.log].count("/robots.txt") == 2
+    assert main(["status", job]) == main(["verify", trail]) == 0
+    assert "No site is paused" in capsys.readouterr().out
