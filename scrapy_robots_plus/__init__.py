@@ -4,12 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .client import AsyncRobotsClient as AsyncRobotsClient
     from .client import RobotsClient as RobotsClient
     from .client import can_crawl as can_crawl
     from .client import fetch as fetch
+    from .client.adapter import PoliteAdapter as PoliteAdapter
     from .client.decisions import Decision as Decision
     from .client.decisions import RobotsRefused as RobotsRefused
     from .client.decisions import RobotsUnreachable as RobotsUnreachable
+    from .client.transports import AsyncPoliteTransport as AsyncPoliteTransport
+    from .client.transports import PoliteTransport as PoliteTransport
     from .crawl.addon import Addon as Addon
     from .crawl.browser.render import Blocked as Blocked
     from .crawl.browser.render import get_blocked as get_blocked
@@ -17,12 +21,12 @@ if TYPE_CHECKING:
     from .crawl.fleet.polite_redis_queue import PoliteRedisQueue as PoliteRedisQueue
     from .crawl.middleware import RobotsPlusMiddleware as RobotsPlusMiddleware
     from .crawl.purposes.middleware import PurposeMiddleware as PurposeMiddleware
-    from .crawl.purposes.pages import get_directives as get_directives
     from .crawl.purposes.pages import get_robots_txt as get_robots_txt
     from .crawl.queue.polite_queue import PoliteQueue as PoliteQueue
     from .crawl.reports.denials import RobotsDenied as RobotsDenied
     from .directives import Directives as Directives
     from .directives import Preference as Preference
+    from .responses import get_directives as get_directives
     from .robotstxt import RobotsTxt as RobotsTxt
     from .robotstxt import Verdict as Verdict
     from .signals import request_denied as request_denied
@@ -31,11 +35,14 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that the parser, the client and the command line never import Scrapy.
 _NAMES = {
-    "client": ["RobotsClient", "can_crawl", "fetch"],
+    "client": ["AsyncRobotsClient", "RobotsClient", "can_crawl", "fetch"],
+    "client.adapter": ["PoliteAdapter"],
+    "client.transports": ["AsyncPoliteTransport", "PoliteTransport"],
     "client.decisions": ["Decision", "RobotsRefused", "RobotsUnreachable"],
     "crawl.addon": ["Addon"],
     "crawl.browser.render": ["Blocked", "get_blocked"],
-    "crawl.purposes.pages": ["get_directives", "get_robots_txt"],
+    "crawl.purposes.pages": ["get_robots_txt"],
+    "responses": ["get_directives"],
     "crawl.purposes.middleware": ["PurposeMiddleware"],
     "crawl.reports.denials": ["RobotsDenied"],
     "crawl.middleware": ["RobotsPlusMiddleware"],
@@ -49,7 +56,8 @@ _NAMES = {
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}
 # `import *` must work without the packages that these need.
-__all__ = [name for name in _MODULES if name not in ("PoliteRedisQueue",)]
+_NEED_AN_EXTRA = ("PoliteRedisQueue", "AsyncPoliteTransport", "PoliteTransport")
+__all__ = [name for name in _MODULES if name not in _NEED_AN_EXTRA]
 
 
 def __getattr__(name: str) -> Any:

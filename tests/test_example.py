@@ -60,3 +60,9 @@ def test_fleet(redis_server):
     assert "112 of 112 pages were fetched" in output
     assert "1 robots.txt fetch" in output
     assert min(gaps(output)) >= 0.5
+
+
+def test_owner():
+    output = run("scrapy", "crawl", "owner")
+    assert re.search(r"3\d requests were excluded", output)
+    assert (0.2 <= gaps(output)[0] < 10, gaps(output)[-1] >= 1) == (True, True)

@@ -32,7 +32,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--column", help='where a list has its URLs: a name, a number, or "line"')
     check.add_argument("--purpose", action="append", help="search, ai-input or ai-train")
-    check.add_argument("--file", help="go by this robots.txt file, and fetch nothing")
+    check.add_argument("--also-obey", action="append", metavar="NAME", help="such as GPTBot")
+    check.add_argument(
+        "--file", action="append", help="go by this robots.txt; give two to see what differs"
+    )
     check.add_argument("--sites", metavar="FILE", help="apply the terms in this TOML file")
     show = commands.add_parser("show", help="print the merged groups, sitemaps and comments")
     lint = commands.add_parser(

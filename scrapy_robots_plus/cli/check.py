@@ -1,15 +1,12 @@
 """robots-plus check"""
 
 import json
-import re
 import sys
 import unicodedata
 from argparse import Namespace
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
-from pathlib import Path
 from textwrap import indent
 from typing import Any
 
@@ -20,32 +17,47 @@ from ..client.decisions import Decision, explain
 from ..directives.tdmrep import TdmRep
 from ..politeness.outages import Outage
 from ..politeness.rules import Rules
-from ..robotstxt.text import decode, printable
+from ..robotstxt.text import printable
 from ..settings import Config
 from ..urls import Site, require_site, site_of, without_password
-from .lines import lines_of, opened
+from .arguments import typed_urls
 from .sources import read_file
-from .terminal import CommandError, coloured, complain
-from .url_lists import Listed, cleaned, read_list
+from .terminal import CommandError, coloured, complain, print_json
+from .url_lists import Listed
 
 SITES_AT_ONCE = 16
 LINES_AHEAD = 20_000  # in which further sites are looked for
 
-_LIST_NAME = re.compile(r"\.(?:txt|csv|tsv|jsonl?|jl)$", re.IGNORECASE)
+_NO_URLS = "give at least one URL, as an argument or on standard input"
 
 Decide = Callable[[str, str], Decision]
 
 
 def run(options: Namespace) -> int:
     agents = list(dict.fromkeys(options.agent or [DEFAULT_USER_AGENT]))
-    config = Config.from_settings({"ROBOTS_PLUS_PURPOSES": ",".join(options.purpose or ())})
-    if options.file == "-" and not options.urls:
+    settings = {
+        "ROBOTS_PLUS_PURPOSES": ",".join(options.purpose or ()),
+        "ROBOTS_PLUS_ALSO_OBEY": ",".join(options.also_obey or ()),
+        "ROBOTS_PLUS_SITES": options.sites,
+    }
+    files = options.file or []
+    if len(files) > 2:
+        raise CommandError("give --file once, or twice to compare an old file with a new one")
+    if files.count("-") + ("-" in (options.urls or ["-"])) > 1:
         raise CommandError("standard input cannot hold both the robots.txt and the URLs")
     urls = typed_urls(options.urls, options.column)
-    if options.file is None:
-        with RobotsClient(agents[0], purposes=config.purposes) as client:
+    if not files:
+        with RobotsClient(agents[0], settings=settings) as client:
             return check_sites(urls, agents, client, options.json)
-    rules = read_file(options.file, must_have_rules=True)
+    config = Config.from_settings(settings)
+    deciders = [_by_file(name, config) for name in files]
+    if len(deciders) == 2:
+        return _compare(urls, agents, deciders, options.json)
+    return _report(urls, agents, deciders[0], config, options.json)
+
+
+def _by_file(name: str, config: Config) -> Decide:
+    rules = Rules.under(config, read_file(name, must_have_rules=True).file)
     rules.tdmrep = TdmRep()  # Nothing is fetched.
 
     def decide(url: str, agent: str) -> Decision:
@@ -54,24 +66,38 @@ def run(options: Namespace) -> int:
             raise ValueError(f"not a valid URL, or a path starting with /: {shown!r}")
         return explain(url, agent, rules, config)._replace(status=None)
 
-    return _report(urls, agents, decide, config, options.json)
+    return decide
 
 
-def typed_urls(arguments: Sequence[str], column: str | None = None) -> Iterator[Listed]:
-    """An argument is a URL, a saved list or `-`."""
-    for typed in arguments or (() if sys.stdin.isatty() else ["-"]):
-        if typed == "-" or (_LIST_NAME.search(typed) and Path(typed).is_file()):
-            with opened(typed) as file:
-                yield from read_list(partial(lines_of, file, typed), column)
-        elif url := cleaned(decode(typed.encode(errors="surrogateescape"))[0]):  # in any locale
-            yield Listed(url)
+def _compare(urls: Iterable[Listed], agents: list[str], files: list[Decide], as_json: bool) -> int:
+    """Prints the URLs whose verdict differs. As with diff, 1 means that some do."""
+    differences, has_urls = [], False
+    for listed, agent in ((listed, agent) for listed in urls for agent in agents):
+        has_urls = True
+        try:
+            old, new = (_decide(listed, agent, decide) for decide in files)
+        except ValueError as error:
+            raise CommandError(f"line {listed.line}: {error}" if listed.line else error) from None
+        if old.allowed != new.allowed:
+            differences.append(
+                dict(zip(("old", "new"), _as_entries([old, new], [agent] * 2), strict=True))
+            )
+            if not as_json:
+                change = f"{old.reason or 'allowed'} -> {_verdict(new, new.reason or 'allowed')}"
+                named = f" for {printable(agent)}" if agents[1:] else ""
+                print(f"{change} {printable(new.url, 2000)}{named}: {new.detail}")
+    if not has_urls:
+        raise CommandError(_NO_URLS)
+    if as_json:
+        print_json(differences)
+    return int(bool(differences))
 
 
 def check_sites(
     urls: Iterable[Listed], agents: list[str], client: RobotsClient, as_json: bool
 ) -> int:
     pool = ThreadPoolExecutor(SITES_AT_ONCE)
-    found: dict[Site, Future[Rules | Outage]] = {}
+    found: dict[Site, Future[Rules | Outage | None]] = {}
 
     def looking_ahead() -> Iterator[Listed]:
         ahead: deque[Listed] = deque()
@@ -85,8 +111,9 @@ def check_sites(
         yield from ahead
 
     def decide(url: str, agent: str) -> Decision:
-        rules = found.get(require_site(url))
-        return explain(url, agent, rules.result() if rules else None, client.config)
+        rules = found.get(site := require_site(url))
+        decision = explain(url, agent, rules.result() if rules else None, client.config)
+        return client.core.with_pause(decision, site)
 
     try:
         return _report(looking_ahead(), agents, decide, client.config, as_json)
@@ -119,7 +146,7 @@ def _report(
             listing = ",\n".join(indent(json.dumps(entry, indent=2), "  ") for entry in entries)
             print("[" if count == 1 else ",", listing, sep="\n", end="")
     if not count:
-        raise CommandError("give at least one URL, as an argument or on standard input")
+        raise CommandError(_NO_URLS)
     if as_json:
         print("\n]")
     return status

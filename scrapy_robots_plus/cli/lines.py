@@ -1,18 +1,22 @@
 """A text file as people save it, line by line, in constant memory."""
 
+import gzip
 import io
 import shutil
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, cast
 
 from w3lib.encoding import read_bom
 
 from ..robotstxt.text import decode
 from .terminal import CommandError
+
+LONGEST_LINE = 200_000_000
 
 _NOT_TEXT = {
     b"{\\rtf": "rich text",
@@ -54,6 +58,21 @@ def opened(name: str) -> Iterator[IO[bytes]]:
         yield file
 
 
+@contextmanager
+def opened_list(name: str) -> Iterator[IO[bytes]]:
+    """As `opened`, and unpacked if it is compressed with gzip."""
+    with opened(name) as file:
+        file.seek(0)
+        if file.read(2) != b"\x1f\x8b":
+            yield file
+            return
+        file.seek(0)
+        try:
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb"))
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise CommandError(f"{name} is damaged or cut off: {error}") from None
+
+
 def lines_of(file: IO[bytes], name: str) -> Iterator[str]:
     """Each with its line feed, if it has one."""
     file.seek(0)
@@ -62,7 +81,9 @@ def lines_of(file: IO[bytes], name: str) -> Iterator[str]:
     wide = wide_encoding(head)
     text = io.TextIOWrapper(file, wide or "latin-1", "replace")
     try:
-        for line in text:
+        while line := text.readline(LONGEST_LINE):
+            if len(line) == LONGEST_LINE:
+                raise CommandError(f"{name} has a line of more than {LONGEST_LINE:,} characters")
             is_read = wide or line.isascii()
             yield (line if is_read else decode(line.encode("latin-1"))[0]).lstrip("\ufeff")
     finally:

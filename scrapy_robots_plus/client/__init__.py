@@ -1,41 +1,30 @@
 """robots.txt for programs without Scrapy, on the same engine as a crawl."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from functools import cache, partial
-from threading import Lock, get_ident
+from threading import Lock
 from typing import Any
+from weakref import finalize
 
-from ..politeness.answers import Wait
-from ..politeness.engine import Politeness
-from ..politeness.failures import FetchFailure
-from ..politeness.fetching import Attempt, Outcome
-from ..politeness.lookup import Lookup
 from ..politeness.outages import Outage
-from ..politeness.patience import for_a_lone_request, for_a_verdict
-from ..politeness.replies import Replies
-from ..politeness.rules import Denial, Rules
-from ..politeness.sharing import Sharing
-from ..politeness.state import Visit
-from ..politeness.waiting import Waiter, wait_until_allowed
+from ..politeness.rules import Rules
 from ..robotstxt import RobotsTxt
 from ..settings import PREFIX, Config
 from ..stores import open_stores
-from ..urls import Site, is_dns_name, require_site, resolves
-from .blocking import Blocking, BlockingCalls
-from .decisions import Decision, RobotsRefused, RobotsUnreachable, explain
+from ..urls import Site, require_site
+from .blocking import Blocking
+from .core import Core
+from .decisions import Decision, robots_txt_of
 from .download import Downloader
+from .event_loop import EventLoop
 
 DEFAULT_USER_AGENT = "RobotsPlus"
 
 
-class RobotsClient:
-    """Fetches each site's robots.txt once and answers from it. Threads may share one client.
-
-    `options` are the ROBOTS_PLUS_* settings in lower case, such as `store="sqlite:///robots.db"`.
-    Only `turn` waits for a site. To the rest, a failing one is unreachable until its retry is due.
-    """
-
+class _Client(ABC):
     def __init__(
         self,
         user_agent: str = DEFAULT_USER_AGENT,
@@ -45,19 +34,28 @@ class RobotsClient:
         settings: Mapping[Any, Any] | None = None,
         **options: Any,
     ) -> None:
-        settings = settings or {}
+        self.user_agent, self._settings = user_agent, settings or {}
         named = {PREFIX + name.upper(): value for name, value in options.items()}
-        self.user_agent = user_agent
-        self.config = Config.from_settings({**settings, **named})
+        self.config = Config.from_settings({**self._settings, **named})
         self._downloader = Downloader(self.config, headers or {}, verify)
-        self._stores = stores = open_stores(self.config, settings)
-        self._blocking = blocking = Blocking()
-        calls = {store: BlockingCalls(store, blocking) for store in stores}
-        self._politeness = Politeness(self.config, blocking.wake)
-        self._sharing = Sharing(self._politeness, calls[stores.files], calls[stores.pace], blocking)
-        self._replies = Replies(self._sharing)
-        self._resolved_name: str | None = None
-        self._turn_holders: dict[Visit, int] = {}  # the threads that are inside `turn`
+        self._prepare()
+
+    @abstractmethod
+    def _prepare(self) -> None: ...
+
+
+class RobotsClient(_Client):
+    """Fetches each site's robots.txt once and answers from it. Threads may share one client.
+
+    `options` are the ROBOTS_PLUS_* settings in lower case, such as `store="sqlite:///robots.db"`.
+    Only `turn` waits for a site. To the rest, a failing one is unreachable until its retry is due.
+    """
+
+    def _prepare(self) -> None:
+        self._stores, self.runtime = open_stores(self.config, self._settings), Blocking()
+        self.core = Core(self.config, self._stores, self.runtime, self._downloader)
+        # This also ends the background thread of a client that is never closed.
+        self._stop = finalize(self, setattr, self.core, "is_closed", True)
 
     def __enter__(self) -> "RobotsClient":
         return self
@@ -66,118 +64,96 @@ class RobotsClient:
         self.close()
 
     def close(self) -> None:
-        for store in self._stores:
-            store.close()
+        with self.runtime.lock:
+            self._stop()
+            for visit in list(self.core.unread):
+                self.core.end(visit)
+            for store in self._stores:
+                store.close()
 
     def fetch(self, url: str) -> RobotsTxt:
         """The robots.txt that governs `url`: an empty one if the site has none."""
-        site = require_site(url)
-        rules = self.rules(site, self.user_agent)
-        if isinstance(rules, Outage):
-            raise RobotsUnreachable(rules.describe(site))
-        return rules.robots
+        return robots_txt_of(site := require_site(url), self.rules(site, self.user_agent))
 
     def can_crawl(self, url: str, user_agent: str | None = None) -> bool:
         return self.check(url, user_agent).allowed
 
     def check(self, url: str, user_agent: str | None = None) -> Decision:
-        site, agent = require_site(url), user_agent or self.user_agent
-        rules = None if self.config.ignores(site) else self.rules(site, agent)
-        return explain(url, agent, rules, self.config)
+        return self.runtime.run(self.core.check(url, user_agent or self.user_agent))
 
     @contextmanager
     def turn(self, url: str, user_agent: str | None = None) -> Iterator[Decision]:
         """Wait for the site's turn, and hold it while the block requests `url`."""
-        site, agent = require_site(url), user_agent or self.user_agent
-        if self.config.ignores(site):
-            yield self.check(url, agent)
-            return
-        with self._visit(site, agent, url) as visit:
-            denial = self._blocking.run(self._take_turn(visit))
-            decision = explain(url, agent, visit.origin.outage or visit.rules, self.config)
-            if denial:
-                raise RobotsRefused(decision._replace(allowed=False, **denial._asdict()))
+        visit, decision = self.runtime.run(self.core.enter_turn(url, user_agent or self.user_agent))
+        try:
             yield decision
-
-    def rules(self, site: Site, user_agent: str) -> Rules | Outage:
-        with self._visit(site, user_agent, site.robots_url, is_patient=False) as visit:
-            return self._blocking.run(self._get_rules(visit))
-
-    @contextmanager
-    def _visit(self, site: Site, agent: str, url: str, is_patient: bool = True) -> Iterator[Visit]:
-        if not (isinstance(agent, str) and agent.isprintable()):
-            raise ValueError(f"not a valid User-Agent: {agent!r}")
-        with self._blocking.lock:
-            visit = self._politeness.visit(site, agent, url, is_patient=is_patient)
-        try:
-            yield visit
         finally:
-            with self._blocking.lock:
-                self._turn_holders.pop(visit, None)
-                self._sharing.end(visit)
+            if visit:
+                self.runtime.call(partial(self.core.end, visit))
 
-    async def _get_rules(self, visit: Visit) -> Rules | Outage:
-        await wait_until_allowed(self._sharing, visit, _InThread(self, visit), needs_turn=False)
-        found = visit.origin.outage or visit.rules
-        assert found
-        return found
+    def answered(self, url: str, status: int, headers: Mapping[str, str]) -> bool:
+        """Report a response, within its turn. True if the site said "not now"."""
+        return self.runtime.call(partial(self.core.answered_in_turn, url, status, headers))
 
-    async def _take_turn(self, visit: Visit) -> Denial | None:
-        turn = visit.origin.host.turn
-        if turn and self._turn_holders.get(turn) == get_ident():
-            raise RuntimeError(f"this thread already has the turn for {visit.origin.host.name}")
-        await self._sharing.read(visit.origin.host)
-        waiter = _InThread(self, visit)
-        while answer := await wait_until_allowed(self._sharing, visit, waiter, needs_turn=True):
-            if isinstance(answer, Denial):
-                return answer
-            self._politeness.give_up([visit])
-        self._politeness.started(visit, self._blocking.now())
-        self._turn_holders[visit] = get_ident()
-        return None
+    def rules(self, site: Site, user_agent: str) -> Rules | Outage | None:
+        return self.runtime.run(self.core.rules(site, user_agent))
 
-    def _download(self, visit: Visit, attempt: Attempt, timeout: float) -> Outcome:
-        site, outcome = visit.origin.site, self._downloader.fetch(attempt, visit.agent, timeout)
-        if isinstance(outcome, FetchFailure) and outcome.unresolved and self._resolved_name:
-            return outcome._replace(resolver_works=resolves(self._resolved_name))
-        if outcome.status and is_dns_name(site.host):
-            self._resolved_name = site.host
-        return outcome
 
-    async def _look_up(self, visit: Visit) -> None:
-        async def fetch(new_attempt: Callable[[], Attempt], timeout: float) -> Outcome:
-            attempt = new_attempt()
-            own = Visit(visit.origin, visit.agent, attempt.url, is_exempt=True)
-            try:
-                if not attempt.is_for_robots_txt and (denial := await self._take_turn(own)):
-                    return FetchFailure(denial.detail, was_put_off=True)
-                return self._blocking.unlocked(partial(self._download, visit, attempt, timeout))
-            finally:
-                self._turn_holders.pop(own, None)
-                self._sharing.end(own)
+class AsyncRobotsClient(_Client):
+    """RobotsClient for the tasks of one asyncio loop. Its stores are opened on first use."""
 
-        self._politeness.lookup_began(visit.origin, self._blocking.now())
+    def _prepare(self) -> None:
+        self._core: Core | None = None
+        self._opening = asyncio.Lock()
+
+    async def opened(self) -> Core:
+        if self._core is None:
+            async with self._opening:
+                if self._core is None:
+                    stores = await asyncio.to_thread(open_stores, self.config, self._settings)
+                    self._runtime = EventLoop()
+                    self._core = Core(self.config, stores, self._runtime, self._downloader)
+        return self._core
+
+    async def __aenter__(self) -> "AsyncRobotsClient":
+        await self.opened()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        if core := self._core:
+            self._prepare()
+            for visit in list(core.unread):
+                core.end(visit)
+            await self._runtime.close()
+
+    async def fetch(self, url: str) -> RobotsTxt:
+        site, core = require_site(url), await self.opened()
+        return robots_txt_of(site, await core.rules(site, self.user_agent))
+
+    async def can_crawl(self, url: str, user_agent: str | None = None) -> bool:
+        return (await self.check(url, user_agent)).allowed
+
+    async def check(self, url: str, user_agent: str | None = None) -> Decision:
+        return await (await self.opened()).check(url, user_agent or self.user_agent)
+
+    @asynccontextmanager
+    async def turn(self, url: str, user_agent: str | None = None) -> AsyncIterator[Decision]:
+        core = await self.opened()
+        visit, decision = await core.enter_turn(url, user_agent or self.user_agent)
         try:
-            await Lookup(self._sharing, visit, fetch).run()
+            yield decision
         finally:
-            self._politeness.lookup_ended(visit.origin)
+            if visit:
+                core.end(visit)
 
-
-class _InThread(Waiter):
-    def __init__(self, client: RobotsClient, visit: Visit) -> None:
-        self._client, self._visit = client, visit
-
-    async def sleep(self, wait: Wait) -> None:
-        self._client._blocking.wait(wait.until)
-        await self._client._sharing.read(self._visit.origin.host)
-
-    async def look_up(self) -> None:
-        await self._client._look_up(self._visit)
-
-    def gives_up_at(self, wait: Wait, now: float) -> float:
-        if self._visit.is_patient:
-            return for_a_lone_request(self._client._replies, self._visit, wait, now)
-        return for_a_verdict(self._visit, wait, now)
+    def answered(self, url: str, status: int, headers: Mapping[str, str]) -> bool:
+        """As in RobotsClient. It never waits, so it is not awaited."""
+        if self._core is None:
+            raise RuntimeError("call answered() within a turn")
+        return self._core.answered_in_turn(url, status, headers)
 
 
 def fetch(url: str, user_agent: str = DEFAULT_USER_AGENT) -> RobotsTxt:

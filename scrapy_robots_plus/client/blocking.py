@@ -5,20 +5,22 @@ engine sees them as it sees a crawl's coroutines.
 """
 
 import time
-from collections.abc import Callable, Coroutine, Hashable
-from threading import TIMEOUT_MAX, Condition, Lock, Timer
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from threading import TIMEOUT_MAX, Condition, Lock, Thread, Timer, get_ident
 from typing import Any
 
+from ..politeness.answers import Wait
 from ..politeness.sharing import Store, T
 from ..stores.tolerant import TolerantStore
 
 
 class Blocking:
-    """The client's `Clock`."""
+    """The `Runtime` of RobotsClient."""
 
     def __init__(self) -> None:
         self.lock = Condition(Lock())
         self.now, self.date = time.monotonic, time.time
+        self._background: Thread | None = None
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         with self.lock:
@@ -35,11 +37,34 @@ class Blocking:
         finally:
             self.lock.acquire()
 
-    def wait(self, until: float) -> None:
-        self.lock.wait(min(until - self.now(), TIMEOUT_MAX))
+    def calls_to(self, store: Store) -> "BlockingCalls":
+        return BlockingCalls(store, self)
+
+    async def wait(self, wait: Wait) -> None:
+        self.lock.wait(min(wait.until - self.now(), TIMEOUT_MAX))
 
     def wake(self, subject: Hashable) -> None:
         self.lock.notify_all()
+
+    wake_first = wake
+
+    async def blocking(self, function: Callable[[], T]) -> T:
+        return self.unlocked(function)
+
+    async def see_through(self, work: Callable[[], Awaitable[None]]) -> None:
+        await work()
+
+    def keep_running(self, work: Callable[[], Awaitable[None]]) -> None:
+        if not (self._background and self._background.is_alive()):  # It is not, after a fork.
+            self._background = Thread(target=self.run, args=(work(),), daemon=True)
+            self._background.start()
+
+    def call(self, function: Callable[[], T]) -> T:
+        with self.lock:
+            return function()
+
+    def caller(self) -> object:
+        return get_ident()
 
     async def sleep(self, seconds: float) -> None:
         self.unlocked(lambda: time.sleep(seconds))

@@ -6,6 +6,7 @@ from ..directives import Preference
 from ..politeness.denials import unreachable
 from ..politeness.outages import Outage
 from ..politeness.rules import Reason, Rules, exclusion
+from ..robotstxt import RobotsTxt
 from ..settings import Config
 from ..urls import Site, require_site, site_of, without_credentials
 
@@ -43,6 +44,14 @@ class RobotsRefused(Exception):
 
     def __str__(self) -> str:
         return f"{self.decision.url}: {self.decision.detail}"
+
+
+def robots_txt_of(site: Site, rules: Rules | Outage | None) -> RobotsTxt:
+    if rules is None:
+        raise RobotsUnreachable(f"ROBOTS_PLUS_SITES excludes {site.origin}")
+    if isinstance(rules, Outage):
+        raise RobotsUnreachable(rules.describe(site))
+    return rules.robots
 
 
 def explain(url: str, agent: str, rules: Rules | Outage | None, config: Config) -> Decision:

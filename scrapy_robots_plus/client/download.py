@@ -5,7 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, TimeoutError
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from threading import Lock, Thread
 from typing import Any
@@ -19,6 +19,10 @@ from ..politeness.failures import FetchFailure
 from ..politeness.fetching import Attempt, Outcome
 from ..politeness.headers import by_name, suits_robots_txt
 from ..settings import Config
+from ..urls import site_of
+
+# It requests a URL with those headers, and follows no redirect.
+Get = Callable[[str, dict[str, str]], Reply]
 
 
 class _Adapter(HTTPAdapter):
@@ -59,37 +63,61 @@ class Downloader:
     """`headers` go only to the site's own origin."""
 
     def __init__(self, config: Config, headers: Mapping[str, str], verify: bool) -> None:
-        self._config, self._verify = config, verify
+        self._config, self._verify, self.signer = config, verify, config.new_signer()
         self._headers = {name: headers[name] for name in headers if suits_robots_txt(name)}
         if not verify:
             warnings.simplefilter("ignore", InsecureRequestWarning)
 
-    def fetch(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
-        outcome: Future[Outcome] = Future()
+    def fetch(self, attempt: Attempt, agent: str, timeout: float, **route: Any) -> Outcome:
+        """With Requests. `route` may have its `proxies`, `verify` and `cert`."""
         adapter = _Adapter()
-        get = partial(self._get, attempt, adapter, agent, timeout)
+        with closing(adapter):
+            get = partial(self._get, adapter, timeout, route)
+            return self.fetch_with(get, attempt, agent, timeout, adapter.cut)
+
+    def fetch_with(
+        self, get: Get, attempt: Attempt, agent: str, timeout: float, cut: Callable[[], None]
+    ) -> Outcome:
+        outcome: Future[Outcome] = Future()
         # On a thread, because nothing can interrupt the look-up of a name.
-        thread = Thread(target=lambda: outcome.set_result(_run(attempt, get)), daemon=True)
+        run = partial(self._run, get, attempt, agent)
+        thread = Thread(target=lambda: outcome.set_result(run()), daemon=True)
         thread.start()
         try:
-            attempt.log_doubts(outcome.result(timeout), self._config.disallow_statuses)
-            return outcome.result()
+            return outcome.result(timeout)
         except TimeoutError:
-            return FetchFailure(f"no answer within {timeout:g} s")
+            return timed_out(timeout)
         finally:
-            adapter.cut()
+            cut()
             thread.join(1)
-            adapter.close()
 
-    def _get(self, attempt: Attempt, adapter: _Adapter, agent: str, timeout: float) -> Reply:
+    def headers_for(self, attempt: Attempt, agent: str) -> dict[str, str]:
+        if self._config.terms_of(site := site_of(attempt.url)).excludes_everything and site:
+            raise ValueError(f"ROBOTS_PLUS_SITES excludes {site.origin}")
         own = {} if attempt.has_left_the_site else self._headers
-        headers = {**own, "User-Agent": agent.encode(), "Accept-Encoding": "gzip, deflate"}
-        request = requests.Request("GET", attempt.url, headers | attempt.headers).prepare()
+        signature = self.signer.headers_for(attempt.url) if self.signer else {}
+        usual = {"User-Agent": agent, "Accept-Encoding": "gzip, deflate"}
+        return own | usual | attempt.headers | signature
+
+    def _run(self, get: Get, attempt: Attempt, agent: str) -> Outcome:
+        outcome = None
+        try:
+            while outcome is None:
+                reply = get(attempt.url, self.headers_for(attempt, agent))
+                outcome = attempt.receive(reply, time.time())
+        except Exception as error:
+            return failure_from(error)
+        return outcome
+
+    def _get(
+        self, adapter: _Adapter, timeout: float, route: Any, url: str, headers: dict[str, str]
+    ) -> Reply:
+        in_utf8 = {"User-Agent": headers["User-Agent"].encode()}
+        request = requests.Request("GET", url, headers | in_utf8).prepare()
         with requests.Session() as session:
             # Only for its proxies and certificates: a session would read a redirect's whole body.
-            options: Any = session.merge_environment_settings(
-                attempt.url, {}, True, self._verify, None
-            )
+            options: Any = session.merge_environment_settings(url, {}, True, self._verify, None)
+            options |= route
             with adapter.send(request, timeout=timeout + 0.1, **options) as response:
                 raw = b""
                 for chunk in response.raw.stream(65536, decode_content=False):
@@ -99,15 +127,12 @@ class Downloader:
         return bounded_reply(response.status_code, received, raw, self._config.max_size)
 
 
-def _run(attempt: Attempt, get: Callable[[], Reply]) -> Outcome:
-    outcome = None
-    try:
-        while outcome is None:
-            outcome = attempt.receive(get(), time.time())
-    except Exception as error:
-        cause: BaseException = error
-        # Requests wraps a plain network error several times.
-        while type(cause) is not ValueError and (inner := cause.__cause__ or cause.__context__):
-            cause = inner
-        return FetchFailure.from_error(cause, unresolved=isinstance(cause, socket.gaierror))
-    return outcome
+def timed_out(timeout: float) -> FetchFailure:
+    return FetchFailure(f"no answer within {timeout:g} s")
+
+
+def failure_from(error: BaseException) -> FetchFailure:
+    # HTTP libraries wrap a plain network error several times.
+    while type(error) is not ValueError and (inner := error.__cause__ or error.__context__):
+        error = inner
+    return FetchFailure.from_error(error, unresolved=isinstance(error, socket.gaierror))

@@ -33,7 +33,8 @@ class Command(ScrapyCommand):
 
     def _check(self, args: list[str], opts: Namespace) -> int:
         # Imported late, because every `scrapy` command loads this module.
-        from ..cli.check import check_sites, typed_urls
+        from ..cli.arguments import typed_urls
+        from ..cli.check import check_sites
         from ..client import RobotsClient
         from ..settings import obeys_robots_txt
         from .common.messages import default_agent

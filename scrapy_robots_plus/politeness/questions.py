@@ -185,7 +185,7 @@ def unpaced_queues_of(host: Host) -> Hashable:
 
 def _exclusion(visit: Visit) -> Denial | None:
     """A whole queue, or a file of rules, is excluded only with the whole site."""
-    if visit.url and not visit.is_exempt:
+    if visit.url and visit.is_patient and not visit.is_exempt:
         return exclusion(visit.terms, visit.url)
     return exclusion(visit.terms, "/") if visit.terms.excludes_everything else None
 

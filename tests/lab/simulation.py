@@ -112,6 +112,8 @@ class Simulated(Spider):
         self.pages.append(response.url)
         if (files := response.meta.get("file_urls")) or "dont_obey_robotstxt" in response.meta:
             yield {"file_urls": files}
+        if getattr(self, "yields_urls", False):
+            yield {"url": response.url}
         if self.follow:
             yield from response.follow_all(css="a", errback=self.failed)
 

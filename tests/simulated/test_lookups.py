@@ -23,7 +23,10 @@ def test_failures_are_retried_and_then_denied(either_sim):
     assert [(intervals(site), site.paths) for site in sites] == [([1, 4, 15], [])] * 3
     messages = {failure.request.url: str(failure.value) for failure in crawl.errors}
     assert messages["http://nowhere.invalid/"].endswith("after 2 attempts")
-    assert messages[sites[1].url()].endswith("gave HTTP 500, after 4 attempts")
+    assert messages[sites[1].url()].endswith(
+        "gave HTTP 500, after 4 attempts. To go on without it, give the site "
+        'if_unreachable = "allow" in ROBOTS_PLUS_SITES'
+    )
     assert crawl.stats["robots_plus/sites/unreachable"] == 4
 
 

@@ -33,7 +33,10 @@ def test_each_hop_and_retry_is_signed_after_its_wait(either_sim, form):
 def test_the_users_own_signature_is_left_alone(sim):
     site = sim.site(RULES)
     sim.crawl([{"url": site.url(), "headers": {"Signature": "mine"}}], **signing(sim.folder))
-    assert [one.headers["signature"][:4] for one in site.log] == ["sig1", "mine"]
+    assert (site.visits[0].headers["signature"], "signature-input" in site.visits[0].headers) == (
+        "mine",
+        False,
+    )
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,9 @@ def test_a_licence_sets_the_sites_opt_outs_aside(either_sim):
     rules = "User-agent: *\nContent-Signal: ai-train=no\n"
     licensed, other = either_sim.site(rules, refusing), either_sim.site(rules, refusing)
     settings = {"ROBOTS_PLUS_PURPOSES": "ai-train", **terms(licensed, licensed=["ai-train"])}
-    crawl = either_sim.crawl([licensed.url(), other.url()], **settings)
+    crawl = either_sim.crawl(
+        [licensed.url(), other.url()], spider={"yields_urls": True}, **settings
+    )
     assert ([item["url"] for item in crawl.items], crawl.reasons) == ([licensed.url()], ["purpose"])
 
 
@@ -80,8 +82,8 @@ def test_edits_reach_waiting_requests_and_a_bad_one_changes_nothing(either_sim):
         file.write_text(f'["{site.host}"]\n{text}')
         sim.run(44.5)
         counts.append(len(site.paths))
-    assert counts == [5, 9, 10, 10]
-    assert crawl.finish().reasons == ["excluded"] * 20
+    assert counts == [5, 9, 11, 11]
+    assert crawl.finish().reasons == ["excluded"] * 19
     assert sim.log.count("Did you mean delay?") == 1
     assert main(["verify", str(trail)]) == 0
 

@@ -143,8 +143,10 @@ def test_items_must_come_from_pages_that_were_fetched_and_kept(sim, verify):
     site = sim.site(RULES, {"/no": page(X_Robots_Tag="noai")})
     trail, feed = sim.folder / "trail.jsonl", sim.folder / "items.jsonl"
     settings = {"ROBOTS_PLUS_PURPOSES": "ai-train", "FEEDS": {str(feed): {"format": "jsonlines"}}}
-    sim.crawl(map(site.url, ["/é", "/no", "/private"]), ROBOTS_PLUS_REPORT=trail, **settings)
-    assert verify(trail, "--items", feed)[0] == 0
+    urls = map(site.url, ["/é", "/no", "/private"])
+    sim.crawl(urls, spider={"yields_urls": True}, ROBOTS_PLUS_REPORT=trail, **settings)
+    status, said = verify(trail, "--items", feed)
+    assert (status, "Items checked: 1." in said) == (0, True)
     feed.write_text("".join(f'{{"url": "{site.url(path)}"}}\n' for path in ("/no", "/private")))
     status, said = verify(trail, "--items", feed)
     assert (status, "/no had its item dropped" in said, "/private was not" in said) == (

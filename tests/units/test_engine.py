@@ -115,7 +115,7 @@ def test_a_failing_site_is_denied_only_once_it_is_given_up(engine):
     assert engine.decide(queued, 21) == Wait(NotNow.OUTAGE, queued.origin, 50)
     assert engine.decide(engine.request(), 21) == Wait(NotNow.OUTAGE, queued.origin, 50)
     engine.give_up([queued])
-    assert engine.decide(queued, 21).detail.endswith("HTTP 500, after 4 attempts")
+    assert "HTTP 500, after 4 attempts. To go on without it" in engine.decide(queued, 21).detail
 
 
 def test_evicted_rules_are_read_again_but_a_queue_need_not_wait_for_that():

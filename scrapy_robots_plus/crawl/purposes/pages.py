@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from scrapy.http import HtmlResponse, Response
 
 from ...directives import Directives, read_directives
+from ...directives.html import metas_of
 from ...directives.page import HEADERS
 from ...robotstxt import RobotsTxt
 from ..common.messages import sent_agent, visits
@@ -65,8 +66,4 @@ def _headers(response: Response) -> Iterator[tuple[str, str]]:
 def _metas(response: Response) -> Iterator[tuple[str, str]]:
     # Walking the tree that the callback's selectors share costs far less than a query of our own.
     if isinstance(response, HtmlResponse) and response.selector.type == "html":
-        root = response.selector.root
-        for top in (root, *root.itersiblings()):  # what follows an early </html> is a sibling
-            for meta in top.iter("meta"):
-                if name := meta.get("name"):
-                    yield name, meta.get("content", "")
+        yield from metas_of(response.selector.root)

@@ -1,0 +1,44 @@
+"""Tells the URLs among a command's arguments from the lists."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from ..robotstxt.text import decode
+from ..urls import site_of
+from .lines import lines_of, opened_list
+from .sitemaps import looks_like_xml, read_sitemap
+from .terminal import CommandError
+from .url_lists import Listed, cleaned, read_list
+
+_LIST_NAME = re.compile(r"\.(?:txt|csv|tsv|jsonl?|ndjson|jl|xml|gz|bz2|xz|xlsx?|lst|log)$", re.I)
+
+
+def typed_urls(arguments: Sequence[str], column: str | None = None) -> Iterator[Listed]:
+    """An argument is a URL, a saved list or `-`. All are told apart before any is checked."""
+    arguments = arguments or (() if sys.stdin.isatty() else ["-"])
+    for typed, is_list in [(typed, _is_a_list(typed)) for typed in arguments]:
+        if is_list:
+            with opened_list(typed) as file:
+                lines = partial(lines_of, file, typed)
+                is_sitemap = looks_like_xml(lines())
+                yield from read_sitemap(lines(), typed) if is_sitemap else read_list(lines, column)
+        elif url := cleaned(decode(typed.encode(errors="surrogateescape"))[0]):  # in any locale
+            yield Listed(url)
+
+
+def _is_a_list(typed: str) -> bool:
+    if typed == "-" or "://" in typed:
+        return typed == "-"
+    has_suffix, is_bare = bool(_LIST_NAME.search(typed)), "/" not in typed
+    is_file = os.path.isfile(typed)  # noqa: PTH113, since a long URL would make Path raise
+    if has_suffix and is_bare and not is_file:
+        raise CommandError(f"there is no file {typed}. For a site, write https://{typed}")
+    if is_file and not has_suffix and is_bare and site_of(cleaned(typed)):
+        raise CommandError(
+            f"{typed} is a file, and may be a site. Write ./{typed} or https://{typed}"
+        )
+    # Without a suffix, an absolute name is a URL's path, such as /etc/hosts.
+    return is_file and (has_suffix or not typed.startswith("/"))

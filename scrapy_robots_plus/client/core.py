@@ -1,0 +1,247 @@
+"""What both clients do, as coroutines that either runtime can run."""
+
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from enum import Enum, auto
+from functools import partial
+from typing import Any
+
+from ..politeness.answers import Wait
+from ..politeness.denials import pause_advice
+from ..politeness.engine import Politeness
+from ..politeness.failures import FetchFailure
+from ..politeness.fetching import Attempt, Outcome
+from ..politeness.headers import by_name
+from ..politeness.lookup import Lookup
+from ..politeness.outages import Outage
+from ..politeness.patience import for_a_lone_request, for_a_verdict
+from ..politeness.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Judged, Replies, Sent
+from ..politeness.rules import Denial, Rules
+from ..politeness.sharing import NOTICE_SECONDS, Sharing
+from ..politeness.state import Host, Visit
+from ..politeness.waiting import Waiter, wait_until_allowed
+from ..settings import Config
+from ..stores import Stores
+from ..urls import Site, is_dns_name, require_site, resolves
+from .decisions import Decision, RobotsRefused, explain
+from .download import Downloader
+from .runtime import Runtime
+
+# It makes one attempt at a file of rules, for an agent and within a timeout.
+Download = Callable[[Attempt, str, float], Awaitable[Outcome]]
+# It says how far a response has been read: None once the program has dropped it.
+Progress = Callable[[], int | None]
+
+LONGEST_UNREAD = 30.0  # After this, a response that nobody reads or closes frees its site.
+
+
+class OwnLimit(Enum):
+    ROOM = auto()
+
+
+class Core:
+    def __init__(
+        self, config: Config, stores: Stores, runtime: Runtime, downloader: Downloader
+    ) -> None:
+        self.config, self.runtime, self.downloader = config, runtime, downloader
+        calls = {store: runtime.calls_to(store) for store in dict.fromkeys(stores)}
+        self.politeness = Politeness(config, runtime.wake)
+        self.sharing = Sharing(self.politeness, calls[stores.files], calls[stores.pace], runtime)
+        self.replies = Replies(self.sharing)
+        self.is_closed = False
+        self.turns: dict[Visit, object] = {}  # Each has the thread or task that is inside `turn`.
+        self.unread: dict[Visit, Progress] = {}
+        self._last_read: dict[Visit, tuple[int | None, float]] = {}
+        self._resolved_name: str | None = None
+
+    def visit(self, site: Site, agent: str, url: str, **details: Any) -> Visit:
+        if not (isinstance(agent, str) and agent.isprintable()):
+            raise ValueError(f"not a valid User-Agent: {agent!r}")
+        if self.config.sites and self.config.sites.path:
+            self.runtime.keep_running(self._watch)
+        return self.politeness.visit(site, agent, url, **details)
+
+    def end(self, visit: Visit) -> None:
+        """It may be called again for the same visit."""
+        self.turns.pop(visit, None)
+        self.unread.pop(visit, None)
+        self.sharing.end(visit)
+        self.runtime.wake_first(room_at(visit.origin.host))
+
+    async def rules(self, site: Site, agent: str) -> Rules | Outage | None:
+        """None if the site's terms exclude all of it."""
+        visit = self.visit(site, agent, site.robots_url, is_patient=False)
+        try:
+            await wait_until_allowed(self.sharing, visit, _InClient(self, visit), needs_turn=False)
+            return visit.origin.outage or visit.rules
+        finally:
+            self.end(visit)
+
+    async def check(self, url: str, agent: str) -> Decision:
+        site = require_site(url)
+        rules = None if self.config.ignores(site) else await self.rules(site, agent)
+        return self.with_pause(explain(url, agent, rules, self.config), site)
+
+    def with_pause(self, decision: Decision, site: Site) -> Decision:
+        host = self.politeness.sites.hosts.get(self.config.pace_name(site))
+        if not (decision and host and (left := host.paused_until - self.runtime.now()) > 0):
+            return decision
+        pause = f"The site is paused for {left:.0f} more seconds: {pause_advice(host)}"
+        return decision._replace(detail=f"{decision.detail}. {pause}")
+
+    async def enter_turn(self, url: str, agent: str) -> tuple[Visit | None, Decision]:
+        """For `turn`. The caller must end the visit."""
+        if self.config.ignores(site := require_site(url)):
+            if not (decision := await self.check(url, agent)):
+                raise RobotsRefused(decision)
+            return None, decision
+        visit = self.visit(site, agent, url)
+        holder = visit.origin.host.turn
+        if holder and self.turns.get(holder) == self.runtime.caller():
+            raise RuntimeError(f"this thread or task already has the turn for {site.host}")
+        await self.sharing.read(visit.origin.host)
+        await self.take_turn(visit)
+        self.turns[visit] = self.runtime.caller()
+        return visit, self._explain(visit)
+
+    async def take_turn(
+        self, visit: Visit, download: Download | None = None, most_in_flight: float = math.inf
+    ) -> None:
+        """Unless this raises, as with RobotsRefused, the caller must end the visit."""
+        self.runtime.keep_running(self._watch)
+        politeness, host = self.politeness, visit.origin.host
+        waiter = _InClient(self, visit, download, most_in_flight)
+        try:
+            while answer := await wait_until_allowed(self.sharing, visit, waiter, needs_turn=True):
+                if isinstance(answer, Denial):
+                    refused = self._explain(visit)._replace(allowed=False, **answer._asdict())
+                    raise RobotsRefused(refused)
+                politeness.give_up([visit])
+        except BaseException:
+            self.end(visit)
+            raise
+        politeness.started(visit, self.runtime.now())
+        if waiter.has_waited and host.in_flight < most_in_flight:
+            self.runtime.wake_first(room_at(host))
+
+    def answered(
+        self, visit: Visit, sent: Sent, status: int, headers: Mapping[str, str]
+    ) -> Judged | None:
+        is_notable = status in NOTABLE_STATUSES or not NOTABLE_HEADERS.isdisjoint(
+            map(str.lower, headers)
+        )
+        if not is_notable and self.replies.served_plainly(visit, status):
+            return None
+        return self.replies.answered(visit, sent, status, by_name(headers.items()))
+
+    def answered_in_turn(self, url: str, status: int, headers: Mapping[str, str]) -> bool:
+        site, caller = require_site(str(url)), self.runtime.caller()
+        if self.config.ignores(site):
+            return False
+        visits = [one for one in self.turns if one.origin.site == site]
+        if not visits:
+            raise RuntimeError(f"call answered() within a turn for {site.origin}")
+        visit = max(visits, key=lambda one: (self.turns[one] == caller, one.url == str(url)))
+        judged = self.answered(visit, Sent(), status, headers)
+        return judged is not None and (judged.is_refusal or bool(judged.failure.retry_after))
+
+    async def look_up(self, visit: Visit, download: Download | None) -> None:
+        async def run() -> None:
+            try:
+                fetch = partial(self._fetch, visit, download or self._download)
+                await Lookup(self.sharing, visit, fetch).run()
+            finally:
+                self.politeness.lookup_ended(visit.origin)
+
+        self.politeness.lookup_began(visit.origin, self.runtime.now())
+        await self.runtime.see_through(run)
+
+    def _explain(self, visit: Visit) -> Decision:
+        return explain(
+            visit.url or "", visit.agent, visit.origin.outage or visit.rules, self.config
+        )
+
+    async def _fetch(
+        self, visit: Visit, download: Download, new_attempt: Callable[[], Attempt], timeout: float
+    ) -> Outcome:
+        attempt, site = new_attempt(), visit.origin.site
+        own = Visit(visit.origin, visit.agent, attempt.url, is_exempt=True)
+        try:
+            if not attempt.is_for_robots_txt:
+                await self.take_turn(own, download)
+            outcome = await download(attempt, visit.agent, timeout)
+        except RobotsRefused as refused:
+            return FetchFailure(refused.decision.detail, was_put_off=True)
+        finally:
+            self.end(own)
+        attempt.log_doubts(outcome, self.config.disallow_statuses)
+        if isinstance(outcome, FetchFailure) and outcome.unresolved and self._resolved_name:
+            works = await self.runtime.blocking(partial(resolves, self._resolved_name))
+            return outcome._replace(resolver_works=works)
+        if outcome.status and is_dns_name(site.host):
+            self._resolved_name = site.host
+        return outcome
+
+    async def _download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
+        return await self.runtime.blocking(partial(self.downloader.fetch, attempt, agent, timeout))
+
+    async def _watch(self) -> None:
+        """Keeps up with other processes, with edits of the terms, and with forgotten responses."""
+        cursor, sites, runtime = None, self.config.sites, self.runtime
+        while True:
+            await runtime.sleep(NOTICE_SECONDS)
+            if self.is_closed:
+                return
+            cursor = await self.sharing.catch_up(cursor)
+            self._end_unread(now := runtime.now())
+            if sites and sites.path:
+                is_edited = await runtime.blocking(partial(sites.reload_if_edited, now))
+                if is_edited:
+                    self.politeness.terms_changed(runtime.now())
+
+    def _end_unread(self, now: float) -> None:
+        earlier, self._last_read = self._last_read, {}
+        for visit, read in list(self.unread.items()):
+            amount = read()
+            amount_before, read_at = earlier.get(visit, (None, now))
+            self._last_read[visit] = amount, read_at if amount == amount_before else now
+            if amount is None or now >= self._last_read[visit][1] + LONGEST_UNREAD:
+                self.end(visit)
+
+
+def room_at(host: Host) -> tuple[Host, OwnLimit]:
+    return host, OwnLimit.ROOM
+
+
+class _InClient(Waiter):
+    def __init__(
+        self,
+        core: Core,
+        visit: Visit,
+        download: Download | None = None,
+        most_in_flight: float = math.inf,
+    ) -> None:
+        self.has_waited = False
+        self._core, self._visit = core, visit
+        self._download, self._most_in_flight = download, most_in_flight
+
+    async def sleep(self, wait: Wait) -> None:
+        host, runtime = self._visit.origin.host, self._core.runtime
+        if host.in_flight < self._most_in_flight < math.inf and self.has_waited:
+            runtime.wake_first(room_at(host))  # It may have been woken for room that it cannot use.
+        self.has_waited |= wait.kind is OwnLimit.ROOM
+        await runtime.wait(wait)
+
+    async def look_up(self) -> None:
+        await self._core.look_up(self._visit, self._download)
+
+    def gives_up_at(self, wait: Wait, now: float) -> float:
+        if self._visit.is_patient:
+            return for_a_lone_request(self._core.replies, self._visit, wait, now)
+        return for_a_verdict(self._visit, wait, now)
+
+    def own_wait(self) -> Wait | None:
+        host = self._visit.origin.host
+        return (
+            Wait(OwnLimit.ROOM, room_at(host)) if host.in_flight >= self._most_in_flight else None
+        )

@@ -1,0 +1,30 @@
+"""What a response of Requests or httpx says about its use."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+from parsel import Selector
+
+from ..directives import Directives, read_directives
+from ..directives.html import metas_of
+from ..directives.page import HEADERS
+from .exchange import VISIT
+
+
+def directives_of(response: Any, user_agent: str | None) -> Directives:
+    visit, url = vars(response).get(VISIT), str(response.url)
+    agent = user_agent or (visit.agent if visit else response.request.headers.get("User-Agent", ""))
+    said = visit.rules.preferences(url, agent) if visit and visit.rules else ()
+    # Each line of a repeated header may name a crawler of its own, so they must stay apart.
+    is_httpx = hasattr(response.headers, "multi_items")
+    lines = response.headers.multi_items() if is_httpx else response.raw.headers.iteritems()
+    headers = [(name.lower(), value) for name, value in lines if name.lower() in HEADERS]
+    content_type = response.headers.get("Content-Type", "text/html").lower()
+    metas = metas_of(Selector(response.text, type="html").root) if "html" in content_type else ()
+    directives = read_directives(headers, metas, agent, time.time(), said)
+    if content_type.startswith("image/"):
+        return replace(
+            directives, preferences=directives.preferences + directives.image_preferences
+        )
+    return directives

@@ -1,0 +1,63 @@
+"""`check` takes no file's name for a site, and so gives no false pass."""
+
+import gzip
+from pathlib import Path
+
+import pytest
+
+from scrapy_robots_plus.cli import main
+
+SITEMAP = """<?xml version="1.0" encoding="UTF-8"?>
+<urlset xmlns="http://www.sitemaps.org/schemas/sitemap/0.9">
+<url><loc> https://a.example/no?a=1&amp;b=é </loc></url></urlset>"""
+
+
+def packed(content):
+    return gzip.compress(content, mtime=0)
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("r.txt").write_text("User-agent: *\nDisallow: /no\nUser-agent: GPTBot\nDisallow: /art")
+    return lambda *more: (main(["check", "--file", "r.txt", *more]), "".join(capsys.readouterr()))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "status", "said"),
+    [
+        ("items.jsonl.gz", packed(b'{"url": "https://a.example/no"}\n'), 1, "/no"),
+        ("items.jsonl.gz", packed(b"/a\n" * 99)[:-9], 2, "cut off"),
+        ("map.xml", SITEMAP.encode("utf-16"), 1, "/no?a=1&b=é"),
+        ("map.xml.gz", packed(SITEMAP.encode()), 1, "/no?a=1&b=é"),
+        ("map.xml", SITEMAP[:-5].encode(), 2, "not a valid sitemap"),
+        ("map.xml", b"<sitemapindex/>", 2, "the sitemaps that it lists"),
+        ("itmes.jsonl", None, 2, "there is no file"),
+        ("a.example", b"/no", 2, "Write ./a.example or"),
+        ("./a.example", b"/no", 1, "/no"),
+        ("a.example/list.txt", None, 0, "https://a.example/list.txt"),
+    ],
+)
+def test_an_argument(check, name, content, status, said):
+    if content:
+        Path(name).write_bytes(content)
+    result = check(name)
+    assert (result[0], said in result[1]) == (status, True)
+
+
+def test_also_obey_applies_only_a_group_that_names_the_crawler(check):
+    assert [check("/art", "--also-obey", name)[0] for name in ("GPTBot", "CCBot")] == [1, 0]
+
+
+def test_two_files_give_the_verdicts_that_differ(check):
+    Path("new.txt").write_text("User-agent: *\nDisallow: /new")
+    status, said = check("--file", "new.txt", "/no", "/new", "/same")
+    changes = [line.partition(":")[0] for line in said.splitlines()]
+    assert (status, changes) == (1, ["disallowed -> allowed /no", "allowed -> disallowed /new"])
+    assert check("--file", "new.txt", "/same", "--json") == (0, "[]\n")
+
+
+def test_terms(check):
+    Path("sites.toml").write_text('["a.example"]\nallow = ["/no"]\ndisallow = ["/mine"]')
+    said = check("--sites", "sites.toml", "a.example/no", "a.example/mine", "b.example/no")[1]
+    assert [line.split()[0] for line in said.splitlines()] == ["allowed", "excluded", "disallowed"]

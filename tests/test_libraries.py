@@ -1,0 +1,187 @@
+"""Requests, httpx and asyncio get the whole promise."""
+
+import asyncio
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import httpx
+import pytest
+import requests
+
+from scrapy_robots_plus import (
+    AsyncPoliteTransport,
+    AsyncRobotsClient,
+    PoliteAdapter,
+    PoliteTransport,
+    RobotsClient,
+    RobotsRefused,
+    get_directives,
+)
+
+from .lab import RESET, Answer, page, redirect
+from .lab.answers import RULES, paced
+from .lab.signatures import assert_signed, signing
+
+
+@pytest.fixture
+def site(lab):
+    return lambda *answers: lab.site(*answers, host="127.0.0.1")
+
+
+@contextmanager
+def with_requests(**options):
+    with RobotsClient("Mine/1", **options) as client, requests.Session() as session:
+        session.mount("http://", PoliteAdapter(client))
+        yield lambda method, url, content=None, **more: session.request(
+            method, url, data=content, **more
+        )
+
+
+@contextmanager
+def with_httpx(**options):
+    with (
+        RobotsClient("Mine/1", **options) as client,
+        httpx.Client(transport=PoliteTransport(client), follow_redirects=True) as http,
+    ):
+        yield http.request
+
+
+@contextmanager
+def with_async_httpx(**options):
+    loop, client = asyncio.new_event_loop(), AsyncRobotsClient("Mine/1", **options)
+    http = httpx.AsyncClient(transport=AsyncPoliteTransport(client), follow_redirects=True)
+    try:
+        yield lambda *arguments, **more: loop.run_until_complete(http.request(*arguments, **more))
+    finally:
+        for closing in http.aclose, client.aclose, loop.shutdown_asyncgens:
+            loop.run_until_complete(closing())
+        loop.close()
+
+
+each_library = pytest.mark.parametrize("library", [with_requests, with_httpx, with_async_httpx])
+
+
+@each_library
+def test_each_hop_is_checked_paced_and_signed(library, site, tmp_path):
+    served = site(paced(0.3), {"/go": redirect("/private"), "/moved": redirect("/a")})
+    with library(settings=signing(tmp_path)) as request:
+        assert request("GET", served.url("/moved"), timeout=3).status_code == 200
+        with pytest.raises(RobotsRefused, match="Disallow: /private"):
+            request("GET", served.url("/go"))
+    assert (served.paths, min(served.gaps) >= 0.3) == (["/moved", "/a", "/go"], True)
+    assert {one.headers["user-agent"] for one in served.log} == {"Mine/1"}
+    assert_signed(tmp_path, served)
+
+
+@each_library
+def test_another_agent_is_checked_under_its_own_name_and_terms_hold(library, site):
+    served = site("User-agent: Other\nDisallow: /")
+    with library(sites={"*": {"disallow": ["/mine"]}}) as request:
+        assert request("GET", served.url()).status_code == 200
+        for path, agent, reason in ("/", "Other/2", "disallowed"), ("/mine", "A", "excluded"):
+            with pytest.raises(RobotsRefused) as refused:
+                request("GET", served.url(path), headers={"User-Agent": agent})
+            assert refused.value.decision.reason == reason
+
+
+@each_library
+@pytest.mark.parametrize(
+    ("method", "answers", "statuses"),
+    [
+        ("GET", [Answer("last", status=500)], [500] * 3),
+        ("GET", [RESET, page()], [None, 200]),
+        ("POST", [Answer(status=502), page()], [502]),
+        ("POST", [Answer(status=429, headers={"Retry-After": 1}), page()], [429, 200]),
+        ("GET", [Answer("last", status=429, headers={"Retry-After": 9999})], [429]),
+    ],
+)
+def test_resends(library, site, method, answers, statuses):
+    served = site(RULES, {"/": list(answers)})
+    with library() as request:
+        response = request(method, served.url(), content=b"a" if method == "POST" else None)
+    assert (len(served.paths), response.status_code) == (len(statuses), statuses[-1])
+    assert response.text == answers[min(len(answers), len(statuses)) - 1].body
+    assert statuses != [429, 200] or served.gaps[0] >= 1
+
+
+@pytest.mark.parametrize("library", [with_requests, with_httpx])
+def test_a_stream_is_sent_once(library, site):
+    served = site(RULES, {"/": Answer(status=429)})
+    with library() as request:
+        assert request("PUT", served.url(), content=iter([b"a"])).status_code == 429
+    assert len(served.paths) == 1
+
+
+@each_library
+def test_directives(library, site):
+    tagged = page('<meta name="robots" content="nofollow">', X_Robots_Tag=["other: none", "noai"])
+    served = site("User-agent: *\nContent-Signal: search=no", {"/": tagged})
+    with library() as request:
+        said = get_directives(request("GET", served.url()))
+    assert (said.nofollow, "noindex" in said.flags) == (True, False)
+    assert all(map(said.refusal, ("search", "ai-train")))
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_a_response_that_is_never_closed_frees_its_site(site, monkeypatch, is_kept):
+    monkeypatch.setattr("scrapy_robots_plus.client.core.LONGEST_UNREAD", 1 if is_kept else 9999)
+    served = site(paced(0.01))
+    with with_requests() as request:
+        kept = [request("GET", served.url(), stream=True)][:is_kept]
+        assert request("GET", served.url()).ok
+        assert served.gaps[0] >= len(kept)
+        for response in kept:
+            response.close()
+
+
+def test_at_most_eight_requests_are_in_flight(site):
+    served = site(RULES, {"*": Answer(after=0.1)})
+
+    async def fetch_all():
+        async with (
+            AsyncRobotsClient() as client,
+            httpx.AsyncClient(transport=AsyncPoliteTransport(client)) as http,
+        ):
+            await asyncio.gather(*map(http.get, served.urls(40)))
+
+    asyncio.run(fetch_all())
+    open_at = [sum(a.at <= b.at < a.answered_at for a in served.visits) for b in served.visits]
+    assert (len(open_at), 1 < max(open_at) <= 8) == (40, True)
+
+
+def test_a_cancelled_task_gives_its_place_up_and_answered_pauses(site):
+    served = site(Answer(paced(0.01), after=0.2))
+
+    async def take_turn(client, status):
+        async with client.turn(served.url()):
+            return client.answered(served.url(), status, {"Retry-After": "500"})
+
+    async def run():
+        async with AsyncRobotsClient(max_pause=10) as client:
+            tasks = [asyncio.create_task(take_turn(client, status)) for status in (200, 200, 429)]
+            while not served.fetches:
+                await asyncio.sleep(0.01)
+            tasks[0].cancel()
+            assert await asyncio.gather(*tasks[1:]) == [False, True]
+            assert "is paused for" in (await client.check(served.url())).detail
+            assert (await client.fetch(served.url())).crawl_delay("a") == 0.01
+        with RobotsClient(max_pause=10) as other, pytest.raises(RobotsRefused, match="500 s"):
+            other.turn(served.url()).__enter__()
+
+    asyncio.run(run())
+
+
+def test_none_of_it_imports_scrapy():
+    names = "AsyncPoliteTransport, PoliteAdapter, get_directives, client"
+    code = f"from scrapy_robots_plus import {names}; import sys; assert 'scrapy' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@each_library
+def test_the_environments_proxy_carries_robots_txt_and_pages(library, lab, monkeypatch):
+    served = lab.site(RULES)  # Only the proxy knows its name.
+    monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{lab.web.port}")
+    with library() as request:
+        assert request("GET", served.url()).status_code == 200
+    assert (len(served.fetches), len(served.visits)) == (1, 1)
