@@ -1,7 +1,20 @@
 from argparse import ArgumentParser
 from pathlib import Path
 
-from . import browser, costs, fleet, floor, growth, jobs, limits, parsers, politeness, queue
+from . import (
+    browser,
+    clients,
+    costs,
+    fleet,
+    floor,
+    growth,
+    jobs,
+    large_inputs,
+    limits,
+    parsers,
+    politeness,
+    queue,
+)
 from .tools import allow_many_files, hardware
 
 BENCHMARKS = {
@@ -14,6 +27,9 @@ BENCHMARKS = {
     "limits": limits.run,
     "floor": floor.run,
     "fleet": fleet.run,
+    "clients": clients.run,
+    "verify": large_inputs.run_verify,
+    "terms": large_inputs.run_terms,
     "files": growth.run_files,
     "sites": growth.run_sites,
 }

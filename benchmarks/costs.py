@@ -4,6 +4,7 @@ from statistics import median, quantiles
 
 from tests.lab import ADDON, MIDDLEWARE, links, page
 from tests.lab.answers import RULES
+from tests.lab.signatures import signing
 
 from .politeness import broad
 from .tools import SPIDERS, heading, new_lab, row
@@ -51,6 +52,11 @@ COMPARISONS = {
         9,
         lambda lab: single_site(lab, ADDON),
         lambda lab: single_site(lab, ADDON, ROBOTS_PLUS_REPORT="trail.jsonl"),
+    ),
+    "Signing, against none": (
+        9,
+        lambda lab: single_site(lab, ADDON),
+        lambda lab: single_site(lab, ADDON, **signing(lab.folder)),
     ),
     "The default store on 5,000 sites, against none": (
         3,

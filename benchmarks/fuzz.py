@@ -21,6 +21,7 @@ from scrapy_robots_plus.politeness.fetching import Attempt, FetchedFile
 from scrapy_robots_plus.politeness.quotas import announced_quota
 from scrapy_robots_plus.politeness.rules import Rules
 from scrapy_robots_plus.robotstxt.lint import lint
+from scrapy_robots_plus.signing.keys import new_pem
 from scrapy_robots_plus.urls import site_of
 
 FILE = """User-agent: bot/1 (+http://a.test)
@@ -44,6 +45,7 @@ TAGS = [
     b"limit=10, remaining=0, reset=1700000000",
     b"id=1; Domain=a.test; Max-Age=5; Expires=Fri, 25 Jun 2010 15:00:00 GMT",
     b"17",
+    b"2026-12-31T10:00:00Z",
 ]
 URLS = [b"http://a.test/a/../xb?q=%2Fa", b"//me:pw@[::1]:80/%C3%A9/", "https://é.test/é/".encode()]
 TDMREP = b'[{"location": "/a*b$", "tdm-reservation": 1}, {"location": "/", "tdm-reservation": "0"}]'
@@ -52,6 +54,19 @@ LISTS = [
     b"https://a.test/a;b c\nme:pw@a.test/b;d\n",
     b'[\n{"url": "https://a.test/a", "n": 1},\n{"url": "/b"}\n]',
 ]
+TERMS = b"""["*.a.test"]
+allow = ["/a*b$"]
+disallow = "/%2f"
+delay = 1.5
+licensed = ["search"]
+["http://a.test:80"]
+if_unreachable = "allow"
+note = 2026-12-01
+"""
+SITEMAP = (
+    b'<?xml version="1.0"?><urlset xmlns="a"><url><loc>http://a.test/&amp;</loc></url></urlset>'
+)
+KEYS = [new_pem(), b'{"kty": "OKP", "crv": "Ed25519", "d": "%b"}' % (b"A" * 43)]
 RUN = {"obey": True, "obey_crawl_delay": True, "pace_by": "host"}
 RUN |= dict.fromkeys(["purposes", "also_obey", "disallow_statuses", "ignore_hosts"], ())
 ABOUT = {"url": "http://a.test/", "sha256": sha256(FILE).hexdigest(), "agent": "bot"}
@@ -109,6 +124,16 @@ def exercise_files(folder, url, tdmrep, packed, urls, trail):
         assert cli.main(["verify", f"{folder}/trail"]) in (0, 1, 2)
 
 
+def exercise_users_files(folder, terms, sitemap, key):
+    for name, content in {"sites.toml": terms, "map.xml": sitemap, "key": key}.items():
+        (folder / name).write_bytes(content)
+    check = ["check", "--file", f"{folder}/robots"]
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        assert cli.main([*check, "--sites", f"{folder}/sites.toml", "a.test/a"]) in (0, 1, 2)
+        assert cli.main([*check, f"{folder}/map.xml"]) in (0, 1, 2)
+        assert cli.main(["directory", f"{folder}/key", "https://a.test"]) in (0, 2)
+
+
 def main(folder):
     parser = ArgumentParser("fuzz", description=__doc__)
     parser.add_argument("--seconds", type=float, default=180)
@@ -126,10 +151,13 @@ def main(folder):
         files = [
             mutate(rng, seed) for seed in (TDMREP, gzip.compress(FILE), rng.choice(LISTS), TRAIL)
         ]
+        sitemap = rng.choice([SITEMAP, gzip.compress(SITEMAP)])
+        files += [mutate(rng, seed) for seed in (TERMS, sitemap, rng.choice(KEYS))]
         began = time.process_time()
         try:
             exercise(*case)
-            exercise_files(folder, url, *files)
+            exercise_files(folder, url, *files[:4])
+            exercise_users_files(folder, *files[4:])
             assert time.process_time() - began < 0.5, "too slow"
         except Exception:
             print(f"Input {runs} failed: {case!r} {files!r}")
