@@ -9,12 +9,15 @@ import sys
 from dataclasses import fields
 
 import pytest
+import requests
 
 import scrapy_robots_plus
 from scrapy_robots_plus.settings import Config
+from scrapy_robots_plus.urls import site_of
 
-from .lab import links, page
+from .lab import Answer, links, page
 from .lab.crawl import ROOT
+from .lab.signatures import assert_signed, parameters_if_sound
 
 PAGES = {
     path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
@@ -62,10 +65,12 @@ def test_spiders_and_settings(code, site, lab):
         assert sorted(item["url"] for item in json.loads(crawl.out)) == list(
             map(site.url, ITEMS[name[1]])
         )
-    elif "client.turn" in code:
+    elif "RobotsClient" in code:
         exec(code.replace("https://example.com", site.origin), {})
         assert site.paths == ["/", "/about"]
         assert site.gaps[0] >= 2
+    elif "SIGNING_KEY" in code:
+        follow_the_signing_recipe(code, site, lab)
     else:
         exec(code, {}, settings := {})
         urls = [site.url(path) for path in ("/shop/cart", "/about", "/draft")]
@@ -81,6 +86,54 @@ def test_spiders_and_settings(code, site, lab):
             assert site.gaps[0] >= 2
 
 
+def follow_the_signing_recipe(code, site, lab):
+    key = str(lab.folder / "key.pem")
+    commands = re.search("```sh\n(.*?)```", PAGES["signing.md"], re.DOTALL)[1]
+    for command in commands.replace("bot.pem", key).splitlines():
+        printed = robots_plus(command)
+    _, head, body = printed.split("\n\n")
+    path = "/.well-known/http-message-signatures-directory"
+    headers = dict(line.split(": ", 1) for line in head.splitlines())
+    own_site = lab.site("", {path: Answer(body, headers=headers)}, host="127.0.0.1")
+    served = requests.get(own_site.url(path))
+    assert parameters_if_sound(lab.folder, served.headers, "bot.example")
+    exec(code.replace("bot.pem", key), {}, settings := {})
+    lab.crawl([site.url()], **settings)
+    assert_signed(lab.folder, site)
+    assert served.json()["keys"][0]["kid"] in site.log[-1].headers["signature-input"]
+
+
+def robots_plus(command, **options):
+    arguments = [sys.executable, "-m", "scrapy_robots_plus", *shlex.split(command)[1:]]
+    return subprocess.run(arguments, capture_output=True, text=True, check=True, **options).stdout
+
+
+def test_the_checks_of_a_corpus_agree_with_its_crawl(site, lab):
+    site.answers["/robots.txt"] = "User-agent: *\nDisallow: /\n\nUser-agent: MyCorpusBot\nAllow: /"
+    code = re.search("```python\n(.*?)```", PAGES["corpus.md"], re.DOTALL)[1]
+    (lab.folder / "spider.py").write_text(code.replace("https://example.com", site.origin))
+    crawl = lab.crawl(command=["runspider", "../spider.py", "-o", "items.jsonl"])
+    check, verify = re.findall("```sh\n(.*?)```", PAGES["corpus.md"], re.DOTALL)
+    assert robots_plus(check, cwd=crawl.folder).count("allowed ") == 5
+    assert "Items checked: 5." in robots_plus(verify, cwd=crawl.folder)
+
+
+@pytest.mark.parametrize("text", examples("toml"))
+def test_terms(text, tmp_path):
+    (tmp_path / "sites.toml").write_text(text)
+    config = Config.from_settings({"ROBOTS_PLUS_SITES": tmp_path / "sites.toml"})
+    assert config.terms_of(site_of("https://www.stop.example")).excludes_everything
+
+
+def test_links_lead_somewhere():
+    for name, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\((?:docs/)?([\w-]+\.md)?(?:#([\w-]+))?\)", text):
+            linked = PAGES.get(target or name) or (ROOT / target).read_text("utf-8")
+            headings = re.findall("^#+ (.*)", linked, re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
+            assert not anchor or anchor in anchors, f"{name} links to {target}#{anchor}"
+
+
 @pytest.mark.parametrize("code", examples("console"))
 def test_commands(code, site):
     command, output = re.sub(r"(https://)?example\.com", site.origin, code).split("\n", 1)
@@ -93,7 +146,7 @@ def test_every_name_setting_and_stat_is_in_the_reference():
     for name in scrapy_robots_plus.__all__:
         assert getattr(getattr(scrapy_robots_plus, name), "__name__", name) == name
         assert f"`{name}" in PAGES["api.md"]
-    for name in {field.name for field in fields(Config)} - {"interactive"}:
+    for name in {field.name for field in fields(Config)} - {"interactive", "waives_robots_txt"}:
         assert f"| `ROBOTS_PLUS_{name.upper()}`" in PAGES["settings.md"]
     for stat in re.findall(r'inc_value\(f?"([\w/]+)', source):
         assert f"| `{stat}" in PAGES["settings.md"]

@@ -1,5 +1,6 @@
 """What both clients do, as coroutines that either runtime can run."""
 
+import logging
 import math
 from collections.abc import Awaitable, Callable, Mapping
 from enum import Enum, auto
@@ -26,6 +27,8 @@ from ..urls import Site, is_dns_name, require_site, resolves
 from .decisions import Decision, RobotsRefused, explain
 from .download import Downloader
 from .runtime import Runtime
+
+logger = logging.getLogger(__name__)
 
 # It makes one attempt at a file of rules, for an agent and within a timeout.
 Download = Callable[[Attempt, str, float], Awaitable[Outcome]]
@@ -150,6 +153,10 @@ class Core:
             try:
                 fetch = partial(self._fetch, visit, download or self._download)
                 await Lookup(self.sharing, visit, fetch).run()
+            except Exception as error:  # Whatever went wrong, the site's requests must not hang.
+                logger.exception("Cannot get %s", visit.origin.site.robots_url)
+                failure = FetchFailure.from_error(error)
+                self.politeness.fetch_failed(visit.origin, failure, self.runtime.now())
             finally:
                 self.politeness.lookup_ended(visit.origin)
 

@@ -63,7 +63,7 @@ class EventLoop:
         return await self._loop.run_in_executor(self._threads, function)
 
     async def see_through(self, work: Callable[[], Awaitable[None]]) -> None:
-        await asyncio.shield(self._start(work))
+        self._start(work)
 
     def keep_running(self, work: Callable[[], Awaitable[None]]) -> None:
         if self._background is None or self._background.done():

@@ -22,7 +22,7 @@ class Runtime(Clock, Protocol):
         """Call a function that may block, while others use the engine."""
 
     async def see_through(self, work: Callable[[], Awaitable[None]]) -> None:
-        """Others wait for this work too, so it must end even if this caller is cancelled."""
+        """Do or start work that others wait for too, so that no cancelling cuts it short."""
 
     def keep_running(self, work: Callable[[], Awaitable[None]]) -> None:
         """Start the background work, unless it is running."""

@@ -93,7 +93,9 @@ class _Call:
         self.agent: str = request.headers.get("User-Agent", _DEFAULT_AGENT)
         if self.agent == _DEFAULT_AGENT:
             self.agent = request.headers["User-Agent"] = own_agent
-        self.body = request.content if isinstance(request.stream, httpx.ByteStream) else None
+        self.body = (
+            b"".join(request.stream) if isinstance(request.stream, httpx.ByteStream) else None
+        )
 
     def header(self, name: str) -> str | None:
         value: str | None = self._request.headers.get(name)

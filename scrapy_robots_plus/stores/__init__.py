@@ -1,4 +1,4 @@
-"""Where robots.txt files and each host's turn are kept. docs/stores.md has the format."""
+"""Where robots.txt files and each host's turn are kept. docs/formats.md has the format."""
 
 from collections.abc import Mapping
 from importlib import import_module

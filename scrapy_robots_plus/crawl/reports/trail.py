@@ -1,6 +1,6 @@
 """The audit trail: a line of JSON for each event, written as it happens.
 
-It holds all that `robots-plus verify` needs. docs/evidence.md has the format.
+It holds all that `robots-plus verify` needs. docs/formats.md has the format.
 """
 
 import json
