@@ -1,6 +1,7 @@
 """Requests, httpx and asyncio get the whole promise."""
 
 import asyncio
+import copy
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -185,3 +186,32 @@ def test_the_environments_proxy_carries_robots_txt_and_pages(library, lab, monke
     with library() as request:
         assert request("GET", served.url()).status_code == 200
     assert (len(served.fetches), len(served.visits)) == (1, 1)
+
+
+@each_library
+def test_an_endless_error_is_cut_short(library, site):
+    served = site(RULES, {"/": [Answer(status=500, endless=True), page()]})
+    with library() as request:
+        assert request("GET", served.url()).status_code == 200
+
+
+def test_a_url_without_a_site_is_not_sent():
+    sent = []
+    with RobotsClient() as client, pytest.raises(httpx.UnsupportedProtocol):
+        PoliteTransport(client, httpx.MockTransport(sent.append)).handle_request(
+            httpx.Request("GET", "http://127.0.0.1:0/")
+        )
+    assert not sent
+
+
+def test_no_use_of_a_session_deadlocks(site):
+    served = site(paced(0.01))
+    with RobotsClient() as client, requests.Session() as original:
+        original.mount("http://", PoliteAdapter(client))
+        with copy.deepcopy(original) as session:
+            with client.turn(served.url()), pytest.raises(RuntimeError, match="already has"):
+                session.get(served.url())
+            response = session.get(served.url(), stream=True)
+            with client.runtime.lock:  # as when the garbage collector closes it
+                response.close()
+            assert session.get(served.url()).ok

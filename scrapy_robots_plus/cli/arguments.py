@@ -10,10 +10,12 @@ from ..robotstxt.text import decode
 from ..urls import site_of
 from .lines import lines_of, opened_list
 from .sitemaps import looks_like_xml, read_sitemap
-from .terminal import CommandError
+from .terminal import CommandError, complain
 from .url_lists import Listed, cleaned, read_list
 
-_LIST_NAME = re.compile(r"\.(?:txt|csv|tsv|jsonl?|ndjson|jl|xml|gz|bz2|xz|xlsx?|lst|log)$", re.I)
+_LIST_NAME = re.compile(
+    r"\.(?:txt|csv|tsv|jsonl?|ndjson|jl|xml|gz|bz2|xz|xlsx?|lst|log|parquet|zst|arrow)$", re.I
+)
 
 
 def typed_urls(arguments: Sequence[str], column: str | None = None) -> Iterator[Listed]:
@@ -32,6 +34,8 @@ def typed_urls(arguments: Sequence[str], column: str | None = None) -> Iterator[
 def _is_a_list(typed: str) -> bool:
     if typed == "-" or "://" in typed:
         return typed == "-"
+    if re.fullmatch(r"/dev/stdin|/(?:dev|proc/self)/fd/\d+", typed):  # as from <(...)
+        return True
     has_suffix, is_bare = bool(_LIST_NAME.search(typed)), "/" not in typed
     is_file = os.path.isfile(typed)  # noqa: PTH113, since a long URL would make Path raise
     if has_suffix and is_bare and not is_file:
@@ -40,5 +44,6 @@ def _is_a_list(typed: str) -> bool:
         raise CommandError(
             f"{typed} is a file, and may be a site. Write ./{typed} or https://{typed}"
         )
-    # Without a suffix, an absolute name is a URL's path, such as /etc/hosts.
+    if is_file and not has_suffix and typed.startswith("/"):  # A site may have /etc/hosts too.
+        complain(f"{typed} is taken for a URL's path. To read that file, give it on standard input")
     return is_file and (has_suffix or not typed.startswith("/"))

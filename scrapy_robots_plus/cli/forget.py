@@ -5,7 +5,7 @@ from argparse import Namespace
 from ..politeness import host_documents
 from ..politeness.sharing import Store
 from ..robotstxt.text import printable
-from ..urls import Site, is_loopback, registered_domain, require_site, site_of, without_www
+from ..urls import Site, registered_domain, require_site, site_of, without_www
 from .named_stores import stores_named
 from .terminal import print_json
 
@@ -30,8 +30,9 @@ def _forget(site: Site, store: Store) -> None:
     keys = {f"host:{host}"}
     stored, names_its_port = store.documents("host:"), site.origin.endswith(f":{site.port}")
     # Under ROBOTS_PLUS_PACE_BY = "domain", a host's pause is kept under its domain.
-    if keys.isdisjoint(stored) and not is_loopback(host):
-        keys |= {f"host:{registered_domain(host)}"}.intersection(stored)
+    domain = f"host:{registered_domain(host)}"
+    if domain in stored and store.update(domain, lambda document, now: document.get("is_domain")):
+        keys.add(domain)
     for key in stored:
         name, _, port = key.removeprefix("host:").partition(" ")
         if name == host and (not names_its_port or port == str(site.port)):

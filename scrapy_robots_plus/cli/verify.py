@@ -58,7 +58,7 @@ class _Report:
 
 def run(options: Namespace) -> int:
     report, seals, audit = _Report(options.json), Seals(options.key), Audit()
-    items = Items(options.items, options.column) if options.items else None
+    items = Items(options.items, options.column) if options.items is not None else None
     history = History(options.site) if options.site else None
     with closing(audit.files), ExitStack() as stack:
         files = {name: stack.enter_context(opened(name)) for name in dict.fromkeys(options.trails)}

@@ -40,6 +40,10 @@ class _Client(ABC):
         self._downloader = Downloader(self.config, headers or {}, verify)
         self._prepare()
 
+    def __deepcopy__(self, memo: object) -> "_Client":
+        """Copies of a session must still take turns with each other."""
+        return self
+
     @abstractmethod
     def _prepare(self) -> None: ...
 

@@ -1,8 +1,8 @@
 """The adapter for Requests."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 from weakref import ref
 
 import requests
@@ -11,9 +11,10 @@ from requests.adapters import HTTPAdapter
 from requests.utils import default_user_agent, select_proxy
 
 from ..politeness.fetching import Attempt, Outcome
+from ..urls import without_password
 from . import RobotsClient
 from .core import Progress
-from .exchange import exchange
+from .exchange import ErrorBody, exchange
 
 _DEFAULT_AGENT = default_user_agent()
 _ROUTE = {"verify", "cert", "proxies"}
@@ -21,6 +22,8 @@ _ROUTE = {"verify", "cert", "proxies"}
 
 class PoliteAdapter(HTTPAdapter):
     """Checks and paces each request, and raises RobotsRefused for one that may not be sent."""
+
+    __attrs__ = [*HTTPAdapter.__attrs__, "client"]
 
     def __init__(self, client: RobotsClient, pool_connections: int = 10) -> None:
         super().__init__(pool_connections)
@@ -56,6 +59,9 @@ class _Call:
         value: str | bytes | None = self._request.headers.get(name)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
+    def refuse_url(self) -> NoReturn:
+        raise requests.exceptions.InvalidURL(f"no valid site in {without_password(self.url)!r}")
+
     async def send(self, more_headers: Mapping[str, str]) -> Response:
         request = self._request.copy() if more_headers else self._request
         if more_headers:
@@ -69,10 +75,23 @@ class _Call:
         return response.status_code, response.headers
 
     async def read(self, response: Response) -> None:
-        self._client.runtime.unlocked(lambda: response.content)
+        def read() -> None:
+            with response:
+                all(map(body.takes_more_after, response.iter_content(256)))
+
+        body = ErrorBody()
+        self._client.runtime.unlocked(read)
+        vars(response).update(_content=bytes(body), _content_consumed=True)
 
     def follow(self, response: Response, end: Callable[[], None]) -> Progress:
-        body = ref(response.raw)
+        body, chunks = ref(response.raw), 0
+
+        def stream(*arguments: Any, **options: Any) -> Iterator[bytes]:
+            nonlocal chunks  # `tell` does not count a chunked body.
+            raw: Any = body()
+            for chunk in type(raw).stream(raw, *arguments, **options):
+                chunks += 1
+                yield chunk
 
         def release_conn() -> None:
             if raw := body():
@@ -80,8 +99,8 @@ class _Call:
             end()
 
         # urllib3 calls this at the end of a body, and Requests when a response is closed.
-        vars(response.raw)["release_conn"] = release_conn
-        return lambda: raw.tell() if (raw := body()) else None
+        vars(response.raw).update(release_conn=release_conn, stream=stream)
+        return lambda: chunks + raw.tell() if (raw := body()) else None
 
     async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
         route = {name: self._options[name] for name in self._options.keys() & _ROUTE}

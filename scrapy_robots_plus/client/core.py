@@ -99,9 +99,6 @@ class Core:
                 raise RobotsRefused(decision)
             return None, decision
         visit = self.visit(site, agent, url)
-        holder = visit.origin.host.turn
-        if holder and self.turns.get(holder) == self.runtime.caller():
-            raise RuntimeError(f"this thread or task already has the turn for {site.host}")
         await self.sharing.read(visit.origin.host)
         await self.take_turn(visit)
         self.turns[visit] = self.runtime.caller()
@@ -113,6 +110,8 @@ class Core:
         """Unless this raises, as with RobotsRefused, the caller must end the visit."""
         self.runtime.keep_running(self._watch)
         politeness, host = self.politeness, visit.origin.host
+        if host.turn and self.turns.get(host.turn) == self.runtime.caller():
+            raise RuntimeError(f"this thread or task already has the turn for {host.name}")
         waiter = _InClient(self, visit, download, most_in_flight)
         try:
             while answer := await wait_until_allowed(self.sharing, visit, waiter, needs_turn=True):

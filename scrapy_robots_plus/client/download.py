@@ -19,7 +19,7 @@ from ..politeness.failures import FetchFailure
 from ..politeness.fetching import Attempt, Outcome
 from ..politeness.headers import by_name, suits_robots_txt
 from ..settings import Config
-from ..urls import site_of
+from ..urls import site_of, without_query
 
 # It requests a URL with those headers, and follows no redirect.
 Get = Callable[[str, dict[str, str]], Reply]
@@ -92,8 +92,8 @@ class Downloader:
             thread.join(1)
 
     def headers_for(self, attempt: Attempt, agent: str) -> dict[str, str]:
-        if self._config.terms_of(site := site_of(attempt.url)).excludes_everything and site:
-            raise ValueError(f"ROBOTS_PLUS_SITES excludes {site.origin}")
+        if self._config.terms_of(site_of(attempt.url)).excludes_fetch(attempt.url):
+            raise ValueError(f"ROBOTS_PLUS_SITES excludes {without_query(attempt.url)}")
         own = {} if attempt.has_left_the_site else self._headers
         signature = self.signer.headers_for(attempt.url) if self.signer else {}
         usual = {"User-Agent": agent, "Accept-Encoding": "gzip, deflate"}

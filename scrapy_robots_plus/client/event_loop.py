@@ -69,8 +69,8 @@ class EventLoop:
         if self._background is None or self._background.done():
             self._background = self._start(work)
 
-    def call(self, function: Callable[[], T]) -> T:
-        return function()
+    def call_soon(self, function: Callable[[], None]) -> None:
+        function()
 
     def caller(self) -> object:
         return asyncio.current_task()

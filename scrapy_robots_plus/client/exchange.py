@@ -1,8 +1,9 @@
 """Sends one request of an HTTP library in its site's turn, and again as a crawl would."""
 
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NoReturn, Protocol, TypeVar
 
 from ..politeness.failures import FetchFailure
 from ..politeness.fetching import Attempt, Outcome
@@ -13,6 +14,7 @@ from .decisions import RobotsRefused
 
 MOST_IN_FLIGHT = 8
 RETRY_TIMES = 2
+LARGEST_ERROR_BODY, LONGEST_ERROR_SECONDS = 1_000_000, 2.0
 RETRY_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 522, 524})  # Scrapy's defaults
 VISIT = "robots_plus_visit"  # This attribute of a response is for get_directives.
 
@@ -31,12 +33,15 @@ class Call(Protocol, Generic[Response]):
 
     def header(self, name: str) -> str | None: ...
 
+    def refuse_url(self) -> NoReturn:
+        """Raise the library's own error for a URL that has no site, and so cannot be checked."""
+
     async def send(self, more_headers: Mapping[str, str]) -> Response: ...
 
     def describe(self, response: Response) -> tuple[int, Mapping[str, str]]: ...
 
     async def read(self, response: Response) -> None:
-        """Keep the body, and free the connection."""
+        """Keep as much of the body as `ErrorBody` takes, and free the connection."""
 
     def follow(self, response: Response, end: Callable[[], None]) -> Progress | None:
         """Have `end` called once the body is read or closed. None if it is already."""
@@ -45,11 +50,21 @@ class Call(Protocol, Generic[Response]):
         """Fetch a file of rules the way that the request itself would go."""
 
 
+class ErrorBody(bytearray):
+    """A failed response is kept in case it is the last, but an endless one must not hold us up."""
+
+    def __init__(self) -> None:
+        self._deadline = time.monotonic() + LONGEST_ERROR_SECONDS
+
+    def takes_more_after(self, chunk: bytes) -> bool:
+        self.extend(chunk)
+        return len(self) < LARGEST_ERROR_BODY and time.monotonic() < self._deadline
+
+
 async def exchange(core: Core, call: Call[Response]) -> Response:
-    site = site_of(call.url)
-    if site is None or (core.config.ignore_hosts and core.config.ignores(site)):
-        if site:
-            await core.enter_turn(call.url, call.agent)  # The site's terms may still exclude it.
+    site = site_of(call.url) or call.refuse_url()
+    if core.config.ignore_hosts and core.config.ignores(site):
+        await core.enter_turn(call.url, call.agent)  # The site's terms may still exclude it.
         return await _send(core, call)
     retries, last = 0, None
     while True:
@@ -67,7 +82,7 @@ async def exchange(core: Core, call: Call[Response]) -> Response:
             judged = core.answered(visit, sent, status, headers)
             vars(response)[VISIT] = visit
             if not ((judged or status in RETRY_STATUSES) and _is_resent(sent, judged)):
-                end = partial(core.runtime.call, partial(core.end, visit))
+                end = partial(core.runtime.call_soon, partial(core.end, visit))
                 if progress := call.follow(response, end):
                     core.unread[visit] = progress
                 return response

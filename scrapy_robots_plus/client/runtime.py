@@ -27,7 +27,7 @@ class Runtime(Clock, Protocol):
     def keep_running(self, work: Callable[[], Awaitable[None]]) -> None:
         """Start the background work, unless it is running."""
 
-    def call(self, function: Callable[[], T]) -> T:
+    def call_soon(self, function: Callable[[], None]) -> None:
         """Use the engine from outside a coroutine of the core's."""
 
     def caller(self) -> object:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, closing
 from functools import partial
 from threading import Event
-from typing import Any
+from typing import Any, NoReturn, cast
 from urllib.request import getproxies
 from weakref import ref
 
@@ -16,10 +16,11 @@ from requests.utils import get_environ_proxies, select_proxy
 from ..politeness.bodies import Reply, bounded_reply
 from ..politeness.fetching import Attempt, Outcome
 from ..politeness.headers import by_name
+from ..urls import without_password
 from . import AsyncRobotsClient, RobotsClient
 from .core import Core, Progress
 from .download import failure_from, timed_out
-from .exchange import exchange
+from .exchange import ErrorBody, exchange
 
 _DEFAULT_AGENT = f"python-httpx/{httpx.__version__}"
 
@@ -101,6 +102,9 @@ class _Call:
         value: str | None = self._request.headers.get(name)
         return value
 
+    def refuse_url(self) -> NoReturn:
+        raise httpx.UnsupportedProtocol(f"no valid HTTP site in {without_password(self.url)!r}")
+
     def describe(self, response: httpx.Response) -> tuple[int, Mapping[str, str]]:
         return response.status_code, response.headers
 
@@ -138,7 +142,13 @@ class _BlockingCall(_Call):
         return response
 
     async def read(self, response: httpx.Response) -> None:
-        await self._core.runtime.blocking(response.read)
+        def read() -> None:
+            with closing(stream):
+                all(map(body.takes_more_after, stream))
+
+        body, stream = ErrorBody(), cast(httpx.SyncByteStream, response.stream)
+        await self._core.runtime.blocking(read)
+        response.stream = httpx.ByteStream(bytes(body))
 
     async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
         is_cut = Event()
@@ -163,7 +173,12 @@ class _AsyncCall(_Call):
         return await transport.handle_async_request(self._with(more_headers))
 
     async def read(self, response: httpx.Response) -> None:
-        await response.aread()
+        body = ErrorBody()
+        async with aclosing(cast(httpx.AsyncByteStream, response.stream)) as stream:
+            async for chunk in stream:
+                if not body.takes_more_after(chunk):
+                    break
+        response.stream = httpx.ByteStream(bytes(body))
 
     async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
         try:

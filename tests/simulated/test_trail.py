@@ -178,3 +178,10 @@ def test_a_trail_of_the_last_release_verifies_with_a_new_run_appended(sim, verif
     sim.now += 10_000
     sim.crawl([sim.site(RULES).url()], ROBOTS_PLUS_REPORT=trail)
     assert (verify(trail)[0], "Runs: 2" in verify(trail)[1]) == (0, True)
+
+
+def test_an_empty_option_or_a_line_without_a_run_passes_nothing(trail, verify):
+    assert verify(trail, "--key", "")[0] == verify(trail, "--items", "")[0] == 2
+    first, rest = trail.read_text().split("\n", 1)
+    trail.write_text(f'{first}\n{{"time": "", "event": "denial"}}\n{rest}')
+    assert verify(trail)[0] == 1

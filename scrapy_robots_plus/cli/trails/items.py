@@ -29,6 +29,7 @@ class Items:
     def add(self, event: Event) -> None:
         """Whether the rules allowed a request is the audit's to say."""
         is_fetch = event["event"] == "request" and not event.get("bypass")
+        is_fetch = is_fetch and bool(event.get("status", True) or event.get("within_page"))
         if is_fetch or event["event"] == "dropped_item":
             url = _spelt(event["url"])
             if url in self._lines:

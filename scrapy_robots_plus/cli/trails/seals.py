@@ -14,13 +14,14 @@ _SEAL = ("digest", "keyid", "signature")
 
 class Seals:
     def __init__(self, key_path: str | None) -> None:
-        self._key = read_public_key(Path(key_path)) if key_path else None
+        self._key = read_public_key(Path(key_path)) if key_path is not None else None
         self._open: dict[str, tuple[Any, str, int]] = {}  # each run's digest, and where it began
         self._ended: set[str] = set()
 
     def add(self, text: str, event: Event, file: str, number: int) -> list[str]:
         if (run := event.get("run")) is None:
-            return ["it belongs to no run, so it is not signed"] if self._key else []
+            is_within_a_run = any(begun_in == file for _, begun_in, _ in self._open.values())
+            return ["it belongs to no run"] if self._key or is_within_a_run else []
         if run in self._ended:
             return ["it comes after the end of its run"]
         if run not in self._open:
