@@ -30,7 +30,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.statscollectors import StatsCollector
 from scrapy.utils.asyncio import is_asyncio_available
-from scrapy.utils.defer import deferred_from_coro
+from scrapy.utils.defer import deferred_from_coro, ensure_awaitable
 from scrapy.utils.misc import load_object
 from scrapy.utils.reactor import is_reactor_installed
 from twisted.internet.defer import Deferred
@@ -489,6 +489,16 @@ def when_finished(engine: ExecutionEngine, callback: Callable[[Request], None]) 
         original(request)
 
     _around(engine._slot, "remove_request", remove_request)
+
+
+def after_store(storage: object, callback: Callable[[], None]) -> None:
+    """feed_slot_closed is sent whether or not the batch could be stored."""
+
+    async def store(original: Wrapper, file: object) -> None:
+        await ensure_awaitable(original(file))
+        callback()
+
+    _around(storage, "store", store)
 
 
 def replace_seen_file(engine: ExecutionEngine, replacement: Callable[[Any], T]) -> T | None:

@@ -181,7 +181,7 @@ class Sharing:
         if visit.delay and not await self._take_turn(visit):
             politeness.must_wait_again(visit)
             return False
-        await self.read(host, host_documents.start)
+        await self.read(host, host_documents.start if self._shares_pace else host_documents.read)
         if politeness.decide(visit, self.clock.now()) is SEND and not self.may_have_lapsed(visit):
             return True
         if lease := self._leases.pop(visit, None):
@@ -287,8 +287,6 @@ class Sharing:
         self, host: Host, change: Callable[[Document, float], Snapshot] = host_documents.read
     ) -> Snapshot | None:
         """Take in what other processes have learned about a host."""
-        if not self._shares_pace:
-            return None
         key, changes = self._key("host", host), host.backoff_changes
         known = await self.pace.ask(host.name, lambda store: store.update(key, change))
         if known is None:
@@ -297,6 +295,8 @@ class Sharing:
         if known.forgotten_at > host.forgotten_at:
             self.politeness.forget(host, known.forgotten_at)
             self.on_forgotten(host)
+        if not self._shares_pace:
+            return None
         if known.pause and now + known.pause.seconds > host.paused_until + _SAME_PAUSE_SECONDS:
             is_news = not host.pause_length
             self.politeness.pause(host, *known.pause, now, known.pause_cause)
@@ -309,13 +309,13 @@ class Sharing:
     async def follow(self) -> None:
         """Keep up with other processes, without a call for each request or each host."""
         cursor = None
-        while self._shares_pace:
+        while True:
             await self.clock.sleep(NOTICE_SECONDS)
             cursor = await self.catch_up(cursor)
 
     async def catch_up(self, cursor: str | None) -> str | None:
         """Read what has changed since the notice at `cursor`, and return the next cursor."""
-        if self._shares_pace and (notices := await self._notices(cursor)):
+        if notices := await self._notices(cursor):
             self.politeness.store_is_back()
             cursor, names = notices
             for host in filter(None, map(self.politeness.sites.hosts.get, names)):
@@ -326,8 +326,13 @@ class Sharing:
         return await self.pace.ask("", lambda store: store.notices(cursor))
 
     def _announce(self, host: Host, change: Callable[[Document, float], None]) -> None:
+        def change_and_mark(document: Document, now: float) -> None:
+            change(document, now)
+            if self.politeness.config.pace_by == "domain":  # `forget` must know.
+                document["is_domain"] = True
+
         def announce(store: Store) -> None:
-            store.update(self._key("host", host), change)
+            store.update(self._key("host", host), change_and_mark)
             store.add_notice(host.name)
 
         if self._shares_pace:  # in order with the host's turn, so its next holder misses nothing

@@ -210,6 +210,7 @@ for index = 1, #ARGV, 2 do
     local head, data = ARGV[index], ARGV[index + 1]
     if (is_list and call('LREM', theirs, -1, data) or call('ZREM', theirs, data)) > 0 then
         if head == '' then call('RPUSH', unreadable, data) else add(head, data) end
+        call('HDEL', strikes, redis.sha1hex(data)) -- The user may have put it back.
     end
 end
 """)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from typing import Any
 
+from ..directives.labels import TDMREP_PATH
 from ..robotstxt.paths import path_of, patterns_of, without_dot_segments
 from ..robotstxt.patterns import NO_MATCH, TOO_COSTLY, Matcher
 from ..robotstxt.text import printable
@@ -58,6 +59,11 @@ class Terms:
             if pattern := _match(self.disallow, spelling, allows=False):
                 return pattern
         return None
+
+    def excludes_fetch(self, url: str) -> bool:
+        """A site's own files of rules are excluded only with the whole site. A redirect is not."""
+        is_of_rules = path_of(url) in ("/robots.txt", TDMREP_PATH)
+        return self.excludes_everything if is_of_rules else self.excluding(url) is not None
 
     def binding(self, purposes: Sequence[str]) -> Sequence[str]:
         """The purposes for which the site's opt-outs count."""

@@ -1,12 +1,16 @@
 """What can be read of a job is resumed, and only another spider's job is refused."""
 
 import shutil
+from enum import IntEnum
+from pathlib import Path
 
 import pytest
 from scrapy import squeues
 from scrapy.dupefilters import RFPDupeFilter
+from scrapy.extensions.feedexport import FileFeedStorage
 
 from scrapy_robots_plus.crawl.components import Components
+from scrapy_robots_plus.crawl.queue.torn_lines import mend_csv
 
 from ..lab import links, page
 from ..lab.answers import RULES, paced
@@ -171,3 +175,73 @@ def test_a_background_task_that_raises_stops_the_crawl(sim):
     assert crawl.finish().reason == "robots_error"
     assert "A background task failed" in sim.log
     sim.records.clear()  # Its traceback was expected.
+
+
+class Rank(IntEnum):
+    HIGH = 5
+
+
+def test_a_priority_of_a_class_of_the_users(sim):
+    site, job = sim.site(paced(600)), str(sim.folder / "job")
+    sim.crawl([{"url": url, "priority": Rank.HIGH} for url in site.urls(3)], JOBDIR=job)
+    assert len(sim.crawl(JOBDIR=job, **HURRY).pages) == 2
+
+
+class OwnQueue(squeues.PickleFifoDiskQueue):
+    pass
+
+
+def test_a_queue_class_of_the_users_keeps_its_file_while_a_class_is_missing(sim, monkeypatch):
+    site = sim.site(paced(600))
+    job = {"JOBDIR": str(sim.folder / "job"), "SCHEDULER_START_DISK_QUEUE": OwnQueue}
+    sim.crawl([{"url": url, "meta": {"thing": Thing()}} for url in site.urls(5)], **job)
+    with monkeypatch.context() as patch:
+        patch.delitem(globals(), "Thing")
+        with pytest.raises(ValueError, match=r"cannot be rebuilt.*Thing"):
+            sim.start(**job)
+    assert len(sim.crawl(**job, **HURRY).pages) == 4
+
+
+def test_the_jobs_file_exists_before_its_first_request_is_sent(sim):
+    def answer(arrival):
+        found.append((sim.folder / "job" / "robots_plus.queue.sqlite3").exists())
+        return page()
+
+    found = []
+    sim.crawl([sim.site(RULES, {"/": answer}).url()], JOBDIR=str(sim.folder / "job"))
+    assert found == [True]
+
+
+class FailingStorage(FileFeedStorage):
+    def store(self, file):
+        file.close()
+        if "page1" in Path(file.name).read_text():
+            raise OSError("the upload failed")
+
+
+@pytest.mark.parametrize("fault", ["upload", "full disk"])
+def test_a_request_whose_item_could_not_be_written_is_fetched_again(sim, fault):
+    site, job = sim.site(paced(1)), {"JOBDIR": str(sim.folder / "job")}
+    feeds = {f"{sim.folder}/%(batch_id)d-%(time)s": {"format": "json", "batch_item_count": 1}}
+    settings = {"FEEDS": feeds, "FEED_STORAGES": {"": FailingStorage}}
+    if fault == "full disk":
+        settings = {"FEEDS": {"/dev/full": {"format": "jsonlines"}}}
+    sim.crawl(site.urls(3), spider={"yields_urls": True}, **settings, **job)
+    sim.records.clear()  # Scrapy's traceback was expected.
+    assert sorted(sim.crawl(**job).pages) == (
+        site.urls(3) if fault == "full disk" else [site.url("/page1")]
+    )
+
+
+@pytest.mark.parametrize(
+    ("torn", "follows_a_kill", "mended"),
+    [
+        (b'a\r\n"b\nc"\r\n"d\ne', True, b'a\r\n"b\nc"\r\n'),
+        (b"a\r\nb", True, b"a\r\n"),
+        (b"a\r\nb", False, b"a\r\nb\n"),
+    ],
+)
+def test_the_last_row_of_a_csv_feed(tmp_path, torn, follows_a_kill, mended):
+    (tmp_path / "feed").write_bytes(torn)
+    mend_csv(tmp_path / "feed", follows_a_kill)
+    assert (tmp_path / "feed").read_bytes() == mended

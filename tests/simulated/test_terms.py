@@ -6,7 +6,7 @@ import pytest
 
 from scrapy_robots_plus.cli import main
 
-from ..lab import Answer, page
+from ..lab import Answer, page, redirect
 from ..lab.answers import RULES, paced
 
 
@@ -115,3 +115,20 @@ def test_a_pause_can_be_seen_and_forgotten(sim, capsys, is_running):
     assert [one.path for one in site.log].count("/robots.txt") == 2
     assert main(["status", job]) == main(["verify", trail]) == 0
     assert "No site is paused" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("pace_by", "is_cleared"), [("host", False), ("domain", True)])
+def test_forgetting_a_subdomain_clears_its_domain_only_if_they_share_a_pace(
+    sim, capsys, pace_by, is_cleared
+):
+    site = sim.site(RULES, {"*": Answer(status=429, headers={"Retry-After": 9000})})
+    sim.crawl([site.url()], ROBOTS_PLUS_PACE_BY=pace_by)
+    assert main(["forget", f"blog.{site.host}"]) == main(["status"]) == 0
+    assert ("No site is paused" in capsys.readouterr().out) == is_cleared
+
+
+def test_no_redirect_of_robots_txt_leads_to_an_excluded_path(sim):
+    other = sim.site(RULES)
+    site = sim.site(redirect(other.url("/mine/robots.txt")))
+    sim.crawl([site.url()], **terms(other, disallow=["/mine/"]))
+    assert (len(site.fetches) > 0, other.log) == (True, [])

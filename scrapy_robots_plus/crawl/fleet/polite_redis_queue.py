@@ -67,7 +67,13 @@ class PoliteRedisQueue:
             )
         self.queued = self._fleet.queued
         self._serialiser = Serialiser(spider, serializer or picklecompat)
-        self._worker = Worker(crawler, self._wakeups, self._queue, self._serialiser)
+        self._worker = Worker(
+            crawler,
+            self._wakeups,
+            self._queue,
+            self._serialiser,
+            bool(self._fleet.alive or self._fleet.dead),
+        )
         self._round_robin = self._dispatcher.serve(self)
         self._queues: dict[bytes, RemoteQueue] = {}
         self._offer_at = self._heartbeat_at = self._feed_at = self._clock_offset = 0.0
@@ -87,7 +93,8 @@ class PoliteRedisQueue:
         fleet, own = self._fleet, self._worker.id
         others_work = any(is_busy for worker, is_busy in fleet.alive.items() if worker != own)
         is_known = fleet.sites == fleet.set_aside == len(self._queues)
-        return self._worker.is_down or others_work or fleet.has_theirs or not is_known
+        is_unsettled = self._worker.is_down or bool(self._worker.suspects.waiting)
+        return is_unsettled or others_work or fleet.has_theirs or not is_known
 
     def push(self, request: Request) -> None:
         if pushed := self._worker.push(request):

@@ -36,7 +36,12 @@ T = TypeVar("T")
 
 class Worker:
     def __init__(
-        self, crawler: Crawler, wakeups: Wakeups, queue: RedisQueue, serialiser: Serialiser
+        self,
+        crawler: Crawler,
+        wakeups: Wakeups,
+        queue: RedisQueue,
+        serialiser: Serialiser,
+        follows_a_kill: bool,
     ) -> None:
         self.id = uuid4().hex[:12].encode()
         self.claims: dict[Request, bytes] = {}
@@ -50,7 +55,7 @@ class Worker:
         self._struck: set[Request] = set()
         self._idle_since = math.inf
         self.suspects = Suspects(crawler, self)
-        self._feeds, self._unbuilt = Feeds(crawler, self._release), Unbuilt(crawler)
+        self._feeds, self._unbuilt = Feeds(crawler, self._release, follows_a_kill), Unbuilt(crawler)
         self._unsent: deque[Callable[[], object]] = deque()
         self._retry_at = self._reconcile_at = self._back_at = -math.inf
         engine = hooks.engine_of(crawler)

@@ -24,11 +24,14 @@ class JobClaims:
         self.claims: dict[Request, int] = {}
         self.suspects = Suspects(crawler, self)
         self._crawler, self._wakeups = crawler, Components.of(crawler).wakeups
-        self._feeds, self._unbuilt = Feeds(crawler, self._release), Unbuilt(crawler)
+        self._feeds, self._unbuilt = (
+            Feeds(crawler, self._release, self.job.was_killed),
+            Unbuilt(crawler),
+        )
         self._held: dict[Request, int] = {}  # for a feed
         self._struck: dict[Request, bytes] = {}
         self._timer: Any = None
-        self._is_closed = False
+        self._is_closed = self._has_claimed = False
         self._seen = hooks.replace_seen_file(engine := hooks.engine_of(crawler), HeldBack)
         hooks.when_finished(engine, self._finished)
 
@@ -48,6 +51,9 @@ class JobClaims:
                 self._unbuilt.note(error)
             return None
         self.claims[request] = id
+        if not self._has_claimed:  # The file must exist, or a crash now would go unnoticed.
+            self._has_claimed = True
+            self._commit()
         # A mark costs a commit for each request, so only a job that has crashed pays for it.
         if self.job.was_killed:
             if strikes := self.job.strikes.get(self._fingerprint(request)):

@@ -22,8 +22,6 @@ class PoliteQueue:
     With JOBDIR the scheduler builds two, one in memory and one on disk under `key`.
     """
 
-    has_unseen_work = False
-
     def __init__(
         self,
         crawler: Crawler,
@@ -46,6 +44,10 @@ class PoliteQueue:
     @classmethod
     def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> "PoliteQueue":
         return cls(crawler, *args, **kwargs)
+
+    @property
+    def has_unseen_work(self) -> bool:
+        return bool(self._disk and self._disk.suspects.waiting)
 
     def __len__(self) -> int:
         return self.queued + (len(self._disk.suspects.waiting) if self._disk else 0)

@@ -24,6 +24,7 @@ from scrapy.crawler import Crawler
 from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.request import request_from_dict
 
+from .job_file import JobError
 from .site_queue import Priority, is_lifo
 from .unbuilt import Saved, is_request, outline_of
 
@@ -58,6 +59,8 @@ class ScrapyFiles:
                 if request := _loads(data):
                     count += 1
                     yield request
+        except JobError:
+            raise
         except Exception:  # Unpickling can raise anything.
             found += 1
         if lost := max(listed[0], found) - count:
@@ -90,7 +93,12 @@ class ScrapyFiles:
             shutil.copytree(path, copy) if path.is_dir() else shutil.copy(path, copy)
             queue = build_from_crawler(self._classes[is_start], self._crawler, str(copy))
             with closing(queue):
-                requests = [queue.pop() for _ in range(len(queue))]
+                try:
+                    requests = [queue.pop() for _ in range(len(queue))]
+                except (ImportError, AttributeError, ValueError) as error:
+                    raise JobError(
+                        f"a request cannot be rebuilt ({error}). Mend the code"
+                    ) from None
         saved = [request.to_dict(spider=self._crawler.spider) for request in requests]
         yield from saved[:: -1 if self.is_lifo[is_start] else 1]
 

@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 MOST_STRIKES = 3
 PATIENCE_SECONDS = 10.0  # A slow download holds up the others for no longer than this.
+LAST_STRIKE_SECONDS = 300.0
 
 
 class Keeper(Protocol):
@@ -68,7 +69,10 @@ class Suspects:
     def take(self) -> Request | None:
         wakeups = self._parts.wakeups
         if self._running and wakeups.now() >= self._waits_until:
-            self.finished(self._running)
+            if self._runs_alone:  # Others may go now, but no suspect, for whom it could pay.
+                self._runs_alone, self._waits_until = False, wakeups.now() + LAST_STRIKE_SECONDS
+            else:
+                self.finished(self._running)
         if self._running or not self.waiting:
             wakeups.wake_engine_at(self._waits_until)
             return None

@@ -3,7 +3,6 @@
 import io
 import logging
 import pickle
-from contextlib import suppress
 from typing import Any
 
 from scrapy import signals
@@ -53,11 +52,17 @@ def is_request(saved: object) -> bool:
 
 
 def outline_of(data: bytes) -> Saved | None:
-    """A pickled request with a stand-in for each object of a class. None if it is damaged."""
-    with suppress(Exception):  # Unpickling can raise anything.
-        saved: Saved = _WithoutClasses(io.BytesIO(data)).load()
-        return saved if is_request(saved) else None
-    return None
+    """A pickled request, with stand-ins for its objects if need be. None if it is damaged."""
+    try:
+        saved: Saved = pickle.loads(data)
+    except Exception:  # Unpickling can raise anything.
+        try:
+            saved = _WithoutClasses(io.BytesIO(data)).load()
+        except Exception:
+            return None
+    if is_request(saved) and isinstance(saved.get("priority"), _StandIn):
+        saved["priority"] = 0
+    return saved if is_request(saved) else None
 
 
 class _StandIn:

@@ -12,7 +12,7 @@ from ...politeness.rules import Denial, exclusion
 from ...politeness.sharing import Sharing
 from ...politeness.state import Visit
 from ...politeness.waiting import Waiter, wait_until_allowed
-from ...urls import site_of
+from ...urls import site_of, without_query
 from ..common.messages import HOP, site_to_obey, visits
 from ..common.wakeups import Closing, Wakeups
 from ..fetch.lookups import Lookups
@@ -70,8 +70,8 @@ class Admission:
             return
         terms = config.terms_of(site)
         if HOP in request.meta:
-            if terms.excludes_everything:
-                raise IgnoreRequest(f"ROBOTS_PLUS_SITES excludes {site.origin}")
+            if terms.excludes_fetch(url):
+                raise IgnoreRequest(f"ROBOTS_PLUS_SITES excludes {without_query(url)}")
         elif denial := exclusion(terms, url):
             raise self._denials.deny(request, site, denial)
 
