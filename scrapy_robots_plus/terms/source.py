@@ -85,6 +85,7 @@ def _read_file(path: Path) -> TermsTable:
         if len(content) > MAX_BYTES:
             raise TermsError(f"it is larger than {MAX_BYTES:,} bytes")
         text = as_lines(decode(content)[0]).removeprefix("\n")
+        text = text.replace("\xa0", " ")  # Text that is pasted from an e-mail has these.
         return TermsTable(tomllib.loads(text))
     except OSError as error:
         raise TermsError(f"cannot read {path}: {error.strerror}") from None
