@@ -42,7 +42,8 @@ def test_an_argument(check, name, content, status, said):
     if content:
         Path(name).write_bytes(content)
     result = check(name)
-    assert (result[0], said in result[1]) == (status, True)
+    assert result[0] == status
+    assert said in result[1]
 
 
 def test_also_obey_applies_only_a_group_that_names_the_crawler(check):
@@ -53,7 +54,8 @@ def test_two_files_give_the_verdicts_that_differ(check):
     Path("new.txt").write_text("User-agent: *\nDisallow: /new")
     status, said = check("--file", "new.txt", "/no", "/new", "/same")
     changes = [line.partition(":")[0] for line in said.splitlines()]
-    assert (status, changes) == (1, ["disallowed -> allowed /no", "allowed -> disallowed /new"])
+    assert status == 1
+    assert changes == ["disallowed -> allowed /no", "allowed -> disallowed /new"]
     assert check("--file", "new.txt", "/same", "--json") == (0, "[]\n")
 
 

@@ -66,8 +66,10 @@ def test_a_list_costs_one_fetch_per_site_and_survives_a_bad_url(run, lab, encodi
         *[None, "error", "disallowed"],
         *["unreachable"] * 2,
     ]
-    assert (entries[2]["line"], entries[2]["delay"]) == (2, 2)
-    assert (status, err) == (2, "robots-plus: line 4: not a valid http or https URL: 'http://:x'\n")
+    assert entries[2]["line"] == 2
+    assert entries[2]["delay"] == 2
+    assert status == 2
+    assert err == "robots-plus: line 4: not a valid http or https URL: 'http://:x'\n"
     assert len(site.fetches) == len(down.fetches) == 1
 
 
@@ -107,7 +109,8 @@ def test_lint(run, lab):
     assert run("lint", "-", stdin=RULES.encode()) == (0, "", "")
     assert run("lint", "robots.txt")[1].startswith('robots.txt:2: no-inheritance "mybot" may')
     status, out, _ = run("lint", "-", stdin=b"User-agent: *\nDisallow: \x1ba")
-    assert (status, out[:30]) == (1, '-:2: no-leading-slash "\\x1ba" ')
+    assert status == 1
+    assert out[:30] == '-:2: no-leading-slash "\\x1ba" '
     huge, missing = (
         lab.site(one, host="127.0.0.1") for one in (Answer(RULES, endless=True), Answer(status=404))
     )
@@ -136,7 +139,9 @@ def test_lint(run, lab):
 )
 def test_a_wrong_call_gives_one_line(run, arguments, message):
     status, out, err = run(*arguments)
-    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert status == 2
+    assert out == ""
+    assert err.count("\n") == 1
     assert message in err
 
 
@@ -185,7 +190,8 @@ def test_a_closed_pipe_ends_the_output_quietly(tmp_path):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*COMMAND, "show", "big.txt"], cwd=tmp_path, **pipes) as process:
         process.stdout.close()
-        assert (process.stderr.read(), process.wait()) == (b"", 141)
+        assert process.stderr.read() == b""
+        assert process.wait() == 141
 
 
 PDF = "https://a.test/report.pdf"
@@ -233,7 +239,9 @@ def test_a_list_is_read_as_people_save_it(check, text):
 )
 def test_what_can_be_read_two_ways_is_not_guessed(check, text, cause, column):
     status, verdicts, err = check(text)
-    assert (status, verdicts, cause in err) == (2, [], True)
+    assert status == 2
+    assert verdicts == []
+    assert cause in err
     assert set(check(text, "--column", column)[1]) == {f"disallowed {PDF}"}
 
 
@@ -255,7 +263,8 @@ def test_what_can_be_read_two_ways_is_not_guessed(check, text, cause, column):
 )
 def test_no_list_hides_a_forbidden_url_or_shows_a_password(check, text):
     status, _, err = check(text)
-    assert (status > 0, "hunter" in err) == (True, False)
+    assert status > 0
+    assert "hunter" not in err
 
 
 def test_an_accent_that_was_saved_apart_is_the_same_letter(run):
@@ -284,7 +293,8 @@ def test_a_comma_in_a_plain_lists_url_stays(check):
 def test_a_file_that_is_no_robots_txt_is_never_a_silent_yes(run, tmp_path, content, status, said):
     (tmp_path / "saved").write_bytes(content)
     found, out, err = run("check", "--file", "saved", "/caf%C3%A9")
-    assert (found, said in out + err) == (status, True)
+    assert found == status
+    assert said in out + err
 
 
 @pytest.mark.parametrize("url", ["me:password@host/x", "https://me:pass/word@host/x"])
@@ -298,7 +308,8 @@ def test_a_table_of_urls_by_crawler_for_a_purpose(run, lab):
     site = lab.site("User-agent: one\nDisallow: /a\n", reserved, host="127.0.0.1")
     options = ["--agent", "One", "--agent", "Two", "--purpose", "ai-train"]
     status, out, _ = run("check", *options, site.url("/a"), site.url("/papers/1"))
-    assert (status, len(site.log)) == (1, 2)
+    assert status == 1
+    assert len(site.log) == 2
     assert [line.split() for line in out.splitlines()] == [
         ["One", "Two", "URL"],
         ["disallowed", "allowed", site.url("/a")],

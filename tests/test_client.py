@@ -139,7 +139,8 @@ def test_turns_keep_the_delay_across_threads_and_beside_a_crawl(lab, site, store
     with RobotsClient(store=store_url) as client, ThreadPoolExecutor(3) as pool:
         list(pool.map(visit, [client] * 9, served.urls(9, "/script")))
     crawl.finish()
-    assert (len(served.fetches), len(served.paths)) == (1, 19)
+    assert len(served.fetches) == 1
+    assert len(served.paths) == 19
     assert min(served.gaps) >= 0.15
 
 
@@ -152,7 +153,8 @@ def test_a_turn_is_refused_with_the_reason(site):
         visit(client, served.url("/a"))
         with pytest.raises(RobotsRefused) as refused:
             visit(client, served.url("/b"))
-    assert (refused.value.decision.reason, refused.value.decision.line) == ("delay_too_long", 3)
+    assert refused.value.decision.reason == "delay_too_long"
+    assert refused.value.decision.line == 3
     assert served.paths == ["/a"]
 
 

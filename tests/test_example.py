@@ -52,7 +52,8 @@ def test_indexer():
 def test_browser(chromium):
     output, _, seen = run("scrapy", "crawl", "browser").partition("The site saw")
     assert [output.count(word) for word in ("rendered", "blocked", "dropped")] == [1, 1, 1]
-    assert ("/logo.png" in seen, "private" in seen) == (True, False)
+    assert "/logo.png" in seen
+    assert "private" not in seen
 
 
 def test_fleet(redis_server):
@@ -65,4 +66,5 @@ def test_fleet(redis_server):
 def test_owner():
     output = run("scrapy", "crawl", "owner")
     assert re.search(r"3\d requests were excluded", output)
-    assert (0.2 <= gaps(output)[0] < 10, gaps(output)[-1] >= 1) == (True, True)
+    assert 0.2 <= gaps(output)[0] < 10
+    assert gaps(output)[-1] >= 1

@@ -70,7 +70,8 @@ def test_each_hop_is_checked_paced_and_signed(library, site, tmp_path):
         assert request("GET", served.url("/moved"), timeout=3).status_code == 200
         with pytest.raises(RobotsRefused, match="Disallow: /private"):
             request("GET", served.url("/go"))
-    assert (served.paths, min(served.gaps) >= 0.3) == (["/moved", "/a", "/go"], True)
+    assert served.paths == ["/moved", "/a", "/go"]
+    assert min(served.gaps) >= 0.3
     assert {one.headers["user-agent"] for one in served.log} == {"Mine/1"}
     assert_signed(tmp_path, served)
 
@@ -101,7 +102,8 @@ def test_resends(library, site, method, answers, statuses):
     served = site(RULES, {"/": list(answers)})
     with library() as request:
         response = request(method, served.url(), content=b"a" if method == "POST" else None)
-    assert (len(served.paths), response.status_code) == (len(statuses), statuses[-1])
+    assert len(served.paths) == len(statuses)
+    assert response.status_code == statuses[-1]
     assert response.text == answers[min(len(answers), len(statuses)) - 1].body
     assert statuses != [429, 200] or served.gaps[0] >= 1
 
@@ -120,7 +122,8 @@ def test_directives(library, site):
     served = site("User-agent: *\nContent-Signal: search=no", {"/": tagged})
     with library() as request:
         said = get_directives(request("GET", served.url()))
-    assert (said.nofollow, "noindex" in said.flags) == (True, False)
+    assert said.nofollow is True
+    assert "noindex" not in said.flags
     assert all(map(said.refusal, ("search", "ai-train")))
 
 
@@ -148,7 +151,8 @@ def test_at_most_eight_requests_are_in_flight(site):
 
     asyncio.run(fetch_all())
     open_at = [sum(a.at <= b.at < a.answered_at for a in served.visits) for b in served.visits]
-    assert (len(open_at), 1 < max(open_at) <= 8) == (40, True)
+    assert len(open_at) == 40
+    assert 1 < max(open_at) <= 8
 
 
 def test_a_cancelled_task_gives_its_place_up_and_answered_pauses(site):
@@ -185,7 +189,8 @@ def test_the_environments_proxy_carries_robots_txt_and_pages(library, lab, monke
     monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{lab.web.port}")
     with library() as request:
         assert request("GET", served.url()).status_code == 200
-    assert (len(served.fetches), len(served.visits)) == (1, 1)
+    assert len(served.fetches) == 1
+    assert len(served.visits) == 1
 
 
 @each_library

@@ -31,7 +31,8 @@ def test_a_store(stored, kind, request, monkeypatch):
         url = request.getfixturevalue("redis_server").url
     with closing(RobotsClient(store=url, max_delay=1, max_pause=1)) as client:
         decision = client.check("http://site0.test:18080/café")
-        assert (decision.rule, decision.delay) == ("Disallow: /café", 200)
+        assert decision.rule == "Disallow: /café"
+        assert decision.delay == 200
         assert not client.can_crawl("http://site1.test:18080/private")
         assert client.check("http://site2.test:18080/").status == 404
         for host, wait in ("site0.test", "200 s"), ("site1.test", "100 s"):
@@ -64,7 +65,8 @@ def test_a_job_with_strikes(stored, sim):
     if scrapy.version_info < (2, 15):  # it cannot read this file of a later Scrapy's
         (stored / "job" / "requests.seen").unlink()
     assert sim.crawl(JOBDIR=str(stored / "job")).reasons == ["disallowed"]
-    assert (slow.paths, busy.paths) == (SLOW_SITES_PAGES, ["/", "/page0", "/page1"])
+    assert slow.paths == SLOW_SITES_PAGES
+    assert busy.paths == ["/", "/page0", "/page1"]
     assert min(busy.gaps) >= 1  # Suspects go one at a time.
 
 
@@ -77,5 +79,6 @@ def test_a_fleets_queue(stored, is_handed_back, redis_server, sim):
         assert redis_server.client.zcard("plain:requests") == 9
     fleet = {**SCRAPY_REDIS, "REDIS_URL": redis_server.url, "ROBOTS_PLUS_OBEY_CRAWL_DELAY": False}
     assert sim.crawl(**fleet).reasons == ["disallowed"]
-    assert (slow.paths[0], sorted(slow.paths)) == ("/urgent", sorted(SLOW_SITES_PAGES))
+    assert slow.paths[0] == "/urgent"
+    assert sorted(slow.paths) == sorted(SLOW_SITES_PAGES)
     assert sorted(busy.paths) == ["/", "/page0", "/page1"]

@@ -51,7 +51,8 @@ def assert_guards(lab, settings, **meta):
     crawl = lab.crawl([rendered(sites[0].url(), SETTLE, **meta)], **settings)
     assert not forbidden(*sites)
     assert {"/image", "/fetch", "/worker", "/service", "/socket"} <= set(sites[0].paths)
-    assert ("/inner" in sites[2].paths, [len(site.fetches) for site in sites]) == (True, [1] * 3)
+    assert "/inner" in sites[2].paths
+    assert [len(site.fetches) for site in sites] == [1] * 3
     return crawl
 
 
@@ -87,7 +88,8 @@ def test_in_a_browser_reached_over_cdp(lab, chromium):
 def test_after_the_browser_restarts(lab, chromium):
     site = lab.site(RULES, {"/": page('<img src="/go">'), "/go": redirect("/private")})
     crawl = lab.start([rendered(site.url(), ["close_the_browser"])], **chromium).finish(clean=False)
-    assert (site.paths.count("/go"), forbidden(site)) == (2, set())
+    assert site.paths.count("/go") == 2
+    assert forbidden(site) == set()
     assert crawl.stats["playwright/browser_count"] == 2
 
 
@@ -98,7 +100,8 @@ def test_an_exempt_render_beside_a_checked_one(lab, chromium):
         rendered(checked[0].url(), SETTLE, playwright_context="second"),
     ]
     lab.crawl(requests, **chromium)
-    assert (len(forbidden(*exempt)), forbidden(*checked)) == (12, set())
+    assert len(forbidden(*exempt)) == 12
+    assert forbidden(*checked) == set()
 
 
 @pytest.mark.parametrize("has_devtools", [True, False])
@@ -117,9 +120,11 @@ def test_a_forbidden_navigation_reaches_the_errback(lab, chromium, has_devtools)
         rendered(site.url("/click"), ["click", "a"], never),
     ]
     crawl = lab.crawl(requests, spider={"has_devtools": has_devtools}, **chromium)
-    assert (crawl.reasons, crawl.urls("page")) == (["disallowed"] * 3, [other.url("/fine")])
+    assert crawl.reasons == ["disallowed"] * 3
+    assert crawl.urls("page") == [other.url("/fine")]
     assert crawl.notes("blocked")[0]["sitemaps"] == ["http://other.test/map"]
-    assert (forbidden(site), bool(forbidden(other))) == (set(), not has_devtools)
+    assert forbidden(site) == set()
+    assert bool(forbidden(other)) == (not has_devtools)
 
 
 def test_a_page_is_one_visit_and_each_other_page_takes_its_turn(lab, chromium):
@@ -138,7 +143,8 @@ def test_a_redirect_that_must_wait_long_is_scheduled(lab, chromium):
     target = lab.site([Answer(status=500), RULES])
     site = lab.site(RULES, {"/": redirect(target.url("/a"))})
     crawl = lab.crawl([rendered(site.url())], **chromium)
-    assert (crawl.urls("page"), crawl.stats["playwright/page_count"]) == ([target.url("/a")], 2)
+    assert crawl.urls("page") == [target.url("/a")]
+    assert crawl.stats["playwright/page_count"] == 2
 
 
 def test_a_scripts_redirect_that_must_wait_long_is_scheduled(lab, chromium):
@@ -160,7 +166,8 @@ def test_requests_that_no_session_sees_are_never_made(lab, chromium):
 def test_a_navigation_before_the_requests_own_is_checked(lab, chromium):
     site = lab.site(RULES)
     request = rendered(site.url(), playwright_page_init_callback=f"{SPIDERS}.go_to_private")
-    assert (lab.crawl([request], **chromium).reasons, forbidden(site)) == (["disallowed"], set())
+    assert lab.crawl([request], **chromium).reasons == ["disallowed"]
+    assert forbidden(site) == set()
 
 
 def test_the_last_pages_headers_count_for_its_own_site(lab, chromium):
@@ -189,16 +196,19 @@ def test_a_kept_page_stays_guarded(lab, chromium):
     site = lab.site(paced(0.5))
     kept = {"playwright_include_page": True, "go_on_to": [*site.urls(2), site.url("/private")]}
     crawl = lab.crawl([rendered(site.url(), **kept)], **chromium)
-    assert (crawl.urls("refused"), forbidden(site)) == ([site.url("/private")], set())
+    assert crawl.urls("refused") == [site.url("/private")]
+    assert forbidden(site) == set()
     site.log = [arrival for arrival in site.log if arrival.path != "/favicon.ico"]
-    assert (len(site.paths), min(site.gaps) >= 0.5) == (3, True)
+    assert len(site.paths) == 3
+    assert min(site.gaps) >= 0.5
 
 
 def test_failing_and_countless_third_parties_stall_no_render(lab, chromium):
     down, many = lab.site(Answer(status=503)), [lab.site(RULES) for _ in range(300)]
     html = "".join(f'<img src="{one.url("/image")}">' for one in (down, *many))
     crawl = lab.crawl([rendered(lab.site(RULES, {"/": page(html)}).url())], **chromium)
-    assert (len(crawl.notes("page")), down.paths) == (1, [])
+    assert len(crawl.notes("page")) == 1
+    assert down.paths == []
     assert 190 < sum(len(one.fetches) for one in many) <= 200
 
 
@@ -207,7 +217,8 @@ def test_the_users_own_hooks_work_and_subresources_can_be_left_alone(lab, chromi
     request = rendered(site.url(), playwright_page_init_callback=f"{SPIDERS}.note_page")
     own = {"PLAYWRIGHT_ABORT_REQUEST": f"{SPIDERS}.is_a_font"}
     crawl = lab.crawl([request], ROBOTS_PLUS_CHECK_SUBRESOURCES=False, **own, **chromium)
-    assert ("/private" in site.paths, "/a.woff" in site.paths) == (True, False)
+    assert "/private" in site.paths
+    assert "/a.woff" not in site.paths
     assert crawl.urls("callback") == [site.url()]
 
 
@@ -216,7 +227,8 @@ def test_the_final_url_of_any_handler_is_checked(either):
     requests = [interfere(site.url(p), "end at", other.url(p)) for p in ("/a", "/x/../private")]
     requests[1]["url"] = site.url("/b")
     crawl = either.crawl(requests, DOWNLOADER_MIDDLEWARES={INTERFERING: 700})
-    assert (crawl.urls("page"), crawl.reasons) == ([other.url("/a")], ["disallowed"])
+    assert crawl.urls("page") == [other.url("/a")]
+    assert crawl.reasons == ["disallowed"]
 
 
 def test_playwright_is_not_imported():

@@ -60,7 +60,8 @@ def test_an_offline_replay_fetches_no_robots_txt(either):
     cache |= {"HTTPCACHE_IGNORE_MISSING": True, "ROBOTS_PLUS_CACHE_TTL": 0.01}
     replay = either.crawl(both_paths(known, unknown), **cache)
     assert replay.urls("page") == [known.url("/a"), unknown.url("/a")]
-    assert (len(known.log), len(unknown.log)) == (2, 1)
+    assert len(known.log) == 2
+    assert len(unknown.log) == 1
 
 
 def test_answers_that_a_middleware_makes_are_paced(either):
@@ -96,7 +97,8 @@ def test_a_hook_that_does_not_hold_stops_the_crawl(either, downloader, cause):
 def test_without_download_slots_it_warns_and_goes_on(lab):
     site = lab.site(paced(0.1))
     crawl = lab.crawl(site.urls(3), DOWNLOADER="tests.lab.components.Renamed", MISSING="_get_slot")
-    assert (len(site.paths), min(site.gaps) >= 0.1) == (3, True)
+    assert len(site.paths) == 3
+    assert min(site.gaps) >= 0.1
     assert crawl.log.count("download slots have no _get_slot") == 1
 
 
@@ -117,7 +119,8 @@ def test_processes_share_a_pace_unasked(lab):
     site = lab.site(Answer(paced(0.2), after=2))
     crawls = [lab.start(site.urls(5, f"/{job}"), JOBDIR=job) for job in (None, "a", "b")]
     assert [len(crawl.finish().notes("page")) for crawl in crawls] == [5] * 3
-    assert (len(site.fetches), min(site.gaps) >= 0.2) == (3, True)
+    assert len(site.fetches) == 3
+    assert min(site.gaps) >= 0.2
     assert (lab.folder / "home/scrapy-robots-plus/pace.sqlite3").stat().st_mode & 0o77 == 0
 
 

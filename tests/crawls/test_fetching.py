@@ -81,9 +81,11 @@ def test_the_fetch_takes_the_pages_proxy_and_headers(either):
     }
     either.crawl([request], DEFAULT_REQUEST_HEADERS={"Accept": "application/json"})
     headers = site.fetches[0].headers
-    assert (headers["user-agent"], headers["proxied"]) == ("Named/1", "yes")
+    assert headers["user-agent"] == "Named/1"
+    assert headers["proxied"] == "yes"
     assert headers["proxy-authorization"] == f"Basic {base64.b64encode(b'me:pw').decode()}"
-    assert (headers["x-token"], headers["cookie"]) == ("secret", "session=1")
+    assert headers["x-token"] == "secret"
+    assert headers["cookie"] == "session=1"
     assert not {"range", "accept"} & set(headers)
     assert headers["accept-encoding"] == site.visits[0].headers["accept-encoding"]
     assert site.visits[0].headers["cookie"] == "session=1"
@@ -152,7 +154,8 @@ def test_a_cached_failure_is_not_believed(lab):
     lab.crawl([site.url("/robots.txt")], setup={}, RETRY_ENABLED=False, **cache)
     lab.crawl(both_paths(site), **cache)
     lab.crawl(both_paths(site), **cache)
-    assert (site.paths, len(site.fetches)) == (["/a"], 2)
+    assert site.paths == ["/a"]
+    assert len(site.fetches) == 2
 
 
 def test_a_download_stopped_by_someone_else_is_not_an_empty_file(lab):

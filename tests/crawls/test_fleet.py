@@ -20,7 +20,8 @@ def test_workers_share_one_fetch_and_one_delay_and_all_get_turns(lab, store_url)
         for name in "abc"
     ]
     assert [worker.finish().reasons for worker in workers] == [["disallowed"]] * 3
-    assert (len(site.fetches), len(site.paths)) == (1, 18)
+    assert len(site.fetches) == 1
+    assert len(site.paths) == 18
     assert min(site.gaps) >= 0.2
     assert {path[1] for path in site.paths[:9]} == set("abc")
     assert all("s3cret" not in worker.log for worker in workers)
@@ -31,7 +32,8 @@ def test_a_restart_remembers_the_rules_and_the_last_visit(lab, store_url, loop):
     site = lab.site(paced(4))
     lab.crawl([site.url("/a")], ROBOTS_PLUS_STORE=store_url, **loop)
     again = lab.crawl([site.url("/b"), site.url("/private")], ROBOTS_PLUS_STORE=store_url, **loop)
-    assert (len(site.fetches), site.paths) == (1, ["/a", "/b"])
+    assert len(site.fetches) == 1
+    assert site.paths == ["/a", "/b"]
     assert site.gaps[0] >= 4
     assert again.stats["robots_plus/copies_reused"] == 1
 
@@ -42,8 +44,10 @@ def test_a_job_keeps_its_last_good_file_and_long_delay(lab):
     lab.crawl([site.url("/a"), slow.url("/a")], **job)
     time.sleep(0.5)
     again = lab.crawl([site.url("/b"), site.url("/private"), slow.url("/b")], **job)
-    assert (site.paths, slow.paths) == (["/a", "/b"], ["/a"])
-    assert (again.reasons, again.end["reason"]) == (["disallowed"], "robots_deferred")
+    assert site.paths == ["/a", "/b"]
+    assert slow.paths == ["/a"]
+    assert again.reasons == ["disallowed"]
+    assert again.end["reason"] == "robots_deferred"
 
 
 def test_a_pause_reaches_other_workers(lab, store_url):
@@ -92,7 +96,8 @@ def test_a_redis_fault_loses_no_page(lab, redis_server, fault):
         redis_server.start()
         eventually(lambda: redis_server.client.exists(f"robots_plus:turn:{site.host}"))
     crawl.finish()
-    assert (len(site.paths), len(site.fetches)) == (25, 1)
+    assert len(site.paths) == 25
+    assert len(site.fetches) == 1
     assert min(site.gaps) >= 0.3
     assert crawl.log.count("Going on from memory") == 1
     assert "s3cret" not in crawl.log

@@ -35,7 +35,9 @@ IMPERSONATE = {"DOWNLOAD_HANDLERS": {"http": "scrapy_impersonate.ImpersonateDown
 def test_nothing_forbidden_or_early(lab, settings):
     site, huge = lab.web.secure_site(paced(0.2)), lab.web.secure_site(RULES + "#" * 3000)
     lab.crawl(both_paths(site, huge) + site.urls(3), ROBOTS_PLUS_MAX_SIZE=1000, **settings)
-    assert (len(site.paths), "/private" in site.paths, huge.paths) == (4, False, ["/a"])
+    assert len(site.paths) == 4
+    assert "/private" not in site.paths
+    assert huge.paths == ["/a"]
     assert min(site.gaps) >= 0.2
 
 
@@ -81,7 +83,8 @@ def test_scrapy_impersonate(lab):
     crawl = lab.crawl(
         impersonating(both_paths(site) + site.urls(2)), USER_AGENT=None, **IMPERSONATE
     )
-    assert (len(site.paths), crawl.reasons) == (3, ["disallowed"])
+    assert len(site.paths) == 3
+    assert crawl.reasons == ["disallowed"]
     assert min(site.gaps) >= 0.2
     assert crawl.log.count("name your crawler in ROBOTSTXT_USER_AGENT") == 1
 
@@ -125,7 +128,9 @@ def test_scrapy_zyte_api(lab, settings, meta):
         DEFAULT_USER_AGENT=True,
         **settings,
     )
-    assert (crawl.urls("page"), crawl.reasons, site.log) == ([site.url("/a")], ["disallowed"], [])
+    assert crawl.urls("page") == [site.url("/a")]
+    assert crawl.reasons == ["disallowed"]
+    assert site.log == []
     assert asked[0]["httpResponseBody"]
     assert not [line for line in crawl.log.splitlines() if "WARNING" in line and "header" in line]
 

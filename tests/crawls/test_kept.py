@@ -118,7 +118,8 @@ def test_a_look_at_one_page_leaves_the_job_alone(lab, kept, command):
     first.interrupt()
     hurry = {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": False, **kept}
     lab.crawl(command=[*command, other.url()], **hurry)
-    assert (len(slow.paths), len(other.paths)) == (1, 1)
+    assert len(slow.paths) == 1
+    assert len(other.paths) == 1
     assert len(lab.crawl(**hurry).notes("page")) == 4
 
 
@@ -128,7 +129,8 @@ def test_a_fleet_keeps_a_request_whose_class_is_missing(lab, fleet, redis_server
     data = pickle.dumps(saved).replace(b"Answer", b"Absent")
     redis_server.client.zadd("plain:requests", {data: 0})
     crawl = lab.crawl(site.urls(3), **fleet)
-    assert (crawl.end["reason"], len(site.paths)) == ("robots_deferred", 3)
+    assert crawl.end["reason"] == "robots_deferred"
+    assert len(site.paths) == 3
     assert "Absent" in crawl.log
     (entry,) = redis_server.client.zrange(queue_of(fleet).keys["requests"], 0, -1)
     assert entry.endswith(data)

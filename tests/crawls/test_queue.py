@@ -40,7 +40,8 @@ def test_waiting_media_requests_do_not_fill_the_downloader(lab, slow_part):
     item = {"url": shop.url(), "meta": {"file_urls": media.urls(40, "/file")}}
     lab.start([item, *fast.urls(60)], CONCURRENT_REQUESTS=4, **slow_part, **with_files(lab))
     eventually(lambda: len(fast.paths) == 60)
-    assert (len(media.fetches), len(media.paths) <= 1) == (1, True)
+    assert len(media.fetches) == 1
+    assert len(media.paths) <= 1
 
 
 def test_pages_and_media_of_one_site_both_get_turns(lab):

@@ -52,7 +52,9 @@ def test_slow_sites_hold_up_no_worker_and_status_names_them(lab, fleet):
     eventually(lambda: len(fast.paths) == 100)
     assert [len(site.paths) for site in slow] == [1] * 30
     (state,) = json.loads(command("status", fleet["REDIS_URL"], "--json")[1])
-    assert (state["workers"], state["queued"], state["slowest"][0]["seconds_left"]) == (1, 60, 400)
+    assert state["workers"] == 1
+    assert state["queued"] == 60
+    assert state["slowest"][0]["seconds_left"] == 400
     assert "delay 200 s, 2 queued, 0:06:40 left" in command("status", fleet["REDIS_URL"])[1]
 
 
@@ -70,7 +72,8 @@ def test_download_delay_holds_across_workers(lab, fleet):
     delay = {"DOWNLOAD_SLOTS": {site.host: {"delay": 0.5, "randomize_delay": False}}}
     for worker in [lab.start(site.urls(8), **delay, **fleet) for _ in range(2)]:
         worker.finish()
-    assert (len(site.paths), sum(site.gaps) > 0.45 * 7) == (8, True)
+    assert len(site.paths) == 8
+    assert sum(site.gaps) > 0.45 * 7
 
 
 def test_it_also_holds_for_a_next_page(lab, fleet):
@@ -211,7 +214,8 @@ def test_a_missing_permission_is_named_at_start(lab, redis_server, missing):
     redis_server.client.execute_command("ACL SETUSER", "crawler", *rights)
     site, url = lab.site(), f"redis://crawler:pw@127.0.0.1:{redis_server.port}/0"
     log = lab.start([site.url()], REDIS_URL=url, **SCRAPY_REDIS).finish(clean=False).log
-    assert (f"+{missing}" in log, site.log) == (True, [])
+    assert f"+{missing}" in log
+    assert site.log == []
 
 
 def test_an_idle_worker_makes_few_calls_and_wakes_for_work(lab, fleet, redis_server):
@@ -263,5 +267,7 @@ def test_a_fleet_follows_edits_of_its_terms_and_a_forgotten_pause(lab, fleet):
     eventually(lambda: len(slow.paths) > 3)
     file.write_text(f'["{slow.host}"]\ndisallow = ["/"]')
     excluded = sum(worker.finish(40).reasons.count("excluded") for worker in workers)
-    assert (excluded + len(slow.paths), excluded > 0, min(slow.gaps) >= 0.5) == (50, True, True)
+    assert excluded + len(slow.paths) == 50
+    assert excluded > 0
+    assert min(slow.gaps) >= 0.5
     assert busy.paths == ["/", "/"]

@@ -38,7 +38,8 @@ def test_rules_belong_to_an_origin_and_follow_redirects(either):
     second = either.site("User-agent: *\nDisallow: /b\n", host=first.host)
     hub = either.site("", {"/1": redirect(first.url("/a")), "/2": redirect(second.url("/a"))})
     either.crawl([hub.url("/1"), hub.url("/2"), first.url("/b"), second.url("/b")])
-    assert (first.paths, second.paths) == (["/b"], ["/a"])
+    assert first.paths == ["/b"]
+    assert second.paths == ["/a"]
 
 
 @pytest.mark.parametrize(
@@ -164,7 +165,8 @@ def test_scrapy_shell(lab):
     code = f"(response.status, list(map(fetch, {urls})))"
     crawl = lab.crawl(command=["shell", site.url("/a"), "-c", code])
     assert crawl.out.startswith("(200,")
-    assert (site.paths, down.paths) == (["/a", "/b"], [])
+    assert site.paths == ["/a", "/b"]
+    assert down.paths == []
     assert site.gaps[0] >= 0.3
 
 

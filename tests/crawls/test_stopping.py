@@ -110,4 +110,5 @@ def test_scrapy_rotating_proxies_are_all_used(lab):
             "rotating_proxies.middlewares.BanDetectionMiddleware": 620,
         },
     )
-    assert (len(site.paths), most_at_once(site.visits) >= 3) == (24, True)
+    assert len(site.paths) == 24
+    assert most_at_once(site.visits) >= 3

@@ -49,4 +49,5 @@ def assert_signed(folder, site, form="string"):
             int(re.search(rf"{n}=(\d+)", stated)[1]) for n in ("created", "expires")
         )
         age = arrival.at + time.time() - time.monotonic() - created
-        assert (expires - created, age < 30) == (60, True)
+        assert expires - created == 60
+        assert age < 30

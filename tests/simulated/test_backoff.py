@@ -17,7 +17,8 @@ def limited(sim, limiter, pages, **settings):
     """The time against the least possible, once every page has arrived."""
     site = sim.site(RULES, {"*": limiter})
     crawl = sim.crawl(site.urls(pages), **settings)
-    assert (len(crawl.pages), crawl.errors) == (pages, [])
+    assert len(crawl.pages) == pages
+    assert crawl.errors == []
     return (site.visits[-1].at - site.visits[0].at) / limiter.least_seconds(pages)
 
 
@@ -61,7 +62,8 @@ def test_a_header_that_makes_no_sense_is_ignored(sim, value):
     headers = {"RateLimit": value, "X-RateLimit-Remaining": 0, "X-RateLimit-Reset": value}
     site = sim.site(RULES, {"*": Answer(headers=headers)})
     crawl = sim.crawl(site.urls(30))
-    assert (len(crawl.pages), lasted(crawl) < 1) == (30, True)
+    assert len(crawl.pages) == 30
+    assert lasted(crawl) < 1
 
 
 def test_retry_after_0_is_a_bare_refusal(sim):
@@ -81,7 +83,8 @@ def test_the_pace_is_back_within_ten_successes_of_an_outage(either_sim, failure)
 def test_broken_pages_get_the_usual_tries_and_slow_nothing(either_sim):
     site = either_sim.site(RULES, {f"/page{number}": DOWN for number in (20, 50, 80)})
     crawl = either_sim.crawl(site.urls(100))
-    assert (len(site.visits), crawl.reasons) == (106, ["HttpError"] * 3)
+    assert len(site.visits) == 106
+    assert crawl.reasons == ["HttpError"] * 3
     assert "robots_plus/refusals" not in crawl.stats
 
 
@@ -109,7 +112,8 @@ def test_a_url_that_times_out_gets_scrapys_usual_tries(sim):
 def test_a_refusal_is_retried_only_where_scrapy_would(sim):
     site = sim.site(RULES, {"*": [REFUSAL, page()]})
     crawl = sim.crawl([{"url": site.url(), "meta": {"dont_retry": True}}])
-    assert (site.paths, crawl.reasons) == (["/"], ["HttpError"])
+    assert site.paths == ["/"]
+    assert crawl.reasons == ["HttpError"]
 
 
 def test_a_retry_gets_past_the_cached_refusal(sim):
@@ -120,14 +124,16 @@ def test_a_retry_gets_past_the_cached_refusal(sim):
 def test_errors_through_a_proxy_do_not_count(sim):
     site = sim.site(RULES, {"*": RESET})
     crawl = sim.crawl([{"url": url, "meta": {"proxy": "http://p.test"}} for url in site.urls(9)])
-    assert (len(site.visits), "robots_plus/refusals" in crawl.stats) == (27, False)
+    assert len(site.visits) == 27
+    assert "robots_plus/refusals" not in crawl.stats
 
 
 @pytest.mark.parametrize("setting", ["ROBOTS_PLUS_BACKOFF", "ROBOTS_PLUS_OBEY_CRAWL_DELAY"])
 def test_it_can_be_turned_off(sim, setting):
     site = sim.site(RULES, {"*": REFUSAL})
     crawl = sim.crawl(site.urls(10), **{setting: False})
-    assert (len(site.visits), lasted(crawl) < 1) == (30, True)
+    assert len(site.visits) == 30
+    assert lasted(crawl) < 1
 
 
 def test_a_learned_delay_never_undercuts_the_crawl_delay(either_sim):
@@ -166,4 +172,5 @@ def test_the_length_of_our_own_outage_is_not_learned_as_a_pace(sim):
 
     urls = [url for _ in range(100) for url in new_site().urls(12)]
     crawl = sim.crawl(urls, CONCURRENT_REQUESTS=100, CONCURRENT_REQUESTS_PER_DOMAIN=1)
-    assert (crawl.errors, crawl.closed_at - began_at < 40) == ([], True)
+    assert crawl.errors == []
+    assert crawl.closed_at - began_at < 40

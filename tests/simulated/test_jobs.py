@@ -145,7 +145,8 @@ def test_reading_a_job_in_sqlite_queues_keeps_it_and_its_order(sim):
     with pytest.raises(ValueError, match="another spider's"):
         sim.start(spidercls=Other, **job)
     sim.crawl(**job, **HURRY)
-    assert (len(site.paths), site.paths[1:]) == (5, sorted(site.paths[1:], reverse=True))
+    assert len(site.paths) == 5
+    assert site.paths[1:] == sorted(site.paths[1:], reverse=True)
 
 
 @pytest.mark.parametrize(

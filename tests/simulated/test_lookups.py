@@ -49,7 +49,8 @@ def test_only_a_changed_file_is_parsed_again(sim, parsed):
     site = sim.site([paced(10), paced(10), paced(11)])
     gc.collect()  # or another test's crawl may still hold the same file
     sim.crawl(site.urls(5), ROBOTS_PLUS_CACHE_TTL=5)
-    assert (len(site.fetches), parsed) == (6, [paced(10).encode(), paced(11).encode()])
+    assert len(site.fetches) == 6
+    assert parsed == [paced(10).encode(), paced(11).encode()]
 
 
 def test_rules_that_expire_at_once_hold_no_request_for_ever(either_sim):

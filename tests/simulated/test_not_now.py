@@ -23,7 +23,9 @@ def slack(denials):
 def test_a_maintenance_pause_is_waited_for(either_sim):
     site = either_sim.site(RULES, {"/page3": [pause(600), page()]})
     crawl = either_sim.crawl(site.urls(300))
-    assert (len(crawl.pages), crawl.reason, crawl.errors) == (300, "finished", [])
+    assert len(crawl.pages) == 300
+    assert crawl.reason == "finished"
+    assert crawl.errors == []
     assert round(max(site.gaps)) == 600
     assert lasted(crawl) < 605
     assert either_sim.log.count("Requests to site0.test wait until") == 1
@@ -60,7 +62,8 @@ def test_pauses_with_successes_between_them_do_not(either_sim):
 def test_a_long_delay_gets_its_turns_while_there_is_other_work(sim):
     site = sim.site(paced(400))
     crawl = sim.crawl(site.urls(10) + busy(sim, 1000))
-    assert (len(site.paths), crawl.reasons) == (3, ["delay_too_long"] * 7)
+    assert len(site.paths) == 3
+    assert crawl.reasons == ["delay_too_long"] * 7
     assert min(site.gaps) >= 400
 
 
@@ -78,7 +81,8 @@ def test_a_job_keeps_what_must_wait(either_sim, robots, answer, advice):
     sim, job = either_sim, {"JOBDIR": str(either_sim.folder / "job")}
     site, other = sim.site(robots, {"*": answer}), sim.site(RULES)
     first = sim.crawl(site.urls(30) + other.urls(5), **job)
-    assert (first.reason, first.errors) == ("robots_deferred", [])
+    assert first.reason == "robots_deferred"
+    assert first.errors == []
     assert first.stats["robots_plus/deferred"] == 35 - len(first.pages)
     assert advice in sim.log.rpartition("requests stay in the job")[2]
     site.answers.update({"/robots.txt": RULES, "*": page()})
@@ -92,7 +96,8 @@ def test_a_resumed_job_still_keeps_the_pause(sim):
     site, job = sim.site(RULES, {"*": [pause(86400), page()]}), {"JOBDIR": str(sim.folder / "job")}
     sim.crawl(site.urls(30), **job)
     seen = len(site.log)
-    assert (sim.crawl(**job).reason, len(site.log)) == ("robots_deferred", seen)
+    assert sim.crawl(**job).reason == "robots_deferred"
+    assert len(site.log) == seen
 
 
 def test_a_site_that_has_failed_for_a_week_is_denied(sim):
@@ -102,7 +107,8 @@ def test_a_site_that_has_failed_for_a_week_is_denied(sim):
     assert sim.crawl(**job).reason == "robots_deferred"
     sim.now += 86400
     last = sim.crawl(**job)
-    assert (last.reason, last.reasons) == ("finished", ["unreachable"] * 3)
+    assert last.reason == "finished"
+    assert last.reasons == ["unreachable"] * 3
 
 
 def test_a_spider_that_stays_open_goes_on_waiting(sim):
@@ -110,7 +116,8 @@ def test_a_spider_that_stays_open_goes_on_waiting(sim):
     crawl = sim.start(site.urls(3), JOBDIR=str(sim.folder / "job"))
     crawl.crawler.signals.connect(stay_open, signals.spider_idle)
     sim.run(1210)
-    assert (len(crawl.pages), crawl.reason) == (3, None)
+    assert len(crawl.pages) == 3
+    assert crawl.reason is None
 
 
 def test_a_request_that_a_job_cannot_keep_reaches_its_errback(either_sim):
@@ -162,7 +169,8 @@ def test_a_minute_without_dns_loses_nothing(either_sim):
     either_sim.dns_works = False
     either_sim.run(60)
     either_sim.dns_works = True
-    assert (len(crawl.finish().pages), crawl.errors) == (300, [])
+    assert len(crawl.finish().pages) == 300
+    assert crawl.errors == []
     assert lasted(crawl) < 80
     assert either_sim.failed_lookups < 450
 
@@ -171,7 +179,8 @@ def test_names_that_do_not_exist_keep_no_job_open(either_sim):
     dead = [f"http://gone{number}.invalid/" for number in range(100)]
     requests = [either_sim.site(RULES).url(), *dead]
     crawl = either_sim.crawl(requests, JOBDIR=str(either_sim.folder / "job"))
-    assert (crawl.reason, crawl.reasons) == ("finished", ["unreachable"] * 100)
+    assert crawl.reason == "finished"
+    assert crawl.reasons == ["unreachable"] * 100
     assert lasted(crawl) < 10
 
 
@@ -205,7 +214,8 @@ def test_a_full_middleware_counts_as_nothing_else_left(either_sim, monkeypatch):
     monkeypatch.setattr(capacity, "MAX_HELD", 50)
     site, other = either_sim.site(paced(600)), either_sim.site(RULES)
     crawl = either_sim.crawl(site.urls(200) + other.urls(5))
-    assert (len(other.paths), crawl.reasons) == (5, ["delay_too_long"] * 199)
+    assert len(other.paths) == 5
+    assert crawl.reasons == ["delay_too_long"] * 199
 
 
 def test_a_clock_that_is_set_back_lengthens_no_wait(either_sim):
@@ -213,7 +223,8 @@ def test_a_clock_that_is_set_back_lengthens_no_wait(either_sim):
     crawl = either_sim.start(site.urls(3), JOBDIR=str(either_sim.folder / "job"))
     either_sim.run(10)
     either_sim.epoch -= 7200
-    assert (len(crawl.finish().pages), lasted(crawl) < 250) == (3, True)
+    assert len(crawl.finish().pages) == 3
+    assert lasted(crawl) < 250
 
 
 def test_a_start_that_is_still_running_is_other_work(sim):
@@ -237,7 +248,8 @@ def test_a_pause_sets_aside_those_that_were_waiting_for_an_ordinary_turn(either_
     crawl = either_sim.start([*site.urls(60), hub.url()])
     either_sim.run(10)
     crawl.crawler.engine.crawl(crawl.request(hub.url("/later")))
-    assert (lasted(crawl.finish()) < 30, len(hub.paths)) == (True, 2)
+    assert lasted(crawl.finish()) < 30
+    assert len(hub.paths) == 2
 
 
 def test_no_new_run_fetches_robots_txt_within_a_wait_that_the_site_named(either_sim):
@@ -265,7 +277,8 @@ def test_nor_does_it_use_up_the_last_try_of_one(sim):
     sim.run(0.05)
     for request in last_tries:
         crawl.crawler.engine.crawl(crawl.request(request))
-    assert (crawl.finish().errors, len(crawl.pages)) == ([], 10)
+    assert crawl.finish().errors == []
+    assert len(crawl.pages) == 10
 
 
 @pytest.mark.parametrize("kind", ["priority", "post"])

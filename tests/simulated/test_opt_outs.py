@@ -53,7 +53,8 @@ def test_tdmrep_is_fetched_once_in_the_sites_turn(either_sim):
     site = either_sim.site(paced(5), {TDMREP: RESERVED})
     paths = ["/papers/a", "/papers/later/a", "/a.pdf", "/papers/free/a", "/a.pdfx"]
     crawl = either_sim.crawl(map(site.url, paths), ROBOTS_PLUS_CACHE_SIZE=1, **TRAINING)
-    assert (site.paths, crawl.reasons) == ([TDMREP, *paths[3:]], ["purpose"] * 3)
+    assert site.paths == [TDMREP, *paths[3:]]
+    assert crawl.reasons == ["purpose"] * 3
     assert min(site.gaps) >= 5
 
 
@@ -85,7 +86,8 @@ def test_tdmrep_waits_out_a_pause_and_is_not_skipped(either_sim):
     site = either_sim.site(RULES, {"/": pause(900), TDMREP: RESERVED})
     either_sim.crawl([site.url()], RETRY_ENABLED=False)
     assert either_sim.crawl([site.url("/a.pdf")], **TRAINING).reasons == ["purpose"]
-    assert (site.paths, site.gaps[0] >= 900) == (["/", TDMREP], True)
+    assert site.paths == ["/", TDMREP]
+    assert site.gaps[0] >= 900
 
 
 def test_groups_of_other_named_crawlers_bind_too_but_star_does_not_twice(either_sim):
@@ -97,7 +99,8 @@ def test_groups_of_other_named_crawlers_bind_too_but_star_does_not_twice(either_
     site = either_sim.site("".join(f"User-agent: {name}\n{groups[name]}\n" for name in groups))
     urls = [site.url("/art"), site.url("/no"), *site.urls(2)]
     either_sim.crawl(urls, ROBOTS_PLUS_ALSO_OBEY=["GPTBot", "CCBot"])
-    assert (site.paths, site.gaps[0] >= 3) == (["/page0", "/page1"], True)
+    assert site.paths == ["/page0", "/page1"]
+    assert site.gaps[0] >= 3
 
 
 def test_signals_tell_of_denials_and_of_changes_to_our_own_group(sim):

@@ -36,7 +36,8 @@ def test_a_wait_left_by_another_run_says_so_and_names_the_file(sim):
     site = sim.site(paced(100))
     sim.crawl(site.urls(1))
     sim.crawl(site.urls(1))
-    assert (len(site.fetches), site.gaps[0] >= 100) == (2, True)
+    assert len(site.fetches) == 2
+    assert site.gaps[0] >= 100
     assert f"another run began. It is kept in sqlite:///{sim.home}" in sim.log
 
 
@@ -61,7 +62,8 @@ def test_crawls_of_one_process_share_a_pace_without_the_file(sim):
     site = sim.site(paced(5), host="no-file.test")
     for crawl in [sim.start(site.urls(20, f"/{name}")) for name in "ab"]:
         crawl.finish()
-    assert (len(site.paths), min(site.gaps) >= 5) == (40, True)
+    assert len(site.paths) == 40
+    assert min(site.gaps) >= 5
     assert sim.log.count("not jointly with other processes") == 2
 
 
@@ -71,7 +73,8 @@ def test_a_redirect_of_robots_txt_takes_its_targets_turn(either_sim):
         Answer(status=302, headers=redirect(target.url("/rules")).headers, after=1)
     )
     assert len(either_sim.crawl(target.urls(2) + site.urls(1)).pages) == 3
-    assert ("/rules" in target.paths, min(target.gaps) >= 5) == (True, True)
+    assert "/rules" in target.paths
+    assert min(target.gaps) >= 5
 
 
 def test_a_dead_proxy_does_not_keep_old_rules_in_force(either_sim):

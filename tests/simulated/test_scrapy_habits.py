@@ -68,7 +68,9 @@ def test_a_start_that_waits_on_the_queue_is_no_other_work(sim, monkeypatch):
     monkeypatch.setattr(lazy_start, "MOST_AHEAD", 2000)
     site = sim.site(RULES, {"*": pause(86400)})
     crawl = sim.crawl(endless(site), spidercls=Lazy, JOBDIR=str(sim.folder / "job"))
-    assert (crawl.reason, crawl.taken < 2100, lasted(crawl) < 10) == ("robots_deferred", True, True)
+    assert crawl.reason == "robots_deferred"
+    assert crawl.taken < 2100
+    assert lasted(crawl) < 10
 
 
 def with_media(shop, media, number):
@@ -118,5 +120,6 @@ def test_media_that_would_take_too_long_are_denied_at_a_stop(either_sim):
     crawl = either_sim.start(with_media(shop, media, 5), **with_files(either_sim))
     either_sim.run(1)
     assert crawl.interrupt().stats["robots_plus/denied/shutdown"] == 3
-    assert (len(media.paths), lasted(crawl) < 202) == (2, True)
+    assert len(media.paths) == 2
+    assert lasted(crawl) < 202
     assert "WARNING: Dropped, since the crawl is stopping" in either_sim.log

@@ -33,10 +33,8 @@ def test_each_hop_and_retry_is_signed_after_its_wait(either_sim, form):
 def test_the_users_own_signature_is_left_alone(sim):
     site = sim.site(RULES)
     sim.crawl([{"url": site.url(), "headers": {"Signature": "mine"}}], **signing(sim.folder))
-    assert (site.visits[0].headers["signature"], "signature-input" in site.visits[0].headers) == (
-        "mine",
-        False,
-    )
+    assert site.visits[0].headers["signature"] == "mine"
+    assert "signature-input" not in site.visits[0].headers
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ def test_allow_outranks_the_rules_and_keeps_the_pace(either_sim):
     urls = [*site.urls(3, "/private/api/"), site.url("/private/api/../else")]
     settings = terms(site, allow=["/private/api/"], note="By e-mail")
     crawl = either_sim.crawl(urls, ROBOTS_PLUS_REPORT=str(trail), **settings)
-    assert (len(site.paths), crawl.reasons) == (3, ["disallowed"])
+    assert len(site.paths) == 3
+    assert crawl.reasons == ["disallowed"]
     assert min(site.gaps) >= 5
     assert "terms  site0.test  allow /private/api/ (By e-mail)" in either_sim.log
     assert main(["verify", str(trail)]) == 0
@@ -30,7 +31,8 @@ def test_disallow_outranks_every_bypass(either_sim):
     requests = [site.url("/a"), {"url": site.url("/b"), "meta": {"dont_obey_robotstxt": True}}]
     for more in {}, {"ROBOTSTXT_OBEY": False}, {"ROBOTS_PLUS_IGNORE_HOSTS": [site.host]}:
         crawl = either_sim.crawl(requests, **terms(site, disallow=["/"], allow=["/a"]), **more)
-        assert (crawl.reasons, site.log) == (["excluded"] * 2, [])
+        assert crawl.reasons == ["excluded"] * 2
+        assert site.log == []
 
 
 def test_an_agreed_delay_ends_the_wait_that_an_earlier_run_began(either_sim):
@@ -46,7 +48,8 @@ def test_min_delay_holds_across_crawls_however_long_it_is(either_sim, more):
     site = either_sim.site(RULES)
     for _ in range(2):
         either_sim.crawl(site.urls(2), ROBOTS_PLUS_SITES={"*": {"min_delay": 400}}, **more)
-    assert (len(site.paths), min(site.gaps) >= 400) == (4, True)
+    assert len(site.paths) == 4
+    assert min(site.gaps) >= 400
 
 
 def test_a_site_is_crawled_without_its_failing_file_until_that_is_back(either_sim):
@@ -68,7 +71,8 @@ def test_a_licence_sets_the_sites_opt_outs_aside(either_sim):
     crawl = either_sim.crawl(
         [licensed.url(), other.url()], spider={"yields_urls": True}, **settings
     )
-    assert ([item["url"] for item in crawl.items], crawl.reasons) == ([licensed.url()], ["purpose"])
+    assert [item["url"] for item in crawl.items] == [licensed.url()]
+    assert crawl.reasons == ["purpose"]
 
 
 def test_edits_reach_waiting_requests_and_a_bad_one_changes_nothing(either_sim):
@@ -111,7 +115,8 @@ def test_a_pause_can_be_seen_and_forgotten(sim, capsys, is_running):
         assert paused["cause"] == {"url": site.url("/a"), "status": 429, "header": "Retry-After"}
     assert main(["forget", f"www.{site.host}"]) == 0
     crawl = crawl if is_running else sim.start(JOBDIR=job, ROBOTS_PLUS_REPORT=trail)
-    assert (len(crawl.finish().pages), site.gaps[0] < 20) == (1, True)
+    assert len(crawl.finish().pages) == 1
+    assert site.gaps[0] < 20
     assert [one.path for one in site.log].count("/robots.txt") == 2
     assert main(["status", job]) == main(["verify", trail]) == 0
     assert "No site is paused" in capsys.readouterr().out
@@ -131,4 +136,5 @@ def test_no_redirect_of_robots_txt_leads_to_an_excluded_path(sim):
     other = sim.site(RULES)
     site = sim.site(redirect(other.url("/mine/robots.txt")))
     sim.crawl([site.url()], **terms(other, disallow=["/mine/"]))
-    assert (len(site.fetches) > 0, other.log) == (True, [])
+    assert len(site.fetches) > 0
+    assert other.log == []

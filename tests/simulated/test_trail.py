@@ -70,7 +70,8 @@ def earlier(url, seconds):
 def test_what_does_not_hold_is_named_with_its_line(trail, verify, change, problem):
     trail.write_text(change(trail.read_text()))
     status, said = verify(trail)
-    assert (status, bool(re.search(rf"jsonl:\d+: .*{problem}", said))) == (1, True)
+    assert status == 1
+    assert bool(re.search(rf"jsonl:\d+: .*{problem}", said)) is True
 
 
 def test_the_trails_of_a_fleet_are_judged_together(sim, verify):
@@ -95,9 +96,11 @@ def test_an_early_request_is_found_although_it_drew_a_new_pause(sim, verify):
 
 def test_a_cut_trail_verifies_up_to_there_and_can_be_resumed(sim, trail, verify):
     trail.write_text(trail.read_text()[:-30])
-    assert (verify(trail)[0], "is cut off" in verify(trail)[1]) == (0, True)
+    assert verify(trail)[0] == 0
+    assert "is cut off" in verify(trail)[1]
     sim.crawl([sim.site(RULES).url()], ROBOTS_PLUS_REPORT=trail)
-    assert (verify(trail)[0], "Runs: 2" in verify(trail)[1]) == (0, True)
+    assert verify(trail)[0] == 0
+    assert "Runs: 2" in verify(trail)[1]
 
 
 @pytest.mark.parametrize("text", ["", "a,b\n", '{"url": 1}\n', '{"time": "", "event": "run"}\n'])
@@ -135,7 +138,8 @@ def test_with_a_key_each_run_must_have_an_end_that_it_signed(sim, verify):
     sim.crawl(site.urls(2), ROBOTS_PLUS_REPORT=trail, **signing)
     assert [verify(trail, "--key", key)[0] for key in (ours, theirs)] == [0, 1]
     trail.write_text("".join(trail.read_text().splitlines(keepends=True)[:-1]))
-    assert (verify(trail)[0], verify(trail, "--key", ours)[0]) == (0, 1)
+    assert verify(trail)[0] == 0
+    assert verify(trail, "--key", ours)[0] == 1
     assert "have no end" in verify(trail)[1]
 
 
@@ -146,14 +150,13 @@ def test_items_must_come_from_pages_that_were_fetched_and_kept(sim, verify):
     urls = map(site.url, ["/é", "/no", "/private"])
     sim.crawl(urls, spider={"yields_urls": True}, ROBOTS_PLUS_REPORT=trail, **settings)
     status, said = verify(trail, "--items", feed)
-    assert (status, "Items checked: 1." in said) == (0, True)
+    assert status == 0
+    assert "Items checked: 1." in said
     feed.write_text("".join(f'{{"url": "{site.url(path)}"}}\n' for path in ("/no", "/private")))
     status, said = verify(trail, "--items", feed)
-    assert (status, "/no had its item dropped" in said, "/private was not" in said) == (
-        1,
-        True,
-        True,
-    )
+    assert status == 1
+    assert "/no had its item dropped" in said
+    assert "/private was not" in said
 
 
 def test_one_sites_history(sim, verify):
@@ -161,7 +164,8 @@ def test_one_sites_history(sim, verify):
     sim.crawl([site.url("/a"), site.url("/private"), other.url()], ROBOTS_PLUS_REPORT=trail)
     said = verify(trail, "--site", site.host)[1]
     assert re.search(r"Requested \S+/a as .* with a delay of 2 s, and got 200", said)
-    assert (f"Did not request {site.url('/private')}" in said, other.host in said) == (True, False)
+    assert f"Did not request {site.url('/private')}" in said
+    assert other.host not in said
 
 
 def test_verdicts_that_wait_on_disk_are_the_same(trail, verify, monkeypatch):
@@ -177,7 +181,8 @@ def test_a_trail_of_the_last_release_verifies_with_a_new_run_appended(sim, verif
     assert verify(trail)[0] == 0
     sim.now += 10_000
     sim.crawl([sim.site(RULES).url()], ROBOTS_PLUS_REPORT=trail)
-    assert (verify(trail)[0], "Runs: 2" in verify(trail)[1]) == (0, True)
+    assert verify(trail)[0] == 0
+    assert "Runs: 2" in verify(trail)[1]
 
 
 def test_an_empty_option_or_a_line_without_a_run_passes_nothing(trail, verify):

@@ -71,7 +71,8 @@ def test_the_strictest_value_wins():
         "max-snippet: -1, max-snippet:20, max-image-preview: large, max-video-preview: x",
         "max-snippet: 50, max-image-preview: Standard",
     )
-    assert (directives.max_snippet, directives.max_image_preview) == (20, "standard")
+    assert directives.max_snippet == 20
+    assert directives.max_image_preview == "standard"
     assert directives.max_video_preview is None
     assert not directives.noindex
 

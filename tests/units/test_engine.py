@@ -54,7 +54,8 @@ def test_rules_come_first_and_are_fetched_once(engine):
     engine.serve(RULES, until=60)
     engine.lookup_ended(first.origin)
     assert engine.woken == [first.origin]
-    assert (engine.decide(first, 59), engine.decide(second, 59).line) == (Step.SEND, 2)
+    assert engine.decide(first, 59) == Step.SEND
+    assert engine.decide(second, 59).line == 2
     assert engine.decide(first, 60) is Step.FETCH_RULES
 
 
@@ -124,7 +125,8 @@ def test_evicted_rules_are_read_again_but_a_queue_need_not_wait_for_that():
     engine.serve(paced(5))
     engine.serve(RULES, "http://b.test/")
     assert engine.decide(engine.request(), 0) is Step.FETCH_RULES
-    assert (engine.decide(queued, 0), queued.delay) == (Step.SEND, 5)
+    assert engine.decide(queued, 0) == Step.SEND
+    assert queued.delay == 5
 
 
 def test_sites_are_forgotten_once_their_delay_has_passed():
@@ -133,7 +135,8 @@ def test_sites_are_forgotten_once_their_delay_has_passed():
         engine.serve(paced(3), url := f"http://site{second}.test/")
         engine.ended(engine.send(engine.request(url), second), second)
         engine.woken.clear()
-    assert (len(engine.sites.origins), len(engine.sites.hosts)) == (1, 3)
+    assert len(engine.sites.origins) == 1
+    assert len(engine.sites.hosts) == 3
     assert engine.sites.hosts["site997.test"].free_at == 1000
 
 

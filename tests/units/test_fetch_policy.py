@@ -34,7 +34,8 @@ def moved(attempt, location):
 @pytest.mark.parametrize("status", [200, 204, 206, 400, 401, 403, 404, 410, 451, 499])
 def test_statuses_that_give_a_file(status):
     outcome = Attempt(SITE).receive(Reply(status, {}, b"body"), NOW)
-    assert (outcome.status, outcome.body) == (status, b"body" if status < 300 else b"")
+    assert outcome.status == status
+    assert outcome.body == (b"body" if status < 300 else b"")
 
 
 @pytest.mark.parametrize("status", [100, 304, 407, 408, 420, 429, 500, 503, 599, 999])
@@ -49,7 +50,9 @@ def test_validators_go_only_to_the_url_that_gave_them():
     assert moved(attempt, "/real") is None
     assert attempt.headers["If-None-Match"] == '"1"'
     kept = attempt.receive(Reply(304, {}), NOW)
-    assert (kept.body, kept.fetched_at, kept.max_age) == (b"rules", NOW, 600)
+    assert kept.body == b"rules"
+    assert kept.fetched_at == NOW
+    assert kept.max_age == 600
 
 
 @pytest.mark.parametrize("location", ["", "file:///etc/passwd", "http://[", "http://a:x/"])
@@ -60,7 +63,8 @@ def test_a_redirect_that_leads_nowhere_counts_as_404(location):
 def test_ten_redirects_are_followed():
     attempt = Attempt(SITE)
     assert [moved(attempt, f"//me:pw@other.com/{n}") for n in range(10)] == [None] * 10
-    assert (attempt.url, attempt.has_left_the_site) == ("https://other.com/9", True)
+    assert attempt.url == "https://other.com/9"
+    assert attempt.has_left_the_site is True
     assert moved(attempt, "/10").status == 404
 
 

@@ -50,9 +50,11 @@ def test_a_clock_that_is_set_back_lengthens_no_shared_wait():
     host_documents.change(host, 9000, event=lambda backoff, now: backoff.refused(now, 0, 1, 0))
     leases.release(turn, 9000, token="a", delay=5)
     known = host_documents.read(host, 0)
-    assert (known.pause.seconds, round(known.backoff.next_start, 6)) == (10, known.backoff.delay)
+    assert known.pause.seconds == 10
+    assert round(known.backoff.next_start, 6) == known.backoff.delay
     assert take(turn, 0, "b") == TimeLeft(5, 5)
-    assert (host_documents.read(host, 10).pause, take(turn, 5, "b")) == (None, None)
+    assert host_documents.read(host, 10).pause is None
+    assert take(turn, 5, "b") is None
 
 
 def test_a_pause_of_a_year_from_an_earlier_release_ends_after_a_day():

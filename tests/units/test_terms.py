@@ -40,7 +40,9 @@ def test_exclusions_add_up_and_the_most_specific_entry_decides_the_rest(url, mos
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_file_as_editors_save_it(tmp_path, encoding):
-    (file := tmp_path / "sites.toml").write_bytes('["café.fr"]\r\nnote\xa0= "é"\r\n'.encode(encoding))
+    (file := tmp_path / "sites.toml").write_bytes(
+        '["café.fr"]\r\nnote\xa0= "é"\r\n'.encode(encoding)
+    )
     assert terms_of("https://xn--caf-dma.fr/", file) == Terms(note="é")
 
 
