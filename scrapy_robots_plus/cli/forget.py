@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from ..politeness import host_documents
-from ..politeness.sharing import Store
+from ..politeness.protocols import Store
 from ..robotstxt.text import printable
 from ..urls import Site, registered_domain, require_site, site_of, without_www
 from .named_stores import stores_named

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from ..politeness.sharing import Store
+from ..politeness.protocols import Store
 from ..settings import Config
 from ..stores import JOBDIR_FILE, open_store
 from ..stores.base import StoreError

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ..politeness import host_documents
 from ..politeness.failures import Cause
 from ..politeness.leases import Document
-from ..politeness.sharing import Store
+from ..politeness.protocols import Store
 from ..robotstxt.text import printable
 from .fleet import queues_at
 from .named_stores import REDIS_SCHEMES, stores_named

@@ -10,7 +10,7 @@ from threading import TIMEOUT_MAX, Condition, Lock, Thread, Timer, get_ident
 from typing import Any
 
 from ..politeness.answers import Wait
-from ..politeness.sharing import Store, T
+from ..politeness.protocols import Store, T
 from ..stores.tolerant import TolerantStore
 
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from ..politeness.answers import Wait
-from ..politeness.sharing import Store, T
+from ..politeness.protocols import Store, T
 from ..stores.tolerant import TolerantStore
 
 MOST_THREADS = 256  # A silent site holds one for a timeout, and must not keep others waiting.

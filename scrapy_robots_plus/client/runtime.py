@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import Protocol
 
 from ..politeness.answers import Wait
-from ..politeness.sharing import Clock, Store, StoreCalls, T
+from ..politeness.protocols import Clock, Store, StoreCalls, T
 
 
 class Runtime(Clock, Protocol):

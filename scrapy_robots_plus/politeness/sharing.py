@@ -9,7 +9,7 @@ import logging
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any
 from uuid import uuid4
 
 from ..robotstxt.text import printable
@@ -20,9 +20,9 @@ from .backoff import Backoff
 from .denials import pause_advice
 from .engine import Politeness
 from .failures import Cause, FetchFailure
-from .fetching import FetchedFile
 from .host_documents import Snapshot
 from .leases import Document, TimeLeft
+from .protocols import Clock, Store, StoreCalls, T
 from .state import Host, Origin, Visit
 
 logger = logging.getLogger(__name__)
@@ -30,64 +30,6 @@ logger = logging.getLogger(__name__)
 NOTICE_SECONDS = 1 / 3
 OTHERS_SECONDS = 600.0  # for which other workers are assumed to be there, once seen
 _SAME_PAUSE_SECONDS = 0.05  # our own pause comes back from the store a moment longer
-
-T = TypeVar("T")
-
-
-class Store(Protocol):
-    """Every method may block, is safe to call from any thread, and raises only StoreError."""
-
-    name: str  # for logs
-    shared: bool  # whether other processes, or later ones, see it
-    tells_ports_apart: bool  # on loopback
-    threads: int  # how many calls are worth making at once
-
-    def open(self) -> None:
-        """Connect, or connect again, and check the format version."""
-
-    def load(self, origin: str) -> FetchedFile | None: ...
-
-    def save(self, origin: str, file: FetchedFile, seconds_kept: float) -> None: ...
-
-    def update(self, key: str, change: Callable[[Document, float], T]) -> T:
-        """Let `change` edit a document, atomically and given the store's time.
-
-        A document that is missing, or past its "expires_at", comes as an empty one. `change` may
-        be called more than once.
-        """
-
-    def documents(self, prefix: str) -> list[str]:
-        """The keys that start with `prefix`."""
-
-    def delete_files(self, is_chosen: Callable[[str], bool]) -> None: ...
-
-    def add_notice(self, host: str) -> None:
-        """Tell other processes that a host's document has changed."""
-
-    def notices(self, cursor: str | None) -> tuple[str | None, set[str]]:
-        """The next cursor, and the hosts of the notices after this one."""
-
-    def close(self) -> None: ...
-
-
-class StoreCalls(Protocol):
-    """Calls about one subject are made in order. While the store is down they give None."""
-
-    store: Store  # only for its attributes
-
-    async def ask(self, subject: str, call: Callable[[Store], T]) -> T | None: ...
-
-    def tell(self, subject: str, call: Callable[[Store], object]) -> None: ...
-
-
-class Clock(Protocol):
-    now: Callable[[], float]  # the engine's time, which never goes back
-    date: Callable[[], float]  # seconds since the epoch
-
-    def call_later(self, seconds: float, call: Callable[[], None]) -> Any:
-        """Returns something with `cancel`."""
-
-    async def sleep(self, seconds: float) -> None: ...
 
 
 class Lease:

@@ -6,7 +6,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from ..politeness.sharing import Store
+from ..politeness.protocols import Store
 from ..settings import Config, SettingError
 from .base import StoreError
 from .sqlite import SqliteStore

@@ -7,7 +7,7 @@ from dataclasses import fields
 from ..politeness import host_documents, leases
 from ..politeness.fetching import FetchedFile
 from ..politeness.leases import Document
-from ..politeness.sharing import T
+from ..politeness.protocols import T
 from ..urls import without_www
 
 FORMAT_VERSION = 2

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ..politeness.fetching import FetchedFile
 from ..politeness.leases import Document
 from ..politeness.lookup import LONGEST_KEPT
-from ..politeness.sharing import T
+from ..politeness.protocols import T
 from .base import (
     FORMAT_VERSION,
     MAX_NOTICES,

@@ -10,7 +10,7 @@ from threading import RLock
 
 from ..politeness.fetching import FetchedFile
 from ..politeness.leases import Document
-from ..politeness.sharing import T
+from ..politeness.protocols import T
 from .base import (
     MAX_NOTICES,
     TIMEOUT_SECONDS,

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from ..politeness.sharing import Store, T
+from ..politeness.protocols import Store, T
 from .base import StoreError
 
 logger = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from platformdirs import user_cache_path
 
 from ..politeness import host_documents, leases
 from ..politeness.leases import Document
-from ..politeness.sharing import Store, T
+from ..politeness.protocols import Store, T
 from .base import StoreError
 from .sqlite import SqliteStore
 

@@ -10,7 +10,7 @@ from scrapy.crawler import Crawler
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred, gatherResults, succeed
 
-from ...politeness.sharing import Store, T
+from ...politeness.protocols import Store, T
 from ...stores import open_stores
 from ...stores.tolerant import TolerantStore
 from .. import hooks
