@@ -122,7 +122,21 @@ def run_real():
             report("nginx limit_req, 5/s", subject, crawl, times, (PAGES - 1) / 5)
 
 
+def run_real_and_flaky():
+    heading("A fifth of answers are 503, at random", "Pages lost, of 1,000", "Time")
+    for subject, setup in SUBJECTS.items():
+        luck = random.Random(0).random
+
+        def answer(arrival, luck=luck):
+            return Answer(status=503 if luck() < 0.2 else 200, after=0.05)
+
+        with new_lab() as lab:
+            crawl = lab.start(lab.site(RULES, {"*": answer}).urls(1000), setup).finish(900)
+            row(subject, 1000 - len(crawl.notes("page")), f"{crawl.end['seconds']:.1f} s")
+
+
 def run():
     run_simulated()
     run_flaky()
     run_real()
+    run_real_and_flaky()

@@ -116,7 +116,7 @@ def _read(name: str, value: Any) -> Any:
     try:
         return read(value)
     except TermsError as error:
-        raise SettingError(f"{name}: {error}.") from None
+        raise SettingError(f"{name}: {error}") from None
     except (TypeError, ValueError, OverflowError):
         shown = "" if short_name in ("STORE", "SIGNING_KEY") else f", not {value!r}"  # secrets
         raise SettingError(f"{name} must be {wanted}{shown}.") from None

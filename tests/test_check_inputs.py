@@ -63,3 +63,7 @@ def test_terms(check):
     Path("sites.toml").write_text('["a.example"]\nallow = ["/no"]\ndisallow = ["/mine"]')
     said = check("--sites", "sites.toml", "a.example/no", "a.example/mine", "b.example/no")[1]
     assert [line.split()[0] for line in said.splitlines()] == ["allowed", "excluded", "disallowed"]
+
+
+def test_a_long_list_ends_with_the_count_of_those_not_allowed(check):
+    assert check("/no", *["/a"] * 30)[1].endswith("1 of 31 URLs are not allowed\n")

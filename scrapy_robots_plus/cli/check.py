@@ -26,6 +26,7 @@ from .terminal import CommandError, coloured, complain, print_json
 from .url_lists import Listed
 
 SITES_AT_ONCE = 16
+SCREENFUL = 20  # Among more URLs than this, a refused one is easy to miss.
 LINES_AHEAD = 20_000  # in which further sites are looked for
 
 _NO_URLS = "give at least one URL, as an argument or on standard input"
@@ -124,7 +125,7 @@ def check_sites(
 def _report(
     urls: Iterable[Listed], agents: list[str], decide: Decide, config: Config, as_json: bool
 ) -> int:
-    status, count, is_shown = 0, 0, sys.stderr.isatty()
+    status, count, allowed, is_shown = 0, 0, 0, sys.stderr.isatty()
     write: Callable[..., None] = tqdm.write if is_shown and sys.stdout.isatty() else print
     for count, listed in enumerate(tqdm(urls, unit=" URLs", leave=False, disable=not is_shown), 1):
         entries: list[dict[str, Any]]
@@ -138,7 +139,7 @@ def _report(
             with tqdm.external_write_mode(sys.stderr):
                 complain(message)
         else:
-            status = max(status, int(not all(decisions)))
+            status, allowed = max(status, int(not all(decisions))), allowed + all(decisions)
             entries = _as_entries(decisions, agents) if as_json else []
             if not as_json:
                 write(_as_row(decisions, agents) if agents[1:] else _as_text(decisions[0], config))
@@ -149,6 +150,8 @@ def _report(
         raise CommandError(_NO_URLS)
     if as_json:
         print("\n]")
+    elif status == 1 and count > SCREENFUL:
+        complain(f"{count - allowed:,} of {count:,} URLs are not allowed")
     return status
 
 

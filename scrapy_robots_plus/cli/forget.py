@@ -13,19 +13,21 @@ from .terminal import print_json
 def run(options: Namespace) -> int:
     site = require_site(options.site if "://" in options.site else f"http://{options.site}")
     with stores_named(options.store) as stores:
-        for store in stores:
-            _forget(site, store)
-        names = [store.name for store in stores]
+        names = [store.name for store in stores if _forget(site, store)]
+    shown = site.origin.partition("://")[2]
     if options.json:
-        print_json({"site": site.host, "stores": names})
+        print_json({"site": shown, "stores": names})
     elif names:
-        print(f"Forgot what was learned of {printable(site.host)} in {' and '.join(names)}")
+        print(f"Forgot what was learned of {printable(shown)} in {' and '.join(names)}")
     else:
-        print("Nothing has been stored yet.")
+        print(
+            f"No pause or file of {printable(shown)} was stored. `robots-plus status` lists sites."
+        )
     return 0
 
 
-def _forget(site: Site, store: Store) -> None:
+def _forget(site: Site, store: Store) -> bool:
+    """Whether the store knew anything. Running crawls are told either way."""
     host = without_www(site.host)
     keys = {f"host:{host}"}
     stored, names_its_port = store.documents("host:"), site.origin.endswith(f":{site.port}")
@@ -41,7 +43,8 @@ def _forget(site: Site, store: Store) -> None:
     def is_its_file(url: str) -> bool:
         return (other := site_of(url)) is not None and without_www(other.host) == host
 
-    store.delete_files(is_its_file)
+    files = store.delete_files(is_its_file)
     for key in keys:
         store.update(key, host_documents.forget)
         store.add_notice(key.removeprefix("host:").partition(" ")[0])
+    return bool(files) or not keys.isdisjoint(stored)

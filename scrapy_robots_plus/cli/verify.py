@@ -85,7 +85,7 @@ def run(options: Namespace) -> int:
     if runs := seals.without_an_end:
         report.notes.append(
             f"These runs have no end, so a missing line would not show: {', '.join(runs)}. They "
-            "are running, were killed, or are from 0.2.0."
+            "are running, were killed, or are from a release that wrote none."
         )
     if earlier := audit.counts["earlier lines"]:
         report.notes.append(

@@ -34,7 +34,8 @@ class Store(Protocol):
     def documents(self, prefix: str) -> list[str]:
         """The keys that start with `prefix`."""
 
-    def delete_files(self, is_chosen: Callable[[str], bool]) -> None: ...
+    def delete_files(self, is_chosen: Callable[[str], bool]) -> int:
+        """How many there were."""
 
     def add_notice(self, host: str) -> None:
         """Tell other processes that a host's document has changed."""

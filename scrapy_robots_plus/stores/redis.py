@@ -92,11 +92,10 @@ class RedisStore:
             found = self._client.scan_iter(f"{PREFIX}{prefix}*", count=1000)
             return sorted({key.decode().removeprefix(PREFIX) for key in found})
 
-    def delete_files(self, is_chosen: Callable[[str], bool]) -> None:
+    def delete_files(self, is_chosen: Callable[[str], bool]) -> int:
+        keys = [key for key in self.documents("copy:") if is_chosen(key.removeprefix("copy:"))]
         with as_store_error():
-            for key in self.documents("copy:"):
-                if is_chosen(key.removeprefix("copy:")):
-                    self._client.delete(PREFIX + key)
+            return sum(self._client.delete(PREFIX + key) for key in keys)
 
     def add_notice(self, host: str) -> None:
         with as_store_error(), self._client.pipeline(transaction=False) as batch:

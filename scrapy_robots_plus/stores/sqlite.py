@@ -84,10 +84,11 @@ class SqliteStore:
         with self._connection() as db:
             return [key for (key,) in db.execute(query, (prefix, time.time()))]
 
-    def delete_files(self, is_chosen: Callable[[str], bool]) -> None:
+    def delete_files(self, is_chosen: Callable[[str], bool]) -> int:
         with self._connection() as db:
             origins = [row for row in db.execute("SELECT origin FROM copies") if is_chosen(row[0])]
             db.executemany("DELETE FROM copies WHERE origin = ?", origins)
+        return len(origins)
 
     def add_notice(self, host: str) -> None:
         with self._connection() as db:

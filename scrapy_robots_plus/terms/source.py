@@ -61,7 +61,7 @@ class SiteTerms:
             table = _read_file(self.path)
         except TermsError as error:
             logger.error(
-                "ROBOTS_PLUS_SITES: %s. The earlier terms stay.", printable(str(error), 999)
+                "ROBOTS_PLUS_SITES keeps its earlier terms: %s", printable(str(error), 999)
             )
             return False
         if _version_of(self.path) != version:  # It was being written again.

@@ -113,6 +113,8 @@ def test_a_pause_can_be_seen_and_forgotten(sim, capsys, is_running):
         assert main(["status", *store, "--json"]) == 0
         (paused,) = json.loads(capsys.readouterr().out)[0]["waiting_sites"]
         assert paused["cause"] == {"url": site.url("/a"), "status": 429, "header": "Retry-After"}
+    assert main(["forget", "mistyped.test"]) == 0
+    assert "No pause or file of mistyped.test" in capsys.readouterr().out
     assert main(["forget", f"www.{site.host}"]) == 0
     crawl = crawl if is_running else sim.start(JOBDIR=job, ROBOTS_PLUS_REPORT=trail)
     assert len(crawl.finish().pages) == 1
