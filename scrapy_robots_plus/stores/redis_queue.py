@@ -210,9 +210,10 @@ class RedisQueue:
         while last_name is not None:
             last_name = self._run(scripts.RESCHEDULE, last_name, BATCH)
 
-    def count(self) -> int:
-        """Above 0 while any worker may still get a request."""
-        return int(self._run(scripts.COUNT))
+    def count(self) -> tuple[int, bool]:
+        """Above 0 while any worker may still get a request, and whether only held ones are left."""
+        count = self._run(scripts.COUNT)
+        return count or 0, count == 0
 
     def theirs(self) -> list[bytes]:
         """Some of the requests in scrapy-redis's own key, which may be a list or a sorted set."""

@@ -179,7 +179,8 @@ call('HDEL', claims, ARGV[1])
 """)
 COUNT = _script("""
 local queued = call('ZCARD', requests)
-return queued > 0 and queued or call('HLEN', claims) + call('EXISTS', theirs)
+if queued > 0 then return queued end
+return call('EXISTS', claims, theirs, held) > 0 and call('EXISTS', claims, theirs) or false
 """)
 RETURN_CLAIMS = _script("""
 local worker, why, in_hand = ARGV[1], ARGV[2], {}

@@ -51,7 +51,7 @@ def test_drops_are_reported_even_when_robots_txt_is_not_obeyed(lab):
     site = lab.site("", {"/": page(X_Robots_Tag="noindex")})
     settings = {"ROBOTS_PLUS_PURPOSES": "search", "ROBOTS_PLUS_REPORT": "trail.jsonl"}
     crawl = lab.crawl([site.url()], ROBOTSTXT_OBEY=False, **settings)
-    event = json.loads((crawl.folder / "trail.jsonl").read_text().splitlines()[-1])
+    event = json.loads((crawl.folder / "trail.jsonl").read_text().splitlines()[-2])
     assert event["rule"] == "noindex (X-Robots-Tag header)"
 
 

@@ -107,10 +107,10 @@ class Worker:
     def count(self) -> int:
         """Above 0 while this worker may still get a request."""
         self.finish_claims()
-        count = self.call(self._queue.count)
-        if count != 0:
+        count, are_only_held = self.call(self._queue.count) or (1, False)
+        if not are_only_held:
             self._idle_since = math.inf
-            return count or 1
+            return count
         if (fleet := self.call(self._queue.heartbeat)) is None:
             return 1
         # What another holds for a feed is its own to finish, once it has shown that it lives.
