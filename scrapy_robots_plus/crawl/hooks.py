@@ -49,6 +49,8 @@ robots_parsed: object | None = getattr(signals, "robots_parsed", None)
 NAME_ERRORS = (DNSLookupError, getattr(scrapy.exceptions, "CannotResolveHostError", DNSLookupError))
 # The clock behind Slot.lastseen, which was the wall clock at first.
 slot_clock: Callable[[], float] = getattr(scrapy.core.downloader, "monotonic", time.time)
+# Scrapy 2.14 holds a place in the slot for a tenth of a second after each error.
+SLOT_SLEEPS_AFTER_ERRORS = hasattr(scrapy.core.downloader, "_defer_sleep_async")
 
 TESTED_RELEASES = "2.14 to 2.19"
 # What the functions below rely on, as paths from the engine.

@@ -6,6 +6,8 @@ from collections import Counter
 import pytest
 from scrapy.exceptions import IgnoreRequest
 
+from scrapy_robots_plus.crawl import hooks
+
 from ..crawls.common import with_files
 from ..lab import RESET, Answer, links, page
 from ..lab.answers import DOWN, RULES, down_until, paced, pause
@@ -124,7 +126,8 @@ def test_dead_links_get_three_attempts_and_one_error_each(either_sim):
     assert crawl.reasons == ["unreachable"] * 100
     assert {len(site.log) for site in dead} == {3}
     assert either_sim.log.count("ERROR: Dropped, since robots.txt is unreachable") == 50
-    assert len(hub.fetches) == 2  # The second shows that the network is up.
+    # The second shows that the network is up. Where errors come late, some come after that test.
+    assert 2 <= len(hub.fetches) <= (3 if hooks.SLOT_SLEEPS_AFTER_ERRORS else 2)
     assert lasted(crawl) < 10
 
 

@@ -169,7 +169,12 @@ class Job:
         return {slot: sorted({one.rank for one in slots[slot]}) for slot in slots}
 
     def close(self, keeps_file: bool) -> None:
-        self.file.delete() if self._is_handed_over and not keeps_file else self.file.close()
+        if self._is_handed_over and not keeps_file:
+            self.file.delete()
+            return
+        with suppress(sqlite3.Error):  # Batches that were stored at the end have released theirs.
+            self.file.write((), self.file.column("copies"))
+        self.file.close()
 
     def _resume(self, is_new: bool) -> None:
         if not is_new:

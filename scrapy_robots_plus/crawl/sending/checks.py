@@ -19,7 +19,7 @@ from scrapy.http import Response
 
 from ...politeness.answers import SEND
 from ...politeness.sharing import Sharing
-from ...politeness.state import Visit
+from ...politeness.state import Host, Visit
 from ...urls import site_of
 from .. import hooks
 from ..common.messages import HOP, Agents, site_to_obey, visits
@@ -134,6 +134,8 @@ class Checks:
             self._capacity.wait_ended(record)
         now = self._wakeups.now()
         if not (self._politeness.may_skip_turn(visit, now) or self._may_still_send(visit, now)):
+            if hooks.SLOT_SLEEPS_AFTER_ERRORS:
+                self._send_back_from_slot(visit.origin.host, now)
             raise _AskAgain
         record.phase = Phase.SENT
         return self._transfers.send(send, record, visit)
@@ -197,8 +199,19 @@ class Checks:
 
     def _may_still_send(self, visit: Visit, now: float) -> bool:
         rules = visit.rules
+        is_chosen = visit.is_sample or visit.is_from_queue or visit.is_exempt
         may_send = self._politeness.decide(visit, now) is SEND
+        if not is_chosen and self._politeness.sample_place(visit) is not None:
+            return False  # The host began to fail during its wait, and a sample goes first.
         return may_send and visit.rules is rules and not self._sharing.may_have_lapsed(visit)
+
+    def _send_back_from_slot(self, host: Host, now: float) -> None:
+        """Those that wait there without a turn would each be told the same, one after another."""
+        for request, fail in self._slots.waiting():
+            visit = record.visit if (record := self._records.get(request)) else None
+            has_no_turn = visit and visit.origin.host is host and host.turn is not visit
+            if visit and has_no_turn and not self._may_still_send(visit, now):
+                fail(_AskAgain())
 
     def _say_unnamed(self) -> None:
         self._has_said_unnamed = True
