@@ -8,7 +8,7 @@ from functools import partial
 from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.utils.defer import maybe_deferred_to_future
-from twisted.internet.defer import Deferred, gatherResults, succeed
+from twisted.internet.defer import Deferred, gatherResults, maybeDeferred, succeed
 
 from ...politeness.protocols import Store, T
 from ...stores import open_stores
@@ -76,5 +76,9 @@ def new_thread(name: str) -> ThreadPoolExecutor:
 
 def in_thread(thread: ThreadPoolExecutor, function: Callable[[], T]) -> Deferred[T]:
     done: Deferred[Future[T]] = Deferred()
-    thread.submit(function).add_done_callback(partial(hooks.thread_safe_caller(), done.callback))
+    try:
+        future = thread.submit(function)
+    except RuntimeError:  # Python is exiting, as after `scrapy shell`, whose crawl never closes.
+        return maybeDeferred(function)
+    future.add_done_callback(partial(hooks.thread_safe_caller(), done.callback))
     return done.addCallback(Future.result)
