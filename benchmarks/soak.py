@@ -273,7 +273,8 @@ def main():
     problems = [
         line
         for line in verified.stdout.splitlines()[:-1]
-        if not ("within a pause" in line and any(origin in line for origin in excused))
+        if re.match(r"\S+:\d+: ", line)
+        and not ("within a pause" in line and any(origin in line for origin in excused))
     ]
     ours = [
         text
