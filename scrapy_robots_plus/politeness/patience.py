@@ -89,6 +89,9 @@ class Review:
         ends_by_attempts = is_dead_link or outage.is_of_tdmrep or origin.terms.does_without_rules
         if ends_by_attempts and not is_of_pages and outage.attempts < LEAST_ATTEMPTS:
             return now + 1
+        if outage.times_missing == 1:  # One more attempt shows whether the name exists.
+            self._due[outage] = origin
+            return now + 1
         least = 0 if is_dead_link else least
         end = self._began_at[group] + min(max(least, requests), self._config.max_pause)
         is_lone_page = (

@@ -84,11 +84,12 @@ def test_workers_with_open_batches_do_not_wait_for_each_other(lab, fleet, redis_
 def test_a_page_that_crashes_the_process_is_set_aside_and_can_be_put_back(lab, kept):
     site = lab.site(RULES, {"/crash": Answer(after=0.3), "*": Answer(after=0.1)})
     urls = site.urls(40)
-    runs = [lab.start([*urls[:10], site.url("/crash"), *urls[10:]], **kept).finish(clean=False)]
+    start = [*urls[:10], site.url("/crash"), *urls[10:]]
+    runs = [lab.start(start, **kept).finish(clean=False)]
     while runs[-1].process.exitcode:
         assert len(runs) <= 4
         let_the_dead_expire(kept)
-        runs.append(lab.start(**kept).finish(clean=False))
+        runs.append(lab.start(start, **kept).finish(clean=False))
     assert {url for run in runs for url in run.urls("page")} == set(urls)
     assert f"while it handled {site.url('/crash')}" in runs[-1].log
     if "JOBDIR" in kept:

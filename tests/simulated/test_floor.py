@@ -183,3 +183,10 @@ def test_a_time_named_for_robots_txt_pauses_pages_too(either_sim):
     either_sim.crawl(site.urls(10), ROBOTS_PLUS_CACHE_TTL=3)
     asked_at = site.fetches[1].at
     assert [one for one in site.log if asked_at + 0.1 < one.at < asked_at + 100] == []
+
+
+def test_a_name_that_failed_before_any_resolved_does_not_keep_a_job_open(sim):
+    site = sim.site(Answer(RULES, after=2))
+    crawl = sim.crawl(["http://gone.test/", site.url()], JOBDIR=str(sim.folder / "job"))
+    assert crawl.reason == "finished"
+    assert crawl.reasons == ["unreachable"]
