@@ -72,8 +72,7 @@ class Politeness(Questions):
         visit.origin.delay = max(visit.origin.delay, visit.delay)
         if host.backoff and host.backoff.has_lapsed(now):
             host.backoff = None
-        is_chosen = visit.is_from_queue or visit.is_sample or visit.is_exempt
-        if not is_chosen and (place := self.sample_place(visit)) is not None:
+        if (place := self.sample_place_in_line(visit)) is not None:
             host.waiting.setdefault(visit)
             # A page that has failed before would show little.
             line = [one for one in host.waiting if not one.is_retry] or list(host.waiting)

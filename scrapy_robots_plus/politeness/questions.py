@@ -71,6 +71,11 @@ class Questions:
         has_broken_pages = host.failures is not None and host.failures.has_broken_pages
         return place_of_sample(host.backoff.refusals if host.backoff else 0, has_broken_pages)
 
+    def sample_place_in_line(self, visit: Visit) -> float | None:
+        """The same for the requests that wait at a host, if this one must leave its turn to one."""
+        is_chosen = visit.is_from_queue or visit.is_sample or visit.is_exempt
+        return None if is_chosen else self.sample_place(visit)
+
     def must_wait_long(self, visit: Visit, now: float) -> bool:
         setback = self.setback(visit, now)
         return setback is not None and (now < setback.until or visit.given_up)

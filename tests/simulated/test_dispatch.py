@@ -198,3 +198,11 @@ def test_one_request_that_is_downloaded_twice_at_once_keeps_the_delay(sim):
     crawl.finish(600)
     assert len(site.visits) == 3
     assert min(site.gaps) >= 5
+
+
+def test_forbidden_pages_take_none_of_a_sites_time(sim):
+    """Scrapy 2.14 holds each denied request for 0.1 s, which must not hold up its site's queue."""
+    site = sim.site(paced(2))
+    sim.crawl([site.url("/first"), *site.urls(10, "/private"), site.url("/last")])
+    assert [visit.path for visit in site.visits] == ["/first", "/last"]
+    assert site.visits[1].at - site.visits[0].answered_at == pytest.approx(2, abs=0.01)

@@ -15,6 +15,7 @@ from weakref import ref
 
 from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
 from ...politeness.answers import SEND
@@ -87,6 +88,9 @@ class Checks:
                 await others.take_turn(record, visit)
         except Closing:
             return self._admission.send_back(record, visit)
+        except IgnoreRequest:
+            self._downloads.release_queue(record)  # Scrapy 2.14 ends it only 0.1 s later.
+            raise
         record.phase, record.checked_at = Phase.IN_MIDDLEWARES, self._wakeups.now()
         return None
 
@@ -199,9 +203,8 @@ class Checks:
 
     def _may_still_send(self, visit: Visit, now: float) -> bool:
         rules = visit.rules
-        is_chosen = visit.is_sample or visit.is_from_queue or visit.is_exempt
         may_send = self._politeness.decide(visit, now) is SEND
-        if not is_chosen and self._politeness.sample_place(visit) is not None:
+        if self._politeness.sample_place_in_line(visit) is not None:
             return False  # The host began to fail during its wait, and a sample goes first.
         return may_send and visit.rules is rules and not self._sharing.may_have_lapsed(visit)
 

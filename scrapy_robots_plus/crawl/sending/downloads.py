@@ -65,7 +65,12 @@ class Downloads:
         finally:
             self.records.pop(record.request, None)
             self._capacity.left(record)
-            self._slots.leave(record)
-            if record.reservation:
-                self._politeness.ended(record.reservation, self._wakeups.now())
+            self.release_queue(record)
         return result
+
+    def release_queue(self, record: Record) -> None:
+        """The request no longer keeps its queue from handing out the next one."""
+        reservation, record.reservation = record.reservation, None
+        self._slots.leave(record)
+        if reservation:
+            self._politeness.ended(reservation, self._wakeups.now())
