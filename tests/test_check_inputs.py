@@ -32,6 +32,7 @@ def check(tmp_path, monkeypatch, capsys):
         ("map.xml.gz", packed(SITEMAP.encode()), 1, "/no?a=1&b=é"),
         ("map.xml", SITEMAP[:-5].encode(), 2, "not a valid sitemap"),
         ("map.xml", b"<sitemapindex/>", 2, "the sitemaps that it lists"),
+        ("list.txt", b"\xef\xbb\xbf/caf\xe9", 2, "Save the file as UTF-8"),
         ("itmes.jsonl", None, 2, "there is no file"),
         ("a.example", b"/no", 2, "Write ./a.example or"),
         ("./a.example", b"/no", 1, "/no"),

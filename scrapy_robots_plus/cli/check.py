@@ -17,7 +17,7 @@ from ..client.decisions import Decision, explain
 from ..directives.tdmrep import TdmRep
 from ..politeness.outages import Outage
 from ..politeness.rules import Rules
-from ..robotstxt.text import printable
+from ..robotstxt.text import printable, refuse_if_undecoded
 from ..settings import Config
 from ..urls import Site, require_site, site_of, without_password
 from .arguments import typed_urls
@@ -158,6 +158,7 @@ def _report(
 def _decide(listed: Listed, agent: str, decide: Decide) -> Decision:
     if listed.problem:
         raise ValueError(listed.problem)
+    refuse_if_undecoded(listed.url)
     decision = decide(listed.url, agent)
     if listed.shorter and decide(listed.shorter, agent).allowed != decision.allowed:
         raise ValueError(

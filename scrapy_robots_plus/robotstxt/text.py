@@ -14,6 +14,12 @@ def decode(content: str | bytes, charset: str | None = None) -> tuple[str, bytes
     return text, None if is_sound_unicode else content
 
 
+def refuse_if_undecoded(text: str) -> None:
+    """For a user's own text. The w3lib of Python 3.10 detects no encoding, and assumes UTF-8."""
+    if "\ufffd" in text:
+        raise ValueError("it has a character that cannot be read. Save the file as UTF-8")
+
+
 def as_lines(text: str, truncated: bool = False) -> str:
     # NUL is no part of the grammar. Without it, UTF-16 that lost its BOM reads as it should.
     text = "\n" + text.replace("\0", "")

@@ -9,7 +9,7 @@ from functools import reduce
 from os import PathLike
 from pathlib import Path
 
-from ..robotstxt.text import as_lines, decode, printable
+from ..robotstxt.text import as_lines, decode, printable, refuse_if_undecoded
 from ..urls import Site
 from . import NO_TERMS, Terms, TermsError
 from .table import TermsTable
@@ -85,6 +85,7 @@ def _read_file(path: Path) -> TermsTable:
         if len(content) > MAX_BYTES:
             raise TermsError(f"it is larger than {MAX_BYTES:,} bytes")
         text = as_lines(decode(content)[0]).removeprefix("\n")
+        refuse_if_undecoded(text)
         text = text.replace("\xa0", " ")  # Text that is pasted from an e-mail has these.
         return TermsTable(tomllib.loads(text))
     except OSError as error:

@@ -1,11 +1,13 @@
 """Which entries apply to a site, and what a wrong one is told."""
 
 import pytest
+import w3lib
 
 from scrapy_robots_plus.settings import Config, SettingError
 from scrapy_robots_plus.terms import Terms
 from scrapy_robots_plus.urls import site_of
 
+DETECTS_ENCODINGS = w3lib.version_info >= (2, 6)  # Python 3.10 gets an earlier release.
 KEYS = [
     "*",
     "*.example.com",
@@ -38,12 +40,29 @@ def test_exclusions_add_up_and_the_most_specific_entry_decides_the_rest(url, mos
     assert terms_of(url, dict(reversed(sites.items()))) == expected
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def saved_as(encoding, folder):
+    (file := folder / "sites.toml").write_bytes('["café.fr"]\r\nnote\xa0= "é"\r\n'.encode(encoding))
+    return file
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_as_editors_save_it(tmp_path, encoding):
-    (file := tmp_path / "sites.toml").write_bytes(
-        '["café.fr"]\r\nnote\xa0= "é"\r\n'.encode(encoding)
-    )
-    assert terms_of("https://xn--caf-dma.fr/", file) == Terms(note="é")
+    assert terms_of("https://xn--caf-dma.fr/", saved_as(encoding, tmp_path)) == Terms(note="é")
+
+
+def test_a_file_in_a_windows_code_page_reads_the_same_or_is_refused(tmp_path):
+    file = saved_as("cp1252", tmp_path)
+    if DETECTS_ENCODINGS:
+        assert terms_of("https://xn--caf-dma.fr/", file) == Terms(note="é")
+    else:
+        with pytest.raises(SettingError, match="Save the file as UTF-8"):
+            terms_of("https://xn--caf-dma.fr/", file)
+
+
+def test_a_pattern_that_was_garbled_is_refused_since_it_would_exclude_nothing(tmp_path):
+    (file := tmp_path / "sites.toml").write_bytes(b'\xef\xbb\xbf["*"]\ndisallow = ["/caf\xe9"]')
+    with pytest.raises(SettingError, match="Save the file as UTF-8"):
+        terms_of("https://a.example/", file)
 
 
 @pytest.mark.parametrize(
