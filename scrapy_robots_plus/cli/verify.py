@@ -20,7 +20,10 @@ from .trails.history import History
 from .trails.items import Items
 from .trails.seals import Seals
 
-MAX_LISTED = 10_000  # with --json, which must hold them all at once
+MAX_LISTED = 10_000  # With --json, all problems are held in memory at once.
+
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
+_START_OF_A_LINE = '{"time": "'
 
 
 class _Line(NamedTuple):
@@ -62,21 +65,28 @@ def run(options: Namespace) -> int:
     history = History(options.site) if options.site else None
     with closing(audit.files), ExitStack() as stack:
         files = {name: stack.enter_context(opened(name)) for name in dict.fromkeys(options.trails)}
-        trails = [_events(file, name, report.notes) for name, file in files.items()]
+        trails = [_events(file, name, report) for name, file in files.items()]
         merged = tqdm(heapq.merge(*trails, key=_time), unit=" lines", leave=False, disable=None)
-        try:
-            for _, file, number, text, event in merged:
+        is_a_trail = False
+        for _, file, number, text, event in merged:
+            try:
                 found = seals.add(text, event, file, number) + audit.add(event, (file, number))
-                if found:
-                    report.add_problems(Problem(file, number, problem) for problem in found)
                 if items:
                     items.add(event)
                 if history and (words := history.tell(event)):
                     report.add_history(words)
+                is_a_trail = True
+            except _MALFORMED as error:
+                if not (is_a_trail or "run" in event):
+                    raise CommandError(f"{file}:{number} is no event of a trail") from None
+                found = [f"it is no sound event ({error!r})"]
+            if found:
+                report.add_problems(Problem(file, number, problem) for problem in found)
+        try:
             report.add_problems(audit.remaining_problems())
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            raise CommandError(f"{file}:{number} is no event of a trail ({error!r})") from None
-    if not audit.counts["runs"]:
+        except _MALFORMED as error:
+            report.add_problems([Problem(file, number, f"an event above is not sound ({error!r})")])
+    if not (audit.counts["runs"] or seals.has_an_end):
         raise CommandError("there is no start of a run, so it is no trail, or one from 0.1.0")
     report.add_problems(seals.problems())
     if items:
@@ -123,9 +133,10 @@ def _summary(counts: Counter[str], problems: int) -> str:
     return f"{verdict} {', '.join(f'{name}: {counts[name]:,}' for name in names).capitalize()}."
 
 
-def _events(file: IO[bytes], name: str, notes: list[str]) -> Iterator[_Line]:
+def _events(file: IO[bytes], name: str, report: _Report) -> Iterator[_Line]:
     """A line may be cut off at the end of a run, if the run was killed or its disk was full."""
-    cut, is_empty = 0, True
+    unread: dict[int, bool] = {}  # For each line since the last sound one, whether it looks cut.
+    is_empty = True
     for number, text in enumerate(lines_of(file, name), 1):
         if not text.strip():
             continue
@@ -133,17 +144,22 @@ def _events(file: IO[bytes], name: str, notes: list[str]) -> Iterator[_Line]:
             event = json.loads(text)
             line = _Line(str(event["time"]), name, number, text, event)
         except (ValueError, LookupError, TypeError, RecursionError):
-            if not '{"time": "'.startswith(text.strip()[:10]):
-                raise CommandError(f"{name}:{number} is no line of a trail") from None
-            cut = number
+            unread[number] = _START_OF_A_LINE.startswith(text.strip()[: len(_START_OF_A_LINE)])
+            if is_empty and list(unread.values()).count(False) > 1:
+                raise CommandError(f"{name}:{min(unread)} is no line of a trail") from None
             continue
-        if cut and event.get("event") != "run":
-            raise CommandError(f"{name}:{cut} is damaged, in the middle of a run")
-        if cut:
-            notes.append(f"{name}:{cut} is cut off. Its run is verified up to there.")
-        cut, is_empty = 0, False
+        if unread:
+            _report_unread(unread, name, report, ends_a_run=event.get("event") == "run")
+        unread, is_empty = {}, False
         yield line
     if is_empty:
         raise CommandError(f"{name} has no whole line of a trail")
-    if cut:
-        notes.append(f"{name}:{cut} is cut off. The trail is verified up to there.")
+    _report_unread(unread, name, report, ends_a_run=True)
+
+
+def _report_unread(lines: dict[int, bool], name: str, report: _Report, ends_a_run: bool) -> None:
+    for number, looks_cut in lines.items():
+        if looks_cut and ends_a_run:
+            report.notes.append(f"{name}:{number} is cut off. Its run is verified up to there.")
+        else:
+            report.add_problems([Problem(name, number, "it is damaged, or no line of a trail")])

@@ -120,13 +120,19 @@ def test_a_busy_event_loop_does_not_move_a_pause_in_the_trail(sim, verify):
     assert verify(sim.folder / "trail.jsonl")[0] == 0
 
 
-@pytest.mark.parametrize("change", ["removed", "added", "changed"])
+@pytest.mark.parametrize("change", ["removed", "added", "changed", "spoilt", "renamed"])
 def test_every_line_of_a_run_is_sealed(trail, verify, change):
     lines = trail.read_text().splitlines(keepends=True)
     for number, line in enumerate(lines[: -1 if change == "removed" else None]):
-        changed = {"removed": "", "added": line * 2, "changed": line.replace("+00:00", "+01:00")}
+        changed = {
+            "removed": "",
+            "added": line * 2,
+            "changed": line.replace("+00:00", "+01:00"),
+            "spoilt": line[1:],
+            "renamed": line.replace('"event"', '"kind"'),
+        }
         trail.write_text("".join([*lines[:number], changed[change], *lines[number + 1 :]]))
-        assert verify(trail)[0] == (2 if (number, change) == (0, "removed") else 1)
+        assert verify(trail)[0] == 1
 
 
 def test_with_a_key_each_run_must_have_an_end_that_it_signed(sim, verify):

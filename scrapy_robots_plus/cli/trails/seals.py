@@ -41,6 +41,10 @@ class Seals:
         return []
 
     @property
+    def has_an_end(self) -> bool:
+        return bool(self._ended)
+
+    @property
     def without_an_end(self) -> list[str]:
         return list(self._open)
 
