@@ -108,6 +108,14 @@ def test_resends(library, site, method, answers, statuses):
     assert statuses != [429, 200] or served.gaps[0] >= 1
 
 
+def test_requests_asks_again_for_a_body_that_breaks_off(site):
+    cut = Answer("wh", headers={"Content-Length": 5, "Connection": "close"})
+    served = site(paced(0.1), {"/": [cut, Answer("whole")]})
+    with with_requests() as request:
+        assert request("GET", served.url(), timeout=1).text == "whole"
+    assert served.gaps[0] >= 0.1
+
+
 @pytest.mark.parametrize("library", [with_requests, with_httpx])
 def test_a_stream_is_sent_once(library, site):
     served = site(RULES, {"/": Answer(status=429)})

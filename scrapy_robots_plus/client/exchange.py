@@ -81,7 +81,8 @@ async def exchange(core: Core, call: Call[Response]) -> Response:
             status, headers = call.describe(response)
             judged = core.answered(visit, sent, status, headers)
             vars(response)[VISIT] = visit
-            if not ((judged or status in RETRY_STATUSES) and _is_resent(sent, judged)):
+            has_failed = judged is not None or status in RETRY_STATUSES
+            if not (has_failed and _is_resent(sent, judged)):
                 end = partial(core.runtime.call_soon, partial(core.end, visit))
                 if progress := call.follow(response, end):
                     core.unread[visit] = progress
@@ -100,8 +101,11 @@ async def exchange(core: Core, call: Call[Response]) -> Response:
 def _is_resent(sent: Sent, judged: Judged | None) -> bool:
     if not sent.retries_allowed:
         return False
-    may_repeat = sent.method in IDEMPOTENT_METHODS or bool(judged and judged.failure.had_no_effect)
-    return bool(judged and judged.is_free) or (may_repeat and sent.retries < sent.retries_allowed)
+    if judged and judged.is_free:
+        return True
+    had_no_effect = judged is not None and judged.failure.had_no_effect
+    may_repeat = sent.method in IDEMPOTENT_METHODS or had_no_effect
+    return may_repeat and sent.retries < sent.retries_allowed
 
 
 async def _send(core: Core, call: Call[Response]) -> Response:
