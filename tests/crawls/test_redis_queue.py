@@ -4,8 +4,10 @@ import json
 import subprocess
 import sys
 import time
+from threading import Lock
 
 import pytest
+from scrapy import Request
 
 from scrapy_robots_plus.stores.redis_connection import Connection
 
@@ -175,6 +177,20 @@ def test_a_restart_of_redis_loses_nothing(lab, new_server):
     eventually(lambda: "Waiting for it" in crawl.log)
     server.start()
     assert len(delivered(crawl.finish())) == 201
+
+
+def test_an_unpicklable_request_fails_at_once_while_redis_is_away(sim, new_server):
+    """Kept for later, it would raise in the task that reconnects, and the worker would hang."""
+    site, server = sim.site(paced(5)), new_server("--appendonly", "yes", "--appendfsync", "always")
+    crawl = sim.start(site.urls(3), REDIS_URL=server.url, **SCRAPY_REDIS)
+    sim.run(60, until=lambda: crawl.pages)
+    server.stop()
+    sim.run(60, until=lambda: "Waiting for it" in sim.log)
+    with pytest.raises(TypeError, match="cannot pickle"):
+        crawl.crawler.engine.crawl(Request(site.url("/odd"), meta={"lock": Lock()}))
+    server.start()
+    assert sorted(crawl.finish().pages) == site.urls(3)
+    assert crawl.reason == "finished"
 
 
 def test_a_failover_is_followed(lab, new_server):

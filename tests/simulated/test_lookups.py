@@ -1,6 +1,5 @@
 """When robots.txt is asked for again."""
 
-import gc
 from itertools import pairwise
 
 import pytest
@@ -46,11 +45,12 @@ def test_an_old_file_stands_in_for_a_minute_even_across_eviction(either_sim):
 
 
 def test_only_a_changed_file_is_parsed_again(sim, parsed):
-    site = sim.site([paced(10), paced(10), paced(11)])
-    gc.collect()  # or another test's crawl may still hold the same file
+    # The comment tells these from files that another test's crawl may still hold parsed.
+    first, second = (f"{paced(delay)}# parsed once" for delay in (10, 11))
+    site = sim.site([first, first, second])
     sim.crawl(site.urls(5), ROBOTS_PLUS_CACHE_TTL=5)
     assert len(site.fetches) == 6
-    assert parsed == [paced(10).encode(), paced(11).encode()]
+    assert parsed == [first.encode(), second.encode()]
 
 
 def test_rules_that_expire_at_once_hold_no_request_for_ever(either_sim):
