@@ -5,13 +5,14 @@ from argparse import Namespace
 from ..politeness import host_documents
 from ..politeness.protocols import Store
 from ..robotstxt.text import printable
-from ..urls import Site, registered_domain, require_site, site_of, without_www
+from ..urls import Site, registered_domain, site_of, without_www
 from .named_stores import stores_named
+from .sources import typed_site
 from .terminal import print_json
 
 
 def run(options: Namespace) -> int:
-    site = require_site(options.site if "://" in options.site else f"http://{options.site}")
+    site = typed_site(options.site)
     with stores_named(options.store) as stores:
         names = [store.name for store in stores if _forget(site, store)]
     shown = site.origin.partition("://")[2]

@@ -15,7 +15,7 @@ from ..robotstxt.lines import RECORDS, RULES, read
 from ..robotstxt.paths import path_of
 from ..robotstxt.text import as_lines, decode
 from ..settings import Config
-from ..urls import is_private, require_site, site_of, without_password
+from ..urls import Site, is_private, require_site, site_of, without_password
 from .lines import refuse_if_not_text, wide_encoding
 from .terminal import CommandError, complain
 
@@ -42,6 +42,11 @@ def full_url(typed: str) -> str:
     ):
         return f"{'http' if is_private(site.host) else 'https'}://{typed}"
     return typed
+
+
+def typed_site(typed: str) -> Site:
+    """For a command that goes by the host and the port, so that the scheme may be left out."""
+    return require_site(typed if "://" in typed else f"http://{typed}")
 
 
 def read_file(path: str, must_have_rules: bool = False) -> Rules:

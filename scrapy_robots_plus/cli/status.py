@@ -42,18 +42,19 @@ def _waiting_sites(stores: list[Store]) -> list[dict[str, Any]]:
     """The first store says which sites are of interest. A second may know something newer."""
     found = []
     for key in stores[0].documents("host:") if stores else ():
-        site = stores[0].update(key, _describe)
-        for other in stores[1:]:
-            forgotten_at = other.update(key, lambda host, now: host.get("forgotten_at", 0))
-            site = stores[0].update(key, partial(_describe, forgotten_at=forgotten_at))
-        if site:
+        forgotten_at = max((other.update(key, _forgotten_at) for other in stores[1:]), default=0)
+        if site := stores[0].update(key, partial(_describe, forgotten_at=forgotten_at)):
             found.append({"site": key.removeprefix("host:").replace(" ", ":"), **site})
     return found
 
 
-def _describe(stored: Document, now: float, forgotten_at: float = 0) -> dict[str, Any] | None:
+def _forgotten_at(host: Document, now: float) -> float:
+    return float(host.get("forgotten_at", 0))
+
+
+def _describe(stored: Document, now: float, forgotten_at: float) -> dict[str, Any] | None:
     host = deepcopy(stored)  # Nothing is written.
-    if forgotten_at > host.get("forgotten_at", 0):
+    if forgotten_at > _forgotten_at(host, now):
         return None
     known = host_documents.read(host, now)
     backoff = known.backoff

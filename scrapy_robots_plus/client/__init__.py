@@ -70,8 +70,7 @@ class RobotsClient(_Client):
     def close(self) -> None:
         with self.runtime.lock:
             self._stop()
-            for visit in list(self.core.unread):
-                self.core.end(visit)
+            self.core.end_unread()
             for store in self._stores:
                 store.close()
 
@@ -129,8 +128,7 @@ class AsyncRobotsClient(_Client):
     async def aclose(self) -> None:
         if core := self._core:
             self._prepare()
-            for visit in list(core.unread):
-                core.end(visit)
+            core.end_unread()
             await self._runtime.close()
 
     async def fetch(self, url: str) -> RobotsTxt:

@@ -1,6 +1,5 @@
 """What both clients do, as coroutines that either runtime can run."""
 
-import logging
 import math
 from collections.abc import Awaitable, Callable, Mapping
 from enum import Enum, auto
@@ -13,7 +12,7 @@ from ..politeness.engine import Politeness
 from ..politeness.failures import FetchFailure
 from ..politeness.fetching import Attempt, Outcome
 from ..politeness.headers import by_name
-from ..politeness.lookup import Lookup
+from ..politeness.lookup import Lookup, ending_lookup
 from ..politeness.outages import Outage
 from ..politeness.patience import for_a_lone_request, for_a_verdict
 from ..politeness.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Judged, Replies, Sent
@@ -27,8 +26,6 @@ from ..urls import Site, is_dns_name, require_site, resolves
 from .decisions import Decision, RobotsRefused, explain
 from .download import Downloader
 from .runtime import Runtime
-
-logger = logging.getLogger(__name__)
 
 # It makes one attempt at a file of rules, for an agent and within a timeout.
 Download = Callable[[Attempt, str, float], Awaitable[Outcome]]
@@ -70,6 +67,11 @@ class Core:
         self.unread.pop(visit, None)
         self.sharing.end(visit)
         self.runtime.wake_first(room_at(visit.origin.host))
+
+    def end_unread(self) -> None:
+        """The client is closing, so the responses that are still open free their sites."""
+        for visit in list(self.unread):
+            self.end(visit)
 
     async def rules(self, site: Site, agent: str) -> Rules | Outage | None:
         """None if the site's terms exclude all of it."""
@@ -149,15 +151,9 @@ class Core:
 
     async def look_up(self, visit: Visit, download: Download | None) -> None:
         async def run() -> None:
-            try:
+            with ending_lookup(self.politeness, visit.origin, self.runtime):
                 fetch = partial(self._fetch, visit, download or self._download)
                 await Lookup(self.sharing, visit, fetch).run()
-            except Exception as error:  # Whatever went wrong, the site's requests must not hang.
-                logger.exception("Cannot get %s", visit.origin.site.robots_url)
-                failure = FetchFailure.from_error(error)
-                self.politeness.fetch_failed(visit.origin, failure, self.runtime.now())
-            finally:
-                self.politeness.lookup_ended(visit.origin)
 
         self.politeness.lookup_began(visit.origin, self.runtime.now())
         await self.runtime.see_through(run)
@@ -199,13 +195,13 @@ class Core:
             if self.is_closed:
                 return
             cursor = await self.sharing.catch_up(cursor)
-            self._end_unread(now := runtime.now())
+            self._end_abandoned(now := runtime.now())
             if sites and sites.path:
                 is_edited = await runtime.blocking(partial(sites.reload_if_edited, now))
                 if is_edited:
                     self.politeness.terms_changed(runtime.now())
 
-    def _end_unread(self, now: float) -> None:
+    def _end_abandoned(self, now: float) -> None:
         earlier, self._last_read = self._last_read, {}
         for visit, read in list(self.unread.items()):
             amount = read()
@@ -233,7 +229,8 @@ class _InClient(Waiter):
 
     async def sleep(self, wait: Wait) -> None:
         host, runtime = self._visit.origin.host, self._core.runtime
-        if host.in_flight < self._most_in_flight < math.inf and self.has_waited:
+        has_room = host.in_flight < self._most_in_flight
+        if has_room and self.has_waited:
             runtime.wake_first(room_at(host))  # It may have been woken for room that it cannot use.
         self.has_waited |= wait.kind is OwnLimit.ROOM
         await runtime.wait(wait)
@@ -248,6 +245,5 @@ class _InClient(Waiter):
 
     def own_wait(self) -> Wait | None:
         host = self._visit.origin.host
-        return (
-            Wait(OwnLimit.ROOM, room_at(host)) if host.in_flight >= self._most_in_flight else None
-        )
+        is_full = host.in_flight >= self._most_in_flight
+        return Wait(OwnLimit.ROOM, room_at(host)) if is_full else None

@@ -68,8 +68,7 @@ def explain(url: str, agent: str, rules: Rules | Outage | None, config: Config) 
     if config.reads_tdmrep_under(terms) and rules.tdmrep is None and not denial:
         detail = "its tdmrep.json cannot be read yet, since the site asks for a wait"
         return Decision(url, False, "unreachable", detail, status)
-    asked = rules.delay_seconds(agent)
-    delay = max(asked if terms.delay is None else terms.delay, terms.min_delay) or None
+    delay = terms.delay_instead_of(rules.delay_seconds(agent)) or None
     if rules.stands_in and not denial:
         detail = f"robots.txt cannot be read, and the site's terms do without it: {terms}"
         return Decision(url, True, None, detail, delay=delay)

@@ -2,19 +2,22 @@
 
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from ..directives.labels import TDMREP_PATH
 from ..directives.tdmrep import TdmRep
 from ..robotstxt.text import printable
+from .engine import Politeness
 from .failures import FetchFailure
 from .fetching import WALL_STATUSES, Attempt, FetchedFile, Outcome, TdmRepAttempt
 from .leases import LEASE
 from .outages import LATER_RETRY, LEAST_ATTEMPTS
+from .protocols import Clock
 from .rules import NO_FILE, Rules
 from .sharing import Lease, Sharing
-from .state import Visit
+from .state import Origin, Visit
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +26,18 @@ SLOW_FACTOR = 3
 REREAD_SECONDS = 1.0
 LARGE_BYTES = 50_000
 LONGEST_KEPT = 30 * 86400  # RFC 9309 section 2.3.1.4
+
+
+@contextmanager
+def ending_lookup(politeness: Politeness, origin: Origin, clock: Clock) -> Iterator[None]:
+    """Whatever goes wrong within it counts as a failed fetch, so that no request hangs."""
+    try:
+        yield
+    except Exception as error:
+        logger.exception("Cannot get %s", origin.site.robots_url)
+        politeness.fetch_failed(origin, FetchFailure.from_error(error), clock.now())
+    finally:
+        politeness.lookup_ended(origin)
 
 
 class Lookup:
@@ -46,9 +61,8 @@ class Lookup:
     async def run(self) -> Rules | None:
         """Tell the engine what was found. Returns the rules if they are new to it."""
         rules = await self._robots_txt()
-        if self._config.reads_tdmrep_under(self._origin.terms) and (
-            current := self._origin.rules()
-        ):
+        current = self._origin.rules()
+        if current and self._config.reads_tdmrep_under(self._origin.terms):
             await self._tdmrep(current)
         return rules
 
@@ -104,9 +118,8 @@ class Lookup:
         self._politeness.rules_found(self._origin, rules, self._agent, until)
 
     def _save(self, key: str, file: FetchedFile) -> None:
-        kept = max(
-            self._config.cache_ttl, LONGEST_KEPT
-        )  # It may have to stand in during an outage.
+        # It may have to stand in during an outage.
+        kept = max(self._config.cache_ttl, LONGEST_KEPT)
         self._store.tell(self._key, lambda store: store.save(key, file, kept))
 
     async def _robots_txt(self) -> Rules | None:
@@ -116,7 +129,8 @@ class Lookup:
             self._go_on_without_file(self._clock.now() + self._config.cache_ttl)
             return None
         file = await self._newest_file()
-        now, must_wait = self._clock.now(), not file and not origin.outage and self._is_patient
+        now = self._clock.now()
+        must_wait = self._is_patient and not (file or origin.outage)
         if must_wait and known and (left := known.fetch_after.get(self._key)):
             failure = FetchFailure("a Retry-After to another run", 503, left, known.pause_cause)
             self._politeness.fetch_failed(origin, failure, now)
@@ -143,19 +157,17 @@ class Lookup:
 
     async def _use_or_fetch(self, earlier: FetchedFile | None) -> Rules | None:
         if earlier and self._is_valid(earlier):
-            if self._origin.delay and not self._origin.rules() and len(earlier.body) > LARGE_BYTES:
+            is_paced_and_evicted = self._origin.delay and not self._origin.rules()
+            if is_paced_and_evicted and len(earlier.body) > LARGE_BYTES:
                 now = self._clock.now()
-                await self._clock.sleep(
-                    self._politeness.sites.reading_time(len(earlier.body), now) - now
-                )
+                read_at = self._politeness.sites.book_reading(len(earlier.body), now)
+                await self._clock.sleep(read_at - now)
             return self._use(earlier, earlier)
         is_patient = self._origin.is_slow and not self._config.interactive
         timeout = self._config.fetch_timeout * (SLOW_FACTOR if is_patient else 1)
         started_at = self._clock.now()
-        outcome, self.fetched = (
-            await self._fetch(partial(Attempt, self._origin.site, earlier), timeout),
-            True,
-        )
+        outcome = await self._fetch(partial(Attempt, self._origin.site, earlier), timeout)
+        self.fetched = True
         now = self._clock.now()
         self._origin.is_slow |= now - started_at >= 0.99 * timeout
         if not isinstance(outcome, FetchFailure):
@@ -194,9 +206,8 @@ class Lookup:
     async def _newest_file(self) -> FetchedFile | None:
         stored = await self._store.ask(self._key, lambda store: store.load(self._key))
         held = self._origin.rules()
-        found = filter(
-            None, (held.file if held and not held.stands_in else None, stored, self._cached)
-        )
+        own = held.file if held and not held.stands_in else None
+        found = filter(None, (own, stored, self._cached))
         # An earlier release stored a firewall's answer as the site's file.
         files = (file for file in found if file.status not in WALL_STATUSES)
         files = (file for file in files if file.fetched_at >= self._origin.host.forgotten_at)

@@ -40,8 +40,7 @@ def exclusion(terms: Terms, url: str) -> Denial | None:
 
 def delay_in_force(asked: float, terms: Terms, config: Config) -> float:
     """`asked` is the site's own."""
-    agreed = asked if terms.delay is None else terms.delay
-    return max(agreed if config.obey_crawl_delay else 0, terms.min_delay)
+    return terms.delay_instead_of(asked) if config.obey_crawl_delay else terms.min_delay
 
 
 class _Parsed:

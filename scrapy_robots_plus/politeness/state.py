@@ -202,7 +202,7 @@ class Sites:
         self._cached.move_to_end(origin, last=not was_evicted)
         self._count_bytes(rules, 1)
 
-    def reading_time(self, size: int, now: float) -> float:
+    def book_reading(self, size: int, now: float) -> float:
         """When a paced site's evicted file may be parsed again, so that few others are held up."""
         at = max(self._next_reading_at, now)
         self._next_reading_at = at + size / REREAD_BYTES_PER_SECOND

@@ -50,6 +50,10 @@ class Terms:
     def does_without_rules(self) -> bool:
         return self.if_unreachable == "allow"
 
+    def delay_instead_of(self, asked: float) -> float:
+        """The delay that holds on a site which has `asked` for one."""
+        return max(asked if self.delay is None else self.delay, self.min_delay)
+
     def allows(self, url: str) -> bool:
         return _match(self.allow or (), url, allows=True) not in (NO_MATCH, TOO_COSTLY)
 

@@ -1,12 +1,13 @@
 """One site's events in plain words."""
 
-from ...urls import require_site, site_of, without_www
+from ...urls import site_of, without_www
+from ..sources import typed_site
 from . import Event
 
 
 class History:
     def __init__(self, typed: str) -> None:
-        self._host = without_www(require_site(typed if "://" in typed else f"http://{typed}").host)
+        self._host = without_www(typed_site(typed).host)
 
     def tell(self, event: Event) -> str | None:
         """None for an event of another site. A domain's subdomains count as its own."""

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 
@@ -13,7 +14,7 @@ from ... import signals
 from ...politeness.answers import Wait
 from ...politeness.failures import FetchFailure
 from ...politeness.fetching import Attempt, FetchedFile, NetworkTest, Outcome
-from ...politeness.lookup import Lookup
+from ...politeness.lookup import Lookup, ending_lookup
 from ...politeness.rules import Rules
 from ...politeness.sharing import Sharing
 from ...politeness.state import Origin, Visit
@@ -99,30 +100,28 @@ class Lookups:
         return outcome
 
     async def _run(self, visit: Visit, requests: list[Request]) -> None:
-        origin, cache, request = visit.origin, self._fetcher.http_cache, requests[0]
-        try:
-            fetch = partial(self._fetch, origin, requests)
-            lookup = Lookup(self._sharing, visit, fetch, cache.load(origin.site) if cache else None)
-            rules = await lookup.run()
-            if current := origin.rules():
-                self._trail.rules_in_force(origin.site, current)
-            if rules and lookup.replaced:
-                self._report_change(visit, lookup.replaced, rules)
-            if rules and not lookup.fetched:
-                hooks.stats_of(self._crawler).inc_value("robots_plus/copies_reused")
-            if rules and hooks.robots_parsed:
-                await self._crawler.signals.send_catch_log_async(
-                    hooks.robots_parsed, robotparser=RobotsTxtParser(rules.robots), request=request
-                )
-        except Closing:
-            pass
-        except Exception as error:  # whatever went wrong, the site's requests must not hang
-            logger.exception("Cannot get %s", origin.site.robots_url)
-            failure = FetchFailure.from_error(error)
-            self._politeness.fetch_failed(origin, failure, self._wakeups.now())
-        finally:
-            self._politeness.lookup_ended(origin)
-            self._wakeups.wake(ANY_LOOKUP)
+        with ending_lookup(self._politeness, visit.origin, self._wakeups), suppress(Closing):
+            await self._look_up(visit, requests)
+        self._wakeups.wake(ANY_LOOKUP)
+
+    async def _look_up(self, visit: Visit, requests: list[Request]) -> None:
+        origin, cache = visit.origin, self._fetcher.http_cache
+        fetch = partial(self._fetch, origin, requests)
+        lookup = Lookup(self._sharing, visit, fetch, cache.load(origin.site) if cache else None)
+        new_rules = await lookup.run()
+        if current := origin.rules():
+            self._trail.rules_in_force(origin.site, current)
+        if new_rules is None:
+            return
+        if lookup.replaced:
+            self._report_change(visit, lookup.replaced, new_rules)
+        if not lookup.fetched:
+            hooks.stats_of(self._crawler).inc_value("robots_plus/copies_reused")
+        if hooks.robots_parsed:
+            parser = RobotsTxtParser(new_rules.robots)
+            await self._crawler.signals.send_catch_log_async(
+                hooks.robots_parsed, robotparser=parser, request=requests[0]
+            )
 
     def _report_change(self, visit: Visit, old: Rules, new: Rules) -> None:
         before, after = dict.fromkeys(old.lines(visit.agent)), dict.fromkeys(new.lines(visit.agent))
