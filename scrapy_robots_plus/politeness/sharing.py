@@ -244,7 +244,11 @@ class Sharing:
             self.politeness.pause(host, *known.pause, now, known.pause_cause)
             if is_news:
                 self._log_wait(host, known.pause, f". {pause_advice(host)}.")
-        if known.backoff and changes == host.backoff_changes and self.politeness.config.backoff:
+        # The store has counted the start of a request that was let go, which must not hold it up.
+        is_about_to_send = host.turn is not None and not host.turn.in_flight
+        has_own_start = is_about_to_send and change is host_documents.read
+        is_outdated = changes != host.backoff_changes
+        if known.backoff and self.politeness.config.backoff and not (is_outdated or has_own_start):
             self.politeness.adopt_backoff(host, known.backoff.shifted(now), now)
         return known
 

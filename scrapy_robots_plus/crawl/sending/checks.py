@@ -138,7 +138,7 @@ class Checks:
             self._capacity.wait_ended(record)
         now = self._wakeups.now()
         if not (self._politeness.may_skip_turn(visit, now) or self._may_still_send(visit, now)):
-            if hooks.SLOT_SLEEPS_AFTER_ERRORS:
+            if hooks.SLOT_SLEEPS_AFTER_ERRORS or self._slots.has_a_delay(request):
                 self._send_back_from_slot(visit.origin.host, now)
             raise _AskAgain
         record.phase = Phase.SENT

@@ -34,6 +34,9 @@ class NoSlots:
         """The delay that will follow the request that is about to be handed out for this slot."""
         return 0
 
+    def has_a_delay(self, request: Request) -> bool:
+        return False
+
     def must_wait(self, request: Request) -> bool:
         return False
 
@@ -103,6 +106,9 @@ class Slots(NoSlots):
         if self._are_moved or not slot.delay:
             return 0
         return slot.delay * self._next_jitter.setdefault(name, slot.download_delay() / slot.delay)
+
+    def has_a_delay(self, request: Request) -> bool:
+        return bool(hooks.slot_for(self._downloader, request).delay)
 
     def must_wait(self, request: Request) -> bool:
         slot = hooks.slot_for(self._downloader, request)
