@@ -107,7 +107,9 @@ class Backoff:
 
     def forget_refusals(self, now: float) -> None:
         """It was one URL that failed, and not the host."""
-        self.refusals, self.caution, self.recovered_at, self.next_start = 0, 0, None, now
+        self.refusals = self.caution = 0
+        self.recovered_at, self.next_start = None, now
+        self.refused_at = now - LAPSE  # Otherwise those in flight would count as refused too.
 
     def shifted(self, seconds: float) -> "Backoff":
         """The same on a clock that is `seconds` ahead."""

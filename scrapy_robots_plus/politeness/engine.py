@@ -74,10 +74,7 @@ class Politeness(Questions):
             host.backoff = None
         if (place := self.sample_place_in_line(visit)) is not None:
             host.waiting.setdefault(visit)
-            # A page that has failed before would show little.
-            line = [one for one in host.waiting if not one.is_retry] or list(host.waiting)
-            line.sort(key=lambda one: one.number)
-            sample = line[int(place * len(line))]
+            sample = _draw_sample(host, place)
             sample.is_sample = True
             if sample is not visit:
                 host.waiting.move_to_end(sample, last=False)
@@ -334,3 +331,11 @@ class Politeness(Questions):
             self._wake(unpaced_queues_of(state))
             if state.waiting:
                 self._wake(next(iter(state.waiting)))
+
+
+def _draw_sample(host: Host, place: float) -> Visit:
+    """The visit at `place` among those of the host's line that would show most."""
+    worth = {one: host.worth_as_sample(one.page, one.is_retry) for one in host.waiting}
+    most = max(worth.values())
+    best = sorted((one for one in worth if worth[one] == most), key=lambda one: one.number)
+    return best[int(place * len(best))]

@@ -13,6 +13,7 @@ class FailedPages:
     served: int = 0  # This counts all pages, since the host's first failure.
     served_on_retry: int = 0
     served_after_refusal: int = 0
+    cured: int = 0  # Of those served on a retry, this leaves out what a change of proxy explains.
     refused_again: int = 0  # This counts pages that were refused in two runs of refusals.
     failed_on_retry: int = 0  # Only the failures of pages that are still not served count.
     repeats: dict[str, int] = field(default_factory=dict)  # Each page's part in that count.
@@ -33,11 +34,12 @@ class FailedPages:
         """A refusal marks no page, but a page that is refused time after time is broken too."""
         return retries + max(self.times_refused.get(page, 0) - 1, 0)
 
-    def was_served(self, page: str, retries: int) -> None:
+    def was_served(self, page: str, retries: int, is_proxied: bool) -> None:
         self.served += 1
         was_refused = bool(self.times_refused.pop(page, 0))
         self.served_after_refusal += was_refused
         self.served_on_retry += was_refused or retries > 0
+        self.cured += was_refused or (retries > 0 and not is_proxied)
         self.failed_on_retry -= self.repeats.pop(page, 0)
 
     def was_refused(self, page: str) -> None:

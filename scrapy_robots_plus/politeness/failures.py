@@ -12,7 +12,7 @@ MAY_NAME_A_TIME = frozenset({403, 420, 429, 430, 503})
 CHALLENGE_HEADERS = ("cf-mitigated", "x-amzn-waf-action", "x-vercel-mitigated")
 LONGEST_PAUSE = float(DAY)
 
-_REJECTIONS = frozenset({420, 429, 430})
+REJECTIONS = frozenset({420, 429, 430})
 _SAME_SECONDS = 2.0  # Servers round a reset and a Retry-After in different ways.
 
 
@@ -79,7 +79,7 @@ class FetchFailure(NamedTuple):
     @property
     def had_no_effect(self) -> bool:
         """Whether the answer shows that the site did not act on the request."""
-        return self.status in _REJECTIONS or self.is_challenge or bool(self.retry_after)
+        return self.status in REJECTIONS or self.is_challenge or bool(self.retry_after)
 
 
 def _named_time(status: int, headers: Headers, date: float) -> tuple[float, str] | None:

@@ -8,11 +8,12 @@ from .answers import NotNow, Setback, Wait
 from .outages import LATER_RETRY, LEAST_ATTEMPTS, Outage
 from .refusals import LONGEST_FOR_ONE_URL
 from .replies import Replies
-from .state import Origin, Visit
+from .state import Host, Origin, Visit
 
 LEAST_FOR_ROBOTS_TXT = 20.0
 LEAST_FOR_PAGES = 120.0
 LEAST_SAMPLES, LEAST_SAMPLES_OF_A_WORKING_HOST = 8, 40
+MOST_SAMPLES = 1000  # A host that is known to have broken pages may hide sound ones among them.
 LONGEST_IN_A_BROWSER = 15.0  # Playwright gives a navigation 30 seconds.
 LONGEST_FOR_A_VERDICT = 5.0
 LONGEST_ACROSS_RUNS = 7 * 86400.0
@@ -100,14 +101,22 @@ class Review:
         if is_lone_page and now >= min(end, outage.began_at + LONGEST_FOR_ONE_URL):
             self._lone_pages.append(origin)
             return now + 1
-        samples = LEAST_SAMPLES_OF_A_WORKING_HOST if host.has_served else LEAST_SAMPLES
-        lacks_samples = is_of_pages and group and outage.samples < min(samples, requests)
+        lacks_samples = is_of_pages and group and _lacks_samples(host, outage, requests)
         if outage.tried_at >= end and not lacks_samples:
             return end
         is_minute_over = group and now >= outage.tried_at + LATER_RETRY - 1
-        if now >= end or is_minute_over:
+        may_hide_sound_pages = lacks_samples and host.has_broken_pages
+        if now >= end or is_minute_over or may_hide_sound_pages:
             self._due[outage] = origin
         return max(end, now + 1)
+
+
+def _lacks_samples(host: Host, outage: Outage, requests: int) -> bool:
+    """A small backlog is sampled until each of its pages has failed, since draws can repeat."""
+    most = LEAST_SAMPLES_OF_A_WORKING_HOST if host.has_served else LEAST_SAMPLES
+    most = MOST_SAMPLES if host.has_broken_pages else most
+    have_all_failed = host.failures is not None and len(host.failures.run) >= requests
+    return outage.samples < min(most, requests if have_all_failed else 2 * requests)
 
 
 def for_a_lone_request(replies: Replies, visit: Visit, wait: Wait, now: float) -> float:

@@ -68,8 +68,7 @@ class Questions:
         host = visit.origin.host
         if host.is_plain or visit.given_up or not host.is_sampling:
             return None
-        has_broken_pages = host.failures is not None and host.failures.has_broken_pages
-        return place_of_sample(host.backoff.refusals if host.backoff else 0, has_broken_pages)
+        return place_of_sample(host.backoff.refusals if host.backoff else 0, host.has_broken_pages)
 
     def sample_place_in_line(self, visit: Visit) -> float | None:
         """The same for the requests that wait at a host, if this one must leave its turn to one."""

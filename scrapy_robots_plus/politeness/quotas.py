@@ -34,6 +34,7 @@ class Quota:
     resets_at: float
     reported_at: float
     header: str
+    was_refused_once: bool = False  # That was through a proxy, which may itself be banned.
 
     def room(self, now: float) -> int:
         """Requests that may be in flight. With none left, or after a reset, one goes alone."""

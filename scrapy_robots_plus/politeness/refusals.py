@@ -34,7 +34,9 @@ class Try(NamedTuple):
     started_at: float
     spacing: float = 0  # The learned delay under which it started.
     is_sample: bool = False
-    is_429: bool = False
+    says_too_many: bool = False  # Its status is one that a limit gives.
+    is_proxied: bool = False
+    is_last: bool = False  # Its usual tries are spent.
 
 
 @dataclass(slots=True)
@@ -52,6 +54,7 @@ class Failures:
     confirmations: int = 0
     longest_outage: float = 0  # Only those from which the host came back count.
     broken: str | None = None  # A lone page that has been waited for long enough.
+    limit_tested_until: float = math.inf  # Till then, pages that look broken can earn a wait.
     samples: Samples = field(default_factory=Samples)
     noise: Noise = field(default_factory=Noise)
     pages: FailedPages = field(default_factory=FailedPages)
@@ -60,7 +63,7 @@ class Failures:
     def has_broken_pages(self) -> bool:
         """Whether it is other pages that get served after a failure, and not those that failed."""
         signs = self.samples.served_at_once + self.pages.refused_again // FEW
-        return signs > 8 * self.pages.served_on_retry
+        return signs > 8 * self.pages.cured
 
     @property
     def noise_share(self) -> float:
@@ -76,8 +79,11 @@ class Failures:
         self.has_served = True
         if one.is_sample or self.samples.since is None:  # A late answer decides no test.
             self.in_a_row = 0
-            self.run.clear()
-        self.pages.was_served(one.page, one.retries)
+            # It says nothing of the host at the time of requests that started after it.
+            self.run = {page: at for page, at in self.run.items() if at > one.started_at}
+        if one.page in self.pages.times_refused:
+            self.limit_tested_until = math.inf
+        self.pages.was_served(one.page, one.retries, one.is_proxied)
         self.noise.served(one.started_at, one.spacing)
         # Noise alone makes the count fall, however much of it there is.
         share = self.noise_share
@@ -92,13 +98,19 @@ class Failures:
         """Judge a failure. One that `is_believed` needs no confirming."""
         if one.page == self.broken:
             return Verdict.OWN
+        is_few_among_late_answers = self.in_a_row < len(self.run) < FEW
+        if is_few_among_late_answers and one.page in self.run:
+            self.run.clear()
         is_new_in_run = one.page not in self.run
         is_retry_among_others = is_new_in_run and self._has_failed_before(one)
         if not is_believed:
             if is_retry_among_others:
                 self.pages.failed_again(one.page)
             if self._is_own(one, now, is_retry_among_others):
-                return Verdict.OWN
+                if not self._earns_a_wait(one, now):
+                    return Verdict.OWN
+                is_believed = True
+                self.limit_tested_until = min(self.limit_tested_until, now + LONGEST_FOR_ONE_URL)
         remember(self.run, one.page, self.run.get(one.page, one.started_at))
         self.in_a_row += 1
         self.noise.failed(now, one.spacing, self.in_a_row)
@@ -110,11 +122,12 @@ class Failures:
             self.pages.was_refused(one.page)
         return Verdict.REFUSAL
 
-    def shows_false_alarm(self, one: Try) -> bool:
+    def shows_false_alarm(self, one: Try, now: float) -> bool:
         """Whether only broken pages are left, after too few failures to show an outage."""
         is_known_broken = one.page not in self.run and self._has_failed_before(one)
         is_short_run = 0 < len(self.run) <= self._beyond_chance()
-        may_be_limited = self.is_limiter or self.pages.retries_help or one.is_429
+        may_be_limited = self.is_limiter or self.pages.retries_help or one.says_too_many
+        may_be_limited = may_be_limited or self._earns_a_wait(one, now)
         return is_known_broken and is_short_run and not may_be_limited
 
     def end_run(self) -> None:
@@ -159,7 +172,7 @@ class Failures:
         if is_retry_among_others:
             is_second_try = self.pages.times_failed(one.page, one.retries) == 1
             may_be_chance = self.pages.retries_help and (is_second_try or self.confirmations >= 2)
-            may_be_its_routes_limit = one.is_429 and self.pages.repeats[one.page] < FEW
+            may_be_its_routes_limit = one.says_too_many and self.pages.repeats[one.page] < FEW
             return not (may_be_chance or may_be_its_routes_limit)
         if one.page in self.run and self.pages.are_often_broken:
             return True
@@ -167,6 +180,12 @@ class Failures:
             # With no other page to go by, it is waited for only if the host was working just now.
             return not self.has_served or now >= self.run[one.page] + LONGEST_FOR_ONE_URL
         return False
+
+    def _earns_a_wait(self, one: Try, now: float) -> bool:
+        """A page that meets a limit on each try looks broken, until it is served after a wait."""
+        shows_a_limit = one.says_too_many or self.pages.served_after_refusal > 0
+        may_be_limited = shows_a_limit and self.has_served and not one.is_proxied
+        return one.is_last and may_be_limited and now < self.limit_tested_until
 
     def _weigh(self, one: Try, now: float) -> Verdict:
         if self.samples.since is not None:

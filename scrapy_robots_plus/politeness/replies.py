@@ -9,6 +9,7 @@ from .failures import (
     CHALLENGE_HEADERS,
     LONGEST_PAUSE,
     MAY_NAME_A_TIME,
+    REJECTIONS,
     STATUSES,
     Cause,
     FetchFailure,
@@ -60,7 +61,7 @@ class Replies:
             return None
         failure = FetchFailure.from_answer(url, status, headers, self._clock.date())
         if self._config.backoff and (headers or host.quota):
-            failure = self._follow_quota(visit, failure, headers)
+            failure = self._follow_quota(visit, sent, failure, headers)
         if failure.is_pages_failure:
             return self.failed(visit, sent, failure)
         self._served(visit, sent)
@@ -91,7 +92,7 @@ class Replies:
             failures.confirmations = 2  # Another process has found the limit.
         one = _try_of(visit, sent, failure.status)
         may_be_ours = self._may_be_ours(host, sent, failure)
-        if failures.shows_false_alarm(one) and not (may_be_ours or failure.retry_after):
+        if failures.shows_false_alarm(one, now) and not (may_be_ours or failure.retry_after):
             failures.end_run()
             self._forget_refusals(host)
         is_first_429 = failure.status == 429 and not (sent.is_proxied or failures.has_said_429)
@@ -114,8 +115,7 @@ class Replies:
         may_repeat = sent.method in IDEMPOTENT_METHODS or failure.had_no_effect
         if verdict is Verdict.REFUSAL:
             return Judged(failure, True, may_repeat or is_limiters_503, is_first_refusal)
-        is_last_try = 0 < sent.retries_allowed <= sent.retries
-        is_free = may_repeat and is_last_try and failures.earns_spare_try(one.page, verdict)
+        is_free = may_repeat and one.is_last and failures.earns_spare_try(one.page, verdict)
         return Judged(failure, is_free=is_free)
 
     def retry_now(self, origin: Origin, outage: Outage) -> None:
@@ -133,8 +133,9 @@ class Replies:
         self._forget_refusals(host)
 
     def _forget_refusals(self, host: Host) -> None:
+        was_refusing = host.backoff is not None and (host.backoff.refusals or host.outage)
         self._end_outage(host)
-        if host.backoff and host.backoff.refusals:
+        if was_refusing:
             self._sharing.change_backoff(host, Backoff.forget_refusals)
         self.politeness.changed(host)
 
@@ -206,13 +207,19 @@ class Replies:
             self.politeness.recovered(host.outage)
             host.outage = None
 
-    def _follow_quota(self, visit: Visit, answer: FetchFailure, headers: Headers) -> FetchFailure:
+    def _follow_quota(
+        self, visit: Visit, sent: Sent, answer: FetchFailure, headers: Headers
+    ) -> FetchFailure:
         """Take in an answer's quota. Returns the answer, with the time that a quota names."""
         host, now, url = visit.origin.host, self._clock.now(), visit.url or ""
         quota, announced = host.quota, announced_quota(headers, self._clock.date())
         is_test = quota is not None and quota.is_tested_by(visit.started_at)
         is_used_up = announced.remaining == 0 if announced else is_test
-        if answer.status in MAY_NAME_A_TIME and is_used_up:
+        is_refused = answer.status in MAY_NAME_A_TIME and is_used_up
+        may_be_the_proxys = sent.is_proxied and not (announced or answer.retry_after)
+        if is_refused and may_be_the_proxys and quota and not quota.was_refused_once:
+            quota.was_refused_once, quota.reported_at = True, now  # One more request tests it.
+        elif is_refused:
             host.quotas_hold, host.quota = True, None
             if quota and not announced and "retry-after" not in headers:
                 answer = answer.naming(max(quota.resets_at - now, 1), quota.header, url)
@@ -238,5 +245,12 @@ class Replies:
 
 def _try_of(visit: Visit, sent: Sent, status: int | None = None) -> Try:
     return Try(
-        visit.page, sent.retries, visit.started_at, visit.spacing, visit.is_sample, status == 429
+        visit.page,
+        sent.retries,
+        visit.started_at,
+        visit.spacing,
+        visit.is_sample,
+        says_too_many=status in REJECTIONS,
+        is_proxied=sent.is_proxied,
+        is_last=0 < sent.retries_allowed <= sent.retries,
     )

@@ -8,7 +8,7 @@ FEW = 3  # It takes this many failures to raise a suspicion, and this many sampl
 SERVED_TO_CLEAR = 2  # A limiter lets a single request through now and then.
 LONGEST_RUN_UNSAMPLED = 96
 MOST_FAILED = 12  # A limiter that serves every other request would keep a test going for ever.
-FAR_END = math.nextafter(1, 0)
+FRONT, FAR_END = 0.0, math.nextafter(1, 0)
 
 
 @dataclass(slots=True)
@@ -44,6 +44,7 @@ def place_of_sample(waits: int, has_broken_pages: bool) -> float:
     Once the samples have to wait, the two ends get turns too. A few sound pages behind many broken
     ones are seldom hit by chance. The refused pages at the front show if they were broken at all.
     """
-    if waits and has_broken_pages and random.random() < 0.4:
-        return 0
+    if has_broken_pages and waits:
+        # A fixed order leaves no room for a long run of unlucky draws, with ever longer waits.
+        return (random.random(), FRONT, FAR_END, random.random(), FRONT)[waits % 5]
     return FAR_END if waits % 5 in (2, 3) else random.random()

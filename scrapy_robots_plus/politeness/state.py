@@ -24,6 +24,7 @@ from .refusals import Failures
 from .rules import Rules
 from .samples import FEW
 
+BEST_SAMPLE = 2
 MAX_CACHED_BYTES = 100_000_000
 REREAD_BYTES_PER_SECOND = 700_000  # about a tenth of the time
 
@@ -68,6 +69,10 @@ class Host:
         return not (self.backoff or self.quota or self.pause_length or is_tested)
 
     @property
+    def has_broken_pages(self) -> bool:
+        return self.failures is not None and self.failures.has_broken_pages
+
+    @property
     def is_sampling(self) -> bool:
         """Whether its next request should come from a random place among those that wait."""
         failures, refusals = self.failures, self.backoff.refusals if self.backoff else 0
@@ -98,6 +103,11 @@ class Host:
         if self.failures is None or not visit.is_retry or self.pause_length:
             return False
         return visit.page in self.failures.pages.times_refused
+
+    def worth_as_sample(self, page: str, is_retry: bool) -> int:
+        """A page that has failed before would show little, and least if it has failed just now."""
+        has_just_failed = self.failures is not None and page in self.failures.run
+        return 0 if has_just_failed else 1 if is_retry else BEST_SAMPLE
 
     def seconds_for(self, requests: int, delay: float, now: float) -> float:
         """How long that many requests would take, if the rules ask for `delay`."""
@@ -160,7 +170,11 @@ class Visit:
     @property
     def page(self) -> str:
         """What tells it from other requests, also from those to the same URL."""
-        return f"{self.url} {hash(self.body)}"
+        return page_name(self.url, self.body)
+
+
+def page_name(url: str | None, body: bytes) -> str:
+    return f"{url} {hash(body)}"
 
 
 class Sites:

@@ -62,6 +62,7 @@ class Handler:
             raise error.DNSLookupError(url.hostname)
         headers = {name.lower(): value for name, value in request.headers.to_unicode_dict().items()}
         headers["via"] = request.meta.get("proxy")
+        simulation.now += 1e-8  # As on a real clock, no two requests start at the same time.
         arrival = Arrival(simulation.now, url.path, headers)
         answer = simulation.sites[url.netloc].answer(arrival)
         seconds, timeout = 0 if answer is RESET else answer.after, request.meta["download_timeout"]

@@ -15,10 +15,12 @@ from ..lab.limiters import TokenBucket
 from ..lab.webs import Web, compare
 from .common import lasted
 
+# These webs of `dev.py bench floor` once lost pages, or took far too long.
+FOUND = (30, 2030, 2092, 2112, 2130, 2206, 2420, 2450, 2456, 2484, 2557, 2672, 2713)
 USED_UP = {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 3000}
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", [*range(24), *FOUND])
 def test_a_mixed_web_goes_as_well_as_in_stock(seed):
     comparison = compare(Web.mixed(seed))
     assert comparison.lost == 0, comparison.web
@@ -62,6 +64,15 @@ def test_a_fleets_queue_is_sampled_too(sim, fleet):
     crawl = sim.crawl(urls, **fleet)
     assert len(crawl.pages) == 320
     assert lasted(crawl) < 30
+
+
+def test_one_sound_page_among_many_broken_ones_is_found(either_sim):
+    random.seed(2)
+    site = either_sim.site(RULES, {f"/old{number}": DOWN for number in range(200) if number != 150})
+    old = site.urls(200, "/old")
+    crawl = either_sim.crawl(site.urls(5) + old + site.urls(20, "/new"))
+    assert old[150] in crawl.pages
+    assert lasted(crawl) < 500
 
 
 def test_samples_go_past_priorities_and_reach_a_few_sound_pages_at_the_far_end(either_sim):

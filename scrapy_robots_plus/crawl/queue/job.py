@@ -66,10 +66,6 @@ class StoredQueue(SiteQueue):
             return self._job.load(id)
         return None
 
-    def _is_retry(self, entry: int) -> bool:
-        request = self._peek(entry)
-        return request is None or super()._is_retry(request)
-
 
 class Job:
     """It is built before the engine, because closing an engine writes to JOBDIR."""

@@ -34,6 +34,7 @@ class PoliteQueue:
         self.queued = 0
         self._crawler, self._classes = crawler, (downstream_queue_cls, start_queue_cls)
         self._dispatcher = Dispatcher.of(crawler)
+        self._backlog = self._dispatcher.backlog
         self._round_robin = self._dispatcher.serve(self)
         self._disk = JobClaims(crawler) if key else None
         self._queues = self._disk.job.queues if self._disk else {}
@@ -66,8 +67,11 @@ class PoliteQueue:
             queue = self._dispatcher.next_queue(self._round_robin, self._dispatcher.wait_of)
             if queue is None:
                 return None
-            place = self._dispatcher.sample_place(queue)
-            entry = queue.pop() if place is None else queue.pop_sample(place)
+            place, visit = self._dispatcher.sample_place(queue), self._backlog.queues[queue]
+            if visit and place is not None:
+                entry = queue.pop_sample(place, visit.origin.host)
+            else:
+                entry = queue.pop()
             request: Request | None = self._disk.claim(entry) if self._disk else entry
             self.queued -= 1
             if request:
@@ -76,7 +80,7 @@ class PoliteQueue:
                 self._round_robin.add(queue)
             else:
                 del self._queues[queue.key]
-                self._dispatcher.backlog.remove(queue)
+                self._backlog.remove(queue)
             if request:
                 return request
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from scrapy import Request
 
+from ...politeness.state import BEST_SAMPLE, Host, page_name
 from ..common.messages import MAX_PROXIES, proxy_of
 from ..sending.backlog import QueueKey
 
@@ -64,7 +65,7 @@ class SiteQueue:
         self._count_removal(priority)
         return entry
 
-    def pop_sample(self, place: float) -> Any:
+    def pop_sample(self, place: float, host: Host) -> Any:
         """Take the entry at `place`, from 0 to 1, and leave the others in their order."""
         # Scrapy's queues in memory keep their entries in `q`. Another class cannot be sampled.
         lines = {key: getattr(entries, "q", entries) for key, entries in self.by_priority.items()}
@@ -72,10 +73,13 @@ class SiteQueue:
             return self.pop()
         # The largest comes last, so that the far end is that of most requests.
         candidates = sorted(lines, key=lambda priority: len(lines[priority]))
-        drawn = self._draw(lines, candidates, place)
-        # A page that has failed before would show little, so the nearest new one is taken.
-        chosen = next((one for one in drawn if not self._is_retry(lines[one[0]][one[1]])), None)
-        priority, index = chosen or next(self._draw(lines, candidates, place))
+        # The nearest of those that would show most is taken.
+        most, (priority, index) = -1, (candidates[0], 0)
+        for drawn in self._draw(lines, candidates, place):
+            if (worth := _worth_as_sample(self._peek(lines[drawn[0]][drawn[1]]), host)) > most:
+                most, (priority, index) = worth, drawn
+            if most == BEST_SAMPLE:
+                break
         entry = lines[priority][index]
         del lines[priority][index]
         self._count_removal(priority)
@@ -97,8 +101,9 @@ class SiteQueue:
                 yield priority, -1 - near if is_reversed else near
             left.remove(priority)
 
-    def _is_retry(self, entry: Any) -> bool:
-        return "retry_times" in entry.meta
+    def _peek(self, entry: Any) -> Request | None:
+        request: Request = entry
+        return request
 
     def _count_removal(self, priority: Priority) -> None:
         self.size -= 1
@@ -109,6 +114,12 @@ class SiteQueue:
             heapq.heappop(self._heap)
         elif self._heap:
             self._heap = sorted(self.by_priority)
+
+
+def _worth_as_sample(request: Request | None, host: Host) -> int:
+    if request is None:
+        return 0
+    return host.worth_as_sample(page_name(request.url, request.body), "retry_times" in request.meta)
 
 
 def is_lifo(queue_class: type) -> bool:
