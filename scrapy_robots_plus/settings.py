@@ -19,7 +19,7 @@ from .terms.source import SiteTerms
 from .urls import Site, registered_domain, site_of, without_www
 
 PREFIX = "ROBOTS_PLUS_"
-FAILURE_STATUSES = frozenset({407, 408, 420, 429})  # of robots.txt, besides 5xx
+FAILURE_STATUSES = frozenset({407, 408, 420, 429})  # On a robots.txt these are failures, as 5xx is.
 
 
 class SettingError(ValueError):
@@ -40,7 +40,7 @@ class Config:
     backoff: bool = True
     pace_by: str = "host"
     check_subresources: bool = True
-    ignore_hosts: frozenset[str] = frozenset()  # host names and origins
+    ignore_hosts: frozenset[str] = frozenset()  # It holds host names and origins.
     store: str | None = None
     purposes: tuple[str, ...] = ()
     also_obey: tuple[str, ...] = ()
@@ -49,8 +49,9 @@ class Config:
     signing_key: Path | None = None
     signature_agent: str | None = None
     signature_form: str = "string"
-    waives_robots_txt: bool = False  # from ROBOTSTXT_OBEY, in a crawl
-    interactive: bool = False  # not a setting: someone is waiting at `scrapy shell` or `fetch`
+    waives_robots_txt: bool = False  # A crawl takes this from ROBOTSTXT_OBEY.
+    # This is no setting. Someone is waiting at `scrapy shell` or `fetch`.
+    interactive: bool = False
 
     @classmethod
     def from_settings(cls, settings: Mapping[Any, Any]) -> "Config":
@@ -118,7 +119,8 @@ def _read(name: str, value: Any) -> Any:
     except TermsError as error:
         raise SettingError(f"{name}: {error}") from None
     except (TypeError, ValueError, OverflowError):
-        shown = "" if short_name in ("STORE", "SIGNING_KEY") else f", not {value!r}"  # secrets
+        # Those two may hold secrets.
+        shown = "" if short_name in ("STORE", "SIGNING_KEY") else f", not {value!r}"
         raise SettingError(f"{name} must be {wanted}{shown}.") from None
 
 
@@ -241,7 +243,7 @@ def _reports(value: Any) -> tuple[Path, ...]:
         return all(Path(path).suffix.lower() in (".html", ".jsonl") for path in paths)
 
     paths = [] if _is_none(value) else _items(value)
-    paths = paths if are_reports(paths) else [value]  # one path may have a comma in it
+    paths = paths if are_reports(paths) else [value]  # One path may have a comma in it.
     _require(are_reports(paths))
     return tuple(map(Path, paths))
 

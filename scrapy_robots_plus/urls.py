@@ -69,7 +69,7 @@ def is_private(host: str) -> bool:
     if host == "localhost" or host.endswith(".localhost"):
         return True
     with suppress(OSError, ValueError):
-        host = socket.inet_ntoa(socket.inet_aton(host))  # 0x7f.1 and 2130706433 are addresses too
+        host = socket.inet_ntoa(socket.inet_aton(host))  # 0x7f.1 and 2130706433 are addresses too.
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
@@ -92,12 +92,13 @@ def registered_domain(host: str) -> str:
     parts = _suffix_list()(host)
     if parts.domain and parts.suffix:
         return f"{parts.domain}.{parts.suffix}"
-    return ".".join(host.split(".")[-2:])  # the list's rule for endings that it does not know
+    # This is the list's rule for endings that it does not know.
+    return ".".join(host.split(".")[-2:])
 
 
 @cache
 def _suffix_list() -> Any:
-    from tldextract import TLDExtract  # slow to import, and seldom needed
+    from tldextract import TLDExtract  # It is slow to import, and seldom needed.
 
     return TLDExtract(suffix_list_urls=(), cache_dir=None)
 
@@ -117,7 +118,7 @@ def without_password(typed: str) -> str:
     before, _, after = rest.rpartition("@")
     if ":" in before:
         return scheme + mark + after
-    return _PASSWORD_FOR_PORT.sub("", typed)  # which a list's separator has cut short
+    return _PASSWORD_FOR_PORT.sub("", typed)  # A list's separator may have cut the URL short.
 
 
 def is_dns_name(host: str) -> bool:

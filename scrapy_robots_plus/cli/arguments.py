@@ -27,14 +27,16 @@ def typed_urls(arguments: Sequence[str], column: str | None = None) -> Iterator[
                 lines = partial(lines_of, file, typed)
                 is_sitemap = looks_like_xml(lines())
                 yield from read_sitemap(lines(), typed) if is_sitemap else read_list(lines, column)
-        elif url := cleaned(decode(typed.encode(errors="surrogateescape"))[0]):  # in any locale
+        elif url := cleaned(decode(typed.encode(errors="surrogateescape"))[0]):
+            # An argument's bytes are UTF-8 in any locale.
             yield Listed(url)
 
 
 def _is_a_list(typed: str) -> bool:
     if typed == "-" or "://" in typed:
         return typed == "-"
-    if re.fullmatch(r"/dev/stdin|/(?:dev|proc/self)/fd/\d+", typed):  # as from <(...)
+    # A shell gives such a name to <(...).
+    if re.fullmatch(r"/dev/stdin|/(?:dev|proc/self)/fd/\d+", typed):
         return True
     has_suffix, is_bare = bool(_LIST_NAME.search(typed)), "/" not in typed
     is_file = os.path.isfile(typed)  # noqa: PTH113, since a long URL would make Path raise

@@ -27,7 +27,7 @@ from .url_lists import Listed
 
 SITES_AT_ONCE = 16
 SCREENFUL = 20  # Among more URLs than this, a refused one is easy to miss.
-LINES_AHEAD = 20_000  # in which further sites are looked for
+LINES_AHEAD = 20_000  # Further sites are looked for within this many lines.
 
 _NO_URLS = "give at least one URL, as an argument or on standard input"
 

@@ -17,7 +17,7 @@ class CommandError(Exception):
 
 def run(command: Callable[[], int]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # in any locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         status = command()
         sys.stdout.flush()
@@ -26,7 +26,7 @@ def run(command: Callable[[], int]) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as after `| head`; Python would complain again at exit
+    except BrokenPipeError:  # That happens after `head`, and Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return status

@@ -37,7 +37,7 @@ class _Table(NamedTuple):
     separator: str
     header: list[str]
     column: int
-    width: int  # of its header, or of most of its rows
+    width: int  # This counts the cells of its header, or of most of its rows.
 
 
 def read_list(lines: Callable[[], Iterator[str]], column: str | None) -> Iterator[Listed]:
@@ -94,7 +94,8 @@ def _listed(url: str, line: int, is_sure: bool = False) -> Listed:
 
 
 def _table_of(sample: list[str], column: str | None) -> _Table | None:
-    named = re.fullmatch(r'"?sep=(.)"?\s*', sample[0]) if sample else None  # as Excel reads it
+    # Excel takes the separator from such a first line.
+    named = re.fullmatch(r'"?sep=(.)"?\s*', sample[0]) if sample else None
     tables, doubtful = [], None
     for separator in named[1] if named else SEPARATORS:
         rows = list(_rows(sample[bool(named) :], separator))
@@ -128,7 +129,7 @@ def _table_of(sample: list[str], column: str | None) -> _Table | None:
 
 
 def _rows(lines: Iterable[str], separator: str) -> Any:
-    csv.field_size_limit(2**30)  # a feed may hold whole pages
+    csv.field_size_limit(2**30)  # A feed may hold whole pages.
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
@@ -137,7 +138,8 @@ def _url_columns(body: list[list[str]]) -> list[int]:
     cells = [
         (n, cell.strip()) for row in body for n, cell in enumerate(row) if _looks_like_url(cell)
     ]
-    is_one_url = re.compile(r"\S*$|[^\t;|,]*$").match  # and no row under another separator
+    # A cell with both a space and a separator is a row that was split wrongly.
+    is_one_url = re.compile(r"\S*$|[^\t;|,]*$").match
     whole = Counter(n for n, cell in cells if "://" in cell and is_one_url(cell))
     counts = whole or Counter(n for n, cell in cells if is_one_url(cell))
     return sorted(n for n in counts if 2 * counts[n] >= max(counts.values()))

@@ -105,4 +105,4 @@ class BlockingCalls:
     def _call(self, call: Callable[[Store], T]) -> T | None:
         if self._store.should_reconnect():
             self._blocking.unlocked(self._store.reconnect)
-        return self._store.call(call)  # with the lock, which keeps the calls in order
+        return self._store.call(call)  # The lock is held, which keeps the calls in order.

@@ -55,7 +55,7 @@ class _Adapter(HTTPAdapter):
             if self._is_cut:
                 connected.close()
             else:
-                self._sockets.append(connected.dup())  # TLS takes the original's place
+                self._sockets.append(connected.dup())  # TLS takes the original's place.
         return connected
 
 

@@ -15,7 +15,7 @@ from .decisions import RobotsRefused
 MOST_IN_FLIGHT = 8
 RETRY_TIMES = 2
 LARGEST_ERROR_BODY, LONGEST_ERROR_SECONDS = 1_000_000, 2.0
-RETRY_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 522, 524})  # Scrapy's defaults
+RETRY_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 522, 524})  # These are Scrapy's defaults.
 VISIT = "robots_plus_visit"  # This attribute of a response is for get_directives.
 
 Response = TypeVar("Response")
@@ -27,7 +27,7 @@ class Call(Protocol, Generic[Response]):
     url: str
     method: str
     agent: str
-    body: bytes | None  # None for a stream, which cannot be sent twice
+    body: bytes | None  # It is None for a stream, which cannot be sent twice.
     is_proxied: bool
     network_errors: tuple[type[Exception], ...]
 

@@ -36,7 +36,7 @@ class Addon:
         # A subclass of the stock middleware is the user's own, and only draws a warning.
         stock = [key for key in downloader if key in (STOCK, load_object(STOCK))]
         moved_to = [downloader.pop(key) for key in stock]
-        downloader[STOCK] = None  # by its path, the only key that Scrapy 2.14 takes for it
+        downloader[STOCK] = None  # Scrapy 2.14 takes only its path as the key.
         position = next(filter(None, moved_to), DEFAULT_POSITION)
         _add(downloader, "scrapy_robots_plus.RobotsPlusMiddleware", position)
         spider = settings.getdict("SPIDER_MIDDLEWARES")

@@ -170,7 +170,7 @@ def thread_safe_caller() -> Callable[..., object]:
     """A function by which another thread has the event loop call something."""
     if is_asyncio_available():
         return asyncio.get_event_loop().call_soon_threadsafe
-    from twisted.internet import reactor  # installed by now, since asyncio is not in use
+    from twisted.internet import reactor  # It is installed by now, since asyncio is not in use.
 
     caller: Callable[..., object] = reactor.callFromThread
     return caller

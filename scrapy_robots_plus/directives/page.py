@@ -25,7 +25,7 @@ Pairs = Iterable[tuple[str, str]]
 class Directives:
     """What a site says to one crawler about one page. Of several sayings the strictest counts."""
 
-    flags: Mapping[str, str]  # such as "noindex", each with where it was said
+    flags: Mapping[str, str]  # Each flag, such as "noindex", maps to where it was said.
     preferences: tuple[Preference, ...]
     unavailable_after: datetime | None
     max_snippet: int | None
@@ -68,7 +68,8 @@ def read_directives(
     if len(text) > _LONGEST_REMEMBERED or "unavailable_after" in text.lower():
         return _combine(sayings, tuple(said), user_agent, now)
     shared = _combine_remembered(sayings, tuple(said), user_agent)
-    return Directives(**{**vars(shared), "flags": dict(shared.flags)})  # the one mutable member
+    # Only the flags can be changed, so only they are copied.
+    return Directives(**{**vars(shared), "flags": dict(shared.flags)})
 
 
 @lru_cache(maxsize=256)

@@ -12,26 +12,26 @@ from dataclasses import dataclass, replace
 LONGEST_DELAY = 60.0
 SHORTEST_DELAY = 0.002
 LAPSE = 600.0
-RARE = 200  # errors that are this many requests apart are no rate limit
+RARE = 200  # Errors that are this many requests apart are no rate limit.
 # These are tuned for `dev.py bench limits`.
 FIRST_WAIT = 0.28
 MARGIN = 1.01
 FIRST_SPAN, LONGEST_SPAN = 21.0, 250.0
-SLACK = 0.82  # an estimate this far below the pace shows that the pace was too slow
+SLACK = 0.82  # An estimate this far below the pace shows that the pace was too slow.
 
 
 @dataclass(slots=True)
 class Backoff:
-    pace: float = 0  # the estimate in use
-    span: float = FIRST_SPAN  # requests after which the delay is half the pace
-    estimate: float = 0  # the latest, used or not
-    caution: float = 0  # a delay after a recovery, which is gone within ten requests
-    granted: int = 0  # since `recovered_at`; a request counts until it is refused
-    refusals: int = 0  # in a row, those that were in flight together counting once
-    wait: float = 0  # the delay while it refuses
-    ceiling: float = LONGEST_DELAY  # for the next estimate
-    too_short: float = 0  # the delay at which it began to refuse
-    is_limit: bool = False  # it said 429
+    pace: float = 0  # This is the estimate in use, in seconds for each request.
+    span: float = FIRST_SPAN  # After this many requests the delay is half the pace.
+    estimate: float = 0  # This is the latest estimate, whether it is used or not.
+    caution: float = 0  # This delay follows a recovery, and is gone within ten requests.
+    granted: int = 0  # A request since `recovered_at` counts here until it is refused.
+    refusals: int = 0  # They are in a row, and those in flight together count once.
+    wait: float = 0  # This is the delay while the host refuses.
+    ceiling: float = LONGEST_DELAY  # The next estimate is cut to this.
+    too_short: float = 0  # The host began to refuse at this delay.
+    is_limit: bool = False  # The host said 429.
     recovered_at: float | None = None
     refused_at: float = -LAPSE
     next_start: float = 0
@@ -72,7 +72,7 @@ class Backoff:
             self.wait = max(1.25 * self.delay, self.pace) if self.delay else FIRST_WAIT
             self.granted -= min(failed_before, max(self.granted, 0))
         else:
-            self.wait *= max(2 - 3 * noise, 1.2)  # by chance, a noisy host fails for longer
+            self.wait *= max(2 - 3 * noise, 1.2)  # By chance, a noisy host fails for longer.
         self.wait = min(self.wait, LONGEST_DELAY)
         self.refusals, self.is_limit = self.refusals + 1, is_limit
         self.refused_at, self.next_start = now, now + self.wait
@@ -134,8 +134,9 @@ class Backoff:
             self.pace = min(lowest if had_slack else 0.6 * estimate + 0.4 * lowest, self.ceiling)
             is_settled = repeats and not had_slack
             self.span = min(3 * self.span, LONGEST_SPAN) if is_settled else FIRST_SPAN
-            if self.refusals > 2:  # a window, whose pace must last for all of the next one
+            # It limits by windows, and the pace must last for all of the next one.
+            if self.refusals > 2:
                 self.span = min(max(self.span, 1.5 * self.granted), LONGEST_SPAN)
-        elif self.granted >= 2 * self.span:  # it was gone before this
+        elif self.granted >= 2 * self.span:  # The delay was gone before these refusals.
             self.pace = 0
         self.estimate = estimate

@@ -38,7 +38,7 @@ def bounded_reply(status: int, headers: Headers, raw: bytes, limit: int) -> Repl
     for encoding in map(str.strip, headers.get("content-encoding", "").lower().split(",")[::-1]):
         if encoding == "compress":
             raise ValueError(f"no decoder for Content-Encoding: {encoding}")
-        if body and encoding in _DECODERS:  # some servers put a charset here
+        if body and encoding in _DECODERS:  # Some servers put a charset here.
             try:
                 body, has_ended = _DECODERS[encoding](body, limit + 1)
             except (zlib.error, brotli.error, zstd.ZstdError) as error:

@@ -258,7 +258,7 @@ class Politeness(Questions):
             origin.outage = None
         origin.valid_until = valid_until
         self.sites.cache(origin, rules, was_evicted)
-        for visit in origin.waiting:  # so that no eviction comes between
+        for visit in origin.waiting:  # They get the rules now, so that no eviction comes between.
             visit.rules, visit.allowed = rules if visit.url else None, False
             visit.accepts_expired, visit.given_up = True, visit.given_up and bool(origin.outage)
         origin.waiting.clear()

@@ -40,7 +40,7 @@ class FetchedFile:
     etag: str | None = None
     last_modified: str | None = None
     max_age: int | None = None
-    led_nowhere: bool = False  # a redirect that counts as 404
+    led_nowhere: bool = False  # Such a redirect counts as 404.
 
     @property
     def status_text(self) -> str:

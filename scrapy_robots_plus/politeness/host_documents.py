@@ -18,15 +18,16 @@ FAILURE_KEPT = 90 * 86400.0
 class Snapshot(NamedTuple):
     pause: TimeLeft | None
     pause_cause: Cause | None
-    backoff: Backoff | None  # on a clock that is at 0 now
+    backoff: Backoff | None  # Its times are on a clock that is at 0 now.
     has_failed: bool
-    fetch_after: dict[str, float]  # seconds until an origin's robots.txt may be asked for again
+    # Each origin has the seconds until its robots.txt may be asked for again.
+    fetch_after: dict[str, float]
     forgotten_at: float
 
 
 def read(host: Document, now: float) -> Snapshot:
     pause = backoff = None
-    if (excess := host.get("pause_length", 0) - LONGEST_PAUSE) > 0:  # from an earlier release
+    if (excess := host.get("pause_length", 0) - LONGEST_PAUSE) > 0:  # An earlier release stored it.
         host.update(paused_until=host["paused_until"] - excess, pause_length=LONGEST_PAUSE)
     if host.get("paused_until", 0) > now:
         host["paused_until"] = min(host["paused_until"], now + host["pause_length"])

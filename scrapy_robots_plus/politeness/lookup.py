@@ -25,7 +25,7 @@ SHORTEST_MAX_AGE = 300
 SLOW_FACTOR = 3
 REREAD_SECONDS = 1.0
 LARGE_BYTES = 50_000
-LONGEST_KEPT = 30 * 86400  # RFC 9309 section 2.3.1.4
+LONGEST_KEPT = 30 * 86400  # RFC 9309 allows this, in section 2.3.1.4.
 
 
 @contextmanager
@@ -51,7 +51,7 @@ class Lookup:
         cached: FetchedFile | None = None,
     ) -> None:
         self.fetched = False
-        self.replaced: Rules | None = None  # those of a different, earlier file
+        self.replaced: Rules | None = None  # These are the rules of a different, earlier file.
         self._sharing, self._politeness = sharing, sharing.politeness
         self._store, self._clock = sharing.files, sharing.clock
         self._config = sharing.politeness.config
@@ -195,7 +195,8 @@ class Lookup:
             rules = Rules.under(self._config, file)
         self._politeness.rules_found(origin, rules, self._agent, self._next_lookup_at(file))
         if not held and earlier and not earlier.says_the_same_as(file):
-            held = Rules.under(self._config, earlier)  # from before a restart or an eviction
+            # They are from before a restart or an eviction.
+            held = Rules.under(self._config, earlier)
         is_longer = held and held.delay_seconds(self._agent) < rules.delay_seconds(self._agent)
         if is_longer and origin.delay > origin.terms.own_delay:
             # The last visit was spaced for the old delay, so a longer one starts from now.

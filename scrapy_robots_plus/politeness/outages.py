@@ -12,7 +12,7 @@ from .failures import Cause, FetchFailure
 
 FIRST_RETRIES = (1.0, 4.0, 15.0, 30.0)
 LATER_RETRY = 60.0
-LONGEST_RETRY = 600.0  # while the crawl has other work
+LONGEST_RETRY = 600.0  # Retries get this far apart only while the crawl has other work.
 REMEMBERED = 600.0
 LEAST_ATTEMPTS = 3
 FEW_SITES = 3
@@ -28,18 +28,19 @@ class Outage:
     cause: str
     began_at: float
     attempts: int = 0
-    tried_at: float = -math.inf  # when the latest attempt started
+    tried_at: float = -math.inf  # The latest attempt started then.
     retry_at: float = -math.inf
-    probe_at: float = -math.inf  # its turn among the sites that count as one
-    asked_for: float = 0  # seconds, if the site named the time to retry
-    waited: float = 0  # for times that it named before
+    probe_at: float = -math.inf  # This is its turn among the sites that count as one.
+    asked_for: float = 0  # The site asked for this many seconds, if it named a time.
+    waited: float = 0  # These seconds went to times that it named before.
     unresolved: bool = False
-    times_missing: int = 0  # attempts in a row at which its name did not resolve, and others did
+    # At this many attempts in a row its name did not resolve, and others did.
+    times_missing: int = 0
     is_users_no: bool = False
     path: str = "/robots.txt"  # This is the file that could not be read, unless pages failed.
     other_failures: int = 0  # These are the attempts that did not say "not now".
     named_by: Cause | None = None
-    samples: int = 0  # of its failed pages, those that were taken from random places
+    samples: int = 0  # This many of its failed pages were taken from random places.
 
     @property
     def is_final(self) -> bool:
@@ -67,7 +68,7 @@ class Outage:
 
     def add(self, failure: FetchFailure, started_at: float, now: float) -> None:
         if self.asked_for and not failure.retry_after:
-            self.began_at = now  # the wait for a named time is not held against it
+            self.began_at = now  # The wait for a named time is not held against it.
         self.cause, self.tried_at, self.attempts = failure.cause, started_at, self.attempts + 1
         self.other_failures += not failure.says_not_now
         self.waited += self.asked_for
@@ -93,7 +94,7 @@ class Unanswered(Generic[State]):
 
     def __init__(self, wake: Callable[[State], None]) -> None:
         self._wake = wake
-        self.silent: dict[Outage, State] = {}  # in order of first failure
+        self.silent: dict[Outage, State] = {}  # They are in order of first failure.
         self.unresolved: dict[Outage, State] = {}
         self._next_probe_at, self._probes = -math.inf, 0
 

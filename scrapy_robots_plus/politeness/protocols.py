@@ -12,10 +12,10 @@ T = TypeVar("T")
 class Store(Protocol):
     """Every method may block, is safe to call from any thread, and raises only StoreError."""
 
-    name: str  # for logs
-    shared: bool  # whether other processes, or later ones, see it
-    tells_ports_apart: bool  # on loopback
-    threads: int  # how many calls are worth making at once
+    name: str  # Logs show it, so it has no password.
+    shared: bool  # Other processes, or later ones, see it.
+    tells_ports_apart: bool  # Each port of loopback has a pace of its own.
+    threads: int  # This many calls are worth making at once.
 
     def open(self) -> None:
         """Connect, or connect again, and check the format version."""
@@ -49,7 +49,7 @@ class Store(Protocol):
 class StoreCalls(Protocol):
     """Calls about one subject are made in order. While the store is down they give None."""
 
-    store: Store  # only for its attributes
+    store: Store  # Callers may read its attributes, but must not call it.
 
     async def ask(self, subject: str, call: Callable[[Store], T]) -> T | None: ...
 
@@ -57,8 +57,8 @@ class StoreCalls(Protocol):
 
 
 class Clock(Protocol):
-    now: Callable[[], float]  # the engine's time, which never goes back
-    date: Callable[[], float]  # seconds since the epoch
+    now: Callable[[], float]  # This is the engine's time, which never goes back.
+    date: Callable[[], float]  # This gives the seconds since the epoch.
 
     def call_later(self, seconds: float, call: Callable[[], None]) -> Any:
         """Returns something with `cancel`."""

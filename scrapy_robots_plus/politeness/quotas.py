@@ -24,7 +24,7 @@ _NUMBER = re.compile(r"\d{1,15}(?:\.\d{1,9})?", re.ASCII).fullmatch
 
 class Announced(NamedTuple):
     remaining: int
-    seconds: float  # until the reset
+    seconds: float  # The reset is this far off.
     header: str
 
 
@@ -76,6 +76,6 @@ def _announcements(headers: Headers) -> Iterator[tuple[str, str, str]]:
             policies: list[tuple[object, dict[str, object]]] = http_sf.parse(field, tltype="list")  # type: ignore[assignment]
             for _, about in policies:
                 yield str(about.get("r")), str(about.get("t")), "RateLimit"
-        with suppress(ValueError, OverflowError, KeyError):  # the form of earlier drafts
+        with suppress(ValueError, OverflowError, KeyError):  # Earlier drafts have this form.
             members: dict[str, tuple[object, ...]] = http_sf.parse(field, tltype="dictionary")  # type: ignore[assignment]
             yield str(members["remaining"][0]), str(members["reset"][0]), "RateLimit"

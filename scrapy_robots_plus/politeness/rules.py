@@ -69,7 +69,7 @@ class Rules:
         self.parsed = _parsed.get(key) or _parsed.setdefault(key, _Parsed(*key))
         self.robots, self.closed = self.parsed.robots, closed
         self.also = tuple(name for name in also if self.robots.group(name).name not in (None, "*"))
-        self.tdmrep: TdmRep | None = None  # until it has been read
+        self.tdmrep: TdmRep | None = None  # It is None until it has been read.
         self.confirm(file)
 
     @classmethod

@@ -28,8 +28,8 @@ from .state import Host, Origin, Visit
 logger = logging.getLogger(__name__)
 
 NOTICE_SECONDS = 1 / 3
-OTHERS_SECONDS = 600.0  # for which other workers are assumed to be there, once seen
-_SAME_PAUSE_SECONDS = 0.05  # our own pause comes back from the store a moment longer
+OTHERS_SECONDS = 600.0  # Once seen, other workers are taken to be there for this long.
+_SAME_PAUSE_SECONDS = 0.05  # Our own pause comes back from the store a moment longer.
 
 
 class Lease:
@@ -213,7 +213,7 @@ class Sharing:
 
     async def note_failure(self, host: Host) -> float:
         """For how long runs have been ending with this host failing."""
-        if not self._shares_pace:  # so nothing would note that it had been back
+        if not self._shares_pace:  # Nothing would note that the host had been back.
             return 0
         key = self._key("host", host)
         return (
@@ -281,7 +281,8 @@ class Sharing:
             store.update(self._key("host", host), change_and_mark)
             store.add_notice(host.name)
 
-        if self._shares_pace:  # in order with the host's turn, so its next holder misses nothing
+        # It goes in order with the host's turn, so that the next holder misses nothing.
+        if self._shares_pace:
             self.pace.tell(host.name, announce)
 
     def _key(self, kind: str, host: Host, site: Site | None = None) -> str:

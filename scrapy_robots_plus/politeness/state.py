@@ -26,36 +26,38 @@ from .samples import FEW
 
 BEST_SAMPLE = 2
 MAX_CACHED_BYTES = 100_000_000
-REREAD_BYTES_PER_SECOND = 700_000  # about a tenth of the time
+REREAD_BYTES_PER_SECOND = 700_000  # Parsing that much takes about a tenth of the time.
 
 
 @dataclass(eq=False)
 class Host:
-    name: str  # its pace name
-    site: Site  # the first that was asked for
-    turn: "Visit | None" = None  # the paced request in flight
-    free_at: float = -math.inf  # when the delay after the last one ends
+    name: str  # This is `Config.pace_name` of its sites.
+    site: Site  # This is the first of its sites that was asked for.
+    turn: "Visit | None" = None  # This paced request is in flight.
+    free_at: float = -math.inf  # The delay after the last request ends then.
     delay: float = 0
-    dispatched: "Visit | None" = None  # the paced request that a queue has handed out
-    waiting: "OrderedDict[Visit, None]" = field(default_factory=OrderedDict)  # in order of arrival
+    dispatched: "Visit | None" = None  # A queue has handed out this paced request.
+    # They are in order of arrival.
+    waiting: "OrderedDict[Visit, None]" = field(default_factory=OrderedDict)
     in_flight: int = 0
 
     paused_until: float = -math.inf
     pause_length: float = 0
-    paused_before: float = 0  # the length of earlier pauses, with no page served since
+    paused_before: float = 0  # Earlier pauses took this long, with no page served since.
     pause_cause: Cause | None = None
     quota: Quota | None = None
-    quotas_hold: bool | None = None  # None until a used-up quota has been tested
+    quotas_hold: bool | None = None  # It is None until a used-up quota has been tested.
 
-    forgotten_at: float = 0  # the date of the last `robots-plus forget`
+    forgotten_at: float = 0  # This is the date of the last `robots-plus forget`.
     has_served: bool = False
-    has_failed_before: bool = False  # when an earlier run ended
+    has_failed_before: bool = False  # It was failing when an earlier run ended.
     failures: Failures | None = None
     samples_in_flight: int = 0
     outage: Outage | None = None
     refusals: int = 0
     backoff: Backoff | None = None
-    backoff_changes: int = 0  # made here, so that an older state from the store undoes none
+    # Our own are counted, so that an older state from the store undoes none.
+    backoff_changes: int = 0
     unshared_starts: int = 0
 
     @property
@@ -119,16 +121,17 @@ class Origin:
     site: Site
     host: Host
     terms: Terms = NO_TERMS
-    rules: Callable[[], Rules | None] = lambda: None  # weak, so that the cache can evict them
+    # The reference is weak, so that the cache can evict them.
+    rules: Callable[[], Rules | None] = lambda: None
     valid_until: float = -math.inf
-    delay: float = 0  # the longest that they ask of our agents, which outlasts an eviction
-    asked_delay: float = 0  # by the rules alone, of the agent that they were read for
+    delay: float = 0  # This is the longest for any of our agents, and it outlasts an eviction.
+    asked_delay: float = 0  # The rules alone ask this, of the agent that they were read for.
     outage: Outage | None = None
     failed_fetches: int = 0
     has_answered: bool = False
-    is_slow: bool = False  # a fetch has timed out
-    no_fetch_until: float = -math.inf  # till then an expired file stands in
-    waiting: "dict[Visit, None]" = field(default_factory=dict)  # for the rules
+    is_slow: bool = False  # A fetch has timed out.
+    no_fetch_until: float = -math.inf  # Till then an expired file stands in.
+    waiting: "dict[Visit, None]" = field(default_factory=dict)  # These wait for the rules.
 
 
 @dataclass(eq=False, slots=True)
@@ -138,25 +141,26 @@ class Visit:
     origin: Origin
     agent: str
     url: str | None = None
-    request: Callable[[], Any] = lambda: None  # the caller's own, whose proxy a fetch may need
+    # This gives the caller's own request, whose proxy a fetch may need.
+    request: Callable[[], Any] = lambda: None
     body: bytes = b""
     rules: Rules | None = None
     terms: Terms = NO_TERMS
-    allowed: bool = False  # by `rules` and `terms`
-    is_exempt: bool = False  # from the rules, though not from their delay
-    accepts_expired: bool = False  # or rules that expire quickly could hold it for ever
+    allowed: bool = False  # Its `rules` and `terms` allow it.
+    is_exempt: bool = False  # The rules do not apply to it, though their delay does.
+    accepts_expired: bool = False  # Without this, rules that expire quickly could hold it for ever.
     delay: float = 0
     started_at: float = -math.inf
     status: int | None = None
     in_flight: bool = False
-    is_render: bool = False  # a page in a browser, with all that it loads
-    is_patient: bool = True  # or it wants the rules even during a pause, as `check` does
+    is_render: bool = False  # It is a page in a browser, with all that it loads.
+    is_patient: bool = True  # If not, it wants the rules even during a pause, as `check` does.
     waits_for_turn: bool = False
     given_up: bool = False
-    is_from_queue: bool = False  # which has then chosen whether it is a sample
+    is_from_queue: bool = False  # The queue has then chosen whether it is a sample.
     is_sample: bool = False
     is_retry: bool = False
-    spacing: float = 0  # the learned delay under which it started
+    spacing: float = 0  # It started under this learned delay.
     number: int = field(default_factory=count().__next__)  # Later visits have higher ones.
 
     @property
@@ -183,7 +187,7 @@ class Sites:
         self.hosts: WeakValueDictionary[str, Host] = WeakValueDictionary()
         self._config, self._cached_bytes = config, 0
         self._cached: OrderedDict[Origin, Rules] = OrderedDict()
-        self._kept: list[tuple[float, int, Origin | Host]] = []  # a heap
+        self._kept: list[tuple[float, int, Origin | Host]] = []  # This is a heap.
         self._order = count()
         self._sharers: dict[object, int] = {}
         self._next_reading_at = -math.inf

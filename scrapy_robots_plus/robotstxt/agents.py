@@ -18,7 +18,7 @@ _BROWSER_WORDS = frozenset(
     | {"headlesschrome", "crios", "fxios", "samsungbrowser", "ubuntu"}
 )
 _PLAIN_NAME = re.compile(r"[a-z0-9_.-]+").fullmatch
-_STAR_AND_MORE = re.compile(r"\*[\s\u200b\ufeff]").match  # which Google reads as `*`
+_STAR_AND_MORE = re.compile(r"\*[\s\u200b\ufeff]").match  # Google reads that as `*`.
 _VERSION = re.compile(r"v?\d+\.[\d.]+").fullmatch
 _PIECES = re.compile(r"[^\s;,()\[\]<>\"]+").findall
 _AROUND_PARENTHESES = re.compile(r"\(((?:[^()]|\([^()]*\))*)\)?").split
@@ -39,7 +39,7 @@ def _names(value: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, map(name_of, _LISTED(value)))))
 
 
-_usual_names = lru_cache(maxsize=4096)(_names)  # the same crawlers are named in file after file
+_usual_names = lru_cache(maxsize=4096)(_names)  # The same crawlers are named in file after file.
 
 
 def name_of(value: str) -> str:

@@ -47,7 +47,7 @@ class RobotsTxt:
         text, own_bytes = decode(content, charset)
         lines = as_lines(text, truncated)
         self._sections = Sections(page_text(lines) if is_html(lines) else lines, own_bytes)
-        self._groups: dict[str, Group] = {}  # by User-Agent
+        self._groups: dict[str, Group] = {}  # The keys are User-Agents.
         self._built: dict[Any, Any] = {}
 
     @classmethod

@@ -27,7 +27,8 @@ def is_html(lines: str) -> bool:
 
 
 def page_text(lines: str) -> str:
-    if not _AGENT_FIELD(lines):  # most pages that stand in for a robots.txt, which are large
+    # That saves parsing most of the large pages that stand in for a robots.txt.
+    if not _AGENT_FIELD(lines):
         return lines
     first, *rest = _CODE_TAG.split(lines)
     after_code = (text for slash, text in zip(rest[::2], rest[1::2], strict=True) if slash)

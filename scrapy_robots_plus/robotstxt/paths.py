@@ -42,7 +42,7 @@ def patterns_of(value: str, allows: bool) -> list[str]:
     if "%2F" in pattern:
         pattern = with_query_slashes(pattern)
     if pattern.startswith(("http://", "https://")):
-        pattern = f"/{pattern}"  # as Protego reads it
+        pattern = f"/{pattern}"  # Protego reads it so.
     if allows and pattern.endswith("/index.html"):
         # Extension from Google: allowing an index page allows its folder's own URL.
         return [pattern, pattern.removesuffix("index.html") + "$"]

@@ -23,7 +23,7 @@ class Matcher:
         """Index patterns spelt as in `paths`. `allowing` says which of them are Allow rules."""
         self.allowing = {NO_MATCH, *allowing}
         self._prefixes = prefixes = [NO_MATCH]
-        self._parents = parents = [0]  # for each prefix, the longest other one that starts it
+        self._parents = parents = [0]  # A prefix's parent is the longest other one that starts it.
         # Wildcard patterns, each after its longest part. Many can match only a URL with a query.
         self._for_any: list[tuple[str, str]] = []
         self._for_queries: list[tuple[str, str]] = []

@@ -19,7 +19,7 @@ FLEET_SCHEDULER = "_ROBOTS_PLUS_FLEET_SCHEDULER"
 
 class Stores(NamedTuple):
     files: Store
-    pace: Store  # turns, pauses and learned delays
+    pace: Store  # It keeps turns, pauses and learned delays.
 
 
 def open_stores(config: Config, settings: Mapping[Any, Any]) -> Stores:

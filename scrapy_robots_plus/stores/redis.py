@@ -42,7 +42,8 @@ class RedisStore:
 
     def open(self) -> None:
         with as_store_error():
-            self._client.get(VERSION_KEY)  # fails once if it is away, not at each step below
+            # If it is away, this fails once, and not each step below.
+            self._client.get(VERSION_KEY)
             self._connection.reconnect()
             check_version(version := int(self._client.get(VERSION_KEY) or FORMAT_VERSION))
             self._connection.check_permissions(f"{PREFIX}spare", _COMMANDS)

@@ -65,7 +65,7 @@ class Connection:
                 "it is not a valid Redis URL. Write redis://:password@host:6379/0, "
                 "with special characters in the password percent-encoded"
             ) from None
-        with suppress(*ERRORS, TypeError):  # opening the store will say what is wrong
+        with suppress(*ERRORS, TypeError):  # Opening the store will say what is wrong.
             if client.info("cluster").get("cluster_enabled"):
                 client.close()
                 client = redis.RedisCluster.from_url(url, **CLIENT_OPTIONS)
@@ -105,7 +105,8 @@ def follow_primary(client: Any) -> None:
     """Pooled connections stay with a server that has become a replica. A Cluster sees to itself."""
     if (pool := getattr(client, "connection_pool", None)) is None:
         return
-    pool.disconnect(inuse_connections=False)  # enough, if the name now leads to the new primary
+    # That is enough, if the name now leads to the new primary.
+    pool.disconnect(inuse_connections=False)
     at = pool.connection_kwargs
     if "host" not in at:
         return

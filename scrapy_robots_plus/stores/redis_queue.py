@@ -15,7 +15,7 @@ from .redis_connection import ERRORS, Connection, as_store_error
 
 FORMAT_VERSION = 1
 PREFIX = f"robots_plus:queue:{FORMAT_VERSION}:"
-WORKER_SECONDS = 20.0  # without a heartbeat, after which a worker's claims return
+WORKER_SECONDS = 20.0  # After this long without a heartbeat, a worker's claims return.
 BATCH = 500
 
 _MIDDLE_RANK = 2**63
@@ -45,22 +45,23 @@ class Offer(NamedTuple):
 
 class Claim(NamedTuple):
     entry: Entry | None
-    left: int  # in its site queue; without an entry, milliseconds until there may be one
+    # This counts its site's queue. Without an entry, it is the milliseconds until there may be one.
+    left: int
     queued: int
     strikes: int
 
 
 class Fleet(NamedTuple):
-    now: float  # on the server's clock
+    now: float  # This is on the server's clock.
     queued: int
     claimed: int
     sites: int
-    set_aside: int  # of those sites
-    has_theirs: bool  # requests in scrapy-redis's own key
-    alive: dict[bytes, bool]  # each worker, and whether it has work of its own under way
+    set_aside: int  # This many of those sites are set aside.
+    has_theirs: bool  # There are requests in scrapy-redis's own key.
+    alive: dict[bytes, bool]  # Each worker maps to whether it has work of its own under way.
     dead: list[bytes]
-    held: int  # requests that wait for a feed, or for the user's code to be mended
-    heard_at: dict[bytes, float]  # each worker's last heartbeat
+    held: int  # These requests wait for a feed, or for the user's code to be mended.
+    heard_at: dict[bytes, float]  # This has each worker's last heartbeat.
 
 
 class RedisQueue:

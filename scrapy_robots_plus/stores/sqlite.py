@@ -69,7 +69,7 @@ class SqliteStore:
         with self._connection() as db, db:
             row = db.execute(query, (key, now := time.time())).fetchone()
             result, edited, _ = apply(change, row and row[0], now)
-            if not edited:  # as most calls leave it, and then no other process is held up
+            if not edited:  # Most calls edit nothing, and then no other process is held up.
                 return result
             db.execute("BEGIN IMMEDIATE")
             row = db.execute(query, (key, now := time.time())).fetchone()

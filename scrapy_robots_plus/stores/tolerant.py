@@ -36,7 +36,7 @@ class TolerantStore:
 
     def reconnect(self) -> None:
         try:
-            if self.store.shared:  # a private one would lose its data
+            if self.store.shared:  # A private one would lose its data.
                 self.store.open()
         except StoreError as error:
             self._went_down(error)

@@ -33,13 +33,13 @@ def user_file() -> Path:
 class UserStore(SqliteStore):
     """A `job` keeps its own copy of each document too, since it may move to another machine."""
 
-    tells_ports_apart = True  # so that a user's test servers do not affect each other
+    tells_ports_apart = True  # A user's test servers must not affect each other.
 
     def __init__(self, job: Store | None) -> None:
         self._file = user_file()
         super().__init__(str(self._file))
         self._job = job
-        self._copied: set[str] = set()  # from here on, the job knows nothing newer about these
+        self._copied: set[str] = set()  # From here on, the job knows nothing newer about these.
         self._failed_at = -math.inf
 
     def update(self, key: str, change: Callable[[Document, float], T]) -> T:
@@ -48,7 +48,7 @@ class UserStore(SqliteStore):
         job_key = key.partition(" ")[0]
         saved: Document = {}
         latest: Document = {}
-        with suppress(StoreError):  # the crawl reports that store's faults itself
+        with suppress(StoreError):  # The crawl reports that store's faults itself.
             saved = self._job.update(job_key, lambda document, now: document)
 
         def change_both(shared: Document, now: float) -> T:

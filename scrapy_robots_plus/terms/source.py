@@ -28,7 +28,7 @@ SETTLE_SECONDS = 1.0  # Editors empty a file before they write it.
 class SiteTerms:
     def __init__(self, value: object) -> None:
         self.path: Path | None = None
-        self.used: dict[str, Terms] = {}  # by key, for the reports
+        self.used: dict[str, Terms] = {}  # The reports list these, by key.
         if isinstance(value, str) and value.lstrip().startswith("{"):
             try:
                 value = json.loads(value)

@@ -34,11 +34,12 @@ class Audit:
         self.counts: Counter[str] = Counter()
         self._runs: dict[str, Config] = {}
         self.files = Files(self._runs)
-        self._in_force: dict[tuple[str, str, str], InForce] = {}  # by run, origin and hash
+        # A key is a run, an origin and a hash.
+        self._in_force: dict[tuple[str, str, str], InForce] = {}
         self._tdmreps: dict[tuple[str, str], str] = {}
         self._terms: dict[tuple[str, int], Terms] = {}
         self._last: dict[str, _Span] = {}
-        self._pauses: dict[str, list[_Span]] = {}  # the latest few
+        self._pauses: dict[str, list[_Span]] = {}  # Only each host's latest few are kept.
         self._without_store: set[str] = set()
         self._limit_pauses: set[str] = set()  # These runs wait for a day at most.
 

@@ -15,7 +15,8 @@ _SEAL = ("digest", "keyid", "signature")
 class Seals:
     def __init__(self, key_path: str | None) -> None:
         self._key = read_public_key(Path(key_path)) if key_path is not None else None
-        self._open: dict[str, tuple[Any, str, int]] = {}  # each run's digest, and where it began
+        # Each run has its digest, and the file and line where it began.
+        self._open: dict[str, tuple[Any, str, int]] = {}
         self._ended: set[str] = set()
 
     def add(self, text: str, event: Event, file: str, number: int) -> list[str]:

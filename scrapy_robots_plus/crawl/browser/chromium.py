@@ -27,7 +27,8 @@ class Chromium:
     ) -> None:
         self._ask, self._signer = ask, signer
         self._session: Any = None
-        self._pages: dict[str, Render] = {}  # by target, which is also its main frame
+        # The key is a page's target, which is also its main frame.
+        self._pages: dict[str, Render] = {}
         self._frames: WeakValueDictionary[str, Render] = WeakValueDictionary()
         self._targets: dict[Any, str] = {}
         self._pop_ups: set[str] = set()
@@ -86,7 +87,7 @@ class Chromium:
         finally:
             if method == "Fetch.failRequest":
                 reply["errorReason"] = "BlockedByClient"
-            with suppress(Exception):  # its page or the browser has closed
+            with suppress(Exception):  # Its page or the browser has closed.
                 await self._session.send(method, reply)
 
     def _answered(self, event: dict[str, Any]) -> None:
@@ -103,7 +104,7 @@ class Chromium:
         if (render := await self._render_of(frame, request)) is None:
             return True
         if request["url"] in self._speculation_rules and not render.is_exempt:
-            return False  # what those prefetch would go past this session
+            return False  # What those rules prefetch would go past this session.
         kind = "subresource"
         if event.get("resourceType") == "Document":
             kind = (
@@ -126,7 +127,7 @@ class Chromium:
                 return render
             try:
                 info = await self._session.send("Target.getTargetInfo", {"targetId": owner})
-            except Exception:  # it is no target of its own
+            except Exception:  # It is no target of its own.
                 break
             target = info["targetInfo"]
             if target.get("browserContextId") not in self._contexts:

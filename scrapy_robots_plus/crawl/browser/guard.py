@@ -36,7 +36,7 @@ new MutationObserver(() => {
 class Guard:
     def __init__(self, crawler: Crawler, permits: Permits) -> None:
         self._crawler, self._permits, self._agents = crawler, permits, Agents.of(crawler)
-        self._renders: dict[Any, Render] = {}  # by page
+        self._renders: dict[Any, Render] = {}  # The keys are Playwright's pages.
         self._browsers: WeakKeyDictionary[Any, asyncio.Future[Chromium]] = WeakKeyDictionary()
         self._contexts: WeakKeyDictionary[Any, asyncio.Future[None]] = WeakKeyDictionary()
         self._latest: Render | None = None
@@ -67,7 +67,7 @@ class Guard:
         finally:
             download.cancel()
             render.ending.cancel()
-            del request.meta[CALLBACK]  # which JOBDIR could not keep
+            del request.meta[CALLBACK]  # JOBDIR could not keep it.
             request.meta.update({CALLBACK: own_callback} if own_callback else {})
 
     async def _page_opened(
@@ -79,7 +79,7 @@ class Guard:
         self._page_loop = asyncio.get_running_loop()
         try:
             await asyncio.gather(self._watch_requests(render), self._watch_sockets(page, is_new))
-        except Exception as error:  # scrapy-playwright would go on with the page unwatched
+        except Exception as error:  # scrapy-playwright would go on with the page unwatched.
             if not page.is_closed():
                 self._loop.call_soon_threadsafe(_fail, render.ending, error)
                 await page.close()
@@ -129,7 +129,7 @@ class Guard:
             await self._ask(render, Asked(request.url, kind, request.method)) if render else True
         )
         headers = signed(signer_of(self._crawler), request.url, request.headers)
-        with suppress(Exception):  # its page has closed
+        with suppress(Exception):  # Its page has closed.
             await (route.fallback(headers=headers) if permit else route.abort("blockedbyclient"))
         if callable(permit):
             asyncio.ensure_future(request.response()).add_done_callback(partial(_then, permit))
@@ -145,11 +145,11 @@ class Guard:
     async def _ask(self, render: Render, asked: Asked) -> Permit:
         if asyncio.get_running_loop() is self._loop:
             permit = await self._permits.ask(render, asked)
-        else:  # on Windows, Playwright has a thread of its own
+        else:  # On Windows, Playwright has a thread of its own.
             asking = asyncio.run_coroutine_threadsafe(self._permits.ask(render, asked), self._loop)
             permit = await asyncio.wrap_future(asking)
         if not permit and asked.kind == "navigation":
-            await asyncio.sleep(0.01)  # for the download to be cancelled before it can fail
+            await asyncio.sleep(0.01)  # This lets the download be cancelled before it can fail.
         return partial(_call_in, self._loop, permit) if callable(permit) else permit
 
     def _page_closed(self, page: Any) -> None:

@@ -29,7 +29,7 @@ from ..reports.trail import Trail
 from ..sending.transfers import Transfers
 from .render import Asked, Blocked, Render, blocked_by_request
 
-MAX_ORIGINS = 200  # whose robots.txt one page can have fetched
+MAX_ORIGINS = 200  # One page can have this many robots.txt files fetched.
 MAX_LISTED = 1000
 LONGEST_TURN = 60.0
 
@@ -90,7 +90,7 @@ class Permits:
             render.has_navigated = True
         is_first = is_navigation and render.is_in_first_navigation
         if is_first and not asked.is_redirect and asked.url == render.request.url:
-            return True  # the middleware has let this one go
+            return True  # The middleware has let this one go.
         if site is None:
             return True
         is_excluded = self._config.terms_of(site).excluding(asked.url)
@@ -167,7 +167,8 @@ class Permits:
     ) -> None:
         if asked.kind == "navigation":
             render.headers = headers
-        if status and render.turns:  # or Scrapy gets this answer, and tells the engine itself
+        # Otherwise Scrapy gets this answer, and tells the engine itself.
+        if status and render.turns:
             self._transfers.answered_in_browser(visit, status, by_name(headers))
         self._transfers.ended(visit)
 

@@ -38,16 +38,18 @@ class Render:
 
     request: Request
     agent: str
-    visit: Visit | None  # of the page that is showing
-    ending: "asyncio.Future[Response]"  # gets an outcome if a navigation cuts the download short
+    visit: Visit | None  # It belongs to the page that is showing.
+    # It gets an outcome if a navigation cuts the download short.
+    ending: "asyncio.Future[Response]"
     page: Any = None
     has_navigated: bool = False
-    is_in_first_navigation: bool = True  # or in its redirects
+    is_in_first_navigation: bool = True  # That includes its redirects.
     looked_up: set[Site] = field(default_factory=set)
-    urls: set[str] = field(default_factory=set)  # that Playwright has reported for it
-    waits: set[Hashable] = field(default_factory=set)  # the subjects that its requests waited for
-    turns: list[Visit] = field(default_factory=list)  # that its own navigations took
-    headers: list[tuple[str, str]] = field(default_factory=list)  # of the page that is showing
+    urls: set[str] = field(default_factory=set)  # Playwright has reported these for it.
+    waits: set[Hashable] = field(default_factory=set)  # Its requests waited for these subjects.
+    turns: list[Visit] = field(default_factory=list)  # Its own navigations took these.
+    # It belongs to the page that is showing.
+    headers: list[tuple[str, str]] = field(default_factory=list)
     has_loaded: bool = False
     is_closed: bool = False
 
@@ -58,7 +60,7 @@ class Render:
 
 class Asked(NamedTuple):
     url: str
-    kind: str = "subresource"  # or "navigation", or "pop-up"
+    kind: str = "subresource"  # The other kinds are "navigation" and "pop-up".
     method: str = "GET"
     is_redirect: bool = False
 

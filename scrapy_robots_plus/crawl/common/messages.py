@@ -17,7 +17,7 @@ from ...urls import Site, site_of
 from .. import hooks
 
 HOP = "robots_plus_fetch"  # This meta key marks our own requests.
-MAX_PROXIES = 4  # for one site's robots.txt: as many as there are early attempts
+MAX_PROXIES = 4  # A site's robots.txt is tried through one for each of its early attempts.
 
 # Not in meta, which spiders copy to other requests and JOBDIR pickles.
 visits: WeakKeyDictionary[Request, Visit] = WeakKeyDictionary()
@@ -69,7 +69,7 @@ def reply_of(response: Response, max_size: int) -> Reply:
 
 
 def sent_agent(headers: Headers) -> str:
-    values = dict.get(headers, b"User-Agent")  # past Headers.get, which is slow to miss
+    values = dict.get(headers, b"User-Agent")  # Headers.get is slow to miss.
     return values[-1].decode(errors="replace") if values else ""
 
 

@@ -19,7 +19,8 @@ Queue = TypeVar("Queue")
 
 class RoundRobin(Generic[Queue]):
     def __init__(self) -> None:
-        self._ready: deque[tuple[Queue, Hashable]] = deque()  # each with what it had waited for
+        # Each queue comes with the subject that it had waited for.
+        self._ready: deque[tuple[Queue, Hashable]] = deque()
         self._parked: dict[Hashable, deque[Queue]] = {}
         self._alarm_at: dict[Hashable, float] = {}
         self._alarms: list[tuple[float, int, Hashable]] = []

@@ -31,7 +31,7 @@ class CrawlStores:
         crawler.signals.connect(self._close, signals.spider_closed)
 
     async def _close(self) -> None:
-        for calls in dict.fromkeys((self.pace, self.files)):  # the first may write to the second
+        for calls in dict.fromkeys((self.pace, self.files)):  # The first may write to the second.
             await calls.close()
 
 

@@ -21,8 +21,8 @@ from .round_robin import RoundRobin
 
 logger = logging.getLogger(__name__)
 
-SET_ASIDE = object()  # woken when a request is
-LONG_WAIT = 59.0  # a minute, less the moment that has passed
+SET_ASIDE = object()  # This subject is woken when a request is set aside.
+LONG_WAIT = 59.0  # This is a minute, less the moment that has passed.
 
 
 class OwnLimit(Enum):
@@ -44,7 +44,7 @@ class Wakeups:
     """It is also the crawl's `Clock`."""
 
     def __init__(self, crawler: Crawler) -> None:
-        self.stops_at: float | None = None  # once the crawl is stopping
+        self.stops_at: float | None = None  # It is None until the crawl begins to stop.
         self.closing = False
         self.now, self.date = time.monotonic, time.time
         self._signals, self._engine = crawler.signals, hooks.engine_of(crawler)

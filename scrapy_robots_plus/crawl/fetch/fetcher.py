@@ -114,7 +114,8 @@ class Fetcher:
         hop: Hop = request.meta[HOP]
         self.note_admitted(request)
         self._requests.finish(request)
-        if not self._transfers:  # only for now, since it is called for every chunk of every page
+        # It is connected only for now, since it is called for every chunk of every page.
+        if not self._transfers:
             self._crawler.signals.connect(self._count_bytes, signals.bytes_received)
         started_at = time.monotonic()
         # Ended through a Deferred of our own, since a handler may ignore timeouts and cancelling.
@@ -152,7 +153,7 @@ class Fetcher:
         deferred_from_coro(download).addBoth(self._downloaded, request, hop)
         while (response := hop.result) is None:
             await self._wakeups.sleep(self._config.fetch_timeout, request)
-            if hop.result is None and not hop.passed_middlewares:  # Scrapy times only the transfer
+            if hop.result is None and not hop.passed_middlewares:  # Scrapy times only the transfer.
                 raise TimeoutError(
                     "a downloader middleware held it past ROBOTS_PLUS_FETCH_TIMEOUT. If it waits "
                     "for a request to the same site, give that one dont_obey_robotstxt"

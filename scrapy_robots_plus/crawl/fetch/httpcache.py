@@ -36,7 +36,7 @@ class HttpCache:
                 reply = reply_of(response, self._max_size)
                 stored_at = min(stored_at, http_date(reply.headers.get("date", "")) or 0)
                 outcome = attempt.receive(reply, stored_at)
-        except Exception as error:  # storage backends raise what they like
+        except Exception as error:  # Storage backends raise what they like.
             logger.debug("Cannot read %s from the HTTP cache: %r", attempt.url, error)
         return outcome if isinstance(outcome, FetchedFile) else None
 

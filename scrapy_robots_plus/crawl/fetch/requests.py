@@ -52,13 +52,13 @@ class Hop:
 
     url: str
     page: Request
-    headers: dict[str, bytes]  # the attempt's own
-    takes_a_turn: bool  # as all do but those for a site's own robots.txt
-    is_foreign: bool  # its site is not the one that the page's headers were meant for
+    headers: dict[str, bytes]  # These are the attempt's own.
+    takes_a_turn: bool  # All do, but those for a site's own robots.txt.
+    is_foreign: bool  # Its site is not the one that the page's headers were meant for.
     is_retry: bool
     timeout: float
     bytes_received: int = 0
-    seconds: float | None = None  # of its transfer
+    seconds: float | None = None  # Its transfer took this long.
     passed_middlewares: bool = False
     via_proxy: bool = False
     reply: Reply | None = None
@@ -105,7 +105,8 @@ class FetchRequests:
         """Undo what settings and middlewares add to every request, where it does not belong."""
         hop: Hop = request.meta[HOP]
         headers = request.headers
-        if site_of(request.url) == site_of(hop.url):  # or a middleware has sent it to some API
+        # Otherwise a middleware has sent it to some API.
+        if site_of(request.url) == site_of(hop.url):
             for name in list(headers):
                 if name in _FOR_ANY_SITE or name.decode("latin-1") in hop.headers:
                     continue
@@ -157,7 +158,8 @@ class FetchRequests:
         launch = settings.getdict("PLAYWRIGHT_LAUNCH_OPTIONS")
         proxy = options.get("proxy") or launch.get("proxy") or {}
         scheme, _, address = proxy.get("server", "").rpartition("://")
-        if "." not in address and ":" not in address:  # none, or a stand-in such as per-context
+        # It is empty, or a stand-in such as per-context.
+        if "." not in address and ":" not in address:
             return None
         login = ":".join(quote(proxy.get(part, ""), safe="") for part in ("username", "password"))
         return f"{scheme or 'http'}://{login + '@' if login != ':' else ''}{address}"

@@ -96,7 +96,7 @@ class Servers:
 
 def _open_file_limit() -> float:
     if sys.platform == "win32":
-        return 512  # what select() takes
+        return 512  # That is all that select() takes.
     import resource
 
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]

@@ -34,8 +34,10 @@ logger = logging.getLogger(__name__)
 
 LOOK_SECONDS = 0.5
 HEARTBEAT_SECONDS = 3.0
-OFFERS, OFFER_SECONDS = 16, 2.0  # sites at a time, and how long they are this worker's alone
-FEW_SITES, MOST_SITES = 64, 5000  # that a worker has in hand, not counting those set aside
+# A worker is offered this many sites at a time, and has them to itself for this long.
+OFFERS, OFFER_SECONDS = 16, 2.0
+# These count the sites that a worker has in hand, but not those that are set aside.
+FEW_SITES, MOST_SITES = 64, 5000
 LONGEST_SET_ASIDE = 60.0
 
 
@@ -149,7 +151,7 @@ class PoliteRedisQueue:
                 not gap and len(self._queues) - len(self._parts.backlog.set_aside) <= FEW_SITES
             )
             stays = bool(claim.left) and (stays or is_denied or is_spare)
-        elif claim and claim.left:  # another worker was first
+        elif claim and claim.left:  # Another worker was first.
             gap = claim.left / 1000
             if visit and stays:
                 politeness.space(visit.origin.host, asked, now, gap)
@@ -197,7 +199,7 @@ class PoliteRedisQueue:
             self._round_robin.add(queue)
 
     def _forget(self, queue: RemoteQueue) -> None:
-        queue.size = 0  # for the round robin, which may still hold it
+        queue.size = 0  # The round robin may still hold it.
         self._parts.backlog.remove(self._queues.pop(queue.name))
 
     def _feed(self) -> None:

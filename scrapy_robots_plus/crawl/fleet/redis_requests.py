@@ -37,7 +37,7 @@ class Serialiser:
     def loads(self, data: bytes) -> Request | Exception:
         try:
             return request_from_dict(self._module.loads(data), spider=self._spider)
-        except Exception as error:  # a serialiser can raise anything
+        except Exception as error:  # A serialiser can raise anything.
             return error
 
     def outline_of(self, data: bytes) -> Saved | None:
@@ -58,7 +58,7 @@ class RemoteQueue:
     size: int
     example: Request | Exception
     is_persistent: bool = True
-    is_marked: bool = False  # as set aside, for the other workers
+    is_marked: bool = False  # Redis tells the other workers that it is set aside.
 
     def examples(self) -> list[Request]:
         return [self.example] if isinstance(self.example, Request) else []

@@ -51,7 +51,7 @@ class Worker:
         self._unseen: WeakKeyDictionary[Request, Seen] = WeakKeyDictionary()
         self._has_filter = False
         self._done: list[bytes] = []
-        self._held: dict[Request, bytes] = {}  # for a feed
+        self._held: dict[Request, bytes] = {}  # These wait for a feed.
         self._struck: set[Request] = set()
         self._idle_since = math.inf
         self.suspects = Suspects(crawler, self)
@@ -161,7 +161,7 @@ class Worker:
                 follow_primary(getattr(owner, "server", None))
         unsent, self._unsent = self._unsent, deque()
         while unsent and not self.is_down:
-            unsent.popleft()()  # which comes back to the list if it fails again
+            unsent.popleft()()  # It comes back to the list if it fails again.
         self._unsent += unsent
         if not self.is_down:
             self._back_at, self._reconcile_at = self._wakeups.now(), -math.inf
@@ -218,7 +218,7 @@ class Worker:
             self._take_on_filter()
         try:
             return original(request)
-        except ERRORS as error:  # the duplicate filter's, which may have noted the request
+        except ERRORS as error:  # It is the duplicate filter's, which may have noted the request.
             self._went_down(error)
             self.push(request)
             return True

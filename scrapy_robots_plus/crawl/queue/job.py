@@ -27,7 +27,7 @@ from .unbuilt import Saved, outline_of
 logger = logging.getLogger(__name__)
 
 CRASHED = "requests.crashed"
-MAX_FOLDERS = 200  # Scrapy's queue holds files open in each
+MAX_FOLDERS = 200  # Scrapy's queue holds files open in each.
 
 
 class FifoIds(deque[int]):
@@ -76,8 +76,8 @@ class Job:
         self.file = JobFile(self._jobdir)
         self.queues: dict[QueueKey, SiteQueue] = {}
         self._ids = count(1)
-        self.strikes: dict[bytes, int] = {}  # from earlier runs, by fingerprint
-        self._kept: list[int] = []  # for the next run
+        self.strikes: dict[bytes, int] = {}  # They are from earlier runs, by fingerprint.
+        self._kept: list[int] = []  # These are left for the next run.
         self._is_handed_over = False
         self.was_killed = self.file.path.exists()
         is_new = not self.was_killed
@@ -154,7 +154,7 @@ class Job:
                 for priority, ids in by_priority.items():
                     folder = self._files.directory / folders[slot]
                     self._files.write(folder, priority, map(self.file.read, ids))
-        except Exception as error:  # whatever a queue class raises, the file still has them
+        except Exception as error:  # Whatever a queue class raises, the file still has them.
             self._delete([] if self.file.copies else list(folders.values()))
             logger.warning(
                 "Cannot write the job in Scrapy's own format: %s. Only PoliteQueue can resume it.",
@@ -186,7 +186,7 @@ class Job:
         try:
             if paths:
                 self.file.write(self._saved_rows(paths), copies)
-        except sqlite3.OperationalError:  # there is no room for a second copy
+        except sqlite3.OperationalError:  # There is no room for a second copy.
             self.file.added = {row.id: row for row in self._saved_rows(paths)}
         has_file = not is_new or bool(paths and not self.file.added)
         in_memory = (row[:5] for row in self.file.added.values())
@@ -259,5 +259,5 @@ class Job:
         for path in (self._files.directory / name for name in names):
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
             if path.parent != self._files.directory:
-                with suppress(OSError):  # other priorities remain
+                with suppress(OSError):  # Other priorities remain.
                     path.parent.rmdir()

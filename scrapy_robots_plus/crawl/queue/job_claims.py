@@ -15,7 +15,7 @@ from .suspects import Suspects
 from .unbuilt import Unbuilt
 
 COMMIT_SECONDS = 0.2
-COMMIT_REQUESTS = 1000  # since a long start() or callback keeps timers from running
+COMMIT_REQUESTS = 1000  # A long start() or callback keeps timers from running.
 
 
 class JobClaims:
@@ -28,7 +28,7 @@ class JobClaims:
             Feeds(crawler, self._release, self.job.was_killed),
             Unbuilt(crawler),
         )
-        self._held: dict[Request, int] = {}  # for a feed
+        self._held: dict[Request, int] = {}  # These wait for a feed.
         self._struck: dict[Request, bytes] = {}
         self._timer: Any = None
         self._is_closed = self._has_claimed = False

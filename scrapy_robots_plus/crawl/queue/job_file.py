@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 FILE_NAME = "robots_plus.queue.sqlite3"
 UNREADABLE = "requests.unreadable"
-FORMAT_VERSION = 3  # the first was Scrapy's own layout, in which a stopped job still is
+FORMAT_VERSION = 3  # The first was Scrapy's own layout, in which a stopped job still is.
 
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
@@ -52,12 +52,12 @@ class JobFile:
     def __init__(self, jobdir: Path) -> None:
         self.path = jobdir / FILE_NAME
         self.added: dict[int, Row] = {}
-        self.methods: set[str] = set()  # the callbacks and errbacks that its requests name
-        self.strikes: dict[bytes, int] = {}  # those that changed, with 0 for one taken back
+        self.methods: set[str] = set()  # Its requests name these callbacks and errbacks.
+        self.strikes: dict[bytes, int] = {}  # These have changed, and 0 takes one back.
         self._done: list[tuple[int]] = []
         self._db: sqlite3.Connection | None = None
         self._is_failing = False
-        self.copies: list[str] = []  # files whose requests are among those added
+        self.copies: list[str] = []  # The requests of these files are among those added.
 
     @property
     def db(self) -> sqlite3.Connection:
@@ -81,13 +81,14 @@ class JobFile:
         try:
             if self.db.execute("PRAGMA quick_check(1)").fetchone() == ("ok",):
                 return
-        except sqlite3.OperationalError:  # locked or out of space, not damaged
+        except sqlite3.OperationalError:  # It is locked or out of space, and not damaged.
             raise
         except sqlite3.DatabaseError:
             pass
         self.close()
         with closing(sqlite3.connect(damaged := move_aside(self.path, self.path.parent))) as old:
-            old.execute("PRAGMA writable_schema = ON")  # or it refuses a file that is too short
+            # Otherwise SQLite refuses a file that is too short.
+            old.execute("PRAGMA writable_schema = ON")
             for order in ("ASC", "DESC"):
                 with self.db, suppress(sqlite3.DatabaseError):
                     for row in old.execute(f"SELECT * FROM requests ORDER BY id {order}"):

@@ -41,7 +41,7 @@ class ScrapyFiles:
         self.has_start_queues = bool(start)
         self._classes = load_object(usual), load_object(start or usual)
         self.is_lifo = list(map(is_lifo, self._classes))
-        self.unreadable: dict[Path, int] = {}  # how many requests, where a file says
+        self.unreadable: dict[Path, int] = {}  # Each file has its number of requests, if it says.
 
     def paths(self) -> list[Path]:
         """active.json is no guide: a job that was killed has an old one, or none."""
@@ -131,7 +131,7 @@ def _read_lifo(path: Path, listed: list[int]) -> Iterator[bytes | Saved]:
             yield from (
                 file.read(end - start)[:-_SIZE_BYTES] for start, end in pairwise(ends[::-1])
             )
-        while first := file.peek(1)[:1]:  # its end is cut off, so each request must show its own
+        while first := file.peek(1)[:1]:  # Its end is cut off, so each request must show its own.
             yield pickle.load(file) if first == pickle.PROTO else marshal.load(file)
             file.read(_SIZE_BYTES)
 

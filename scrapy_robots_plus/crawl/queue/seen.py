@@ -18,7 +18,7 @@ class HeldBack:
     def commit(self) -> None:
         if self._unwritten:
             descriptor = self._file.fileno()
-            with suppress(OSError):  # the disk is full, and the next commit tries again
+            with suppress(OSError):  # The disk is full, and the next commit tries again.
                 size = os.fstat(descriptor).st_size
                 if os.write(descriptor, self._unwritten) == len(self._unwritten):
                     self._unwritten.clear()

@@ -22,7 +22,7 @@ class Priority(NamedTuple):
     is_start: bool
 
 
-shared_priority = lru_cache(maxsize=256)(Priority)  # a million sites need not have one each
+shared_priority = lru_cache(maxsize=256)(Priority)  # A million sites need not have one each.
 
 
 class SiteQueue:
@@ -32,7 +32,7 @@ class SiteQueue:
     def __init__(self, key: QueueKey) -> None:
         self.key, self.size = key, 0
         self.by_priority: dict[Priority, Any] = {}
-        self._heap: tuple[()] | list[Priority] = ()  # only for several priorities
+        self._heap: tuple[()] | list[Priority] = ()  # Only a queue with several priorities has one.
         self._examples: tuple[Request, ...] = ()
 
     def examples(self) -> list[Request]:

@@ -53,7 +53,7 @@ class Denials:
         self._crawler = crawler
         self._stats = hooks.stats_of(crawler)
         self._trail = Trail.of(crawler)
-        self._logged: set[int] = set()  # hashes, which keeps a broad crawl's set small
+        self._logged: set[int] = set()  # Hashes keep a broad crawl's set small.
 
     @classmethod
     def of(cls, crawler: Crawler) -> "Denials":

@@ -54,7 +54,8 @@ class SiteRecord:
     learned_delay: float = 0
     last_ended_at: float = 0
     shortest_gap: float = math.inf
-    gaps: list[float] = field(default_factory=list)  # the latest, from one end to the next start
+    # These are the latest, each from one end to the next start.
+    gaps: list[float] = field(default_factory=list)
     drops: Counter[str] = field(default_factory=Counter)
 
     def add_visit(self, delay: float, started_at: float, ended_at: float) -> None:

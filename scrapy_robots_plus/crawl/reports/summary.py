@@ -101,7 +101,7 @@ class Summary:
             self._count_site("unreachable", site.origin)
         elif denial.rule:
             self._drops[site.origin, cause_of(denial)] += 1
-            if len(self._drops) > 2 * RULES_COUNTED:  # the rarest can never be shown
+            if len(self._drops) > 2 * RULES_COUNTED:  # The rarest can never be shown.
                 self._drops = Counter(dict(self._drops.most_common(RULES_COUNTED)))
 
     def _count_site(self, kind: str, name: str) -> bool:

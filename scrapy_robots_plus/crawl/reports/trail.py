@@ -49,9 +49,7 @@ class Trail:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._run = crawler, uuid4().hex[:8]
         self._files: list[FileIO] = []
-        self._epoch = (
-            time.time() - time.monotonic()
-        )  # once, so that no change of clock alters a gap
+        self._epoch = time.time() - time.monotonic()
         self._hashes: WeakKeyDictionary[Rules, str] = WeakKeyDictionary()
         self._tdmreps: WeakSet[TdmRep] = WeakSet()
         self._written: set[str] = set()
@@ -76,7 +74,7 @@ class Trail:
                 and file.seek(-1, os.SEEK_END)
                 and file.read() != b"\n"
             ):
-                file.write(b"\n")  # a run was killed within a line
+                file.write(b"\n")  # A run was killed within a line.
         crawler = self._crawler
         crawler.signals.connect(self._fetched, events.fetched)
         crawler.signals.connect(self._close, signals.spider_closed)

@@ -30,10 +30,10 @@ from .records import Source
 
 FINISH_REASON = "robots_deferred"
 REVIEW_SECONDS = 0.5
-VISITS_PER_SECOND = 5000  # a large backlog is reviewed less often
+VISITS_PER_SECOND = 5000  # A large backlog is reviewed less often.
 SILENCE_SECONDS, NETWORK_TEST_SECONDS = 1.0, 15.0
 SWEEP_SECONDS = 5.0
-IDLE_SIGNAL_SECONDS = 5  # as often as Scrapy sends it
+IDLE_SIGNAL_SECONDS = 5  # Scrapy sends it as often.
 
 
 class Idle:
@@ -66,7 +66,7 @@ class Idle:
             outside = self._review_outside_requests(now)
             if (backlog := self._backlog(now, items_may_wait=outside)) is None:
                 self._idle_since = math.inf
-            elif self._idle_since == math.inf:  # a moment between two requests is not idle
+            elif self._idle_since == math.inf:  # A moment between two requests is not idle.
                 self._idle_since = now
             else:
                 await self._review(backlog, now)
@@ -211,7 +211,7 @@ class Idle:
 
     def _can_store(self, visit: Visit) -> bool:
         request: Request | None = visit.request()
-        with suppress(Exception):  # as Scrapy's disk queues would find
+        with suppress(Exception):  # Scrapy's disk queues would fail in the same way.
             return not request or bool(pickle.dumps(request.to_dict(spider=self._crawler.spider)))
         return False
 

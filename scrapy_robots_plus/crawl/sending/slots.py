@@ -56,8 +56,8 @@ class Slots(NoSlots):
         self._downloader = downloader = hooks.engine_of(crawler).downloader
         self._concurrency = downloader.ip_concurrency or downloader.domain_concurrency
         self._requests: dict[str, set[Request]] = {}
-        self._jitter: dict[str, float] = {}  # drawn for a slot's next delay
-        self._next_jitter: dict[str, float] = {}  # and for the one after that
+        self._jitter: dict[str, float] = {}  # It is drawn for a slot's next delay.
+        self._next_jitter: dict[str, float] = {}  # This is for the delay after that.
         self._watches = self._are_moved = False
 
     def wait_for(self, name: str, now: float) -> Wait | None:
@@ -67,9 +67,9 @@ class Slots(NoSlots):
         if slot is None or not slot.delay:
             return None
         if ours and (slot.queue or not slot.active.issuperset(ours)):
-            return Wait(OwnLimit.SLOT_DELAY, name)  # which runs from when that request starts
+            return Wait(OwnLimit.SLOT_DELAY, name)  # The delay runs from when that request starts.
         if slot.queue:
-            return None  # media requests have a backlog there, and a page joins it
+            return None  # Media requests have a backlog there, and a page joins it.
         if name not in self._jitter:
             self._jitter[name] = slot.download_delay() / slot.delay
         seconds = slot.lastseen + slot.delay * self._jitter[name] - hooks.slot_clock()
@@ -83,7 +83,7 @@ class Slots(NoSlots):
             hooks.count_delay_as_served(slot)
         if self._next_jitter and (jitter := self._next_jitter.pop(name, None)) is not None:
             self._jitter[name] = jitter
-        if slot.delay and not self._watches:  # signals cost, so other crawls go without
+        if slot.delay and not self._watches:  # Signals cost, so other crawls go without.
             self._watches = True
             self._crawler.signals.connect(self._reached, signals.request_reached_downloader)
 
