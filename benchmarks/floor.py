@@ -51,10 +51,13 @@ def crawl_for_real(web, setup):
 
 
 def report(name, comparisons):
-    worst = max(comparisons, key=lambda one: (one.lost, one.time_used))
+    """The last column has every web that lost a page or was late, or else the worst one."""
+    ranked = sorted(comparisons, key=lambda one: (one.lost, one.time_used), reverse=True)
+    worst = [one for one in ranked if one.lost or one.time_used > 1] or ranked[:1]
     used = [one.time_used for one in comparisons]
     lost, late = sum(one.lost for one in comparisons), sum(one > 1 for one in used)
-    row(name, len(used), lost, late, f"{median(used):.0%}", f"{max(used):.0%}", worst.web)
+    shown = "; ".join(one.web for one in worst)
+    row(name, len(used), lost, late, f"{median(used):.0%}", f"{max(used):.0%}", shown)
 
 
 def run(first_seed, seed_count, web_count):

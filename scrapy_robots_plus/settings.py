@@ -86,7 +86,7 @@ class Config:
         return self.sites.of(site) if self.sites and site else NO_TERMS
 
     def purposes_at(self, url: str) -> Sequence[str]:
-        """Those for which the opt-outs of a URL's site count."""
+        """The purposes for which the opt-outs of a URL's site count."""
         return self.terms_of(site_of(url)).binding(self.purposes) if self.sites else self.purposes
 
     def reads_tdmrep_under(self, terms: Terms) -> bool:
@@ -165,7 +165,8 @@ def _items(value: Any) -> list[Any]:
     if value is None:
         return []
     if isinstance(value, str):
-        if value.startswith(('["', "[]")) or (value.startswith("[") and ":" not in value):
+        may_be_ipv6 = ":" in value and not value.startswith(('["', "[]"))
+        if value.startswith("[") and not may_be_ipv6:
             return list(json.loads(value.replace("'", '"')))
         return [item.strip() for item in value.split(",") if item.strip()]
     return list(value) if isinstance(value, Iterable) else [value]
@@ -198,7 +199,8 @@ def _hosts(value: Any) -> frozenset[str]:
 
 def _host_keys(entry: str) -> list[str]:
     """A bare host stands for all of its ports; with a port or a scheme, for that origin."""
-    if entry.count(":") > 1 and "[" not in entry and "/" not in entry:
+    is_bare_ipv6 = entry.count(":") > 1 and "[" not in entry and "/" not in entry
+    if is_bare_ipv6:
         entry = f"[{entry}]"
     has_scheme = "://" in entry
     urls = [entry] if has_scheme else [f"http://{entry}", f"https://{entry}"]

@@ -113,7 +113,7 @@ def without_query(url: str) -> str:
 
 
 def without_password(typed: str) -> str:
-    """For text that is no valid URL, in which a password may end at any `@`."""
+    """Clean text that is no valid URL, in which a password may end at any `@`."""
     scheme, mark, rest = typed.partition("://") if "://" in typed else ("", "", typed)
     before, _, after = rest.rpartition("@")
     if ":" in before:
@@ -123,9 +123,9 @@ def without_password(typed: str) -> str:
 
 def is_dns_name(host: str) -> bool:
     """Whether a host has to be looked up, unlike an address or `localhost`."""
-    return (
-        "." in host and host[-1].isalpha() and ":" not in host and not host.endswith(".localhost")
-    )
+    is_address = ":" in host or not host[-1:].isalpha()
+    is_local = "." not in host or host.endswith(".localhost")
+    return not (is_address or is_local)
 
 
 def resolves(name: str) -> bool:

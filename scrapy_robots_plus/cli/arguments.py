@@ -42,10 +42,11 @@ def _is_a_list(typed: str) -> bool:
     is_file = os.path.isfile(typed)  # noqa: PTH113, since a long URL would make Path raise
     if has_suffix and is_bare and not is_file:
         raise CommandError(f"there is no file {typed}. For a site, write https://{typed}")
-    if is_file and not has_suffix and is_bare and site_of(cleaned(typed)):
+    is_file_of_no_kind = is_file and not has_suffix
+    if is_file_of_no_kind and is_bare and site_of(cleaned(typed)):
         raise CommandError(
             f"{typed} is a file, and may be a site. Write ./{typed} or https://{typed}"
         )
-    if is_file and not has_suffix and typed.startswith("/"):  # A site may have /etc/hosts too.
+    if is_file_of_no_kind and typed.startswith("/"):  # A site may have /etc/hosts too.
         complain(f"{typed} is taken for a URL's path. To read that file, give it on standard input")
     return is_file and (has_suffix or not typed.startswith("/"))

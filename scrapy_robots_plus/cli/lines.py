@@ -60,7 +60,7 @@ def opened(name: str) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def opened_list(name: str) -> Iterator[IO[bytes]]:
-    """As `opened`, and unpacked if it is compressed with gzip."""
+    """Open a file as `opened` does, and unpack it if it is compressed with gzip."""
     with opened(name) as file:
         file.seek(0)
         if file.read(2) != b"\x1f\x8b":
@@ -74,7 +74,7 @@ def opened_list(name: str) -> Iterator[IO[bytes]]:
 
 
 def lines_of(file: IO[bytes], name: str) -> Iterator[str]:
-    """Each with its line feed, if it has one."""
+    """Yield a file's lines, each with its line feed if it has one."""
     file.seek(0)
     refuse_if_not_text(head := file.read(1000), "standard input" if name == "-" else name)
     file.seek(0)

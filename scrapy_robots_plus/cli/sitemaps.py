@@ -34,7 +34,8 @@ def read_sitemap(lines: Iterable[str], name: str) -> Iterator[Listed]:
         raise CommandError(f"{name} is a <{kind}>, which lists no pages. {advice}")
     for entry in root.iterfind("{*}url"):
         location = entry.find("{*}loc")
-        if location is None or len(location) or not (location.text or "").strip():
-            yield Listed("", entry.sourceline, problem="its <url> has no plain <loc>")
+        is_plain = location is not None and len(location) == 0
+        if is_plain and (url := (location.text or "").strip()):
+            yield Listed(url, location.sourceline)
         else:
-            yield Listed(location.text.strip(), location.sourceline)
+            yield Listed("", entry.sourceline, problem="its <url> has no plain <loc>")

@@ -35,17 +35,14 @@ def full_url(typed: str) -> str:
     """A bare host is taken to speak HTTPS, unless it is on this machine or a private network."""
     if "://" not in typed and _BARE_LOGIN.match(typed):
         typed = without_password(typed)
-    if (
-        _BARE_HOST.match(typed)
-        and not _FILE_NAME.match(typed)
-        and (site := site_of(f"http://{typed}"))
-    ):
+    starts_with_a_host = _BARE_HOST.match(typed) and not _FILE_NAME.match(typed)
+    if starts_with_a_host and (site := site_of(f"http://{typed}")):
         return f"{'http' if is_private(site.host) else 'https'}://{typed}"
     return typed
 
 
 def typed_site(typed: str) -> Site:
-    """For a command that goes by the host and the port, so that the scheme may be left out."""
+    """Read a site whose scheme may be left out, since the command goes by host and port."""
     return require_site(typed if "://" in typed else f"http://{typed}")
 
 

@@ -45,7 +45,9 @@ def read_list(lines: Callable[[], Iterator[str]], column: str | None) -> Iterato
     sample = list(islice(filter(_has_content, lines()), SAMPLE_LINES))
     if sample and re.match(r"\s*(?:\{|\[\s*(?:[{\"]|$))", sample[0]):
         starts = [line.strip() for line in sample[:2]]
-        if starts[-1].lstrip("[ ").startswith('"') or {"{", "[{"} & set(starts) or len(sample) == 1:
+        is_of_strings = starts[-1].lstrip("[ ").startswith('"')
+        is_indented = "{" in starts or "[{" in starts
+        if is_of_strings or is_indented or len(sample) == 1:
             return _from_json(_items_of_whole(lines()), column)
         return _from_json(lines(), column)
     if column != WHOLE_LINE and (table := _table_of(sample, column)):
@@ -110,7 +112,8 @@ def _table_of(sample: list[str], column: str | None) -> _Table | None:
         if not candidates and not column:
             continue
         header = header if len(header) > 1 else []
-        if column or header or separator == "\t" or _shows_columns(body, candidates, sample):
+        is_plainly_a_table = column or header or separator == "\t"
+        if is_plainly_a_table or _shows_columns(body, candidates, sample):
             width = len(header) or Counter(map(len, body)).most_common(1)[0][0]
             tables.append((not header, separator, header, candidates, width))
         elif len(body) > 1 and len(set(map(len, body))) == 1:
@@ -123,7 +126,8 @@ def _table_of(sample: list[str], column: str | None) -> _Table | None:
             f'every line has a "{doubtful}", which may end the URL or be part of it. '
             f"Say which with --column 1 or --column {WHOLE_LINE}"
         )
-    if column and column != "1" and sample and sample[0].strip(' "\r\n').lower() != column.lower():
+    names_of_only_column = ("1", *(line.strip(' "\r\n').lower() for line in sample[:1]))
+    if column and sample and column.lower() not in names_of_only_column:
         raise CommandError(f"the list has one column only, so there is no column {column}")
     return None
 
@@ -134,7 +138,7 @@ def _rows(lines: Iterable[str], separator: str) -> Any:
 
 
 def _url_columns(body: list[list[str]]) -> list[int]:
-    """Those with whole URLs, or failing that with bare hosts or paths."""
+    """The columns with whole URLs, or failing that with bare hosts or paths."""
     cells = [
         (n, cell.strip()) for row in body for n, cell in enumerate(row) if _looks_like_url(cell)
     ]
@@ -149,7 +153,9 @@ def _shows_columns(body: list[list[str]], candidates: list[int], sample: list[st
     """Whether the lines cannot be whole URLs, which have no spaces or quotes."""
     rests = ["".join(row[1:]) for row in body]
     is_quoted = any('"' in line for line in sample)
-    return candidates != [0] or is_quoted or not any(rests) or any(" " in rest for rest in rests)
+    has_url_in_later_cell = candidates != [0]
+    has_spaces, ends_in_separators = any(" " in rest for rest in rests), not any(rests)
+    return has_url_in_later_cell or is_quoted or ends_in_separators or has_spaces
 
 
 def _usual_columns(names: Sequence[str]) -> list[int]:
@@ -166,11 +172,9 @@ def _choose(column: str | None, names: Sequence[str], candidates: list[int]) -> 
         raise CommandError(
             f"there is no column {column}. It has: {', '.join(names) or 'no header'}"
         )
-    usual = _usual_columns(names)
-    if (
-        len(chosen := [n for n in usual if n in candidates or lowered[n] == "url"] or candidates)
-        == 1
-    ):
+    usual = [n for n in _usual_columns(names) if n in candidates or lowered[n] == "url"]
+    chosen = usual or candidates
+    if len(chosen) == 1:
         return chosen[0]
     shown = ", ".join(
         names[n] if n < len(names) else str(n + 1) for n in candidates or range(len(names))

@@ -152,7 +152,7 @@ class AsyncRobotsClient(_Client):
                 core.end(visit)
 
     def answered(self, url: str, status: int, headers: Mapping[str, str]) -> bool:
-        """As in RobotsClient. It never waits, so it is not awaited."""
+        """Report a response, as in RobotsClient. This never waits, so it is not awaited."""
         if self._core is None:
             raise RuntimeError("call answered() within a turn")
         return self._core.answered_in_turn(url, status, headers)

@@ -62,7 +62,7 @@ class Core:
         return self.politeness.visit(site, agent, url, **details)
 
     def end(self, visit: Visit) -> None:
-        """It may be called again for the same visit."""
+        """End a visit. Ending the same one again does no harm."""
         self.turns.pop(visit, None)
         self.unread.pop(visit, None)
         self.sharing.end(visit)
@@ -74,7 +74,7 @@ class Core:
             self.end(visit)
 
     async def rules(self, site: Site, agent: str) -> Rules | Outage | None:
-        """None if the site's terms exclude all of it."""
+        """A site's rules or its outage, or None if its terms exclude all of it."""
         visit = self.visit(site, agent, site.robots_url, is_patient=False)
         try:
             await wait_until_allowed(self.sharing, visit, _InClient(self, visit), needs_turn=False)
@@ -95,7 +95,7 @@ class Core:
         return decision._replace(detail=f"{decision.detail}. {pause}")
 
     async def enter_turn(self, url: str, agent: str) -> tuple[Visit | None, Decision]:
-        """For `turn`. The caller must end the visit."""
+        """Take a turn for a client's `turn`. The caller must end the visit."""
         if self.config.ignores(site := require_site(url)):
             if not (decision := await self.check(url, agent)):
                 raise RobotsRefused(decision)

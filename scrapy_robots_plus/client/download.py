@@ -69,7 +69,7 @@ class Downloader:
             warnings.simplefilter("ignore", InsecureRequestWarning)
 
     def fetch(self, attempt: Attempt, agent: str, timeout: float, **route: Any) -> Outcome:
-        """With Requests. `route` may have its `proxies`, `verify` and `cert`."""
+        """Make an attempt with Requests. `route` may have its `proxies`, `verify` and `cert`."""
         adapter = _Adapter()
         with closing(adapter):
             get = partial(self._get, adapter, timeout, route)

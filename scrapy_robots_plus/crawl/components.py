@@ -85,8 +85,17 @@ class Obeying:
         admission = Admission(crawler, sharing, wakeups, capacity, lookups)
         self._others = OtherClients(crawler, sharing, downloads, admission, transfers)
         self.checks = Checks(
-            *(crawler, sharing, wakeups, downloads, capacity, parts.slots, parts.scraping),
-            *(admission, self._others, fetcher, transfers),
+            crawler,
+            sharing,
+            wakeups,
+            downloads,
+            capacity,
+            parts.slots,
+            parts.scraping,
+            admission,
+            self._others,
+            fetcher,
+            transfers,
         )
         self._idle = Idle(
             crawler, sharing, replies, wakeups, capacity, downloads, parts.backlog, lookups

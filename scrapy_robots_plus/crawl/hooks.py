@@ -132,12 +132,12 @@ def bind_proxy_password(meta: dict[str, Any], source: dict[str, Any]) -> None:
 
 
 def has_automatic_proxy(request: Request) -> bool:
-    """One from the environment or scrapy-rotating-proxies, which choose anew for each request."""
+    """Whether the environment or scrapy-rotating-proxies chooses its proxy, anew each time."""
     return bool(request.meta.get("_scheme_proxy") or request.meta.get("_rotating_proxy"))
 
 
 def engine_of(crawler: Crawler) -> ExecutionEngine:
-    """Older releases type this, and the stats, as optional."""
+    """Older releases type the engine, and the stats, as optional."""
     assert crawler.engine
     return crawler.engine
 
@@ -188,7 +188,7 @@ def wake(engine: ExecutionEngine) -> None:
 
 
 def scheduler_of(engine: ExecutionEngine) -> BaseScheduler:
-    """Public only since Scrapy 2.19."""
+    """The scheduler is public only since Scrapy 2.19."""
     assert engine._slot
     return engine._slot.scheduler
 
@@ -250,7 +250,7 @@ def queued_in(slot: Slot) -> Iterator[Request]:
 
 
 def address_of(name: str) -> Deferred[str]:
-    """Through Scrapy's resolver where there is one, so that the download finds it cached."""
+    """Ask Scrapy's resolver where there is one, so that the download finds the name cached."""
     if is_reactor_installed():
         from twisted.internet import reactor
 
@@ -298,9 +298,9 @@ def inner_handlers(handler: object, depth: int = 3) -> Iterator[Any]:
     """A download handler, and those that it keeps under any name, as tracing handlers do."""
     yield handler
     for value in getattr(handler, "__dict__", {}).values() if depth else ():
-        values = (
-            value.values() if type(value) is dict else value if type(value) is list else [value]
-        )
+        values: Any = [value]
+        if type(value) in (dict, list):
+            values = value.values() if type(value) is dict else value
         for inner in values:
             if inner is not handler and hasattr(type(inner), "download_request"):
                 yield from inner_handlers(inner, depth - 1)

@@ -92,9 +92,11 @@ def _combine(
         elif name in FIELDS:
             answers = read_usage(name, value)
             preferences += [Preference(purpose, yes, source, value) for purpose, yes in answers]
-        # TDMRep lets a meta tag override the header. Between two of a kind, reserving wins.
-        elif (name == "tdm-policy" or value in ("0", "1")) and tdm.get(name) != ("1", source):
-            tdm[name] = (value, source)
+        elif name == "tdm-policy" or value in ("0", "1"):
+            # TDMRep lets a meta tag override the header. Between two of a kind, reserving wins.
+            is_reserved_by_same_kind = tdm.get(name) == ("1", source)
+            if not is_reserved_by_same_kind:
+                tdm[name] = (value, source)
 
     flags: dict[str, str] = {}
     values: dict[str, dict[str, str]] = {}

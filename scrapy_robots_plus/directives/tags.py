@@ -63,7 +63,7 @@ def read_tag(value: str, user_agent: str) -> Iterator[tuple[str, str]]:
 
 
 def skim_tag(value: str) -> Iterator[tuple[str, str]]:
-    """For text too long to read in full: every refusal in it counts, whoever it was meant for."""
+    """Find every refusal in a text that is too long to read in full, whoever it was meant for."""
     words = _REFUSALS(value.lower())
     return read_tag(",".join(set(words)), "") if words else iter(())
 

@@ -106,7 +106,7 @@ class Backoff:
         self.span = FIRST_SPAN
 
     def forget_refusals(self, now: float) -> None:
-        """It was one URL that failed, and not the host."""
+        """The failures were those of broken URLs, and not the host's."""
         self.refusals = self.caution = 0
         self.recovered_at, self.next_start = None, now
         self.refused_at = now - LAPSE  # Otherwise those in flight would count as refused too.
@@ -122,20 +122,21 @@ class Backoff:
 
     def _learn(self, estimate: float) -> None:
         repeats = bool(self.estimate and estimate) and abs(math.log2(estimate / self.estimate)) < 1
+        is_frequent = self.granted < RARE
+        is_second_guess = self.is_limit and self.estimate and not (self.pace or repeats)
         # Doubled waits may overshoot one window by as much as they fall short of the next.
-        if self.is_limit and self.estimate and not (self.pace or repeats) and self.granted < RARE:
+        if is_second_guess and is_frequent:
             estimate, repeats = (estimate + self.estimate) / 2, True
         # One long run of refusals is an outage, after which the earlier pace holds again.
-        if (self.refusals <= 2 or repeats) and (self.is_limit or self.granted < RARE):
+        was_an_outage = self.refusals > 2 and not repeats
+        if (self.is_limit or is_frequent) and not was_an_outage:
             had_slack = not self.pace or estimate < SLACK * self.pace
-            lowest = (
-                min(max(self.too_short, estimate / 3), estimate) if self.too_short else estimate
-            )
+            lowest = min(max(self.too_short or estimate, estimate / 3), estimate)
             self.pace = min(lowest if had_slack else 0.6 * estimate + 0.4 * lowest, self.ceiling)
             is_settled = repeats and not had_slack
             self.span = min(3 * self.span, LONGEST_SPAN) if is_settled else FIRST_SPAN
-            # It limits by windows, and the pace must last for all of the next one.
-            if self.refusals > 2:
+            limits_by_windows = self.refusals > 2
+            if limits_by_windows:  # The pace must last for all of the next window.
                 self.span = min(max(self.span, 1.5 * self.granted), LONGEST_SPAN)
         elif self.granted >= 2 * self.span:  # The delay was gone before these refusals.
             self.pace = 0

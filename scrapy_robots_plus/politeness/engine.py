@@ -51,7 +51,8 @@ class Politeness(Questions):
         visit.accepts_expired = False
         visit.waits_for_turn = isinstance(answer, Wait) and not answer.is_set_aside
         visit.origin.delay = max(visit.origin.delay, visit.delay)
-        if answer is FETCH_RULES or (isinstance(answer, Wait) and answer.subject is visit.origin):
+        waits_for_origin = isinstance(answer, Wait) and answer.subject is visit.origin
+        if answer is FETCH_RULES or waits_for_origin:
             visit.origin.waiting[visit] = None
             self._leave_line(visit)  # The fetch that it waits for may need a turn itself.
         elif visit.url and visit not in (host := visit.origin.host).waiting:
@@ -113,7 +114,7 @@ class Politeness(Questions):
         visit.is_render = True
 
     def ended(self, visit: Visit, now: float) -> None:
-        """It was answered, it failed, or it was never sent."""
+        """The visit was answered, or it failed, or it was never sent."""
         host = visit.origin.host
         visit.origin.waiting.pop(visit, None)
         if visit.in_flight:
@@ -274,7 +275,7 @@ class Politeness(Questions):
     def fetch_failed(
         self, origin: Origin, failure: FetchFailure, now: float, path: str = "/robots.txt"
     ) -> None:
-        """There is no earlier file to go by."""
+        """A fetch has failed, and there is no earlier file to go by."""
         origin.outage = outage = origin.outage or Outage(failure.cause, now)
         outage.path = path
         self.failed(outage, origin, failure, self.lookups.get(origin, now), now)
@@ -320,7 +321,7 @@ class Politeness(Questions):
         self._wake(origin)
 
     def _wake_all(self, host: Host) -> None:
-        """Those that wait for an ordinary turn must learn that they are now set aside."""
+        """Visits that wait for an ordinary turn must learn that they are now set aside."""
         for visit in host.waiting:
             if visit.waits_for_turn:
                 self._wake(visit)

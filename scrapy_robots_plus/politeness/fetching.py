@@ -149,10 +149,11 @@ class Attempt:
             url = ""
         url, target = without_credentials(url), site_of(url)
         # A URL may come twice, as at a gate that sets a cookie.
-        if not (location and target and self._may_follow(url)) or self._redirects >= MAX_REDIRECTS:
+        has_hops_left = self._redirects < MAX_REDIRECTS
+        if not (location and target and has_hops_left and self._may_follow(url)):
             if self.earlier and self.earlier.status < 300:
                 return FetchFailure("redirects that lead nowhere")  # That is no reason to drop it.
-            # RFC 9309 section 2.3.1.2
+            # RFC 9309 allows this, in section 2.3.1.2.
             return FetchedFile(self._site.robots_url, 404, now, led_nowhere=True)
         if is_private(target.host) and not is_private(self._site.host):
             return FetchFailure(f"a redirect to the private address {target.host}")

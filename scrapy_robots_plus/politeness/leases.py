@@ -35,13 +35,15 @@ def take(
     waiting = {
         one: min(until, latest) for one, until in turn.get("line", {}).items() if until > now
     }
-    # It may hold the turn already, if the store's answer to it was lost.
-    if turn.get("holder") == token or (left <= 0 and next(iter(waiting), token) == token):
+    is_held_already = turn.get("holder") == token  # The store's answer may have been lost.
+    is_first_in_line = next(iter(waiting), token) == token
+    if is_held_already or (left <= 0 and is_first_in_line):
         waiting.pop(token, None)
         turn.update(holder=token, last=token, line=waiting)
         renew(turn, now, token=token, delay=delay)
         return None
-    if left <= 0 or (turn.get("holder") and left > turn["delay"]):
+    is_another_in_flight = turn.get("holder") and left > turn["delay"]
+    if left <= 0 or is_another_in_flight:
         # The next turn comes a delay after this one ends, so asking that often misses nothing.
         wait = TimeLeft(min(max(delay, 0.05), _LONGEST_POLL), 0)
     else:
@@ -59,7 +61,7 @@ def shorten(turn: Document, delay: float) -> None:
 
 
 def renew(turn: Document, now: float, *, token: str, delay: float) -> bool:
-    """False if the lease has gone to another."""
+    """Extend a lease, or return False if it has gone to another."""
     if is_held := turn.get("holder") == token:
         _free_at(turn, now + LEASE + delay, delay)
     return bool(is_held)
@@ -75,12 +77,12 @@ def release(turn: Document, now: float, *, token: str, delay: float) -> None:
 
 
 def tokens(turn: Document) -> list[str]:
-    """Those that have had the turn, or wait for it."""
+    """The tokens that have had the turn, or wait for it."""
     return [token for token in (turn.get("last"), *turn.get("line", ())) if token]
 
 
 def age_of_store(store: Document, now: float, *, known: str | None, new: str) -> tuple[str, float]:
-    """Its id, and the time since it lost its data. Only one who knew it before can tell that."""
+    """The store's id, and the time since a process that knew it found its data lost."""
     store.setdefault("id", f"{new} {now}")
     if known not in (None, store["id"]):
         store.setdefault("lost_at", now)

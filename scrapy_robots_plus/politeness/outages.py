@@ -102,7 +102,8 @@ class Unanswered(Generic[State]):
         return outage in self.silent or outage in self.unresolved
 
     def counts_with_others(self, outage: Outage) -> bool:
-        return outage in self.unresolved or (outage in self.silent and len(self.silent) > 1)
+        is_one_of_several_silent = outage in self.silent and len(self.silent) > 1
+        return is_one_of_several_silent or outage in self.unresolved
 
     def failed(self, outage: Outage, state: State, now: float) -> None:
         """An attempt got no answer."""

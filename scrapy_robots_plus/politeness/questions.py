@@ -27,7 +27,7 @@ class Questions:
         self._store_retry_at = -math.inf
 
     def decide(self, visit: Visit, now: float, needs_turn: bool = True) -> Answer:
-        """Without `needs_turn`, SEND only says that the rules allow the URL."""
+        """What a request may do now. Without `needs_turn`, SEND only says that it is allowed."""
         if answer := self._by_rules(visit, now):
             return answer
         host = visit.origin.host
@@ -80,11 +80,11 @@ class Questions:
         return setback is not None and (now < setback.until or visit.given_up)
 
     def longest_delay(self, origin: Origin) -> float:
-        """That a crawl stays open for. The user's own delay is never too long."""
+        """The longest delay that a crawl stays open for. The user's own is never too long."""
         return max(self.config.max_delay, origin.terms.own_delay)
 
     def _by_rules(self, visit: Visit, now: float) -> Answer | None:
-        """None if the rules are known, and allow it."""
+        """The answer that the rules give, or None if they are known and allow the request."""
         origin, terms = visit.origin, visit.origin.terms
         if visit.terms is not terms:
             visit.terms, visit.allowed = terms, False
@@ -110,11 +110,8 @@ class Questions:
 
     def _by_tdmrep(self, visit: Visit, now: float) -> Answer | None:
         origin, rules = visit.origin, visit.origin.rules()
-        if (
-            rules is None
-            or rules.tdmrep is not None
-            or not self.config.reads_tdmrep_under(origin.terms)
-        ):
+        is_unread = rules is not None and rules.tdmrep is None
+        if not (is_unread and self.config.reads_tdmrep_under(origin.terms)):
             return None
         visit.allowed = False
         if origin.outage:
@@ -131,8 +128,10 @@ class Questions:
     def _without_rules(self, visit: Visit, now: float) -> Answer:
         origin, outage = visit.origin, visit.origin.outage
         is_being_fetched = origin in self.lookups
-        if outage and outage.is_final and (visit.given_up or now < outage.due_at):
-            return unreachable(origin.site, outage)
+        if outage and outage.is_final:
+            may_try_again = now >= outage.due_at and not visit.given_up
+            if not may_try_again:
+                return unreachable(origin.site, outage)
         is_put_off = origin.valid_until == -math.inf and now < origin.no_fetch_until
         is_held_up = outage or (is_put_off and visit.is_patient and not is_being_fetched)
         if is_held_up and (setback := self.setback(visit, now)):
@@ -183,7 +182,7 @@ class Questions:
 
 
 def unpaced_queues_of(host: Host) -> Hashable:
-    """They may go when the host's paced queues may not, so they must not be parked behind those."""
+    """A subject of their own, since a host's unpaced queues may go when its paced ones may not."""
     return host, "unpaced"
 
 

@@ -52,7 +52,7 @@ class Replies:
         self._silent_hosts: set[str] = set()  # Up to two, on a first try since the last answer.
 
     def answered(self, visit: Visit, sent: Sent, status: int, headers: Headers) -> Judged | None:
-        """None if it is no failure. `headers` may be empty if none of them is about pace."""
+        """Learn from an answer, and judge it if it is a failure. Only notable `headers` count."""
         host, url = visit.origin.host, visit.url or ""
         visit.status = status
         self._silent_hosts.clear()

@@ -52,7 +52,7 @@ class Lease:
     async def take(
         self, delay: float, max_delay: float, is_agreed: bool = False
     ) -> TimeLeft | None:
-        """None also while the store is away."""
+        """Take the turn, or say how long it is another's. A store that is away says nothing."""
 
         def take(turn: Document, now: float) -> tuple[TimeLeft | None, bool]:
             is_shared = any(not one.startswith(self._sharing.id) for one in leases.tokens(turn))
@@ -113,7 +113,7 @@ class Sharing:
         self.on_forgotten: Callable[[Host], None] = lambda host: None
 
     async def admit(self, visit: Visit) -> bool:
-        """For a request that was told to send. False if another process's news makes it wait."""
+        """Let go a request that was told to send, unless another process's news makes it wait."""
         politeness, host = self.politeness, visit.origin.host
         if not politeness.admitted(visit, self.clock.now()):
             return False

@@ -94,11 +94,9 @@ class Host:
         """Whether no other request waits ahead of this one. A queue's own are not in the line."""
         if visit.stands_for_queue or self.turn is visit or not self.waiting:
             return True
-        return (
-            next(iter(self.waiting)) is visit
-            if visit in self.waiting
-            else self.lets_go_first(visit)
-        )
+        if visit in self.waiting:
+            return next(iter(self.waiting)) is visit
+        return self.lets_go_first(visit)
 
     def lets_go_first(self, visit: "Visit") -> bool:
         """A refused page keeps its place at the front, as it does in a queue."""
@@ -108,8 +106,9 @@ class Host:
 
     def worth_as_sample(self, page: str, is_retry: bool) -> int:
         """A page that has failed before would show little, and least if it has failed just now."""
-        has_just_failed = self.failures is not None and page in self.failures.run
-        return 0 if has_just_failed else 1 if is_retry else BEST_SAMPLE
+        if self.failures and page in self.failures.run:
+            return 0
+        return 1 if is_retry else BEST_SAMPLE
 
     def seconds_for(self, requests: int, delay: float, now: float) -> float:
         """How long that many requests would take, if the rules ask for `delay`."""

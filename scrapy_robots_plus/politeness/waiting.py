@@ -30,7 +30,7 @@ class Waiter(Protocol):
 async def wait_until_allowed(
     sharing: Sharing, visit: Visit, waiter: Waiter, needs_turn: bool
 ) -> Denial | Wait | None:
-    """None once the request may go. Otherwise its denial, or the wait that was not worth making.
+    """Return None once the request may go, or else its denial or a wait not worth making.
 
     However this ends, the caller must end the visit.
     """

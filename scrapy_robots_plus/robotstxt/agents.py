@@ -68,7 +68,7 @@ def _covering_names(user_agent: str) -> tuple[str, ...]:
 
 
 def _words(text: str) -> list[str]:
-    """Those in parentheses count after `compatible;`, or if only browser names stand outside."""
+    """Words in parentheses count after `compatible;`, or if only browser names stand outside."""
     if "(" not in text and "like" not in text:
         return _plain_words(text)
     parts = _AROUND_PARENTHESES(text)
@@ -85,4 +85,5 @@ def _plain_words(text: str) -> list[str]:
 
 
 def _is_aside(piece: str) -> bool:
-    return "://" in piece or "@" in piece or piece.startswith("+") or bool(_VERSION(piece))
+    is_an_address = "://" in piece or "@" in piece or piece.startswith("+")
+    return is_an_address or bool(_VERSION(piece))

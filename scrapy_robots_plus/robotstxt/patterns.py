@@ -67,7 +67,7 @@ class Matcher:
         return best
 
     def best_for_escaped(self, path: str) -> str:
-        """As `best`, for any path. After a pattern's `?`, a slash matches `%2F` too."""
+        """This is `best` for any path. After a pattern's `?`, a slash matches `%2F` too."""
         best = self.best(path)
         unescaped = with_query_slashes(path)
         if unescaped == path or best == TOO_COSTLY:

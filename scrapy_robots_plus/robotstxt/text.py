@@ -15,7 +15,7 @@ def decode(content: str | bytes, charset: str | None = None) -> tuple[str, bytes
 
 
 def refuse_if_undecoded(text: str) -> None:
-    """For a user's own text. The w3lib of Python 3.10 detects no encoding, and assumes UTF-8."""
+    """A user's text may be garbled, as the w3lib of Python 3.10 takes any bytes for UTF-8."""
     if "\ufffd" in text:
         raise ValueError("it has a character that cannot be read. Save the file as UTF-8")
 

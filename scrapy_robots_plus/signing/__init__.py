@@ -12,7 +12,7 @@ class SigningError(ValueError):
 
 class Signs(Protocol):
     def headers_for(self, url: str, host: str | None = None) -> dict[str, str]:
-        """For a request that leaves now. `host` is its Host header, if it has one."""
+        """Sign a request that leaves now. `host` is its Host header, if it has one."""
 
     def seal(self, digest: bytes) -> dict[str, str]:
         """The members that a trail's `end` event gets."""

@@ -29,7 +29,7 @@ def read_private_key(path: Path) -> Ed25519PrivateKey:
 
 
 def read_public_key(path: Path) -> Ed25519PublicKey:
-    """From a public key, a private key, or a key directory."""
+    """Read the public key from its own file, a private key's, or a key directory."""
     key = _read_key(path)
     return key.public_key() if isinstance(key, Ed25519PrivateKey) else key
 
@@ -39,7 +39,7 @@ def jwk_of(key: Ed25519PublicKey) -> dict[str, str]:
 
 
 def thumbprint(key: Ed25519PublicKey) -> str:
-    """As in RFC 7638."""
+    """A key's id, as RFC 7638 defines it."""
     return _encode(sha256(json.dumps(jwk_of(key), separators=(",", ":")).encode()).digest())
 
 

@@ -120,7 +120,7 @@ class RedisQueue:
         return bool(is_new), queued
 
     def eviction_policy(self) -> str | None:
-        """None if the server evicts nothing, or does not tell."""
+        """The server's policy, or None if it evicts nothing or does not tell."""
         with suppress(*ERRORS):
             policy = self.connection.client.info("memory").get("maxmemory_policy")
             return None if policy == "noeviction" else policy
@@ -212,7 +212,7 @@ class RedisQueue:
             last_name = self._run(scripts.RESCHEDULE, last_name, BATCH)
 
     def count(self) -> tuple[int, bool]:
-        """Above 0 while any worker may still get a request, and whether only held ones are left."""
+        """A number that is above 0 while work may come, and whether only held requests are left."""
         count = self._run(scripts.COUNT)
         return count or 0, count == 0
 
@@ -225,7 +225,7 @@ class RedisQueue:
             return list(client.zrange(self.key, 0, BATCH - 1))
 
     def take_over(self, requests: Iterable[tuple[bytes | None, int, bytes]]) -> None:
-        """Each is a name, or None if it cannot be read, a rank and the request."""
+        """Queue each request under its name and rank. One that cannot be read has no name."""
         heads = ((_head(name, rank) if name else b"", data) for name, rank, data in requests)
         self._run(scripts.TAKE_OVER, *(part for pair in heads for part in pair))
 
@@ -238,7 +238,7 @@ class RedisQueue:
         return sum(iter(lambda: self._run(scripts.HAND_BACK, BATCH), 0))
 
     def paced_sites(self) -> Iterator[tuple[bytes, float, int]]:
-        """Each with its delay and its number of requests."""
+        """Each paced site, with its delay and its number of requests."""
         client = self.connection.client
         with as_store_error():
             paces = dict(client.hscan_iter(self.keys["delays"], count=BATCH))

@@ -20,7 +20,7 @@ class TolerantStore:
         self._warned = False
 
     def call(self, call: Callable[[Store], T]) -> T | None:
-        """None while the store is down, so that calls do not each wait for their own timeout."""
+        """Return None while the store is down, so that calls do not each wait for a timeout."""
         try:
             return None if self.is_down else call(self.store)
         except StoreError as error:
@@ -28,7 +28,7 @@ class TolerantStore:
             return None
 
     def should_reconnect(self) -> bool:
-        """True once each time that `reconnect` is due."""
+        """Say yes once each time that `reconnect` is due."""
         if self._retry_at is None or time.monotonic() < self._retry_at:
             return False
         self._retry_at = None

@@ -24,7 +24,7 @@ _this_process = SqliteStore(None)
 
 
 def user_file() -> Path:
-    """It is relative if there is no cache folder, as in some containers."""
+    """The path is relative if there is no cache folder, as in some containers."""
     with suppress(RuntimeError, KeyError):
         return user_cache_path("scrapy-robots-plus", appauthor=False) / "pace.sqlite3"
     return Path("pace.sqlite3")
@@ -75,7 +75,7 @@ class UserStore(SqliteStore):
         self._use(lambda store: SqliteStore.add_notice(store, host))
 
     def notices(self, cursor: str | None) -> tuple[str | None, set[str]]:
-        """Each of the two databases numbers its own."""
+        """Each of the two databases numbers its own notices, so a cursor names its database."""
         name, _, number = (cursor or "").rpartition(" ")
 
         def read(store: SqliteStore) -> tuple[str, set[str]]:

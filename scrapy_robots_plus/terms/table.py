@@ -27,7 +27,7 @@ class TermsTable:
             self._entries[_index_of(key)].append((key, alike.setdefault(terms, terms)))
 
     def entries_for(self, site: Site) -> Iterator[tuple[str, Terms]]:
-        """From the least specific to the most."""
+        """Yield a site's entries, from the least specific to the most."""
         labels, host = site.host.split("."), without_www(site.host)
         domains = (f"*.{'.'.join(labels[start:])}" for start in reversed(range(len(labels))))
         for index in "*", *domains, host, f"{host} {site.port}", site.origin:
@@ -43,7 +43,8 @@ def _index_of(key: object) -> str:
         return "*"
     parts = _KEY.fullmatch(f"[{key}]" if key == "::1" else str(key).strip())
     site = parts and site_of(f"{parts['scheme'] or 'http://'}{parts['host']}{parts['port'] or ''}")
-    if not (parts and site) or (parts["wild"] and (parts["scheme"] or parts["port"])):
+    is_wild_origin = parts and parts["wild"] and (parts["scheme"] or parts["port"])
+    if not (parts and site) or is_wild_origin:
         raise TermsError(
             f"{without_password(str(key))!r} is not a site. Write *, *.example.com, example.com, "
             "example.com:8080 or https://example.com, and put paths in allow or disallow"

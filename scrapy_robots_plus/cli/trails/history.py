@@ -10,7 +10,7 @@ class History:
         self._host = without_www(typed_site(typed).host)
 
     def tell(self, event: Event) -> str | None:
-        """None for an event of another site. A domain's subdomains count as its own."""
+        """Put an event in words, if it is of this site or of one of its subdomains."""
         site = site_of(event.get("url", ""))
         if site is None or not f".{site.host}".endswith(f".{self._host}"):
             return None

@@ -78,17 +78,18 @@ class Chromium:
                 if callable(permit):
                     self._answering[event["requestId"]] = permit
                 reply["interceptResponse"] = event.get("resourceType") == "Document"
-                request = event["request"]
-                is_ours = self._signer and await self._render_of(event.get("frameId", ""), request)
-                if is_ours and (
-                    headers := signed(self._signer, request["url"], request["headers"])
-                ):
+                if headers := await self._signed_headers(event):
                     reply["headers"] = [{"name": name, "value": headers[name]} for name in headers]
         finally:
             if method == "Fetch.failRequest":
                 reply["errorReason"] = "BlockedByClient"
             with suppress(Exception):  # Its page or the browser has closed.
                 await self._session.send(method, reply)
+
+    async def _signed_headers(self, event: dict[str, Any]) -> dict[str, str] | None:
+        request = event["request"]
+        is_ours = self._signer and await self._render_of(event.get("frameId", ""), request)
+        return signed(self._signer, request["url"], request["headers"]) if is_ours else None
 
     def _answered(self, event: dict[str, Any]) -> None:
         headers = [(header["name"], header["value"]) for header in event.get("responseHeaders", ())]
@@ -105,20 +106,16 @@ class Chromium:
             return True
         if request["url"] in self._speculation_rules and not render.is_exempt:
             return False  # What those rules prefetch would go past this session.
-        kind = "subresource"
-        if event.get("resourceType") == "Document":
-            kind = (
-                "navigation"
-                if frame in self._pages
-                else "pop-up"
-                if frame in self._pop_ups
-                else kind
-            )
+        kind, is_document = "subresource", event.get("resourceType") == "Document"
+        if is_document and frame in self._pages:
+            kind = "navigation"
+        elif is_document and frame in self._pop_ups:
+            kind = "pop-up"
         asked = Asked(request["url"], kind, request["method"], "redirectedRequestId" in event)
         return await self._ask(render, asked)
 
     async def _render_of(self, frame: str, request: dict[str, Any]) -> Render | None:
-        """None for a page of another program that uses the same browser."""
+        """The render that a frame belongs to, or None if its page is another program's."""
         owner = frame
         for _ in range(MAX_OPENERS):
             if render := self._pages.get(owner) or self._frames.get(owner):
@@ -139,7 +136,7 @@ class Chromium:
         return self._likeliest(request)
 
     def _likeliest(self, request: dict[str, Any]) -> Render | None:
-        """For a worker's request, or a frame's within another site's. In doubt it is checked."""
+        """Guess the render of a worker's or a foreign frame's request. In doubt it is checked."""
         renders, referrer = self._pages.values(), site_of(request["headers"].get("Referer", ""))
         likely = [render for render in renders if request["url"] in render.urls] or [
             render for render in renders if site_of(render.request.url) == referrer

@@ -55,9 +55,9 @@ class Guard:
                 # Cancelled, not failed, so that scrapy-playwright logs no traceback.
                 download.cancel()
                 await asyncio.gather(download, return_exceptions=True)
-                if render.ending.exception() is None or not request.meta.get(
-                    "playwright_include_page"
-                ):
+                is_denied = render.ending.exception() is not None
+                goes_to_errback = is_denied and request.meta.get("playwright_include_page")
+                if not goes_to_errback:
                     await self._close(render.page)
                 return render.ending.result()
             if "playwright" in download.result().flags and render.page is None:
@@ -120,10 +120,10 @@ class Guard:
 
     async def _routed(self, page: Any, route: Any) -> None:
         request, kind = route.request, "subresource"
-        if request.is_navigation_request():
-            kind = (
-                "pop-up" if page is None else kind if request.frame.parent_frame else "navigation"
-            )
+        if request.is_navigation_request() and page is None:
+            kind = "pop-up"
+        elif request.is_navigation_request() and not request.frame.parent_frame:
+            kind = "navigation"
         render = self._renders.get(page, self._latest)
         permit = (
             await self._ask(render, Asked(request.url, kind, request.method)) if render else True

@@ -134,7 +134,7 @@ class Permits:
     async def _wait(
         self, render: Render, visit: Visit, asked: Asked, needs_turn: bool
     ) -> Denial | Wait | None:
-        """None if it may go, and a wait that is not worth making."""
+        """Return None if the request may go, or else its denial or a wait not worth making."""
         latest = math.inf
         if self._can_hand_over(render, asked) or asked.kind == "subresource":
             latest = self._wakeups.now() + max(LONGEST_IN_A_BROWSER, self._config.fetch_timeout + 1)
@@ -198,6 +198,6 @@ class Permits:
         return asked.kind == "navigation" and is_a_redirect and not render.ending.done()
 
     def _hand_over(self, render: Render, asked: Asked) -> None:
-        """As a redirect, which Scrapy schedules like any other request."""
+        """Give a navigation to Scrapy as a redirect, which it schedules like any other request."""
         status = 303 if asked.method == "GET" else 307
         render.ending.set_result(Response(render.request.url, status, {"Location": asked.url}))

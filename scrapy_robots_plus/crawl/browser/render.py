@@ -34,7 +34,7 @@ def get_blocked(response: Response) -> list[Blocked]:
 
 @dataclass(eq=False)
 class Render:
-    """It lasts as long as its page, which a callback may keep."""
+    """A render lasts as long as its page, which a callback may keep."""
 
     request: Request
     agent: str

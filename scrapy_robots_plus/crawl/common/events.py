@@ -1,4 +1,4 @@
-"""Signals to the reports. They are not public."""
+"""Signals to the reports. They are not public. Each has its arguments listed beside it."""
 
 fetched = object()  # site, outcome
 denied = object()  # kind, site, denial

@@ -91,7 +91,7 @@ class Agents:
         return hooks.one_per_crawl(crawler, cls)
 
     def expected(self, request: Request) -> str:
-        """Before the middlewares that set the header."""
+        """The name to go by before the middlewares that set the header have run."""
         return self._fixed or sent_agent(request.headers) or self._default
 
     def final(self, request: Request) -> str:

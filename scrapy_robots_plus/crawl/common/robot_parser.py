@@ -8,7 +8,7 @@ from ...settings import Config
 
 
 class RobotsTxtParser(RobotParser):
-    """For ROBOTSTXT_PARSER and the robots_parsed signal. `robots` is the whole file."""
+    """A parser for ROBOTSTXT_PARSER and the robots_parsed signal. `robots` is the whole file."""
 
     def __init__(self, robots: RobotsTxt) -> None:
         self.robots = robots

@@ -41,14 +41,14 @@ class Closing(IgnoreRequest):
 
 
 class Wakeups:
-    """It is also the crawl's `Clock`."""
+    """The crawl's sleepers and timers. This is also its `Clock`."""
 
     def __init__(self, crawler: Crawler) -> None:
         self.stops_at: float | None = None  # It is None until the crawl begins to stop.
         self.closing = False
         self.now, self.date = time.monotonic, time.time
         self._signals, self._engine = crawler.signals, hooks.engine_of(crawler)
-        # A Deferred each: a shared one would give its result to the first sleeper alone.
+        # Each has its own Deferred, since a shared one would give its result to the first alone.
         self._sleepers: dict[Hashable, dict[Deferred[None], None]] = {}
         self._round_robins: list[RoundRobin[Any]] = []
         self._timer: CallLaterResult | None = None
@@ -58,7 +58,7 @@ class Wakeups:
         return call_later(seconds, call)
 
     def spawn(self, function: Callable[[], Awaitable[None]]) -> None:
-        """Not at once, or it could be over before the caller has begun to wait for it."""
+        """Start a task in a moment, so that it is not over before the caller waits for it."""
 
         async def run() -> None:
             try:
@@ -103,7 +103,7 @@ class Wakeups:
 
     def wake(self, subject: Hashable) -> None:
         for sleeper in self._sleepers.get(subject, ()):
-            # Not at once: on Twisted's own reactors, sleepers that wake sleepers would recurse.
+            # On Twisted's own reactors, sleepers that wake sleepers at once would recurse.
             call_later(0, _fire, sleeper)
         for round_robin in self._round_robins:
             if round_robin.wake(subject):
@@ -112,10 +112,8 @@ class Wakeups:
     def wake_engine_at(self, when: float) -> None:
         if when < self._timer_at and not self.closing:
             self._cancel_timer()
-            self._timer_at, self._timer = (
-                when,
-                call_later(max(when - self.now(), 0), self._on_timer),
-            )
+            self._timer_at = when
+            self._timer = call_later(max(when - self.now(), 0), self._on_timer)
 
     def stop_within(self, seconds: float) -> None:
         self.stops_at = self.now() + seconds

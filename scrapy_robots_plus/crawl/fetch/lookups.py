@@ -71,7 +71,8 @@ class Lookups:
     async def test_network(self, request: Request) -> None:
         """Ask a site that answered earlier, through the proxy of a request whose site is silent."""
         origin, started_at = self._politeness.last_to_answer, self._wakeups.now()
-        if origin is None or origin.outage or origin.host.outage or origin.host.pause_length:
+        is_in_trouble = origin and (origin.outage or origin.host.outage or origin.host.pause_length)
+        if origin is None or is_in_trouble:
             return
         timeout = self._politeness.config.fetch_timeout
         outcome = await self._fetcher.fetch(origin, request, NetworkTest(origin.site), timeout)

@@ -179,12 +179,11 @@ class FetchRequests:
 
 def _applies(cookie: dict[str, Any], request: Request) -> bool:
     url, domain = urlparse_cached(request), _as_bytes(cookie.get("domain") or "").decode().lower()
-    return (
-        None not in (cookie.get("name"), cookie.get("value"))
-        and (not domain or f".{url.hostname}".endswith(f".{domain.lstrip('.')}"))
-        and url.path.encode().startswith(_as_bytes(cookie.get("path") or "/"))
-        and (url.scheme == "https" or not cookie.get("secure"))
-    )
+    is_whole = None not in (cookie.get("name"), cookie.get("value"))
+    covers_host = not domain or f".{url.hostname}".endswith(f".{domain.lstrip('.')}")
+    covers_path = url.path.encode().startswith(_as_bytes(cookie.get("path") or "/"))
+    covers_scheme = url.scheme == "https" or not cookie.get("secure")
+    return is_whole and covers_host and covers_path and covers_scheme
 
 
 def _as_bytes(value: object) -> bytes:

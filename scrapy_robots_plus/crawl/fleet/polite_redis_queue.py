@@ -125,6 +125,10 @@ class PoliteRedisQueue:
         self._worker.call(self._queue.clear)
         self.queued = 0
 
+    @property
+    def _sites_in_hand(self) -> int:
+        return len(self._queues) - len(self._parts.backlog.set_aside)
+
     def _wait_of(self, queue: RemoteQueue, now: float) -> Wait | None:
         wait = self._dispatcher.wait_of(queue, now) if queue.size else None
         if wait and wait.is_set_aside and not queue.is_marked:
@@ -147,9 +151,7 @@ class PoliteRedisQueue:
         now, stays = self._wakeups.now(), bool(asked > politeness.config.max_delay)
         if claim and claim.entry:
             self.queued, queue.size, queue.is_marked = claim.queued, claim.left, False
-            is_spare = (
-                not gap and len(self._queues) - len(self._parts.backlog.set_aside) <= FEW_SITES
-            )
+            is_spare = not gap and self._sites_in_hand <= FEW_SITES
             stays = bool(claim.left) and (stays or is_denied or is_spare)
         elif claim and claim.left:  # Another worker was first.
             gap = claim.left / 1000
@@ -177,7 +179,7 @@ class PoliteRedisQueue:
 
     def _take_offers(self, most: int) -> bool:
         now = self._wakeups.now()
-        if now < self._offer_at or len(self._queues) - len(self._parts.backlog.set_aside) >= most:
+        if now < self._offer_at or self._sites_in_hand >= most:
             return False
         if wait := self._dispatcher.wait_for_lookups(now):
             self._wakeups.wake_engine_at(wait.until)
@@ -209,7 +211,8 @@ class PoliteRedisQueue:
         is_waiting = before or self._fleet.claimed or self._worker.claims
         # Without persistence, what has been read is lost at a stop.
         most = MOST_AHEAD if hooks.is_persistent(self.spider.crawler) else AHEAD
-        if not (feed and is_waiting) or now < self._feed_at or before >= most:
+        is_time_for_more = now >= self._feed_at and before < most
+        if not (feed and is_waiting and is_time_for_more):
             return
         is_due = now >= self._offer_at or self._parts.politeness.lookups
         held = {
@@ -260,9 +263,8 @@ class PoliteRedisQueue:
         was_open = self._fleet.queued or self._fleet.claimed
         self._fleet, self.queued, self._clock_offset = fleet, fleet.queued, fleet.now - now
         state = fleet.queued, fleet.sites
-        if fleet.sites == fleet.set_aside and (
-            state != self._synced or len(self._queues) != state[1]
-        ):
+        are_all_known = state == self._synced and len(self._queues) == fleet.sites
+        if fleet.sites == fleet.set_aside and not are_all_known:
             # Nothing else is left, so every worker must know them all to decide how long to wait.
             offers = self._worker.call(self._queue.all_set_aside) if fleet.sites else []
             for name in self._queues.keys() - {offer.first.name for offer in offers or ()}:

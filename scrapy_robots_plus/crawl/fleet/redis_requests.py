@@ -13,7 +13,7 @@ from ..sending.backlog import QueueKey
 
 
 def name_of(url: str, meta: dict[str, Any]) -> bytes:
-    """Its origin, or a dash if that is not obeyed, and its slot if that is not its host's."""
+    """A queue's name: its origin, or a dash if that is not obeyed, and any slot of its own."""
     site, slot = QueueKey.of(url, meta)
     if site and slot == site.host:
         return site.origin.encode()

@@ -64,7 +64,7 @@ class Worker:
         hooks.when_finished(engine, self._finished)
 
     def call(self, call: Callable[..., T], *arguments: Any) -> T | None:
-        """None while Redis is away."""
+        """Make a call to Redis, or return None while it is away."""
         try:
             return None if self.is_down else call(*arguments)
         except (StoreError, *ERRORS) as error:
@@ -105,7 +105,7 @@ class Worker:
         return self._queue.keys["crashed"]
 
     def count(self) -> int:
-        """Above 0 while this worker may still get a request."""
+        """A number that stays above 0 while this worker may still get a request."""
         self.finish_claims()
         count, are_only_held = self.call(self._queue.count) or (1, False)
         if not are_only_held:
@@ -131,7 +131,8 @@ class Worker:
         for worker in fleet.dead if fleet and now > self._back_at + WORKER_SECONDS / 2 else ():
             logger.info("Taking back the requests of worker %s, which is gone", worker.decode())
             self.call(self._queue.return_claims, worker, "died")
-        if fleet and (fleet.claimed or fleet.held) and now >= self._reconcile_at:
+        has_claims = fleet is not None and bool(fleet.claimed or fleet.held)
+        if has_claims and now >= self._reconcile_at:
             self._reconcile_at = now + RECONCILE_SECONDS
             self.call(self._queue.return_claims, self.id, "lost", self.claims.values())
             self.call(self._queue.list_owners)
@@ -255,7 +256,7 @@ class Worker:
         self._send(self._queue.release, [self._held.pop(request)])
 
     def _send(self, call: Callable[..., None], *arguments: Any) -> None:
-        """Now, or in its place among the unsent requests once Redis is back."""
+        """Make a call now, or in its place among the unsent requests once Redis is back."""
         self.call(call, *arguments)
         if self.is_down:
             self._unsent.append(lambda: self._send(call, *arguments))

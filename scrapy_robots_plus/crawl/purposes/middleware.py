@@ -48,7 +48,7 @@ class PurposeMiddleware:
                 yield output
 
     def _filter_for(self, response: object) -> Filter | None:
-        """None if all that comes from this response may stay."""
+        """The filter for a response's output, or None if all of that may stay."""
         if not isinstance(response, Response) or response.request is None:
             return None
         if not (purposes := self._config.purposes_at(response.url)):

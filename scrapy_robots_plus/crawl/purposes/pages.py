@@ -32,7 +32,8 @@ def get_directives(response: Response, user_agent: str | None = None) -> Directi
     request = response.request
     visit = visits.get(request) if request else None
     if user_agent is None:
-        user_agent = visit.agent if visit else sent_agent(request.headers) if request else ""
+        in_header = sent_agent(request.headers) if request else ""
+        user_agent = visit.agent if visit else in_header
     if (known := _read.get(response)) and known[0] == user_agent:
         return known[1]
     said = visit.rules.preferences(response.url, user_agent) if visit and visit.rules else ()

@@ -26,7 +26,7 @@ _PASSING_WAITS = (WaitKind.LOOKUP, WaitKind.SAMPLES, OwnLimit.OTHER_LOOKUPS)
 
 
 class Dispatcher:
-    """One serves the queue in memory and the one on disk, since they share sites."""
+    """One dispatcher serves the queue in memory and the one on disk, since they share sites."""
 
     def __init__(self, crawler: Crawler) -> None:
         parts = Components.of(crawler)

@@ -43,6 +43,7 @@ class Feeds:
         self._crawler, self._release, self._follows_a_kill = crawler, release, follows_a_kill
         self._exporter: Any = crawler.get_extension(FeedExporter)
         self._safety: dict[str, Safety] = {}
+        self._has_batches = False
         self._item_counts: dict[FeedSlot, int] = {}
         self._requests: defaultdict[FeedSlot, set[Request]] = defaultdict(set)
         self._unstored: dict[Request, set[FeedSlot]] = {}
@@ -66,6 +67,9 @@ class Feeds:
             self._safety[batch.uri_template] = safety
             if is_persistent and safety is Safety.NEVER:
                 _warn_of_loss(batch)
+        self._has_batches = any(
+            one.feed_options["batch_item_count"] for one in self._exporter.slots
+        )
         self._note_batches()
 
     def _note_batches(self) -> None:
@@ -92,9 +96,11 @@ class Feeds:
             is_unwritten = safety is Safety.FLUSHED and not self._flush(batch)
             is_unstored = safety is Safety.STORED and batch.itemcount > count
             # On Twisted's own reactors, a full batch is stored before we hear of its last item.
-            if (is_unwritten or is_unstored) and response is not None and batch not in self._stored:
+            is_unsafe = (is_unwritten or is_unstored) and batch not in self._stored
+            if is_unsafe and response is not None:
                 self._wait_for(batch, getattr(response, "request", None))
-        self._note_batches()
+        if self._has_batches:
+            self._note_batches()
 
     def _flush(self, batch: FeedSlot) -> bool:
         try:

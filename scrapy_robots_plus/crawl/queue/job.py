@@ -48,7 +48,7 @@ class LifoIds(list[int]):
 
 
 class StoredQueue(SiteQueue):
-    """It holds the ids of requests."""
+    """A site's queue under JOBDIR, which holds only the ids of its requests."""
 
     __slots__ = ("_job",)
     is_persistent = True
@@ -68,7 +68,7 @@ class StoredQueue(SiteQueue):
 
 
 class Job:
-    """It is built before the engine, because closing an engine writes to JOBDIR."""
+    """A job is built before the engine, because closing an engine writes to JOBDIR."""
 
     def __init__(self, crawler: Crawler) -> None:
         self._spider, self._jobdir = crawler.spider, Path(crawler.settings["JOBDIR"])
@@ -84,7 +84,10 @@ class Job:
         try:
             self._resume(is_new)
         except (JobError, sqlite3.Error, OSError) as error:
-            self.file.delete() if is_new and not self.queues else self.file.close()
+            if is_new and not self.queues:
+                self.file.delete()
+            else:
+                self.file.close()
             if isinstance(error, JobError):
                 raise
             advice = "Free some space, or stop the other crawl that uses it"
@@ -106,7 +109,7 @@ class Job:
         self._kept.append(id)
 
     def keep_if_sound(self, id: int) -> bool:
-        """For a request that could not be rebuilt. Only a damaged one leaves the job."""
+        """Keep a request that could not be rebuilt. Only a damaged one leaves the job."""
         with suppress(sqlite3.DatabaseError):
             if outline_of(self.file.read(id)):
                 self.keep(id)
@@ -120,7 +123,7 @@ class Job:
         self.file.strikes[fingerprint] = 0
 
     def set_aside(self, id: int) -> Path:
-        """Into a folder that becomes part of the job again when it is moved to requests.queue."""
+        """Move a request to a folder, which the user can move back into requests.queue."""
         row, folder = self.file.row(id), self._jobdir / CRASHED / uuid4().hex[:8]
         self._files.write(folder, Priority(row.rank, bool(row.is_start)), [row.data])
         self.file.remove(id)
@@ -257,7 +260,10 @@ class Job:
 
     def _delete(self, names: list[str]) -> None:
         for path in (self._files.directory / name for name in names):
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
             if path.parent != self._files.directory:
                 with suppress(OSError):  # Other priorities remain.
                     path.parent.rmdir()

@@ -24,10 +24,8 @@ class JobClaims:
         self.claims: dict[Request, int] = {}
         self.suspects = Suspects(crawler, self)
         self._crawler, self._wakeups = crawler, Components.of(crawler).wakeups
-        self._feeds, self._unbuilt = (
-            Feeds(crawler, self._release, self.job.was_killed),
-            Unbuilt(crawler),
-        )
+        self._feeds = Feeds(crawler, self._release, self.job.was_killed)
+        self._unbuilt = Unbuilt(crawler)
         self._held: dict[Request, int] = {}  # These wait for a feed.
         self._struck: dict[Request, bytes] = {}
         self._timer: Any = None
@@ -43,7 +41,7 @@ class JobClaims:
         return queue
 
     def claim(self, id: int) -> Request | None:
-        """None if it cannot go now."""
+        """Rebuild a request and follow it from now on, or return None if it cannot go now."""
         try:
             request = self.job.load(id)
         except Exception as error:  # Unpickling can raise anything.

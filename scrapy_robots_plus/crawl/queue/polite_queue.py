@@ -106,9 +106,8 @@ class PoliteQueue:
 def open_job(crawler: Crawler) -> None:
     """Lock and check a job before the engine exists, since closing one writes to JOBDIR."""
     settings = crawler.settings
-    queue, scheduler = map(
-        load_object, map(settings.get, ("SCHEDULER_PRIORITY_QUEUE", "SCHEDULER"))
-    )
+    queue = load_object(settings["SCHEDULER_PRIORITY_QUEUE"])
+    scheduler = load_object(settings["SCHEDULER"])
     is_ours = PoliteQueue in getattr(queue, "__mro__", ()) and Scheduler in scheduler.__mro__
     if settings["JOBDIR"]:
         lock = hooks.one_per_crawl(crawler, JobLock)

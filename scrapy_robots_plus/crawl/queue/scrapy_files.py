@@ -51,7 +51,7 @@ class ScrapyFiles:
         return [entry for entry in entries if _QUEUE_NAME(entry.name)]
 
     def read(self, path: Path) -> Iterator[tuple[Saved, bytes | None]]:
-        """Its requests in the order of their pushes, each with its pickle if it is one."""
+        """Yield a file's requests in the order of their pushes, each with its pickle if any."""
         listed, count, found = [0], 0, 0
         try:
             for data in self._entries(path, listed):

@@ -26,7 +26,7 @@ class HeldBack:
                     os.ftruncate(descriptor, size)
 
     def flush(self) -> None:
-        """The next commit does."""
+        """Nothing is written before the next commit."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._file, name)

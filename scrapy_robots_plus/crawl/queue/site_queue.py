@@ -39,11 +39,9 @@ class SiteQueue:
         return list(self._examples)
 
     def add_example(self, request: Request) -> None:
-        if not self._examples or (
-            "proxy" in request.meta
-            and len(self._examples) < MAX_PROXIES
-            and proxy_of(request) not in map(proxy_of, self._examples)
-        ):
+        may_add_a_proxy = "proxy" in request.meta and len(self._examples) < MAX_PROXIES
+        has_new_proxy = may_add_a_proxy and proxy_of(request) not in map(proxy_of, self._examples)
+        if has_new_proxy or not self._examples:
             self._examples += (request,)
 
     def push(self, entry: Any, priority: Priority, new: Callable[[Priority], Any]) -> None:

@@ -38,7 +38,7 @@ class Keeper(Protocol):
 
 
 class Suspects:
-    """They go one at a time, and at the last strike alone, so that none pays for another."""
+    """Suspects go one at a time, and at the last strike alone, so that none pays for another."""
 
     def __init__(self, crawler: Crawler, keeper: Keeper) -> None:
         self.waiting: deque[tuple[Request, int]] = deque()

@@ -25,7 +25,7 @@ def start_reports(crawler: Crawler, config: Config) -> None:
 
 
 def _expanded(path: Path, crawler: Crawler) -> Path:
-    """With the time and the spider's attributes, as in FEEDS."""
+    """Fill in the time and the spider's attributes, as FEEDS does."""
 
     def value(parameter: re.Match[str]) -> str:
         if parameter[1] == "time":

@@ -93,7 +93,7 @@ class Progress:
         self._log(logging.INFO, line)
 
     def _slot_delay(self, host: Host) -> float:
-        """From DOWNLOAD_DELAY, DOWNLOAD_SLOTS or AutoThrottle."""
+        """The delay from DOWNLOAD_DELAY, DOWNLOAD_SLOTS or AutoThrottle."""
         slot = hooks.engine_of(self._crawler).downloader.slots.get(host.site.host)
         return slot.delay if slot else self._crawler.settings.getfloat("DOWNLOAD_DELAY")
 
@@ -140,6 +140,6 @@ class Progress:
 
 
 def _date(when: float) -> str:
-    """In local time, as the log's own stamps are."""
+    """Show a moment in local time, as the log's own stamps are."""
     date = datetime.fromtimestamp(time.time() + when - time.monotonic()).astimezone()
     return f"{date:%Y-%m-%d %H:%M:%S}"

@@ -5,7 +5,6 @@ It holds all that `robots-plus verify` needs. docs/formats.md has the format.
 
 import json
 import logging
-import os
 import time
 from base64 import b64encode
 from contextlib import suppress
@@ -44,11 +43,12 @@ _encode = json.JSONEncoder(check_circular=False, default=sorted).encode
 
 
 class Trail:
-    """It does nothing until it is given a file."""
+    """A trail does nothing until it is given a file."""
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._run = crawler, uuid4().hex[:8]
         self._files: list[FileIO] = []
+        # It is read once, so that no change of the clock alters a gap.
         self._epoch = time.time() - time.monotonic()
         self._hashes: WeakKeyDictionary[Rules, str] = WeakKeyDictionary()
         self._tdmreps: WeakSet[TdmRep] = WeakSet()
@@ -66,14 +66,9 @@ class Trail:
 
     def start(self, paths: list[Path], config: Config) -> None:
         for path in paths:
-            # Appended to, a whole line at a time, so that runs and workers can share a file.
+            # Whole lines are appended, so that runs and workers can share a file.
             self._files.append(file := FileIO(path, "a+"))
-            if (
-                path.is_file()
-                and file.tell()
-                and file.seek(-1, os.SEEK_END)
-                and file.read() != b"\n"
-            ):
+            if path.is_file() and _ends_within_a_line(file):
                 file.write(b"\n")  # A run was killed within a line.
         crawler = self._crawler
         crawler.signals.connect(self._fetched, events.fetched)
@@ -216,6 +211,11 @@ class Trail:
         while self._files:
             with suppress(OSError):
                 self._files.pop().close()
+
+
+def _ends_within_a_line(file: FileIO) -> bool:
+    file.seek(max(file.tell() - 1, 0))
+    return file.read(1) not in (b"", b"\n")
 
 
 def _without_secrets(url: str, has_query: bool = True) -> str:

@@ -64,7 +64,7 @@ class Admission:
         return visit
 
     def refuse_if_excluded(self, request: Request, url: str) -> None:
-        """For a request that bypasses the rules, as our own fetches do too."""
+        """Apply the user's `disallow` to a request that bypasses the rules, as our fetches do."""
         config = self._politeness.config
         if not (config.sites and (site := site_of(url))):
             return

@@ -50,7 +50,7 @@ class SchedulerQueue(Protocol):
 
 
 class Backlog:
-    """It stays empty in a crawl that has neither of our queues."""
+    """A backlog stays empty in a crawl that has neither of our queues."""
 
     def __init__(self) -> None:
         self.scheduler_queues: list[SchedulerQueue] = []

@@ -165,7 +165,7 @@ class Checks:
     async def _with_own_record(
         self, request: Request, step: Callable[[Request], Awaitable[T]]
     ) -> T:
-        """For a request that entered the downloader before we could see it do so."""
+        """Give a record to a request that entered the downloader before we could see it do so."""
         record = self._downloads.begin(request)
         try:
             return await step(request)
@@ -209,7 +209,7 @@ class Checks:
         return may_send and visit.rules is rules and not self._sharing.may_have_lapsed(visit)
 
     def _send_back_from_slot(self, host: Host, now: float) -> None:
-        """Those that wait there without a turn would each be told the same, one after another."""
+        """Send back a host's other requests in slots, which would each be told the same in turn."""
         for request, fail in self._slots.waiting():
             visit = record.visit if (record := self._records.get(request)) else None
             has_no_turn = visit and visit.origin.host is host and host.turn is not visit

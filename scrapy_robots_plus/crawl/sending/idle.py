@@ -112,7 +112,7 @@ class Idle:
         self._give_up(overdue, could_keep=True)
 
     def _review_outside_requests(self, now: float) -> bool:
-        """Those from download_async cannot be kept, so other work lengthens no wait of theirs."""
+        """Requests from download_async cannot be kept, so other work adds nothing to their wait."""
         records = (one for one in self._capacity.uncounted if one.source is not Source.SCHEDULER)
         review = Review(self._replies, {one.visit: 1 for one in records if one.visit}, now)
         review.make_last_tries()

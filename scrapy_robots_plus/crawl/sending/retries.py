@@ -84,7 +84,7 @@ class Retries:
         return not (is_scrapys or self._spider_handles(request, status))
 
     def _spider_handles(self, request: Request, status: int) -> bool:
-        """It follows HttpErrorMiddleware. A media pipeline takes every status, but handles none."""
+        """Follow HttpErrorMiddleware. A media pipeline takes any status, but handles none."""
         listed = request.meta.get("handle_httpstatus_list")
         if request.callback is NO_CALLBACK:
             return isinstance(listed, (list, tuple, set)) and status in listed
