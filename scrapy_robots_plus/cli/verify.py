@@ -22,6 +22,7 @@ from .trails.seals import Seals
 
 MAX_LISTED = 10_000  # With --json, all problems are held in memory at once.
 
+MOST_BAD_LINES_AT_START = 100  # With more, the file is taken to be no trail.
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 _START_OF_A_LINE = '{"time": "'
 
@@ -68,6 +69,7 @@ def run(options: Namespace) -> int:
         trails = [_events(file, name, report) for name, file in files.items()]
         merged = tqdm(heapq.merge(*trails, key=_time), unit=" lines", leave=False, disable=None)
         is_a_trail = False
+        problems: list[Problem] = []  # They are held back until it is known to be a trail.
         for _, file, number, text, event in merged:
             try:
                 found = seals.add(text, event, file, number) + audit.add(event, (file, number))
@@ -77,11 +79,15 @@ def run(options: Namespace) -> int:
                     report.add_history(words)
                 is_a_trail = True
             except _MALFORMED as error:
-                if not (is_a_trail or "run" in event):
-                    raise CommandError(f"{file}:{number} is no event of a trail") from None
                 found = [f"it is no sound event ({error!r})"]
-            if found:
-                report.add_problems(Problem(file, number, problem) for problem in found)
+            problems += (Problem(file, number, problem) for problem in found)
+            if is_a_trail and problems:
+                report.add_problems(problems)
+                problems = []
+            elif len(problems) > MOST_BAD_LINES_AT_START:
+                break
+        if not is_a_trail:
+            raise CommandError(f"{problems[0].file}:{problems[0].line} is no event of a trail")
         try:
             report.add_problems(audit.remaining_problems())
         except _MALFORMED as error:
@@ -144,8 +150,8 @@ def _events(file: IO[bytes], name: str, report: _Report) -> Iterator[_Line]:
             event = json.loads(text)
             line = _Line(str(event["time"]), name, number, text, event)
         except (ValueError, LookupError, TypeError, RecursionError):
-            unread[number] = _START_OF_A_LINE.startswith(text.strip()[: len(_START_OF_A_LINE)])
-            if is_empty and list(unread.values()).count(False) > 1:
+            unread[number] = _looks_cut(text.strip())
+            if is_empty and len(unread) > MOST_BAD_LINES_AT_START:
                 raise CommandError(f"{name}:{min(unread)} is no line of a trail") from None
             continue
         if unread:
@@ -155,6 +161,11 @@ def _events(file: IO[bytes], name: str, report: _Report) -> Iterator[_Line]:
     if is_empty:
         raise CommandError(f"{name} has no whole line of a trail")
     _report_unread(unread, name, report, ends_a_run=True)
+
+
+def _looks_cut(text: str) -> bool:
+    is_whole_end = '"digest"' in text and text.endswith("}")
+    return _START_OF_A_LINE.startswith(text[: len(_START_OF_A_LINE)]) and not is_whole_end
 
 
 def _report_unread(lines: dict[int, bool], name: str, report: _Report, ends_a_run: bool) -> None:

@@ -120,7 +120,9 @@ def test_a_busy_event_loop_does_not_move_a_pause_in_the_trail(sim, verify):
     assert verify(sim.folder / "trail.jsonl")[0] == 0
 
 
-@pytest.mark.parametrize("change", ["removed", "added", "changed", "spoilt", "renamed"])
+@pytest.mark.parametrize(
+    "change", ["removed", "added", "changed", "spoilt", "spoilt within", "renamed", "emptied"]
+)
 def test_every_line_of_a_run_is_sealed(trail, verify, change):
     lines = trail.read_text().splitlines(keepends=True)
     for number, line in enumerate(lines[: -1 if change == "removed" else None]):
@@ -129,10 +131,20 @@ def test_every_line_of_a_run_is_sealed(trail, verify, change):
             "added": line * 2,
             "changed": line.replace("+00:00", "+01:00"),
             "spoilt": line[1:],
+            "spoilt within": line.replace('"event":', '"event";'),
+            "emptied": re.sub(r'"event": "\w+"', '"event": null', line),
             "renamed": line.replace('"event"', '"kind"'),
         }
         trail.write_text("".join([*lines[:number], changed[change], *lines[number + 1 :]]))
         assert verify(trail)[0] == 1
+
+
+@pytest.mark.parametrize("first_lines", ['{"time": "2000"}\n', "one\ntwo\n"])
+def test_lines_above_a_trail_are_problems_of_that_trail(trail, verify, first_lines):
+    trail.write_text(first_lines + trail.read_text())
+    status, said = verify(trail)
+    assert status == 1
+    assert "jsonl:1: it is " in said
 
 
 def test_with_a_key_each_run_must_have_an_end_that_it_signed(sim, verify):

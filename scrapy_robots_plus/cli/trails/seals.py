@@ -28,7 +28,8 @@ class Seals:
         if run not in self._open:
             self._open[run] = sha256(), file, number
         digest = self._open[run][0]
-        if event["event"] != "end":
+        is_end = event["event"] == "end" or "digest" in event
+        if not is_end:
             digest.update(f"{text.strip()}\n".encode(errors="replace"))
             return []
         del self._open[run]
