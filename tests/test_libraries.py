@@ -116,6 +116,15 @@ def test_requests_asks_again_for_a_body_that_breaks_off(site):
     assert served.gaps[0] >= 0.1
 
 
+def test_a_body_that_always_breaks_off_gets_only_its_usual_tries(site):
+    served = site(RULES, {"/cut": Answer("wh", headers={"Content-Length": 5})})
+    with with_requests() as request:
+        assert request("GET", served.url()).ok
+        with pytest.raises(requests.RequestException):
+            request("GET", served.url("/cut"), timeout=0.3)
+    assert served.paths.count("/cut") == 3
+
+
 @pytest.mark.parametrize("library", [with_requests, with_httpx])
 def test_a_stream_is_sent_once(library, site):
     served = site(RULES, {"/": Answer(status=429)})

@@ -66,16 +66,14 @@ class _Call:
         request = self._request.copy() if more_headers else self._request
         if more_headers:
             request.headers.update(more_headers)
-        response = self._client.runtime.unlocked(partial(self._transfer, request))
+        send = partial(HTTPAdapter.send, self._adapter, request, **self._options)
+        response = self._client.runtime.unlocked(send)
         response.request = self._request  # Digest authentication sends that one again.
         return response
 
-    def _transfer(self, request: PreparedRequest) -> Response:
-        response = HTTPAdapter.send(self._adapter, request, **self._options)
+    async def preload(self, response: Response) -> None:
         if response.status_code < 300 and not self._options.get("stream"):
-            # Requests would read it next, too late to ask again for a body that breaks off.
-            _ = response.content
-        return response
+            self._client.runtime.unlocked(lambda: response.content)
 
     def describe(self, response: Response) -> tuple[int, Mapping[str, str]]:
         return response.status_code, response.headers
@@ -89,9 +87,7 @@ class _Call:
         self._client.runtime.unlocked(read)
         vars(response).update(_content=bytes(body), _content_consumed=True)
 
-    def follow(self, response: Response, end: Callable[[], None]) -> Progress | None:
-        if response.raw.closed:
-            return None
+    def follow(self, response: Response, end: Callable[[], None]) -> Progress:
         body, chunks = ref(response.raw), 0
 
         def stream(*arguments: Any, **options: Any) -> Iterator[bytes]:

@@ -43,6 +43,9 @@ class Call(Protocol, Generic[Response]):
     async def read(self, response: Response) -> None:
         """Keep as much of the body as `ErrorBody` takes, and free the connection."""
 
+    async def preload(self, response: Response) -> None:
+        """Read a body that the library would read next, too late to ask for it again."""
+
     def follow(self, response: Response, end: Callable[[], None]) -> Progress | None:
         """Have `end` called once the body is read or closed. None if it is already."""
 
@@ -82,19 +85,30 @@ async def exchange(core: Core, call: Call[Response]) -> Response:
             judged = core.answered(visit, sent, status, headers)
             vars(response)[VISIT] = visit
             has_failed = judged is not None or status in RETRY_STATUSES
-            if not (has_failed and _is_resent(sent, judged)):
+            if is_final := not (has_failed and _is_resent(sent, judged)):
                 end = partial(core.runtime.call_soon, partial(core.end, visit))
                 if progress := call.follow(response, end):
                     core.unread[visit] = progress
-                return response
-            await call.read(last := response)
+            else:
+                await call.read(last := response)
         except call.network_errors as error:
-            last, judged = None, core.replies.failed(visit, sent, FetchFailure.from_error(error))
+            last, is_final = None, False
+            judged = core.replies.failed(visit, sent, FetchFailure.from_error(error))
             if not _is_resent(sent, judged):
                 raise
         finally:
             if visit not in core.unread:
                 core.end(visit)
+        if is_final:
+            try:
+                await call.preload(response)
+            except call.network_errors:  # One body that breaks off says nothing about its host.
+                core.end(visit)
+                last = judged = None
+                if not _is_resent(sent, judged):
+                    raise
+            else:
+                return response
         retries += not (judged and judged.is_free)
 
 

@@ -108,6 +108,9 @@ class _Call:
     def describe(self, response: httpx.Response) -> tuple[int, Mapping[str, str]]:
         return response.status_code, response.headers
 
+    async def preload(self, response: httpx.Response) -> None:
+        """A transport is not told whether its caller wants a stream."""
+
     def follow(self, response: httpx.Response, end: Callable[[], None]) -> Progress | None:
         if response.is_closed:  # Its transport has read it.
             return None
