@@ -18,6 +18,8 @@ class FailedPages:
     failed_on_retry: int = 0  # Only the failures of pages that are still not served count.
     repeats: dict[str, int] = field(default_factory=dict)  # Each page's part in that count.
     times_refused: dict[str, int] = field(default_factory=dict)  # A run of refusals counts once.
+    refused_with: dict[str, int | None] = field(default_factory=dict)  # These are statuses.
+    cured_statuses: set[int | None] = field(default_factory=set)  # A wait has cured each of these.
 
     @property
     def retries_help(self) -> bool:
@@ -37,12 +39,15 @@ class FailedPages:
     def was_served(self, page: str, retries: int, is_proxied: bool) -> None:
         self.served += 1
         was_refused = bool(self.times_refused.pop(page, 0))
+        if page in self.refused_with:
+            self.cured_statuses.add(self.refused_with.pop(page))
         self.served_after_refusal += was_refused
         self.served_on_retry += was_refused or retries > 0
         self.cured += was_refused or (retries > 0 and not is_proxied)
         self.failed_on_retry -= self.repeats.pop(page, 0)
 
-    def was_refused(self, page: str) -> None:
+    def was_refused(self, page: str, status: int | None) -> None:
+        remember(self.refused_with, page, status)
         self.refused_again += page in self.times_refused
         remember(self.times_refused, page, self.times_refused.get(page, 0) + 1)
 

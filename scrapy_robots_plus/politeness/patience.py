@@ -13,7 +13,7 @@ from .state import Host, Origin, Visit
 LEAST_FOR_ROBOTS_TXT = 20.0
 LEAST_FOR_PAGES = 120.0
 LEAST_SAMPLES, LEAST_SAMPLES_OF_A_WORKING_HOST = 8, 40
-MOST_SAMPLES = 1000  # A host that is known to have broken pages may hide sound ones among them.
+MOST_SAMPLES = 1000
 LONGEST_IN_A_BROWSER = 15.0  # Playwright gives a navigation 30 seconds.
 LONGEST_FOR_A_VERDICT = 5.0
 LONGEST_ACROSS_RUNS = 7 * 86400.0
@@ -101,20 +101,22 @@ class Review:
         if is_lone_page and now >= min(end, outage.began_at + LONGEST_FOR_ONE_URL):
             self._lone_pages.append(origin)
             return now + 1
-        lacks_samples = is_of_pages and group and _lacks_samples(host, outage, requests)
+        least_samples = LEAST_SAMPLES_OF_A_WORKING_HOST if host.has_served else LEAST_SAMPLES
+        is_sampled = is_of_pages and group is not None
+        lacks_samples = is_sampled and _lacks_samples(host, outage, requests, least_samples)
         if outage.tried_at >= end and not lacks_samples:
             return end
         is_minute_over = group and now >= outage.tried_at + LATER_RETRY - 1
-        may_hide_sound_pages = lacks_samples and host.has_broken_pages
-        if now >= end or is_minute_over or may_hide_sound_pages:
+        # The time that is left anyway is used to look for sound pages among broken ones.
+        is_searched = is_sampled and host.failures and host.failures.may_hide_sound_pages
+        is_search_due = is_searched and _lacks_samples(host, outage, requests, MOST_SAMPLES)
+        if now >= end or is_minute_over or is_search_due:
             self._due[outage] = origin
         return max(end, now + 1)
 
 
-def _lacks_samples(host: Host, outage: Outage, requests: int) -> bool:
+def _lacks_samples(host: Host, outage: Outage, requests: int, most: int) -> bool:
     """A small backlog is sampled until each of its pages has failed, since draws can repeat."""
-    most = LEAST_SAMPLES_OF_A_WORKING_HOST if host.has_served else LEAST_SAMPLES
-    most = MOST_SAMPLES if host.has_broken_pages else most
     have_all_failed = host.failures is not None and len(host.failures.run) >= requests
     return outage.samples < min(most, requests if have_all_failed else 2 * requests)
 

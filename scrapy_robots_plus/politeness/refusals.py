@@ -10,6 +10,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from .failed_pages import FailedPages, remember
+from .failures import REJECTIONS
 from .noise import LEAST_PAGES_MEASURED, Noise
 from .samples import FEW, Samples
 
@@ -34,9 +35,13 @@ class Try(NamedTuple):
     started_at: float
     spacing: float = 0  # The learned delay under which it started.
     is_sample: bool = False
-    says_too_many: bool = False  # Its status is one that a limit gives.
+    status: int | None = None  # Only a failure's is given, and a network error has none.
     is_proxied: bool = False
     is_last: bool = False  # Its usual tries are spent.
+
+    @property
+    def says_too_many(self) -> bool:
+        return self.status in REJECTIONS
 
 
 @dataclass(slots=True)
@@ -55,6 +60,8 @@ class Failures:
     longest_outage: float = 0  # Only those from which the host came back count.
     broken: str | None = None  # A lone page that has been waited for long enough.
     limit_tested_until: float = math.inf  # Till then, pages that look broken can earn a wait.
+    last_status: int | None = None
+    broken_status: int | None = None  # Other pages were served while some kept giving this.
     samples: Samples = field(default_factory=Samples)
     noise: Noise = field(default_factory=Noise)
     pages: FailedPages = field(default_factory=FailedPages)
@@ -64,6 +71,12 @@ class Failures:
         """Whether it is other pages that get served after a failure, and not those that failed."""
         signs = self.samples.served_at_once + self.pages.refused_again // FEW
         return signs > 8 * self.pages.cured
+
+    @property
+    def may_hide_sound_pages(self) -> bool:
+        """Whether its present failures are the server errors that its broken pages gave before."""
+        is_server_error = self.last_status is not None and self.last_status >= 500
+        return self.has_broken_pages and is_server_error and self.last_status == self.broken_status
 
     @property
     def noise_share(self) -> float:
@@ -77,6 +90,8 @@ class Failures:
 
     def served(self, one: Try) -> None:
         self.has_served = True
+        if one.is_sample and self.run:
+            self.broken_status = self.last_status
         if one.is_sample or self.samples.since is None:  # A late answer decides no test.
             self.in_a_row = 0
             # It says nothing of the host at the time of requests that started after it.
@@ -112,14 +127,14 @@ class Failures:
                 is_believed = True
                 self.limit_tested_until = min(self.limit_tested_until, now + LONGEST_FOR_ONE_URL)
         remember(self.run, one.page, self.run.get(one.page, one.started_at))
-        self.in_a_row += 1
+        self.in_a_row, self.last_status = self.in_a_row + 1, one.status
         self.noise.failed(now, one.spacing, self.in_a_row)
         if not is_believed and self._weigh(one, now) is Verdict.UNDECIDED:
             self.undecided += 1
             return Verdict.UNDECIDED
         self.samples.since = None
         if is_new_in_run or one.page not in self.pages.times_refused:
-            self.pages.was_refused(one.page)
+            self.pages.was_refused(one.page, one.status)
         return Verdict.REFUSAL
 
     def shows_false_alarm(self, one: Try, now: float) -> bool:
@@ -183,7 +198,7 @@ class Failures:
 
     def _earns_a_wait(self, one: Try, now: float) -> bool:
         """A page that meets a limit on each try looks broken, until it is served after a wait."""
-        shows_a_limit = one.says_too_many or self.pages.served_after_refusal > 0
+        shows_a_limit = one.says_too_many or one.status in self.pages.cured_statuses
         may_be_limited = shows_a_limit and self.has_served and not one.is_proxied
         return one.is_last and may_be_limited and now < self.limit_tested_until
 

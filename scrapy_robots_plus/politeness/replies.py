@@ -9,7 +9,6 @@ from .failures import (
     CHALLENGE_HEADERS,
     LONGEST_PAUSE,
     MAY_NAME_A_TIME,
-    REJECTIONS,
     STATUSES,
     Cause,
     FetchFailure,
@@ -218,7 +217,8 @@ class Replies:
         is_refused = answer.status in MAY_NAME_A_TIME and is_used_up
         may_be_the_proxys = sent.is_proxied and not (announced or answer.retry_after)
         if is_refused and may_be_the_proxys and quota and not quota.was_refused_once:
-            quota.was_refused_once, quota.reported_at = True, now  # One more request tests it.
+            quota.was_refused_once, quota.reported_at = True, now
+            answer = answer.naming(1, quota.header, url)  # Its retry is the second test.
         elif is_refused:
             host.quotas_hold, host.quota = True, None
             if quota and not announced and "retry-after" not in headers:
@@ -250,7 +250,7 @@ def _try_of(visit: Visit, sent: Sent, status: int | None = None) -> Try:
         visit.started_at,
         visit.spacing,
         visit.is_sample,
-        says_too_many=status in REJECTIONS,
+        status,
         is_proxied=sent.is_proxied,
         is_last=0 < sent.retries_allowed <= sent.retries,
     )

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 NOTICE_SECONDS = 1 / 3
 OTHERS_SECONDS = 600.0  # Once seen, other workers are taken to be there for this long.
-_SAME_PAUSE_SECONDS = 0.05  # Our own pause comes back from the store a moment longer.
+_SAME_TIME_SECONDS = 0.05  # Our own times come back from the store a moment later.
 
 
 class Lease:
@@ -239,17 +239,16 @@ class Sharing:
             self.on_forgotten(host)
         if not self._shares_pace:
             return None
-        if known.pause and now + known.pause.seconds > host.paused_until + _SAME_PAUSE_SECONDS:
+        if known.pause and now + known.pause.seconds > host.paused_until + _SAME_TIME_SECONDS:
             is_news = not host.pause_length
             self.politeness.pause(host, *known.pause, now, known.pause_cause)
             if is_news:
                 self._log_wait(host, known.pause, f". {pause_advice(host)}.")
-        # The store has counted the start of a request that was let go, which must not hold it up.
-        is_about_to_send = host.turn is not None and not host.turn.in_flight
-        has_own_start = is_about_to_send and change is host_documents.read
-        is_outdated = changes != host.backoff_changes
-        if known.backoff and self.politeness.config.backoff and not (is_outdated or has_own_start):
-            self.politeness.adopt_backoff(host, known.backoff.shifted(now), now)
+        is_up_to_date = changes == host.backoff_changes
+        if known.backoff and self.politeness.config.backoff and is_up_to_date:
+            stored = known.backoff.shifted(now)
+            if change is host_documents.start or not _only_repeats_own_start(stored, host):
+                self.politeness.adopt_backoff(host, stored, now)
         return known
 
     async def follow(self) -> None:
@@ -299,3 +298,11 @@ class Sharing:
             self.pace.store.name,
             advice,
         )
+
+
+def _only_repeats_own_start(stored: Backoff, host: Host) -> bool:
+    """The store has counted the start of a request that was let go, which must not hold it up."""
+    is_about_to_send = host.turn is not None and not host.turn.in_flight
+    if not (is_about_to_send and host.backoff):
+        return False
+    return stored.refused_at <= host.backoff.refused_at + _SAME_TIME_SECONDS

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 from scrapy.exceptions import IgnoreRequest
@@ -9,14 +10,14 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy_robots_plus.crawl import hooks
 
 from ..crawls.common import with_files
-from ..lab import RESET, Answer, links, page
+from ..lab import MIDDLEWARE, RESET, Answer, links, page
 from ..lab.answers import DOWN, RULES, down_until, paced, pause
 from ..lab.limiters import TokenBucket
 from ..lab.webs import Web, compare
 from .common import lasted
 
 # These webs of `dev.py bench floor` once lost pages, or took far too long.
-FOUND = (30, 2030, 2092, 2112, 2130, 2206, 2420, 2450, 2456, 2484, 2557, 2672, 2713)
+FOUND = (30, 2030, 2092, 2112, 2130, 2206, 2420, 2450, 2456, 2484, 2672, 2713)
 USED_UP = {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 3000}
 
 
@@ -25,6 +26,11 @@ def test_a_mixed_web_goes_as_well_as_in_stock(seed):
     comparison = compare(Web.mixed(seed))
     assert comparison.lost == 0, comparison.web
     assert comparison.time_used <= 1, comparison.web
+
+
+def test_sound_pages_among_many_that_always_answer_429_are_not_lost():
+    """They come late, since a host that says 429 is not searched faster than it backs off."""
+    assert compare(Web.mixed(2557)).lost == 0
 
 
 @pytest.mark.parametrize("status", [502, 429])
@@ -73,6 +79,53 @@ def test_one_sound_page_among_many_broken_ones_is_found(either_sim):
     crawl = either_sim.crawl(site.urls(5) + old + site.urls(20, "/new"))
     assert old[150] in crawl.pages
     assert lasted(crawl) < 500
+
+
+def fails_later(sim, answer):
+    """A site whose broken section comes long before all of its pages begin to fail."""
+    site = sim.site(RULES, {"*": [page()] * 150 + [answer]} | {f"/old{n}": DOWN for n in range(30)})
+    return site, site.urls(20) + site.urls(30, "/old") + site.urls(300, "/new")
+
+
+def test_earlier_broken_pages_take_nothing_from_the_back_off_for_a_limit(sim):
+    site, urls = fails_later(sim, Answer(status=429))
+    sim.start(urls)
+    sim.run(120)
+    assert len(site.visits) < 150 + 3 * 30 + 30
+
+
+@pytest.mark.parametrize("answer", [DOWN, RESET])
+def test_the_search_for_sound_pages_ends_with_the_wait(sim, answer):
+    _, urls = fails_later(sim, answer)
+    assert lasted(sim.crawl(urls, ROBOTS_PLUS_MAX_PAUSE=60)) < 90
+
+
+def test_one_passing_429_earns_broken_urls_no_wait(sim):
+    broken = {f"/page{number}": DOWN for number in range(5, 100, 10)}
+    site = sim.site(RULES, broken | {"/page3": [Answer(status=429), page()]})
+    assert lasted(sim.crawl(site.urls(100))) < 10
+
+
+def test_a_quota_that_is_refused_behind_a_proxy_loses_no_page(sim):
+    resets_at = sim.now + 3000
+    site = sim.site(RULES, {"*": lambda _: Answer(status=403) if sim.now < resets_at else page()})
+    site.answers["/page0"] = Answer(headers=USED_UP)
+    requests = [{"url": url, "meta": {"proxy": "http://proxy.test"}} for url in site.urls(5)]
+    assert len(sim.crawl(requests, CONCURRENT_REQUESTS=1).pages) == 5
+    assert len(site.visits) == 5 + 2
+
+
+def test_a_request_that_waits_in_its_slot_hears_of_another_crawls_refusals(sim):
+    store, fails_at = {"ROBOTS_PLUS_STORE": f"sqlite:///{sim.folder}/db"}, sim.now + 12
+    site = sim.site(RULES, {"*": lambda _: Answer(status=429) if sim.now > fails_at else page()})
+    site.answers["/slow0"] = [Answer(status=429), page()]
+    steady = {"DOWNLOAD_DELAY": 5, "RANDOMIZE_DOWNLOAD_DELAY": False}
+    sim.start(site.urls(40, "/slow"), MIDDLEWARE, **steady, **store)
+    sim.run(11)
+    sim.start(site.urls(40, "/fast"), DOWNLOAD_DELAY=0.3, **store)
+    sim.run(60)
+    refused = [visit.at for visit in site.visits if visit.at > fails_at + 10]
+    assert min(later - earlier for earlier, later in pairwise(refused)) > 3
 
 
 def test_samples_go_past_priorities_and_reach_a_few_sound_pages_at_the_far_end(either_sim):
