@@ -120,22 +120,26 @@ class Misbehaving:
     def has_unshared_pause(self, unshared):
         return any(asked.at in unshared for asked, _ in self.pauses)
 
-    def judge(self, unshared):
-        visits = [visit for visit in self.site.visits if visit.path != "/moved.txt"]
-        found = Counter(requests=len(visits))
-        for visit in visits:
+    @property
+    def page_visits(self):
+        return [visit for visit in self.site.visits if visit.path != "/moved.txt"]
+
+    def faults(self, unshared):
+        """Each is "forbidden" or "early", with the visit and what it went against."""
+        for visit in self.page_visits:
             versions = self.versions_in_force(visit.at, unshared)
-            found["forbidden"] += all(visit.path.startswith(f"/{one[1]}/") for one in versions)
-            found["early"] += any(
-                IN_TRANSIT < visit.at - asked.at < seconds and asked.at not in unshared
-                for asked, seconds in self.pauses
-            )
-        for earlier, later in pairwise(visits):
+            if all(visit.path.startswith(f"/{one[1]}/") for one in versions):
+                yield "forbidden", visit, f"under {len(versions)} files"
+            for asked, seconds in self.pauses:
+                if IN_TRANSIT < visit.at - asked.at < seconds and asked.at not in unshared:
+                    yield "early", visit, f"{visit.at - asked.at:.2f} s into a pause of {seconds} s"
+        for earlier, later in pairwise(self.page_visits):
             versions = [
                 one for at in (earlier.at, later.at) for one in self.versions_in_force(at, unshared)
             ]
-            found["early"] += later.at - earlier.at < min((one[2] for one in versions), default=0)
-        return found
+            gap, delay = later.at - earlier.at, min((one[2] for one in versions), default=0)
+            if gap < delay:
+                yield "early", later, f"{gap:.2f} s into a delay of {delay} s"
 
 
 def pages_of(runs):
@@ -154,6 +158,11 @@ def restart_if_crashed(lab, runs, unshared, requests, settings):
         if run.process.exitcode == 1 and run not in unshared.crashed:
             unshared.note_crash(run)
             runs.append(lab.start(requests, **settings))
+
+
+def crashing_page(lab):
+    """Its retries outlast the loss of the network, so that it is sure to be fetched."""
+    return {"url": lab.site().url("/crash"), "meta": {"max_retry_times": 1000}}
 
 
 def with_feed(lab):
@@ -191,7 +200,7 @@ def crawl_as_a_fleet(lab, requests, rng, unshared, server):
     settings["REDIS_URL"] = server.url
     runs = [lab.start(requests[number::3], **settings) for number in range(3)]
     eventually(lambda: all(run.notes("started") for run in runs), 300)
-    runs.append(lab.start([lab.site().url("/crash")], **settings))
+    runs.append(lab.start([crashing_page(lab)], **settings))
 
     def until(condition, seconds=300):
         supervise = partial(restart_if_crashed, lab, runs, unshared, (), settings)
@@ -250,7 +259,7 @@ def main():
             finally:
                 server.stop()
         else:
-            requests.append({"url": lab.site().url("/crash")})
+            requests.append(crashing_page(lab))
             runs, settings = crawl_as_a_job(lab, requests, rng, unshared)
             left = left_in_the_job(lab, settings)
         trails = [run.folder / "trail.jsonl" for run in runs]
@@ -261,9 +270,12 @@ def main():
         is_named = any("That request is set aside" in run.log for run in runs)
         tracebacks = [text for run in runs for text in run.log.split("Traceback")[1:]]
 
-    found = sum(
-        (one.judge(unshared) for one in sites), Counter(early=sum(gap < 0.2 for gap in media.gaps))
-    )
+    found = Counter(early=sum(gap < 0.2 for gap in media.gaps))
+    for one in sites:
+        found["requests"] += len(one.page_visits)
+        for kind, visit, why in one.faults(unshared):
+            found[kind] += 1
+            print(f"{one.site.url(visit.path)} was {kind}: {why}")
     ends = Counter(map(page_of, [note["url"] for note in notes] + left))
     lost = sum(page_of(url) not in ends for url in urls)
     outcomes = Counter(note.get("reason", "fetched") for note in notes)
