@@ -193,6 +193,12 @@ def test_verdicts_that_wait_on_disk_are_the_same(trail, verify, monkeypatch):
     assert sorted(verify(trail)[1].splitlines()) == expected
 
 
+def test_a_sealed_trail_of_an_earlier_commit_verifies_under_its_key(verify):
+    stored = ROOT / "tests/stored/9c88ac0"
+    summary = "All hold. Runs: 1, requests: 4, denials: 1, gaps: 3, bypassed: 0.\n"
+    assert verify(stored / "trail.jsonl", "--key", stored / "public.pem") == (0, summary)
+
+
 def test_a_trail_of_the_last_release_verifies_with_a_new_run_appended(sim, verify):
     trail = sim.folder / "trail.jsonl"
     trail.write_bytes((ROOT / "tests/stored/b2dd15b/trail.jsonl").read_bytes())
