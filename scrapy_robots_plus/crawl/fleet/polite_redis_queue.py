@@ -17,6 +17,7 @@ from scrapy_redis.defaults import SCHEDULER_DUPEFILTER_KEY
 from ...politeness.answers import Wait
 from ...politeness.rules import delay_in_force
 from ...settings import SettingError
+from ...signals import request_denied
 from ...stores.base import StoreError
 from ...stores.redis_connection import Connection
 from ...stores.redis_queue import Fleet, Offer, RedisQueue
@@ -82,6 +83,8 @@ class PoliteRedisQueue:
         self._synced: tuple[int, int] | None = None
         self._took_a_turn: WeakKeyDictionary[Request, bytes] = WeakKeyDictionary()
         parts.downloads.endings.append(self._left)
+        # A denial frees its site's queue at once, and its request may leave only later.
+        crawler.signals.connect(self._give_back_unused_turn, request_denied)
         self._wakeups.spawn(self._watch)
         crawler.signals.connect(self._shorten_delays, events.terms_changed)
         hooks.around_scheduler_close(self._engine, self._close)
@@ -168,14 +171,16 @@ class PoliteRedisQueue:
         return request
 
     def _left(self, record: Record, result: Any) -> Any:
+        self._give_back_unused_turn(record.request, "cached" in getattr(result, "flags", ()))
+        return result
+
+    def _give_back_unused_turn(self, request: Request, is_cached: bool = False) -> None:
         """A request that was denied, or answered by a cache, costs its site no delay."""
-        name, visit = self._took_a_turn.pop(record.request, None), visits.get(record.request)
-        is_cached = "cached" in getattr(result, "flags", ())
+        name, visit = self._took_a_turn.pop(request, None), visits.get(request)
         was_never_sent = not visit.has_started if visit else is_cached
         if name and was_never_sent:
             self._worker.call(self._queue.give_back_turn, name)
             self._offer_at = 0
-        return result
 
     def _take_offers(self, most: int) -> bool:
         now = self._wakeups.now()
