@@ -139,6 +139,13 @@ def test_every_line_of_a_run_is_sealed(trail, verify, change):
         assert verify(trail)[0] == 1
 
 
+def test_a_run_whose_id_is_a_number_is_a_problem(trail, verify):
+    trail.write_text(re.sub(r'"run": "\w+"', '"run": 0', trail.read_text(), count=2))
+    status, said = verify(trail)
+    assert status == 1
+    assert "the id of its run is no text" in said
+
+
 @pytest.mark.parametrize("first_lines", ['{"time": "2000"}\n', "one\ntwo\n"])
 def test_lines_above_a_trail_are_problems_of_that_trail(trail, verify, first_lines):
     trail.write_text(first_lines + trail.read_text())

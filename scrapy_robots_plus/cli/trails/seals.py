@@ -23,6 +23,8 @@ class Seals:
         if (run := event.get("run")) is None:
             is_within_a_run = any(begun_in == file for _, begun_in, _ in self._open.values())
             return ["it belongs to no run"] if self._key or is_within_a_run else []
+        if not isinstance(run, str):
+            return ["the id of its run is no text"]
         if run in self._ended:
             return ["it comes after the end of its run"]
         if run not in self._open:
