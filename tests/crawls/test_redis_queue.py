@@ -128,6 +128,12 @@ def test_a_fleet_defers_and_resumes(lab, fleet, robots, answer):
     assert len(delivered(*workers, lab.crawl(**fleet, **HURRY))) == 40
 
 
+def test_a_paced_site_that_pauses_is_deferred_before_its_next_turn(lab, fleet):
+    site = lab.site(paced(290), {"*": Answer(status=429, headers={"Retry-After": 86400})})
+    assert lab.crawl(site.urls(3), **fleet).end["reason"] == "robots_deferred"
+    assert len(site.visits) == 1
+
+
 def test_without_persistence_what_must_wait_reaches_its_errback(lab, fleet):
     crawl = lab.crawl(lab.site(paced(600)).urls(4), **{**fleet, "SCHEDULER_PERSIST": False})
     assert crawl.reasons == ["delay_too_long"] * 3

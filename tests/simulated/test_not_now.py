@@ -54,6 +54,17 @@ def test_pauses_with_no_success_between_them_add_up(either_sim):
     assert 3000 <= lasted(crawl) < 3010
 
 
+def test_they_also_add_up_across_moments_of_other_work(either_sim):
+    site, other = either_sim.site(RULES, {"*": pause(30)}), either_sim.site(RULES)
+    other.answers["*"] = Answer(after=2)
+    crawl = either_sim.start(site.urls(3), ROBOTS_PLUS_MAX_PAUSE=200)
+    crawl.crawler.signals.connect(stay_open, signals.spider_idle)
+    for url in other.urls(6):
+        either_sim.run(50)
+        crawl.crawler.engine.crawl(crawl.request(url))
+    assert crawl.reasons == ["delay_too_long"] * 3
+
+
 def test_pauses_with_successes_between_them_do_not(either_sim):
     site = either_sim.site(RULES, {"*": [pause(3000), page()] * 3})
     assert len(either_sim.crawl(site.urls(3), CONCURRENT_REQUESTS_PER_DOMAIN=1).pages) == 3

@@ -136,9 +136,11 @@ class PoliteRedisQueue:
         wait = self._dispatcher.wait_of(queue, now) if queue.size else None
         if wait and wait.is_set_aside and not queue.is_marked:
             queue.is_marked = True
-            seconds = min(wait.until - now, LONGEST_SET_ASIDE)
-            self._worker.call(self._queue.set_aside, queue.name, seconds)
+            self._set_aside(queue.name, wait.until - now)
         return wait
+
+    def _set_aside(self, name: bytes, seconds: float) -> None:
+        self._worker.call(self._queue.set_aside, name, min(seconds, LONGEST_SET_ASIDE))
 
     def _claim(self, queue: RemoteQueue) -> Request | None:
         visit, politeness = self._parts.backlog.queues[queue], self._parts.politeness
@@ -171,8 +173,17 @@ class PoliteRedisQueue:
         return request
 
     def _left(self, record: Record, result: Any) -> Any:
+        self._set_aside_after_failure(record)
         self._give_back_unused_turn(record.request, "cached" in getattr(result, "flags", ()))
         return result
+
+    def _set_aside_after_failure(self, record: Record) -> None:
+        """No worker has a paced site in hand until its next turn, so it would count as work."""
+        name, now = self._took_a_turn.get(record.request), self._wakeups.now()
+        if not (name and record.failed and record.visit):
+            return
+        if setback := self._parts.politeness.setback(record.visit, now):
+            self._set_aside(name, max(setback.until - now, 0))
 
     def _give_back_unused_turn(self, request: Request, is_cached: bool = False) -> None:
         """A request that was denied, or answered by a cache, costs its site no delay."""

@@ -33,6 +33,7 @@ REVIEW_SECONDS = 0.5
 VISITS_PER_SECOND = 5000  # A large backlog is reviewed less often.
 SILENCE_SECONDS, NETWORK_TEST_SECONDS = 1.0, 15.0
 SWEEP_SECONDS = 5.0
+BRIEF_WORK_SECONDS = 10.0
 IDLE_SIGNAL_SECONDS = 5  # Scrapy sends it as often.
 
 
@@ -53,6 +54,7 @@ class Idle:
         self._wakeups, self._capacity, self._records = wakeups, capacity, downloads.records
         self._queued, self._queues = backlog, backlog.queues
         self._idle_since, self._signalled_at = math.inf, -math.inf
+        self._idle_before, self._working_since = 0.0, -math.inf
         self._looked_at = 0
         self._lookups, self._next_network_test_at, self._next_sweep_at = lookups, 0.0, 0.0
 
@@ -65,11 +67,19 @@ class Idle:
             self._give_up_hosts_that_never_served(now)
             outside = self._review_outside_requests(now)
             if (backlog := self._backlog(now, items_may_wait=outside)) is None:
-                self._idle_since = math.inf
+                self._note_work(now)
             elif self._idle_since == math.inf:  # A moment between two requests is not idle.
                 self._idle_since = now
             else:
                 await self._review(backlog, now)
+
+    def _note_work(self, now: float) -> None:
+        """Brief work does not start the wait anew, since a fleet's every try looks like work."""
+        if self._idle_since < now:
+            self._idle_before += now - self._idle_since
+            self._idle_since, self._working_since = math.inf, now
+        elif now > self._working_since + BRIEF_WORK_SECONDS:
+            self._idle_before = 0
 
     def _set_aside(self) -> Iterator[tuple[Visit, Request | None]]:
         """Each visit that waits for its site, and one of the requests that it stands for."""
@@ -154,7 +164,7 @@ class Idle:
         return is_a_try or not visit.in_flight
 
     async def _review(self, backlog: dict[Visit, int], now: float) -> None:
-        review = Review(self._replies, backlog, now, self._idle_since)
+        review = Review(self._replies, backlog, now, self._idle_since - self._idle_before)
         review.make_last_tries()
         ends, overdue = review.ends, review.overdue
         if len(overdue) < len(ends):
