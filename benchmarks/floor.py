@@ -57,13 +57,20 @@ def report(name, comparisons):
     used = [one.time_used for one in comparisons]
     lost, late = sum(one.lost for one in comparisons), sum(one > 1 for one in used)
     shown = "; ".join(one.web for one in worst)
-    row(name, len(used), lost, late, f"{median(used):.0%}", f"{max(used):.0%}", shown)
+    given_up = [one.given_up for one in comparisons if one.given_up]
+    row(
+        *(name, len(used), lost, f"{sum(given_up)} in {len(given_up)} webs", late),
+        *(f"{median(used):.0%}", f"{max(used):.0%}", shown),
+    )
 
 
 def run(first_seed, seed_count, web_count):
     seeds = range(first_seed, first_seed + seed_count)
     with multiprocessing.Pool(maxtasksperchild=4) as pool:
-        heading("Sites", "Seeds", "Lost", "Late", "Time allowed used, median", "most", "Worst seed")
+        heading(
+            *("Sites", "Seeds", "Lost", "Given up too soon", "Late"),
+            *("Time allowed used, median", "most", "Worst seed"),
+        )
         for kind in BROKEN:
             report(kind.__name__, pool.map(compare, [one_site(kind, seed) for seed in seeds]))
         mixed = map(Web.mixed, range(first_seed, first_seed + web_count))

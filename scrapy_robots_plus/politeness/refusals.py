@@ -7,10 +7,8 @@ at a slower pace (noise.py). docs/waiting.md states the rules.
 import math
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
 
-from .failed_pages import FailedPages, remember
-from .failures import REJECTIONS
+from .failed_pages import FailedPages, Try, remember
 from .noise import LEAST_PAGES_MEASURED, Noise
 from .samples import FEW, Samples
 
@@ -25,23 +23,6 @@ class Verdict(Enum):
     OWN = auto()  # The URL is broken, and its failure says nothing about the host.
     UNDECIDED = auto()
     REFUSAL = auto()
-
-
-class Try(NamedTuple):
-    """One request for a page, as far as it is evidence about its host."""
-
-    page: str  # Its URL, and what tells its body from others.
-    retries: int  # The tries that it has spent.
-    started_at: float
-    spacing: float = 0  # The learned delay under which it started.
-    is_sample: bool = False
-    status: int | None = None  # Only a failure's is given, and a network error has none.
-    is_proxied: bool = False
-    is_last: bool = False  # Its usual tries are spent.
-
-    @property
-    def says_too_many(self) -> bool:
-        return self.status in REJECTIONS
 
 
 @dataclass(slots=True)
@@ -98,7 +79,7 @@ class Failures:
             self.run = {page: at for page, at in self.run.items() if at > one.started_at}
         if one.page in self.pages.times_refused:
             self.limit_tested_until = math.inf
-        self.pages.was_served(one.page, one.retries, one.is_proxied)
+        self.pages.was_served(one, self.last_status)
         self.noise.served(one.started_at, one.spacing)
         # Noise alone makes the count fall, however much of it there is.
         share = self.noise_share
@@ -111,6 +92,11 @@ class Failures:
 
     def failed(self, one: Try, now: float, is_believed: bool) -> Verdict:
         """Judge a failure. One that `is_believed` needs no confirming."""
+        verdict = self._judge(one, now, is_believed)
+        self.pages.failed(one)
+        return verdict
+
+    def _judge(self, one: Try, now: float, is_believed: bool) -> Verdict:
         if one.page == self.broken:
             return Verdict.OWN
         is_few_among_late_answers = self.in_a_row < len(self.run) < FEW
@@ -181,11 +167,11 @@ class Failures:
         return max(math.log(CHANCE_OF_A_FALSE_ALARM) / math.log(noise), FEW)
 
     def _has_failed_before(self, one: Try) -> bool:
-        return self.has_served and self.pages.times_failed(one.page, one.retries) > 0
+        return self.has_served and self.pages.times_failed(one) > 0
 
     def _is_own(self, one: Try, now: float, is_retry_among_others: bool) -> bool:
         if is_retry_among_others:
-            is_second_try = self.pages.times_failed(one.page, one.retries) == 1
+            is_second_try = self.pages.times_failed(one) == 1
             may_be_chance = self.pages.retries_help and (is_second_try or self.confirmations >= 2)
             may_be_its_routes_limit = one.says_too_many and self.pages.repeats[one.page] < FEW
             return not (may_be_chance or may_be_its_routes_limit)
@@ -199,7 +185,8 @@ class Failures:
     def _earns_a_wait(self, one: Try, now: float) -> bool:
         """A page that meets a limit on each try looks broken, until it is served after a wait."""
         shows_a_limit = one.says_too_many or one.status in self.pages.cured_statuses
-        may_be_limited = shows_a_limit and self.has_served and not one.is_proxied
+        may_be_the_proxys = one.is_proxied and not self.pages.has_failed_alike(one)
+        may_be_limited = shows_a_limit and self.has_served and not may_be_the_proxys
         return one.is_last and may_be_limited and now < self.limit_tested_until
 
     def _weigh(self, one: Try, now: float) -> Verdict:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from .backoff import LAPSE, Backoff
+from .failed_pages import Try
 from .failures import (
     CHALLENGE_HEADERS,
     LONGEST_PAUSE,
@@ -17,7 +18,7 @@ from .headers import Headers
 from .outages import REMEMBERED, Outage
 from .quotas import HEADERS as QUOTA_HEADERS
 from .quotas import Quota, announced_quota
-from .refusals import Failures, Try, Verdict
+from .refusals import Failures, Verdict
 from .sharing import Sharing
 from .state import Host, Origin, Visit
 

@@ -295,6 +295,7 @@ class Comparison:
     web: str
     lost: int  # Pages that always work, and that only stock Scrapy delivered.
     time_used: float  # 1 stands for 1.5 times stock's time, plus 30 seconds.
+    given_up: int  # Pages that a limiter or a site that was down would have served later.
 
 
 def compare(web, run=simulate):
@@ -305,6 +306,11 @@ def compare(web, run=simulate):
     )
     if web.form == "proxies":  # Any page can meet the banned proxy on each of its tries.
         lost = min(lost, max(sum(map(len, stock.delivered)) - sum(map(len, ours.delivered)), 0))
+    given_up = sum(
+        web.pages - len(mine)
+        for made, mine in zip(ours.made, ours.delivered, strict=True)
+        if made.may_be_slow and made.robots is not RESET
+    )
     allowed = 1.5 * stock.seconds + 30
     # A batch ends with each of its sites, and so does an item. Only the queue keeps sites apart.
     are_tied = web.form in ("batches", "media") or web.setup != ADDON
@@ -312,9 +318,10 @@ def compare(web, run=simulate):
     waits = sum(batches * ONE_WAIT + made.broken for made in ours.made if made.broken)
     has_waited = ours.seconds > max(allowed, ONE_WAIT - 10)
     if not any(made.may_be_slow for made in ours.made):
-        return Comparison(str(web), lost, (max(ours.seconds - waits * has_waited, 0)) / allowed)
+        seconds = max(ours.seconds - waits * has_waited, 0)
+        return Comparison(str(web), lost, seconds / allowed, given_up)
     others = [
         times for made, times in zip(ours.made, ours.delivered, strict=True) if not made.may_be_slow
     ]
     latest = 0 if are_tied else max((at for times in others for at in times.values()), default=0)
-    return Comparison(str(web), lost, latest / allowed)
+    return Comparison(str(web), lost, latest / allowed, given_up)

@@ -13,11 +13,13 @@ from ..crawls.common import with_files
 from ..lab import MIDDLEWARE, RESET, Answer, links, page
 from ..lab.answers import DOWN, RULES, down_until, paced, pause
 from ..lab.limiters import TokenBucket
-from ..lab.webs import Web, compare
+from ..lab.webs import ONE_WAIT, Web, compare
 from .common import lasted
 
 # These webs of `dev.py bench floor` once lost pages, or took far too long.
-FOUND = (30, 2030, 2092, 2112, 2130, 2206, 2420, 2450, 2456, 2484, 2672, 2713)
+FOUND = (30, 2030, 2092, 2112, 2130, 2206, 2420, 2450, 2456, 2484, 2672, 2713, 5869)
+# In these, a limiter's pages were taken for broken ones.
+GIVEN_UP = (5032, 5198, 5353, 5738, 6174)
 USED_UP = {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 3000}
 
 
@@ -26,6 +28,32 @@ def test_a_mixed_web_goes_as_well_as_in_stock(seed):
     comparison = compare(Web.mixed(seed))
     assert comparison.lost == 0, comparison.web
     assert comparison.time_used <= 1, comparison.web
+
+
+@pytest.mark.parametrize("seed", GIVEN_UP)
+def test_a_limiter_in_a_mixed_web_loses_no_page(seed):
+    assert compare(Web.mixed(seed)).given_up == 0
+
+
+def test_pages_that_failed_by_chance_and_then_meet_a_limit_are_not_broken(either_sim):
+    unlucky = [Answer(status=502), down_until(either_sim, 30, DOWN, page())]
+    site = either_sim.site(RULES, {f"/page{number}": unlucky[:] for number in (3, 9, 15)})
+    assert len(either_sim.crawl(site.urls(30)).pages) == 30
+
+
+def test_a_broken_page_whose_status_changes_is_not_tried_for_long(either_sim):
+    site = either_sim.site(RULES, {"/page3": [Answer(status=502), DOWN] * 50})
+    crawl = either_sim.crawl(site.urls(30))
+    assert crawl.reasons == ["HttpError"]
+    assert site.paths.count("/page3") <= 5
+    assert lasted(crawl) < 2
+
+
+def test_many_such_pages_cost_one_wait_at_most(either_sim):
+    broken = {f"/page{number}": [Answer(status=502), DOWN] * 500 for number in range(3, 200, 10)}
+    crawl = either_sim.crawl(either_sim.site(RULES, broken).urls(200))
+    assert len(crawl.pages) == 180
+    assert lasted(crawl) < 1.1 * ONE_WAIT
 
 
 def test_sound_pages_among_many_that_always_answer_429_are_not_lost():
