@@ -185,7 +185,8 @@ class Failures:
     def _earns_a_wait(self, one: Try, now: float) -> bool:
         """A page that meets a limit on each try looks broken, until it is served after a wait."""
         shows_a_limit = one.says_too_many or one.status in self.pages.cured_statuses
-        may_be_the_proxys = one.is_proxied and not self.pages.has_failed_alike(one)
+        may_be_a_ban = one.says_too_many or not self.pages.has_failed_alike(one)
+        may_be_the_proxys = one.is_proxied and may_be_a_ban
         may_be_limited = shows_a_limit and self.has_served and not may_be_the_proxys
         return one.is_last and may_be_limited and now < self.limit_tested_until
 
