@@ -96,8 +96,8 @@ class ThreadCalls:
         self.store, self._tolerant = store, TolerantStore(store)
         self._threads = [ThreadPoolExecutor(1, "robots-plus-store") for _ in range(store.threads)]
 
-    async def ask(self, subject: str, call: Callable[[Store], T]) -> T | None:
-        return await asyncio.wrap_future(self._submit(subject, call))
+    def ask(self, subject: str, call: Callable[[Store], T]) -> Awaitable[T | None]:
+        return asyncio.wrap_future(self._submit(subject, call))
 
     def tell(self, subject: str, call: Callable[[Store], object]) -> None:
         self._submit(subject, call)

@@ -1,6 +1,6 @@
 """What a crawl or a client supplies to the engine, which has no I/O and no clock of its own."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Protocol, TypeVar
 
 from .fetching import FetchedFile
@@ -51,7 +51,8 @@ class StoreCalls(Protocol):
 
     store: Store  # Callers may read its attributes, but must not call it.
 
-    async def ask(self, subject: str, call: Callable[[Store], T]) -> T | None: ...
+    def ask(self, subject: str, call: Callable[[Store], T]) -> Awaitable[T | None]:
+        """Where calls are made on other threads, this one starts before it is awaited."""
 
     def tell(self, subject: str, call: Callable[[Store], object]) -> None: ...
 

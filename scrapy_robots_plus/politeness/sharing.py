@@ -7,9 +7,9 @@ the client each supply the `Clock` and the `StoreCalls`.
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from ..robotstxt.text import printable
@@ -30,6 +30,15 @@ logger = logging.getLogger(__name__)
 NOTICE_SECONDS = 1 / 3
 OTHERS_SECONDS = 600.0  # Once seen, other workers are taken to be there for this long.
 _SAME_TIME_SECONDS = 0.05  # Our own times come back from the store a moment later.
+
+
+class _Reading(NamedTuple):
+    """A call for a host's document, and what this process knew of the host when it made it."""
+
+    answer: Awaitable[Snapshot | None]
+    is_a_start: bool
+    backoff_changes: int
+    forgotten_at: float
 
 
 class Lease:
@@ -229,9 +238,19 @@ class Sharing:
         self, host: Host, change: Callable[[Document, float], Snapshot] = host_documents.read
     ) -> Snapshot | None:
         """Take in what other processes have learned about a host."""
-        key, changes = self._key("host", host), host.backoff_changes
-        known = await self.pace.ask(host.name, lambda store: store.update(key, change))
-        if known is None:
+        return await self._take_in(host, self._begin_reading(host, change))
+
+    def _begin_reading(self, host: Host, change: Callable[[Document, float], Snapshot]) -> _Reading:
+        key = self._key("host", host)
+        answer = self.pace.ask(host.name, lambda store: store.update(key, change))
+        is_a_start = change is host_documents.start
+        return _Reading(answer, is_a_start, host.backoff_changes, host.forgotten_at)
+
+    async def _take_in(self, host: Host, reading: _Reading) -> Snapshot | None:
+        if (known := await reading.answer) is None:
+            return None
+        was_forgotten_since = host.forgotten_at > max(reading.forgotten_at, known.forgotten_at)
+        if was_forgotten_since:
             return None
         now, host.has_failed_before = self.clock.now(), known.has_failed
         if known.forgotten_at > host.forgotten_at:
@@ -244,10 +263,10 @@ class Sharing:
             self.politeness.pause(host, *known.pause, now, known.pause_cause)
             if is_news:
                 self._log_wait(host, known.pause, f". {pause_advice(host)}.")
-        is_up_to_date = changes == host.backoff_changes
+        is_up_to_date = reading.backoff_changes == host.backoff_changes
         if known.backoff and self.politeness.config.backoff and is_up_to_date:
             stored = known.backoff.shifted(now)
-            if change is host_documents.start or not _only_repeats_own_start(stored, host):
+            if reading.is_a_start or not _only_repeats_own_start(stored, host):
                 self.politeness.adopt_backoff(host, stored, now)
         return known
 
@@ -263,8 +282,11 @@ class Sharing:
         if notices := await self._notices(cursor):
             self.politeness.store_is_back()
             cursor, names = notices
-            for host in filter(None, map(self.politeness.sites.hosts.get, names)):
-                await self.read(host)
+            hosts = filter(None, map(self.politeness.sites.hosts.get, names))
+            # One after another, each would wait for a busy event loop, and a pause would come late.
+            readings = {host: self._begin_reading(host, host_documents.read) for host in hosts}
+            for host, reading in readings.items():
+                await self._take_in(host, reading)
         return cursor
 
     async def _notices(self, cursor: str | None) -> tuple[str | None, set[str]] | None:

@@ -5,6 +5,9 @@ from itertools import pairwise
 from unittest.mock import Mock
 
 import pytest
+from twisted.internet.task import deferLater
+
+from scrapy_robots_plus.crawl.common import store_threads
 
 from ..lab import RESET, Answer, page, redirect
 from ..lab.answers import RULES, paced, pause
@@ -98,3 +101,20 @@ def test_a_user_without_a_home_folder_can_crawl(sim, monkeypatch):
     )
     assert len(sim.crawl(sim.site(paced(1), host="no-home.test").urls(2)).pages) == 2
     assert "there is no cache folder" in sim.log
+
+
+def test_pauses_of_many_hosts_reach_a_busy_crawl_together(sim, monkeypatch):
+    def answering_late(thread, function):
+        return deferLater(sim.reactor, 0.05, lambda result: result, function())
+
+    monkeypatch.setattr(store_threads, "in_thread", answering_late)
+    settings = {"ROBOTS_PLUS_STORE": f"sqlite:///{sim.folder}/db", "CONCURRENT_REQUESTS": 100}
+    sites = [sim.site(RULES, {"/stop": pause(100), "*": Answer(after=0.5)}) for _ in range(40)]
+    busy_urls = [url for site in sites for url in site.urls(20)]
+    sim.start(busy_urls, CONCURRENT_REQUESTS_PER_DOMAIN=1, **settings)
+    sim.run(2)
+    sim.start([site.url("/stop") for site in sites], **settings)
+    sim.run(10)
+    for site in sites:
+        (paused_at,) = (visit.at for visit in site.visits if visit.path == "/stop")
+        assert site.visits[-1].at < paused_at + 1

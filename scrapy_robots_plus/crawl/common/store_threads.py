@@ -1,7 +1,7 @@
 """Makes a crawl's calls to a shared store on other threads, so that none blocks the event loop."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
@@ -41,8 +41,8 @@ class StoreThreads:
         self._threads = [new_thread("robots-plus-store") for _ in range(store.threads)]
         self._tolerant = TolerantStore(store, hooks.stats_of(crawler).inc_value)
 
-    async def ask(self, subject: str, call: Callable[[Store], T]) -> T | None:
-        return await maybe_deferred_to_future(self._call(subject, call))
+    def ask(self, subject: str, call: Callable[[Store], T]) -> Awaitable[T | None]:
+        return maybe_deferred_to_future(self._call(subject, call))
 
     def tell(self, subject: str, call: Callable[[Store], object]) -> None:
         self._call(subject, call)
