@@ -129,20 +129,25 @@ class Sharing:
         if not (host.turn is visit and (self._shares_pace or visit.delay)):
             host.unshared_starts += bool(host.backoff)
             return True
-        if visit.delay and not await self._take_turn(visit):
+        delay = visit.delay
+        if delay and not await self._take_turn(visit):
             politeness.must_wait_again(visit)
             return False
         await self.read(host, host_documents.start if self._shares_pace else host_documents.read)
-        if politeness.decide(visit, self.clock.now()) is SEND and not self.may_have_lapsed(visit):
+        if politeness.decide(visit, self.clock.now()) is SEND and self.has_turn_for(visit, delay):
             return True
         if lease := self._leases.pop(visit, None):
             lease.release(0)
         politeness.must_wait_again(visit)
         return False
 
-    def may_have_lapsed(self, visit: Visit) -> bool:
-        """Whether the process stalled for so long that another may have this visit's turn."""
-        return visit in self._leases and self._leases[visit].may_have_lapsed
+    def has_turn_for(self, visit: Visit, earlier_delay: float) -> bool:
+        """Whether a turn that was taken under `earlier_delay`, or not needed then, still does.
+
+        The site's delay may have grown since, or the process may have stalled past its lease.
+        """
+        may_have_lapsed = visit in self._leases and self._leases[visit].may_have_lapsed
+        return visit.delay <= earlier_delay and not may_have_lapsed
 
     async def _take_turn(self, visit: Visit) -> bool:
         politeness, host = self.politeness, visit.origin.host

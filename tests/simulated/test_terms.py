@@ -6,7 +6,7 @@ import pytest
 
 from scrapy_robots_plus.cli import main
 
-from ..lab import Answer, page, redirect
+from ..lab import MIDDLEWARE, Answer, page, redirect
 from ..lab.answers import RULES, paced
 
 
@@ -140,3 +140,18 @@ def test_no_redirect_of_robots_txt_leads_to_an_excluded_path(sim):
     sim.crawl([site.url()], **terms(other, disallow=["/mine/"]))
     assert len(site.fetches) > 0
     assert other.log == []
+
+
+def test_a_request_that_waits_in_its_slot_takes_a_turn_once_there_is_a_delay(sim):
+    site, path = sim.site(RULES), sim.folder / "sites.toml"
+    path.write_text("")
+    settings = {"DOWNLOAD_DELAY": 20, "RANDOMIZE_DOWNLOAD_DELAY": False}
+    settings |= {"ROBOTS_PLUS_SITES": str(path), "ROBOTS_PLUS_STORE": f"sqlite:///{sim.folder}/db"}
+    for prefix in "/one", "/other":
+        sim.start(site.urls(3, prefix), MIDDLEWARE, **settings)
+    sim.run(25)
+    path.write_text('["*"]\nmin_delay = 2')
+    sent_before = len(site.visits)
+    sim.run(120)
+    assert len(site.visits) == 6
+    assert min(site.gaps[sent_before:]) >= 2

@@ -202,11 +202,11 @@ class Checks:
             self._capacity.waits(record)
 
     def _may_still_send(self, visit: Visit, now: float) -> bool:
-        rules = visit.rules
+        rules, delay = visit.rules, visit.delay
         may_send = self._politeness.decide(visit, now) is SEND
         if self._politeness.sample_place_in_line(visit) is not None:
             return False  # The host began to fail during its wait, and a sample goes first.
-        return may_send and visit.rules is rules and not self._sharing.may_have_lapsed(visit)
+        return may_send and visit.rules is rules and self._sharing.has_turn_for(visit, delay)
 
     def _send_back_from_slot(self, host: Host, now: float) -> None:
         """Send back a host's other requests in slots, which would each be told the same in turn."""
