@@ -1,5 +1,6 @@
 """The ROBOTS_PLUS_* settings, read once and checked."""
 
+import inspect
 import json
 import math
 import os
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from .directives import PURPOSES, tdmrep
@@ -38,6 +40,7 @@ class Config:
     max_delay: float = 300
     max_pause: float = 3600
     backoff: bool = True
+    is_refusal: Callable[[Any], object] | None = None
     pace_by: str = "host"
     check_subresources: bool = True
     ignore_hosts: frozenset[str] = frozenset()  # It holds host names and origins.
@@ -116,6 +119,8 @@ def _read(name: str, value: Any) -> Any:
     read, wanted = _READERS[short_name]
     try:
         return read(value)
+    except SettingError:
+        raise
     except TermsError as error:
         raise SettingError(f"{name}: {error}") from None
     except (TypeError, ValueError, OverflowError):
@@ -153,6 +158,17 @@ def _longest_wait(value: Any) -> float:
 def _flag(value: Any) -> bool:
     _require(str(value).lower() in ("true", "false", "1", "0"))
     return str(value).lower() in ("true", "1")
+
+
+def _function(value: Any) -> Callable[[Any], object] | None:
+    if _is_none(value):
+        return None
+    try:
+        function: Callable[[Any], object] = resolve_name(value) if isinstance(value, str) else value
+    except (ImportError, AttributeError) as error:
+        raise SettingError(f"{PREFIX}IS_REFUSAL cannot be imported: {error}.") from None
+    _require(callable(function) and not inspect.iscoroutinefunction(function))
+    return function
 
 
 def _pace_by(value: Any) -> str:
@@ -264,6 +280,7 @@ _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "MAX_DELAY": (_longest_wait, "a number of seconds, or None to wait for any delay"),
     "MAX_PAUSE": (_longest_wait, "a number of seconds, or None to wait for any pause"),
     "BACKOFF": (_flag, "True or False"),
+    "IS_REFUSAL": (_function, "a function that is not async, or its import path"),
     "PACE_BY": (_pace_by, '"host" or "domain"'),
     "CHECK_SUBRESOURCES": (_flag, "True or False"),
     "IGNORE_HOSTS": (

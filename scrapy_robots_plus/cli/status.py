@@ -60,13 +60,21 @@ def _describe(stored: Document, now: float, forgotten_at: float) -> dict[str, An
     backoff = known.backoff
     pause = max([known.pause.seconds if known.pause else 0, *known.fetch_after.values()])
     is_slowed = backoff is not None and (backoff.delay > 0 or backoff.refusals > 0)
-    if not (pause or is_slowed or known.has_failed):
+    if not (pause or known.path_pauses or is_slowed or known.has_failed):
         return None
     return {
         "pause_seconds_left": round(pause, 1),
         "learned_delay": round(backoff.delay, 3) if backoff else 0,
         "failing_seconds": round(now - host["failing_since"]) if known.has_failed else None,
         "cause": host.get("pause_cause" if pause else "backoff_cause"),
+        "paused_paths": [
+            {
+                "paths": paths,
+                "seconds_left": round(left.seconds, 1),
+                "cause": cause and cause._asdict(),
+            }
+            for paths, (left, cause) in known.path_pauses.items()
+        ],
     }
 
 
@@ -74,11 +82,15 @@ def _site_as_text(site: dict[str, Any]) -> str:
     facts = []
     if seconds := site["pause_seconds_left"]:
         facts.append(f"paused, {timedelta(seconds=round(seconds))} left")
+    for pause in site["paused_paths"]:
+        left = timedelta(seconds=round(pause["seconds_left"]))
+        facts.append(f"{printable(pause['paths'])} paused, {left} left")
     if site["learned_delay"]:
         facts.append(f"learned delay {site['learned_delay']:g} s")
     if site["failing_seconds"] is not None:
         facts.append(f"failing for {timedelta(seconds=site['failing_seconds'])}")
-    cause = f"\n  {Cause(**site['cause'])}" if site["cause"] else ""
+    causes = filter(None, (one["cause"] for one in (site, *site["paused_paths"])))
+    cause = "".join(dict.fromkeys(f"\n  {Cause(**one)}" for one in causes))
     return f"{coloured(printable(site['site']), 'bold')}: {'; '.join(facts) or 'failing'}{cause}"
 
 

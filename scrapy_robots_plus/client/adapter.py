@@ -53,7 +53,7 @@ class _Call:
         self.agent = self.header("User-Agent") or ""
         body = body.encode(errors="replace") if isinstance(body, str) else body
         self.body: bytes | None = body if isinstance(body, bytes) else None
-        self.is_proxied = bool(proxies and select_proxy(self.url, proxies))
+        self.proxy = select_proxy(self.url, proxies) if proxies else None
 
     def header(self, name: str) -> str | None:
         value: str | bytes | None = self._request.headers.get(name)
@@ -77,6 +77,11 @@ class _Call:
 
     def describe(self, response: Response) -> tuple[int, Mapping[str, str]]:
         return response.status_code, response.headers
+
+    async def is_block_page(self, response: Response, test: Callable[[object], bool]) -> bool:
+        if is_block_page := self._client.runtime.unlocked(partial(test, response)):
+            response.status_code = 503
+        return is_block_page
 
     async def read(self, response: Response) -> None:
         def read() -> None:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from ..politeness.answers import Wait
+from ..politeness.backoff.tries import Role
 from ..politeness.denials import pause_advice
 from ..politeness.engine import Politeness
 from ..politeness.failures import FetchFailure
@@ -15,6 +16,7 @@ from ..politeness.headers import by_name
 from ..politeness.lookup import Lookup, ending_lookup
 from ..politeness.outages import Outage
 from ..politeness.patience import for_a_lone_request, for_a_verdict
+from ..politeness.pauses import LONGEST_FOR_HOST, path_of
 from ..politeness.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Judged, Replies, Sent
 from ..politeness.rules import Denial, Rules
 from ..politeness.sharing import NOTICE_SECONDS, Sharing
@@ -47,7 +49,7 @@ class Core:
         calls = {store: runtime.calls_to(store) for store in dict.fromkeys(stores)}
         self.politeness = Politeness(config, runtime.wake)
         self.sharing = Sharing(self.politeness, calls[stores.files], calls[stores.pace], runtime)
-        self.replies = Replies(self.sharing)
+        self.replies = Replies(self.sharing, is_crawl=False)
         self.is_closed = False
         self.turns: dict[Visit, object] = {}  # Each has the thread or task that is inside `turn`.
         self.unread: dict[Visit, Progress] = {}
@@ -89,10 +91,11 @@ class Core:
 
     def with_pause(self, decision: Decision, site: Site) -> Decision:
         host = self.politeness.sites.hosts.get(self.config.pace_name(site))
-        if not (decision and host and (left := host.paused_until - self.runtime.now()) > 0):
+        pause = host.pause_of(path_of(decision.url)) if host else None
+        if not (decision and host and pause and (left := pause.until - self.runtime.now()) > 0):
             return decision
-        pause = f"The site is paused for {left:.0f} more seconds: {pause_advice(host)}"
-        return decision._replace(detail=f"{decision.detail}. {pause}")
+        note = f"The site is paused for {left:.0f} more seconds: {pause_advice(host, pause)}"
+        return decision._replace(detail=f"{decision.detail}. {note}")
 
     async def enter_turn(self, url: str, agent: str) -> tuple[Visit | None, Decision]:
         """Take a turn for a client's `turn`. The caller must end the visit."""
@@ -107,7 +110,11 @@ class Core:
         return visit, self._explain(visit)
 
     async def take_turn(
-        self, visit: Visit, download: Download | None = None, most_in_flight: float = math.inf
+        self,
+        visit: Visit,
+        download: Download | None = None,
+        most_in_flight: float = math.inf,
+        proxy: str | None = None,
     ) -> None:
         """Unless this raises, as with RobotsRefused, the caller must end the visit."""
         self.runtime.keep_running(self._watch)
@@ -124,16 +131,15 @@ class Core:
         except BaseException:
             self.end(visit)
             raise
-        politeness.started(visit, self.runtime.now())
+        politeness.started(visit, self.runtime.now(), proxy)
         if waiter.has_waited and host.in_flight < most_in_flight:
             self.runtime.wake_first(room_at(host))
 
     def answered(
         self, visit: Visit, sent: Sent, status: int, headers: Mapping[str, str]
     ) -> Judged | None:
-        is_notable = status in NOTABLE_STATUSES or not NOTABLE_HEADERS.isdisjoint(
-            map(str.lower, headers)
-        )
+        has_notable_header = not NOTABLE_HEADERS.isdisjoint(map(str.lower, headers))
+        is_notable = status in NOTABLE_STATUSES or has_notable_header or sent.is_block_page
         if not is_notable and self.replies.served_plainly(visit, status):
             return None
         return self.replies.answered(visit, sent, status, by_name(headers.items()))
@@ -157,6 +163,10 @@ class Core:
 
         self.politeness.lookup_began(visit.origin, self.runtime.now())
         await self.runtime.see_through(run)
+
+    async def send_control(self, host: Host) -> None:
+        control = self.politeness.control_begins(host)
+        await self.runtime.see_through(partial(control.page, control))
 
     def _explain(self, visit: Visit) -> Decision:
         return explain(
@@ -238,7 +248,12 @@ class _InClient(Waiter):
     async def look_up(self) -> None:
         await self._core.look_up(self._visit, self._download)
 
+    async def send_control(self) -> None:
+        await self._core.send_control(self._visit.origin.host)
+
     def gives_up_at(self, wait: Wait, now: float) -> float:
+        if self._visit.role is Role.CONTROL and self._visit.pause.until > now + LONGEST_FOR_HOST:
+            return now
         if self._visit.is_patient:
             return for_a_lone_request(self._core.replies, self._visit, wait, now)
         return for_a_verdict(self._visit, wait, now)

@@ -2,13 +2,19 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Generic, NoReturn, Protocol, TypeVar
 
+from ..politeness.answers import Wait, WaitKind
+from ..politeness.backoff.control import Control
+from ..politeness.backoff.judge import State
+from ..politeness.backoff.tries import Fate, Role, Try
 from ..politeness.failures import FetchFailure
 from ..politeness.fetching import Attempt, Outcome
 from ..politeness.replies import IDEMPOTENT_METHODS, Judged, Sent
-from ..urls import site_of
+from ..politeness.state import Host, Visit
+from ..urls import require_site, site_of
 from .core import Core, Progress
 from .decisions import RobotsRefused
 
@@ -28,7 +34,7 @@ class Call(Protocol, Generic[Response]):
     method: str
     agent: str
     body: bytes | None  # It is None for a stream, which cannot be sent twice.
-    is_proxied: bool
+    proxy: str | None
     network_errors: tuple[type[Exception], ...]
 
     def header(self, name: str) -> str | None: ...
@@ -39,6 +45,9 @@ class Call(Protocol, Generic[Response]):
     async def send(self, more_headers: Mapping[str, str]) -> Response: ...
 
     def describe(self, response: Response) -> tuple[int, Mapping[str, str]]: ...
+
+    async def is_block_page(self, response: Response, test: Callable[[object], bool]) -> bool:
+        """Put a response to `test`, with its body. A block page is given the status 503."""
 
     async def read(self, response: Response) -> None:
         """Keep as much of the body as `ErrorBody` takes, and free the connection."""
@@ -69,23 +78,25 @@ async def exchange(core: Core, call: Call[Response]) -> Response:
     if core.config.ignore_hosts and core.config.ignores(site):
         await core.enter_turn(call.url, call.agent)  # The site's terms may still exclude it.
         return await _send(core, call)
-    retries, last = 0, None
+    retries, is_retry, last = 0, False, None
     while True:
-        visit = core.visit(site, call.agent, call.url, body=call.body or b"", is_retry=retries > 0)
+        is_last_try = retries >= RETRY_TIMES
+        details = {"body": call.body or b"", "is_retry": is_retry, "is_last_try": is_last_try}
+        visit = core.visit(site, call.agent, call.url, **details)
         try:
-            await core.take_turn(visit, call.download, MOST_IN_FLIGHT)
+            await core.take_turn(visit, call.download, MOST_IN_FLIGHT, call.proxy)
         except RobotsRefused:
             if last is None:
                 raise
             return last
-        sent = Sent(call.method, retries, 0 if call.body is None else RETRY_TIMES, call.is_proxied)
+        allowed = 0 if call.body is None else RETRY_TIMES
+        sent, is_retry = Sent(call.method, retries, allowed, bool(call.proxy)), True
         try:
             response = await _send(core, call)
-            status, headers = call.describe(response)
-            judged = core.answered(visit, sent, status, headers)
+            status, judged = await _answered(core, call, visit, sent, response)
             vars(response)[VISIT] = visit
             has_failed = judged is not None or status in RETRY_STATUSES
-            if is_final := not (has_failed and _is_resent(sent, judged)):
+            if is_final := not (has_failed and _may_be_resent(sent, judged)):
                 end = partial(core.runtime.call_soon, partial(core.end, visit))
                 if progress := call.follow(response, end):
                     core.unread[visit] = progress
@@ -94,7 +105,8 @@ async def exchange(core: Core, call: Call[Response]) -> Response:
         except call.network_errors as error:
             last, is_final = None, False
             judged = core.replies.failed(visit, sent, FetchFailure.from_error(error))
-            if not _is_resent(sent, judged):
+            core.end(visit)
+            if not await _is_resent(core, visit, sent, judged):
                 raise
         finally:
             if visit not in core.unread:
@@ -105,25 +117,80 @@ async def exchange(core: Core, call: Call[Response]) -> Response:
             except call.network_errors:  # One body that breaks off says nothing about its host.
                 core.end(visit)
                 last = judged = None
-                if not _is_resent(sent, judged):
+                if not _may_be_resent(sent, judged):
                     raise
             else:
                 return response
-        retries += not (judged and judged.is_free)
+        elif last is not None and not await _is_resent(core, visit, sent, judged):
+            return last
+        retries += not (judged and judged.tried.fate is Fate.FREE_TRY)
 
 
-def _is_resent(sent: Sent, judged: Judged | None) -> bool:
-    if not sent.retries_allowed:
-        return False
-    if judged and judged.is_free:
+async def _answered(
+    core: Core, call: Call[Response], visit: Visit, sent: Sent, response: Response
+) -> tuple[int, Judged | None]:
+    status, headers = call.describe(response)
+    if core.config.is_refusal and await call.is_block_page(response, core.replies.is_block_page):
+        sent = sent._replace(is_block_page=True)
+    judged = core.answered(visit, sent, status, headers)
+    is_plain_get = call.method == "GET" and call.body == b"" and visit.role is not Role.CONTROL
+    if status == 200 and is_plain_get and not judged:
+        core.replies.may_be_repeated(visit, Control(call.url, partial(_control, core, call), dict))
+    return status, judged
+
+
+async def _control(core: Core, call: Call[Response], control: Control) -> None:
+    visit = core.visit(require_site(call.url), call.agent, call.url, role=Role.CONTROL)
+    sent = Sent(is_proxied=bool(call.proxy))
+    try:
+        with suppress(Exception):  # A control that cannot be sent is no control.
+            await core.take_turn(visit, call.download, proxy=call.proxy)
+            try:
+                response = await _send(core, call, {"Cache-Control": "no-cache"})
+                await _answered(core, call, visit, sent, response)
+                await call.read(response)
+            except call.network_errors as error:
+                if not visit.is_judged:
+                    core.replies.failed(visit, sent, FetchFailure.from_error(error))
+    finally:
+        core.end(visit)
+        core.politeness.control_ended(visit.origin.host, control, visit)
+
+
+def _may_be_resent(sent: Sent, judged: Judged | None) -> bool:
+    if judged and judged.tried.fate is not Fate.AS_USUAL:
         return True
     had_no_effect = judged is not None and judged.failure.had_no_effect
     may_repeat = sent.method in IDEMPOTENT_METHODS or had_no_effect
     return may_repeat and sent.retries < sent.retries_allowed
 
 
-async def _send(core: Core, call: Call[Response]) -> Response:
+async def _is_resent(core: Core, visit: Visit, sent: Sent, judged: Judged | None) -> bool:
+    if judged and judged.tried.fate is Fate.HELD:
+        await _await_verdict(core, visit.origin.host, judged.tried)
+    return _may_be_resent(sent, judged)
+
+
+async def _await_verdict(core: Core, host: Host, held: Try) -> None:
+    """A call waits only for the controls that are due. Unless they fail, its URL is broken."""
+    try:
+        while held.fate is Fate.HELD and host.control and host.judge:
+            if host.is_control_coming or host.test:
+                await core.runtime.wait(Wait(WaitKind.VERDICT, host))
+            elif host.judge.state is State.TESTING:
+                await core.send_control(host)
+            else:
+                break
+    finally:
+        core.replies.release(host, held, Fate.AS_USUAL)
+
+
+async def _send(
+    core: Core, call: Call[Response], headers: Mapping[str, str] | None = None
+) -> Response:
     signer = core.downloader.signer
-    if signer is None or call.header("Signature"):
-        return await call.send({})
-    return await call.send(signer.headers_for(call.url, call.header("Host")))
+    is_signed_here = signer is not None and not call.header("Signature")
+    signature = (
+        signer.headers_for(call.url, call.header("Host")) if is_signed_here and signer else {}
+    )
+    return await call.send({**(headers or {}), **signature})

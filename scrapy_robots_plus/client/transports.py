@@ -90,7 +90,7 @@ class _Call:
         self._core, self._routes, self._request = core, routes, request
         self.url, self.method = str(request.url), request.method
         self._transport = routes.transport_for(self.url)
-        self.is_proxied = self._transport is not routes.by_proxy[None]
+        self.proxy = routes.proxy_for(self.url)
         self.agent: str = request.headers.get("User-Agent", _DEFAULT_AGENT)
         if self.agent == _DEFAULT_AGENT:
             self.agent = request.headers["User-Agent"] = own_agent
@@ -118,6 +118,19 @@ class _Call:
         weak = ref(body)
         return lambda: alive.chunks if (alive := weak()) else None
 
+    def _is_block_page(
+        self, response: httpx.Response, raw: bytes, test: Callable[[object], bool]
+    ) -> bool:
+        """The test gets a copy, so that the program still finds the body unread."""
+        response.stream = stream = httpx.ByteStream(raw)
+        copy = httpx.Response(
+            response.status_code, headers=response.headers, stream=stream, request=self._request
+        )
+        copy.read()
+        if is_block_page := test(copy):
+            response.status_code = 503
+        return is_block_page
+
     def _with(self, more_headers: Mapping[str, str]) -> httpx.Request:
         """A copy, since a redirect takes on the headers of the original."""
         if not more_headers:
@@ -143,6 +156,13 @@ class _BlockingCall(_Call):
         send = partial(self._transport.handle_request, self._with(more_headers))
         response: httpx.Response = await self._core.runtime.blocking(send)
         return response
+
+    async def is_block_page(self, response: httpx.Response, test: Callable[[object], bool]) -> bool:
+        def is_block_page() -> bool:
+            with closing(cast(httpx.SyncByteStream, response.stream)) as stream:
+                return self._is_block_page(response, b"".join(stream), test)
+
+        return await self._core.runtime.blocking(is_block_page)
 
     async def read(self, response: httpx.Response) -> None:
         def read() -> None:
@@ -174,6 +194,11 @@ class _AsyncCall(_Call):
     async def send(self, more_headers: Mapping[str, str]) -> httpx.Response:
         transport: httpx.AsyncBaseTransport = self._transport
         return await transport.handle_async_request(self._with(more_headers))
+
+    async def is_block_page(self, response: httpx.Response, test: Callable[[object], bool]) -> bool:
+        async with aclosing(cast(httpx.AsyncByteStream, response.stream)) as stream:
+            raw = b"".join([chunk async for chunk in stream])
+        return self._is_block_page(response, raw, test)
 
     async def read(self, response: httpx.Response) -> None:
         body = ErrorBody()

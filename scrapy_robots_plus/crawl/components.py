@@ -34,6 +34,7 @@ from .sending.scraping import Scraping
 from .sending.slots import slots_of
 from .sending.stopping import Stopping
 from .sending.transfers import Transfers
+from .sending.verdicts import Verdicts
 
 
 class Components:
@@ -80,7 +81,7 @@ class Obeying:
         downloads, capacity, fetcher = parts.downloads, parts.capacity, parts.fetcher
         self.sharing = sharing = Sharing(parts.politeness, stores.files, stores.pace, wakeups)
         self.lookups = lookups = Lookups(crawler, sharing, wakeups, fetcher)
-        replies = Replies(sharing)
+        replies = Replies(sharing, is_crawl=True)
         self._transfers = transfers = Transfers(crawler, sharing, replies, fetcher, self._render)
         admission = Admission(crawler, sharing, wakeups, capacity, lookups)
         self._others = OtherClients(crawler, sharing, downloads, admission, transfers)
@@ -96,6 +97,9 @@ class Obeying:
             self._others,
             fetcher,
             transfers,
+            Verdicts(
+                crawler, replies, wakeups, capacity, downloads, parts.backlog, lookups, parts.slots
+            ),
         )
         self._idle = Idle(
             crawler, sharing, replies, wakeups, capacity, downloads, parts.backlog, lookups

@@ -9,6 +9,7 @@ import math
 import sys
 import time
 import traceback
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
@@ -51,6 +52,8 @@ NAME_ERRORS = (DNSLookupError, getattr(scrapy.exceptions, "CannotResolveHostErro
 slot_clock: Callable[[], float] = getattr(scrapy.core.downloader, "monotonic", time.time)
 # Scrapy 2.14 holds a place in the slot for a tenth of a second after each error.
 SLOT_SLEEPS_AFTER_ERRORS = hasattr(scrapy.core.downloader, "_defer_sleep_async")
+
+PROXY_META = ("_auth_proxy", "_scheme_proxy", "_rotating_proxy")
 
 TESTED_RELEASES = "2.14 to 2.19"
 # What the functions below rely on, as paths from the engine.
@@ -415,6 +418,15 @@ def before_process_response(engine: ExecutionEngine, method: Wrapper) -> None:
 def around_downloader_backout(engine: ExecutionEngine, wrapper: Wrapper) -> None:
     """Nothing else keeps a waiting request from counting against CONCURRENT_REQUESTS."""
     _around(engine.downloader, "needs_backout", wrapper)
+
+
+# From the first 403 that awaits a verdict on
+
+
+def after_process_response(engine: ExecutionEngine, method: Wrapper) -> None:
+    """Any middleware may come after ours. Responses that are under way keep the old list."""
+    methods = engine.downloader.middleware.methods
+    methods["process_response"] = deque([*methods["process_response"], method])
 
 
 # With the middleware, but neither of our queues

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from .outages import Outage
+from .pauses import Pause
 from .rules import Denial
 
 LASTING_SECONDS = 5.0
@@ -14,6 +15,7 @@ LASTING_SECONDS = 5.0
 class Step(Enum):
     SEND = auto()
     FETCH_RULES = auto()
+    SEND_CONTROL = auto()  # The asker has the host's control sent, and asks again.
 
 
 class WaitKind(Enum):
@@ -23,7 +25,8 @@ class WaitKind(Enum):
     DELAY = "that is its delay"
     LEARNED_DELAY = "that is the delay learned from its refusals"
     QUOTA = "its quota is used up"
-    SAMPLES = "its pages are being sampled"
+    TEST = "one request is testing whether it works"
+    VERDICT = "it is not yet known whether their URLs are broken"
     FIRST_AFTER_PAUSE = "one request is asking whether its pause is over"
 
 
@@ -57,6 +60,7 @@ class Setback(NamedTuple):
     until: float
     outage: Outage | None = None
     waited: float = 0  # The seconds spent on times that the site named before this one.
+    pause: Pause | None = None
 
     def is_lasting(self, now: float) -> bool:
         """Whether it is more than the short wait that a limiter or a single failure leads to."""
@@ -65,4 +69,4 @@ class Setback(NamedTuple):
 
 
 Answer = Step | Wait | Denial
-SEND, FETCH_RULES = Step
+SEND, FETCH_RULES, SEND_CONTROL = Step

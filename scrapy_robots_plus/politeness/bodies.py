@@ -34,8 +34,15 @@ def bounded_reply(status: int, headers: Headers, raw: bytes, limit: int) -> Repl
     """`raw` is the body as sent, cut anywhere past `limit`. ValueError if it cannot be read."""
     if not 200 <= status < 300:
         return Reply(status, headers)
+    body, is_cut = decoded(raw, headers.get("content-encoding", ""), limit)
+    # One byte more than the limit shows whether the last line within it is whole.
+    return Reply(status, headers, body[: limit + 1], is_cut)
+
+
+def decoded(raw: bytes, encodings: str, limit: int) -> tuple[bytes, bool]:
+    """A body without its Content-Encoding, and whether it is cut at the limit."""
     body, is_cut = raw, len(raw) > limit
-    for encoding in map(str.strip, headers.get("content-encoding", "").lower().split(",")[::-1]):
+    for encoding in map(str.strip, encodings.lower().split(",")[::-1]):
         if encoding == "compress":
             raise ValueError(f"no decoder for Content-Encoding: {encoding}")
         if body and encoding in _DECODERS:  # Some servers put a charset here.
@@ -46,8 +53,7 @@ def bounded_reply(status: int, headers: Headers, raw: bytes, limit: int) -> Repl
             is_cut |= len(body) > limit
             if not (has_ended or is_cut):
                 raise ValueError(f"a {encoding} body that ends early")
-    # One byte more than the limit shows whether the last line within it is whole.
-    return Reply(status, headers, body[: limit + 1], is_cut)
+    return body, is_cut
 
 
 def _members(new_decoder: Callable[[], Any], raw: bytes, size: int) -> tuple[bytes, bool]:

@@ -5,10 +5,11 @@ from ..settings import Config
 from ..urls import Site
 from .answers import NotNow, Setback
 from .outages import Outage
+from .pauses import Pause
 from .rules import Denial
 from .state import Host, Visit
 
-_RAISE_IT = "Raise that setting, or set it to None, to wait"
+_RAISE_IT = "Raise that setting, or set it to None"
 
 
 def denial_for(visit: Visit, setback: Setback, config: Config, now: float) -> Denial:
@@ -20,13 +21,15 @@ def denial_for(visit: Visit, setback: Setback, config: Config, now: float) -> De
     if setback.kind is NotNow.STORE:
         detail = f"the store that holds the workers' turns is away for {setback.waited:.0f} s"
         return Denial("unreachable", detail)
-    if setback.kind is NotNow.PAUSE:
+    if pause := setback.pause:
         earlier = f" after {setback.waited:.0f} s of pauses" if setback.waited else ""
-        limit = f"more than ROBOTS_PLUS_MAX_PAUSE ({config.max_pause:g} s)"
-        detail = f"the site asks for {host.pause_length:g} s{earlier}, {limit}. {_RAISE_IT}"
-        return Denial("delay_too_long", f"{detail}. {pause_advice(host)}")
+        limit = f"more than ROBOTS_PLUS_MAX_PAUSE ({config.max_pause:g} s). {_RAISE_IT}"
+        if setback.waited + setback.until - now <= config.max_pause:
+            limit = "which is too long for a single request. Set ROBOTS_PLUS_MAX_PAUSE to None"
+        detail = f"the site asks for {pause.length:g} s{earlier}, {limit}, to wait"
+        return Denial("delay_too_long", f"{detail}. {pause_advice(host, pause)}")
     limit = f"more than ROBOTS_PLUS_MAX_DELAY ({config.max_delay:g} s)"
-    detail = f"asks for {host.delay:g} s, {limit}. {_RAISE_IT}"
+    detail = f"asks for {host.delay:g} s, {limit}. {_RAISE_IT}, to wait"
     detail += ". If the site has agreed to less, give it a delay in ROBOTS_PLUS_SITES"
     line = visit.rules and visit.rules.robots.group(visit.agent).records.delay_line
     if line and host.delay == visit.delay:
@@ -44,8 +47,9 @@ def unreachable(site: Site, outage: Outage) -> Denial:
     return Denial("unreachable", detail)
 
 
-def pause_advice(host: Host) -> str:
-    """Who asked for a host's pause, and how to clear it."""
-    if host.pause_cause:
-        return host.pause_cause.advice(host.site)
-    return f"To clear it, run `robots-plus forget {printable(host.site.host)}`"
+def pause_advice(host: Host, pause: Pause) -> str:
+    """Who asked for a pause, how far it reaches, and how to clear it."""
+    reach = "" if pause is host.pause else f"Only {printable(pause.paths)} is paused. "
+    if pause.cause:
+        return reach + pause.cause.advice(host.site)
+    return f"{reach}To clear it, run `robots-plus forget {printable(host.site.host)}`"

@@ -14,9 +14,13 @@ from ..directives.tdmrep import TdmRep
 from ..settings import Config
 from ..urls import Site
 from .answers import FETCH_RULES, Answer, Wait
-from .backoff import LONGEST_DELAY, Backoff
+from .backoff.control import Control
+from .backoff.judge import Judge, State
+from .backoff.pace import LONGEST_DELAY, Backoff
+from .backoff.tries import Role
 from .failures import Cause, FetchFailure
 from .outages import REMEMBERED, Outage, Unanswered
+from .pauses import WHOLE_HOST, Pause, covers
 from .questions import Questions, unpaced_queues_of
 from .rules import Rules, delay_in_force
 from .state import Host, Origin, Sites, Visit
@@ -55,17 +59,17 @@ class Politeness(Questions):
         if answer is FETCH_RULES or waits_for_origin:
             visit.origin.waiting[visit] = None
             self._leave_line(visit)  # The fetch that it waits for may need a turn itself.
-        elif visit.url and visit not in (host := visit.origin.host).waiting:
-            host.waiting[visit] = None
-            if host.lets_go_first(visit):
-                host.waiting.move_to_end(visit, last=False)
+        elif isinstance(answer, Wait) and isinstance(answer.subject, Pause):
+            self._leave_line(visit)  # Requests for other paths go past it.
+        elif visit.url and visit.role is not Role.CONTROL:
+            visit.origin.host.waiting.setdefault(visit)
 
     def may_send_again(self, queued: Visit) -> None:
         """A queue's site has no setback any more, so the queue is no longer given up."""
         queued.given_up = False
 
     def admitted(self, visit: Visit, now: float) -> bool:
-        """The visit was told to send. False if a sample goes in its place.
+        """The visit was told to send. False if another goes in its place.
 
         It has the turn until it ends or, without a Crawl-delay, until it starts.
         """
@@ -73,13 +77,15 @@ class Politeness(Questions):
         visit.origin.delay = max(visit.origin.delay, visit.delay)
         if host.backoff and host.backoff.has_lapsed(now):
             host.backoff = None
-        if (place := self.sample_place_in_line(visit)) is not None:
+        if self.leaves_turn_to_stand_in(visit):
             host.waiting.setdefault(visit)
-            sample = _draw_sample(host, place)
-            sample.is_sample = True
-            if sample is not visit:
-                host.waiting.move_to_end(sample, last=False)
-                self._wake(sample)
+            is_in_last_round = host.judge is not None and host.judge.state is State.LAST_ROUND
+            stand_in = visit if is_in_last_round and visit.may_stand_in else host.last_untried()
+            if stand_in:
+                stand_in.role = Role.STAND_IN
+            if stand_in and stand_in is not visit:
+                host.waiting.move_to_end(stand_in, last=False)
+                self._wake(stand_in)
                 return False
         visit.accepts_expired = True
         if visit.delay or host.spaces_starts:
@@ -94,14 +100,22 @@ class Politeness(Questions):
         host = visit.origin.host
         host.turn, host.waiting[visit] = None, None
         host.waiting.move_to_end(visit, last=False)
+        self.changed(host)  # A control may be waiting for the turn.
 
-    def started(self, visit: Visit, now: float) -> None:
+    def started(self, visit: Visit, now: float, proxy: str | None = None) -> None:
         host = visit.origin.host
         visit.started_at, visit.in_flight = now, True
-        host.in_flight += 1
-        host.samples_in_flight += visit.is_sample
+        host.in_flight, host.last_started_at = host.in_flight + 1, now
+        if proxy not in host.proxies:
+            host.proxies = (*host.proxies[:1], proxy)
+        if judge := host.judge:
+            is_test = visit.role is not Role.PAGE
+            host.test = visit if is_test else host.test
+            if visit.goes_alone or (is_test and judge.holds_others_back):
+                host.alone = visit
+        if visit.role is Role.CONTROL:
+            host.is_control_coming = False
         if host.backoff:
-            visit.spacing = 0 if host.backoff.refusals else host.backoff.delay
             host.backoff.started(now)
         if host.turn is visit and not visit.delay:
             host.turn = None
@@ -119,7 +133,9 @@ class Politeness(Questions):
         visit.origin.waiting.pop(visit, None)
         if visit.in_flight:
             visit.in_flight, host.in_flight = False, host.in_flight - 1
-            host.samples_in_flight -= visit.is_sample
+            host.last_ended_at = now
+            host.test = None if host.test is visit else host.test
+            host.alone = None if host.alone is visit else host.alone
             if visit.delay:
                 self.space(host, visit.delay, now)
         is_reservation = host.dispatched is visit
@@ -127,7 +143,7 @@ class Politeness(Questions):
             host.dispatched = None
         if host.turn is visit or host.waiting:
             self._leave_line(visit)
-        if is_reservation or host.quota or host.pause_length or visit.is_sample:
+        if is_reservation or host.quota or host.pause.length or host.judge:
             self.changed(host)
 
     def _leave_line(self, visit: Visit) -> None:
@@ -146,9 +162,28 @@ class Politeness(Questions):
             self._wake(visit)
         for origin in origins:
             if origin.host.outage:
-                origin.host.outage.samples = 0  # Requests that come later are sampled anew.
+                origin.host.outage.tried_at = -math.inf  # Later requests get a last try too.
+            for pause in origin.host.path_pauses:
+                self._wake(pause)
             self.changed(origin)
             self.changed(origin.host)
+
+    def control_begins(self, host: Host) -> Control:
+        """The caller sends it, and then calls `control_ended`."""
+        assert host.control
+        host.is_control_coming = True
+        return host.control
+
+    def control_ended(self, host: Host, control: Control, visit: Visit | None) -> None:
+        if not (visit and visit.has_started):
+            host.is_control_coming = False
+        if host.control is control and not (visit and visit.is_judged):
+            host.control = None  # One that cannot be sent is no control.
+        self.changed(host)
+
+    def pass_on_verdicts(self, host: Host) -> None:
+        for judged in host.judge.pages.take_judged() if host.judge else ():
+            self._wake(judged.subject)
 
     # What happens to a site
 
@@ -164,18 +199,39 @@ class Politeness(Questions):
                 self._wake_all(host)
 
     def pause(
-        self, host: Host, seconds_left: float, length: float, now: float, cause: Cause | None = None
+        self,
+        host: Host,
+        seconds_left: float,
+        length: float,
+        now: float,
+        cause: Cause | None = None,
+        paths: str = WHOLE_HOST,
     ) -> None:
-        if now + seconds_left > host.paused_until:
-            if now >= host.paused_until:
-                # Back-off may have kept the site waiting for longer than it asked.
-                extra = min(now - host.paused_until, LONGEST_DELAY) if host.pause_length else 0
-                host.paused_before += host.pause_length + extra
-                self._wake_all(host)
-            host.paused_until, host.pause_length = now + seconds_left, length
-            host.pause_cause = cause
-            self.sites.keep(host, host.paused_until + REMEMBERED, now)
-            self.changed(host)
+        pause = next((one for one in (host.pause, *host.path_pauses) if one.paths == paths), None)
+        pause = pause or Pause(paths)
+        if now + seconds_left <= pause.until:
+            return
+        if now >= pause.until:
+            # Back-off may have kept the site waiting for longer than it asked.
+            extra = min(now - pause.until, LONGEST_DELAY) if pause.length else 0
+            pause.waited += pause.length + extra
+            self._wake_all(host)
+        pause.until, pause.length, pause.cause = now + seconds_left, length, cause
+        pause.named_at, pause.served_folder = now, ""
+        if pause is not host.pause and pause not in host.path_pauses:
+            host.path_pauses += (pause,)
+        for other in host.path_pauses:
+            is_narrower = other is not pause and covers(paths, other.paths)
+            if is_narrower and other.until <= pause.until:
+                self.end_pause(host, other)
+        self.sites.keep(host, pause.until + REMEMBERED, now)
+        self.changed(host)
+
+    def end_pause(self, host: Host, pause: Pause) -> None:
+        host.pause = Pause() if pause is host.pause else host.pause
+        host.path_pauses = tuple(one for one in host.path_pauses if one is not pause)
+        self._wake(pause)
+        self.changed(host)
 
     def change_backoff(
         self, host: Host, event: Callable[[Backoff, float], None], now: float
@@ -190,6 +246,12 @@ class Politeness(Questions):
         host.backoff = backoff
         if backoff.refusals and not host.outage:
             host.outage = Outage("refusals to another process", now, retry_at=now)
+        if backoff.refusals:
+            host.judge = host.judge or Judge()
+            host.judge.hear_of_refusal(backoff.refused_at)
+        elif not backoff.refusals and host.judge and host.judge.is_refusing:
+            host.judge.recover(now)
+        self.pass_on_verdicts(host)
         self.changed(host)
 
     def terms_changed(self, now: float) -> None:
@@ -219,10 +281,13 @@ class Politeness(Questions):
 
     def forget(self, host: Host, date: float) -> None:
         """The user has cleared all that was learned of a host, and its files of rules."""
-        host.forgotten_at, host.paused_until = date, -math.inf
-        host.pause_length = host.paused_before = 0
-        host.pause_cause = host.backoff = host.quota = host.quotas_hold = None
-        host.failures = None
+        host.forgotten_at = date
+        for pause in (host.pause, *host.path_pauses):
+            self.end_pause(host, pause)
+        if host.judge:
+            host.judge.recover(-math.inf)
+            self.pass_on_verdicts(host)
+        host.backoff = host.quota = host.quotas_hold = host.judge = None
         origins = [one for one in self.sites.origins.values() if one.host is host]
         states: list[Host | Origin] = [host, *origins]
         for state in states:
@@ -332,11 +397,3 @@ class Politeness(Questions):
             self._wake(unpaced_queues_of(state))
             if state.waiting:
                 self._wake(next(iter(state.waiting)))
-
-
-def _draw_sample(host: Host, place: float) -> Visit:
-    """The visit at `place` among those of the host's line that would show most."""
-    worth = {one: host.worth_as_sample(one.page, one.is_retry) for one in host.waiting}
-    most = max(worth.values())
-    best = sorted((one for one in worth if worth[one] == most), key=lambda one: one.number)
-    return best[int(place * len(best))]

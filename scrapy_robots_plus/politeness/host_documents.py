@@ -8,9 +8,10 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import NamedTuple
 
-from .backoff import LAPSE, Backoff
+from .backoff.pace import LAPSE, Backoff
 from .failures import LONGEST_PAUSE, Cause
 from .leases import Document, TimeLeft
+from .pauses import WHOLE_HOST, covers
 
 FAILURE_KEPT = 90 * 86400.0
 
@@ -23,25 +24,40 @@ class Snapshot(NamedTuple):
     # Each origin has the seconds until its robots.txt may be asked for again.
     fetch_after: dict[str, float]
     forgotten_at: float
+    path_pauses: dict[str, tuple[TimeLeft, Cause | None]]
 
 
 def read(host: Document, now: float) -> Snapshot:
-    pause = backoff = None
+    backoff = None
     if (excess := host.get("pause_length", 0) - LONGEST_PAUSE) > 0:  # An earlier release stored it.
         host.update(paused_until=host["paused_until"] - excess, pause_length=LONGEST_PAUSE)
-    if host.get("paused_until", 0) > now:
-        host["paused_until"] = min(host["paused_until"], now + host["pause_length"])
-        pause = TimeLeft(host["paused_until"] - now, host["pause_length"])
+    path_pauses = {
+        paths: (left, _cause(stored))
+        for paths, stored in host.get("path_pauses", {}).items()
+        if (left := _time_left(stored, now))
+    }
     if known := _backoff(host, now):
         host["backoff"], backoff = asdict(known), known.shifted(-now)
     fetch_after = {}
     for origin, (until, length) in host.get("fetch_after", {}).items():
         if (left := min(until - now, length) - max(length - LONGEST_PAUSE, 0)) > 0:
             fetch_after[origin] = left
-    cause = Cause(**host["pause_cause"]) if host.get("pause_cause") else None
+    has_failed, forgotten_at = "failing_since" in host, host.get("forgotten_at", 0)
+    pause = _time_left(host, now)
     return Snapshot(
-        pause, cause, backoff, "failing_since" in host, fetch_after, host.get("forgotten_at", 0)
+        pause, _cause(host), backoff, has_failed, fetch_after, forgotten_at, path_pauses
     )
+
+
+def _time_left(pause: Document, now: float) -> TimeLeft | None:
+    if pause.get("paused_until", 0) <= now:
+        return None
+    pause["paused_until"] = min(pause["paused_until"], now + pause["pause_length"])
+    return TimeLeft(pause["paused_until"] - now, pause["pause_length"])
+
+
+def _cause(pause: Document) -> Cause | None:
+    return Cause(**pause["pause_cause"]) if pause.get("pause_cause") else None
 
 
 def put_off_fetch(host: Document, now: float, *, origin: str, seconds: float) -> None:
@@ -49,11 +65,28 @@ def put_off_fetch(host: Document, now: float, *, origin: str, seconds: float) ->
     _keep(host, now + seconds)
 
 
-def pause(host: Document, now: float, *, seconds: float, cause: Cause | None = None) -> None:
-    if not (known := read(host, now).pause) or seconds > known.seconds:
-        host.update(paused_until=now + seconds, pause_length=seconds)
-        host["pause_cause"] = cause._asdict() if cause else None
+def pause(
+    host: Document,
+    now: float,
+    *,
+    seconds: float,
+    cause: Cause | None = None,
+    paths: str = WHOLE_HOST,
+) -> None:
+    for other, stored in list(host.get("path_pauses", {}).items()):
+        is_replaced = covers(paths, other) and stored["paused_until"] <= now + seconds
+        if is_replaced or stored["paused_until"] <= now:
+            del host["path_pauses"][other]
+    stored = _pause_of(host, paths)
+    if not (known := _time_left(stored, now)) or seconds > known.seconds:
+        stored.update(paused_until=now + seconds, pause_length=seconds)
+        stored["pause_cause"] = cause._asdict() if cause else None
         _keep(host, now + seconds)
+
+
+def _pause_of(host: Document, paths: str) -> Document:
+    """The pause of the whole host lies among the document's own members."""
+    return host if paths == WHOLE_HOST else host.setdefault("path_pauses", {}).setdefault(paths, {})
 
 
 def start(host: Document, now: float) -> Snapshot:
@@ -101,12 +134,13 @@ def forget(host: Document, now: float) -> None:
 
 def merge(host: Document, other: Document) -> None:
     """The later of two pauses wins, unless it was forgotten since it began."""
-    began_at = other.get("paused_until", 0) - other.get("pause_length", 0)
-    is_forgotten = began_at < host.get("forgotten_at", 0)
-    if not is_forgotten and other.get("paused_until", 0) > host.get("paused_until", 0):
-        host.update(paused_until=other["paused_until"], pause_length=other["pause_length"])
-        host["pause_cause"] = other.get("pause_cause")
-        _keep(host, other["paused_until"])
+    for paths, theirs in {WHOLE_HOST: other, **other.get("path_pauses", {})}.items():
+        until, length = theirs.get("paused_until", 0), theirs.get("pause_length", 0)
+        is_forgotten = until - length < host.get("forgotten_at", 0)
+        if not is_forgotten and until > (ours := _pause_of(host, paths)).get("paused_until", 0):
+            ours.update(paused_until=until, pause_length=length)
+            ours["pause_cause"] = theirs.get("pause_cause")
+            _keep(host, until)
 
 
 def _backoff(host: Document, now: float) -> Backoff | None:

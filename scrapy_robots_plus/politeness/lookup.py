@@ -135,8 +135,8 @@ class Lookup:
             failure = FetchFailure("a Retry-After to another run", 503, left, known.pause_cause)
             self._politeness.fetch_failed(origin, failure, now)
             return None
-        if host.paused_until > now:  # A pause holds for robots.txt too.
-            self._politeness.put_off_fetch(origin, host.paused_until, now)
+        if host.pause.until > now:  # A pause holds for robots.txt too.
+            self._politeness.put_off_fetch(origin, host.pause.until, now)
             if must_wait:
                 return None
         if self._is_valid(file) or self._store is not self._sharing.pace:

@@ -40,7 +40,6 @@ class Outage:
     path: str = "/robots.txt"  # This is the file that could not be read, unless pages failed.
     other_failures: int = 0  # These are the attempts that did not say "not now".
     named_by: Cause | None = None
-    samples: int = 0  # This many of its failed pages were taken from random places.
 
     @property
     def is_final(self) -> bool:

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 
 from .answers import NotNow, Setback, Wait
 from .outages import LATER_RETRY, LEAST_ATTEMPTS, Outage
-from .refusals import LONGEST_FOR_ONE_URL
+from .pauses import Pause
 from .replies import Replies
-from .state import Host, Origin, Visit
+from .state import Origin, Visit
 
 LEAST_FOR_ROBOTS_TXT = 20.0
 LEAST_FOR_PAGES = 120.0
-LEAST_SAMPLES, LEAST_SAMPLES_OF_A_WORKING_HOST = 8, 40
-MOST_SAMPLES = 1000
+LONGEST_FOR_ONE_REQUEST = 120.0
+LAST_TRIES_SECONDS = 5.0  # A single page's last tries come within its two minutes.
 LONGEST_IN_A_BROWSER = 15.0  # Playwright gives a navigation 30 seconds.
 LONGEST_FOR_A_VERDICT = 5.0
 LONGEST_ACROSS_RUNS = 7 * 86400.0
@@ -32,23 +32,27 @@ class Review:
         backlog: Mapping[Visit, int],
         now: float,
         idle_since: float = -math.inf,
+        keeps_crawl_open: bool = True,
     ) -> None:
         self._replies, self._politeness = replies, replies.politeness
         self._config, self._now, self._idle_since = replies.politeness.config, now, idle_since
         self._due: dict[Outage, Origin] = {}
-        self._lone_pages: list[Origin] = []
         # The sites that count as one are kept under None.
-        self._requests: Counter[Outage | None] = Counter()
+        self._requests: Counter[Outage | Pause | None] = Counter()
         self._began_at: dict[Outage | None, float] = {}
         setbacks = {
             visit: setback for visit in backlog if (setback := self._politeness.setback(visit, now))
         }
         for visit, setback in setbacks.items():
-            if outage := setback.outage:
+            if setback.pause:
+                self._requests[setback.pause] += backlog[visit]
+            elif outage := setback.outage:
                 group = self._group_of(outage)
                 self._requests[group] += backlog[visit]
                 self._began_at[group] = min(self._began_at.get(group, math.inf), outage.began_at)
         self.ends = {visit: self._end(visit, setback) for visit, setback in setbacks.items()}
+        if keeps_crawl_open and self._config.max_pause < math.inf:
+            self._limit_pauses_of_one_request(setbacks)
 
     @property
     def overdue(self) -> list[Visit]:
@@ -56,9 +60,26 @@ class Review:
 
     def make_last_tries(self) -> None:
         for outage, origin in self._due.items():
-            self._replies.retry_now(origin, outage)
-        for origin in self._lone_pages:
-            self._replies.blame_lone_page(origin.host)
+            requests = max(self._requests[self._group_of(outage)], len(origin.host.waiting))
+            self._replies.make_last_try(origin, outage, requests)
+
+    def _limit_pauses_of_one_request(self, setbacks: Mapping[Visit, Setback]) -> None:
+        """Such a request is still kept for as long as the crawl stays open for others."""
+        too_long = {
+            visit
+            for visit, setback in setbacks.items()
+            if setback.pause
+            and self._requests[setback.pause] == 1
+            and self._seconds_paused(setback) > LONGEST_FOR_ONE_REQUEST
+        }
+        others = (end for visit, end in self.ends.items() if visit not in too_long)
+        latest = max(others, default=-math.inf)
+        self.ends |= {visit: min(self.ends[visit], latest) for visit in too_long}
+
+    def _seconds_paused(self, setback: Setback) -> float:
+        """The time that is left of a pause, and the idle time that earlier ones took."""
+        waited = min(setback.waited, self._now - self._idle_since)
+        return waited + max(setback.until - self._now, 0)
 
     def _group_of(self, outage: Outage) -> Outage | None:
         return None if self._politeness.unanswered.counts_with_others(outage) else outage
@@ -74,58 +95,50 @@ class Review:
             if outage.attempts >= attempts_for_a_person:
                 return -math.inf
         if outage is None or outage.asked_for:
-            left = max(setback.until - now, 0)
-            waited = min(setback.waited, now - self._idle_since)
-            return now + max(left, 1) if waited + left <= self._config.max_pause else -math.inf
-        return self._end_of_outage(visit.origin, outage)
+            is_worth_it = self._seconds_paused(setback) <= self._config.max_pause
+            return max(setback.until, now + 1) if is_worth_it else -math.inf
+        if outage is visit.origin.host.outage:
+            return self._end_for_pages(visit.origin, outage)
+        return self._end_for_rules(visit.origin, outage)
 
-    def _end_of_outage(self, origin: Origin, outage: Outage) -> float:
-        now, group, host = self._now, self._group_of(outage), origin.host
-        requests, is_of_pages = self._requests[group], outage is host.outage
-        is_dead_link = group and self._politeness.has_served and not origin.has_answered
-        least = LEAST_FOR_PAGES if is_of_pages else LEAST_FOR_ROBOTS_TXT
-        if is_of_pages and host.failures and host.failures.is_limiter:
-            least = max(least, 2 * host.failures.longest_outage)  # Its window may be that long.
-        is_dead_link = is_dead_link and not is_of_pages
+    def _end_for_pages(self, origin: Origin, outage: Outage) -> float:
+        # A limiter's window may be as long as an outage that it has come back from.
+        least = max(LEAST_FOR_PAGES, 2 * origin.host.longest_outage)
+        if self._requests[self._group_of(outage)] == 1:
+            least = LONGEST_FOR_ONE_REQUEST - LAST_TRIES_SECONDS
+        return self._end_after(least, origin, outage)
+
+    def _end_for_rules(self, origin: Origin, outage: Outage) -> float:
+        is_on_its_own = self._group_of(outage) is not None
+        is_dead_link = is_on_its_own and self._politeness.has_served and not origin.has_answered
         ends_by_attempts = is_dead_link or outage.is_of_tdmrep or origin.terms.does_without_rules
-        if ends_by_attempts and not is_of_pages and outage.attempts < LEAST_ATTEMPTS:
-            return now + 1
+        if ends_by_attempts and outage.attempts < LEAST_ATTEMPTS:
+            return self._now + 1
         if outage.times_missing == 1:  # One more attempt shows whether the name exists.
             self._due[outage] = origin
-            return now + 1
-        least = 0 if is_dead_link else least
-        end = self._began_at[group] + min(max(least, requests), self._config.max_pause)
-        is_lone_page = (
-            is_of_pages and requests == 1 and host.failures and len(host.failures.run) == 1
-        )
-        if is_lone_page and now >= min(end, outage.began_at + LONGEST_FOR_ONE_URL):
-            self._lone_pages.append(origin)
-            return now + 1
-        least_samples = LEAST_SAMPLES_OF_A_WORKING_HOST if host.has_served else LEAST_SAMPLES
-        is_sampled = is_of_pages and group is not None
-        lacks_samples = is_sampled and _lacks_samples(host, outage, requests, least_samples)
-        if outage.tried_at >= end and not lacks_samples:
-            return end
-        is_minute_over = group and now >= outage.tried_at + LATER_RETRY - 1
-        # The time that is left anyway is used to look for sound pages among broken ones.
-        is_searched = is_sampled and host.failures and host.failures.may_hide_sound_pages
-        is_search_due = is_searched and _lacks_samples(host, outage, requests, MOST_SAMPLES)
-        if now >= end or is_minute_over or is_search_due:
+            return self._now + 1
+        end = self._end_after(0 if is_dead_link else LEAST_FOR_ROBOTS_TXT, origin, outage)
+        is_minute_over = self._now >= outage.tried_at + LATER_RETRY - 1
+        if is_on_its_own and is_minute_over and end > self._now:
             self._due[outage] = origin
-        return max(end, now + 1)
+        return end
 
-
-def _lacks_samples(host: Host, outage: Outage, requests: int, most: int) -> bool:
-    """A small backlog is sampled until each of its pages has failed, since draws can repeat."""
-    have_all_failed = host.failures is not None and len(host.failures.run) >= requests
-    return outage.samples < min(most, requests if have_all_failed else 2 * requests)
+    def _end_after(self, least: float, origin: Origin, outage: Outage) -> float:
+        """Each waiting request adds a second."""
+        group = self._group_of(outage)
+        end = self._began_at[group] + min(max(least, self._requests[group]), self._config.max_pause)
+        if outage.tried_at >= end:
+            return end
+        if self._now >= end:
+            self._due[outage] = origin
+        return max(end, self._now + 1)
 
 
 def for_a_lone_request(replies: Replies, visit: Visit, wait: Wait, now: float) -> float:
     """Until when a request waits that has no crawl to watch over it. It has a last try made."""
     if not wait.is_set_aside:
         return math.inf
-    review = Review(replies, {visit: 1}, now)
+    review = Review(replies, {visit: 1}, now, keeps_crawl_open=False)
     review.make_last_tries()
     return review.ends[visit]
 
@@ -154,5 +167,4 @@ def has_failed_too_long(setback: Setback, origin: Origin, now: float, max_pause:
     outage = setback.outage
     if outage is None or outage.asked_for or origin.host.has_served:
         return False
-    lacks_samples = outage is origin.host.outage and outage.samples < LEAST_SAMPLES
-    return now >= outage.began_at + max_pause and not lacks_samples
+    return now >= outage.began_at + max_pause

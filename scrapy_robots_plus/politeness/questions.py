@@ -7,16 +7,18 @@ only notes on the asker's own visit which rules allowed its URL, so that it is m
 
 import math
 from collections.abc import Hashable
+from itertools import chain
 
 from ..settings import Config
-from .answers import FETCH_RULES, SEND, Answer, NotNow, Setback, Wait, WaitKind
+from .answers import FETCH_RULES, SEND, SEND_CONTROL, Answer, NotNow, Setback, Wait, WaitKind
+from .backoff.judge import State
+from .backoff.tries import Role
 from .denials import denial_for, unreachable
 from .failures import LONGEST_PAUSE
 from .rules import Denial, delay_in_force, exclusion
-from .samples import FEW, place_of_sample
 from .state import Host, Origin, Visit
 
-GATHER_SECONDS = 0.05  # Requests from outside our queues line up for this long before a draw.
+LONGEST_ALONE = 10.0  # A request that hangs has the host to itself for no longer than this.
 
 
 class Questions:
@@ -31,7 +33,7 @@ class Questions:
         if answer := self._by_rules(visit, now):
             return answer
         host = visit.origin.host
-        if needs_turn and (visit.delay or not host.is_plain):
+        if needs_turn and (visit.delay or visit.is_last_try or not host.is_plain):
             return self._by_setback(visit, host, now) or self._by_turn(visit, host, now)
         return SEND
 
@@ -40,18 +42,18 @@ class Questions:
         origin = visit.origin
         has_same_rules = visit.allowed and visit.rules is origin.rules()
         is_current = has_same_rules and visit.terms is origin.terms and now < origin.valid_until
-        return is_current and not visit.delay and origin.host.is_plain
+        return is_current and not (visit.delay or visit.is_last_try) and origin.host.is_plain
 
     def setback(self, visit: Visit, now: float) -> Setback | None:
         """Why the site's requests are not work that the crawl can get on with."""
         origin, host = visit.origin, visit.origin.host
         if (outage := origin.outage) and not outage.is_final:
             return Setback(NotNow.OUTAGE, outage.due_at, outage, outage.waited)
-        if now < host.paused_until:
-            return Setback(NotNow.PAUSE, host.paused_until, waited=host.paused_before)
+        if now < (pause := visit.pause).until:
+            return Setback(NotNow.PAUSE, pause.until, waited=pause.waited, pause=pause)
         if host.outage and host.backoff and host.backoff.refusals:
             until = max(host.backoff.next_start, host.outage.probe_at)
-            return Setback(NotNow.REFUSALS, until, host.outage, host.paused_before)
+            return Setback(NotNow.REFUSALS, until, host.outage, host.pause.waited)
         is_paced = origin.delay or visit.delay
         if is_paced and now < host.free_at and host.delay > self.longest_delay(origin):
             return Setback(NotNow.LONG_DELAY, host.free_at)
@@ -63,17 +65,17 @@ class Questions:
         """What a request is told if it is not kept for its setback."""
         return denial_for(visit, setback, self.config, now)
 
-    def sample_place(self, visit: Visit) -> float | None:
-        """Where a queue should take its next request from, if not from the front."""
-        host = visit.origin.host
-        if host.is_plain or visit.given_up or not host.is_sampling:
-            return None
-        return place_of_sample(host.backoff.refusals if host.backoff else 0, host.has_broken_pages)
+    def takes_far_end(self, queued: Visit, now: float) -> bool:
+        """Whether a queue should hand out its last untried request, and not its first."""
+        host = queued.origin.host
+        if queued.given_up or not (host.judge and host.wants_untried):
+            return False
+        return now < host.judge.ban_shows_at()  # After that, a new login may be at the front.
 
-    def sample_place_in_line(self, visit: Visit) -> float | None:
-        """The same for the requests that wait at a host, if this one must leave its turn to one."""
-        is_chosen = visit.is_from_queue or visit.is_sample or visit.is_exempt
-        return None if is_chosen else self.sample_place(visit)
+    def leaves_turn_to_stand_in(self, visit: Visit) -> bool:
+        """The same for a request that no queue has chosen, and the host's line."""
+        is_chosen = visit.is_from_queue or visit.is_exempt or visit.role is not Role.PAGE
+        return not is_chosen and visit.origin.host.wants_untried
 
     def must_wait_long(self, visit: Visit, now: float) -> bool:
         setback = self.setback(visit, now)
@@ -149,6 +151,8 @@ class Questions:
             return None  # Those two are for paced requests, and this agent has no delay.
         if visit.given_up:
             return self.denial(visit, setback, now)
+        if setback.pause in host.path_pauses:
+            return Wait(setback.kind, setback.pause, setback.until)
         if not host.is_next(visit):
             return Wait(setback.kind, visit)
         return Wait(setback.kind, _subject(visit), setback.until) if now < setback.until else None
@@ -157,17 +161,17 @@ class Questions:
         stands_for_queue, subject = visit.stands_for_queue, _subject(visit)
         if host.quota and host.in_flight >= host.quota.room(now):
             return Wait(WaitKind.QUOTA, subject)
-        if host.pause_length >= LONGEST_PAUSE and host.in_flight:
+        must_go_singly = host.pause.length >= LONGEST_PAUSE or (
+            host.pause.length and host.path_pauses
+        )
+        if must_go_singly and host.in_flight:
             return Wait(WaitKind.FIRST_AFTER_PAUSE, subject)
+        if answer := self._by_test(visit, host, now):
+            return answer
         if not (visit.delay or host.spaces_starts):
             return SEND
-        kind = WaitKind.DELAY if visit.delay else WaitKind.LEARNED_DELAY
-        if host.failures and (tested_since := host.failures.samples.since) is not None:
-            kind, is_drawn_here = WaitKind.SAMPLES, not (stands_for_queue or visit.is_from_queue)
-            if host.samples_in_flight >= FEW:
-                return Wait(kind, subject)
-            if is_drawn_here and now < tested_since + GATHER_SECONDS:
-                return Wait(kind, subject, tested_since + GATHER_SECONDS)
+        kind = WaitKind.LEARNED_DELAY if host.learned_delay else WaitKind.TEST
+        kind = WaitKind.DELAY if visit.delay else kind
         if stands_for_queue and host.dispatched:
             return Wait(kind, subject)
         if stands_for_queue and host.waiting:
@@ -179,6 +183,23 @@ class Questions:
         if host.backoff and now < host.backoff.next_start:
             return Wait(WaitKind.LEARNED_DELAY, subject, host.backoff.next_start)
         return SEND
+
+    def _by_test(self, visit: Visit, host: Host, now: float) -> Answer | None:
+        """The answer while a control is due, or a request needs the host to itself."""
+        judge, control = host.judge, host.control
+        if judge is None or not host.is_next(visit):
+            return None
+        if host.is_control_coming:
+            if visit.role is not Role.CONTROL:
+                return Wait(WaitKind.TEST, _subject(visit))
+        elif control and judge.state is not State.WORKING and not host.test:
+            has_stand_in = any(one.may_stand_in for one in chain([visit], host.waiting))
+            if judge.wants_control(control.is_live, has_stand_in):
+                return SEND_CONTROL
+        has_company = host.in_flight and (host.alone or visit.goes_alone)
+        if has_company and now < (until := host.last_started_at + LONGEST_ALONE):
+            return Wait(WaitKind.TEST, _subject(visit), until)
+        return None
 
 
 def unpaced_queues_of(host: Host) -> Hashable:
@@ -194,6 +215,8 @@ def _exclusion(visit: Visit) -> Denial | None:
 
 
 def _subject(visit: Visit) -> Hashable:
+    if visit.role is Role.CONTROL:  # It goes ahead of the line, and so is not woken with it.
+        return visit.origin.host
     if not visit.stands_for_queue:
         return visit
     return visit.origin.host if visit.delay else unpaced_queues_of(visit.origin.host)

@@ -1,29 +1,36 @@
 """What the reply to a page teaches about its host: a pause, a quota, a refusal or a recovery."""
 
-import math
+import logging
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
-from .backoff import LAPSE, Backoff
-from .failed_pages import Try
+from .backoff.control import Control, has_reached_the_application
+from .backoff.judge import Judge, State
+from .backoff.pace import LAPSE, LONGEST_DELAY, LONGEST_SILENCE, Backoff
+from .backoff.tries import Failure, Fate, Role, Try
 from .failures import (
     CHALLENGE_HEADERS,
     LONGEST_PAUSE,
     MAY_NAME_A_TIME,
+    REJECTIONS,
     STATUSES,
     Cause,
     FetchFailure,
 )
 from .headers import Headers
 from .outages import REMEMBERED, Outage
+from .pauses import LONGEST_FOR_HOST, covers, path_of
 from .quotas import HEADERS as QUOTA_HEADERS
 from .quotas import Quota, announced_quota
-from .refusals import Failures, Verdict
 from .sharing import Sharing
 from .state import Host, Origin, Visit
 
+logger = logging.getLogger(__name__)
+
 IDEMPOTENT_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
-NOTABLE_STATUSES = STATUSES | MAY_NAME_A_TIME
+FAILURES_IN_A_CRAWL = frozenset({403, 500})  # A script may have to log in again.
+NOTABLE_STATUSES = STATUSES | MAY_NAME_A_TIME | FAILURES_IN_A_CRAWL
 NOTABLE_HEADERS = frozenset({*QUOTA_HEADERS, *CHALLENGE_HEADERS})
 
 
@@ -32,29 +39,45 @@ class Sent(NamedTuple):
 
     method: str = "GET"
     retries: int = 0  # The tries that it has spent.
-    retries_allowed: int = 0
+    retries_allowed: int = 0  # It is 0 if this failure may not be sent again.
     is_proxied: bool = False
+    retries_403: bool = False
+    is_block_page: bool = False  # The user's test of refusals says so.
 
 
 class Judged(NamedTuple):
     failure: FetchFailure
-    is_refusal: bool = False
-    is_free: bool = False  # Sending it again spends none of its tries.
-    is_first_refusal: bool = False
+    tried: Try
+    is_refusal: bool
+    pauses: Mapping[str, float]  # These are the seconds for each of the paths that it paused.
 
 
 class Replies:
     """Call one of `answered` and `failed` before the visit has ended."""
 
-    def __init__(self, sharing: Sharing) -> None:
-        self.politeness, self._sharing = sharing.politeness, sharing
+    def __init__(self, sharing: Sharing, is_crawl: bool) -> None:
+        self.politeness, self._sharing, self._is_crawl = sharing.politeness, sharing, is_crawl
         self._config, self._clock = sharing.politeness.config, sharing.clock
         self._silent_hosts: set[str] = set()  # Up to two, on a first try since the last answer.
+        self._has_test_raised = False
+
+    def is_block_page(self, response: object) -> bool:
+        """Put a response to the user's test of refusals."""
+        try:
+            return bool(self._config.is_refusal and self._config.is_refusal(response))
+        except Exception:
+            if not self._has_test_raised:
+                logger.exception("ROBOTS_PLUS_IS_REFUSAL raised an error. Such responses pass.")
+            self._has_test_raised = True
+            return False
 
     def answered(self, visit: Visit, sent: Sent, status: int, headers: Headers) -> Judged | None:
-        """Learn from an answer, and judge it if it is a failure. Only notable `headers` count."""
+        """Learn from an answer, and judge it if it is a failure.
+
+        Only notable `headers` count, except in the answer to a control.
+        """
         host, url = visit.origin.host, visit.url or ""
-        visit.status = status
+        visit.status, visit.is_judged = status, True
         self._silent_hosts.clear()
         self.politeness.site_answered(visit.origin, visit.started_at)
         if not self._config.obey_crawl_delay:
@@ -62,9 +85,13 @@ class Replies:
         failure = FetchFailure.from_answer(url, status, headers, self._clock.date())
         if self._config.backoff and (headers or host.quota):
             failure = self._follow_quota(visit, sent, failure, headers)
-        if failure.is_pages_failure:
+        if sent.is_block_page:
+            failure = failure._replace(cause="a block page", status=503, is_challenge=True)
+        has_worked = host.has_served or (host.judge is not None and host.judge.is_refusing)
+        counts_here = self._is_crawl and has_worked and status in FAILURES_IN_A_CRAWL
+        if failure.is_pages_failure or counts_here:
             return self.failed(visit, sent, failure)
-        self._served(visit, sent)
+        self._served(visit, status, headers)
         return None
 
     def served_plainly(self, visit: Visit, status: int) -> bool:
@@ -73,71 +100,71 @@ class Replies:
         False if the host has a history, so that `answered` is needed after all.
         """
         host, visit.status = visit.origin.host, status
-        has_history = host.failures or host.has_failed_before or host.outage
+        has_history = host.judge or host.has_failed_before or host.outage
         if has_history or self._silent_hosts or not (host.has_served and host.is_plain):
             return False
         self.politeness.site_answered(visit.origin, visit.started_at)
         return True
 
+    def may_be_repeated(self, visit: Visit, control: Control) -> None:
+        """The visit was a plain GET that answered 200, so it is the host's control from now on."""
+        visit.origin.host.control = control
+
     def failed(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Judged | None:
-        host, now = visit.origin.host, self._clock.now()
+        host, now, visit.is_judged = visit.origin.host, self._clock.now(), True
         if not self._config.obey_crawl_delay:
             return None
-        self._sharing.pause_if_named(host, failure)
-        may_be_the_proxys = failure.status is None and sent.is_proxied
-        if not self._config.backoff or may_be_the_proxys:
-            return Judged(failure)
-        host.failures = failures = host.failures or Failures(host.has_served)
-        if host.backoff and host.backoff.pace and not failures.confirmations:
-            failures.confirmations = 2  # Another process has found the limit.
-        one = _try_of(visit, sent, failure.status)
+        seconds, cause = failure.retry_after, failure.named_by
+        pauses = self._sharing.pause_for_page(visit, seconds, cause) if seconds else {}
+        is_silence_of_a_proxy = failure.status is None and sent.is_proxied
+        if not self._config.backoff or (is_silence_of_a_proxy and len(host.proxies) > 1):
+            visit.is_judged = False
+            return Judged(failure, _try_of(visit, sent, failure, False), False, pauses)
+        host.judge = judge = host.judge or Judge()
         may_be_ours = self._may_be_ours(host, sent, failure)
-        if failures.shows_false_alarm(one, now) and not (may_be_ours or failure.retry_after):
-            failures.end_run()
-            self._forget_refusals(host)
-        is_first_429 = failure.status == 429 and not (sent.is_proxied or failures.has_said_429)
-        is_within_refusals = host.backoff is not None and (
-            host.outage is not None
-            or host.backoff.refusals > 0
-            or visit.started_at < host.backoff.refused_at
-        )
-        is_believed = bool(failure.retry_after or is_first_429 or is_within_refusals) or (
-            may_be_ours and sent.retries > 0
-        )
-        failures.has_said_429 |= is_first_429
-        is_first_refusal = one.page not in failures.pages.times_refused
-        verdict = failures.failed(one, now, is_believed)
-        if verdict is Verdict.REFUSAL:
-            self._refused(visit, failures, failure, may_be_ours)
-        elif verdict is Verdict.UNDECIDED and failures.noise.is_slow(one.spacing):
-            self._sharing.change_backoff(host, Backoff.fade_sooner)
-        is_limiters_503 = failure.status == 503 and failures.is_limiter
-        may_repeat = sent.method in IDEMPOTENT_METHODS or failure.had_no_effect
-        if verdict is Verdict.REFUSAL:
-            return Judged(failure, True, may_repeat or is_limiters_503, is_first_refusal)
-        is_free = may_repeat and one.is_last and failures.earns_spare_try(one.page, verdict)
-        return Judged(failure, is_free=is_free)
+        tried = _try_of(visit, sent, failure, judge.evidence.shows_a_limiter)
+        if may_be_ours and sent.retries:
+            tried.failure = Failure.NOT_NOW
+        elif tried.failure is Failure.TOO_MANY and len(host.proxies) > 1:
+            tried.failure = Failure.ERROR  # One of the proxies may be banned, which a test shows.
+        if is_refusal := judge.failed(tried, now):
+            host.is_backoff_private |= is_silence_of_a_proxy
+            self._refused(visit, judge, failure, may_be_ours)
+        elif judge.delay_cures_nothing and host.learned_delay:
+            self._sharing.change_backoff(host, Backoff.forget_pace)
+        self.politeness.pass_on_verdicts(host)
+        return Judged(failure, tried, is_refusal, pauses)
 
-    def retry_now(self, origin: Origin, outage: Outage) -> None:
+    def release(self, host: Host, held: Try, fate: Fate) -> None:
+        """A page cannot wait for its verdict any longer."""
+        if held.fate is Fate.HELD:
+            held.fate = fate
+            self.politeness.pass_on_verdicts(host)
+
+    def judge_without_control(self, host: Host) -> None:
+        if host.judge:
+            host.judge.cannot_test(host.has_served)
+            self.politeness.pass_on_verdicts(host)
+
+    def make_last_try(self, origin: Origin, outage: Outage, requests: int) -> None:
         """Have a failing site tried now, unless a try is under way."""
+        host = origin.host
         outage.retry_now()
         if outage is origin.outage:
             self.politeness.changed(origin)
-        elif not (origin.host.in_flight or origin.host.turn):
-            self._sharing.change_backoff(origin.host, Backoff.retry_now)
+        elif host.judge and not (host.in_flight or host.turn):
+            host.judge.time_is_up(requests, host.control is not None, self._clock.now())
+            if host.judge.is_refusing:
+                self._sharing.change_backoff(host, Backoff.retry_now)
+            else:
+                self._begin_last_round(host, host.judge)
 
-    def blame_lone_page(self, host: Host) -> None:
-        """The one page that kept failing is broken, so it fails as it would in stock Scrapy."""
-        assert host.failures
-        host.failures.blame_lone_page()
-        self._forget_refusals(host)
-
-    def _forget_refusals(self, host: Host) -> None:
-        was_refusing = host.backoff is not None and (host.backoff.refusals or host.outage)
-        self._end_outage(host)
-        if was_refusing:
-            self._sharing.change_backoff(host, Backoff.forget_refusals)
-        self.politeness.changed(host)
+    def _begin_last_round(self, host: Host, judge: Judge) -> None:
+        """The outage goes on, so that the next refusal finds its time up."""
+        if judge.state is State.LAST_TRY:
+            self._end_outage(host)
+        self._sharing.change_backoff(host, Backoff.forget_refusals)
+        self.politeness.pass_on_verdicts(host)
 
     def _may_be_ours(self, host: Host, sent: Sent, failure: FetchFailure) -> bool:
         """Whether other hosts are silent too."""
@@ -148,59 +175,75 @@ class Replies:
         return len(self._silent_hosts) == 2
 
     def _refused(
-        self, visit: Visit, failures: Failures, failure: FetchFailure, may_be_ours: bool
+        self, visit: Visit, judge: Judge, failure: FetchFailure, may_be_ours: bool
     ) -> None:
         host, now = visit.origin.host, self._clock.now()
         if host.outage:
-            last_active_at = max(host.outage.tried_at, host.outage.retry_at, host.paused_until)
-            if visit.started_at > last_active_at + REMEMBERED:
+            last_active_at = max(host.last_ended_at, host.outage.began_at, host.pause.until)
+            if visit.started_at > last_active_at + REMEMBERED + host.learned_delay:
                 self._end_outage(host)
         host.outage = outage = host.outage or Outage(failure.cause, now)
         self.politeness.failed(outage, host, failure, max(visit.started_at, outage.tried_at), now)
-        outage.samples += visit.is_sample
         host.refusals += 1
+        is_about_us = failure.status is not None and 400 <= failure.status < 500
         refused = partial(
             Backoff.refused,
             seconds_in_flight=now - visit.started_at,
-            is_limit=failure.status == 429,
+            is_limit=is_about_us,
             named=bool(failure.retry_after),
-            failed_before=failures.take_undecided(),
-            noise=failures.noise_share,
+            failed_before=max(judge.evidence.failures - 1, 0),
+            noise=judge.evidence.noise,
+            longest_wait=LONGEST_SILENCE if is_about_us else LONGEST_DELAY,
         )
         cause = failure.named_by or Cause.of(visit.url or "", failure.status)
         self._sharing.change_backoff(host, refused, cause)
         if may_be_ours and host.backoff and host.backoff.recovered_at is not None:
             self._sharing.change_backoff(host, Backoff.forget_recovery)
-        self.politeness.sites.keep(host, now + LAPSE, now)
+        self.politeness.sites.keep(host, now + LAPSE + host.learned_delay, now)
 
-    def _served(self, visit: Visit, sent: Sent) -> None:
-        host, failures = visit.origin.host, visit.origin.host.failures
-        host.has_served = self.politeness.has_served = True
-        if host.pause_length and visit.started_at >= host.paused_until:
-            host.paused_before = host.pause_length = 0
-            self.politeness.changed(host)
+    def _served(self, visit: Visit, status: int, headers: Headers) -> None:
+        host, judge, self.politeness.has_served = visit.origin.host, visit.origin.host.judge, True
+        host.has_served |= status < 300
+        self._end_pauses(visit)
         if host.has_failed_before:
             self._sharing.forget_failure(host)
-        backoff = host.backoff
-        if backoff is None or visit.started_at >= backoff.refused_at:
-            if failures and host.outage:
-                lasted = self._clock.now() - host.outage.began_at
-                failures.longest_outage = max(failures.longest_outage, lasted)
+        if judge is None:
+            return
+        tried = Try(visit.page, visit.started_at, visit.role, is_retry=visit.is_retry)
+        if self._is_crawl and visit.role is Role.CONTROL and (control := host.control):
+            tried.is_live = control.is_live
+            if tried.is_live and not has_reached_the_application(headers):
+                host.control = control._replace(answer_headers=lambda: headers)
+                return  # It has shown nothing, so another test is still due.
+        was_refusing, run = judge.is_refusing, 0 if judge.has_broken_pages else judge.run
+        if judge.served(tried, self._clock.now()):
+            self._recovered(visit, judge, run)
+        elif was_refusing and not judge.is_refusing:
+            self._begin_last_round(host, judge)
+        if judge.state is State.WORKING:
             self._end_outage(host)
-            if backoff and backoff.refusals:
-                bounds = (
-                    failures.take_pace_bounds(backoff.refusals, self._clock.now())
-                    if failures
-                    else (0, math.inf)
-                )
-                seconds = self._clock.now() - visit.started_at
-                served = partial(Backoff.served, seconds_in_flight=seconds, pace_bounds=bounds)
-                self._sharing.change_backoff(host, served)
-        if failures:
-            was_sampling = host.is_sampling
-            failures.served(_try_of(visit, sent))
-            if was_sampling:
-                self.politeness.changed(host)
+        self.politeness.pass_on_verdicts(host)
+
+    def _recovered(self, visit: Visit, judge: Judge, run: int) -> None:
+        host, now = visit.origin.host, self._clock.now()
+        if host.outage and judge.evidence.shows_a_limiter:
+            host.longest_outage = max(host.longest_outage, now - host.outage.began_at)
+        if backoff := host.backoff:
+            was_noise = judge.evidence.recovered(backoff, run, visit.started_at)
+            served = partial(Backoff.served, seconds_in_flight=now - visit.started_at)
+            self._sharing.change_backoff(host, served)
+            if was_noise:
+                self._sharing.change_backoff(host, Backoff.forget_pace)
+
+    def _end_pauses(self, served: Visit) -> None:
+        host, path = served.origin.host, path_of(served.url or "")
+        for pause in (host.pause, *host.path_pauses):
+            is_over = served.started_at >= pause.until
+            is_stale = served.started_at >= pause.until + REMEMBERED
+            if pause.length and (is_stale or (is_over and covers(pause.paths, path))):
+                self.politeness.end_pause(host, pause)
+            else:
+                pause.note_served(path, served.started_at)
 
     def _end_outage(self, host: Host) -> None:
         if host.outage:
@@ -234,7 +277,7 @@ class Replies:
                 host.quota = Quota(announced.remaining, now + seconds, now, announced.header)
                 if is_used_up and host.quotas_hold:
                     cause = Cause.of(url, answer.status, announced.header)
-                    self.politeness.pause(host, seconds, seconds, now, cause)
+                    self._sharing.pause_for_page(visit, seconds, cause, is_forecast=True)
         elif quota and now >= quota.resets_at:
             host.quota = None
         elif quota and quota.remaining and not host.quotas_hold:
@@ -244,14 +287,31 @@ class Replies:
         return answer
 
 
-def _try_of(visit: Visit, sent: Sent, status: int | None = None) -> Try:
+def _kind_of(failure: FetchFailure) -> Failure:
+    if failure.retry_after:
+        return Failure.LONG_PAUSE if failure.retry_after > LONGEST_FOR_HOST else Failure.NOT_NOW
+    if failure.status in REJECTIONS:
+        return Failure.TOO_MANY
+    is_bare_403 = failure.status == 403 and not failure.is_challenge
+    return Failure.FORBIDDEN if is_bare_403 else Failure.ERROR
+
+
+def _try_of(visit: Visit, sent: Sent, failure: FetchFailure, is_limiter: bool) -> Try:
+    kind = _kind_of(failure)
+    usual_retries = (
+        0 if kind is Failure.FORBIDDEN and not sent.retries_403 else sent.retries_allowed
+    )
+    had_no_effect = failure.had_no_effect or (is_limiter and failure.status == 503)
+    may_repeat = sent.method in IDEMPOTENT_METHODS or had_no_effect
     return Try(
         visit.page,
-        sent.retries,
         visit.started_at,
-        visit.spacing,
-        visit.is_sample,
-        status,
-        is_proxied=sent.is_proxied,
-        is_last=0 < sent.retries_allowed <= sent.retries,
+        visit.role,
+        tries_left=usual_retries - sent.retries,
+        is_retry=visit.is_retry,
+        went_alone=visit.goes_alone,
+        failure=kind,
+        may_be_resent=may_repeat and sent.retries_allowed > 0,
+        is_free=kind is Failure.LONG_PAUSE and not visit.pause.waited,
+        subject=visit,
     )

@@ -16,12 +16,13 @@ from ..robotstxt.text import printable
 from ..urls import Site, is_loopback, site_of
 from . import host_documents, leases
 from .answers import SEND
-from .backoff import Backoff
+from .backoff.pace import Backoff
 from .denials import pause_advice
 from .engine import Politeness
 from .failures import Cause, FetchFailure
 from .host_documents import Snapshot
 from .leases import Document, TimeLeft
+from .pauses import LONGEST_FOR_HOST, WHOLE_HOST, covers, path_of, widened
 from .protocols import Clock, Store, StoreCalls, T
 from .state import Host, Origin, Visit
 
@@ -133,7 +134,8 @@ class Sharing:
         if delay and not await self._take_turn(visit):
             politeness.must_wait_again(visit)
             return False
-        await self.read(host, host_documents.start if self._shares_pace else host_documents.read)
+        counts_start = self._shares_pace and not host.is_backoff_private
+        await self.read(host, host_documents.start if counts_start else host_documents.read)
         if politeness.decide(visit, self.clock.now()) is SEND and self.has_turn_for(visit, delay):
             return True
         if lease := self._leases.pop(visit, None):
@@ -204,13 +206,36 @@ class Sharing:
             self.pace.tell(host.name, lambda store: store.update(key, release))
 
     def pause_if_named(self, host: Host, failure: FetchFailure) -> None:
-        """Pause a host, here and in other crawls, if it named a time in this failure."""
+        """Pause a whole host, if it named a time in answer to a request for its rules."""
         seconds, cause = failure.retry_after, failure.named_by
         site = site_of(cause.url) if cause else None
-        is_hosts_own = site is not None and self.politeness.config.pace_name(site) == host.name
-        if seconds and is_hosts_own and self._shares_pace:
-            self.politeness.pause(host, seconds, seconds, self.clock.now(), cause)
-            self._announce(host, partial(host_documents.pause, seconds=seconds, cause=cause))
+        if seconds and site and self.politeness.config.pace_name(site) == host.name:
+            self._pause(host, WHOLE_HOST, seconds, cause)
+
+    def pause_for_page(
+        self, visit: Visit, seconds: float, cause: Cause | None, is_forecast: bool = False
+    ) -> dict[str, float]:
+        """Pause what a page's answer binds, and return the seconds for each of those paths."""
+        host, path = visit.origin.host, path_of(visit.url or "")
+        own = next((one for one in host.path_pauses if covers(one.paths, path)), None)
+        if seconds <= LONGEST_FOR_HOST or host.pause.length > LONGEST_FOR_HOST:
+            pauses = {WHOLE_HOST: seconds}
+        elif own:
+            pauses = {own.paths: seconds}
+        else:
+            pauses = {WHOLE_HOST: LONGEST_FOR_HOST} | {widened(path, host.path_pauses): seconds}
+        for paths, length in pauses.items():
+            self._pause(host, paths, length, cause, is_forecast)
+        return pauses
+
+    def _pause(
+        self, host: Host, paths: str, seconds: float, cause: Cause | None, is_forecast: bool = False
+    ) -> None:
+        if self._shares_pace:
+            self.politeness.pause(host, seconds, seconds, self.clock.now(), cause, paths)
+        if not is_forecast:
+            change = partial(host_documents.pause, seconds=seconds, cause=cause, paths=paths)
+            self._announce(host, change)
 
     def put_off_fetch(self, origin: Origin, seconds: float) -> None:
         change = partial(host_documents.put_off_fetch, origin=origin.site.origin, seconds=seconds)
@@ -223,7 +248,8 @@ class Sharing:
             host_documents.change, event=event, starts=host.unshared_starts, cause=cause
         )
         self.politeness.change_backoff(host, event, self.clock.now())
-        self._announce(host, change)
+        if not host.is_backoff_private:
+            self._announce(host, change)
 
     async def note_failure(self, host: Host) -> float:
         """For how long runs have been ending with this host failing."""
@@ -263,17 +289,25 @@ class Sharing:
             self.on_forgotten(host)
         if not self._shares_pace:
             return None
-        if known.pause and now + known.pause.seconds > host.paused_until + _SAME_TIME_SECONDS:
-            is_news = not host.pause_length
-            self.politeness.pause(host, *known.pause, now, known.pause_cause)
-            if is_news:
-                self._log_wait(host, known.pause, f". {pause_advice(host)}.")
+        if known.pause:
+            self._take_in_pause(host, WHOLE_HOST, known.pause, known.pause_cause)
+        for paths, (left, cause) in known.path_pauses.items():
+            self._take_in_pause(host, paths, left, cause)
         is_up_to_date = reading.backoff_changes == host.backoff_changes
+        is_up_to_date = is_up_to_date and not host.is_backoff_private
         if known.backoff and self.politeness.config.backoff and is_up_to_date:
             stored = known.backoff.shifted(now)
             if reading.is_a_start or not _only_repeats_own_start(stored, host):
                 self.politeness.adopt_backoff(host, stored, now)
         return known
+
+    def _take_in_pause(self, host: Host, paths: str, left: TimeLeft, cause: Cause | None) -> None:
+        now, ours = self.clock.now(), host.pause if paths == WHOLE_HOST else host.pause_of(paths)
+        if now + left.seconds > ours.until + _SAME_TIME_SECONDS:
+            is_news = not ours.length or ours.paths != paths
+            self.politeness.pause(host, *left, now, cause, paths)
+            if is_news:
+                self._log_wait(host, left, f". {pause_advice(host, host.pause_of(paths))}.")
 
     async def follow(self) -> None:
         """Keep up with other processes, without a call for each request or each host."""

@@ -16,15 +16,15 @@ from weakref import WeakValueDictionary
 from ..settings import Config
 from ..terms import NO_TERMS, Terms
 from ..urls import Site
-from .backoff import Backoff
-from .failures import Cause
+from .backoff.control import Control
+from .backoff.judge import Judge, State
+from .backoff.pace import Backoff
+from .backoff.tries import Role
 from .outages import Outage
+from .pauses import Pause, covers, path_of
 from .quotas import Quota
-from .refusals import Failures
 from .rules import Rules
-from .samples import FEW
 
-BEST_SAMPLE = 2
 MAX_CACHED_BYTES = 100_000_000
 REREAD_BYTES_PER_SECOND = 700_000  # Parsing that much takes about a tenth of the time.
 
@@ -40,25 +40,31 @@ class Host:
     # They are in order of arrival.
     waiting: "OrderedDict[Visit, None]" = field(default_factory=OrderedDict)
     in_flight: int = 0
+    last_started_at: float = -math.inf
+    last_ended_at: float = -math.inf
+    proxies: tuple[str | None, ...] = ()  # It has been asked through these. Two are enough to know.
 
-    paused_until: float = -math.inf
-    pause_length: float = 0
-    paused_before: float = 0  # Earlier pauses took this long, with no page served since.
-    pause_cause: Cause | None = None
+    pause: Pause = field(default_factory=Pause)  # This one binds the whole host.
+    path_pauses: tuple[Pause, ...] = ()
     quota: Quota | None = None
     quotas_hold: bool | None = None  # It is None until a used-up quota has been tested.
 
     forgotten_at: float = 0  # This is the date of the last `robots-plus forget`.
-    has_served: bool = False
+    has_served: bool = False  # It has answered a page with a 2xx status.
     has_failed_before: bool = False  # It was failing when an earlier run ended.
-    failures: Failures | None = None
-    samples_in_flight: int = 0
+    judge: Judge | None = None  # There is one from its first failure on.
+    control: Control | None = None
+    is_control_coming: bool = False  # It has been asked for, and has not started yet.
+    test: "Visit | None" = None  # This control or stand-in is in flight.
+    alone: "Visit | None" = None  # This request is in flight, and has the host to itself.
     outage: Outage | None = None
+    longest_outage: float = 0  # Only those from which it came back count.
     refusals: int = 0
     backoff: Backoff | None = None
     # Our own are counted, so that an older state from the store undoes none.
     backoff_changes: int = 0
     unshared_starts: int = 0
+    is_backoff_private: bool = False  # Our own proxy may be at fault.
 
     @property
     def learned_delay(self) -> float:
@@ -67,52 +73,47 @@ class Host:
     @property
     def is_plain(self) -> bool:
         """Whether it has shown nothing that could hold a request up, apart from its rules."""
-        is_tested = self.failures is not None and self.failures.samples.since is not None
-        return not (self.backoff or self.quota or self.pause_length or is_tested)
-
-    @property
-    def has_broken_pages(self) -> bool:
-        return self.failures is not None and self.failures.has_broken_pages
-
-    @property
-    def is_sampling(self) -> bool:
-        """Whether its next request should come from a random place among those that wait."""
-        failures, refusals = self.failures, self.backoff.refusals if self.backoff else 0
-        if failures is None:
-            return refusals >= FEW  # Another process was refused.
-        if not refusals:
-            return failures.samples.since is not None
-        is_in_doubt = failures.confirmations > 0 and not failures.is_limiter
-        return is_in_doubt or max(refusals, failures.in_a_row) >= FEW
+        is_paused = self.pause.length or self.path_pauses
+        return not (self.backoff or self.quota or is_paused or self._chooses_order)
 
     @property
     def spaces_starts(self) -> bool:
         """Whether its requests start one by one, although they may overlap."""
-        return bool(self.backoff or self.failures) and (self.learned_delay > 0 or self.is_sampling)
+        return self.learned_delay > 0 or self._chooses_order
+
+    @property
+    def _chooses_order(self) -> bool:
+        if self.judge is None:
+            return False
+        is_one_ahead = bool(self.is_control_coming or self.alone or self.waiting)
+        return is_one_ahead or self.judge.state is not State.WORKING
+
+    @property
+    def wants_untried(self) -> bool:
+        """Whether its next request should be an untried one, from the far end of its queue."""
+        if self.judge is None or self.judge.state is State.WORKING:
+            return False
+        is_being_tested = self.test or self.is_control_coming
+        return not (self.judge.state is State.TESTING and is_being_tested)
+
+    def last_untried(self) -> "Visit | None":
+        untried = (one for one in self.waiting if one.may_stand_in)
+        return max(untried, key=lambda one: one.number, default=None)
+
+    def pause_of(self, path: str | None) -> Pause:
+        """The pause that binds a path for longest, or else the whole host's."""
+        own = (one for one in self.path_pauses if path and covers(one.paths, path))
+        return max((self.pause, *own), key=lambda one: one.until)
 
     def is_next(self, visit: "Visit") -> bool:
         """Whether no other request waits ahead of this one. A queue's own are not in the line."""
         if visit.stands_for_queue or self.turn is visit or not self.waiting:
             return True
-        if visit in self.waiting:
-            return next(iter(self.waiting)) is visit
-        return self.lets_go_first(visit)
-
-    def lets_go_first(self, visit: "Visit") -> bool:
-        """A refused page keeps its place at the front, as it does in a queue."""
-        if self.failures is None or not visit.is_retry or self.pause_length:
-            return False
-        return visit.page in self.failures.pages.times_refused
-
-    def worth_as_sample(self, page: str, is_retry: bool) -> int:
-        """A page that has failed before would show little, and least if it has failed just now."""
-        if self.failures and page in self.failures.run:
-            return 0
-        return 1 if is_retry else BEST_SAMPLE
+        return visit.role is Role.CONTROL or next(iter(self.waiting)) is visit
 
     def seconds_for(self, requests: int, delay: float, now: float) -> float:
         """How long that many requests would take, if the rules ask for `delay`."""
-        return requests * max(delay, self.learned_delay) + max(self.paused_until - now, 0)
+        return requests * max(delay, self.learned_delay) + max(self.pause.until - now, 0)
 
 
 @dataclass(eq=False)
@@ -156,10 +157,12 @@ class Visit:
     is_patient: bool = True  # If not, it wants the rules even during a pause, as `check` does.
     waits_for_turn: bool = False
     given_up: bool = False
-    is_from_queue: bool = False  # The queue has then chosen whether it is a sample.
-    is_sample: bool = False
+    paused_paths: str | None = None  # It stands for a queue of requests that these have held up.
+    is_from_queue: bool = False  # The queue has then chosen whether it stands in for a control.
+    role: Role = Role.PAGE
     is_retry: bool = False
-    spacing: float = 0  # It started under this learned delay.
+    is_last_try: bool = False
+    is_judged: bool = False  # Its answer, or its network error, has been taken in.
     number: int = field(default_factory=count().__next__)  # Later visits have higher ones.
 
     @property
@@ -173,11 +176,23 @@ class Visit:
     @property
     def page(self) -> str:
         """What tells it from other requests, also from those to the same URL."""
-        return page_name(self.url, self.body)
+        return f"{self.url} {hash(self.body)}"
 
+    @property
+    def may_stand_in(self) -> bool:
+        return not (self.is_retry or self.is_exempt or self.role is Role.CONTROL)
 
-def page_name(url: str | None, body: bytes) -> str:
-    return f"{url} {hash(body)}"
+    @property
+    def goes_alone(self) -> bool:
+        judge = self.origin.host.judge
+        return self.is_last_try and judge is not None and judge.pages.last_try_goes_alone
+
+    @property
+    def pause(self) -> Pause:
+        host = self.origin.host
+        if not host.path_pauses:
+            return host.pause
+        return host.pause_of(path_of(self.url) if self.url else self.paused_paths)
 
 
 class Sites:

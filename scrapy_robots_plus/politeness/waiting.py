@@ -3,7 +3,7 @@
 import math
 from typing import Protocol
 
-from .answers import SEND, Wait
+from .answers import SEND, SEND_CONTROL, Wait
 from .rules import Denial
 from .sharing import Sharing
 from .state import Visit
@@ -17,6 +17,9 @@ class Waiter(Protocol):
 
     async def look_up(self) -> None:
         """Get the origin's rules, or start to."""
+
+    async def send_control(self) -> None:
+        """Send the host's control, or start to."""
 
     def gives_up_at(self, wait: Wait, now: float) -> float:
         """Until when this wait is worth making. patience.py has the rules for that."""
@@ -45,6 +48,8 @@ async def wait_until_allowed(
                 return answer
             politeness.waits(visit, answer)
             await waiter.sleep(answer._replace(until=min(answer.until, latest)))
+        elif answer is SEND_CONTROL:
+            await waiter.send_control()
         elif answer is not SEND:
             politeness.waits(visit, answer)
             await waiter.look_up()

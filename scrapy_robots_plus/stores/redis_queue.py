@@ -146,14 +146,20 @@ class RedisQueue:
         return first[0][1] / 1000 if first else None
 
     def claim(
-        self, worker: bytes, name: bytes, gap: float, delay: float, place: float, done: list[bytes]
+        self,
+        worker: bytes,
+        name: bytes,
+        gap: float,
+        delay: float,
+        takes_far_end: bool,
+        done: list[bytes],
     ) -> Claim:
         """With a `gap`, no worker gets this site's next request sooner. `delay` is for show.
 
-        `place` says where in the site's queue the request is, from 0 to just under 1.
+        With `takes_far_end` it is the site's last untried request, if there is one.
         """
         times = map(_milliseconds, (gap, delay, WORKER_SECONDS))
-        entry, *counts = self._run(scripts.CLAIM, worker, name, *times, place, *done)
+        entry, *counts = self._run(scripts.CLAIM, worker, name, *times, int(takes_far_end), *done)
         return Claim(Entry.parse(entry) if entry else None, *counts)
 
     def finish(self, claims: list[bytes]) -> None:

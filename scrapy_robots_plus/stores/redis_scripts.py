@@ -87,8 +87,17 @@ end
 local soonest = call('ZRANGE', ready, 0, 0, 'WITHSCORES')[2]
 return {soonest and soonest - now or false, offers}
 """)
-CLAIM = _script("""
-local worker, name, gap, delay, lifetime, place = unpack(ARGV, 1, 6)
+CLAIM = _script(r"""
+-- A retry has a lower priority, so only the last entry of each priority is looked at.
+local function last_untried(name)
+    local from, count = '[' .. name .. '\0', size(name)
+    while count > 0 do
+        local entry = first(name, count - 1)
+        if not entry:find('retry_times', 1, true) then return entry end
+        count = call('ZLEXCOUNT', requests, from, '(' .. entry:sub(1, #name + 9))
+    end
+end
+local worker, name, gap, delay, lifetime, takes_far_end = unpack(ARGV, 1, 6)
 if #ARGV > 6 then call('HDEL', claims, unpack(ARGV, 7)) end
 local now = clock()
 local pace = tonumber(gap) > 0 and call('HGET', delays, name)
@@ -98,8 +107,7 @@ if too_soon > 0 then
     call('ZADD', ready, 'XX', now + math.min(too_soon, horizon), name)
     return {false, too_soon, call('ZCARD', requests), 0}
 end
-local skipped = tonumber(place) > 0 and math.floor(place * size(name)) or 0
-local entry, left = first(name, skipped), 0
+local entry, left = takes_far_end == '1' and last_untried(name) or first(name), 0
 if entry then
     call('ZREM', requests, entry)
     call('HSET', claims, worker .. entry:sub(#name + 10, #name + 17), entry)

@@ -7,6 +7,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from ...politeness.failures import LONGEST_PAUSE
+from ...politeness.pauses import WHOLE_HOST, covers, path_of
 from ...politeness.rules import Rules, delay_in_force, exclusion
 from ...settings import Config
 from ...terms import NO_TERMS, Terms
@@ -17,7 +18,7 @@ from .files import Files, InForce
 ROUNDING = 1e-5
 # Between runs, whose clocks differ a little, and to which a pause takes a moment to spread.
 CLOCK_SKEW, PAUSE_SPREADS = 0.05, 1.0
-PAUSES_KEPT = 20
+LATEST_LINE = 600.0  # A request's line is written at its end, up to this long after its start.
 
 
 class _Span(NamedTuple):
@@ -27,6 +28,7 @@ class _Span(NamedTuple):
     started: float
     ended: float
     seconds: float
+    paths: str = WHOLE_HOST
 
 
 class Audit:
@@ -39,7 +41,7 @@ class Audit:
         self._tdmreps: dict[tuple[str, str], str] = {}
         self._terms: dict[tuple[str, int], Terms] = {}
         self._last: dict[str, _Span] = {}
-        self._pauses: dict[str, list[_Span]] = {}  # Only each host's latest few are kept.
+        self._pauses: dict[str, list[_Span]] = {}  # Those that are long over are dropped.
         self._without_store: set[str] = set()
         self._limit_pauses: set[str] = set()  # These runs wait for a day at most.
 
@@ -60,8 +62,10 @@ class Audit:
         if kind == "pause":
             host = self._pace_name(event, require_site(event["url"]))
             started, seconds = event["started"], event["seconds"]
-            pause = _Span(event["run"], started, started + seconds, seconds)
-            self._pauses[host] = [*self._pauses.get(host, [])[1 - PAUSES_KEPT :], pause]
+            paths = event.get("paths", WHOLE_HOST)
+            pause = _Span(event["run"], started, started + seconds, seconds, paths)
+            kept = (one for one in self._pauses.get(host, ()) if one.ended > started - LATEST_LINE)
+            self._pauses[host] = [*kept, pause]
         if kind == "pause_ended":
             host = self._pace_name(event, require_site(event["url"]))
             self._pauses[host] = [
@@ -181,7 +185,8 @@ class Audit:
             limit = LONGEST_PAUSE if span.run in self._limit_pauses else pause.seconds
             is_own = pause.run == span.run
             begins = pause.started + (ROUNDING if is_own else PAUSE_SPREADS)
-            if begins < span.started < min(pause.ended, pause.started + limit) - CLOCK_SKEW:
+            ends = min(pause.ended, pause.started + limit) - CLOCK_SKEW
+            if begins < span.started < ends and covers(pause.paths, path_of(url)):
                 problems = [f"{url} was sent within a pause of {pause.seconds:g} s"]
         if span.seconds and (last := self._last.get(host)):
             self.counts["gaps"] += 1

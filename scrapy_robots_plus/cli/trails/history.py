@@ -32,9 +32,10 @@ def _words(event: Event) -> str:
     if kind == "request":
         delay = f" with a delay of {event['delay']:g} s" if event.get("delay") else ""
         terms = " under the user's terms" if "terms" in event else ""
-        return f"Requested {url} as {event['agent']}{delay}{terms}{answer}"
+        again = " again, to test the site," if event.get("control") else ""
+        return f"Requested {url}{again} as {event['agent']}{delay}{terms}{answer}"
     if kind == "pause":
-        return f"Paused for {event['seconds']:g} s, as {url} asked"
+        return f"Paused {event.get('paths', 'the host')} for {event['seconds']:g} s, as {url} asked"
     if kind == "pause_ended":
         return f"The user had cleared what was learned of {url}"
     if kind == "denial":

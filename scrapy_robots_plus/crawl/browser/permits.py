@@ -65,6 +65,9 @@ class _InPage(Waiter):
             raise _TooManyOrigins
         self.lookups.start(self.visit, [self.render.request])
 
+    async def send_control(self) -> None:
+        self.lookups.start_control(self.visit.origin.host)
+
     def gives_up_at(self, wait: Wait, now: float) -> float:
         return for_a_browser(wait, now, self.latest)
 

@@ -1,14 +1,16 @@
 """Scrapy's requests and responses in the engine's terms."""
 
+from contextlib import suppress
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Headers, Response
+from scrapy.responsetypes import responsetypes
 from scrapy.settings import BaseSettings
 
-from ...politeness.bodies import Reply, bounded_reply
+from ...politeness.bodies import Reply, bounded_reply, decoded
 from ...politeness.headers import by_name
 from ...politeness.state import Visit
 from ...settings import Config, obeys_robots_txt
@@ -17,6 +19,7 @@ from ...urls import Site, site_of
 from .. import hooks
 
 HOP = "robots_plus_fetch"  # This meta key marks our own requests.
+PAUSED_PATHS = "robots_plus_paused"  # A request with this key has a queue apart from its site's.
 MAX_PROXIES = 4  # A site's robots.txt is tried through one for each of its early attempts.
 
 # Not in meta, which spiders copy to other requests and JOBDIR pickles.
@@ -56,16 +59,28 @@ def proxy_of(request: Request) -> str:
     return str(request.meta.get("proxy"))
 
 
-def plain_headers(response: Response) -> dict[str, str]:
+def plain_headers(headers: Headers) -> dict[str, str]:
     return by_name(
         (name.decode("latin-1"), value.decode("latin-1"))
-        for name, values in response.headers.items()
+        for name, values in headers.items()
         for value in values
     )
 
 
 def reply_of(response: Response, max_size: int) -> Reply:
-    return bounded_reply(response.status, plain_headers(response), response.body, max_size)
+    return bounded_reply(response.status, plain_headers(response.headers), response.body, max_size)
+
+
+def decompressed(response: Response, max_size: int) -> Response:
+    """Scrapy's own middleware does this only after the response is cached, and for no redirect."""
+    if encodings := plain_headers(response.headers).get("content-encoding"):
+        with suppress(ValueError):  # That middleware will report it.
+            body, _ = decoded(response.body, encodings, max_size)
+            headers = response.headers.copy()
+            del headers["Content-Encoding"]
+            cls = responsetypes.from_args(headers, response.url, body=body)
+            return cls(response.url, response.status, headers, body)
+    return response
 
 
 def sent_agent(headers: Headers) -> str:

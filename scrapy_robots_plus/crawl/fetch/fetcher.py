@@ -36,7 +36,7 @@ class Fetcher:
         self.resolver, self.servers = Resolver(wakeups), Servers(crawler, wakeups)
         self._crawler, self._config, self._wakeups = crawler, config, wakeups
         self._stats = hooks.stats_of(crawler)
-        self._requests = FetchRequests(crawler, config)
+        self.requests = FetchRequests(crawler, config)
         self._transfers: set[Deferred[Response]] = set()
 
     @cached_property
@@ -78,9 +78,9 @@ class Fetcher:
         site, outcome, seconds_left = origin.site, None, timeout
         try:
             while outcome is None:
-                request = self._requests.build(attempt, waiting, seconds_left, bool(origin.outage))
+                request = self.requests.build(attempt, waiting, seconds_left, bool(origin.outage))
                 hop: Hop = request.meta[HOP]
-                reply = await self._download(request, hop)
+                reply = self._reply(await self.download(request), hop)
                 if not attempt.has_left_the_site:
                     self.resolver.answered(request, site.host)
                 outcome = attempt.receive(reply, time.time())
@@ -113,7 +113,7 @@ class Fetcher:
         """Send a request of ours, in a way that can be cut short by size, time or `cancel`."""
         hop: Hop = request.meta[HOP]
         self.note_admitted(request)
-        self._requests.finish(request)
+        self.requests.finish(request)
         # It is connected only for now, since it is called for every chunk of every page.
         if not self._transfers:
             self._crawler.signals.connect(self._count_bytes, signals.bytes_received)
@@ -134,10 +134,13 @@ class Fetcher:
             if not self._transfers:
                 self._crawler.signals.disconnect(self._count_bytes, signals.bytes_received)
         if "download_stopped" in response.flags:
-            if response.status < 300 and hop.bytes_received <= self._config.max_size:
+            is_cut_early = response.status < 300 and not hop.is_control
+            if is_cut_early and hop.bytes_received <= self._config.max_size:
                 raise ValueError(f"a signal handler stopped it; skip requests with meta[{HOP!r}]")
             # Stopped on its last chunk, a connection is back in the pool while it closes.
             await self._wakeups.sleep(seconds=0.05)
+        if hop.is_control:
+            return response
         # Decompressed here, because Scrapy's middleware would give all of the body or none.
         hop.reply = reply_of(response, self._config.max_size)
         if response.headers.pop("Content-Encoding", None):
@@ -148,7 +151,8 @@ class Fetcher:
         for done in list(self._transfers):
             _end(done, Closing())
 
-    async def _download(self, request: Request, hop: Hop) -> Reply:
+    async def download(self, request: Request) -> Response:
+        hop: Hop = request.meta[HOP]
         download = hooks.engine_of(self._crawler).download_async(request)
         deferred_from_coro(download).addBoth(self._downloaded, request, hop)
         while (response := hop.result) is None:
@@ -160,6 +164,9 @@ class Fetcher:
                 )
         if isinstance(response, Failure):
             response.raiseException()
+        return response
+
+    def _reply(self, response: Response, hop: Hop) -> Reply:
         # A middleware may have answered in the site's place, or changed the answer.
         reply = reply_of(response, self._config.max_size)
         return reply._replace(truncated=reply.truncated or bool(hop.reply and hop.reply.truncated))

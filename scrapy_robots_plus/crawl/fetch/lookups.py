@@ -1,4 +1,4 @@
-"""Runs lookups in the background, and tells Scrapy what they found."""
+"""Runs lookups and controls in the background, and tells Scrapy what the lookups found."""
 
 import logging
 import math
@@ -12,16 +12,17 @@ from scrapy.crawler import Crawler
 
 from ... import signals
 from ...politeness.answers import Wait
+from ...politeness.backoff.control import Control
 from ...politeness.failures import FetchFailure
 from ...politeness.fetching import Attempt, FetchedFile, NetworkTest, Outcome
 from ...politeness.lookup import Lookup, ending_lookup
 from ...politeness.rules import Rules
 from ...politeness.sharing import Sharing
-from ...politeness.state import Origin, Visit
+from ...politeness.state import Host, Origin, Visit
 from ...robotstxt.text import printable
 from ...urls import Site
 from .. import hooks
-from ..common.messages import MAX_PROXIES, proxy_of
+from ..common.messages import MAX_PROXIES, proxy_of, visits
 from ..common.robot_parser import RobotsTxtParser
 from ..common.wakeups import Closing, OwnLimit, Wakeups
 from ..reports.trail import Trail
@@ -68,10 +69,20 @@ class Lookups:
         self._politeness.lookup_began(visit.origin, self._wakeups.now())
         self._wakeups.spawn(partial(self._run, visit, list(requests)))
 
+    def start_control(self, host: Host) -> None:
+        control = self._politeness.control_begins(host)
+        self._wakeups.spawn(partial(self._send_control, host, control))
+
+    async def _send_control(self, host: Host, control: Control) -> None:
+        request = self._fetcher.requests.build_control(control)
+        with suppress(Exception):  # The engine has heard of whatever matters.
+            await self._fetcher.download(request)
+        self._politeness.control_ended(host, control, visits.get(request))
+
     async def test_network(self, request: Request) -> None:
         """Ask a site that answered earlier, through the proxy of a request whose site is silent."""
         origin, started_at = self._politeness.last_to_answer, self._wakeups.now()
-        is_in_trouble = origin and (origin.outage or origin.host.outage or origin.host.pause_length)
+        is_in_trouble = origin and (origin.outage or origin.host.outage or origin.host.pause.length)
         if origin is None or is_in_trouble:
             return
         timeout = self._politeness.config.fetch_timeout

@@ -1,6 +1,7 @@
-"""The requests of a robots.txt fetch. They get in wherever the page would, and leak nothing."""
+"""The requests for robots.txt and controls. They get in where the page would, and leak nothing."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -13,30 +14,36 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.httpobj import urlparse_cached
 from twisted.python.failure import Failure
 
+from ...politeness.backoff.control import Control
 from ...politeness.bodies import Reply
 from ...politeness.fetching import Attempt
 from ...politeness.headers import suits_robots_txt
 from ...settings import Config
 from ...urls import site_of
 from .. import hooks
-from ..common.messages import HOP
+from ..common.messages import HOP, plain_headers
 
 # A handler that cannot be stopped at the size limit gives up at this many times that size.
 OVERSIZE_FACTOR = 8
 
 # The policy decides on redirects, retries, caching and size, so Scrapy's middlewares must not.
-_META = {
+_OWN_META = {
     "dont_obey_robotstxt": True,
     "allow_offsite": True,
     "dont_redirect": True,
     "dont_retry": True,
     "dont_cache": True,
+}
+_RULES_META = {
     "dont_merge_cookies": True,
     "download_maxsize": 0,
     "download_warnsize": 0,
     "download_fail_on_dataloss": True,
 }
 _LOGIN_META = ("http_user", "http_pass", "http_auth_domain")
+_PAGE_META = ("cookiejar", "dont_merge_cookies", "download_slot", "download_maxsize")
+# These are read to find a page's route. Any other key may hold an item, which a control would keep.
+_ROUTE_META = ("download_timeout", "proxy", "zyte_api", "zyte_api_automap", *hooks.PROXY_META)
 _FOR_ANY_SITE = (b"User-Agent", b"Proxy-Authorization", b"Accept-Encoding")
 _SIGNATURE = (b"Signature", b"Signature-Input", b"Signature-Agent")
 _ZYTE_ROUTING = ("geolocation", "ipType", "tags")
@@ -57,6 +64,7 @@ class Hop:
     is_foreign: bool  # Its site is not the one that the page's headers were meant for.
     is_retry: bool
     timeout: float
+    is_control: bool = False
     bytes_received: int = 0
     seconds: float | None = None  # Its transfer took this long.
     passed_middlewares: bool = False
@@ -72,20 +80,53 @@ class FetchRequests:
         self._default_headers = Headers(crawler.settings.getdict("DEFAULT_REQUEST_HEADERS"))
         self._zyte_by_default = crawler.settings.getbool("ZYTE_API_TRANSPARENT_MODE")
         self._zyte_defaults = crawler.settings.getdict("ZYTE_API_AUTOMAP_PARAMS")
+        self._kept_meta = {*config.copy_meta, *_LOGIN_META, *_PAGE_META, *_ROUTE_META}
+
+    def control_for(self, page: Request, response: Response) -> Control | None:
+        """What it takes to ask again for a page, if it answered 200 and that is safe."""
+        meta = page.meta
+        is_plain_get = page.method == "GET" and not (page.body or HOP in meta)
+        may_repeat = is_plain_get and not meta.get("dont_retry")
+        if response.status != 200 or not may_repeat or self._is_rendered(page):
+            return None
+        kept = {key: meta[key] for key in self._kept_meta.intersection(meta)}
+        return Control(page.url, (page.headers, kept), partial(plain_headers, response.headers))
+
+    def build_control(self, control: Control) -> Request:
+        page = Request(control.url, headers=control.page[0], meta=control.page[1])
+        timeout = page.meta.get("download_timeout") or self._config.fetch_timeout
+        hop = Hop(page.url, page, {}, True, False, False, timeout, is_control=True)
+        headers = Headers(
+            (name, values)
+            for name, values in page.headers.items()
+            if not name.startswith((b"If-", b"Range"))
+        )
+        headers["Cache-Control"] = "no-cache"
+        return self._request(hop, headers, _LOGIN_META + _PAGE_META, {})
 
     def build(self, attempt: Attempt, page: Request, timeout: float, is_retry: bool) -> Request:
         own = {name: value.encode("latin-1", "replace") for name, value in attempt.headers.items()}
         is_foreign = site_of(attempt.url) != site_of(page.url)
         takes_a_turn = attempt.has_left_the_site or not attempt.is_for_robots_txt
         hop = Hop(attempt.url, page, own, takes_a_turn, is_foreign, is_retry, timeout)
-        keys = self._config.copy_meta + (() if hop.is_foreign else _LOGIN_META)
-        meta = {key: page.meta[key] for key in keys if key in page.meta} | self._zyte_meta(page)
         headers = Headers(
             (name, values)
             for name, values in page.headers.items()
             if (name in _FOR_ANY_SITE or not hop.is_foreign)
             and suits_robots_txt(name.decode("latin-1"))
         )
+        request = self._request(hop, headers, () if is_foreign else _LOGIN_META, _RULES_META)
+        if not hop.is_foreign:
+            self._add_cookies(request, page)
+        self._add_own_headers(request, hop)
+        return request
+
+    def _request(
+        self, hop: Hop, headers: Headers, copied_keys: tuple[str, ...], more_meta: dict[str, Any]
+    ) -> Request:
+        """A request that takes its page's route."""
+        page, keys = hop.page, self._config.copy_meta + copied_keys
+        meta = {key: page.meta[key] for key in keys if key in page.meta} | self._zyte_meta(page)
         if hooks.has_automatic_proxy(page):
             meta.pop("proxy", None)
         if page.meta.get("proxy") and not meta.get("proxy"):
@@ -94,19 +135,15 @@ class FetchRequests:
             hooks.bind_proxy_password(meta, page.meta)
         if page.meta.get("playwright") and (proxy := self._browser_proxy(page)):
             meta["proxy"] = proxy
-        meta |= {**_META, "download_timeout": timeout, HOP: hop}
-        request = Request(attempt.url, NO_CALLBACK, headers=headers, meta=meta, priority=1000)
-        if not hop.is_foreign:
-            self._add_cookies(request, page)
-        self._add_own_headers(request, hop)
-        return request
+        meta |= {**_OWN_META, **more_meta, "download_timeout": hop.timeout, HOP: hop}
+        return Request(hop.url, NO_CALLBACK, headers=headers, meta=meta, priority=1000)
 
     def finish(self, request: Request) -> None:
         """Undo what settings and middlewares add to every request, where it does not belong."""
         hop: Hop = request.meta[HOP]
         headers = request.headers
         # Otherwise a middleware has sent it to some API.
-        if site_of(request.url) == site_of(hop.url):
+        if site_of(request.url) == site_of(hop.url) and not hop.is_control:
             for name in list(headers):
                 if name in _FOR_ANY_SITE or name.decode("latin-1") in hop.headers:
                     continue
@@ -164,14 +201,25 @@ class FetchRequests:
         login = ":".join(quote(proxy.get(part, ""), safe="") for part in ("username", "password"))
         return f"{scheme or 'http'}://{login + '@' if login != ':' else ''}{address}"
 
-    def _zyte_meta(self, page: Request) -> dict[str, Any]:
-        """scrapy-zyte-api must not render it, nor wait for a session that waits for robots.txt."""
+    def _is_rendered(self, page: Request) -> bool:
+        zyte = self._zyte_parameters(page) or {}
+        return bool(
+            page.meta.get("playwright") or zyte.get("browserHtml") or zyte.get("screenshot")
+        )
+
+    def _zyte_parameters(self, page: Request) -> dict[str, Any] | None:
+        """None if the page does not go through scrapy-zyte-api."""
         asked = page.meta.get("zyte_api", False)
         if asked is False:
             asked = page.meta.get("zyte_api_automap", self._zyte_by_default)
         if asked is False:
+            return None
+        return self._zyte_defaults | (asked if isinstance(asked, dict) else {})
+
+    def _zyte_meta(self, page: Request) -> dict[str, Any]:
+        """scrapy-zyte-api must not render it, nor wait for a session that waits for robots.txt."""
+        if (known := self._zyte_parameters(page)) is None:
             return {"zyte_api_automap": False} if self._zyte_by_default else {}
-        known = self._zyte_defaults | (asked if isinstance(asked, dict) else {})
         routing = {name: known[name] for name in _ZYTE_ROUTING if name in known}
         plain = dict.fromkeys(self._zyte_defaults) | routing
         return {"zyte_api_automap": plain, "zyte_api_session_enabled": False}

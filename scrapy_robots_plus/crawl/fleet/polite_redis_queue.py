@@ -147,10 +147,10 @@ class PoliteRedisQueue:
         asked, learned = (visit.delay, visit.origin.host.learned_delay) if visit else (0, 0)
         is_denied = bool(visit and (visit.given_up or visit.terms.excludes_everything))
         gap = 0 if is_denied else max(asked, self._parts.slots.next_delay(queue.key.slot))
-        place = self._dispatcher.sample_place(queue)
-        claim, request = self._worker.claim(queue.name, gap, max(gap, learned), place or 0)
+        takes_far_end = self._dispatcher.takes_far_end(queue)
+        claim, request = self._worker.claim(queue.name, gap, max(gap, learned), takes_far_end)
         if request:
-            self._dispatcher.handed_out(queue, request, is_sample=place is not None)
+            self._dispatcher.handed_out(queue, request, takes_far_end)
         if request and gap:
             self._took_a_turn[request] = queue.name
         now, stays = self._wakeups.now(), bool(asked > politeness.config.max_delay)

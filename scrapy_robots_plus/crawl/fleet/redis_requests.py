@@ -13,17 +13,18 @@ from ..sending.backlog import QueueKey
 
 
 def name_of(url: str, meta: dict[str, Any]) -> bytes:
-    """A queue's name: its origin, or a dash if that is not obeyed, and any slot of its own."""
-    site, slot = QueueKey.of(url, meta)
-    if site and slot == site.host:
+    """A queue's name: its origin, or a dash if that is not obeyed, then any slot and pause."""
+    site, slot, paused_paths = QueueKey.of(url, meta)
+    if site and slot == site.host and not paused_paths:
         return site.origin.encode()
-    return f"{site.origin if site else '-'} {quote(str(slot))}".encode()
+    pause = f" {quote(paused_paths)}" if paused_paths else ""
+    return f"{site.origin if site else '-'} {quote(str(slot))}{pause}".encode()
 
 
 def key_of(name: bytes) -> QueueKey:
-    origin, has_slot, slot = name.decode(errors="replace").partition(" ")
+    origin, *slot_and_pause = name.decode(errors="replace").split(" ", 2)
     site = site_of(origin)
-    return QueueKey(site, site.host if site and not has_slot else unquote(slot))
+    return QueueKey(site, *map(unquote, slot_and_pause or [site.host if site else ""]))
 
 
 class Serialiser:

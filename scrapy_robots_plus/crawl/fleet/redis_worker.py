@@ -85,9 +85,10 @@ class Worker:
         return pushed
 
     def claim(
-        self, name: bytes, gap: float, delay: float, place: float
+        self, name: bytes, gap: float, delay: float, takes_far_end: bool
     ) -> tuple[Claim | None, Request | None]:
-        claim = self.call(self._queue.claim, self.id, name, gap, delay, place, self._done[:BATCH])
+        done = self._done[:BATCH]
+        claim = self.call(self._queue.claim, self.id, name, gap, delay, takes_far_end, done)
         if claim:
             del self._done[:BATCH]
         request = self._read(claim.entry) if claim and claim.entry else None

@@ -9,7 +9,7 @@ from typing import Any
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from ...politeness.answers import FETCH_RULES, SEND, Wait, WaitKind
+from ...politeness.answers import FETCH_RULES, SEND, SEND_CONTROL, Wait, WaitKind
 from ...politeness.state import Visit
 from ...urls import Site
 from .. import hooks
@@ -22,7 +22,7 @@ from ..sending.records import Dispatch
 from .lazy_start import LazyStart
 
 # A lazy start() does not look past a queue for one of these, which end within moments.
-_PASSING_WAITS = (WaitKind.LOOKUP, WaitKind.SAMPLES, OwnLimit.OTHER_LOOKUPS)
+_PASSING_WAITS = (WaitKind.LOOKUP, WaitKind.TEST, OwnLimit.OTHER_LOOKUPS)
 
 
 class Dispatcher:
@@ -57,17 +57,17 @@ class Dispatcher:
             self._wakeups.wake_engine_at(round_robin.next_alarm)
         return queue
 
-    def sample_place(self, queue: Queued) -> float | None:
+    def takes_far_end(self, queue: Queued) -> bool:
         visit = self._queues[queue]
-        return self._politeness.sample_place(visit) if visit else None
+        return visit is not None and self._politeness.takes_far_end(visit, self._wakeups.now())
 
-    def handed_out(self, queue: Queued, request: Request, is_sample: bool) -> None:
-        dispatch = Dispatch(queue.key.slot, self._queues[queue], is_sample)
+    def handed_out(self, queue: Queued, request: Request, is_from_far_end: bool) -> None:
+        dispatch = Dispatch(queue.key.slot, self._queues[queue], is_from_far_end)
         self._downloads.handed_out(request, dispatch)
 
     def wait_of(self, queue: Queued, now: float) -> Wait | None:
         """What the queue must wait for. Its site's rules are looked up if they are not known."""
-        site, slot = queue.key
+        site, slot, _ = queue.key
         if site is None:
             return self._slots.wait_for(slot, now)
         wait = self._wait_for_site(queue, site, now)
@@ -100,8 +100,12 @@ class Dispatcher:
             if site not in politeness.sites.origins and (wait := lookups.wait_to_start(now)):
                 return wait
             agent = self._agents.expected(_examples(queue, site)[0])
-            visit = self._queues[queue] = politeness.visit(site, agent)
+            visit = politeness.visit(site, agent, paused_paths=queue.key.paused_paths)
+            self.backlog.add_visit(queue, visit)
         answer = politeness.decide(visit, now)
+        if answer is SEND_CONTROL:
+            lookups.start_control(visit.origin.host)
+            answer = politeness.decide(visit, now)
         if answer is SEND:
             if visit.given_up:
                 politeness.may_send_again(visit)

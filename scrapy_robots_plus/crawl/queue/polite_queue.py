@@ -67,15 +67,12 @@ class PoliteQueue:
             queue = self._dispatcher.next_queue(self._round_robin, self._dispatcher.wait_of)
             if queue is None:
                 return None
-            place, visit = self._dispatcher.sample_place(queue), self._backlog.queues[queue]
-            if visit and place is not None:
-                entry = queue.pop_sample(place, visit.origin.host)
-            else:
-                entry = queue.pop()
+            takes_far_end = self._dispatcher.takes_far_end(queue)
+            entry = queue.pop_last_untried() if takes_far_end else queue.pop()
             request: Request | None = self._disk.claim(entry) if self._disk else entry
             self.queued -= 1
             if request:
-                self._dispatcher.handed_out(queue, request, is_sample=place is not None)
+                self._dispatcher.handed_out(queue, request, takes_far_end)
             if queue.size:
                 self._round_robin.add(queue)
             else:

@@ -2,17 +2,16 @@
 
 import heapq
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from scrapy import Request
 
-from ...politeness.state import BEST_SAMPLE, Host, page_name
 from ..common.messages import MAX_PROXIES, proxy_of
 from ..sending.backlog import QueueKey
 
-MOST_DRAWS, NEIGHBOURS = 4, 16
+MOST_LOOKED_AT = 16  # Retries seldom share a priority with untried requests.
 
 
 class Priority(NamedTuple):
@@ -63,41 +62,21 @@ class SiteQueue:
         self._count_removal(priority)
         return entry
 
-    def pop_sample(self, place: float, host: Host) -> Any:
-        """Take the entry at `place`, from 0 to 1, and leave the others in their order."""
-        # Scrapy's queues in memory keep their entries in `q`. Another class cannot be sampled.
-        lines = {key: getattr(entries, "q", entries) for key, entries in self.by_priority.items()}
-        if not place or not all(isinstance(line, (deque, list)) for line in lines.values()):
-            return self.pop()
-        # The largest comes last, so that the far end is that of most requests.
-        candidates = sorted(lines, key=lambda priority: len(lines[priority]))
-        # The nearest of those that would show most is taken.
-        most, (priority, index) = -1, (candidates[0], 0)
-        for drawn in self._draw(lines, candidates, place):
-            if (worth := _worth_as_sample(self._peek(lines[drawn[0]][drawn[1]]), host)) > most:
-                most, (priority, index) = worth, drawn
-            if most == BEST_SAMPLE:
-                break
-        entry = lines[priority][index]
-        del lines[priority][index]
-        self._count_removal(priority)
-        return entry
-
-    def _draw(
-        self, lines: Mapping[Priority, Any], candidates: list[Priority], place: float
-    ) -> Iterator[tuple[Priority, int]]:
-        """The entry at `place` and a few before it, and then the same without their priority."""
-        left = list(candidates)
-        for _ in range(min(MOST_DRAWS, len(left))):
-            index = int(place * sum(len(lines[priority]) for priority in left))
-            for priority in left:
-                if index < len(lines[priority]):
-                    break
-                index -= len(lines[priority])
-            is_reversed = is_lifo(type(self.by_priority[priority]))
-            for near in range(index, max(index - NEIGHBOURS, -1), -1):
-                yield priority, -1 - near if is_reversed else near
-            left.remove(priority)
+    def pop_last_untried(self) -> Any:
+        """Take the untried entry that would come last, or if there is none, the first entry."""
+        for priority in sorted(self.by_priority, reverse=True):
+            entries = self.by_priority[priority]
+            # Scrapy's queues in memory keep their entries in `q`. Another class cannot be searched.
+            line = getattr(entries, "q", entries)
+            size = len(line) if isinstance(line, (deque, list)) else 0
+            from_far_end = range(size) if is_lifo(type(entries)) else range(size - 1, -1, -1)
+            for index in from_far_end[:MOST_LOOKED_AT]:
+                request = self._peek(entry := line[index])
+                if request and "retry_times" not in request.meta:
+                    del line[index]
+                    self._count_removal(priority)
+                    return entry
+        return self.pop()
 
     def _peek(self, entry: Any) -> Request | None:
         request: Request = entry
@@ -112,12 +91,6 @@ class SiteQueue:
             heapq.heappop(self._heap)
         elif self._heap:
             self._heap = sorted(self.by_priority)
-
-
-def _worth_as_sample(request: Request | None, host: Host) -> int:
-    if request is None:
-        return 0
-    return host.worth_as_sample(page_name(request.url, request.body), "retry_times" in request.meta)
 
 
 def is_lifo(queue_class: type) -> bool:

@@ -16,6 +16,7 @@ from scrapy.utils.asyncio import create_looping_call
 from ...politeness.answers import NotNow, Wait
 from ...politeness.denials import pause_advice
 from ...politeness.engine import Politeness
+from ...politeness.pauses import LONGEST_FOR_HOST
 from ...politeness.state import Host, Origin, Visit
 from ...robotstxt.text import printable
 from .. import hooks
@@ -65,7 +66,7 @@ class Progress:
             "paced": sum(map(bool, delays.values())),
             "unreachable": sum(bool(one.outage) for one in self._politeness.sites.origins.values()),
             "slowed": sum(bool(host.learned_delay) for host in queued),
-            "paused": sum(now < host.paused_until for host in queued.keys() - unreachable),
+            "paused": sum(now < host.pause.until for host in queued.keys() - unreachable),
         }
         if not any(counts.values()):
             return
@@ -101,11 +102,12 @@ class Progress:
         host = visit.origin.host
         # Each pause is news. A delay or a failing site's retries come again and again.
         key = round(wait.until, -1) if wait.kind is NotNow.PAUSE else wait.kind
-        if self._logged.get(host) != key:
+        is_only_its_minute = wait.kind is NotNow.PAUSE and visit.pause.length <= LONGEST_FOR_HOST
+        if self._logged.get(host) != key and not (is_only_its_minute and host.path_pauses):
             self._logged[host] = key
             name, why = printable(host.name), wait.kind.value
             if wait.kind is NotNow.PAUSE:
-                why += f": {pause_advice(host)}"
+                why += f": {pause_advice(host, visit.pause)}"
             self._log(logging.INFO, f"Requests to {name} wait until {_date(wait.until)}: {why}.")
 
     def _idle(self, since: float, until: float, backlog: dict[Visit, int]) -> None:

@@ -22,7 +22,9 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 
 from ...directives.tdmrep import TdmRep
+from ...politeness.backoff.tries import Role
 from ...politeness.fetching import FetchedFile, Outcome
+from ...politeness.pauses import WHOLE_HOST
 from ...politeness.rules import Denial, Rules
 from ...politeness.state import Host, Visit
 from ...settings import Config, obeys_robots_txt
@@ -123,6 +125,7 @@ class Trail:
             **self._terms_of(visit),
             **details,
             **({"own": True} if visit.is_exempt else {}),
+            **({"control": True} if visit.role is Role.CONTROL else {}),
         )
 
     def sent_within_page(self, visit: Visit) -> None:
@@ -139,9 +142,10 @@ class Trail:
                 "request", url=url, started=started, ended=ended, status=status, bypass=bypass
             )
 
-    def paused(self, site: Site, until: float, seconds: float) -> None:
-        started = round(self._epoch + until - seconds, 6)
-        self._write("pause", url=site.origin, started=started, seconds=seconds)
+    def paused(self, site: Site, paths: str, started_at: float, seconds: float) -> None:
+        started = round(self._epoch + started_at, 6)
+        reach = {} if paths == WHOLE_HOST else {"paths": paths}
+        self._write("pause", url=site.origin, started=started, seconds=seconds, **reach)
 
     def forgotten(self, host: Host) -> None:
         self._write("pause_ended", url=host.site.origin, ended=host.forgotten_at)

@@ -8,18 +8,21 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 
 from ...politeness.answers import Wait
+from ...politeness.backoff.tries import Role
+from ...politeness.pauses import LONGEST_FOR_HOST
 from ...politeness.rules import Denial, exclusion
 from ...politeness.sharing import Sharing
 from ...politeness.state import Visit
 from ...politeness.waiting import Waiter, wait_until_allowed
 from ...urls import site_of, without_query
-from ..common.messages import HOP, site_to_obey, visits
+from ..common.messages import HOP, PAUSED_PATHS, site_to_obey, visits
 from ..common.wakeups import Closing, Wakeups
 from ..fetch.lookups import Lookups
 from ..fetch.requests import PutOff
 from ..reports.denials import Denials
 from .capacity import Capacity
 from .records import Record, Source, Waiting
+from .retries import Retries
 
 OWN_DONT_FILTER = "robots_plus_dont_filter"
 
@@ -40,7 +43,7 @@ class Admission:
         self.sending = 0  # This many requests are in their download slot, or being transferred.
         self.wakeups, self.capacity, self.lookups = wakeups, capacity, lookups
         self._sharing, self._politeness = sharing, sharing.politeness
-        self._denials = Denials.of(crawler)
+        self._denials, self._retries = Denials.of(crawler), Retries.of(crawler)
 
     def begin_visit(self, record: Record, agent: str, url: str) -> Visit | None:
         """Give the request a visit, in place of any that it had. None if it bypasses the rules."""
@@ -50,15 +53,18 @@ class Admission:
         if (site := site_to_obey(request, self._politeness.config, url)) is None:
             self.refuse_if_excluded(request, url)
             return None
+        is_retry = "retry_times" in request.meta
+        stands_in = record.dispatch is not None and record.dispatch.is_from_far_end and not is_retry
         record.visit = visits[request] = visit = Visit(
             self._politeness.sites.origin(site),
             agent,
             url,
             ref(request),
             request.body,
-            is_retry="retry_times" in request.meta,
+            is_retry=is_retry,
+            is_last_try=is_retry and self._retries.is_last_try(request),
             is_from_queue=record.dispatch is not None,
-            is_sample=record.dispatch is not None and record.dispatch.is_sample,
+            role=Role.STAND_IN if stands_in else Role.PAGE,
             given_up=record.is_given_up,
         )
         return visit
@@ -87,11 +93,17 @@ class Admission:
             denial = await wait_until_allowed(self._sharing, visit, waiter, needs_turn)
         except _IsOffline:
             return  # The cache answers the request, or drops it.
-        if isinstance(denial, Denial):
+        if denial:
             self.end_visit(record)
-            if visit.is_exempt:
-                raise PutOff(denial.detail)
+            if record.source is Source.FETCH or not isinstance(denial, Denial):
+                raise PutOff(denial.detail if isinstance(denial, Denial) else denial.kind.value)
             raise self._denials.deny(record.request, visit.origin.site, denial, visit)
+
+    def paused_paths(self, visit: Visit) -> str | None:
+        """The paths of the pause that holds a request, unless that is the whole host's."""
+        pause = visit.pause
+        is_of_paths = pause is not visit.origin.host.pause
+        return pause.paths if is_of_paths and self.wakeups.now() < pause.until else None
 
     def send_back(self, record: Record, visit: Visit) -> Request:
         """Return a waiting request to the scheduler, past the duplicate filter."""
@@ -103,11 +115,13 @@ class Admission:
             denial = Denial("shutdown", "its turn is further off than ROBOTS_PLUS_MAX_DELAY")
             raise self._denials.deny(request, visit.origin.site, denial, visit)
         meta = {**request.meta, OWN_DONT_FILTER: request.dont_filter}
+        if paths := self.paused_paths(visit):
+            meta[PAUSED_PATHS] = paths
         return request.replace(dont_filter=True, meta=meta)
 
 
 class _InDownloader(Waiter):
-    """A request never gives up by itself here. idle.py does that for it, seeing the whole crawl."""
+    """A page never gives up by itself here. idle.py does that for it, seeing the whole crawl."""
 
     def __init__(
         self, admission: Admission, record: Record, visit: Visit, needs_turn: bool
@@ -133,6 +147,14 @@ class _InDownloader(Waiter):
         if not self._needs_turn and lookups.is_offline(self._visit.origin.site):
             raise _IsOffline
         lookups.start(self._visit, [self._record.request])
+
+    async def send_control(self) -> None:
+        self._admission.lookups.start_control(self._visit.origin.host)
+
+    def gives_up_at(self, wait: Wait, now: float) -> float:
+        """Only a control does, since its host's other requests wait for it."""
+        is_held_long = self._visit.pause.until > now + LONGEST_FOR_HOST
+        return now if self._visit.role is Role.CONTROL and is_held_long else math.inf
 
     def own_wait(self) -> Wait | None:
         if self._record.waiting is not Waiting.HELD:

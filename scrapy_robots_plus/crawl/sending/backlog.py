@@ -1,29 +1,32 @@
 """The requests that are still in our queues, as those who watch over the crawl see them."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 from scrapy import Request
 
-from ...politeness.state import Visit
+from ...politeness.state import Host, Visit
 from ...urls import Site, site_of
+from ..common.messages import PAUSED_PATHS
 
 AHEAD = 1000  # A lazy start() reads about this many requests ahead.
 MOST_AHEAD = 100_000  # It reads up to this many, if those wait for their sites.
 
 
 class QueueKey(NamedTuple):
-    """All that decides when a request can start: its site, if that is obeyed, and its slot."""
+    """All that decides when a request can start: its site, if obeyed, its slot and its pause."""
 
     site: Site | None
     slot: str
+    paused_paths: str | None = None
 
     @classmethod
     def of(cls, url: str, meta: Mapping[str, Any]) -> "QueueKey":
         site, slot = site_of(url), meta.get("download_slot")
         if slot is None:
             slot = site.host if site else ""
-        return cls(None if meta.get("dont_obey_robotstxt") else site, slot)
+        return cls(None if meta.get("dont_obey_robotstxt") else site, slot, meta.get(PAUSED_PATHS))
 
 
 class Queued(Protocol):
@@ -55,11 +58,20 @@ class Backlog:
     def __init__(self) -> None:
         self.scheduler_queues: list[SchedulerQueue] = []
         self.queues: dict[Queued, Visit | None] = {}  # Each gets a visit when it is asked about.
+        self.hosts: Counter[Host] = Counter()  # This many of each one's queues have no pause.
         self.set_aside: set[Queued] = set()
         self.held_by_site: set[Queued] = set()  # These are set aside, or have a delay.
         self.is_start_waiting = False  # start() was told to back out, and has not yielded since.
 
+    def add_visit(self, queue: Queued, visit: Visit) -> None:
+        self.queues[queue] = visit
+        if not visit.paused_paths:
+            self.hosts[visit.origin.host] += 1
+
     def remove(self, queue: Queued) -> None:
-        del self.queues[queue]
+        if (visit := self.queues.pop(queue)) and not visit.paused_paths:
+            self.hosts[host := visit.origin.host] -= 1
+            if not self.hosts[host]:
+                del self.hosts[host]
         self.set_aside.discard(queue)
         self.held_by_site.discard(queue)

@@ -19,11 +19,12 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
 from ...politeness.answers import SEND
+from ...politeness.backoff.tries import Role
 from ...politeness.sharing import Sharing
 from ...politeness.state import Host, Visit
 from ...urls import site_of
 from .. import hooks
-from ..common.messages import HOP, Agents, site_to_obey, visits
+from ..common.messages import HOP, PAUSED_PATHS, Agents, site_to_obey, visits
 from ..common.wakeups import Closing, Wakeups
 from ..fetch.fetcher import Fetcher
 from ..hooks import Download, T
@@ -36,6 +37,7 @@ from .retries import OWN_DONT_CACHE
 from .scraping import Scraping
 from .slots import NoSlots
 from .transfers import Transfers
+from .verdicts import Verdicts
 
 logger = logging.getLogger(__name__)
 
@@ -58,12 +60,13 @@ class Checks:
         others: OtherClients,
         fetcher: Fetcher,
         transfers: Transfers,
+        verdicts: Verdicts,
     ) -> None:
         self._crawler, self._sharing, self._politeness = crawler, sharing, sharing.politeness
         self._wakeups, self._downloads, self._records = wakeups, downloads, downloads.records
         self._capacity, self._slots, self._scraping = capacity, slots, scraping
         self._admission, self._others = admission, others
-        self._fetcher, self._transfers = fetcher, transfers
+        self._fetcher, self._transfers, self._verdicts = fetcher, transfers, verdicts
         self._agents, self._has_said_unnamed = Agents.of(crawler), False
 
     async def before_middlewares(self, request: Request) -> Request | None:
@@ -74,6 +77,7 @@ class Checks:
             request.dont_filter = meta.pop(OWN_DONT_FILTER)
         if OWN_DONT_CACHE in meta:
             del meta[OWN_DONT_CACHE], meta["dont_cache"]
+        meta.pop(PAUSED_PATHS, None)
         if others.middlewares_answer:
             others.release_outer_turn()
         visit = self._admission.begin_visit(record, self._agents.expected(request), request.url)
@@ -84,6 +88,8 @@ class Checks:
         try:
             if self._politeness.decide(visit, self._wakeups.now(), needs_turn=False) is not SEND:
                 await self._admission.wait(record, visit, needs_turn=False)
+            if record.dispatch and not visit.given_up and self._admission.paused_paths(visit):
+                return self._admission.send_back(record, visit)  # It waits in a queue of its own.
             if others.middlewares_answer:
                 await others.take_turn(record, visit)
         except Closing:
@@ -120,9 +126,15 @@ class Checks:
                 needs_wait = True
             except Closing:
                 return self._admission.send_back(record, visit)
+            except Exception:
+                if record.failed:
+                    await self._verdicts.before_middlewares(record, visit)
+                raise
             else:
                 if record.phase is not Phase.SENT:
                     self._stop_unguarded(visit)
+                if record.failed:
+                    await self._verdicts.before_middlewares(record, visit)
                 return response
 
     def before_transfer(self, send: Download, request: Request) -> Awaitable[Any]:
@@ -152,7 +164,14 @@ class Checks:
             self._admission.end_visit(record)
         if record.media:
             self._scraping.download_ended(record)
-        return self._transfers.retries.finish(record, result) if record.failed else result
+        if not (record.failed and record.visit):
+            return result
+        result = self._verdicts.finish(record, record.visit, result)
+        is_requeued = record.dispatch is not None and isinstance(result, Request)
+        paths = self._admission.paused_paths(record.visit)
+        if is_requeued and paths and result.url == record.request.url:
+            result.meta[PAUSED_PATHS] = paths
+        return result
 
     def end_waits_in_slots(self) -> None:
         """The crawl is stopping, so requests that only wait in a slot go back too."""
@@ -204,8 +223,8 @@ class Checks:
     def _may_still_send(self, visit: Visit, now: float) -> bool:
         rules, delay = visit.rules, visit.delay
         may_send = self._politeness.decide(visit, now) is SEND
-        if self._politeness.sample_place_in_line(visit) is not None:
-            return False  # The host began to fail during its wait, and a sample goes first.
+        if visit.origin.host.turn is not visit and self._politeness.leaves_turn_to_stand_in(visit):
+            return False  # The host began to fail during its wait.
         return may_send and visit.rules is rules and self._sharing.has_turn_for(visit, delay)
 
     def _send_back_from_slot(self, host: Host, now: float) -> None:
@@ -226,13 +245,17 @@ class Checks:
     def _hop_visit(self, request: Request, agent: str) -> Visit | None:
         """A request of a fetch takes the turn of a site whose delay is known."""
         hop, site = request.meta[HOP], site_of(request.url)
+        if site and hop.is_control:
+            details = {"request": ref(request), "role": Role.CONTROL}
+            visits[request] = self._politeness.visit(site, agent, request.url, **details)
+            return visits[request]
         origin = self._politeness.sites.origins.get(site) if site and hop.takes_a_turn else None
         if origin is None:
             return None
         host = origin.host
         if host.turn and host.turn.is_render and host.turn.request() is hop.page:
             return None  # That page waits for this file, which is then a part of its visit.
-        is_paced = origin.delay or self._wakeups.now() < host.paused_until
+        is_paced = origin.delay or self._wakeups.now() < host.pause.until
         if request.url.endswith("/robots.txt") and not is_paced:
             return None
         visits[request] = Visit(origin, agent, request.url, ref(request), is_exempt=True)

@@ -15,6 +15,7 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import DontCloseSpider
 from twisted.python.failure import Failure
 
+from ...politeness.backoff.tries import Role
 from ...politeness.patience import LONGEST_ACROSS_RUNS, Review, has_failed_too_long
 from ...politeness.replies import Replies
 from ...politeness.sharing import Sharing
@@ -124,7 +125,8 @@ class Idle:
     def _review_outside_requests(self, now: float) -> bool:
         """Requests from download_async cannot be kept, so other work adds nothing to their wait."""
         records = (one for one in self._capacity.uncounted if one.source is not Source.SCHEDULER)
-        review = Review(self._replies, {one.visit: 1 for one in records if one.visit}, now)
+        visits = (one.visit for one in records if one.visit and one.visit.role is not Role.CONTROL)
+        review = Review(self._replies, dict.fromkeys(visits, 1), now)
         review.make_last_tries()
         self._politeness.give_up(review.overdue)
         return bool(review.ends)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from scrapy import Request
 
-from ...politeness.replies import Judged
+from ...politeness.replies import Judged, Sent
 from ...politeness.state import Origin, Visit
 
 
@@ -40,7 +40,7 @@ class Dispatch(NamedTuple):
 
     slot: str
     queued: Visit | None  # This visit stands for the site's queue.
-    is_sample: bool
+    is_from_far_end: bool
 
 
 class Media(NamedTuple):
@@ -51,11 +51,10 @@ class Media(NamedTuple):
 
 
 class Failed(NamedTuple):
-    """A failure that a middleware may retry, and what the request had before it was made ready."""
+    """A failure, and the tries that its request had spent before it."""
 
     judged: Judged
-    retries: int
-    priority: int
+    sent: Sent
 
 
 @dataclass(eq=False, slots=True)

@@ -1,20 +1,23 @@
-"""Gives every failure Scrapy's tries, and a refused request one that costs none of them."""
+"""Scrapy's retries: whether a failure gets them, and how it gets one more."""
 
 from typing import Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.retry import get_retry_request
+from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
+from scrapy.downloadermiddlewares.retry import RetryMiddleware, get_retry_request
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import default_settings
 from scrapy.utils.misc import load_object
 
-from ...politeness.replies import Judged, Sent
+from ...politeness.backoff.tries import Fate
+from ...politeness.replies import Sent
 from .. import hooks
-from .records import Failed, Record
+from .records import Failed
 
 OWN_DONT_CACHE = "robots_plus_dont_cache"
+_SENT_AGAIN = (Fate.FREE_TRY, Fate.SPARE_TRY)
 
 
 class Retries:
@@ -22,62 +25,77 @@ class Retries:
         self.network_errors = _classes(default_settings.RETRY_EXCEPTIONS)
         self._crawler, settings = crawler, crawler.settings
         self._times = settings.getint("RETRY_TIMES")
-        self._priority_adjust = settings.getint("RETRY_PRIORITY_ADJUST")
-        self._caches = settings.getbool("HTTPCACHE_ENABLED")
-        # A user's own retry middleware seldom derives from Scrapy's, but is named after it.
-        middlewares = hooks.downloader_middlewares(crawler)
-        names = (base.__name__ for one in middlewares for base in type(one).__mro__)
-        self._are_on = settings.getbool("RETRY_ENABLED") and any("Retry" in name for name in names)
+        self._cache = crawler.get_downloader_middleware(HttpCacheMiddleware)
+        # A retry middleware that does not derive from Scrapy's is known by its first retry.
+        self._are_on = crawler.get_downloader_middleware(RetryMiddleware) is not None
+        self._may_be_on = settings.getbool("RETRY_ENABLED")
         self._statuses = set(map(int, settings.getlist("RETRY_HTTP_CODES")))
         self._errors = _classes(settings.getlist("RETRY_EXCEPTIONS"))
         self._allowed_codes = list(map(int, settings.getlist("HTTPERROR_ALLOWED_CODES")))
         self._allows_all = settings.getbool("HTTPERROR_ALLOW_ALL")
 
-    def describe(self, request: Request) -> Sent:
-        meta = request.meta
-        times = meta.get("max_retry_times")
-        allowed = self._times if times is None else times
-        return Sent(
-            request.method,
-            meta.get("retry_times", 0),
-            allowed if self._are_on and not meta.get("dont_retry") else 0,
-            bool(meta.get("proxy")),
-        )
+    @classmethod
+    def of(cls, crawler: Crawler) -> "Retries":
+        return hooks.one_per_crawl(crawler, cls)
 
-    def prepare(self, record: Record, outcome: int | Exception, judged: Judged) -> None:
-        """Get a failed request ready for the middleware that will retry it, if one will."""
-        request = record.request
-        meta, sent = request.meta, self.describe(request)
+    def describe(self, request: Request, outcome: int | Exception) -> Sent:
         if isinstance(outcome, int):
             is_retried = outcome in self._statuses or self._is_added(request, outcome)
         else:
             is_retried = isinstance(outcome, self._errors)
-        if not (is_retried and sent.retries_allowed):
-            return
-        record.failed = Failed(judged, sent.retries, request.priority)
-        if judged.is_free:
-            meta["retry_times"] = sent.retries - 1
-        if judged.is_free and judged.is_refusal and not judged.failure.retry_after:
-            # Left for last, refused pages that are broken after all would look like an outage.
-            request.priority -= self._priority_adjust
-            if judged.is_first_refusal:
-                request.priority += 1 - sent.retries * self._priority_adjust
-        if self._caches and not meta.get("dont_cache"):
-            meta["dont_cache"] = meta[OWN_DONT_CACHE] = True  # The cache now holds this failure.
+        return Sent(
+            request.method,
+            request.meta.get("retry_times", 0),
+            self._allowed(request) if is_retried else 0,
+            is_proxied=bool(request.meta.get("proxy")),
+            retries_403=403 in self._statuses,
+        )
 
-    def finish(self, record: Record, result: Any) -> Any:
-        """Retry a failure that Scrapy does not know as one, if no middleware has handled it."""
-        assert record.failed
-        request, (judged, retries, priority) = record.request, record.failed
-        is_unhandled = isinstance(result, Response) and result.status == judged.failure.status
-        if is_unhandled and self._is_added(request, result.status) and self._crawler.spider:
-            cause = judged.failure.cause
-            result = get_retry_request(request, spider=self._crawler.spider, reason=cause) or result
-        # `prepare` is undone, also in a copy that a middleware made without counting a retry.
-        request.meta["retry_times"], request.priority = retries, priority
-        if isinstance(result, Request) and result.meta.get("retry_times", retries) < retries:
-            result.meta["retry_times"] = retries
+    def is_last_try(self, request: Request) -> bool:
+        return 0 < self._allowed(request) <= request.meta["retry_times"]
+
+    def keep_from_cache(self, request: Request, failed: Failed) -> None:
+        """A retry must not be answered with the failure that came before it."""
+        tried, meta = failed.judged.tried, request.meta
+        may_be_retried = tried.fate is not Fate.AS_USUAL or tried.tries_left > 0
+        if self._cache and may_be_retried and not meta.get("dont_cache"):
+            meta["dont_cache"] = meta[OWN_DONT_CACHE] = True
+
+    def prepare(self, request: Request, failed: Failed) -> None:
+        """Get a failed request ready for the middleware that will retry it, if one will."""
+        meta, sent = request.meta, failed.sent
+        if failed.judged.tried.fate in _SENT_AGAIN:
+            meta["retry_times"] = min(sent.retries, sent.retries_allowed) - 1
+
+    def finish(self, request: Request, failed: Failed, result: Any) -> Any:
+        """Retry a failure that Scrapy does not know as one, and count the retry as is due."""
+        (failure, tried, *_), sent = failed
+        is_unhandled = isinstance(result, Response) and result.status == failure.status
+        is_due = tried.fate in _SENT_AGAIN or tried.tries_left > 0
+        if is_unhandled and is_due and self._is_added(request, result.status):
+            assert self._crawler.spider
+            retry = get_retry_request(request, spider=self._crawler.spider, reason=failure.cause)
+            result = retry or result
+        if isinstance(result, Request) and result.url == request.url:
+            self._count_retry(request, failed, result.meta)
+        elif is_unhandled and self._cache and request.meta.pop(OWN_DONT_CACHE, False):
+            del request.meta["dont_cache"]
+            self._cache.process_response(request, result)  # It was final after all.
+        if tried.fate in _SENT_AGAIN:
+            request.meta["retry_times"] = sent.retries
         return result
+
+    def _count_retry(self, request: Request, failed: Failed, meta: dict[str, Any]) -> None:
+        is_counted = meta.get("retry_times", 0) > request.meta.get("retry_times", 0)
+        self._are_on |= is_counted and self._may_be_on
+        if (fate := failed.judged.tried.fate) in _SENT_AGAIN:
+            meta["retry_times"] = failed.sent.retries + (is_counted and fate is Fate.SPARE_TRY)
+
+    def _allowed(self, request: Request) -> int:
+        if not self._are_on or request.meta.get("dont_retry"):
+            return 0
+        times: int | None = request.meta.get("max_retry_times")
+        return self._times if times is None else times
 
     def _is_added(self, request: Request, status: int) -> bool:
         is_scrapys = status in self._statuses or status in default_settings.RETRY_HTTP_CODES

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 
 from scrapy import Request, signals
+from scrapy.core.downloader import Slot
 from scrapy.crawler import Crawler
 
 from ...politeness.answers import Wait
@@ -33,6 +34,9 @@ class NoSlots:
     def next_delay(self, name: str) -> float:
         """The delay that will follow the request that is about to be handed out for this slot."""
         return 0
+
+    def of(self, name: str) -> Slot | None:
+        return None
 
     def has_a_delay(self, request: Request) -> bool:
         return False
@@ -106,6 +110,9 @@ class Slots(NoSlots):
         if self._are_moved or not slot.delay:
             return 0
         return slot.delay * self._next_jitter.setdefault(name, slot.download_delay() / slot.delay)
+
+    def of(self, name: str) -> Slot | None:
+        return self._downloader.slots.get(name)
 
     def has_a_delay(self, request: Request) -> bool:
         return bool(hooks.slot_for(self._downloader, request).delay)

@@ -1,5 +1,6 @@
 """Sends a request that may go, and tells the engine and the reports how that went."""
 
+import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -8,18 +9,19 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.utils.asyncio import is_asyncio_available
 
+from ...politeness.backoff.tries import Role
 from ...politeness.failures import FetchFailure
 from ...politeness.headers import Headers
-from ...politeness.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Judged, Replies, Sent
+from ...politeness.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Replies, Sent
 from ...politeness.sharing import Sharing
 from ...politeness.state import Visit
 from ...urls import site_of
 from .. import hooks
 from ..common import events
-from ..common.messages import HOP, bypass_of, plain_headers, signer_of
+from ..common.messages import HOP, bypass_of, decompressed, plain_headers, signer_of
 from ..fetch.fetcher import Fetcher
 from ..reports.trail import Trail
-from .records import Record
+from .records import Failed, Record
 from .resends import Resends
 from .retries import Retries
 from .signatures import send_signed
@@ -35,26 +37,31 @@ class Transfers:
     def __init__(
         self, crawler: Crawler, sharing: Sharing, replies: Replies, fetcher: Fetcher, render: Render
     ) -> None:
-        self.retries = Retries(crawler)
+        self.retries = Retries.of(crawler)
         self._signals, self._stats = crawler.signals, hooks.stats_of(crawler)
         self._sharing, self._politeness, self._replies = sharing, sharing.politeness, replies
         self._fetcher, self._render, self._now = fetcher, render, sharing.clock.now
         self._trail, self.resends = Trail.of(crawler), Resends(crawler)
         self._signer = signer_of(crawler)
+        self._largest_body = crawler.settings.getint("DOWNLOAD_MAXSIZE") or sys.maxsize // 2
 
     async def send(self, send: hooks.Download, record: Record, visit: Visit) -> Response:
         request = record.request
-        self._politeness.started(visit, self._now())
+        self._politeness.started(visit, self._now(), request.meta.get("proxy"))
+        if visit.role is Role.CONTROL:
+            self._stats.inc_value("robots_plus/controls")
         try:
             response = await self._hand_to_handler(send, request, visit)
         except self.retries.network_errors as error:
-            sent, failure = self.retries.describe(request), FetchFailure.from_error(error)
+            sent, failure = self.retries.describe(request, error), FetchFailure.from_error(error)
             if judged := self._replies.failed(visit, sent, failure):
-                self._failed(record, visit, error, judged)
+                self._failed(record, visit, Failed(judged, sent))
             raise
         else:
             if visit.in_flight:  # Otherwise a browser has gone on to another page, and has told us.
-                self._answered(record, visit, response)
+                response = self._answered(record, visit, response)
+            if control := self._fetcher.requests.control_for(request, response):
+                self._replies.may_be_repeated(visit, control)
             return response
         finally:
             self.ended(visit)
@@ -81,7 +88,7 @@ class Transfers:
             self._sharing.space(visit.origin, visit.delay)
 
     def answered_in_browser(self, visit: Visit, status: int, headers: Headers) -> None:
-        self._learn(None, visit, status, headers)
+        self._learn(None, visit, Sent(), status, headers)
 
     def ended(self, visit: Visit) -> None:
         if not visit.in_flight:  # A page may have moved on from it.
@@ -113,31 +120,42 @@ class Transfers:
             return self._render(send, request, visit)
         return send(request)
 
-    def _answered(self, record: Record, visit: Visit, response: Response) -> None:
-        status = response.status
+    def _answered(self, record: Record, visit: Visit, response: Response) -> Response:
+        """Returns the response, which has the status 503 if it is a block page."""
+        request, status = record.request, response.status
+        is_block_page = bool(self._politeness.config.is_refusal) and self._replies.is_block_page(
+            decompressed(response, self._largest_body).replace(request=request)
+        )
         is_notable = status in NOTABLE_STATUSES or not _NOTABLE_HEADERS.isdisjoint(response.headers)
+        is_notable = is_notable or is_block_page or visit.role is Role.CONTROL
         if not is_notable and self._replies.served_plainly(visit, status):
-            return
+            return response
         if not visit.origin.host.has_served:
-            self._fetcher.resolver.answered(record.request, visit.origin.site.host)
-        self._learn(record, visit, status, plain_headers(response) if is_notable else {})
+            self._fetcher.resolver.answered(request, visit.origin.site.host)
+        response = response.replace(status=503) if is_block_page else response
+        sent = self.retries.describe(request, response.status)._replace(is_block_page=is_block_page)
+        headers = plain_headers(response.headers) if is_notable else {}
+        self._learn(record, visit, sent, status, headers)
+        return response
 
-    def _learn(self, record: Record | None, visit: Visit, status: int, headers: Headers) -> None:
-        host, sent = visit.origin.host, self.retries.describe(record.request) if record else Sent()
+    def _learn(
+        self, record: Record | None, visit: Visit, sent: Sent, status: int, headers: Headers
+    ) -> None:
+        host = visit.origin.host
         was_failing = host.outage
         if judged := self._replies.answered(visit, sent, status, headers):
-            self._failed(record, visit, status, judged)
+            self._failed(record, visit, Failed(judged, sent))
         elif was_failing and not host.outage:
             self._signals.send_catch_log(events.recovered, visit=visit)
 
-    def _failed(
-        self, record: Record | None, visit: Visit, outcome: int | Exception, judged: Judged
-    ) -> None:
+    def _failed(self, record: Record | None, visit: Visit, failed: Failed) -> None:
+        judged = failed.judged
         if record:
-            self.retries.prepare(record, outcome, judged)
-        if seconds := judged.failure.retry_after:
+            record.failed = failed
+        if judged.pauses:
             self._stats.inc_value("robots_plus/pauses")
-            self._trail.paused(visit.origin.site, self._now() + seconds, seconds)
+        for paths, seconds in judged.pauses.items():
+            self._trail.paused(visit.origin.site, paths, self._now(), seconds)
         if judged.is_refusal:
             self._stats.inc_value("robots_plus/refusals")
             self._signals.send_catch_log(events.refused, visit=visit, cause=judged.failure.cause)

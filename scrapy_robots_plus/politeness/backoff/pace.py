@@ -10,6 +10,7 @@ import math
 from dataclasses import dataclass, replace
 
 LONGEST_DELAY = 60.0
+LONGEST_SILENCE = 900.0  # Some bans lift only after a silence.
 SHORTEST_DELAY = 0.002
 LAPSE = 600.0
 RARE = 200  # Errors that are this many requests apart are no rate limit.
@@ -46,7 +47,7 @@ class Backoff:
         return min(delay, LONGEST_DELAY) if delay >= SHORTEST_DELAY else 0
 
     def has_lapsed(self, now: float) -> bool:
-        return now > self.next_start - self.delay + LAPSE
+        return now > self.next_start + max(LAPSE - self.delay, LONGEST_DELAY)
 
     def started(self, now: float) -> None:
         self.granted += 1
@@ -60,6 +61,7 @@ class Backoff:
         named: bool,
         failed_before: int = 0,
         noise: float = 0,
+        longest_wait: float = LONGEST_DELAY,
     ) -> None:
         """`failed_before` counts the failures that it took to confirm this refusal."""
         self.granted -= 1
@@ -73,22 +75,17 @@ class Backoff:
             self.granted -= min(failed_before, max(self.granted, 0))
         else:
             self.wait *= max(2 - 3 * noise, 1.2)  # By chance, a noisy host fails for longer.
-        self.wait = min(self.wait, LONGEST_DELAY)
+        self.wait = min(self.wait, longest_wait)
         self.refusals, self.is_limit = self.refusals + 1, is_limit
         self.refused_at, self.next_start = now, now + self.wait
 
-    def served(
-        self, now: float, seconds_in_flight: float, pace_bounds: tuple[float, float] = (0, math.inf)
-    ) -> None:
+    def served(self, now: float, seconds_in_flight: float) -> None:
         if not self.refusals or now - seconds_in_flight < self.refused_at:
             return
         # With slow answers, others have started since this one, and are counted as granted.
         last_start = min(max(self.next_start - self.wait, now - seconds_in_flight), now)
         if self.recovered_at is not None:
             self._learn((last_start - self.recovered_at) / max(self.granted, 1))
-        shortest, longest = pace_bounds
-        self.pace = max(min(self.pace, longest), shortest)
-        self.span = FIRST_SPAN if shortest else self.span
         self.caution = 0 if self.pace else min(self.wait, FIRST_WAIT)
         self.refusals, self.granted, self.recovered_at = 0, 0, last_start
         self.next_start = last_start + self.delay
@@ -101,9 +98,10 @@ class Backoff:
         """The fault may be ours, so the time since then says nothing about the host."""
         self.recovered_at = None
 
-    def fade_sooner(self, now: float) -> None:
-        """A request failed at a pace that should have cured that, so the pace is no use."""
-        self.span = FIRST_SPAN
+    def forget_pace(self, now: float) -> None:
+        """Going slowly has only cost pages."""
+        self.pace = self.estimate = self.caution = 0
+        self.span, self.next_start = FIRST_SPAN, now
 
     def forget_refusals(self, now: float) -> None:
         """The failures were those of broken URLs, and not the host's."""
