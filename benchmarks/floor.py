@@ -4,36 +4,53 @@ import multiprocessing
 from functools import partial
 from statistics import median
 
-from tests.lab import webs
-from tests.lab.webs import NEW_PROJECT, Run, Web, compare, simulate
+from tests.lab import site_kinds as kinds
+from tests.lab.webs import NEW_PROJECT, Run, Web, compare, counts_of, simulate
 
 from .tools import heading, new_lab, row
 
 PAGES = 1000
 REAL_WEBS, REAL_PAGES = 8, 200
-BROKEN = (webs.flaky, webs.broken_urls, webs.broken_section)
+BROKEN = (kinds.flaky, kinds.broken_urls, kinds.broken_section)
+ORDINARY = (
+    (kinds.broken_products, "listings"),
+    (kinds.broken_last_page, "chain"),
+    (kinds.one_url_names_a_time, "plain"),
+    (kinds.used_up_route, "plain"),
+    (kinds.broken_section, "media"),
+    (kinds.outage_with_500, "plain"),
+    (kinds.ban, "plain"),
+    (kinds.outage, "one proxy"),
+    (kinds.few_connections, "listings"),
+    (kinds.cached_outage, "chain"),
+    (kinds.cached_broken_section, "plain"),
+)
+ORDINARY_PAGES, SHORT_PAGES = 300, 60
 LIMITED = {
-    f"{kind}, {status}": partial(webs.limited, kind=kind, status=status)
+    f"{kind}, {status}": partial(kinds.limited, kind=kind, status=status)
     for status in (429, 503)
     for kind in ("bucket", "window")
-} | {"any, with 10% random errors": webs.limited_and_flaky}
+} | {
+    "any, 503, behind a cache": kinds.cached_limiter,
+    "any, with 10% random errors": kinds.limited_and_flaky,
+}
 
 
-def one_site(kind, seed):
+def one_site(kind, seed, pages=PAGES, form="plain"):
     """Every fourth crawl has a new project's settings."""
-    return Web(seed, [kind], PAGES, settings=NEW_PROJECT if seed % 4 == 3 else {})
+    return Web(seed, [kind], pages, form, settings=NEW_PROJECT if seed % 4 == 3 else {})
 
 
-def against_limiter(kind, seed):
+def against_limiter(kind, pages, seed):
     """The pages lost, the time against the least possible, and the share of refusals."""
-    web = one_site(kind, seed)
+    web = one_site(kind, seed, pages)
     # The limit must be what holds the crawl back, and not its own settings.
     rates = (1 / 3, 0.5) if web.settings else (1 / 3, 0.5, 2, 5, 10, 50)
     web.kinds, web.latencies = [partial(kind, rates=rates)], (0.01, 0.05)
     run = simulate(web, web.setup)
     limiter, (times,) = run.made[0].limiter, run.delivered
-    ratio = max(times.values()) / limiter.least_seconds(PAGES)
-    return PAGES - len(times), ratio, limiter.refused / PAGES, seed
+    ratio = max(times.values()) / limiter.least_seconds(pages)
+    return pages - len(times), ratio, limiter.refused / pages, seed
 
 
 def crawl_for_real(web, setup):
@@ -47,19 +64,20 @@ def crawl_for_real(web, setup):
         {number: seconds for number, url in enumerate(site.urls(web.pages)) if url in arrived}
         for site in sites
     ]
-    return Run(made, delivered, seconds)
+    return Run(made, delivered, seconds, *counts_of(sites))
 
 
 def report(name, comparisons):
-    """The last column has every web that lost a page or was late, or else the worst one."""
+    """The last column has every web that missed a target, or else the worst one."""
     ranked = sorted(comparisons, key=lambda one: (one.lost, one.time_used), reverse=True)
-    worst = [one for one in ranked if one.lost or one.time_used > 1] or ranked[:1]
+    missed = [one for one in ranked if one.lost or one.time_used > 1 or one.excess_controls]
     used = [one.time_used for one in comparisons]
     lost, late = sum(one.lost for one in comparisons), sum(one > 1 for one in used)
-    shown = "; ".join(one.web for one in worst)
+    shown = "; ".join(one.web for one in missed or ranked[:1])
     given_up = [one.given_up for one in comparisons if one.given_up]
     row(
         *(name, len(used), lost, f"{sum(given_up)} in {len(given_up)} webs", late),
+        sum(one.excess_controls > 0 for one in comparisons),
         *(f"{median(used):.0%}", f"{max(used):.0%}", shown),
     )
 
@@ -68,24 +86,31 @@ def run(first_seed, seed_count, web_count):
     seeds = range(first_seed, first_seed + seed_count)
     with multiprocessing.Pool(maxtasksperchild=4) as pool:
         heading(
-            *("Sites", "Seeds", "Lost", "Given up too soon", "Late"),
+            *("Sites", "Seeds", "Lost", "Given up too soon", "Late", "Too many controls"),
             *("Time allowed used, median", "most", "Worst seed"),
         )
         for kind in BROKEN:
             report(kind.__name__, pool.map(compare, [one_site(kind, seed) for seed in seeds]))
+        for kind, form in ORDINARY:
+            webs = [one_site(kind, seed, ORDINARY_PAGES, form) for seed in seeds]
+            report(f"{kind.__name__}, {form}", pool.map(compare, webs))
         mixed = map(Web.mixed, range(first_seed, first_seed + web_count))
         report("mixed", pool.map(compare, list(mixed), 10))
-        kinds = (*BROKEN, webs.misleading_headers)
+        faults = (*BROKEN, kinds.misleading_headers)
         real = [
-            Web(first_seed + at, [kinds[at % 4], webs.healthy], REAL_PAGES, latencies=(0.01, 0.05))
+            Web(
+                first_seed + at, [faults[at % 4], kinds.healthy], REAL_PAGES, latencies=(0.01, 0.05)
+            )
             for at in range(REAL_WEBS)
         ]
         report("real crawls", [compare(web, crawl_for_real) for web in real])
         heading(
             "Limiter", "Seeds", "Lost", "Time / least, median", "most", "Refusals, median", "most"
         )
-        for name, kind in LIMITED.items():
-            runs = pool.map(partial(against_limiter, kind), seeds)
+        short = partial(kinds.limited, kind="bucket", status=503), SHORT_PAGES
+        limiters = {name: (kind, PAGES) for name, kind in LIMITED.items()}
+        for name, limiter in {**limiters, f"bucket, 503, {SHORT_PAGES} pages": short}.items():
+            runs = pool.map(partial(against_limiter, *limiter), seeds)
             lost, ratios, refusals, _ = zip(*runs, strict=True)
             slowest, most_refused = (max(runs, key=lambda one, at=at: one[at]) for at in (1, 2))
             row(

@@ -237,3 +237,29 @@ def test_no_use_of_a_session_deadlocks(site):
             with client.runtime.lock:  # as when the garbage collector closes it
                 response.close()
             assert session.get(served.url()).ok
+
+
+@each_library
+def test_a_control_shows_a_broken_url_and_the_call_returns(library, site):
+    served = site(RULES, {"/bad": Answer("last", status=502)})
+    with library() as request:
+        request("GET", served.url("/good"), headers={"X-Key": "k"})
+        assert request("GET", served.url("/bad")).text == "last"
+    assert served.paths == ["/good", *["/bad"] * 3]
+    assert [(one.path, one.headers["x-key"]) for one in served.controls] == [("/good", "k")]
+
+
+@each_library
+def test_a_call_waits_if_its_control_fails_too(library, site):
+    served = site(RULES, {"*": [page(), *[Answer(status=502)] * 5, page("back")]})
+    with library() as request:
+        request("GET", served.url("/good"))
+        assert request("GET", served.url("/next")).text == "back"
+    assert served.gaps[-1] > 0.25
+
+
+@each_library
+def test_is_refusal_gets_the_librarys_response(library, site):
+    served = site(RULES, {"/": [page("unusual traffic"), page("text")]})
+    with library(is_refusal=lambda response: "unusual" in response.text) as request:
+        assert request("POST", served.url(), content=b"a").text == "text"

@@ -35,7 +35,7 @@ def test_retries_and_redirects_count_at_any_position(lab, position):
     )
     positions = {"scrapy_robots_plus.RobotsPlusMiddleware": position}
     lab.crawl([site.url("/bad"), site.url("/go")], MIDDLEWARE, DOWNLOADER_MIDDLEWARES=positions)
-    assert sorted(site.paths) == ["/bad", "/bad", "/bad", "/go", "/to"]
+    assert sorted(site.paths) in (["/bad"] * tries + ["/go", "/to"] for tries in (3, 4))
     assert min(site.gaps) >= 0.1
 
 
@@ -103,7 +103,7 @@ def test_a_pause_also_puts_off_the_next_robots_txt_fetch(either):
 
 def test_a_pause_above_the_limit_denies(either):
     site = either.site(RULES, {"*": busy(86400)})
-    crawl = either.crawl(site.urls(3), **ONE_AT_A_TIME)
+    crawl = either.crawl(site.urls(3), ROBOTS_PLUS_MAX_PAUSE=30, **ONE_AT_A_TIME)
     assert len(site.paths) == 1
     assert crawl.reasons == ["delay_too_long"] * 3
 

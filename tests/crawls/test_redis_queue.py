@@ -130,7 +130,8 @@ def test_a_fleet_defers_and_resumes(lab, fleet, robots, answer):
 
 def test_a_paced_site_that_pauses_is_deferred_before_its_next_turn(lab, fleet):
     site = lab.site(paced(290), {"*": Answer(status=429, headers={"Retry-After": 86400})})
-    assert lab.crawl(site.urls(3), **fleet).end["reason"] == "robots_deferred"
+    crawl = lab.crawl(site.urls(3), ROBOTS_PLUS_MAX_PAUSE=30, **fleet)
+    assert crawl.end["reason"] == "robots_deferred"
     assert len(site.visits) == 1
 
 

@@ -19,8 +19,10 @@ import scrapy.core.downloader
 import twisted.internet
 from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares import cookies
 from scrapy.http import HtmlResponse
 from scrapy.utils.defer import deferred_from_coro
+from tldextract import TLDExtract
 from twisted.internet import error
 from twisted.internet.defer import succeed
 from twisted.internet.selectreactor import SelectReactor
@@ -170,6 +172,8 @@ class Simulation(logging.Handler):
             patch.object(resolver, "ThreadPoolExecutor", Inline),
             patch.object(resolver, "resolves", lambda name: self.dns_works),
             patch.object(hooks, "address_of", lambda name: succeed(self.addresses.get(name, name))),
+            # Scrapy would try to download the list of public suffixes.
+            patch.object(cookies, "_split_domain", TLDExtract(None, suffix_list_urls=())),
             patch.object(logging.root, "handlers", [self]),
             *(
                 patch.object(scrapy.core.downloader, name, self.reactor.seconds, create=True)

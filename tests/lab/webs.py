@@ -1,7 +1,7 @@
 """Webs made from a seed, and the same crawl of each under stock Scrapy and under the plugin."""
 
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,148 +11,16 @@ from scrapy.exceptions import DontCloseSpider
 
 from .answers import RULES
 from .crawl import ADDON, MIDDLEWARE, STOCK
-from .limiters import FixedWindow, TokenBucket, ratelimit_header
 from .simulation import Simulated, Simulation
-from .web import RESET, Answer
+from .site_kinds import FIRST_KINDS, KINDS, healthy, number_of
+from .web import RESET, Answer, links
 
 NEW_PROJECT = {"DOWNLOAD_DELAY": 1, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
 PROXIES = [f"http://proxy{number}.test" for number in range(10)]
-ERRORS = (502, 503, 503, 504, 521, 429, RESET)
 ONE_WAIT = 125  # The least that a crawl waits for pages that look like an outage.
-
-
-@dataclass
-class Made:
-    """A site: its answers, and what a crawl may be expected to get from it."""
-
-    answer: object
-    robots: object = RULES
-    unsound: frozenset = frozenset()  # The numbers of the pages that do not always work.
-    broken: int = 0  # How many pages never work.
-    may_be_slow: bool = False  # It is down, or has asked for a slower pace.
-    limiter: object = None
-
-
-def number_of(arrival):
-    return int(arrival.path.removeprefix("/page"))
-
-
-def failure(error, after):
-    return RESET if error is RESET else Answer(status=error, after=after)
-
-
-def healthy(dice, pages, latency):
-    return Made(Answer(after=latency))
-
-
-def slow(dice, pages, latency):
-    return Made(Answer(after=dice.uniform(2, 8)), Answer(RULES, after=dice.uniform(0, 12)))
-
-
-def flaky(dice, pages, latency):
-    share = dice.choice([0.02, 0.05, 0.1, 0.2, 0.3])
-    bad = failure(dice.choice(ERRORS), dice.choice([latency, 0.01]))
-    return Made(
-        lambda _: bad if dice.random() < share else Answer(after=latency),
-        unsound=frozenset(range(pages)),
-    )
-
-
-def with_broken(numbers, dice, latency):
-    bad, numbers = failure(dice.choice(ERRORS), dice.choice([latency, 0.01])), frozenset(numbers)
-    return Made(
-        lambda arrival: bad if number_of(arrival) in numbers else Answer(after=latency),
-        unsound=numbers,
-        broken=len(numbers),
-    )
-
-
-def broken_urls(dice, pages, latency):
-    return with_broken(dice.sample(range(pages), int(dice.uniform(0, 0.3) * pages)), dice, latency)
-
-
-def broken_section(dice, pages, latency):
-    size = int(dice.uniform(0.01, 0.3) * pages)
-    first = dice.randint(0, pages - size)
-    return with_broken(range(first, first + size), dice, latency)
-
-
-def dead(dice, pages, latency):
-    return Made(RESET, RESET, frozenset(range(pages)), may_be_slow=True)
-
-
-def outage(dice, pages, latency):
-    bad, served, seconds = (
-        failure(dice.choice(ERRORS), 0.01),
-        dice.randrange(pages),
-        dice.uniform(1, 90),
-    )
-    times = []
-
-    def answer(arrival):
-        times.append(arrival.at)
-        is_down = len(times) > served and arrival.at < times[served] + seconds
-        return bad if is_down else Answer(after=latency)
-
-    return Made(answer, may_be_slow=True)
-
-
-def new_limiter(dice, latency, kind=None, status=None, rates=(1 / 3, 0.5, 2, 5, 10, 50), **more):
-    rate, status = dice.choice(rates), status or dice.choice([429, 429, 503, 420, 430])
-    if (kind or dice.choice(["bucket", "window"])) == "bucket":
-        return TokenBucket(rate, dice.choice([1, 3, 10, 30]), status=status, after=latency, **more)
-    limit = dice.choice([one for one in (20, 50, 100) if one / rate <= 100])
-    return FixedWindow(limit, limit / rate, status=status, after=latency, **more)
-
-
-def limited(dice, pages, latency, **options):
-    limiter = new_limiter(dice, latency, **options)
-    return Made(limiter, may_be_slow=True, limiter=limiter)
-
-
-def limited_with_headers(dice, pages, latency):
-    if dice.random() < 0.5:
-        return limited(dice, pages, latency, kind="window", announce=ratelimit_header)
-    status = dice.choice([403, 429, 503])
-    return limited(dice, pages, latency, status=status, headers={"Retry-After": dice.randint(1, 5)})
-
-
-def limited_and_flaky(dice, pages, latency, **options):
-    limiter = new_limiter(dice, latency, status=dice.choice([429, 503]), **options)
-
-    def answer(arrival):
-        allowed = limiter(arrival)
-        return Answer(status=502) if allowed.status == 200 and dice.random() < 0.1 else allowed
-
-    return Made(answer, unsound=frozenset(range(pages)), may_be_slow=True, limiter=limiter)
-
-
-def limited_route(dice, pages, latency):
-    limiter, every = new_limiter(dice, latency, status=429), dice.choice([2, 5, 20])
-    return Made(
-        lambda arrival: Answer(after=latency) if number_of(arrival) % every else limiter(arrival),
-        may_be_slow=True,
-    )
-
-
-def misleading_headers(dice, pages, latency):
-    used_up = {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 3000}
-    roomy = {"X-RateLimit-Remaining": 900, "X-RateLimit-Reset": 3000, "Retry-After": 3000}
-    answers = [
-        lambda arrival: Answer(headers={} if number_of(arrival) else used_up, after=latency),
-        Answer(headers=used_up, after=latency),
-        Answer(headers=used_up | {"Age": 500}, after=latency),
-        lambda _: Answer(status=503 if dice.random() < 0.01 else 200, headers=roomy, after=latency),
-        Answer(headers={"Retry-After": 3000}, after=latency),
-    ]
-    return Made(dice.choice(answers))
-
-
-SITES = (
-    *(healthy, slow, flaky, broken_urls, broken_section, dead, outage),
-    *(limited, limited_with_headers, limited_and_flaky, limited_route, misleading_headers),
-)
-FORMS = ("plain", "plain", "proxies", "media", "slow pipeline", "lazy start", "batches")
+FIRST_FORMS = ("plain", "plain", "proxies", "media", "slow pipeline", "lazy start", "batches")
+LINKED = {"chain": 1, "listings": 10}  # Each page whose number this divides links to as many more.
+FORMS = (*FIRST_FORMS, *LINKED, "one proxy")
 
 
 class RotatingProxies:
@@ -192,6 +60,8 @@ class OfAnyForm(Simulated):
             if self.form == "media":
                 files = {"file_urls": self.requests[at : at + step]}
                 yield self.request({"url": self.shop.url(f"/{at}"), "meta": files})
+            elif self.form == "one proxy":
+                yield self.request({"url": self.requests[at], "meta": {"proxy": PROXIES[0]}})
             else:
                 yield self.request(self.requests[at])
 
@@ -203,6 +73,8 @@ class OfAnyForm(Simulated):
 
     def parse(self, response):
         self.delivered_at[response.url] = self.simulation.now
+        if self.form in LINKED:
+            yield from response.follow_all(css="a", errback=self.failed)
         if self.form in ("media", "slow pipeline"):
             yield {"file_urls": response.meta.get("file_urls", [])}
 
@@ -222,14 +94,18 @@ class Web:
     latencies: tuple = (0.01, 0.05, 0.3, 1)
 
     @classmethod
-    def mixed(cls, seed):
+    def mixed(cls, seed, kinds=KINDS, forms=FORMS):
         dice = random.Random(seed)
-        kinds = dice.choices(SITES, k=dice.choice([1, 1, 2, 3]))
+        kinds = dice.choices(kinds, k=dice.choice([1, 1, 2, 3]))
         settings, setup = (
             dice.choice([{}, {}, NEW_PROJECT]),
             dice.choice([ADDON] * 3 + [MIDDLEWARE]),
         )
-        return cls(seed, kinds, dice.choice([30, 60, 150]), dice.choice(FORMS), settings, setup)
+        return cls(seed, kinds, dice.choice([30, 60, 150]), dice.choice(forms), settings, setup)
+
+    @classmethod
+    def of_first_kinds(cls, seed):
+        return cls.mixed(seed, FIRST_KINDS, FIRST_FORMS)
 
     def __str__(self):
         kinds = " + ".join(getattr(kind, "func", kind).__name__ for kind in self.kinds)
@@ -248,13 +124,16 @@ class Run:
     made: list
     delivered: list  # For each site, the time of each page that arrived, by its number.
     seconds: float
+    requests: list  # For each site, those that were no controls.
+    controls: list
+    paused: float = 0  # The sites named pauses for this long.
 
 
 def simulate(web, setup):
-    random.seed(web.seed)  # Scrapy's jitter and the plugin's samples come from this generator.
-    made, settings = list(web.make()), {"LOGSTATS_INTERVAL": 0, **web.settings}
+    random.seed(web.seed)  # Scrapy's jitter comes from this generator.
+    made, settings, pauses = list(web.make()), {"LOGSTATS_INTERVAL": 0, **web.settings}, []
     with TemporaryDirectory() as folder, Simulation(Path(folder), setup) as sim:
-        sites = [sim.site(one.robots, {"*": _as_seen_by(web, one.answer)}) for one in made]
+        sites = [sim.site(one.robots, {"*": _as_seen_by(web, one.answer, pauses)}) for one in made]
         spider = {"form": web.form, "shop": sim.site(RULES)}
         if web.form == "proxies":
             settings["DOWNLOADER_MIDDLEWARES"] = {RotatingProxies: 600}
@@ -263,7 +142,8 @@ def simulate(web, setup):
         elif web.form == "media":
             settings["ITEM_PIPELINES"] = {"scrapy.pipelines.files.FilesPipeline": 1}
             settings["FILES_STORE"] = folder
-        began_at, urls = sim.now, [url for site in sites for url in site.urls(web.pages)]
+        starts = 1 if web.form in LINKED else web.pages
+        began_at, urls = sim.now, [url for site in sites for url in site.urls(starts)]
         crawl = sim.crawl(urls, spider=spider, spidercls=OfAnyForm, **settings)
     delivered = [
         {
@@ -273,29 +153,58 @@ def simulate(web, setup):
         }
         for site in sites
     ]
-    return Run(made, delivered, crawl.closed_at - began_at)
+    paused = _seconds_within(pauses, crawl.closed_at)
+    return Run(made, delivered, crawl.closed_at - began_at, *counts_of(sites), paused)
 
 
-def _as_seen_by(web, answer):
+def counts_of(sites):
+    return [len(site.paths) for site in sites], [len(site.controls) for site in sites]
+
+
+def _seconds_within(spans, latest):
+    seconds, counted_until = 0, 0
+    for start, end in sorted(spans):
+        end = min(end, latest)
+        seconds, counted_until = (
+            seconds + max(end - max(start, counted_until), 0),
+            max(counted_until, end),
+        )
+    return seconds
+
+
+def _as_seen_by(web, answer, pauses):
     """With the body that the crawl needs, and with one proxy in ten banned."""
 
     def full_answer(arrival):
         if arrival.headers.get("via") == PROXIES[5]:
             return Answer(status=429)
         given = answer(arrival) if callable(answer) else answer
-        if given is not RESET and given.status == 200:
-            given.body = "x" * (100_000 if web.form == "slow pipeline" else 1)
+        if given is RESET:
+            return given
+        if given.status == 200:
+            return replace(given, body=_body(web, number_of(arrival)))
+        is_meant = "X-RateLimit-Remaining" not in given.headers
+        if is_meant and (seconds := given.headers.get("Retry-After")):
+            # A longer pause may hold the other pages up only for its first minute.
+            pauses.append((arrival.at, arrival.at + min(seconds, 60)))
         return given
 
     return full_answer
+
+
+def _body(web, number):
+    if (step := LINKED.get(web.form)) and number % step == 0:
+        return links(*(f"/page{n}" for n in range(number + 1, min(number + step + 1, web.pages))))
+    return "x" * (100_000 if web.form == "slow pipeline" else 1)
 
 
 @dataclass
 class Comparison:
     web: str
     lost: int  # Pages that always work, and that only stock Scrapy delivered.
-    time_used: float  # 1 stands for 1.5 times stock's time, plus 30 seconds.
+    time_used: float  # 1 stands for all that `seconds_allowed` gives.
     given_up: int  # Pages that a limiter or a site that was down would have served later.
+    excess_controls: int
 
 
 def compare(web, run=simulate):
@@ -306,22 +215,41 @@ def compare(web, run=simulate):
     )
     if web.form == "proxies":  # Any page can meet the banned proxy on each of its tries.
         lost = min(lost, max(sum(map(len, stock.delivered)) - sum(map(len, ours.delivered)), 0))
+    sites = list(zip(ours.made, ours.delivered, strict=True))
     given_up = sum(
-        web.pages - len(mine)
-        for made, mine in zip(ours.made, ours.delivered, strict=True)
-        if made.may_be_slow and made.robots is not RESET
+        web.pages - len(mine) for made, mine in sites if made.imposed and not made.broken
     )
-    allowed = 1.5 * stock.seconds + 30
+    usual = stock.seconds
+    if sum(map(len, ours.delivered)) > sum(map(len, stock.delivered)):
+        # Stock was quick because it gave up, so the time to fetch every page counts.
+        twin = replace(web, kinds=[healthy] * len(web.kinds))
+        usual = max(usual, run(twin, STOCK).seconds)
+    time_used = ours.seconds / seconds_allowed(web, ours, usual)
     # A batch ends with each of its sites, and so does an item. Only the queue keeps sites apart.
-    are_tied = web.form in ("batches", "media") or web.setup != ADDON
+    if web.form not in ("batches", "media") and web.setup == ADDON:
+        others = (mine for made, mine in sites if made.is_healthy)
+        latest = max((at for times in others for at in times.values()), default=0)
+        time_used = max(time_used, latest / (1.5 * usual + 30))
+    return Comparison(str(web), lost, time_used, given_up, _excess_controls(web, ours))
+
+
+def seconds_allowed(web, ours, usual):
+    """1.5 times the usual time and what the sites impose, 30 seconds, and the waits they earn."""
     batches = -(-web.pages * len(web.kinds) // 60) if web.form == "batches" else 1
-    waits = sum(batches * ONE_WAIT + made.broken for made in ours.made if made.broken)
-    has_waited = ours.seconds > max(allowed, ONE_WAIT - 10)
-    if not any(made.may_be_slow for made in ours.made):
-        seconds = max(ours.seconds - waits * has_waited, 0)
-        return Comparison(str(web), lost, seconds / allowed, given_up)
-    others = [
-        times for made, times in zip(ours.made, ours.delivered, strict=True) if not made.may_be_slow
-    ]
-    latest = 0 if are_tied else max((at for times in others for at in times.values()), default=0)
-    return Comparison(str(web), lost, latest / allowed, given_up)
+    waits = sum(
+        batches * ONE_WAIT + made.broken
+        for made, mine in zip(ours.made, ours.delivered, strict=True)
+        if made.broken and made.robots is not RESET and (made.earns_a_wait or not mine)
+    )
+    return 1.5 * (usual + sum(made.imposed for made in ours.made)) + 30 + waits + ours.paused
+
+
+def _excess_controls(web, ours):
+    """A healthy site may get none, and a broken one a tenth of its requests and five more."""
+    excess = 0
+    for made, requests, controls in zip(ours.made, ours.requests, ours.controls, strict=True):
+        if made.broken:
+            excess += max(controls - requests // 10 - 5, 0)
+        elif made.is_healthy and web.form != "proxies":
+            excess += controls
+    return excess

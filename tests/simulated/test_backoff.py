@@ -8,6 +8,7 @@ from ..lab import RESET, Answer, links, page
 from ..lab.answers import DOWN, RULES, down_until, paced
 from ..lab.limiters import FixedWindow, TokenBucket, ratelimit_header
 from ..lab.simulation import EPOCH
+from ..lab.site_kinds import LONG_AGO
 from .common import lasted
 
 REFUSAL = Answer(status=429)
@@ -83,7 +84,7 @@ def test_the_pace_is_back_within_ten_successes_of_an_outage(either_sim, failure)
 def test_broken_pages_get_the_usual_tries_and_slow_nothing(either_sim):
     site = either_sim.site(RULES, {f"/page{number}": DOWN for number in (20, 50, 80)})
     crawl = either_sim.crawl(site.urls(100))
-    assert len(site.visits) == 106
+    assert len(site.paths) == 106
     assert crawl.reasons == ["HttpError"] * 3
     assert "robots_plus/refusals" not in crawl.stats
 
@@ -91,22 +92,23 @@ def test_broken_pages_get_the_usual_tries_and_slow_nothing(either_sim):
 @pytest.mark.parametrize("failure", [DOWN, REFUSAL], ids=["503", "429"])
 def test_a_next_page_chain_outlasts_a_short_outage(either_sim, failure):
     last = down_until(either_sim, 60, failure, page())
-    site = either_sim.site(RULES, {"/": page(links("/next")), "/next": last})
+    site = either_sim.site(RULES, {"/": [page(links("/next")), last], "/next": last})
     assert len(either_sim.crawl([site.url()], spider={"follow": True}).pages) == 2
 
 
 @pytest.mark.parametrize("failure", [DOWN, REFUSAL], ids=["503", "429"])
 def test_one_url_holds_a_crawl_for_two_minutes_at_most(either_sim, failure):
-    site = either_sim.site(RULES, {"/": page(links("/next")), "/next": failure})
+    static = page(links("/next"), Last_Modified=LONG_AGO)
+    site = either_sim.site(RULES, {"/": static, "/next": failure})
     crawl = either_sim.crawl([site.url()], spider={"follow": True})
     assert crawl.reasons == ["HttpError"]
     assert 60 < lasted(crawl) <= 120
 
 
-def test_a_url_that_times_out_gets_scrapys_usual_tries(sim):
+def test_a_url_that_times_out_gets_one_try_more_than_in_stock(sim):
     site = sim.site(RULES, {"/": page(links("/next")), "/next": Answer(after=999)})
     sim.crawl([site.url()], spider={"follow": True})
-    assert site.paths.count("/next") == 3
+    assert site.paths.count("/next") == 4
 
 
 def test_a_refusal_is_retried_only_where_scrapy_would(sim):
@@ -121,9 +123,10 @@ def test_a_retry_gets_past_the_cached_refusal(sim):
     assert limited(sim, TokenBucket(5, 3), 40, **cache) < 2
 
 
-def test_errors_through_a_proxy_do_not_count(sim):
+def test_errors_through_several_proxies_do_not_count(sim):
     site = sim.site(RULES, {"*": RESET})
-    crawl = sim.crawl([{"url": url, "meta": {"proxy": "http://p.test"}} for url in site.urls(9)])
+    proxied = [{"url": url, "meta": {"proxy": f"http://{url[-1]}.test"}} for url in site.urls(9)]
+    crawl = sim.crawl(proxied)
     assert len(site.visits) == 27
     assert "robots_plus/refusals" not in crawl.stats
 

@@ -116,7 +116,15 @@ class Crawling(RuleBasedStateMachine):
             "media": parts.scraping.downloads,
         }
         for host in parts.politeness.sites.hosts.values():
-            names = ("turn", "dispatched", "waiting", "in_flight", "samples_in_flight")
+            names = (
+                "turn",
+                "dispatched",
+                "waiting",
+                "in_flight",
+                "test",
+                "alone",
+                "is_control_coming",
+            )
             found |= {f"{host.name} {name}": getattr(host, name) for name in names}
         return {name: value for name, value in found.items() if value}
 

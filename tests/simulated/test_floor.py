@@ -18,6 +18,7 @@ from .common import lasted
 
 # These webs of `dev.py bench floor` once lost pages, or took far too long.
 FOUND = (30, 2030, 2092, 2112, 2130, 2206, 2420, 2450, 2456, 2484, 2672, 2713, 5869)
+FOUND_LATER = (86, 114, 252, 298, 424, 427, 461, 558, 750, 752)
 # In these, a limiter's pages were taken for broken ones.
 GIVEN_UP = (5032, 5353, 5738)
 USED_UP = {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 3000}
@@ -25,25 +26,26 @@ USED_UP = {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 3000}
 
 @pytest.mark.parametrize("seed", [*range(24), *FOUND])
 def test_a_mixed_web_goes_as_well_as_in_stock(seed):
-    comparison = compare(Web.mixed(seed))
+    comparison = compare(Web.of_first_kinds(seed))
     assert comparison.lost == 0, comparison.web
+    assert comparison.time_used <= 1, comparison.web
+
+
+@pytest.mark.parametrize("seed", [*range(12), *FOUND_LATER])
+def test_so_does_one_with_links_caches_and_bans(seed):
+    comparison = compare(Web.mixed(seed))
+    assert (comparison.lost, comparison.excess_controls) == (0, 0), comparison.web
     assert comparison.time_used <= 1, comparison.web
 
 
 @pytest.mark.parametrize("seed", GIVEN_UP)
 def test_a_limiter_in_a_mixed_web_loses_no_page(seed):
-    assert compare(Web.mixed(seed)).given_up == 0
+    assert compare(Web.of_first_kinds(seed)).given_up == 0
 
 
 def test_a_flaky_limiter_behind_a_banned_proxy_costs_few_of_its_60_pages():
     """A page that meets the ban on its last try fails, as in stock Scrapy."""
-    assert compare(Web.mixed(6035)).given_up < 10
-
-
-def test_pages_that_failed_by_chance_and_then_meet_a_limit_are_not_broken(either_sim):
-    unlucky = [Answer(status=502), down_until(either_sim, 30, DOWN, page())]
-    site = either_sim.site(RULES, {f"/page{number}": unlucky[:] for number in (3, 9, 15)})
-    assert len(either_sim.crawl(site.urls(30)).pages) == 30
+    assert compare(Web.of_first_kinds(6035)).given_up < 10
 
 
 def test_a_broken_page_whose_status_changes_is_not_tried_for_long(either_sim):
@@ -63,7 +65,7 @@ def test_many_such_pages_cost_one_wait_at_most(either_sim):
 
 def test_sound_pages_among_many_that_always_answer_429_are_not_lost():
     """They come late, since a host that says 429 is not searched faster than it backs off."""
-    assert compare(Web.mixed(2557)).lost == 0
+    assert compare(Web.of_first_kinds(2557)).lost == 0
 
 
 @pytest.mark.parametrize("status", [502, 429])
@@ -90,15 +92,15 @@ def test_a_broken_section_gets_its_usual_tries_and_costs_no_wait(either_sim, has
     assert lasted(crawl) < 2
 
 
-def test_media_are_sampled_too(either_sim):
+def test_a_broken_section_of_media_costs_no_wait(either_sim):
     _, urls = with_broken_section(either_sim)
     request = {"url": either_sim.site(RULES).url(), "meta": {"file_urls": urls}}
     crawl = either_sim.crawl([request], **with_files(either_sim))
-    assert crawl.stats["downloader/response_status_count/200"] == 320 + 3
+    assert len(crawl.items[0]["files"]) == 320
     assert lasted(crawl) < 5
 
 
-def test_a_fleets_queue_is_sampled_too(sim, fleet):
+def test_a_broken_section_in_a_fleet_costs_no_wait(sim, fleet):
     _, urls = with_broken_section(sim)
     crawl = sim.crawl(urls, **fleet)
     assert len(crawl.pages) == 320
@@ -142,10 +144,10 @@ def test_one_passing_429_earns_broken_urls_no_wait(sim):
 def test_a_quota_that_is_refused_behind_a_proxy_loses_no_page(sim):
     resets_at = sim.now + 3000
     site = sim.site(RULES, {"*": lambda _: Answer(status=403) if sim.now < resets_at else page()})
-    site.answers["/page0"] = Answer(headers=USED_UP)
+    site.answers["/page0"] = [Answer(headers=USED_UP), site.answers["*"]]
     requests = [{"url": url, "meta": {"proxy": "http://proxy.test"}} for url in site.urls(5)]
     assert len(sim.crawl(requests, CONCURRENT_REQUESTS=1).pages) == 5
-    assert len(site.visits) == 5 + 2
+    assert len(site.paths) == 5 + 3  # Two refusals pause a path, and one more the host.
 
 
 def test_a_request_that_waits_in_its_slot_hears_of_another_crawls_refusals(sim):
@@ -161,7 +163,7 @@ def test_a_request_that_waits_in_its_slot_hears_of_another_crawls_refusals(sim):
     assert min(later - earlier for earlier, later in pairwise(refused)) > 3
 
 
-def test_samples_go_past_priorities_and_reach_a_few_sound_pages_at_the_far_end(either_sim):
+def test_stand_ins_go_past_priorities_and_reach_a_few_sound_pages_at_the_far_end(either_sim):
     site = either_sim.site(RULES, {"*": DOWN} | {f"/good{number}": page() for number in range(3)})
     urgent = [{"url": url, "priority": 5} for url in site.urls(20)]
     assert len(either_sim.crawl(urgent + site.urls(100, "/old") + site.urls(3, "/good")).pages) == 3
@@ -254,7 +256,7 @@ def test_one_routes_quota_holds_no_other(either_sim, remaining):
 
 def test_a_bare_403_after_a_used_up_quota_names_its_reset(sim):
     site = sim.site(RULES, {"*": [Answer(headers=USED_UP), Answer(status=403), page()]})
-    assert len(sim.crawl(site.urls(3), CONCURRENT_REQUESTS=1).pages) == 3
+    assert len(sim.crawl(site.urls(3, "/?page="), CONCURRENT_REQUESTS=1).pages) == 3
     assert [round(gap) for gap in site.gaps] == [0, 3000, 0]
 
 

@@ -21,7 +21,7 @@ def slack(denials):
 
 
 def test_a_maintenance_pause_is_waited_for(either_sim):
-    site = either_sim.site(RULES, {"/page3": [pause(600), page()]})
+    site = either_sim.site(RULES, {"*": [page()] * 16 + [pause(600)] * 8 + [page()]})
     crawl = either_sim.crawl(site.urls(300))
     assert len(crawl.pages) == 300
     assert crawl.reason == "finished"
@@ -32,7 +32,7 @@ def test_a_maintenance_pause_is_waited_for(either_sim):
 
 
 def test_a_longer_pause_is_denied_and_the_advice_works(either_sim):
-    site = either_sim.site(RULES, {"/page3": [pause(7200), pause(7200), page()]})
+    site = either_sim.site(RULES, {"*": [page()] * 8 + [pause(7200)] * 8 + [page()]})
     crawl = either_sim.crawl(site.urls(100))
     assert set(crawl.reasons) == {"delay_too_long"}
     assert len(crawl.pages) + len(crawl.errors) == 100
@@ -43,7 +43,7 @@ def test_a_longer_pause_is_denied_and_the_advice_works(either_sim):
 
 
 def test_only_the_time_left_of_a_pause_counts(sim):
-    site = sim.site(RULES, {"/page0": [pause(4000), page()]})
+    site = sim.site(RULES, {"*": [pause(4000)] * 2 + [page()]})
     assert not sim.crawl(site.urls(50) + busy(sim, 500)).errors
 
 
@@ -67,7 +67,7 @@ def test_they_also_add_up_across_moments_of_other_work(either_sim):
 
 def test_pauses_with_successes_between_them_do_not(either_sim):
     site = either_sim.site(RULES, {"*": [pause(3000), page()] * 3})
-    assert len(either_sim.crawl(site.urls(3), CONCURRENT_REQUESTS_PER_DOMAIN=1).pages) == 3
+    assert len(either_sim.crawl(site.urls(6, "/?page="), CONCURRENT_REQUESTS=1).pages) == 6
 
 
 def test_a_long_delay_gets_its_turns_while_there_is_other_work(sim):
@@ -210,7 +210,10 @@ def test_media_wait_only_their_own_time(either_sim):
 
 
 def test_requests_that_are_kept_hold_up_no_other_site(either_sim):
-    paused, other = either_sim.site(RULES, {"*": [pause(900), page()]}), either_sim.site(RULES)
+    paused, other = (
+        either_sim.site(RULES, {"*": [pause(900)] * 2 + [page()]}),
+        either_sim.site(RULES),
+    )
     slow = either_sim.site(RULES, {"*": Answer(after=1)})
     requests = paused.urls(500) + other.urls(100) + slow.urls(1)
     crawl = either_sim.start(requests, CONCURRENT_REQUESTS=4, CONCURRENT_REQUESTS_PER_DOMAIN=99)
@@ -256,7 +259,7 @@ def test_short_pauses_add_up_by_the_time_that_has_passed(either_sim):
 def test_a_pause_sets_aside_those_that_were_waiting_for_an_ordinary_turn(either_sim):
     site = either_sim.site([DOWN, paced(2)], {"*": [page(), page(), pause(86400)]})
     hub = either_sim.site(RULES, {"/": Answer(after=20)})
-    crawl = either_sim.start([*site.urls(60), hub.url()])
+    crawl = either_sim.start([*site.urls(60), hub.url()], ROBOTS_PLUS_MAX_PAUSE=30)
     either_sim.run(10)
     crawl.crawler.engine.crawl(crawl.request(hub.url("/later")))
     assert lasted(crawl.finish()) < 30
@@ -266,8 +269,8 @@ def test_a_pause_sets_aside_those_that_were_waiting_for_an_ordinary_turn(either_
 def test_no_new_run_fetches_robots_txt_within_a_wait_that_the_site_named(either_sim):
     sites = either_sim.site(pause(86400)), either_sim.site(RULES, {"*": pause(86400)})
     for _ in range(2):
-        crawl = either_sim.crawl([site.url() for site in sites])
-        assert crawl.reasons == ["delay_too_long", "unreachable"]
+        crawl = either_sim.crawl([sites[0].url(), *sites[1].urls(2)])
+        assert crawl.reasons == ["delay_too_long"] * 2 + ["unreachable"]
     assert [len(site.fetches) for site in sites] == [1, 1]
 
 
@@ -302,5 +305,6 @@ def test_the_request_that_always_goes_first_is_not_taken_for_broken(sim, kind):
 
 
 def test_a_chain_is_kept_while_there_is_other_work(sim):
-    site = sim.site(RULES, {"/": page(links("/next")), "/next": down_until(sim, 300, DOWN, page())})
+    down = down_until(sim, 300, DOWN, page())
+    site = sim.site(RULES, {"/": [page(links("/next")), down], "/next": down})
     assert not sim.crawl([site.url(), *busy(sim, 500)], spider={"follow": True}).errors

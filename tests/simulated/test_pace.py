@@ -56,7 +56,7 @@ def test_a_job_takes_its_waits_to_another_machine(sim, robots, answer):
     site, job = sim.site(robots, {"*": [answer, page()]}), {"JOBDIR": str(sim.folder / "job")}
     sim.crawl(site.urls(1), RETRY_ENABLED=False, **job)
     shutil.rmtree(sim.home / "home")
-    sim.crawl([site.url()], **job)
+    sim.crawl(site.urls(2, "/page0?"), **job)
     assert site.gaps[0] >= 200
 
 

@@ -105,7 +105,9 @@ def test_a_pause_can_be_seen_and_forgotten(sim, capsys, is_running):
     busy = iter([Answer(status=429, headers={"Retry-After": 3000})])
     site = sim.site(RULES, {"*": lambda arrival: next(busy, page())})
     job, trail = str(sim.folder / "job"), str(sim.folder / "trail.jsonl")
-    crawl = sim.start([site.url("/a?key=secret")], JOBDIR=job, ROBOTS_PLUS_REPORT=trail)
+    crawl = sim.start(
+        site.urls(2, "/a?key="), JOBDIR=job, ROBOTS_PLUS_REPORT=trail, CONCURRENT_REQUESTS=1
+    )
     sim.run(10)
     if not is_running:
         crawl.interrupt()
@@ -117,7 +119,7 @@ def test_a_pause_can_be_seen_and_forgotten(sim, capsys, is_running):
     assert "No pause or file of mistyped.test" in capsys.readouterr().out
     assert main(["forget", f"www.{site.host}"]) == 0
     crawl = crawl if is_running else sim.start(JOBDIR=job, ROBOTS_PLUS_REPORT=trail)
-    assert len(crawl.finish().pages) == 1
+    assert len(crawl.finish().pages) == 2
     assert site.gaps[0] < 20
     assert [one.path for one in site.log].count("/robots.txt") == 2
     assert main(["status", job]) == main(["verify", trail]) == 0
