@@ -13,9 +13,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from scrapy_robots_plus import RobotsTxt, cli
-from scrapy_robots_plus.directives import read_directives, robots_preferences
-from scrapy_robots_plus.directives.page import HEADERS
+from scrapy_robots_plus.directives.page import HEADERS, read_directives
 from scrapy_robots_plus.directives.tdmrep import TdmRep
+from scrapy_robots_plus.directives.usage import robots_preferences
 from scrapy_robots_plus.politeness.bodies import Reply, bounded_reply
 from scrapy_robots_plus.politeness.fetching import Attempt, FetchedFile
 from scrapy_robots_plus.politeness.quotas import announced_quota

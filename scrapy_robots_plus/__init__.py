@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from .crawl.purposes.pages import get_robots_txt as get_robots_txt
     from .crawl.queue.polite_queue import PoliteQueue as PoliteQueue
     from .crawl.reports.denials import RobotsDenied as RobotsDenied
-    from .directives import Directives as Directives
-    from .directives import Preference as Preference
+    from .directives.labels import Preference as Preference
+    from .directives.page import Directives as Directives
     from .responses import get_directives as get_directives
     from .robotstxt import RobotsTxt as RobotsTxt
     from .robotstxt import Verdict as Verdict
@@ -49,7 +49,8 @@ _NAMES = {
     "crawl.queue.polite_queue": ["PoliteQueue"],
     "crawl.fleet.polite_redis_queue": ["PoliteRedisQueue"],
     "crawl.common.robot_parser": ["RobotsTxtParser"],
-    "directives": ["Directives", "Preference"],
+    "directives.page": ["Directives"],
+    "directives.labels": ["Preference"],
     "robotstxt": ["RobotsTxt", "Verdict"],
     "signals": ["request_denied", "robots_changed"],
     "urls": ["robots_url"],

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .directives import Directives
+from .directives.page import Directives
 
 
 def get_directives(response: Any, user_agent: str | None = None) -> Directives:

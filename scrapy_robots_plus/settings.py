@@ -11,14 +11,17 @@ from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .directives import PURPOSES, tdmrep
+from .directives import tdmrep
+from .directives.labels import PURPOSES
 from .robotstxt.agents import name_of
 from .signing import SigningError, Signs, require_extra
 from .terms import NO_TERMS, Terms, TermsError
-from .terms.source import SiteTerms
 from .urls import Site, registered_domain, site_of, without_www
+
+if TYPE_CHECKING:
+    from .terms.source import SiteTerms
 
 PREFIX = "ROBOTS_PLUS_"
 FAILURE_STATUSES = frozenset({407, 408, 420, 429})  # On a robots.txt these are failures, as 5xx is.
@@ -48,7 +51,7 @@ class Config:
     purposes: tuple[str, ...] = ()
     also_obey: tuple[str, ...] = ()
     report: tuple[Path, ...] = ()
-    sites: SiteTerms | None = None
+    sites: "SiteTerms | None" = None
     signing_key: Path | None = None
     signature_agent: str | None = None
     signature_form: str = "string"
@@ -235,8 +238,12 @@ def _store(value: Any) -> str | None:
     return str(value)
 
 
-def _sites(value: Any) -> SiteTerms | None:
-    return None if not value or _is_none(value) else SiteTerms(value)
+def _sites(value: Any) -> "SiteTerms | None":
+    if not value or _is_none(value):
+        return None
+    from .terms.source import SiteTerms  # Most crawls have no terms, and need not load this.
+
+    return SiteTerms(value)
 
 
 def _key_path(value: Any) -> Path | None:

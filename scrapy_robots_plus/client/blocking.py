@@ -5,20 +5,22 @@ engine sees them as it sees a crawl's coroutines.
 """
 
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
 from threading import TIMEOUT_MAX, Condition, Lock, Thread, Timer, get_ident
 from typing import Any
 
 from ..politeness.answers import Wait
 from ..politeness.protocols import Store, T
-from ..stores.tolerant import TolerantStore
+from ..politeness.waiting import Sleepers
+from ..stores.calls import TolerantCalls
 
 
 class Blocking:
     """The `Runtime` of RobotsClient."""
 
     def __init__(self) -> None:
-        self.lock = Condition(Lock())
+        self.lock, self.sleepers = Lock(), Sleepers()
         self.now, self.date = time.monotonic, time.time
         self._background: Thread | None = None
 
@@ -41,12 +43,12 @@ class Blocking:
         return BlockingCalls(store, self)
 
     async def wait(self, wait: Wait) -> None:
-        self.lock.wait(min(wait.until - self.now(), TIMEOUT_MAX))
-
-    def wake(self, subject: Hashable) -> None:
-        self.lock.notify_all()
-
-    wake_first = wake
+        woken = Condition(self.lock)
+        self.sleepers.add(wait.subject, woken.notify)
+        try:
+            woken.wait(min(wait.until - self.now(), TIMEOUT_MAX))
+        finally:
+            self.sleepers.discard(wait.subject, woken.notify)
 
     async def blocking(self, function: Callable[[], T]) -> T:
         return self.unlocked(function)
@@ -90,19 +92,16 @@ class Blocking:
         return timer
 
 
-class BlockingCalls:
-    """The client's `StoreCalls`."""
+class BlockingCalls(TolerantCalls):
+    """These are made with the lock held, which keeps them in order."""
 
     def __init__(self, store: Store, blocking: Blocking) -> None:
-        self.store, self._store, self._blocking = store, TolerantStore(store), blocking
+        super().__init__(store, _result_of, has_threads=False)
+        self._blocking = blocking
 
-    async def ask(self, subject: str, call: Callable[[Store], T]) -> T | None:
-        return self._call(call)
+    def start_reconnecting(self) -> None:
+        self._blocking.unlocked(self.reconnect)
 
-    def tell(self, subject: str, call: Callable[[Store], object]) -> None:
-        self._call(call)
 
-    def _call(self, call: Callable[[Store], T]) -> T | None:
-        if self._store.should_reconnect():
-            self._blocking.unlocked(self._store.reconnect)
-        return self._store.call(call)  # The lock is held, which keeps the calls in order.
+async def _result_of(future: Future[T]) -> T:
+    return future.result()

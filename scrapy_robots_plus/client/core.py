@@ -4,7 +4,7 @@ import math
 from collections.abc import Awaitable, Callable, Mapping
 from enum import Enum, auto
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from ..politeness.answers import Wait
 from ..politeness.backoff.tries import Role
@@ -17,17 +17,17 @@ from ..politeness.lookup import Lookup, ending_lookup
 from ..politeness.outages import Outage
 from ..politeness.patience import for_a_lone_request, for_a_verdict
 from ..politeness.pauses import LONGEST_FOR_HOST, path_of
+from ..politeness.protocols import Clock, Store, StoreCalls, T
 from ..politeness.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Judged, Replies, Sent
 from ..politeness.rules import Denial, Rules
 from ..politeness.sharing import NOTICE_SECONDS, Sharing
-from ..politeness.state import Host, Visit
-from ..politeness.waiting import Waiter, wait_until_allowed
+from ..politeness.state import FetchVisit, Host, Visit
+from ..politeness.waiting import Sleepers, Waiter, wait_until_allowed
 from ..settings import Config
 from ..stores import Stores
 from ..urls import Site, is_dns_name, require_site, resolves
 from .decisions import Decision, RobotsRefused, explain
 from .download import Downloader
-from .runtime import Runtime
 
 # It makes one attempt at a file of rules, for an agent and within a timeout.
 Download = Callable[[Attempt, str, float], Awaitable[Outcome]]
@@ -35,6 +35,32 @@ Download = Callable[[Attempt, str, float], Awaitable[Outcome]]
 Progress = Callable[[], int | None]
 
 LONGEST_UNREAD = 30.0  # After this, a response that nobody reads or closes frees its site.
+
+
+class Runtime(Clock, Protocol):
+    """What the core needs of the program that it runs in: threads, or an event loop."""
+
+    sleepers: Sleepers
+
+    def calls_to(self, store: Store) -> StoreCalls: ...
+
+    async def wait(self, wait: Wait) -> None:
+        """Return at `wait.until`, or when its subject is woken."""
+
+    async def blocking(self, function: Callable[[], T]) -> T:
+        """Call a function that may block, while others use the engine."""
+
+    async def see_through(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Do or start work that others wait for too, so that no cancelling cuts it short."""
+
+    def keep_running(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Start the background work, unless it is running."""
+
+    def call_soon(self, function: Callable[[], None]) -> None:
+        """Use the engine from outside a coroutine of the core's."""
+
+    def caller(self) -> object:
+        """The current thread or task."""
 
 
 class OwnLimit(Enum):
@@ -47,7 +73,7 @@ class Core:
     ) -> None:
         self.config, self.runtime, self.downloader = config, runtime, downloader
         calls = {store: runtime.calls_to(store) for store in dict.fromkeys(stores)}
-        self.politeness = Politeness(config, runtime.wake)
+        self.politeness = Politeness(config, runtime.sleepers.wake)
         self.sharing = Sharing(self.politeness, calls[stores.files], calls[stores.pace], runtime)
         self.replies = Replies(self.sharing, is_crawl=False)
         self.is_closed = False
@@ -68,7 +94,7 @@ class Core:
         self.turns.pop(visit, None)
         self.unread.pop(visit, None)
         self.sharing.end(visit)
-        self.runtime.wake_first(room_at(visit.origin.host))
+        self.runtime.sleepers.wake_first(room_at(visit.origin.host))
 
     def end_unread(self) -> None:
         """The client is closing, so the responses that are still open free their sites."""
@@ -79,7 +105,7 @@ class Core:
         """A site's rules or its outage, or None if its terms exclude all of it."""
         visit = self.visit(site, agent, site.robots_url, is_patient=False)
         try:
-            await wait_until_allowed(self.sharing, visit, _InClient(self, visit), needs_turn=False)
+            await wait_until_allowed(self.sharing, visit, _InClient(self), needs_turn=False)
             return visit.origin.outage or visit.rules
         finally:
             self.end(visit)
@@ -121,7 +147,7 @@ class Core:
         politeness, host = self.politeness, visit.origin.host
         if host.turn and self.turns.get(host.turn) == self.runtime.caller():
             raise RuntimeError(f"this thread or task already has the turn for {host.name}")
-        waiter = _InClient(self, visit, download, most_in_flight)
+        waiter = _InClient(self, download, most_in_flight)
         try:
             while answer := await wait_until_allowed(self.sharing, visit, waiter, needs_turn=True):
                 if isinstance(answer, Denial):
@@ -133,7 +159,7 @@ class Core:
             raise
         politeness.started(visit, self.runtime.now(), proxy)
         if waiter.has_waited and host.in_flight < most_in_flight:
-            self.runtime.wake_first(room_at(host))
+            self.runtime.sleepers.wake_first(room_at(host))
 
     def answered(
         self, visit: Visit, sent: Sent, status: int, headers: Mapping[str, str]
@@ -169,15 +195,13 @@ class Core:
         await self.runtime.see_through(partial(control.page, control))
 
     def _explain(self, visit: Visit) -> Decision:
-        return explain(
-            visit.url or "", visit.agent, visit.origin.outage or visit.rules, self.config
-        )
+        return explain(visit.url, visit.agent, visit.origin.outage or visit.rules, self.config)
 
     async def _fetch(
         self, visit: Visit, download: Download, new_attempt: Callable[[], Attempt], timeout: float
     ) -> Outcome:
         attempt, site = new_attempt(), visit.origin.site
-        own = Visit(visit.origin, visit.agent, attempt.url, is_exempt=True)
+        own = FetchVisit(visit.origin, visit.agent, attempt.url)
         try:
             if not attempt.is_for_robots_txt:
                 await self.take_turn(own, download)
@@ -227,38 +251,35 @@ def room_at(host: Host) -> tuple[Host, OwnLimit]:
 
 class _InClient(Waiter):
     def __init__(
-        self,
-        core: Core,
-        visit: Visit,
-        download: Download | None = None,
-        most_in_flight: float = math.inf,
+        self, core: Core, download: Download | None = None, most_in_flight: float = math.inf
     ) -> None:
         self.has_waited = False
-        self._core, self._visit = core, visit
-        self._download, self._most_in_flight = download, most_in_flight
+        self._core, self._download, self._most_in_flight = core, download, most_in_flight
 
-    async def sleep(self, wait: Wait) -> None:
-        host, runtime = self._visit.origin.host, self._core.runtime
+    async def sleep(self, visit: Visit, wait: Wait) -> None:
+        host, runtime = visit.origin.host, self._core.runtime
         has_room = host.in_flight < self._most_in_flight
         if has_room and self.has_waited:
-            runtime.wake_first(room_at(host))  # It may have been woken for room that it cannot use.
+            runtime.sleepers.wake_first(
+                room_at(host)
+            )  # It may have been woken for room that it cannot use.
         self.has_waited |= wait.kind is OwnLimit.ROOM
         await runtime.wait(wait)
 
-    async def look_up(self) -> None:
-        await self._core.look_up(self._visit, self._download)
+    async def look_up(self, visit: Visit) -> None:
+        await self._core.look_up(visit, self._download)
 
-    async def send_control(self) -> None:
-        await self._core.send_control(self._visit.origin.host)
+    async def send_control(self, visit: Visit) -> None:
+        await self._core.send_control(visit.origin.host)
 
-    def gives_up_at(self, wait: Wait, now: float) -> float:
-        if self._visit.role is Role.CONTROL and self._visit.pause.until > now + LONGEST_FOR_HOST:
+    def gives_up_at(self, visit: Visit, wait: Wait, now: float) -> float:
+        if visit.role is Role.CONTROL and visit.pause.until > now + LONGEST_FOR_HOST:
             return now
-        if self._visit.is_patient:
-            return for_a_lone_request(self._core.replies, self._visit, wait, now)
-        return for_a_verdict(self._visit, wait, now)
+        if visit.is_patient:
+            return for_a_lone_request(self._core.replies, visit, wait, now)
+        return for_a_verdict(visit, wait, now)
 
-    def own_wait(self) -> Wait | None:
-        host = self._visit.origin.host
+    def own_wait(self, visit: Visit) -> Wait | None:
+        host = visit.origin.host
         is_full = host.in_flight >= self._most_in_flight
         return Wait(OwnLimit.ROOM, room_at(host)) if is_full else None

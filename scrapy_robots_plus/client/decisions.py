@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..directives import Preference
+from ..directives.labels import Preference
 from ..politeness.denials import unreachable
 from ..politeness.outages import Outage
 from ..politeness.rules import Reason, Rules, exclusion

@@ -3,12 +3,14 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from ..politeness.answers import Wait
 from ..politeness.protocols import Store, T
-from ..stores.tolerant import TolerantStore
+from ..politeness.waiting import Sleepers
+from ..stores.calls import TolerantCalls
 
 MOST_THREADS = 256  # A silent site holds one for a timeout, and must not keep others waiting.
 
@@ -20,13 +22,13 @@ class EventLoop:
         self.now, self.date = time.monotonic, time.time
         self._loop = asyncio.get_running_loop()
         self._threads = ThreadPoolExecutor(MOST_THREADS, "robots-plus")
-        self._sleepers: dict[Hashable, dict[asyncio.Future[None], None]] = {}
+        self.sleepers = Sleepers()
         self._tasks: set[asyncio.Future[None]] = set()
         self._background: asyncio.Future[None] | None = None
-        self._calls: list[ThreadCalls] = []
+        self._calls: list[TolerantCalls] = []
 
-    def calls_to(self, store: Store) -> "ThreadCalls":
-        self._calls.append(ThreadCalls(store))
+    def calls_to(self, store: Store) -> TolerantCalls:
+        self._calls.append(TolerantCalls(store, asyncio.wrap_future))
         return self._calls[-1]
 
     def call_later(self, seconds: float, call: Callable[[], None]) -> asyncio.TimerHandle:
@@ -36,28 +38,16 @@ class EventLoop:
         await asyncio.sleep(seconds)
 
     async def wait(self, wait: Wait) -> None:
-        sleeper, timer = self._loop.create_future(), None
-        self._sleepers.setdefault(wait.subject, {})[sleeper] = None
+        woken, timer = self._loop.create_future(), None
+        self.sleepers.add(wait.subject, sleeper := partial(_fire, woken))
         if wait.until < math.inf:
-            timer = self._loop.call_later(wait.until - self.now(), _fire, sleeper)
+            timer = self._loop.call_later(wait.until - self.now(), sleeper)
         try:
-            await sleeper
+            await woken
         finally:
             if timer:
                 timer.cancel()
-            del self._sleepers[wait.subject][sleeper]
-            if not self._sleepers[wait.subject]:
-                del self._sleepers[wait.subject]
-
-    def wake(self, subject: Hashable) -> None:
-        for sleeper in self._sleepers.get(subject, ()):
-            _fire(sleeper)
-
-    def wake_first(self, subject: Hashable) -> None:
-        for sleeper in self._sleepers.get(subject, ()):
-            if not sleeper.done():
-                return sleeper.set_result(None)
-        return None
+            self.sleepers.discard(wait.subject, sleeper)
 
     async def blocking(self, function: Callable[[], T]) -> T:
         return await self._loop.run_in_executor(self._threads, function)
@@ -80,7 +70,7 @@ class EventLoop:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         for calls in reversed(self._calls):  # The last may write to the first.
-            await self.blocking(calls.finish)
+            await calls.close()
         self._threads.shutdown(wait=False)
 
     def _start(self, work: Callable[[], Awaitable[None]]) -> asyncio.Future[None]:
@@ -89,37 +79,6 @@ class EventLoop:
         return task
 
 
-class ThreadCalls:
-    """The `StoreCalls` of AsyncRobotsClient."""
-
-    def __init__(self, store: Store) -> None:
-        self.store, self._tolerant = store, TolerantStore(store)
-        self._threads = [ThreadPoolExecutor(1, "robots-plus-store") for _ in range(store.threads)]
-
-    def ask(self, subject: str, call: Callable[[Store], T]) -> Awaitable[T | None]:
-        return asyncio.wrap_future(self._submit(subject, call))
-
-    def tell(self, subject: str, call: Callable[[Store], object]) -> None:
-        self._submit(subject, call)
-
-    def finish(self) -> None:
-        """Let the last writes end: they hold each site's last visit."""
-        for thread in self._threads:
-            thread.shutdown()
-        self._threads = []
-        self.store.close()
-
-    def _submit(self, subject: str, call: Callable[[Store], T]) -> Future[T | None]:
-        if not self._threads:  # A response was closed after its client.
-            nothing: Future[T | None] = Future()
-            nothing.set_result(None)
-            return nothing
-        thread = self._threads[hash(subject) % len(self._threads)]
-        if self._tolerant.should_reconnect():
-            thread.submit(self._tolerant.reconnect)
-        return thread.submit(self._tolerant.call, call)
-
-
-def _fire(sleeper: asyncio.Future[None]) -> None:
-    if not sleeper.done():
-        sleeper.set_result(None)
+def _fire(woken: asyncio.Future[None]) -> None:
+    if not woken.done():
+        woken.set_result(None)

@@ -6,9 +6,8 @@ from typing import Any
 
 from parsel import Selector
 
-from ..directives import Directives, read_directives
 from ..directives.html import metas_of
-from ..directives.page import HEADERS
+from ..directives.page import HEADERS, Directives, read_directives
 from .exchange import VISIT
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -13,133 +14,109 @@ from ..politeness.replies import Replies
 from ..politeness.sharing import Sharing
 from ..politeness.state import Visit
 from . import hooks
-from .browser.guard import Guard
-from .browser.permits import Permits
-from .common.messages import config_of
-from .common.store_threads import CrawlStores
-from .common.terms_edits import follow_edits
+from .common.messages import Agents, config_of
+from .common.threads import CrawlStores, follow_terms
 from .common.wakeups import Wakeups
 from .fetch.fetcher import Fetcher
 from .fetch.lookups import Lookups
+from .reports import trail_of
+from .reports.denials import Denials
 from .reports.progress import Progress
-from .reports.trail import Trail
-from .sending.admission import Admission
+from .sending.active import Active
 from .sending.backlog import Backlog
 from .sending.capacity import Capacity
-from .sending.checks import Checks
-from .sending.downloads import Downloads
+from .sending.handlers import Handlers
 from .sending.idle import Idle
 from .sending.other_clients import OtherClients
+from .sending.outcomes import Outcomes
+from .sending.retries import Retries
 from .sending.scraping import Scraping
 from .sending.slots import slots_of
 from .sending.stopping import Stopping
-from .sending.transfers import Transfers
 from .sending.verdicts import Verdicts
+
+if TYPE_CHECKING:
+    from .browser.guard import Guard
 
 
 class Components:
-    """These are all that a queue needs. Without the middleware, it only respects download slots."""
+    """Without the middleware a crawl obeys nothing, and a queue only respects download slots."""
 
     def __init__(self, crawler: Crawler) -> None:
-        self.crawler, config = crawler, config_of(crawler)
+        hooks.verify(crawler)
+        self.crawler, self._engine, config = crawler, hooks.engine_of(crawler), config_of(crawler)
         if hooks.is_interactive(crawler):
             longest = min(config.max_pause, config.max_delay)
             config = replace(config, interactive=True, backoff=False, max_pause=longest)
         self.wakeups = wakeups = Wakeups(crawler)
-        self.politeness = Politeness(config, wakeups.wake)
+        self.politeness, self.agents = Politeness(config, wakeups.wake), Agents.of(crawler)
         self.backlog, self.slots = Backlog(), slots_of(crawler, wakeups)
-        self.capacity = Capacity(crawler, wakeups, self.slots)
-        self.downloads = Downloads(self.politeness, wakeups, self.capacity, self.slots)
+        self.capacity, self.active = Capacity(crawler, wakeups, self.slots), Active(self)
         self.scraping, self.fetcher = Scraping(crawler, wakeups), Fetcher(crawler, config, wakeups)
+        hooks.around_fetch(self._engine, self.active.begin)
+        hooks.before_closing(self._engine, Stopping(self).begin)
         stores = hooks.shared_by(crawler).get(CrawlStores)  # The middleware opens these.
-        self.obeying = Obeying(self, stores) if stores else None
-        self.lookups = self.obeying.lookups if self.obeying else None
+        self.obeys = stores is not None
+        if stores:
+            self._build_for_middleware(stores)
+            self._install_for_middleware()
 
     @classmethod
     def of(cls, crawler: Crawler) -> "Components":
-        return hooks.one_per_crawl(crawler, cls._installed)
+        return hooks.one_per_crawl(crawler, cls)
 
-    @classmethod
-    def _installed(cls, crawler: Crawler) -> "Components":
-        hooks.verify(crawler)
-        parts, engine = cls(crawler), hooks.engine_of(crawler)
-        checks = parts.obeying.checks if parts.obeying else None
-        longest = parts.politeness.config.max_delay
-        stopping = Stopping(crawler, parts.wakeups, parts.fetcher, parts.scraping, checks, longest)
-        hooks.around_fetch(engine, parts.downloads.begin, parts.downloads.end)
-        hooks.before_closing(engine, stopping.begin)
-        if parts.obeying:
-            parts.obeying.install()
-        return parts
+    def _build_for_middleware(self, stores: CrawlStores) -> None:
+        crawler, wakeups = self.crawler, self.wakeups
+        self.sharing = Sharing(self.politeness, stores.files, stores.pace, wakeups)
+        self.replies = Replies(self.sharing, is_crawl=True)
+        self.lookups = Lookups(crawler, self.sharing, wakeups, self.fetcher)
+        self.denials, self.retries = Denials.of(crawler), Retries(crawler)
+        self.handlers = Handlers(crawler, self.fetcher, self._render)
+        self.outcomes = Outcomes(crawler, self.sharing, self.replies)
+        self.verdicts = Verdicts(self.replies, wakeups, self.backlog, self.lookups, self.slots)
+        self.others = OtherClients(self)
+        self._progress = Progress(crawler, self.politeness, self.backlog.queues)
 
-
-class Obeying:
-    """The parts that the middleware adds."""
-
-    def __init__(self, parts: Components, stores: CrawlStores) -> None:
-        self._parts, crawler, wakeups = parts, parts.crawler, parts.wakeups
-        downloads, capacity, fetcher = parts.downloads, parts.capacity, parts.fetcher
-        self.sharing = sharing = Sharing(parts.politeness, stores.files, stores.pace, wakeups)
-        self.lookups = lookups = Lookups(crawler, sharing, wakeups, fetcher)
-        replies = Replies(sharing, is_crawl=True)
-        self._transfers = transfers = Transfers(crawler, sharing, replies, fetcher, self._render)
-        admission = Admission(crawler, sharing, wakeups, capacity, lookups)
-        self._others = OtherClients(crawler, sharing, downloads, admission, transfers)
-        self.checks = Checks(
-            crawler,
-            sharing,
-            wakeups,
-            downloads,
-            capacity,
-            parts.slots,
-            parts.scraping,
-            admission,
-            self._others,
-            fetcher,
-            transfers,
-            Verdicts(
-                crawler, replies, wakeups, capacity, downloads, parts.backlog, lookups, parts.slots
-            ),
-        )
-        self._idle = Idle(
-            crawler, sharing, replies, wakeups, capacity, downloads, parts.backlog, lookups
-        )
-        self._progress = Progress(crawler, parts.politeness, parts.backlog.queues)
-
-    def install(self) -> None:
-        parts, engine = self._parts, hooks.engine_of(self._parts.crawler)
-        hooks.around_slot(engine, self.checks.before_slot)
-        hooks.around_transfer(engine, self.checks.before_transfer)
-        hooks.before_process_response(engine, self._others.responded)
-        hooks.around_downloader_backout(engine, parts.capacity.needs_backout)
-        parts.downloads.endings.append(self.checks.ended)
-        if parts.crawler.settings.getdict("ITEM_PIPELINES"):
-            parts.scraping.follow_pages()
-        parts.wakeups.spawn(self.sharing.follow)
-        parts.wakeups.spawn(self._idle.watch)
-        if (sites := parts.politeness.config.sites) and sites.path:
-            edits = partial(follow_edits, parts.crawler, sites, parts.politeness, parts.wakeups)
-            parts.wakeups.spawn(edits)
-        self.sharing.on_forgotten = Trail.of(parts.crawler).forgotten
+    def _install_for_middleware(self) -> None:
+        hooks.around_slot(self._engine, self.active.before_slot)
+        hooks.around_transfer(self._engine, self.active.before_transfer)
+        hooks.before_process_response(self._engine, self.others.responded)
+        self.capacity.backout.put_on_downloader()
+        if self.crawler.settings.getdict("ITEM_PIPELINES"):
+            self.scraping.follow_pages()
+        self.wakeups.spawn(self.sharing.follow)
+        self.wakeups.spawn(Idle(self).watch)
+        self.wakeups.spawn(partial(follow_terms, self.crawler, self.politeness, self.wakeups))
+        if trail := trail_of(self.crawler):
+            self.sharing.on_forgotten = trail.forgotten
         self._progress.start()
 
     def spider_opened(self) -> None:
         """Our queues say which requests are the scheduler's. Any other scheduler is watched."""
-        engine = hooks.engine_of(self._parts.crawler)
-        self._transfers.resends.warn_of_unknown_handlers()
-        if not (self._parts.backlog.scheduler_queues and hooks.has_usual_scheduler(engine)):
-            hooks.after_next_request(engine, self._parts.downloads.scheduler_gave)
+        self.handlers.warn_of_unknown_handlers()
+        if not (self.backlog.scheduler_queues and hooks.has_usual_scheduler(self._engine)):
+            hooks.after_next_request(self._engine, self.active.scheduler_gave)
+
+    def stop_unguarded(self, visit: Visit | None) -> None:
+        """A request has reached its site past `around_transfer`."""
+        if visit and visit.delay:
+            self.sharing.space(visit.origin, visit.delay)
+        if not self.wakeups.closing:
+            self.wakeups.close()
+            problem = "a download went past handlers.download_request_async"
+            hooks.stop(self.crawler, hooks.HookError(self.crawler, problem))
 
     @cached_property
-    def _guard(self) -> Guard:
-        crawler, wakeups = self._parts.crawler, self._parts.wakeups
-        return Guard(
-            crawler, Permits(crawler, self.sharing, wakeups, self.lookups, self._transfers)
-        )
+    def _guard(self) -> "Guard":
+        from .browser.guard import Guard
+        from .browser.permits import Permits
+
+        permits = Permits(self.crawler, self.sharing, self.wakeups, self.lookups, self.outcomes)
+        return Guard(self.crawler, permits)
 
     def _render(
-        self, send: hooks.Download, request: Request, visit: Visit | None
+        self, send: hooks.Send, request: Request, visit: Visit | None
     ) -> Awaitable[Response]:
         if visit:
-            self._parts.politeness.is_rendered(visit)
+            self.politeness.is_rendered(visit)
         return self._guard.transfer(send, request, visit)

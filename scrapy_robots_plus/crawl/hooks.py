@@ -42,7 +42,7 @@ from ..urls import without_credentials
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Download = Callable[[Request], Awaitable[Response]]
+Send = Callable[[Request], Awaitable[Response]]
 
 # New in Scrapy 2.18.
 robots_parsed: object | None = getattr(signals, "robots_parsed", None)
@@ -52,6 +52,10 @@ NAME_ERRORS = (DNSLookupError, getattr(scrapy.exceptions, "CannotResolveHostErro
 slot_clock: Callable[[], float] = getattr(scrapy.core.downloader, "monotonic", time.time)
 # Scrapy 2.14 holds a place in the slot for a tenth of a second after each error.
 SLOT_SLEEPS_AFTER_ERRORS = hasattr(scrapy.core.downloader, "_defer_sleep_async")
+
+_HTTP11, _HTTP2 = "http11.HTTP11DownloadHandler", "http2.H2DownloadHandler"
+_HTTPX, _AIOHTTP = "_httpx.HttpxDownloadHandler", "_aiohttp.AiohttpDownloadHandler"
+_STREAMING = "_base_streaming.BaseStreamingDownloadHandler"
 
 PROXY_META = ("_auth_proxy", "_scheme_proxy", "_rotating_proxy")
 
@@ -310,13 +314,13 @@ def inner_handlers(handler: object, depth: int = 3) -> Iterator[Any]:
 
 
 def is_scrapys_http_handler(handler: object) -> bool:
-    names = (
-        "HTTP11DownloadHandler",
-        "H2DownloadHandler",
-        "HttpxDownloadHandler",
-        "AiohttpDownloadHandler",
-    )
-    return any(base.__name__ in names for base in type(handler).__mro__)
+    return isinstance(handler, _handler_classes(_HTTP11, _HTTP2, _HTTPX, _AIOHTTP))
+
+
+def _handler_classes(*paths: str) -> tuple[type, ...]:
+    """A class whose module is not loaded has no instances, and may need a missing package."""
+    paths = tuple(f"scrapy.core.downloader.handlers.{path}" for path in paths)
+    return tuple(load_object(path) for path in paths if path.rpartition(".")[0] in sys.modules)
 
 
 def adjust_http_client(handler: Any, may_resend: bool) -> None:
@@ -353,10 +357,8 @@ def has_devtools(browser: Any) -> bool:
 
 def signals_each_chunk(handler: object) -> bool:
     """Whether it is known to send bytes_received. The HTTP/2 one does since Scrapy 2.18."""
-    known = {"HTTP11DownloadHandler", "BaseStreamingDownloadHandler", "HttpxDownloadHandler"}
-    if scrapy.version_info >= (2, 18):
-        known.add("H2DownloadHandler")
-    return any(base.__name__ in known for base in type(handler).__mro__)
+    known = (_HTTP11, _HTTPX, _STREAMING, *([_HTTP2] if scrapy.version_info >= (2, 18) else []))
+    return isinstance(handler, _handler_classes(*known))
 
 
 # The patches. Each wrapper is given the original first.
@@ -371,14 +373,12 @@ def _around(owner: object, method: str, wrapper: Wrapper) -> None:
 # In every crawl
 
 
-def around_fetch(
-    engine: ExecutionEngine, begin: Callable[[Request], Any], end: Callable[[Any, Any], Any]
-) -> None:
+def around_fetch(engine: ExecutionEngine, begin: Callable[[Request], Any]) -> None:
     """Every request passes here, even one that a middleware answers, replaces or drops."""
 
     def fetch(original: Wrapper, request: Request, *args: Any) -> Any:
-        record = begin(request)
-        return original(record.request, *args).addBoth(end, record)
+        download = begin(request)
+        return original(download.request, *args).addBoth(download.end)
 
     _around(engine.downloader, "fetch", fetch)
 
@@ -415,9 +415,42 @@ def before_process_response(engine: ExecutionEngine, method: Wrapper) -> None:
     engine.downloader.middleware.methods["process_response"].appendleft(method)
 
 
-def around_downloader_backout(engine: ExecutionEngine, wrapper: Wrapper) -> None:
-    """Nothing else keeps a waiting request from counting against CONCURRENT_REQUESTS."""
-    _around(engine.downloader, "needs_backout", wrapper)
+class BackoutPatch:
+    """Nothing else keeps what waits for one site from counting against a limit for all sites.
+
+    The downloader gets one, and the scraper one from the first download outside the scheduler on.
+    """
+
+    def __init__(self, engine: ExecutionEngine, wrapper: Wrapper) -> None:
+        self._engine, self._wrapper = engine, wrapper
+        self._owner: str | None = None
+        self._is_settled = False  # It has been seen to fire, or the user has been told.
+
+    def put_on_downloader(self) -> None:
+        self._owner = "downloader"
+        _around(self._engine.downloader, "needs_backout", self._fire)
+
+    def put_on_scraper(self) -> None:
+        if self._engine.scraper.slot and not self._owner:  # It has none until the spider opens.
+            self._owner = "scraper"
+            _around(self._engine.scraper.slot, "needs_backout", self._fire)
+
+    def warn_if_dead(self) -> None:
+        """An engine that finds no reason to back out must have asked it."""
+        if self._is_settled or not self._owner or type(self._engine).needs_backout(self._engine):
+            return
+        if not self._is_settled:
+            self._is_settled = True
+            logger.warning(
+                "This Scrapy no longer asks its %s whether to back out. robots.txt is obeyed all "
+                "the same, but a slow site can hold up others. It is tested with Scrapy %s.",
+                self._owner,
+                TESTED_RELEASES,
+            )
+
+    def _fire(self, original: Callable[[], bool]) -> Any:
+        self._is_settled = True
+        return self._wrapper(original)
 
 
 # From the first 403 that awaits a verdict on
@@ -453,13 +486,6 @@ def around_scrape(engine: ExecutionEngine, wrapper: Wrapper) -> None:
 def around_item(engine: ExecutionEngine, wrapper: Wrapper) -> None:
     """A pipeline is not told which page an item came from."""
     _around(engine.scraper, "start_itemproc_async", wrapper)
-
-
-def around_scraper_backout(engine: ExecutionEngine, wrapper: Wrapper) -> bool:
-    """Its limit would let one site's items stop all sites. False until the spider has opened."""
-    if engine.scraper.slot:
-        _around(engine.scraper.slot, "needs_backout", wrapper)
-    return engine.scraper.slot is not None
 
 
 # With either queue, for a lazy start()

@@ -9,11 +9,9 @@ from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 
 from . import hooks
 from .common.messages import config_of, signer_of
-from .common.store_threads import CrawlStores
-from .components import Components, Obeying
-from .purposes.downloads import MediaPurposes
+from .common.threads import CrawlStores
+from .components import Components
 from .purposes.middleware import PurposeMiddleware
-from .queue.polite_queue import open_job
 from .reports import start_reports
 
 logger = logging.getLogger(__name__)
@@ -25,13 +23,18 @@ class RobotsPlusMiddleware:
     def __init__(self, crawler: Crawler) -> None:
         config = config_of(crawler)
         signer_of(crawler)  # A bad key must stop the crawl before it starts.
-        open_job(crawler)
+        if crawler.settings["JOBDIR"]:
+            from .queue.job_lock import open_job
+
+            open_job(crawler)
         start_reports(crawler, config)
         self._crawler, self._config = crawler, config
         hooks.one_per_crawl(crawler, CrawlStores)
         if config.purposes:  # Other crawls are spared a call for each response.
-            self.process_response = MediaPurposes.of(crawler).check_early_download
-            crawler.signals.connect(MediaPurposes.of(crawler).spider_opened, signals.spider_opened)
+            from .purposes.enforcement import Enforcement
+
+            self.process_response = Enforcement.of(crawler).check_early_download
+            crawler.signals.connect(Enforcement.of(crawler).spider_opened, signals.spider_opened)
         crawler.signals.connect(self._opened, signals.spider_opened)
 
     @classmethod
@@ -39,18 +42,16 @@ class RobotsPlusMiddleware:
         return cls(crawler)
 
     async def process_request(self, request: Request) -> Request | None:
-        return await self._obeying.checks.before_middlewares(request)
+        return await self._parts.active.before_middlewares(request)
 
     @cached_property
-    def _obeying(self) -> Obeying:
-        obeying = Components.of(self._crawler).obeying
-        assert obeying
-        return obeying
+    def _parts(self) -> Components:
+        return Components.of(self._crawler)
 
     def _opened(self) -> None:
         config = self._config
         try:
-            self._obeying.spider_opened()  # This puts the hooks in, before any request.
+            self._parts.spider_opened()  # This puts the hooks in, before any request.
         except hooks.HookError as error:
             hooks.stop(self._crawler, error)
             return

@@ -7,15 +7,15 @@ from .answers import NotNow, Setback
 from .outages import Outage
 from .pauses import Pause
 from .rules import Denial
-from .state import Host, Visit
+from .state import Asker, Host, Visit
 
 _RAISE_IT = "Raise that setting, or set it to None"
 
 
-def denial_for(visit: Visit, setback: Setback, config: Config, now: float) -> Denial:
-    host, outage = visit.origin.host, setback.outage
+def denial_for(asker: Asker, setback: Setback, config: Config, now: float) -> Denial:
+    host, outage = asker.origin.host, setback.outage
     if setback.kind is NotNow.OUTAGE and outage:
-        return unreachable(visit.origin.site, outage)
+        return unreachable(asker.origin.site, outage)
     if outage:
         return Denial("overloaded", f"pages gave {outage.cause} for {now - outage.began_at:.0f} s")
     if setback.kind is NotNow.STORE:
@@ -31,8 +31,9 @@ def denial_for(visit: Visit, setback: Setback, config: Config, now: float) -> De
     limit = f"more than ROBOTS_PLUS_MAX_DELAY ({config.max_delay:g} s)"
     detail = f"asks for {host.delay:g} s, {limit}. {_RAISE_IT}, to wait"
     detail += ". If the site has agreed to less, give it a delay in ROBOTS_PLUS_SITES"
-    line = visit.rules and visit.rules.robots.group(visit.agent).records.delay_line
-    if line and host.delay == visit.delay:
+    rules = asker.rules if isinstance(asker, Visit) else None
+    line = rules and rules.robots.group(asker.agent).records.delay_line
+    if line and host.delay == asker.delay:
         detail = f"{printable(str(line))} (line {line.number}) {detail}"
         return Denial("delay_too_long", detail, str(line), line.number)
     return Denial("delay_too_long", f"the site {detail}")

@@ -1,7 +1,7 @@
 """The engine: the questions in questions.py, and the events that change their answers.
 
-Nothing outside this package changes a `Host`, an `Origin`, an `Outage` or a `Visit`. Within it, the
-events here and in replies.py do, and `decide` notes its verdict on the asker's visit. Whatever a
+Nothing outside this package changes a `Host`, an `Origin`, an `Outage` or an `Asker`. Within it,
+the events here and in replies.py do, and `decide` notes its verdict on the asker. Whatever a
 `Wait` waits for, `wake` is called with its subject once the answer may differ.
 """
 
@@ -23,7 +23,7 @@ from .outages import REMEMBERED, Outage, Unanswered
 from .pauses import WHOLE_HOST, Pause, covers
 from .questions import Questions, unpaced_queues_of
 from .rules import Rules, delay_in_force
-from .state import Host, Origin, Sites, Visit
+from .state import Asker, Host, HostState, Origin, QueueHead, Reservation, Sites, Visit
 
 
 class Politeness(Questions):
@@ -35,36 +35,45 @@ class Politeness(Questions):
         self.has_served = False  # Some host has served a page.
         self.last_to_answer: Origin | None = None
 
-    def visit(self, site: Site, agent: str, url: str | None = None, **details: Any) -> Visit:
+    def visit(self, site: Site, agent: str, url: str, **details: Any) -> Visit:
         return Visit(self.sites.origin(site), agent, url, **details)
 
     # What happens to a request
 
-    def dispatched(self, queued: Visit) -> Visit | None:
-        """A queue handed out a request. If it is paced, no other follows until this has `ended`.
+    def dispatched(self, queued: QueueHead) -> Reservation | None:
+        """A queue handed out a request. If it is paced, no other follows until `release`.
 
         That is not yet the turn, since a middleware may first download from the same host.
         """
         host, queued.accepts_expired = queued.origin.host, False
-        if queued.given_up or not (queued.delay or host.spaces_starts):
+        is_paced = queued.delay or (host.state is not HostState.PLAIN and host.spaces_starts)
+        if queued.given_up or not is_paced:
             return None
-        host.dispatched = Visit(queued.origin, queued.agent, delay=queued.delay)
-        return host.dispatched
+        host.reservation = Reservation(host, queued.delay)
+        return host.reservation
 
-    def waits(self, visit: Visit, answer: Answer) -> None:
-        visit.accepts_expired = False
-        visit.waits_for_turn = isinstance(answer, Wait) and not answer.is_set_aside
-        visit.origin.delay = max(visit.origin.delay, visit.delay)
-        waits_for_origin = isinstance(answer, Wait) and answer.subject is visit.origin
-        if answer is FETCH_RULES or waits_for_origin:
-            visit.origin.waiting[visit] = None
-            self._leave_line(visit)  # The fetch that it waits for may need a turn itself.
-        elif isinstance(answer, Wait) and isinstance(answer.subject, Pause):
-            self._leave_line(visit)  # Requests for other paths go past it.
-        elif visit.url and visit.role is not Role.CONTROL:
-            visit.origin.host.waiting.setdefault(visit)
+    def release(self, reservation: Reservation) -> None:
+        if (host := reservation.host).reservation is reservation:
+            host.reservation = None
+            self.changed(host)
 
-    def may_send_again(self, queued: Visit) -> None:
+    def waits(self, asker: Asker, answer: Answer) -> None:
+        origin, asker.accepts_expired = asker.origin, False
+        origin.delay = max(origin.delay, asker.delay)
+        subject = answer.subject if isinstance(answer, Wait) else None
+        if waits_for_rules := answer is FETCH_RULES or subject is origin:
+            origin.waiting[asker] = None
+        if not isinstance(asker, Visit):
+            return
+        asker.waits_for_turn = isinstance(answer, Wait) and not answer.is_set_aside
+        # A fetch may need a turn itself, and requests for other paths go past a pause.
+        if waits_for_rules or isinstance(subject, Pause):
+            self._leave_line(asker)
+        elif asker.role is not Role.CONTROL:
+            origin.host.waiting.setdefault(asker)
+            origin.host.update_state()
+
+    def may_send_again(self, queued: QueueHead) -> None:
         """A queue's site has no setback any more, so the queue is no longer given up."""
         queued.given_up = False
 
@@ -77,6 +86,7 @@ class Politeness(Questions):
         visit.origin.delay = max(visit.origin.delay, visit.delay)
         if host.backoff and host.backoff.has_lapsed(now):
             host.backoff = None
+            host.update_state()
         if self.leaves_turn_to_stand_in(visit):
             host.waiting.setdefault(visit)
             is_in_last_round = host.judge is not None and host.judge.state is State.LAST_ROUND
@@ -117,10 +127,12 @@ class Politeness(Questions):
             host.is_control_coming = False
         if host.backoff:
             host.backoff.started(now)
+        if host.judge or host.backoff:
+            host.update_state()
         if host.turn is visit and not visit.delay:
             host.turn = None
-            if host.dispatched and not host.dispatched.delay:
-                host.dispatched = None
+            if host.reservation and not host.reservation.delay:
+                host.reservation = None
             self.changed(host)
 
     def is_rendered(self, visit: Visit) -> None:
@@ -138,12 +150,9 @@ class Politeness(Questions):
             host.alone = None if host.alone is visit else host.alone
             if visit.delay:
                 self.space(host, visit.delay, now)
-        is_reservation = host.dispatched is visit
-        if is_reservation:
-            host.dispatched = None
         if host.turn is visit or host.waiting:
             self._leave_line(visit)
-        if is_reservation or host.quota or host.pause.length or host.judge:
+        if host.quota or host.pause.length or host.judge:
             self.changed(host)
 
     def _leave_line(self, visit: Visit) -> None:
@@ -153,13 +162,13 @@ class Politeness(Questions):
             host.waiting.pop(visit, None)
             self.changed(host)
 
-    def give_up(self, visits: Iterable[Visit]) -> None:
+    def give_up(self, askers: Iterable[Asker]) -> None:
         """Their setback has been waited for long enough, so they are denied while it lasts."""
         origins = set()
-        for visit in visits:
-            visit.given_up = True
-            origins.add(visit.origin)
-            self._wake(visit)
+        for asker in askers:
+            asker.given_up = True
+            origins.add(asker.origin)
+            self._wake(asker)
         for origin in origins:
             if origin.host.outage:
                 origin.host.outage.tried_at = -math.inf  # Later requests get a last try too.
@@ -172,6 +181,7 @@ class Politeness(Questions):
         """The caller sends it, and then calls `control_ended`."""
         assert host.control
         host.is_control_coming = True
+        host.update_state()
         return host.control
 
     def control_ended(self, host: Host, control: Control, visit: Visit | None) -> None:
@@ -182,6 +192,8 @@ class Politeness(Questions):
         self.changed(host)
 
     def pass_on_verdicts(self, host: Host) -> None:
+        """The host's judge has had news."""
+        host.update_state()
         for judged in host.judge.pages.take_judged() if host.judge else ():
             self._wake(judged.subject)
 
@@ -324,9 +336,10 @@ class Politeness(Questions):
             origin.outage = None
         origin.valid_until = valid_until
         self.sites.cache(origin, rules, was_evicted)
-        for visit in origin.waiting:  # They get the rules now, so that no eviction comes between.
-            visit.rules, visit.allowed = rules if visit.url else None, False
-            visit.accepts_expired, visit.given_up = True, visit.given_up and bool(origin.outage)
+        for asker in origin.waiting:
+            asker.accepts_expired, asker.given_up = True, asker.given_up and bool(origin.outage)
+            if isinstance(asker, Visit):  # It gets the rules now, so no eviction comes between.
+                asker.rules, asker.allowed = rules, False
         origin.waiting.clear()
 
     def tdmrep_found(
@@ -394,6 +407,7 @@ class Politeness(Questions):
     def changed(self, state: Origin | Host) -> None:
         self._wake(state)
         if isinstance(state, Host):
+            state.update_state()
             self._wake(unpaced_queues_of(state))
             if state.waiting:
                 self._wake(next(iter(state.waiting)))

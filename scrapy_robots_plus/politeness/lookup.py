@@ -17,7 +17,7 @@ from .outages import LATER_RETRY, LEAST_ATTEMPTS
 from .protocols import Clock
 from .rules import NO_FILE, Rules
 from .sharing import Lease, Sharing
-from .state import Origin, Visit
+from .state import Asker, Origin
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Lookup:
     def __init__(
         self,
         sharing: Sharing,
-        visit: Visit,
+        asker: Asker,
         fetch: Callable[[Callable[[], Attempt], float], Awaitable[Outcome]],
         cached: FetchedFile | None = None,
     ) -> None:
@@ -55,8 +55,8 @@ class Lookup:
         self._sharing, self._politeness = sharing, sharing.politeness
         self._store, self._clock = sharing.files, sharing.clock
         self._config = sharing.politeness.config
-        self._origin, self._agent, self._key = visit.origin, visit.agent, visit.origin.site.origin
-        self._fetch, self._cached, self._is_patient = fetch, cached, visit.is_patient
+        self._origin, self._agent, self._key = asker.origin, asker.agent, asker.origin.site.origin
+        self._fetch, self._cached, self._is_patient = fetch, cached, asker.is_patient
 
     async def run(self) -> Rules | None:
         """Tell the engine what was found. Returns the rules if they are new to it."""
@@ -83,7 +83,7 @@ class Lookup:
         if not allows(key):
             return use(TdmRep(error="robots.txt forbids it"))
         outcome: Outcome = FetchFailure("a pause", was_put_off=True)
-        if not self._politeness.must_wait_long(Visit(origin, self._agent), self._clock.now()):
+        if not self._politeness.must_wait_long(Asker(origin, self._agent), self._clock.now()):
             attempt = partial(TdmRepAttempt, origin.site, allows)
             outcome = await self._fetch(attempt, self._config.fetch_timeout)
         if isinstance(outcome, FetchedFile):

@@ -8,7 +8,7 @@ from .answers import NotNow, Setback, Wait
 from .outages import LATER_RETRY, LEAST_ATTEMPTS, Outage
 from .pauses import Pause
 from .replies import Replies
-from .state import Origin, Visit
+from .state import Asker, Origin, Visit
 
 LEAST_FOR_ROBOTS_TXT = 20.0
 LEAST_FOR_PAGES = 120.0
@@ -22,14 +22,14 @@ LONGEST_ACROSS_RUNS = 7 * 86400.0
 class Review:
     """One look at the requests that are set back. Building it changes nothing.
 
-    `backlog` says how many requests each visit stands for, and `ends` until when each is worth
+    `backlog` says how many requests each asker stands for, and `ends` until when each is worth
     waiting for. A failing site's time is not up until `make_last_tries` has had it tried once more.
     """
 
     def __init__(
         self,
         replies: Replies,
-        backlog: Mapping[Visit, int],
+        backlog: Mapping[Asker, int],
         now: float,
         idle_since: float = -math.inf,
         keeps_crawl_open: bool = True,
@@ -41,40 +41,40 @@ class Review:
         self._requests: Counter[Outage | Pause | None] = Counter()
         self._began_at: dict[Outage | None, float] = {}
         setbacks = {
-            visit: setback for visit in backlog if (setback := self._politeness.setback(visit, now))
+            asker: setback for asker in backlog if (setback := self._politeness.setback(asker, now))
         }
-        for visit, setback in setbacks.items():
+        for asker, setback in setbacks.items():
             if setback.pause:
-                self._requests[setback.pause] += backlog[visit]
+                self._requests[setback.pause] += backlog[asker]
             elif outage := setback.outage:
                 group = self._group_of(outage)
-                self._requests[group] += backlog[visit]
+                self._requests[group] += backlog[asker]
                 self._began_at[group] = min(self._began_at.get(group, math.inf), outage.began_at)
-        self.ends = {visit: self._end(visit, setback) for visit, setback in setbacks.items()}
+        self.ends = {asker: self._end(asker, setback) for asker, setback in setbacks.items()}
         if keeps_crawl_open and self._config.max_pause < math.inf:
             self._limit_pauses_of_one_request(setbacks)
 
     @property
-    def overdue(self) -> list[Visit]:
-        return [visit for visit, end in self.ends.items() if end <= self._now]
+    def overdue(self) -> list[Asker]:
+        return [asker for asker, end in self.ends.items() if end <= self._now]
 
     def make_last_tries(self) -> None:
         for outage, origin in self._due.items():
             requests = max(self._requests[self._group_of(outage)], len(origin.host.waiting))
             self._replies.make_last_try(origin, outage, requests)
 
-    def _limit_pauses_of_one_request(self, setbacks: Mapping[Visit, Setback]) -> None:
+    def _limit_pauses_of_one_request(self, setbacks: Mapping[Asker, Setback]) -> None:
         """Such a request is still kept for as long as the crawl stays open for others."""
         too_long = {
-            visit
-            for visit, setback in setbacks.items()
+            asker
+            for asker, setback in setbacks.items()
             if setback.pause
             and self._requests[setback.pause] == 1
             and self._seconds_paused(setback) > LONGEST_FOR_ONE_REQUEST
         }
-        others = (end for visit, end in self.ends.items() if visit not in too_long)
+        others = (end for asker, end in self.ends.items() if asker not in too_long)
         latest = max(others, default=-math.inf)
-        self.ends |= {visit: min(self.ends[visit], latest) for visit in too_long}
+        self.ends |= {asker: min(self.ends[asker], latest) for asker in too_long}
 
     def _seconds_paused(self, setback: Setback) -> float:
         """The time that is left of a pause, and the idle time that earlier ones took."""
@@ -84,7 +84,7 @@ class Review:
     def _group_of(self, outage: Outage) -> Outage | None:
         return None if self._politeness.unanswered.counts_with_others(outage) else outage
 
-    def _end(self, visit: Visit, setback: Setback) -> float:
+    def _end(self, asker: Asker, setback: Setback) -> float:
         outage, now = setback.outage, self._now
         if setback.kind is NotNow.LONG_DELAY:
             return -math.inf
@@ -97,9 +97,9 @@ class Review:
         if outage is None or outage.asked_for:
             is_worth_it = self._seconds_paused(setback) <= self._config.max_pause
             return max(setback.until, now + 1) if is_worth_it else -math.inf
-        if outage is visit.origin.host.outage:
-            return self._end_for_pages(visit.origin, outage)
-        return self._end_for_rules(visit.origin, outage)
+        if outage is asker.origin.host.outage:
+            return self._end_for_pages(asker.origin, outage)
+        return self._end_for_rules(asker.origin, outage)
 
     def _end_for_pages(self, origin: Origin, outage: Outage) -> float:
         # A limiter's window may be as long as an outage that it has come back from.

@@ -2,7 +2,7 @@
 
 One paced request is in flight per host, and the next starts a full delay after it ended. Times are
 seconds on a clock that never goes back. No question changes what another would be told: `decide`
-only notes on the asker's own visit which rules allowed its URL, so that it is matched once.
+only notes on the asker which rules allowed its URL, so that it is matched once.
 """
 
 import math
@@ -16,7 +16,7 @@ from .backoff.tries import Role
 from .denials import denial_for, unreachable
 from .failures import LONGEST_PAUSE
 from .rules import Denial, delay_in_force, exclusion
-from .state import Host, Origin, Visit
+from .state import Asker, Host, HostState, Origin, QueueHead, Visit
 
 LONGEST_ALONE = 10.0  # A request that hangs has the host to itself for no longer than this.
 
@@ -28,13 +28,14 @@ class Questions:
         self.store_lost_at: float | None = None  # Other workers' turns are unknown since then.
         self._store_retry_at = -math.inf
 
-    def decide(self, visit: Visit, now: float, needs_turn: bool = True) -> Answer:
+    def decide(self, asker: Asker, now: float, needs_turn: bool = True) -> Answer:
         """What a request may do now. Without `needs_turn`, SEND only says that it is allowed."""
-        if answer := self._by_rules(visit, now):
+        if answer := self._by_rules(asker, now):
             return answer
-        host = visit.origin.host
-        if needs_turn and (visit.delay or visit.is_last_try or not host.is_plain):
-            return self._by_setback(visit, host, now) or self._by_turn(visit, host, now)
+        host = asker.origin.host
+        is_last_try = isinstance(asker, Visit) and asker.is_last_try
+        if needs_turn and (asker.delay or is_last_try or host.state is not HostState.PLAIN):
+            return self._by_setback(asker, host, now) or self._by_turn(asker, host, now)
         return SEND
 
     def may_skip_turn(self, visit: Visit, now: float) -> bool:
@@ -42,30 +43,31 @@ class Questions:
         origin = visit.origin
         has_same_rules = visit.allowed and visit.rules is origin.rules()
         is_current = has_same_rules and visit.terms is origin.terms and now < origin.valid_until
-        return is_current and not (visit.delay or visit.is_last_try) and origin.host.is_plain
+        is_plain = origin.host.state is HostState.PLAIN
+        return is_current and is_plain and not (visit.delay or visit.is_last_try)
 
-    def setback(self, visit: Visit, now: float) -> Setback | None:
+    def setback(self, asker: Asker, now: float) -> Setback | None:
         """Why the site's requests are not work that the crawl can get on with."""
-        origin, host = visit.origin, visit.origin.host
+        origin, host = asker.origin, asker.origin.host
         if (outage := origin.outage) and not outage.is_final:
             return Setback(NotNow.OUTAGE, outage.due_at, outage, outage.waited)
-        if now < (pause := visit.pause).until:
+        if now < (pause := asker.pause).until:
             return Setback(NotNow.PAUSE, pause.until, waited=pause.waited, pause=pause)
         if host.outage and host.backoff and host.backoff.refusals:
             until = max(host.backoff.next_start, host.outage.probe_at)
             return Setback(NotNow.REFUSALS, until, host.outage, host.pause.waited)
-        is_paced = origin.delay or visit.delay
+        is_paced = origin.delay or asker.delay
         if is_paced and now < host.free_at and host.delay > self.longest_delay(origin):
             return Setback(NotNow.LONG_DELAY, host.free_at)
         if is_paced and self.store_lost_at is not None:
             return Setback(NotNow.STORE, self._store_retry_at, waited=now - self.store_lost_at)
         return None
 
-    def denial(self, visit: Visit, setback: Setback, now: float) -> Denial:
+    def denial(self, asker: Asker, setback: Setback, now: float) -> Denial:
         """What a request is told if it is not kept for its setback."""
-        return denial_for(visit, setback, self.config, now)
+        return denial_for(asker, setback, self.config, now)
 
-    def takes_far_end(self, queued: Visit, now: float) -> bool:
+    def takes_far_end(self, queued: QueueHead, now: float) -> bool:
         """Whether a queue should hand out its last untried request, and not its first."""
         host = queued.origin.host
         if queued.given_up or not (host.judge and host.wants_untried):
@@ -77,29 +79,31 @@ class Questions:
         is_chosen = visit.is_from_queue or visit.is_exempt or visit.role is not Role.PAGE
         return not is_chosen and visit.origin.host.wants_untried
 
-    def must_wait_long(self, visit: Visit, now: float) -> bool:
-        setback = self.setback(visit, now)
-        return setback is not None and (now < setback.until or visit.given_up)
+    def must_wait_long(self, asker: Asker, now: float) -> bool:
+        setback = self.setback(asker, now)
+        return setback is not None and (now < setback.until or asker.given_up)
 
     def longest_delay(self, origin: Origin) -> float:
         """The longest delay that a crawl stays open for. The user's own is never too long."""
         return max(self.config.max_delay, origin.terms.own_delay)
 
-    def _by_rules(self, visit: Visit, now: float) -> Answer | None:
+    def _by_rules(self, asker: Asker, now: float) -> Answer | None:
         """The answer that the rules give, or None if they are known and allow the request."""
-        origin, terms = visit.origin, visit.origin.terms
-        if visit.terms is not terms:
-            visit.terms, visit.allowed = terms, False
-        if terms.disallow and not visit.allowed and (denial := _exclusion(visit)):
-            visit.delay = 0
+        origin, terms = asker.origin, asker.origin.terms
+        visit = asker if isinstance(asker, Visit) else None
+        if visit and visit.terms is not terms:
+            visit.allowed = False
+        asker.terms = terms
+        if terms.disallow and not (visit and visit.allowed) and (denial := _exclusion(asker)):
+            asker.delay = 0
             return denial
-        if visit.is_exempt:
+        if visit and visit.is_exempt:
             visit.delay = origin.delay
             return None
-        if now >= origin.valid_until and not visit.accepts_expired:
-            return self._without_rules(visit, now)
-        if visit.url is None:
-            visit.delay = origin.delay
+        if now >= origin.valid_until and not asker.accepts_expired:
+            return self._without_rules(asker, now)
+        if visit is None:
+            asker.delay = origin.delay
         elif (rules := origin.rules()) is None:
             return self._without_rules(visit, now)
         elif rules is not visit.rules or not visit.allowed:
@@ -108,57 +112,58 @@ class Questions:
                 return denial
             asked = rules.delay_seconds(visit.agent)
             visit.allowed, visit.delay = True, delay_in_force(asked, terms, self.config)
-        return self._by_tdmrep(visit, now) if self.config.reads_tdmrep else None
+        return self._by_tdmrep(asker, now) if self.config.reads_tdmrep else None
 
-    def _by_tdmrep(self, visit: Visit, now: float) -> Answer | None:
-        origin, rules = visit.origin, visit.origin.rules()
+    def _by_tdmrep(self, asker: Asker, now: float) -> Answer | None:
+        origin, rules = asker.origin, asker.origin.rules()
         is_unread = rules is not None and rules.tdmrep is None
         if not (is_unread and self.config.reads_tdmrep_under(origin.terms)):
             return None
-        visit.allowed = False
+        if isinstance(asker, Visit):
+            asker.allowed = False
         if origin.outage:
-            return self._without_rules(visit, now)
+            return self._without_rules(asker, now)
         if origin in self.lookups:
             return Wait(WaitKind.LOOKUP, origin)
         # The file is fetched in the host's turn, so whatever holds pages up holds it up too.
-        if (setback := self.setback(visit, now)) and visit.given_up:
-            return self.denial(visit, setback, now)
+        if (setback := self.setback(asker, now)) and asker.given_up:
+            return self.denial(asker, setback, now)
         if setback and now < setback.until:
             return Wait(setback.kind, origin, setback.until)
         return FETCH_RULES
 
-    def _without_rules(self, visit: Visit, now: float) -> Answer:
-        origin, outage = visit.origin, visit.origin.outage
+    def _without_rules(self, asker: Asker, now: float) -> Answer:
+        origin, outage = asker.origin, asker.origin.outage
         is_being_fetched = origin in self.lookups
         if outage and outage.is_final:
-            may_try_again = now >= outage.due_at and not visit.given_up
+            may_try_again = now >= outage.due_at and not asker.given_up
             if not may_try_again:
                 return unreachable(origin.site, outage)
         is_put_off = origin.valid_until == -math.inf and now < origin.no_fetch_until
-        is_held_up = outage or (is_put_off and visit.is_patient and not is_being_fetched)
-        if is_held_up and (setback := self.setback(visit, now)):
-            if visit.given_up:
-                return self.denial(visit, setback, now)
+        is_held_up = outage or (is_put_off and asker.is_patient and not is_being_fetched)
+        if is_held_up and (setback := self.setback(asker, now)):
+            if asker.given_up:
+                return self.denial(asker, setback, now)
             if is_being_fetched or now < setback.until:
                 return Wait(setback.kind, origin, math.inf if is_being_fetched else setback.until)
         return Wait(WaitKind.LOOKUP, origin) if is_being_fetched else FETCH_RULES
 
-    def _by_setback(self, visit: Visit, host: Host, now: float) -> Answer | None:
-        setback = self.setback(visit, now)
+    def _by_setback(self, asker: Asker, host: Host, now: float) -> Answer | None:
+        setback = self.setback(asker, now)
         if setback is None:
             return None
-        if setback.kind in (NotNow.LONG_DELAY, NotNow.STORE) and not visit.delay:
+        if setback.kind in (NotNow.LONG_DELAY, NotNow.STORE) and not asker.delay:
             return None  # Those two are for paced requests, and this agent has no delay.
-        if visit.given_up:
-            return self.denial(visit, setback, now)
+        if asker.given_up:
+            return self.denial(asker, setback, now)
         if setback.pause in host.path_pauses:
             return Wait(setback.kind, setback.pause, setback.until)
-        if not host.is_next(visit):
-            return Wait(setback.kind, visit)
-        return Wait(setback.kind, _subject(visit), setback.until) if now < setback.until else None
+        if not host.is_next(asker):
+            return Wait(setback.kind, asker)
+        return Wait(setback.kind, _subject(asker), setback.until) if now < setback.until else None
 
-    def _by_turn(self, visit: Visit, host: Host, now: float) -> Answer:
-        stands_for_queue, subject = visit.stands_for_queue, _subject(visit)
+    def _by_turn(self, asker: Asker, host: Host, now: float) -> Answer:
+        is_queue, subject = isinstance(asker, QueueHead), _subject(asker)
         if host.quota and host.in_flight >= host.quota.room(now):
             return Wait(WaitKind.QUOTA, subject)
         must_go_singly = host.pause.length >= LONGEST_PAUSE or (
@@ -166,39 +171,42 @@ class Questions:
         )
         if must_go_singly and host.in_flight:
             return Wait(WaitKind.FIRST_AFTER_PAUSE, subject)
-        if answer := self._by_test(visit, host, now):
+        if answer := self._by_test(asker, host, now):
             return answer
-        if not (visit.delay or host.spaces_starts):
+        if not (asker.delay or host.spaces_starts):
             return SEND
         kind = WaitKind.LEARNED_DELAY if host.learned_delay else WaitKind.TEST
-        kind = WaitKind.DELAY if visit.delay else kind
-        if stands_for_queue and host.dispatched:
+        kind = WaitKind.DELAY if asker.delay else kind
+        if is_queue and host.reservation:
             return Wait(kind, subject)
-        if stands_for_queue and host.waiting:
+        if is_queue and host.waiting:
             return SEND  # It must wait with them, or media could keep pages out for good.
-        if not host.is_next(visit) or host.turn not in (None, visit):
+        if not host.is_next(asker) or host.turn not in (None, asker):
             return Wait(kind, subject)
-        if visit.delay and now < host.free_at:
+        if asker.delay and now < host.free_at:
             return Wait(WaitKind.DELAY, subject, host.free_at)
         if host.backoff and now < host.backoff.next_start:
             return Wait(WaitKind.LEARNED_DELAY, subject, host.backoff.next_start)
         return SEND
 
-    def _by_test(self, visit: Visit, host: Host, now: float) -> Answer | None:
+    def _by_test(self, asker: Asker, host: Host, now: float) -> Answer | None:
         """The answer while a control is due, or a request needs the host to itself."""
         judge, control = host.judge, host.control
-        if judge is None or not host.is_next(visit):
+        if judge is None or not host.is_next(asker):
             return None
+        visit = asker if isinstance(asker, Visit) else None
         if host.is_control_coming:
-            if visit.role is not Role.CONTROL:
-                return Wait(WaitKind.TEST, _subject(visit))
+            if not (visit and visit.role is Role.CONTROL):
+                return Wait(WaitKind.TEST, _subject(asker))
         elif control and judge.state is not State.WORKING and not host.test:
-            has_stand_in = any(one.may_stand_in for one in chain([visit], host.waiting))
+            has_stand_in = not visit or any(
+                one.may_stand_in for one in chain([visit], host.waiting)
+            )
             if judge.wants_control(control.is_live, has_stand_in):
                 return SEND_CONTROL
-        has_company = host.in_flight and (host.alone or visit.goes_alone)
+        has_company = host.in_flight and (host.alone or (visit and visit.goes_alone))
         if has_company and now < (until := host.last_started_at + LONGEST_ALONE):
-            return Wait(WaitKind.TEST, _subject(visit), until)
+            return Wait(WaitKind.TEST, _subject(asker), until)
         return None
 
 
@@ -207,16 +215,16 @@ def unpaced_queues_of(host: Host) -> Hashable:
     return host, "unpaced"
 
 
-def _exclusion(visit: Visit) -> Denial | None:
+def _exclusion(asker: Asker) -> Denial | None:
     """A whole queue, or a file of rules, is excluded only with the whole site."""
-    if visit.url and visit.is_patient and not visit.is_exempt:
-        return exclusion(visit.terms, visit.url)
-    return exclusion(visit.terms, "/") if visit.terms.excludes_everything else None
+    if isinstance(asker, Visit) and asker.is_patient and not asker.is_exempt:
+        return exclusion(asker.terms, asker.url)
+    return exclusion(asker.terms, "/") if asker.terms.excludes_everything else None
 
 
-def _subject(visit: Visit) -> Hashable:
-    if visit.role is Role.CONTROL:  # It goes ahead of the line, and so is not woken with it.
-        return visit.origin.host
-    if not visit.stands_for_queue:
-        return visit
-    return visit.origin.host if visit.delay else unpaced_queues_of(visit.origin.host)
+def _subject(asker: Asker) -> Hashable:
+    host = asker.origin.host
+    if isinstance(asker, Visit):
+        # A control goes ahead of the line, and so is not woken with it.
+        return host if asker.role is Role.CONTROL else asker
+    return host if asker.delay else unpaced_queues_of(host)

@@ -24,7 +24,7 @@ from .pauses import LONGEST_FOR_HOST, covers, path_of
 from .quotas import HEADERS as QUOTA_HEADERS
 from .quotas import Quota, announced_quota
 from .sharing import Sharing
-from .state import Host, Origin, Visit
+from .state import Host, HostState, Origin, Visit
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ class Replies:
 
         Only notable `headers` count, except in the answer to a control.
         """
-        host, url = visit.origin.host, visit.url or ""
+        host, url = visit.origin.host, visit.url
         visit.status, visit.is_judged = status, True
         self._silent_hosts.clear()
         self.politeness.site_answered(visit.origin, visit.started_at)
@@ -101,7 +101,11 @@ class Replies:
         """
         host, visit.status = visit.origin.host, status
         has_history = host.judge or host.has_failed_before or host.outage
-        if has_history or self._silent_hosts or not (host.has_served and host.is_plain):
+        if (
+            has_history
+            or self._silent_hosts
+            or not (host.has_served and host.state is HostState.PLAIN)
+        ):
             return False
         self.politeness.site_answered(visit.origin, visit.started_at)
         return True
@@ -195,7 +199,7 @@ class Replies:
             noise=judge.evidence.noise,
             longest_wait=LONGEST_SILENCE if is_about_us else LONGEST_DELAY,
         )
-        cause = failure.named_by or Cause.of(visit.url or "", failure.status)
+        cause = failure.named_by or Cause.of(visit.url, failure.status)
         self._sharing.change_backoff(host, refused, cause)
         if may_be_ours and host.backoff and host.backoff.recovered_at is not None:
             self._sharing.change_backoff(host, Backoff.forget_recovery)
@@ -236,7 +240,7 @@ class Replies:
                 self._sharing.change_backoff(host, Backoff.forget_pace)
 
     def _end_pauses(self, served: Visit) -> None:
-        host, path = served.origin.host, path_of(served.url or "")
+        host, path = served.origin.host, path_of(served.url)
         for pause in (host.pause, *host.path_pauses):
             is_over = served.started_at >= pause.until
             is_stale = served.started_at >= pause.until + REMEMBERED
@@ -254,7 +258,7 @@ class Replies:
         self, visit: Visit, sent: Sent, answer: FetchFailure, headers: Headers
     ) -> FetchFailure:
         """Take in an answer's quota. Returns the answer, with the time that a quota names."""
-        host, now, url = visit.origin.host, self._clock.now(), visit.url or ""
+        host, now, url = visit.origin.host, self._clock.now(), visit.url
         quota, announced = host.quota, announced_quota(headers, self._clock.date())
         is_test = quota is not None and quota.is_tested_by(visit.started_at)
         is_used_up = announced.remaining == 0 if announced else is_test

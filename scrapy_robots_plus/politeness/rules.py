@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 from weakref import WeakValueDictionary
 
-from ..directives import Preference, first_refusal, robots_preferences
+from ..directives.labels import Preference, first_refusal
 from ..directives.tdmrep import TdmRep
+from ..directives.usage import robots_preferences
 from ..robotstxt import RobotsTxt
 from ..robotstxt.paths import without_dot_segments
 from ..robotstxt.text import printable

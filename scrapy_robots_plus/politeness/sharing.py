@@ -194,10 +194,6 @@ class Sharing:
         if self._leases and (lease := self._leases.pop(visit, None)):
             lease.release(delay)
 
-    def give_back_turn(self, visit: Visit) -> None:
-        """The visit was let go, but was not sent, and will ask again."""
-        self.end(visit)
-
     def space(self, origin: Origin, delay: float) -> None:
         host, key = origin.host, self._key("turn", origin.host, origin.site)
         self.politeness.space(host, delay, self.clock.now())
@@ -216,7 +212,7 @@ class Sharing:
         self, visit: Visit, seconds: float, cause: Cause | None, is_forecast: bool = False
     ) -> dict[str, float]:
         """Pause what a page's answer binds, and return the seconds for each of those paths."""
-        host, path = visit.origin.host, path_of(visit.url or "")
+        host, path = visit.origin.host, path_of(visit.url)
         own = next((one for one in host.path_pauses if covers(one.paths, path)), None)
         if seconds <= LONGEST_FOR_HOST or host.pause.length > LONGEST_FOR_HOST:
             pauses = {WHOLE_HOST: seconds}

@@ -1,4 +1,4 @@
-"""All that is known about sites: rules by origin, pace by host, and each request's progress.
+"""All that is known about sites, which is rules by origin and pace by host, and about who asks.
 
 A state lives while a request refers to it, its rules are cached or it has a wait left to serve. So
 forgetting a site never shortens a wait, and never brings a fetch forward.
@@ -8,9 +8,10 @@ import heapq
 import math
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from enum import Enum, auto
 from itertools import count
-from typing import Any
+from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 from ..settings import Config
@@ -29,14 +30,24 @@ MAX_CACHED_BYTES = 100_000_000
 REREAD_BYTES_PER_SECOND = 700_000  # Parsing that much takes about a tenth of the time.
 
 
+class HostState(Enum):
+    """What holds a host's requests up, beyond its rules. docs/development.md has the diagram."""
+
+    PLAIN = auto()  # Nothing does.
+    LIMITED = auto()  # A pause, a quota or a refusal is on record, so each request asks first.
+    SLOWED = auto()  # Its requests start one by one, a learned delay apart.
+    FAILING = auto()  # They start one by one, in the order that its judge needs.
+
+
 @dataclass(eq=False)
 class Host:
     name: str  # This is `Config.pace_name` of its sites.
     site: Site  # This is the first of its sites that was asked for.
+    state: HostState = HostState.PLAIN
     turn: "Visit | None" = None  # This paced request is in flight.
     free_at: float = -math.inf  # The delay after the last request ends then.
     delay: float = 0
-    dispatched: "Visit | None" = None  # A queue has handed out this paced request.
+    reservation: "Reservation | None" = None
     # They are in order of arrival.
     waiting: "OrderedDict[Visit, None]" = field(default_factory=OrderedDict)
     in_flight: int = 0
@@ -71,22 +82,21 @@ class Host:
         return self.backoff.delay if self.backoff else 0
 
     @property
-    def is_plain(self) -> bool:
-        """Whether it has shown nothing that could hold a request up, apart from its rules."""
-        is_paused = self.pause.length or self.path_pauses
-        return not (self.backoff or self.quota or is_paused or self._chooses_order)
-
-    @property
     def spaces_starts(self) -> bool:
         """Whether its requests start one by one, although they may overlap."""
-        return self.learned_delay > 0 or self._chooses_order
+        return self.state in (HostState.SLOWED, HostState.FAILING)
 
-    @property
-    def _chooses_order(self) -> bool:
-        if self.judge is None:
-            return False
-        is_one_ahead = bool(self.is_control_coming or self.alone or self.waiting)
-        return is_one_ahead or self.judge.state is not State.WORKING
+    def update_state(self) -> None:
+        """Each event of the engine's that bears on the state ends with this."""
+        is_one_ahead = self.is_control_coming or self.alone or self.waiting
+        if self.judge and (self.judge.state is not State.WORKING or is_one_ahead):
+            self.state = HostState.FAILING
+        elif self.learned_delay:
+            self.state = HostState.SLOWED
+        elif self.backoff or self.quota or self.pause.length or self.path_pauses:
+            self.state = HostState.LIMITED
+        else:
+            self.state = HostState.PLAIN
 
     @property
     def wants_untried(self) -> bool:
@@ -105,11 +115,11 @@ class Host:
         own = (one for one in self.path_pauses if path and covers(one.paths, path))
         return max((self.pause, *own), key=lambda one: one.until)
 
-    def is_next(self, visit: "Visit") -> bool:
-        """Whether no other request waits ahead of this one. A queue's own are not in the line."""
-        if visit.stands_for_queue or self.turn is visit or not self.waiting:
+    def is_next(self, asker: "Asker") -> bool:
+        """Whether no request waits ahead of this one. A queue's own are not in the line."""
+        if not (self.waiting and isinstance(asker, Visit)) or self.turn is asker:
             return True
-        return visit.role is Role.CONTROL or next(iter(self.waiting)) is visit
+        return asker.role is Role.CONTROL or next(iter(self.waiting)) is asker
 
     def seconds_for(self, requests: int, delay: float, now: float) -> float:
         """How long that many requests would take, if the rules ask for `delay`."""
@@ -131,43 +141,70 @@ class Origin:
     has_answered: bool = False
     is_slow: bool = False  # A fetch has timed out.
     no_fetch_until: float = -math.inf  # Till then an expired file stands in.
-    waiting: "dict[Visit, None]" = field(default_factory=dict)  # These wait for the rules.
+    waiting: "dict[Asker, None]" = field(default_factory=dict)  # These wait for the rules.
 
 
 @dataclass(eq=False, slots=True)
-class Visit:
-    """One request to a site. Without a `url` it stands for whichever a queue would give next."""
+class Asker:
+    """Whoever asks the engine what it may do."""
 
     origin: Origin
     agent: str
-    url: str | None = None
+    _: KW_ONLY
+    terms: Terms = NO_TERMS
+    delay: float = 0
+    accepts_expired: bool = False  # Without this, rules that expire quickly could hold it for ever.
+    is_patient: bool = True  # If not, it wants the rules even during a pause, as `check` does.
+    given_up: bool = False
+
+    @property
+    def pause(self) -> Pause:
+        return self.origin.host.pause
+
+
+@dataclass(eq=False, slots=True)
+class QueueHead(Asker):
+    """It asks for whichever request a site's queue would give next."""
+
+    paused_paths: str | None = None  # Its queue has the requests that this pause has held up.
+
+    @property
+    def pause(self) -> Pause:
+        return self.origin.host.pause_of(self.paused_paths)
+
+
+@dataclass(eq=False, slots=True)
+class Reservation:
+    """It keeps a queue from handing out a paced host's next request before this one has ended."""
+
+    host: Host
+    delay: float
+
+
+@dataclass(eq=False, slots=True)
+class Visit(Asker):
+    """One request to a site."""
+
+    is_exempt: ClassVar[bool] = False
+
+    url: str
     # This gives the caller's own request, whose proxy a fetch may need.
     request: Callable[[], Any] = lambda: None
     body: bytes = b""
     rules: Rules | None = None
-    terms: Terms = NO_TERMS
     allowed: bool = False  # Its `rules` and `terms` allow it.
-    is_exempt: bool = False  # The rules do not apply to it, though their delay does.
-    accepts_expired: bool = False  # Without this, rules that expire quickly could hold it for ever.
-    delay: float = 0
-    started_at: float = -math.inf
-    status: int | None = None
-    in_flight: bool = False
-    is_render: bool = False  # It is a page in a browser, with all that it loads.
-    is_patient: bool = True  # If not, it wants the rules even during a pause, as `check` does.
     waits_for_turn: bool = False
-    given_up: bool = False
-    paused_paths: str | None = None  # It stands for a queue of requests that these have held up.
-    is_from_queue: bool = False  # The queue has then chosen whether it stands in for a control.
+    started_at: float = -math.inf
+    in_flight: bool = False
+    status: int | None = None
+    is_render: bool = False  # It is a page in a browser, with all that it loads.
+
     role: Role = Role.PAGE
+    is_from_queue: bool = False  # The queue has then chosen whether it stands in for a control.
     is_retry: bool = False
     is_last_try: bool = False
     is_judged: bool = False  # Its answer, or its network error, has been taken in.
     number: int = field(default_factory=count().__next__)  # Later visits have higher ones.
-
-    @property
-    def stands_for_queue(self) -> bool:
-        return self.url is None
 
     @property
     def has_started(self) -> bool:
@@ -190,9 +227,13 @@ class Visit:
     @property
     def pause(self) -> Pause:
         host = self.origin.host
-        if not host.path_pauses:
-            return host.pause
-        return host.pause_of(path_of(self.url) if self.url else self.paused_paths)
+        return host.pause_of(path_of(self.url)) if host.path_pauses else host.pause
+
+
+class FetchVisit(Visit):
+    """A request for a file of rules. The rules do not apply to it, though their delay does."""
+
+    is_exempt = True
 
 
 class Sites:

@@ -1,6 +1,7 @@
-"""The one loop in which a request waits: for a crawl, a browser's page and the clients alike."""
+"""How a request waits: one loop and one table, for a crawl, a browser's page and the clients."""
 
 import math
+from collections.abc import Callable, Hashable
 from typing import Protocol
 
 from .answers import SEND, SEND_CONTROL, Wait
@@ -9,23 +10,52 @@ from .sharing import Sharing
 from .state import Visit
 
 
+class Sleepers:
+    """Who sleeps until which subject is woken. Each sleeper is the function that wakes it."""
+
+    def __init__(self) -> None:
+        self._by_subject: dict[Hashable, dict[Callable[[], object], None]] = {}
+
+    def add(self, subject: Hashable, sleeper: Callable[[], object]) -> None:
+        self._by_subject.setdefault(subject, {})[sleeper] = None
+
+    def discard(self, subject: Hashable, sleeper: Callable[[], object]) -> None:
+        if sleepers := self._by_subject.get(subject):
+            sleepers.pop(sleeper, None)
+            if not sleepers:
+                del self._by_subject[subject]
+
+    def wake(self, subject: Hashable) -> None:
+        for sleeper in self._by_subject.pop(subject, ()):
+            sleeper()
+
+    def wake_first(self, subject: Hashable) -> None:
+        if sleepers := self._by_subject.get(subject):
+            self.discard(subject, first := next(iter(sleepers)))
+            first()
+
+    def wake_all(self) -> None:
+        for subject in list(self._by_subject):
+            self.wake(subject)
+
+
 class Waiter(Protocol):
     """What differs from caller to caller. Each method may raise, to end the wait."""
 
-    async def sleep(self, wait: Wait) -> None:
+    async def sleep(self, visit: Visit, wait: Wait) -> None:
         """Return at `wait.until` or when its subject is woken. To return sooner does no harm."""
 
-    async def look_up(self) -> None:
+    async def look_up(self, visit: Visit) -> None:
         """Get the origin's rules, or start to."""
 
-    async def send_control(self) -> None:
+    async def send_control(self, visit: Visit) -> None:
         """Send the host's control, or start to."""
 
-    def gives_up_at(self, wait: Wait, now: float) -> float:
+    def gives_up_at(self, visit: Visit, wait: Wait, now: float) -> float:
         """Until when this wait is worth making. patience.py has the rules for that."""
         return math.inf
 
-    def own_wait(self) -> Wait | None:
+    def own_wait(self, visit: Visit) -> Wait | None:
         """What the caller's own limits have a request wait for, once the engine would let it go."""
         return None
 
@@ -44,16 +74,16 @@ async def wait_until_allowed(
         if isinstance(answer, Denial):
             return answer
         if isinstance(answer, Wait):
-            if (latest := waiter.gives_up_at(answer, now)) <= now:
+            if (latest := waiter.gives_up_at(visit, answer, now)) <= now:
                 return answer
             politeness.waits(visit, answer)
-            await waiter.sleep(answer._replace(until=min(answer.until, latest)))
+            await waiter.sleep(visit, answer._replace(until=min(answer.until, latest)))
         elif answer is SEND_CONTROL:
-            await waiter.send_control()
+            await waiter.send_control(visit)
         elif answer is not SEND:
             politeness.waits(visit, answer)
-            await waiter.look_up()
-        elif own_wait := waiter.own_wait():
-            await waiter.sleep(own_wait)
+            await waiter.look_up(visit)
+        elif own_wait := waiter.own_wait(visit):
+            await waiter.sleep(visit, own_wait)
         elif not needs_turn or await sharing.admit(visit):
             return None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from ..directives import PURPOSES
+from ..directives.labels import PURPOSES
 from ..urls import Site, site_of, without_password, without_www
 from . import Terms, TermsError
 

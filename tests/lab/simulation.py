@@ -29,8 +29,9 @@ from twisted.internet.selectreactor import SelectReactor
 from twisted.internet.task import deferLater
 
 from scrapy_robots_plus.crawl import hooks
-from scrapy_robots_plus.crawl.common import store_threads
 from scrapy_robots_plus.crawl.fetch import resolver
+from scrapy_robots_plus.politeness.questions import Questions
+from scrapy_robots_plus.stores import calls
 from scrapy_robots_plus.urls import without_credentials
 
 from .crawl import ADDON, STOCK, private_home, with_setup
@@ -149,6 +150,14 @@ class Simulated(Spider):
         return self.finish()
 
 
+def decide_with_current_state(engine, asker, *arguments, decide=Questions.decide, **more):
+    """No event may leave a host's state behind."""
+    host, state = asker.origin.host, asker.origin.host.state
+    host.update_state()
+    assert host.state is state
+    return decide(engine, asker, *arguments, **more)
+
+
 class Simulation(logging.Handler):
     def __init__(self, folder, setup=ADDON):
         super().__init__(logging.INFO)
@@ -168,8 +177,8 @@ class Simulation(logging.Handler):
             patch.object(time, "monotonic", self.reactor.seconds),
             patch.object(time, "time", lambda: self.epoch + self.now),
             patch.object(hooks, "slot_clock", self.reactor.seconds),
-            patch.object(store_threads, "ThreadPoolExecutor", Inline),
-            patch.object(resolver, "ThreadPoolExecutor", Inline),
+            patch.object(Questions, "decide", decide_with_current_state),
+            patch.object(calls, "ThreadPoolExecutor", Inline),
             patch.object(resolver, "resolves", lambda name: self.dns_works),
             patch.object(hooks, "address_of", lambda name: succeed(self.addresses.get(name, name))),
             # Scrapy would try to download the list of public suffixes.

@@ -110,7 +110,7 @@ class Crawling(RuleBasedStateMachine):
     def left_behind(self):
         parts = Components.of(self.crawl.crawler)
         found = {
-            "records": parts.downloads.records,
+            "downloads": parts.active.downloads,
             "uncounted": parts.capacity.uncounted,
             "fetches": parts.capacity.fetches,
             "media": parts.scraping.downloads,
@@ -118,7 +118,7 @@ class Crawling(RuleBasedStateMachine):
         for host in parts.politeness.sites.hosts.values():
             names = (
                 "turn",
-                "dispatched",
+                "reservation",
                 "waiting",
                 "in_flight",
                 "test",

@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import pytest
 from twisted.internet.task import deferLater
 
-from scrapy_robots_plus.crawl.common import store_threads
+from scrapy_robots_plus.crawl.common import threads
 
 from ..lab import RESET, Answer, page, redirect
 from ..lab.answers import RULES, paced, pause
@@ -104,10 +104,10 @@ def test_a_user_without_a_home_folder_can_crawl(sim, monkeypatch):
 
 
 def test_pauses_of_many_hosts_reach_a_busy_crawl_together(sim, monkeypatch):
-    def answering_late(thread, function):
-        return deferLater(sim.reactor, 0.05, lambda result: result, function())
+    def answering_late(future):
+        return deferLater(sim.reactor, 0.05, lambda result: result, future.result())
 
-    monkeypatch.setattr(store_threads, "in_thread", answering_late)
+    monkeypatch.setattr(threads, "awaitable_of", answering_late)
     settings = {"ROBOTS_PLUS_STORE": f"sqlite:///{sim.folder}/db", "CONCURRENT_REQUESTS": 100}
     sites = [sim.site(RULES, {"/stop": pause(100), "*": Answer(after=0.5)}) for _ in range(40)]
     busy_urls = [url for site in sites for url in site.urls(20)]

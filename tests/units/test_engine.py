@@ -9,6 +9,7 @@ from scrapy_robots_plus.politeness.engine import Politeness
 from scrapy_robots_plus.politeness.failures import FetchFailure
 from scrapy_robots_plus.politeness.fetching import FetchedFile
 from scrapy_robots_plus.politeness.rules import Rules
+from scrapy_robots_plus.politeness.state import QueueHead
 from scrapy_robots_plus.settings import Config
 from scrapy_robots_plus.urls import site_of
 
@@ -24,7 +25,7 @@ class Engine(Politeness):
         return self.visit(site_of(url), "TestBot", url)
 
     def queued(self, url="http://a.test/"):
-        return self.visit(site_of(url), "TestBot")
+        return QueueHead(self.sites.origin(site_of(url)), "TestBot")
 
     def serve(self, text, url="http://a.test/", until=math.inf):
         rules = Rules(FetchedFile(url, 200, 0, text.encode()))
@@ -88,7 +89,7 @@ def test_a_queue_hands_out_one_paced_request_but_keeps_no_other_from_the_turn(en
     handed_out = engine.dispatched(queued)
     assert engine.decide(queued, 0) == Wait(WaitKind.DELAY, queued.origin.host)
     assert engine.decide(engine.request(), 0) is Step.SEND
-    engine.ended(handed_out, 1)
+    engine.release(handed_out)
     assert engine.decide(queued, 1) is Step.SEND
 
 

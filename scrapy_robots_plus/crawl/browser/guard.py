@@ -41,9 +41,7 @@ class Guard:
         self._contexts: WeakKeyDictionary[Any, asyncio.Future[None]] = WeakKeyDictionary()
         self._latest: Render | None = None
 
-    async def transfer(
-        self, send: hooks.Download, request: Request, visit: Visit | None
-    ) -> Response:
+    async def transfer(self, send: hooks.Send, request: Request, visit: Visit | None) -> Response:
         self._loop = asyncio.get_running_loop()
         render = Render(request, self._agents.final(request), visit, self._loop.create_future())
         own_callback = request.meta.get(CALLBACK)

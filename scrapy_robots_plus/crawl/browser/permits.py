@@ -16,6 +16,7 @@ from scrapy.http import Response
 from ...politeness.answers import Wait
 from ...politeness.headers import by_name
 from ...politeness.patience import LONGEST_IN_A_BROWSER, for_a_browser
+from ...politeness.replies import Sent
 from ...politeness.rules import Denial
 from ...politeness.sharing import Sharing
 from ...politeness.state import Visit
@@ -24,9 +25,9 @@ from ...urls import Site, site_of, without_credentials
 from ..common.messages import bypass_of, visits
 from ..common.wakeups import Closing, Wakeups
 from ..fetch.lookups import Lookups
+from ..reports import trail_of
 from ..reports.denials import Denials
-from ..reports.trail import Trail
-from ..sending.transfers import Transfers
+from ..sending.outcomes import Outcomes
 from .render import Asked, Blocked, Render, blocked_by_request
 
 MAX_ORIGINS = 200  # One page can have this many robots.txt files fetched.
@@ -47,11 +48,10 @@ class _InPage(Waiter):
     wakeups: Wakeups
     lookups: Lookups
     render: Render
-    visit: Visit
     latest: float
     needs_turn: bool
 
-    async def sleep(self, wait: Wait) -> None:
+    async def sleep(self, visit: Visit, wait: Wait) -> None:
         if self.wakeups.stops_at and self.needs_turn:
             raise Closing
         self.render.waits.add(wait.subject)
@@ -59,16 +59,16 @@ class _InPage(Waiter):
         if self.render.is_closed:
             raise Closing
 
-    async def look_up(self) -> None:
-        self.render.looked_up.add(self.visit.origin.site)
+    async def look_up(self, visit: Visit) -> None:
+        self.render.looked_up.add(visit.origin.site)
         if len(self.render.looked_up) > MAX_ORIGINS:
             raise _TooManyOrigins
-        self.lookups.start(self.visit, [self.render.request])
+        self.lookups.start(visit, [self.render.request])
 
-    async def send_control(self) -> None:
-        self.lookups.start_control(self.visit.origin.host)
+    async def send_control(self, visit: Visit) -> None:
+        self.lookups.start_control(visit.origin.host)
 
-    def gives_up_at(self, wait: Wait, now: float) -> float:
+    def gives_up_at(self, visit: Visit, wait: Wait, now: float) -> float:
         return for_a_browser(wait, now, self.latest)
 
 
@@ -79,12 +79,12 @@ class Permits:
         sharing: Sharing,
         wakeups: Wakeups,
         lookups: Lookups,
-        transfers: Transfers,
+        outcomes: Outcomes,
     ) -> None:
         self._sharing, self._politeness = sharing, sharing.politeness
         self._config, self._denials = sharing.politeness.config, Denials.of(crawler)
-        self._wakeups, self._lookups, self._transfers = wakeups, lookups, transfers
-        self._trail = Trail.of(crawler)
+        self._wakeups, self._lookups, self._outcomes = wakeups, lookups, outcomes
+        self._trail = trail_of(crawler)
 
     async def ask(self, render: Render, asked: Asked) -> Permit:
         is_navigation, site = asked.kind == "navigation", site_of(asked.url)
@@ -98,7 +98,8 @@ class Permits:
             return True
         is_excluded = self._config.terms_of(site).excluding(asked.url)
         if not is_excluded and (bypass := self._bypass(render, site, asked)):
-            self._trail.bypassed(asked.url, self._wakeups.now(), bypass)
+            if self._trail:
+                self._trail.bypassed(asked.url, self._wakeups.now(), bypass)
             return True
         visit = self._politeness.visit(site, render.agent, asked.url, request=ref(render.request))
         is_same_host = render.visit and render.visit.origin.host is visit.origin.host
@@ -109,7 +110,7 @@ class Permits:
             answer = await self._wait(render, visit, asked, needs_turn=False)
             if answer is None and takes_turn:
                 if is_navigation and render.visit:
-                    self._transfers.ended(render.visit)
+                    self._outcomes.ended(render.visit)
                 answer = await self._wait(render, visit, asked, needs_turn=True)
             if answer is None:
                 return self._permit(render, visit, asked, takes_turn)
@@ -132,7 +133,7 @@ class Permits:
         for subject in render.waits:
             self._wakeups.wake(subject)
         for visit in render.turns:
-            self._transfers.ended(visit)
+            self._outcomes.ended(visit)
 
     async def _wait(
         self, render: Render, visit: Visit, asked: Asked, needs_turn: bool
@@ -141,7 +142,7 @@ class Permits:
         latest = math.inf
         if self._can_hand_over(render, asked) or asked.kind == "subresource":
             latest = self._wakeups.now() + max(LONGEST_IN_A_BROWSER, self._config.fetch_timeout + 1)
-        waiter = _InPage(self._wakeups, self._lookups, render, visit, latest, needs_turn)
+        waiter = _InPage(self._wakeups, self._lookups, render, latest, needs_turn)
         try:
             return await wait_until_allowed(self._sharing, visit, waiter, needs_turn)
         except _TooManyOrigins:
@@ -152,8 +153,8 @@ class Permits:
             self._politeness.is_rendered(visit)
             self._politeness.started(visit, self._wakeups.now())
             render.turns = [visit, *(other for other in render.turns if other.in_flight)]
-            self._wakeups.call_later(LONGEST_TURN, partial(self._transfers.ended, visit))
-        else:
+            self._wakeups.call_later(LONGEST_TURN, partial(self._outcomes.ended, visit))
+        elif self._trail:
             self._trail.sent_within_page(visit)
         if asked.kind == "navigation":
             visits[render.request] = visit
@@ -172,8 +173,8 @@ class Permits:
             render.headers = headers
         # Otherwise Scrapy gets this answer, and tells the engine itself.
         if status and render.turns:
-            self._transfers.answered_in_browser(visit, status, by_name(headers))
-        self._transfers.ended(visit)
+            self._outcomes.answered(visit, Sent(), status, by_name(headers))
+        self._outcomes.ended(visit)
 
     def _refuse(self, render: Render, visit: Visit, asked: Asked, answer: Denial | Wait) -> None:
         if isinstance(answer, Wait):

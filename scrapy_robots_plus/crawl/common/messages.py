@@ -1,5 +1,6 @@
 """Scrapy's requests and responses in the engine's terms."""
 
+import logging
 from contextlib import suppress
 from dataclasses import replace
 from weakref import WeakKeyDictionary
@@ -17,6 +18,8 @@ from ...settings import Config, obeys_robots_txt
 from ...signing import Signs
 from ...urls import Site, site_of
 from .. import hooks
+
+logger = logging.getLogger(__name__)
 
 HOP = "robots_plus_fetch"  # This meta key marks our own requests.
 PAUSED_PATHS = "robots_plus_paused"  # A request with this key has a queue apart from its site's.
@@ -43,8 +46,8 @@ def _new_signer(crawler: Crawler) -> Signs | None:
     return config_of(crawler).new_signer()
 
 
-def site_to_obey(request: Request, config: Config, url: str | None = None) -> Site | None:
-    site = site_of(url or request.url)
+def site_to_obey(request: Request, config: Config) -> Site | None:
+    site = site_of(request.url)
     return None if site is None or bypass_of(request, site, config) else site
 
 
@@ -100,6 +103,7 @@ class Agents:
     def __init__(self, crawler: Crawler) -> None:
         self._fixed: str | None = crawler.settings["ROBOTSTXT_USER_AGENT"]
         self._default = default_agent(crawler.settings, crawler.spider)
+        self._has_said_unnamed = False
 
     @classmethod
     def of(cls, crawler: Crawler) -> "Agents":
@@ -111,3 +115,11 @@ class Agents:
 
     def final(self, request: Request) -> str:
         return self._fixed or sent_agent(request.headers)
+
+    def note_unnamed(self) -> None:
+        if not self._has_said_unnamed:
+            self._has_said_unnamed = True
+            logger.info(
+                "Requests have no User-Agent here, so only the rules for * apply. If the download "
+                "handler supplies one, name your crawler in ROBOTSTXT_USER_AGENT."
+            )

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 from scrapy.crawler import Crawler
@@ -14,7 +15,8 @@ from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
 from ...politeness.answers import Wait
-from ...politeness.state import Visit
+from ...politeness.state import Asker
+from ...politeness.waiting import Sleepers
 from .. import hooks
 from . import events
 from .round_robin import RoundRobin
@@ -48,8 +50,7 @@ class Wakeups:
         self.closing = False
         self.now, self.date = time.monotonic, time.time
         self._signals, self._engine = crawler.signals, hooks.engine_of(crawler)
-        # Each has its own Deferred, since a shared one would give its result to the first alone.
-        self._sleepers: dict[Hashable, dict[Deferred[None], None]] = {}
+        self._sleepers = Sleepers()
         self._round_robins: list[RoundRobin[Any]] = []
         self._timer: CallLaterResult | None = None
         self._timer_at = math.inf
@@ -80,31 +81,28 @@ class Wakeups:
         """Wait for `seconds`, or until `subject` is woken."""
         if self.closing:
             raise Closing
-        sleeper: Deferred[None] = Deferred()
-        self._sleepers.setdefault(subject, {})[sleeper] = None
-        timer = call_later(max(seconds, 0), _fire, sleeper) if seconds < math.inf else None
+        woken: Deferred[None] = Deferred()
+        # On Twisted's own reactors, sleepers that wake sleepers at once would recurse.
+        self._sleepers.add(subject, sleeper := partial(call_later, 0, _fire, woken))
+        timer = call_later(max(seconds, 0), _fire, woken) if seconds < math.inf else None
         try:
-            await maybe_deferred_to_future(sleeper)
+            await maybe_deferred_to_future(woken)
         finally:
             if timer:
                 timer.cancel()
-            self._sleepers[subject].pop(sleeper)
-            if not self._sleepers[subject]:
-                del self._sleepers[subject]
+            self._sleepers.discard(subject, sleeper)
         if self.closing:
             raise Closing
 
-    def wait_began(self, visit: Visit, wait: Wait) -> None:
+    def wait_began(self, asker: Asker, wait: Wait) -> None:
         """Tell those who watch over waits that one begins."""
         if wait.is_set_aside:
             self.wake(SET_ASIDE)
         if self.now() + LONG_WAIT <= wait.until < math.inf:
-            self._signals.send_catch_log(events.long_wait, visit=visit, wait=wait)
+            self._signals.send_catch_log(events.long_wait, asker=asker, wait=wait)
 
     def wake(self, subject: Hashable) -> None:
-        for sleeper in self._sleepers.get(subject, ()):
-            # On Twisted's own reactors, sleepers that wake sleepers at once would recurse.
-            call_later(0, _fire, sleeper)
+        self._sleepers.wake(subject)
         for round_robin in self._round_robins:
             if round_robin.wake(subject):
                 hooks.wake(self._engine)
@@ -117,14 +115,12 @@ class Wakeups:
 
     def stop_within(self, seconds: float) -> None:
         self.stops_at = self.now() + seconds
-        for subject in self._sleepers:
-            self.wake(subject)
+        self._sleepers.wake_all()
 
     def close(self) -> None:
         self.closing = True
         self._cancel_timer()
-        for subject in self._sleepers:
-            self.wake(subject)
+        self._sleepers.wake_all()
 
     def _on_timer(self) -> None:
         self._timer, self._timer_at = None, math.inf
@@ -135,6 +131,6 @@ class Wakeups:
             self._timer.cancel()
 
 
-def _fire(sleeper: Deferred[None]) -> None:
-    if not sleeper.called:
-        sleeper.callback(None)
+def _fire(woken: Deferred[None]) -> None:
+    if not woken.called:
+        woken.callback(None)

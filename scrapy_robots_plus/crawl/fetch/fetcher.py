@@ -109,7 +109,7 @@ class Fetcher:
             if self._wakeups.closing:
                 raise Closing
 
-    async def transfer(self, send: hooks.Download, request: Request) -> Response:
+    async def transfer(self, send: hooks.Send, request: Request) -> Response:
         """Send a request of ours, in a way that can be cut short by size, time or `cancel`."""
         hop: Hop = request.meta[HOP]
         self.note_admitted(request)

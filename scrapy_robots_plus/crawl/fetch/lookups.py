@@ -18,14 +18,14 @@ from ...politeness.fetching import Attempt, FetchedFile, NetworkTest, Outcome
 from ...politeness.lookup import Lookup, ending_lookup
 from ...politeness.rules import Rules
 from ...politeness.sharing import Sharing
-from ...politeness.state import Host, Origin, Visit
+from ...politeness.state import Asker, Host, Origin, Visit
 from ...robotstxt.text import printable
 from ...urls import Site
 from .. import hooks
 from ..common.messages import MAX_PROXIES, proxy_of, visits
 from ..common.robot_parser import RobotsTxtParser
 from ..common.wakeups import Closing, OwnLimit, Wakeups
-from ..reports.trail import Trail
+from ..reports import trail_of
 from .fetcher import Fetcher
 
 logger = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Lookups:
         self, crawler: Crawler, sharing: Sharing, wakeups: Wakeups, fetcher: Fetcher
     ) -> None:
         self._crawler, self._sharing, self._politeness = crawler, sharing, sharing.politeness
-        self._wakeups, self._fetcher, self._trail = wakeups, fetcher, Trail.of(crawler)
+        self._wakeups, self._fetcher, self._trail = wakeups, fetcher, trail_of(crawler)
         self._allowance = max(ALLOWANCE, crawler.settings.getint("CONCURRENT_REQUESTS"))
 
     def wait_to_start(self, now: float) -> Wait | None:
@@ -64,10 +64,10 @@ class Lookups:
         cache = self._fetcher.http_cache
         return bool(cache and cache.is_offline and not cache.load(site))
 
-    def start(self, visit: Visit, requests: Iterable[Request]) -> None:
+    def start(self, asker: Asker, requests: Iterable[Request]) -> None:
         """The fetch takes its headers and proxy from one of the requests that wait for it."""
-        self._politeness.lookup_began(visit.origin, self._wakeups.now())
-        self._wakeups.spawn(partial(self._run, visit, list(requests)))
+        self._politeness.lookup_began(asker.origin, self._wakeups.now())
+        self._wakeups.spawn(partial(self._run, asker, list(requests)))
 
     def start_control(self, host: Host) -> None:
         control = self._politeness.control_begins(host)
@@ -101,7 +101,8 @@ class Lookups:
     ) -> Outcome:
         """Proxies are taken in turn, so a dead one neither closes a site nor keeps old rules."""
         in_turn = (other for other in islice(origin.host.waiting, 100) if other.origin is origin)
-        waiting = (*(other.request() for other in (*origin.waiting, *in_turn)), *requests)
+        for_rules = (other for other in origin.waiting if isinstance(other, Visit))
+        waiting = (*(other.request() for other in (*for_rules, *in_turn)), *requests)
         by_proxy = list({proxy_of(request): request for request in waiting if request}.values())
         for extra in range(min(len(by_proxy), MAX_PROXIES)):
             request = by_proxy[(origin.failed_fetches + extra) % len(by_proxy)]
@@ -111,22 +112,22 @@ class Lookups:
                 break
         return outcome
 
-    async def _run(self, visit: Visit, requests: list[Request]) -> None:
-        with ending_lookup(self._politeness, visit.origin, self._wakeups), suppress(Closing):
-            await self._look_up(visit, requests)
+    async def _run(self, asker: Asker, requests: list[Request]) -> None:
+        with ending_lookup(self._politeness, asker.origin, self._wakeups), suppress(Closing):
+            await self._look_up(asker, requests)
         self._wakeups.wake(ANY_LOOKUP)
 
-    async def _look_up(self, visit: Visit, requests: list[Request]) -> None:
-        origin, cache = visit.origin, self._fetcher.http_cache
+    async def _look_up(self, asker: Asker, requests: list[Request]) -> None:
+        origin, cache = asker.origin, self._fetcher.http_cache
         fetch = partial(self._fetch, origin, requests)
-        lookup = Lookup(self._sharing, visit, fetch, cache.load(origin.site) if cache else None)
+        lookup = Lookup(self._sharing, asker, fetch, cache.load(origin.site) if cache else None)
         new_rules = await lookup.run()
-        if current := origin.rules():
+        if self._trail and (current := origin.rules()):
             self._trail.rules_in_force(origin.site, current)
         if new_rules is None:
             return
         if lookup.replaced:
-            self._report_change(visit, lookup.replaced, new_rules)
+            self._report_change(asker, lookup.replaced, new_rules)
         if not lookup.fetched:
             hooks.stats_of(self._crawler).inc_value("robots_plus/copies_reused")
         if hooks.robots_parsed:
@@ -135,8 +136,8 @@ class Lookups:
                 hooks.robots_parsed, robotparser=parser, request=requests[0]
             )
 
-    def _report_change(self, visit: Visit, old: Rules, new: Rules) -> None:
-        before, after = dict.fromkeys(old.lines(visit.agent)), dict.fromkeys(new.lines(visit.agent))
+    def _report_change(self, asker: Asker, old: Rules, new: Rules) -> None:
+        before, after = dict.fromkeys(old.lines(asker.agent)), dict.fromkeys(new.lines(asker.agent))
         added = [line for line in after if line not in before]
         removed = [line for line in before if line not in after]
         if not (added or removed):
@@ -144,7 +145,7 @@ class Lookups:
         lines = [f"+ {line}" for line in added] + [f"- {line}" for line in removed]
         if len(lines) > LINES_SHOWN:
             lines[LINES_SHOWN:] = [f"and {len(lines) - LINES_SHOWN} more lines"]
-        site, spider = visit.origin.site, self._crawler.spider
+        site, spider = asker.origin.site, self._crawler.spider
         shown = "".join(f"\n    {printable(line)}" for line in lines)
         logger.info("%s has changed for this crawler:%s", printable(site.robots_url), shown)
         self._crawler.signals.send_catch_log(

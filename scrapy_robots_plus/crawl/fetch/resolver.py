@@ -1,14 +1,13 @@
 """Tells a name that does not exist from a resolver that is down."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from scrapy import Request
-from scrapy.utils.defer import maybe_deferred_to_future
 
+from ...stores.calls import new_thread, run_in
 from ...urls import is_dns_name, resolves
-from ..common.store_threads import in_thread
+from ..common.threads import awaitable_of
 from ..common.wakeups import Wakeups
 
 ANSWER_COUNTS_SECONDS = 0.25
@@ -18,7 +17,7 @@ class Resolver:
     def __init__(self, wakeups: Wakeups) -> None:
         self.known_name: str | None = None
         self._wakeups = wakeups
-        self._thread = ThreadPoolExecutor(1, "robots-plus-dns")  # Scrapy's may have a backlog.
+        self._thread = new_thread("robots-plus-dns")  # Scrapy's may have a backlog.
         self._works, self._asked_at, self._is_asking = False, -math.inf, False
 
     def answered(self, request: Request, host: str) -> None:
@@ -31,8 +30,8 @@ class Resolver:
             await self._wakeups.sleep(subject=self)
         elif self.known_name and self._wakeups.now() > self._asked_at + ANSWER_COUNTS_SECONDS:
             self._is_asking = True
-            asking = in_thread(self._thread, partial(resolves, self.known_name))
-            self._works = await maybe_deferred_to_future(asking)
+            asking = run_in(self._thread, partial(resolves, self.known_name))
+            self._works = await awaitable_of(asking)
             self._asked_at, self._is_asking = self._wakeups.now(), False
             self._wakeups.wake(self)
         return self._works

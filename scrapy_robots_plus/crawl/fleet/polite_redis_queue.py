@@ -27,7 +27,8 @@ from ..common.messages import visits
 from ..components import Components
 from ..queue.dispatcher import Dispatcher
 from ..sending.backlog import AHEAD, MOST_AHEAD
-from ..sending.records import Record, Waiting
+from ..sending.capacity import Waiting
+from ..sending.download import Download
 from .redis_requests import RemoteQueue, Serialiser, key_of
 from .redis_worker import Worker
 
@@ -82,7 +83,7 @@ class PoliteRedisQueue:
         self._offer_at = self._heartbeat_at = self._feed_at = self._clock_offset = 0.0
         self._synced: tuple[int, int] | None = None
         self._took_a_turn: WeakKeyDictionary[Request, bytes] = WeakKeyDictionary()
-        parts.downloads.endings.append(self._left)
+        parts.active.on_end = self._left
         # A denial frees its site's queue at once, and its request may leave only later.
         crawler.signals.connect(self._give_back_unused_turn, request_denied)
         self._wakeups.spawn(self._watch)
@@ -172,17 +173,16 @@ class PoliteRedisQueue:
                 self._offer_at = min(self._offer_at, now + gap)
         return request
 
-    def _left(self, record: Record, result: Any) -> Any:
-        self._set_aside_after_failure(record)
-        self._give_back_unused_turn(record.request, "cached" in getattr(result, "flags", ()))
-        return result
+    def _left(self, download: Download, result: Any) -> None:
+        self._set_aside_after_failure(download)
+        self._give_back_unused_turn(download.request, "cached" in getattr(result, "flags", ()))
 
-    def _set_aside_after_failure(self, record: Record) -> None:
+    def _set_aside_after_failure(self, download: Download) -> None:
         """No worker has a paced site in hand until its next turn, so it would count as work."""
-        name, now = self._took_a_turn.get(record.request), self._wakeups.now()
-        if not (name and record.failed and record.visit):
+        name, now = self._took_a_turn.get(download.request), self._wakeups.now()
+        if not (name and download.failed and download.visit):
             return
-        if setback := self._parts.politeness.setback(record.visit, now):
+        if setback := self._parts.politeness.setback(download.visit, now):
             self._set_aside(name, max(setback.until - now, 0))
 
     def _give_back_unused_turn(self, request: Request, is_cached: bool = False) -> None:

@@ -1,7 +1,4 @@
-"""One worker's part in a fleet: its claims, its heartbeat, and what waits while Redis is away.
-
-A claim ends only once all that came of its request is in Redis, so no fault loses a request.
-"""
+"""One worker's part in a fleet: its claims, its heartbeat, and what waits while Redis is away."""
 
 import logging
 import math
@@ -20,9 +17,8 @@ from ...stores.redis_connection import ERRORS, follow_primary
 from ...stores.redis_queue import BATCH, WORKER_SECONDS, Claim, Entry, Fleet, RedisQueue, Seen
 from .. import hooks
 from ..common.wakeups import Wakeups
-from ..queue.feeds import Feeds
-from ..queue.suspects import Suspects
-from ..queue.unbuilt import Saved, Unbuilt
+from ..queue.ledger import Ledger
+from ..queue.unbuilt import Saved
 from .redis_requests import Serialiser, name_of
 
 logger = logging.getLogger(__name__)
@@ -34,7 +30,7 @@ RECONCILE_SECONDS = 30.0
 T = TypeVar("T")
 
 
-class Worker:
+class Worker(Ledger[bytes]):
     def __init__(
         self,
         crawler: Crawler,
@@ -43,25 +39,20 @@ class Worker:
         serialiser: Serialiser,
         follows_a_kill: bool,
     ) -> None:
+        super().__init__(crawler, follows_a_kill)
         self.id = uuid4().hex[:12].encode()
-        self.claims: dict[Request, bytes] = {}
         self.is_down = False
         self._crawler, self._wakeups = crawler, wakeups
         self._queue, self._serialiser = queue, serialiser
         self._unseen: WeakKeyDictionary[Request, Seen] = WeakKeyDictionary()
         self._has_filter = False
         self._done: list[bytes] = []
-        self._held: dict[Request, bytes] = {}  # These wait for a feed.
-        self._struck: set[Request] = set()
         self._idle_since = math.inf
-        self.suspects = Suspects(crawler, self)
-        self._feeds, self._unbuilt = Feeds(crawler, self._release, follows_a_kill), Unbuilt(crawler)
         self._unsent: deque[Callable[[], object]] = deque()
         self._retry_at = self._reconcile_at = self._back_at = -math.inf
         engine = hooks.engine_of(crawler)
         self._scheduler: Any = hooks.scheduler_of(engine)
         hooks.around_enqueue(engine, self._enqueue)
-        hooks.when_finished(engine, self._finished)
 
     def call(self, call: Callable[..., T], *arguments: Any) -> T | None:
         """Make a call to Redis, or return None while it is away."""
@@ -97,9 +88,19 @@ class Worker:
             return claim, None
         return claim, request
 
-    def note_strikes(self, request: Request, strikes: int) -> None:
-        self._struck.add(request)
-        self.call(self._queue.note_strikes, self.claims[request], strikes)
+    def write_strikes(self, request: Request, strikes: int) -> None:
+        self._send(self._queue.note_strikes, self.claims[request], strikes)
+
+    def write_held(self, id: bytes) -> None:
+        self._send(self._queue.hold, [id])
+
+    def write_done(self, id: bytes, was_held: bool) -> None:
+        if was_held:
+            self._send(self._queue.release, [id])
+            return
+        if not self._done:
+            self._wakeups.call_later(FINISH_SECONDS, self.finish_claims)
+        self._done.append(id)
 
     def set_aside(self, request: Request) -> str:
         self.call(self._queue.set_aside_crashed, self.claims.pop(request))
@@ -117,7 +118,7 @@ class Worker:
         # What another holds for a feed is its own to finish, once it has shown that it lives.
         self._idle_since = min(self._idle_since, fleet.now)
         others = (at for worker, at in fleet.heard_at.items() if worker != self.id)
-        others_hold = fleet.held > len(self._held)
+        others_hold = fleet.held > len(self.held)
         return int(others_hold and any(at < self._idle_since for at in others))
 
     def finish_claims(self) -> None:
@@ -175,7 +176,7 @@ class Worker:
             self._retry_at = 0
             self.reconnect()
         self.finish_claims()
-        if self._held:  # Scrapy closes its feeds after its scheduler.
+        if self.held:  # Scrapy closes its feeds after its scheduler.
             self._crawler.signals.connect(self._return_all, signals.feed_exporter_closed)
             self.call(self._queue.heartbeat, self.id, False)
             self.call(self._queue.return_claims, self.id, "lost")
@@ -198,7 +199,7 @@ class Worker:
             self.claims[request] = claim
             return request
         if self._outline_of(entry.data):
-            self._unbuilt.note(request)
+            self.unbuilt.note(request)
             self.call(self._queue.hold, [claim])
         else:
             self.call(self._queue.move_aside, entry.data)
@@ -237,24 +238,6 @@ class Worker:
             return True
         self._unseen[request] = seen
         return False
-
-    def _finished(self, request: Request) -> None:
-        if (claim := self.claims.pop(request, None)) is None:
-            return
-        if request in self._struck:
-            self._struck.remove(request)
-            self._send(self._queue.note_strikes, claim, 0)
-        self.suspects.finished(request)
-        if self._feeds.holds(request):
-            self._held[request] = claim
-            self._send(self._queue.hold, [claim])
-            return
-        if not self._done:
-            self._wakeups.call_later(FINISH_SECONDS, self.finish_claims)
-        self._done.append(claim)
-
-    def _release(self, request: Request) -> None:
-        self._send(self._queue.release, [self._held.pop(request)])
 
     def _send(self, call: Callable[..., None], *arguments: Any) -> None:
         """Make a call now, or in its place among the unsent requests once Redis is back."""

@@ -8,9 +8,8 @@ from weakref import WeakKeyDictionary
 
 from scrapy.http import HtmlResponse, Response
 
-from ...directives import Directives, read_directives
 from ...directives.html import metas_of
-from ...directives.page import HEADERS
+from ...directives.page import HEADERS, Directives, read_directives
 from ...robotstxt import RobotsTxt
 from ..common.messages import sent_agent, visits
 

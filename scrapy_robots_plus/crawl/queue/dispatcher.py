@@ -10,15 +10,14 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from ...politeness.answers import FETCH_RULES, SEND, SEND_CONTROL, Wait, WaitKind
-from ...politeness.state import Visit
+from ...politeness.state import QueueHead
 from ...urls import Site
 from .. import hooks
-from ..common.messages import Agents
 from ..common.round_robin import Queue, RoundRobin
 from ..common.wakeups import OwnLimit
 from ..components import Components
 from ..sending.backlog import Queued, SchedulerQueue
-from ..sending.records import Dispatch
+from ..sending.download import Dispatch
 from .lazy_start import LazyStart
 
 # A lazy start() does not look past a queue for one of these, which end within moments.
@@ -32,8 +31,8 @@ class Dispatcher:
         parts = Components.of(crawler)
         self.backlog, self._queues = parts.backlog, parts.backlog.queues
         self._politeness, self._wakeups = parts.politeness, parts.wakeups
-        self._downloads, self._slots, self._scraping = parts.downloads, parts.slots, parts.scraping
-        self._lookups, self._agents = parts.lookups, Agents.of(crawler)
+        self._active, self._slots, self._scraping = parts.active, parts.slots, parts.scraping
+        self._lookups, self._agents = (parts.lookups if parts.obeys else None), parts.agents
         self._engine = hooks.engine_of(crawler)
 
     @classmethod
@@ -58,12 +57,12 @@ class Dispatcher:
         return queue
 
     def takes_far_end(self, queue: Queued) -> bool:
-        visit = self._queues[queue]
-        return visit is not None and self._politeness.takes_far_end(visit, self._wakeups.now())
+        head = self._queues[queue]
+        return head is not None and self._politeness.takes_far_end(head, self._wakeups.now())
 
     def handed_out(self, queue: Queued, request: Request, is_from_far_end: bool) -> None:
         dispatch = Dispatch(queue.key.slot, self._queues[queue], is_from_far_end)
-        self._downloads.handed_out(request, dispatch)
+        self._active.handed_out(request, dispatch)
 
     def wait_of(self, queue: Queued, now: float) -> Wait | None:
         """What the queue must wait for. Its site's rules are looked up if they are not known."""
@@ -79,12 +78,12 @@ class Dispatcher:
         return self._lookups.wait_to_start(now) if self._lookups else None
 
     def _note(self, queue: Queued, wait: Wait | None) -> None:
-        backlog, visit = self.backlog, self._queues[queue]
+        backlog, head = self.backlog, self._queues[queue]
         if wait and wait.is_set_aside:
             backlog.set_aside.add(queue)
         else:
             backlog.set_aside.discard(queue)
-        if (wait and wait.kind not in _PASSING_WAITS) or _has_a_delay(visit):
+        if (wait and wait.kind not in _PASSING_WAITS) or _has_a_delay(head):
             backlog.held_by_site.add(queue)
         else:
             backlog.held_by_site.discard(queue)
@@ -93,37 +92,37 @@ class Dispatcher:
         politeness, lookups = self._politeness, self._lookups
         if lookups is None:
             return None
-        if (visit := self._queues[queue]) is None:
+        if (head := self._queues[queue]) is None:
             if politeness.config.ignores(site):
                 return None
             # A site gets a state only when its turn for a lookup comes, which saves memory.
             if site not in politeness.sites.origins and (wait := lookups.wait_to_start(now)):
                 return wait
             agent = self._agents.expected(_examples(queue, site)[0])
-            visit = politeness.visit(site, agent, paused_paths=queue.key.paused_paths)
-            self.backlog.add_visit(queue, visit)
-        answer = politeness.decide(visit, now)
+            head = QueueHead(politeness.sites.origin(site), agent, queue.key.paused_paths)
+            self.backlog.add_head(queue, head)
+        answer = politeness.decide(head, now)
         if answer is SEND_CONTROL:
-            lookups.start_control(visit.origin.host)
-            answer = politeness.decide(visit, now)
+            lookups.start_control(head.origin.host)
+            answer = politeness.decide(head, now)
         if answer is SEND:
-            if visit.given_up:
-                politeness.may_send_again(visit)
+            if head.given_up:
+                politeness.may_send_again(head)
             return None
         if answer is FETCH_RULES and not lookups.is_offline(site):
             if wait := lookups.wait_to_start(now):
                 return wait
-            lookups.start(visit, _examples(queue, site))
-            answer = politeness.decide(visit, now)
+            lookups.start(head, _examples(queue, site))
+            answer = politeness.decide(head, now)
         if not isinstance(answer, Wait):
             return None  # The request is handed out to be denied, or to be answered by the cache.
-        politeness.waits(visit, answer)
-        self._wakeups.wait_began(visit, answer)
+        politeness.waits(head, answer)
+        self._wakeups.wait_began(head, answer)
         return answer
 
 
-def _has_a_delay(visit: Visit | None) -> bool:
-    return visit is not None and bool(visit.delay or visit.origin.host.learned_delay)
+def _has_a_delay(head: QueueHead | None) -> bool:
+    return head is not None and bool(head.delay or head.origin.host.learned_delay)
 
 
 def _examples(queue: Queued, site: Site) -> list[Request]:

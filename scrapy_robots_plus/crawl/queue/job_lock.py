@@ -5,9 +5,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 from scrapy import signals
+from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
+from scrapy.utils.misc import load_object
 
+from .. import hooks
+from .job import Job
 from .job_file import JobError
+from .polite_queue import PoliteQueue
 
 
 class JobLock:
@@ -24,3 +29,16 @@ class JobLock:
 
     def release(self) -> None:
         self._lock.release()
+
+
+def open_job(crawler: Crawler) -> None:
+    """Lock and check a job before the engine exists, since closing one writes to JOBDIR."""
+    queue = load_object(crawler.settings["SCHEDULER_PRIORITY_QUEUE"])
+    scheduler = load_object(crawler.settings["SCHEDULER"])
+    lock = hooks.one_per_crawl(crawler, JobLock)
+    try:
+        if PoliteQueue in getattr(queue, "__mro__", ()) and Scheduler in scheduler.__mro__:
+            hooks.one_per_crawl(crawler, Job)
+    except BaseException:
+        lock.release()
+        raise

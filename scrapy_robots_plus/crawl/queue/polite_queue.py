@@ -1,19 +1,17 @@
 """The queue as Scrapy's scheduler sees it."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
-from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
-from scrapy.utils.misc import build_from_crawler, load_object
+from scrapy.utils.misc import build_from_crawler
 
-from .. import hooks
 from ..sending.backlog import QueueKey
 from .dispatcher import Dispatcher
-from .job import Job
-from .job_claims import JobClaims
-from .job_lock import JobLock
 from .site_queue import Priority, SiteQueue, shared_priority
+
+if TYPE_CHECKING:
+    from .job_ledger import JobLedger
 
 
 class PoliteQueue:
@@ -36,7 +34,7 @@ class PoliteQueue:
         self._dispatcher = Dispatcher.of(crawler)
         self._backlog = self._dispatcher.backlog
         self._round_robin = self._dispatcher.serve(self)
-        self._disk = JobClaims(crawler) if key else None
+        self._disk = _open_ledger(crawler) if key else None
         self._queues = self._disk.job.queues if self._disk else {}
         for queue in self._queues.values():
             self.queued += queue.size
@@ -100,17 +98,7 @@ class PoliteQueue:
         return build_from_crawler(self._classes[priority.is_start], self._crawler, "")
 
 
-def open_job(crawler: Crawler) -> None:
-    """Lock and check a job before the engine exists, since closing one writes to JOBDIR."""
-    settings = crawler.settings
-    queue = load_object(settings["SCHEDULER_PRIORITY_QUEUE"])
-    scheduler = load_object(settings["SCHEDULER"])
-    is_ours = PoliteQueue in getattr(queue, "__mro__", ()) and Scheduler in scheduler.__mro__
-    if settings["JOBDIR"]:
-        lock = hooks.one_per_crawl(crawler, JobLock)
-        try:
-            if is_ours:
-                hooks.one_per_crawl(crawler, Job)
-        except BaseException:
-            lock.release()
-            raise
+def _open_ledger(crawler: Crawler) -> "JobLedger":
+    from .job_ledger import JobLedger  # Only a crawl with JOBDIR loads the code for jobs.
+
+    return JobLedger(crawler)

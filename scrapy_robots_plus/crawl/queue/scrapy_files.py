@@ -19,13 +19,13 @@ from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from queuelib.queue import FifoDiskQueue, LifoDiskQueue
-from scrapy import squeues
+from scrapy import Request, squeues
 from scrapy.crawler import Crawler
 from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.request import request_from_dict
 
 from .job_file import JobError
-from .site_queue import Priority, is_lifo
+from .site_queue import Priority
 from .unbuilt import Saved, is_request, outline_of
 
 _QUEUE_NAME = re.compile(r"-?\d+s?").fullmatch
@@ -40,8 +40,18 @@ class ScrapyFiles:
         usual, start = (crawler.settings[f"SCHEDULER{kind}_DISK_QUEUE"] for kind in ("", "_START"))
         self.has_start_queues = bool(start)
         self._classes = load_object(usual), load_object(start or usual)
-        self.is_lifo = list(map(is_lifo, self._classes))
+        self.is_lifo = list(map(self._gives_last_first, self._classes))
         self.unreadable: dict[Path, int] = {}  # Each file has its number of requests, if it says.
+
+    def _gives_last_first(self, cls: type) -> bool:
+        if cls in _PICKLING:
+            return _PICKLING[cls] is LifoDiskQueue
+        with TemporaryDirectory() as folder:
+            queue: Any = build_from_crawler(cls, self._crawler, str(Path(folder, "0")))
+            with closing(queue):
+                queue.push(Request("data:,first"))
+                queue.push(Request("data:,last"))
+                return [queue.pop().url, queue.pop().url] == ["data:,last", "data:,first"]
 
     def paths(self) -> list[Path]:
         """active.json is no guide: a job that was killed has an old one, or none."""

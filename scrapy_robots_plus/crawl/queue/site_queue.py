@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from queuelib.queue import LifoMemoryQueue
 from scrapy import Request
 
 from ..common.messages import MAX_PROXIES, proxy_of
@@ -69,7 +70,8 @@ class SiteQueue:
             # Scrapy's queues in memory keep their entries in `q`. Another class cannot be searched.
             line = getattr(entries, "q", entries)
             size = len(line) if isinstance(line, (deque, list)) else 0
-            from_far_end = range(size) if is_lifo(type(entries)) else range(size - 1, -1, -1)
+            is_lifo = isinstance(entries, (list, LifoMemoryQueue))
+            from_far_end = range(size) if is_lifo else range(size - 1, -1, -1)
             for index in from_far_end[:MOST_LOOKED_AT]:
                 request = self._peek(entry := line[index])
                 if request and "retry_times" not in request.meta:
@@ -91,9 +93,3 @@ class SiteQueue:
             heapq.heappop(self._heap)
         elif self._heap:
             self._heap = sorted(self.by_priority)
-
-
-def is_lifo(queue_class: type) -> bool:
-    """The nearest name decides, since queuelib derives its LIFO classes from its FIFO ones."""
-    names = (base.__name__ for base in queue_class.__mro__)
-    return "Lifo" in next((name for name in names if "Fifo" in name or "Lifo" in name), "Lifo")

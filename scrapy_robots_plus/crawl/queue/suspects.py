@@ -7,8 +7,7 @@ request starts, and taken back when it ends, because a process that dies writes 
 import logging
 import math
 from collections import deque
-from collections.abc import Sized
-from typing import Protocol
+from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -18,6 +17,9 @@ from ...urls import without_credentials
 from .. import hooks
 from ..components import Components
 
+if TYPE_CHECKING:
+    from .ledger import Ledger
+
 logger = logging.getLogger(__name__)
 
 MOST_STRIKES = 3
@@ -25,24 +27,12 @@ PATIENCE_SECONDS = 10.0  # A slow download holds up the others for no longer tha
 LAST_STRIKE_SECONDS = 300.0
 
 
-class Keeper(Protocol):
-    """A job's file, or a fleet's Redis."""
-
-    @property
-    def claims(self) -> Sized: ...
-
-    def note_strikes(self, request: Request, strikes: int) -> None: ...
-
-    def set_aside(self, request: Request) -> str:
-        """Where the user finds it."""
-
-
 class Suspects:
     """Suspects go one at a time, and at the last strike alone, so that none pays for another."""
 
-    def __init__(self, crawler: Crawler, keeper: Keeper) -> None:
+    def __init__(self, crawler: Crawler, ledger: "Ledger[Any]") -> None:
         self.waiting: deque[tuple[Request, int]] = deque()
-        self._crawler, self._keeper, self._parts = crawler, keeper, Components.of(crawler)
+        self._crawler, self._ledger, self._parts = crawler, ledger, Components.of(crawler)
         self._running: Request | None = None
         self._runs_alone = False
         self._waits_until = math.inf
@@ -55,7 +45,7 @@ class Suspects:
             "The process died %d times while it handled %s. That request is set aside in %s.",
             strikes,
             printable(without_credentials(request.url)),
-            self._keeper.set_aside(request),
+            self._ledger.set_aside(request),
         )
         hooks.stats_of(self._crawler).inc_value("robots_plus/queue/crashed")
 
@@ -76,7 +66,7 @@ class Suspects:
         if self._running or not self.waiting:
             wakeups.wake_engine_at(self._waits_until)
             return None
-        others_are_under_way = len(self._keeper.claims) > len(self.waiting)
+        others_are_under_way = len(self._ledger.claims) > len(self.waiting)
         self._waits_until = min(self._waits_until, wakeups.now() + PATIENCE_SECONDS)
         if self.hold_the_queue and others_are_under_way and wakeups.now() < self._waits_until:
             wakeups.wake_engine_at(self._waits_until)
@@ -84,8 +74,8 @@ class Suspects:
         self._runs_alone = self.hold_the_queue
         request, strikes = self.waiting.popleft()
         self._running, self._waits_until = request, wakeups.now() + PATIENCE_SECONDS
-        self._keeper.note_strikes(request, strikes + 1)
-        self._parts.downloads.scheduler_gave(request)
+        self._ledger.note_strikes(request, strikes + 1)
+        self._parts.active.scheduler_gave(request)
         return request
 
     def finished(self, request: Request) -> None:

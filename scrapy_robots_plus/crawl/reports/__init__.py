@@ -3,25 +3,37 @@
 import re
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from scrapy.crawler import Crawler
 
 from ...settings import Config, SettingError
 from .. import hooks
-from .html import ReportPage
 from .summary import Summary
-from .trail import Trail
+
+if TYPE_CHECKING:
+    from .trail import Trail
 
 _PARAMETER = re.compile(r"%\((\w+)\)s")
 
 
 def start_reports(crawler: Crawler, config: Config) -> None:
+    """A report's module is loaded only if the report is asked for."""
     paths = [_writable(_expanded(path, crawler)) for path in config.report]
-    pages = [ReportPage(crawler, path) for path in paths if path.suffix.lower() == ".html"]
-    # Signals do not keep their receivers alive.
-    hooks.shared_by(crawler)["reports"] = Summary(crawler), pages
+    shared = hooks.shared_by(crawler)  # Signals do not keep their receivers alive.
+    if pages := [path for path in paths if path.suffix.lower() == ".html"]:
+        from .html import ReportPage
+
+        shared["pages"] = [ReportPage(crawler, path) for path in pages]
+    shared["summary"] = Summary(crawler)
     if trails := [path for path in paths if path.suffix.lower() == ".jsonl"]:
-        Trail.of(crawler).start(trails, config)
+        from .trail import Trail
+
+        shared["trail"] = Trail(crawler, trails, config)
+
+
+def trail_of(crawler: Crawler) -> "Trail | None":
+    return hooks.shared_by(crawler).get("trail")
 
 
 def _expanded(path: Path, crawler: Crawler) -> Path:

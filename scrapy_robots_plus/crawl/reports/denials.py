@@ -13,7 +13,7 @@ from ...robotstxt.text import printable
 from ...urls import Site, without_credentials
 from .. import hooks
 from ..common import events
-from .trail import Trail
+from . import trail_of
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Denials:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self._stats = hooks.stats_of(crawler)
-        self._trail = Trail.of(crawler)
+        self._trail = trail_of(crawler)
         self._logged: set[int] = set()  # Hashes keep a broad crawl's set small.
 
     @classmethod
@@ -102,7 +102,8 @@ class Denials:
             extra={"spider": self._crawler.spider},
         )
         self._crawler.signals.send_catch_log(events.denied, kind=kind, site=site, denial=denial)
-        self._trail.denied(kind, url, denial, visit)
+        if self._trail:
+            self._trail.denied(kind, url, denial, visit)
 
 
 def _with_note(denial: Denial, visit: Visit | None) -> Denial:

@@ -17,7 +17,7 @@ from ...politeness.answers import NotNow, Wait
 from ...politeness.denials import pause_advice
 from ...politeness.engine import Politeness
 from ...politeness.pauses import LONGEST_FOR_HOST
-from ...politeness.state import Host, Origin, Visit
+from ...politeness.state import Asker, Host, Origin
 from ...robotstxt.text import printable
 from .. import hooks
 from ..common import events
@@ -30,7 +30,7 @@ SITES_SHOWN = 5
 
 class Progress:
     def __init__(
-        self, crawler: Crawler, politeness: Politeness, queues: Mapping[Any, Visit | None]
+        self, crawler: Crawler, politeness: Politeness, queues: Mapping[Any, Asker | None]
     ) -> None:
         self._crawler, self._politeness, self._queues = crawler, politeness, queues
         self._logged: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
@@ -50,9 +50,9 @@ class Progress:
         self._loop.stop()
 
     def _backlog(self) -> Iterator[tuple[Origin, int]]:
-        yield from ((visit.origin, queue.size) for queue, visit in self._queues.items() if visit)
+        yield from ((asker.origin, queue.size) for queue, asker in self._queues.items() if asker)
         for host in self._politeness.sites.hosts.values():
-            yield from ((visit.origin, 1) for visit in host.waiting)
+            yield from ((asker.origin, 1) for asker in host.waiting)
 
     def _log_line(self) -> None:
         queued: Counter[Host] = Counter()
@@ -98,19 +98,19 @@ class Progress:
         slot = hooks.engine_of(self._crawler).downloader.slots.get(host.site.host)
         return slot.delay if slot else self._crawler.settings.getfloat("DOWNLOAD_DELAY")
 
-    def _long_wait(self, visit: Visit, wait: Wait) -> None:
-        host = visit.origin.host
+    def _long_wait(self, asker: Asker, wait: Wait) -> None:
+        host = asker.origin.host
         # Each pause is news. A delay or a failing site's retries come again and again.
         key = round(wait.until, -1) if wait.kind is NotNow.PAUSE else wait.kind
-        is_only_its_minute = wait.kind is NotNow.PAUSE and visit.pause.length <= LONGEST_FOR_HOST
+        is_only_its_minute = wait.kind is NotNow.PAUSE and asker.pause.length <= LONGEST_FOR_HOST
         if self._logged.get(host) != key and not (is_only_its_minute and host.path_pauses):
             self._logged[host] = key
             name, why = printable(host.name), wait.kind.value
             if wait.kind is NotNow.PAUSE:
-                why += f": {pause_advice(host, visit.pause)}"
+                why += f": {pause_advice(host, asker.pause)}"
             self._log(logging.INFO, f"Requests to {name} wait until {_date(wait.until)}: {why}.")
 
-    def _idle(self, since: float, until: float, backlog: dict[Visit, int]) -> None:
+    def _idle(self, since: float, until: float, backlog: dict[Asker, int]) -> None:
         if since != self._idle_since and until >= time.monotonic() + LONG_WAIT:
             self._idle_since = since
             self._log(
@@ -119,17 +119,17 @@ class Progress:
                 f"Waiting for them until {_date(until)}. ROBOTS_PLUS_MAX_PAUSE limits this wait.",
             )
 
-    def _deferred(self, backlog: dict[Visit, int]) -> None:
+    def _deferred(self, backlog: dict[Asker, int]) -> None:
         now, total = time.monotonic(), sum(backlog.values())
         hooks.stats_of(self._crawler).set_value("robots_plus/deferred", total)
         counts: Counter[Origin] = Counter()
-        for visit, count in backlog.items():
-            counts[visit.origin] += count
-        visits = {visit.origin: visit for visit in backlog}
+        for asker, count in backlog.items():
+            counts[asker.origin] += count
+        askers = {asker.origin: asker for asker in backlog}
         lines = [f"{total} requests stay in the job. To fetch them, start it again:"]
         for origin, count in counts.most_common(SITES_SHOWN):
-            if setback := self._politeness.setback(visits[origin], now):
-                why = self._politeness.denial(visits[origin], setback, now).detail
+            if setback := self._politeness.setback(askers[origin], now):
+                why = self._politeness.denial(askers[origin], setback, now).detail
                 is_named = not setback.outage or setback.outage.asked_for
                 when = f"after {_date(setback.until + 1)}" if is_named else "once the site is back"
                 lines.append(f"{count:>8}  {printable(origin.site.origin)}  {when}: {why}.")

@@ -31,7 +31,6 @@ from ...settings import Config, obeys_robots_txt
 from ...stores import uses_scrapy_redis
 from ...terms import NO_TERMS, Terms
 from ...urls import Site, without_credentials
-from .. import hooks
 from ..common import events
 from ..common.messages import default_agent, signer_of
 
@@ -45,9 +44,7 @@ _encode = json.JSONEncoder(check_circular=False, default=sorted).encode
 
 
 class Trail:
-    """A trail does nothing until it is given a file."""
-
-    def __init__(self, crawler: Crawler) -> None:
+    def __init__(self, crawler: Crawler, paths: list[Path], config: Config) -> None:
         self._crawler, self._run = crawler, uuid4().hex[:8]
         self._files: list[FileIO] = []
         # It is read once, so that no change of the clock alters a gap.
@@ -57,22 +54,11 @@ class Trail:
         self._written: set[str] = set()
         self._digest = sha256()
         self._terms: dict[Terms, int] = {}
-
-    @classmethod
-    def of(cls, crawler: Crawler) -> "Trail":
-        return hooks.one_per_crawl(crawler, cls)
-
-    @property
-    def is_on(self) -> bool:
-        return bool(self._files)
-
-    def start(self, paths: list[Path], config: Config) -> None:
         for path in paths:
             # Whole lines are appended, so that runs and workers can share a file.
             self._files.append(file := FileIO(path, "a+"))
             if path.is_file() and _ends_within_a_line(file):
                 file.write(b"\n")  # A run was killed within a line.
-        crawler = self._crawler
         crawler.signals.connect(self._fetched, events.fetched)
         crawler.signals.connect(self._close, signals.spider_closed)
         agent = default_agent(crawler.settings, crawler.spider)
@@ -103,7 +89,7 @@ class Trail:
     def sent(
         self, visit: Visit, started_at: float, ended_at: float, status: int | None, **details: Any
     ) -> None:
-        if not (self._files and visit.url):
+        if not self._files:
             return
         if not (rules := visit.rules or visit.origin.rules()) or (
             visit.is_exempt and rules.denial(visit.url, visit.agent, terms=visit.terms)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from scrapy import Request
 
-from ...politeness.state import Host, Visit
+from ...politeness.state import Host, QueueHead
 from ...urls import Site, site_of
 from ..common.messages import PAUSED_PATHS
 
@@ -57,20 +57,20 @@ class Backlog:
 
     def __init__(self) -> None:
         self.scheduler_queues: list[SchedulerQueue] = []
-        self.queues: dict[Queued, Visit | None] = {}  # Each gets a visit when it is asked about.
+        self.queues: dict[Queued, QueueHead | None] = {}  # Each gets one when it is first asked.
         self.hosts: Counter[Host] = Counter()  # This many of each one's queues have no pause.
         self.set_aside: set[Queued] = set()
         self.held_by_site: set[Queued] = set()  # These are set aside, or have a delay.
         self.is_start_waiting = False  # start() was told to back out, and has not yielded since.
 
-    def add_visit(self, queue: Queued, visit: Visit) -> None:
-        self.queues[queue] = visit
-        if not visit.paused_paths:
-            self.hosts[visit.origin.host] += 1
+    def add_head(self, queue: Queued, head: QueueHead) -> None:
+        self.queues[queue] = head
+        if not head.paused_paths:
+            self.hosts[head.origin.host] += 1
 
     def remove(self, queue: Queued) -> None:
-        if (visit := self.queues.pop(queue)) and not visit.paused_paths:
-            self.hosts[host := visit.origin.host] -= 1
+        if (head := self.queues.pop(queue)) and not head.paused_paths:
+            self.hosts[host := head.origin.host] -= 1
             if not self.hosts[host]:
                 del self.hosts[host]
         self.set_aside.discard(queue)

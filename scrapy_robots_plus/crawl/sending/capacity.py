@@ -9,15 +9,17 @@ now". Any other waiting request counts, or Scrapy would empty its scheduler into
 import logging
 from collections import OrderedDict
 from collections.abc import Callable
+from enum import Enum, auto
 
 from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
 
 from ...politeness.answers import Wait, WaitKind
+from ...politeness.state import Visit
 from ...stores import uses_scrapy_redis
 from .. import hooks
 from ..common.wakeups import OwnLimit, Wakeups
-from .records import Record, Source, Waiting
+from .download import Download, Source
 from .slots import NoSlots
 
 logger = logging.getLogger(__name__)
@@ -25,102 +27,125 @@ logger = logging.getLogger(__name__)
 MAX_HELD = 10_000
 
 
+class Waiting(Enum):
+    """How a request that waits bears on CONCURRENT_REQUESTS."""
+
+    COUNTED = auto()  # It takes up one of them, and so holds up other sites.
+    UNCOUNTED = auto()
+    HELD = auto()  # It is uncounted, and stays so until there is room to send it.
+
+
 class Capacity:
     def __init__(self, crawler: Crawler, wakeups: Wakeups, slots: NoSlots) -> None:
-        self.uncounted: set[Record] = set()  # Some of these are held.
+        self.uncounted: set[Download] = set()  # Some of these are held.
         self.fetches = self._waiting_fetches = 0
+        self.in_slots = 0  # This many wait in their download slot, or are being transferred.
         self._crawler, self._wakeups, self._slots = crawler, wakeups, slots
         self._engine = hooks.engine_of(crawler)
         self._active = self._engine.downloader.active
         self._limit = crawler.settings.getint("CONCURRENT_REQUESTS")
         self._counts = dict.fromkeys(Waiting, 0)
-        self._wanting_room: OrderedDict[Record, None] = OrderedDict()
+        self._wanting_room: OrderedDict[Download, None] = OrderedDict()
         self._has_advised = False
+        self.backout = hooks.BackoutPatch(self._engine, self._needs_backout)
 
     @property
     def is_full(self) -> bool:
         return self._counts[Waiting.HELD] >= MAX_HELD
 
-    def needs_backout(self, original: Callable[[], bool]) -> bool:
+    def _needs_backout(self, original: Callable[[], bool]) -> bool:
         """Scrapy's own answer stands, unless it is a yes only because of uncounted requests."""
         if not (self.uncounted or self.fetches):
             return original()
         return self.is_full or (original() and self._counted_requests() >= self._limit)
 
-    def entered(self, record: Record) -> None:
-        self.fetches += record.source is Source.FETCH
+    def enters_slot(self, download: Download, visit: Visit) -> None:
+        """A wait there counts as in Scrapy, but for media requests and the pages behind them."""
+        self.in_slots += 1
+        if download.source is not Source.SCHEDULER:
+            is_uncounted = self._slots.must_wait(download.request)
+        else:
+            may_be_behind_media = bool(self.uncounted) and download.dispatch is not None
+            is_uncounted = may_be_behind_media and self._slots.is_behind_others(
+                download.request, visit.origin.site.host, download.parts.active.is_from_outside
+            )
+        if is_uncounted:
+            self.waits(download)
 
-    def waits(self, record: Record, wait: Wait | None = None) -> None:
+    def waits(self, download: Download, wait: Wait | None = None) -> None:
         """The request waits for its site, or without a `wait` in its slot, until `wait_ended`."""
         if wait is None or wait.kind is not OwnLimit.ROOM:
-            self._stop_wanting_room(record)
-        if record.waiting is not Waiting.HELD:
-            self._set(record, self._how_it_waits(record, wait))
-        if record.waiting is Waiting.COUNTED:
+            self._stop_wanting_room(download)
+        if download.waiting is not Waiting.HELD:
+            self._set(download, self._how_it_waits(download, wait))
+        if download.waiting is Waiting.COUNTED:
             self._advise_if_filled()
-        elif record.waiting and record.visit:
+        elif download.waiting and download.visit:
             # A redirect keeps its source's slot, and would block it.
-            if record.slot not in (None, record.visit.origin.site.host):
-                self._slots.leave(record)
+            if download.slot not in (None, download.visit.origin.site.host):
+                self._slots.leave(download)
+            self.backout.warn_if_dead()
             hooks.wake(self._engine)
             if wait is None or wait.kind is not OwnLimit.ROOM:
                 self._wake_next_for_room()  # This one may have taken up the room till now.
 
-    def wait_ended(self, record: Record) -> None:
-        if record.waiting is not Waiting.HELD:
-            self._set(record, None)
+    def wait_ended(self, download: Download) -> None:
+        if download.waiting is not Waiting.HELD:
+            self._set(download, None)
 
-    def ask_for_room(self, record: Record, is_any_sending: bool) -> Wait | None:
+    def ask_for_room(self, download: Download) -> Wait | None:
         """Let a held request go, or say what it waits for. Thousands must not set out at once."""
-        self._wanting_room.setdefault(record)
-        is_next = next(iter(self._wanting_room)) is record
+        if download.waiting is not Waiting.HELD:
+            return None
+        self._wanting_room.setdefault(download)
+        is_next = next(iter(self._wanting_room)) is download
         # With none sending, those that count may all be waiting behind this one.
-        is_at_limit = is_any_sending and 0 < self._limit <= self._counted_requests()
+        is_at_limit = self.in_slots > 0 and 0 < self._limit <= self._counted_requests()
         if is_at_limit or not is_next:
-            return Wait(OwnLimit.ROOM, record)
-        self._set(record, None)
-        self._stop_wanting_room(record)
+            return Wait(OwnLimit.ROOM, download)
+        self._set(download, None)
+        self._stop_wanting_room(download)
         return None
 
-    def left(self, record: Record) -> None:
-        self.fetches -= record.source is Source.FETCH
-        if record.waiting:
-            self._set(record, None)
+    def left(self, download: Download) -> None:
+        self.fetches -= download.source is Source.FETCH
+        if download.waiting:
+            self._set(download, None)
         if self._wanting_room:
-            self._wanting_room.pop(record, None)
+            self._wanting_room.pop(download, None)
             self._wake_next_for_room()
 
-    def _how_it_waits(self, record: Record, wait: Wait | None) -> Waiting | None:
-        if record.source is not Source.SCHEDULER:
+    def _how_it_waits(self, download: Download, wait: Wait | None) -> Waiting | None:
+        if download.source is not Source.SCHEDULER:
             return Waiting.UNCOUNTED
         kind = wait.kind if wait else None
         if wait and (wait.is_set_aside or kind not in (WaitKind.LOOKUP, WaitKind.DELAY)):
             return Waiting.HELD
-        is_paced = record.visit is not None and record.visit.origin.delay > 0
-        is_brief = kind is WaitKind.LOOKUP and not (record.dispatch and is_paced)
+        is_paced = download.visit is not None and download.visit.origin.delay > 0
+        is_brief = kind is WaitKind.LOOKUP and not (download.dispatch and is_paced)
         if is_brief:
             return None
-        return Waiting.UNCOUNTED if record.dispatch else Waiting.COUNTED
+        return Waiting.UNCOUNTED if download.dispatch else Waiting.COUNTED
 
-    def _set(self, record: Record, waiting: Waiting | None) -> None:
-        if record.waiting:
-            self._counts[record.waiting] -= 1
+    def _set(self, download: Download, waiting: Waiting | None) -> None:
+        if download.waiting:
+            self._counts[download.waiting] -= 1
         if waiting:
             self._counts[waiting] += 1
-        if record.source is Source.FETCH:
-            self._waiting_fetches += bool(waiting) - bool(record.waiting)
-        record.waiting = waiting
+        if download.source is Source.FETCH:
+            self._waiting_fetches += bool(waiting) - bool(download.waiting)
+        download.waiting = waiting
         if waiting in (Waiting.UNCOUNTED, Waiting.HELD):
-            self.uncounted.add(record)
+            self.uncounted.add(download)
         else:
-            self.uncounted.discard(record)
+            self.uncounted.discard(download)
 
     def _counted_requests(self) -> int:
         return len(self._active) - len(self.uncounted) - self.fetches + self._waiting_fetches
 
-    def _stop_wanting_room(self, record: Record) -> None:
-        if record in self._wanting_room:
-            del self._wanting_room[record]
+    def _stop_wanting_room(self, download: Download) -> None:
+        if download in self._wanting_room:
+            del self._wanting_room[download]
             self._wake_next_for_room()
 
     def _wake_next_for_room(self) -> None:

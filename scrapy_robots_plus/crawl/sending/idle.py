@@ -9,29 +9,27 @@ import pickle
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from scrapy import Request, signals
-from scrapy.crawler import Crawler
-from scrapy.exceptions import DontCloseSpider
+from scrapy.exceptions import CloseSpider, DontCloseSpider
 from twisted.python.failure import Failure
 
 from ...politeness.backoff.tries import Role
 from ...politeness.patience import LONGEST_ACROSS_RUNS, Review, has_failed_too_long
-from ...politeness.replies import Replies
-from ...politeness.sharing import Sharing
-from ...politeness.state import Visit
+from ...politeness.state import Asker, Visit
 from .. import hooks
 from ..common import events
-from ..common.wakeups import SET_ASIDE, Wakeups
-from ..fetch.lookups import Lookups
-from .backlog import MOST_AHEAD, Backlog
-from .capacity import Capacity
-from .downloads import Downloads
-from .records import Source
+from ..common.wakeups import SET_ASIDE
+from .backlog import MOST_AHEAD
+from .download import Source
+
+if TYPE_CHECKING:
+    from ..components import Components
 
 FINISH_REASON = "robots_deferred"
 REVIEW_SECONDS = 0.5
-VISITS_PER_SECOND = 5000  # A large backlog is reviewed less often.
+ASKERS_PER_SECOND = 5000  # A large backlog is reviewed less often.
 SILENCE_SECONDS, NETWORK_TEST_SECONDS = 1.0, 15.0
 SWEEP_SECONDS = 5.0
 BRIEF_WORK_SECONDS = 10.0
@@ -39,30 +37,21 @@ IDLE_SIGNAL_SECONDS = 5  # Scrapy sends it as often.
 
 
 class Idle:
-    def __init__(
-        self,
-        crawler: Crawler,
-        sharing: Sharing,
-        replies: Replies,
-        wakeups: Wakeups,
-        capacity: Capacity,
-        downloads: Downloads,
-        backlog: Backlog,
-        lookups: Lookups,
-    ) -> None:
-        self._crawler, self._engine = crawler, hooks.engine_of(crawler)
-        self._sharing, self._replies, self._politeness = sharing, replies, sharing.politeness
-        self._wakeups, self._capacity, self._records = wakeups, capacity, downloads.records
-        self._queued, self._queues = backlog, backlog.queues
+    def __init__(self, parts: "Components") -> None:
+        self._crawler, self._engine = parts.crawler, hooks.engine_of(parts.crawler)
+        self._sharing, self._replies = parts.sharing, parts.replies
+        self._politeness, self._wakeups = parts.politeness, parts.wakeups
+        self._capacity, self._downloads = parts.capacity, parts.active.downloads
+        self._queued, self._queues = parts.backlog, parts.backlog.queues
         self._idle_since, self._signalled_at = math.inf, -math.inf
         self._idle_before, self._working_since = 0.0, -math.inf
         self._looked_at = 0
-        self._lookups, self._next_network_test_at, self._next_sweep_at = lookups, 0.0, 0.0
+        self._lookups, self._next_network_test_at, self._next_sweep_at = parts.lookups, 0.0, 0.0
 
     async def watch(self) -> None:
         await self._wakeups.sleep(subject=SET_ASIDE)
         while True:
-            await self._wakeups.sleep(REVIEW_SECONDS + self._looked_at / VISITS_PER_SECOND)
+            await self._wakeups.sleep(REVIEW_SECONDS + self._looked_at / ASKERS_PER_SECOND)
             now, self._looked_at = self._wakeups.now(), len(self._capacity.uncounted)
             self._test_network(now)
             self._give_up_hosts_that_never_served(now)
@@ -82,14 +71,14 @@ class Idle:
         elif now > self._working_since + BRIEF_WORK_SECONDS:
             self._idle_before = 0
 
-    def _set_aside(self) -> Iterator[tuple[Visit, Request | None]]:
-        """Each visit that waits for its site, and one of the requests that it stands for."""
-        for record in self._capacity.uncounted:
-            if record.visit:
-                yield record.visit, record.request
+    def _set_aside(self) -> Iterator[tuple[Asker, Request | None]]:
+        """Each queue or request that waits for its site, with one request of its own."""
+        for download in self._capacity.uncounted:
+            if download.visit:
+                yield download.visit, download.request
         for queue in self._queued.set_aside:
-            if visit := self._queues[queue]:
-                yield visit, next(iter(queue.examples()), None)
+            if asker := self._queues[queue]:
+                yield asker, next(iter(queue.examples()), None)
 
     def _test_network(self, now: float) -> None:
         """Silent sites count as one only if a site that answered earlier is silent too."""
@@ -98,8 +87,8 @@ class Idle:
             return
         if now < next(iter(silent)).began_at + SILENCE_SECONDS:
             return
-        for visit, request in self._set_aside():
-            if request and (visit.origin.outage or visit.origin.host.outage) in silent:
+        for asker, request in self._set_aside():
+            if request and (asker.origin.outage or asker.origin.host.outage) in silent:
                 self._next_network_test_at = now + NETWORK_TEST_SECONDS
                 self._wakeups.spawn(partial(self._run_network_test, request))
                 return
@@ -116,23 +105,25 @@ class Idle:
             return
         self._next_sweep_at, longest = now + SWEEP_SECONDS, self._politeness.config.max_pause
         overdue = []
-        for visit, _ in self._set_aside():
-            setback = self._politeness.setback(visit, now)
-            if setback and has_failed_too_long(setback, visit.origin, now, longest):
-                overdue.append(visit)
+        for asker, _ in self._set_aside():
+            setback = self._politeness.setback(asker, now)
+            if setback and has_failed_too_long(setback, asker.origin, now, longest):
+                overdue.append(asker)
         self._give_up(overdue, could_keep=True)
 
     def _review_outside_requests(self, now: float) -> bool:
         """Requests from download_async cannot be kept, so other work adds nothing to their wait."""
-        records = (one for one in self._capacity.uncounted if one.source is not Source.SCHEDULER)
-        visits = (one.visit for one in records if one.visit and one.visit.role is not Role.CONTROL)
-        review = Review(self._replies, dict.fromkeys(visits, 1), now)
+        downloads = (one for one in self._capacity.uncounted if one.source is not Source.SCHEDULER)
+        askers = (
+            one.visit for one in downloads if one.visit and one.visit.role is not Role.CONTROL
+        )
+        review = Review(self._replies, dict.fromkeys(askers, 1), now)
         review.make_last_tries()
         self._politeness.give_up(review.overdue)
         return bool(review.ends)
 
-    def _backlog(self, now: float, items_may_wait: bool) -> dict[Visit, int] | None:
-        """How many requests each visit stands for. None if there is other work."""
+    def _backlog(self, now: float, items_may_wait: bool) -> dict[Asker, int] | None:
+        """How many requests each asker stands for. None if there is other work."""
         if self._engine.paused or self._wakeups.stops_at:
             return None
         if hooks.is_starting(self._engine) and not self._queued.is_start_waiting:
@@ -144,28 +135,29 @@ class Idle:
         sees_the_scheduled = self._queued.scheduler_queues or self._capacity.is_full
         if not sees_the_scheduled and hooks.scheduler_of(self._engine).has_pending_requests():
             return None
-        backlog = {}
-        for record in self._records.values():
-            if record.source is Source.FETCH:
+        backlog: dict[Asker, int] = {}
+        for download in self._downloads.values():
+            if download.source is Source.FETCH:
                 continue
-            if not (record.visit and self._is_set_back(record.visit, now)):
+            if not (download.visit and self._is_set_back(download.visit, now)):
                 return None
-            backlog[record.visit] = 1
-        for queue, visit in self._queues.items():
-            if not (visit and self._is_set_back(visit, now)):
+            backlog[download.visit] = 1
+        for queue, asker in self._queues.items():
+            if not (asker and self._is_set_back(asker, now)):
                 return None
-            backlog[visit] = queue.size
+            backlog[asker] = queue.size
         return backlog or None
 
-    def _is_set_back(self, visit: Visit, now: float) -> bool:
+    def _is_set_back(self, asker: Asker, now: float) -> bool:
         self._looked_at += 1
-        if not (setback := self._politeness.setback(visit, now)):
+        if not (setback := self._politeness.setback(asker, now)):
             return False
+        if not (isinstance(asker, Visit) and asker.in_flight):
+            return True
         # A request in flight is work, unless it only tries whether a failing site is back.
-        is_a_try = setback.outage is not None and visit.started_at > setback.outage.began_at
-        return is_a_try or not visit.in_flight
+        return setback.outage is not None and asker.started_at > setback.outage.began_at
 
-    async def _review(self, backlog: dict[Visit, int], now: float) -> None:
+    async def _review(self, backlog: dict[Asker, int], now: float) -> None:
         review = Review(self._replies, backlog, now, self._idle_since - self._idle_before)
         review.make_last_tries()
         ends, overdue = review.ends, review.overdue
@@ -182,12 +174,12 @@ class Idle:
             if not stays_open and self._backlog(now, False) == backlog:
                 await self._defer(backlog, now)
 
-    def _ask_for_more_work(self, backlog: dict[Visit, int], now: float) -> None:
+    def _ask_for_more_work(self, backlog: dict[Asker, int], now: float) -> None:
         """A spider that adds batches on spider_idle must not wait for a site's "not now"."""
         is_due = (
             self._signalled_at < self._idle_since or now >= self._signalled_at + IDLE_SIGNAL_SECONDS
         )
-        setbacks = (self._politeness.setback(visit, now) for visit in backlog)
+        setbacks = (self._politeness.setback(asker, now) for asker in backlog)
         are_lasting = all(setback and setback.is_lasting(now) for setback in setbacks)
         if is_due and are_lasting and sum(backlog.values()) < MOST_AHEAD:
             self._signalled_at = now
@@ -196,24 +188,26 @@ class Idle:
     def _send_spider_idle(self) -> bool:
         """Scrapy sends it only once its scheduler is empty. True if a handler keeps it open."""
         results = self._crawler.signals.send_catch_log(
-            signals.spider_idle, spider=self._crawler.spider, dont_log=Exception
+            signals.spider_idle,
+            spider=self._crawler.spider,
+            dont_log=(DontCloseSpider, CloseSpider),
         )
         return any(
             isinstance(one, Failure) and isinstance(one.value, DontCloseSpider)
             for _, one in results
         )
 
-    async def _defer(self, backlog: dict[Visit, int], now: float) -> None:
-        in_memory = {visit for queue, visit in self._queues.items() if not queue.is_persistent}
-        lost = [visit for visit in backlog if visit in in_memory or not self._can_store(visit)]
+    async def _defer(self, backlog: dict[Asker, int], now: float) -> None:
+        in_memory = {asker for queue, asker in self._queues.items() if not queue.is_persistent}
+        lost = [asker for asker in backlog if asker in in_memory or not self._can_store(asker)]
         failing = {
-            visit.origin.host
-            for visit in backlog
-            if visit.origin.outage or visit.origin.host.outage
+            asker.origin.host
+            for asker in backlog
+            if asker.origin.outage or asker.origin.host.outage
         }
         ages = {host: await self._sharing.note_failure(host) for host in failing}
         lost += [
-            visit for visit in backlog if ages.get(visit.origin.host, 0) >= LONGEST_ACROSS_RUNS
+            asker for asker in backlog if ages.get(asker.origin.host, 0) >= LONGEST_ACROSS_RUNS
         ]
         if lost:
             self._give_up(lost, could_keep=False)
@@ -221,13 +215,13 @@ class Idle:
             self._send(events.deferred, backlog=backlog)
             hooks.spawn(self._engine.close_spider_async(reason=FINISH_REASON))
 
-    def _can_store(self, visit: Visit) -> bool:
-        request: Request | None = visit.request()
+    def _can_store(self, asker: Asker) -> bool:
+        request: Request | None = asker.request() if isinstance(asker, Visit) else None
         with suppress(Exception):  # Scrapy's disk queues would fail in the same way.
             return not request or bool(pickle.dumps(request.to_dict(spider=self._crawler.spider)))
         return False
 
-    def _give_up(self, overdue: list[Visit], could_keep: bool) -> None:
+    def _give_up(self, overdue: list[Asker], could_keep: bool) -> None:
         self._politeness.give_up(overdue)
         if overdue and could_keep:
             self._send(events.gave_up)

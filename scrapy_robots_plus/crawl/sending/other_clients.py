@@ -7,83 +7,85 @@ From then on the turn is taken before the middlewares, and its answers count as 
 import logging
 from collections.abc import Awaitable
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
-from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from twisted.python.failure import Failure
 
-from ...politeness.sharing import Sharing
 from ...politeness.state import Visit
 from ...robotstxt.text import printable
-from ..common.messages import HOP, Agents, visits
+from ..common.messages import HOP, visits
 from ..common.wakeups import Closing
-from .admission import Admission
-from .downloads import Downloads
-from .records import Phase, Record, Source
-from .transfers import Transfers
+from .download import Download, Phase, Source
+
+if TYPE_CHECKING:
+    from ..components import Components
 
 logger = logging.getLogger(__name__)
 
 # This is the request on whose behalf a middleware is downloading another.
-_outer: ContextVar[Record | None] = ContextVar("outer", default=None)
+_outer: ContextVar[Download | None] = ContextVar("outer", default=None)
 
 
 class OtherClients:
-    def __init__(
-        self,
-        crawler: Crawler,
-        sharing: Sharing,
-        downloads: Downloads,
-        admission: Admission,
-        transfers: Transfers,
-    ) -> None:
+    def __init__(self, parts: "Components") -> None:
         self.middlewares_answer = False
-        self._sharing, self._records, self._admission = sharing, downloads.records, admission
-        self._transfers, self._agents = transfers, Agents.of(crawler)
+        self._parts, self._downloads = parts, parts.active.downloads
 
-    async def take_turn(self, record: Record, visit: Visit) -> None:
-        await self._admission.wait(record, visit, needs_turn=True)
-        _outer.set(record)
+    async def take_turn(self, download: Download, visit: Visit) -> None:
+        await download.wait(visit, needs_turn=True)
+        _outer.set(download)
 
     def release_outer_turn(self) -> None:
         """If a middleware downloads for a request that has the turn, neither could go on."""
         outer = _outer.get()
         if outer and outer.visit and outer.phase is Phase.IN_MIDDLEWARES:
-            self._sharing.give_back_turn(outer.visit)
+            self._parts.sharing.end(outer.visit)
 
-    def ended_in_middlewares(self, record: Record, result: object) -> None:
+    def ended_in_middlewares(self, download: Download, result: object) -> None:
         """The request left the downloader without having reached its slot or got a response."""
-        if record.visit and _shows_an_error(result, record.request):
-            self._transfers.made_elsewhere(record, record.visit, None)
+        if download.visit and _shows_an_error(result, download.request):
+            self._made_elsewhere(download, download.visit, None)
 
     def responded(self, request: Request, response: Response) -> Response | Awaitable[Any]:
-        if (record := self._records.get(request)) is None:
+        if (download := self._downloads.get(request)) is None:
             return response
-        if record.phase is not Phase.SENT:
-            self._answered_by_middleware(record, response)
+        if download.phase is not Phase.SENT:
+            self._answered_by_middleware(download, response)
         if response.url != request.url:
-            return self._check_final_url(record, response)
+            return self._check_final_url(download, response)
         return response
 
-    def _answered_by_middleware(self, record: Record, response: Response) -> None:
+    def _answered_by_middleware(self, download: Download, response: Response) -> None:
         is_visit = "cached" not in response.flags
-        if record.source is Source.FETCH:
-            self.middlewares_answer |= is_visit and not record.request.meta[HOP].passed_middlewares
-        elif record.phase is Phase.IN_MIDDLEWARES and (visit := record.visit):
-            record.phase = Phase.SENT
+        if download.source is Source.FETCH:
+            self.middlewares_answer |= (
+                is_visit and not download.request.meta[HOP].passed_middlewares
+            )
+        elif download.phase is Phase.IN_MIDDLEWARES and (visit := download.visit):
+            download.phase = Phase.SENT
             if is_visit:
                 if visit.delay and not self.middlewares_answer:
                     self._warn_of_early_requests(visit)
                 self.middlewares_answer = True
-                self._transfers.made_elsewhere(record, visit, response)
-            self._admission.end_visit(record)
+                self._made_elsewhere(download, visit, response)
+            download.end_visit()
+
+    def _made_elsewhere(self, download: Download, visit: Visit, response: Response | None) -> None:
+        """A middleware answered the request, or failed to, and may have visited the site."""
+        had_turn = visit.origin.host.turn is visit
+        self._parts.politeness.started(visit, download.checked_at)
+        if response:
+            download.answered(visit, response)
+        self._parts.outcomes.ended(visit)
+        if visit.delay and not had_turn:
+            self._parts.sharing.space(visit.origin, visit.delay)
 
     def _warn_of_early_requests(self, first: Visit) -> None:
-        records = self._records.values()
-        others = (one.visit for one in records if one.phase is Phase.IN_MIDDLEWARES and one.visit)
+        downloads = self._downloads.values()
+        others = (one.visit for one in downloads if one.phase is Phase.IN_MIDDLEWARES and one.visit)
         if early := sum(one.origin.host is first.origin.host for one in others):
             logger.warning(
                 "A downloader middleware answers requests by itself, and took %d for %s before "
@@ -92,20 +94,20 @@ class OtherClients:
                 printable(first.origin.host.name),
             )
 
-    async def _check_final_url(self, record: Record, response: Response) -> Response | Request:
+    async def _check_final_url(self, download: Download, response: Response) -> Response | Request:
         """It is too late to keep off the site, but not to keep the page from its callback."""
-        first = visits.get(record.request)
+        first = visits.get(download.request)
         if first and first.url == response.url.partition("#")[0]:
             return response  # The browser's guard has checked this URL.
-        agent = first.agent if first else self._agents.expected(record.request)
-        if (visit := self._admission.begin_visit(record, agent, response.url)) is None:
+        agent = first.agent if first else self._parts.agents.expected(download.request)
+        if (visit := download.begin_visit(agent, response.url)) is None:
             return response
         try:
-            await self._admission.wait(record, visit, needs_turn=False)
+            await download.wait_for_rules(visit)
         except Closing:
-            return self._admission.send_back(record, visit)
+            return download.send_back(visit)
         if visit.delay and "cached" not in response.flags:
-            self._sharing.space(visit.origin, visit.delay)
+            self._parts.sharing.space(visit.origin, visit.delay)
         return response
 
 

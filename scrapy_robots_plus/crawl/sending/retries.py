@@ -1,6 +1,6 @@
 """Scrapy's retries: whether a failure gets them, and how it gets one more."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -12,12 +12,17 @@ from scrapy.settings import default_settings
 from scrapy.utils.misc import load_object
 
 from ...politeness.backoff.tries import Fate
-from ...politeness.replies import Sent
-from .. import hooks
-from .records import Failed
+from ...politeness.replies import Judged, Sent
 
 OWN_DONT_CACHE = "robots_plus_dont_cache"
 _SENT_AGAIN = (Fate.FREE_TRY, Fate.SPARE_TRY)
+
+
+class Failed(NamedTuple):
+    """A failure, and the tries that its request had spent before it."""
+
+    judged: Judged
+    sent: Sent
 
 
 class Retries:
@@ -34,11 +39,9 @@ class Retries:
         self._allowed_codes = list(map(int, settings.getlist("HTTPERROR_ALLOWED_CODES")))
         self._allows_all = settings.getbool("HTTPERROR_ALLOW_ALL")
 
-    @classmethod
-    def of(cls, crawler: Crawler) -> "Retries":
-        return hooks.one_per_crawl(crawler, cls)
-
-    def describe(self, request: Request, outcome: int | Exception) -> Sent:
+    def describe(
+        self, request: Request, outcome: int | Exception, is_block_page: bool = False
+    ) -> Sent:
         if isinstance(outcome, int):
             is_retried = outcome in self._statuses or self._is_added(request, outcome)
         else:
@@ -49,6 +52,7 @@ class Retries:
             self._allowed(request) if is_retried else 0,
             is_proxied=bool(request.meta.get("proxy")),
             retries_403=403 in self._statuses,
+            is_block_page=is_block_page,
         )
 
     def is_last_try(self, request: Request) -> bool:

@@ -7,7 +7,7 @@ of that sum, since many sites may each have a few.
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -21,11 +21,18 @@ from ...urls import Site, site_of
 from .. import hooks
 from ..common.pages import current_page, process_item_of_page, scrape_as_current
 from ..common.wakeups import OwnLimit, Wakeups
-from .records import Media, Record
+from .download import Download
 
 LONGEST_BACKLOG_SECONDS = 60.0
 RECHECK_SECONDS = 1.0
 MOST_SCRAPERS_FULL = 50  # Even the responses that wait for media stop the crawl at this multiple.
+
+
+class Media(NamedTuple):
+    """A download from outside the scheduler: the page that waits for it, and its own site."""
+
+    page: object
+    origin: Origin
 
 
 class Scraping:
@@ -35,7 +42,8 @@ class Scraping:
         self._by_origin: Counter[Origin] = Counter()
         self._by_page_site: dict[Site | None, Counter[Origin]] = {}
         self._waiting_size = 0
-        self._follows_pages = self._discounts_pages = False
+        self._follows_pages = False
+        self._backout = hooks.BackoutPatch(self._engine, self._needs_backout)
 
     @property
     def downloads(self) -> int:
@@ -60,21 +68,21 @@ class Scraping:
     def seconds_left(self, now: float) -> float:
         return max((self._seconds(origin, now) for origin in self._by_origin), default=0)
 
-    def download_began(self, record: Record, origin: Origin) -> None:
+    def download_began(self, download: Download, origin: Origin) -> None:
         self.follow_pages()
-        if not self._discounts_pages:
-            self._discounts_pages = hooks.around_scraper_backout(self._engine, self._needs_backout)
+        self._backout.put_on_scraper()
+        self._backout.warn_if_dead()
         page = current_page.get()
-        record.media, (site, size) = Media(page, origin), _site_and_size(page)
+        download.media, (site, size) = Media(page, origin), _site_and_size(page)
         self._waiting_size += 0 if self._by_page[page] else size
         self._by_page[page] += 1
         self._by_origin[origin] += 1
         self._by_page_site.setdefault(site, Counter())[origin] += 1
         hooks.wake(self._engine)  # The scraper may have room now.
 
-    def download_ended(self, record: Record) -> None:
-        assert record.media
-        page, origin = record.media
+    def download_ended(self, download: Download) -> None:
+        assert download.media
+        page, origin = download.media
         site, size = _site_and_size(page)
         _count_down(self._by_page, page)
         _count_down(self._by_origin, origin)

@@ -10,7 +10,7 @@ from scrapy.crawler import Crawler
 from ...politeness.answers import Wait
 from .. import hooks
 from ..common.wakeups import OwnLimit, Wakeups
-from .records import Record
+from .download import Download
 
 logger = logging.getLogger(__name__)
 
@@ -22,13 +22,13 @@ class NoSlots:
         """What a queue must wait for before it hands out a request for this slot."""
         return None
 
-    def dispatched(self, record: Record, name: str) -> None:
+    def dispatched(self, download: Download, name: str) -> None:
         """The request counts against this slot from now on."""
 
-    def leave(self, record: Record) -> None:
+    def leave(self, download: Download) -> None:
         """The request no longer counts against the slot that it was handed out for."""
 
-    def moved(self, record: Record) -> None:
+    def moved(self, download: Download) -> None:
         """A middleware has given the request another slot."""
 
     def next_delay(self, name: str) -> float:
@@ -79,8 +79,8 @@ class Slots(NoSlots):
         seconds = slot.lastseen + slot.delay * self._jitter[name] - hooks.slot_clock()
         return Wait(OwnLimit.SLOT_DELAY, name, now + seconds) if seconds > 0 else None
 
-    def dispatched(self, record: Record, name: str) -> None:
-        request, record.slot = record.request, name
+    def dispatched(self, download: Download, name: str) -> None:
+        request, download.slot = download.request, name
         self._requests.setdefault(name, set()).add(request)
         slot = self._downloader.slots.get(name) or hooks.slot_for(self._downloader, request)
         if self._jitter and self._jitter.pop(name, None) is not None and not slot.queue:
@@ -91,17 +91,17 @@ class Slots(NoSlots):
             self._watches = True
             self._crawler.signals.connect(self._reached, signals.request_reached_downloader)
 
-    def leave(self, record: Record) -> None:
-        name, record.slot = record.slot or record.request.meta.get("download_slot", ""), None
+    def leave(self, download: Download) -> None:
+        name, download.slot = download.slot or download.request.meta.get("download_slot", ""), None
         if ours := self._requests.get(name):
-            ours.discard(record.request)
+            ours.discard(download.request)
             if not ours:
                 del self._requests[name]
         self._wakeups.wake(name)
 
-    def moved(self, record: Record) -> None:
+    def moved(self, download: Download) -> None:
         self._are_moved = True
-        self.leave(record)
+        self.leave(download)
 
     def next_delay(self, name: str) -> float:
         slot = self._downloader.slots.get(name) or hooks.slot_for(

@@ -1,15 +1,13 @@
 """A graceful stop. Scheduled requests go back at once, and the media of scraped items finish."""
 
 import logging
-
-from scrapy.crawler import Crawler
+from typing import TYPE_CHECKING
 
 from .. import hooks
 from ..common.messages import HOP
-from ..common.wakeups import Wakeups
-from ..fetch.fetcher import Fetcher
-from .checks import Checks
-from .scraping import Scraping
+
+if TYPE_CHECKING:
+    from ..components import Components
 
 logger = logging.getLogger(__name__)
 
@@ -18,17 +16,10 @@ WORTH_A_LINE_SECONDS = 1.0
 
 
 class Stopping:
-    def __init__(
-        self,
-        crawler: Crawler,
-        wakeups: Wakeups,
-        fetcher: Fetcher,
-        scraping: Scraping,
-        checks: Checks | None,
-        longest: float,
-    ) -> None:
-        self._engine, self._wakeups, self._fetcher = hooks.engine_of(crawler), wakeups, fetcher
-        self._scraping, self._checks, self._longest = scraping, checks, longest
+    def __init__(self, parts: "Components") -> None:
+        self._parts, self._engine = parts, hooks.engine_of(parts.crawler)
+        self._wakeups, self._scraping = parts.wakeups, parts.scraping
+        self._longest = parts.politeness.config.max_delay
         self._has_logged = False
 
     def begin(self) -> None:
@@ -46,9 +37,8 @@ class Stopping:
             self._wakeups.call_later(LOOK_SECONDS, self._look)
         else:
             self._wakeups.close()
-            self._fetcher.cancel()
-        if self._checks:
-            self._checks.end_waits_in_slots()
+            self._parts.fetcher.cancel()
+        self._parts.active.end_waits_in_slots()
 
     def _log_time_left(self, now: float) -> None:
         left = self._scraping.seconds_left(now)

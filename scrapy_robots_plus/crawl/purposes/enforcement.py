@@ -1,6 +1,7 @@
-"""Enforces purposes for media pipelines and download_async, which no spider middleware sees."""
+"""Enforces purposes on what callbacks yield, on media pipelines and on download_async."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -10,8 +11,9 @@ from scrapy.http import Response
 from scrapy.pipelines.images import ImagesPipeline
 from scrapy.utils.misc import arg_to_iter
 
-from ...directives import Preference, first_refusal
+from ...directives.labels import Preference, first_refusal
 from ...politeness.rules import Denial
+from ...robotstxt.text import printable
 from ...settings import Config
 from ...urls import Site, site_of
 from .. import hooks
@@ -21,7 +23,7 @@ from ..reports.denials import Denials
 from .pages import get_directives, header_directives, is_image
 
 
-class MediaPurposes:
+class Enforcement:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._config = crawler, config_of(crawler)
         self._agents, self._denials = Agents.of(crawler), Denials.of(crawler)
@@ -29,8 +31,33 @@ class MediaPurposes:
         self._is_early = True
 
     @classmethod
-    def of(cls, crawler: Crawler) -> "MediaPurposes":
+    def of(cls, crawler: Crawler) -> "Enforcement":
         return hooks.one_per_crawl(crawler, cls)
+
+    def filter_for(self, response: object) -> Callable[[Any], bool] | None:
+        """The filter for a response's output, or None if all of that may stay."""
+        if not isinstance(response, Response) or response.request is None:
+            return None
+        if not (purposes := self._config.purposes_at(response.url)):
+            return None
+        directives = get_directives(response, self._agents.expected(response.request))
+        drops = {}
+        if refusal := first_refusal(directives.preferences, purposes):
+            drops["item"] = denial_for(refusal)
+        if directives.nofollow:
+            rule = f"nofollow ({printable(directives.flags['nofollow'])})"
+            drops["nofollow"] = Denial("purpose", rule, rule)
+        if drops and (site := site_that_counts(response, self._config)):
+            return partial(self._keeps, site, response, drops)
+        return None
+
+    def _keeps(self, site: Site, page: Response, drops: dict[str, Denial], output: Any) -> bool:
+        kind = "nofollow" if isinstance(output, Request) else "item"
+        if output is None or kind not in drops:
+            return True
+        visit = visits.get(page.request) if page.request else None
+        self._denials.drop(kind, site, page.url, drops[kind], visit)
+        return False
 
     def check_early_download(self, request: Request, response: Response) -> Response:
         """A pipeline's open_spider can download before `install` has been called."""
@@ -48,7 +75,7 @@ class MediaPurposes:
             for pipeline in images:
                 hooks.around_media_requests(pipeline, self._image_requests)
 
-    async def _download(self, download: hooks.Download, request: Request) -> Response:
+    async def _download(self, download: hooks.Send, request: Request) -> Response:
         return self._check(request, await download(request))
 
     def _check(self, request: Request, response: Response) -> Response:

@@ -1,37 +1,31 @@
-"""Follows each request from a job's file until it is done, and commits the file as it goes."""
+"""A job's ledger, which commits the job's file as it goes."""
 
-from typing import Any
+import os
+from contextlib import suppress
+from typing import IO, Any
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
 from .. import hooks
 from ..components import Components
-from .feeds import Feeds
 from .job import Job
-from .seen import HeldBack
+from .ledger import Ledger
 from .site_queue import SiteQueue
-from .suspects import Suspects
-from .unbuilt import Unbuilt
 
 COMMIT_SECONDS = 0.2
 COMMIT_REQUESTS = 1000  # A long start() or callback keeps timers from running.
 
 
-class JobClaims:
+class JobLedger(Ledger[int]):
     def __init__(self, crawler: Crawler) -> None:
         self.job = hooks.one_per_crawl(crawler, Job)
-        self.claims: dict[Request, int] = {}
-        self.suspects = Suspects(crawler, self)
+        super().__init__(crawler, self.job.was_killed)
         self._crawler, self._wakeups = crawler, Components.of(crawler).wakeups
-        self._feeds = Feeds(crawler, self._release, self.job.was_killed)
-        self._unbuilt = Unbuilt(crawler)
-        self._held: dict[Request, int] = {}  # These wait for a feed.
-        self._struck: dict[Request, bytes] = {}
+        self._fingerprints: dict[Request, bytes] = {}  # Middlewares may change a request.
         self._timer: Any = None
         self._is_closed = self._has_claimed = False
-        self._seen = hooks.replace_seen_file(engine := hooks.engine_of(crawler), HeldBack)
-        hooks.when_finished(engine, self._finished)
+        self._seen = hooks.replace_seen_file(hooks.engine_of(crawler), _SeenFile)
 
     def push(self, request: Request) -> SiteQueue:
         queue = self.job.push(request)
@@ -46,7 +40,7 @@ class JobClaims:
             request = self.job.load(id)
         except Exception as error:  # Unpickling can raise anything.
             if self.job.keep_if_sound(id):
-                self._unbuilt.note(error)
+                self.unbuilt.note(error)
             return None
         self.claims[request] = id
         if not self._has_claimed:  # The file must exist, or a crash now would go unnoticed.
@@ -60,10 +54,20 @@ class JobClaims:
             self.note_strikes(request, 1)
         return request
 
-    def note_strikes(self, request: Request, strikes: int) -> None:
-        self._struck[request] = fingerprint = self._fingerprint(request)
-        self.job.file.strikes[fingerprint] = strikes
-        self._commit()
+    def write_strikes(self, request: Request, strikes: int) -> None:
+        if strikes:
+            self._fingerprints[request] = fingerprint = self._fingerprint(request)
+            self.job.file.strikes[fingerprint] = strikes
+            self._commit()
+        else:
+            self.job.acquit(self._fingerprints.pop(request))
+
+    def write_held(self, id: int) -> None:
+        self._commit_soon()
+
+    def write_done(self, id: int, was_held: bool) -> None:
+        self.job.file.remove(id)
+        self._commit_soon()
 
     def set_aside(self, request: Request) -> str:
         return str(self.job.set_aside(self.claims.pop(request)))
@@ -78,35 +82,19 @@ class JobClaims:
         if self._timer:
             self._timer.cancel()
         state = self.job.write_in_scrapys_format()
-        if self._held:  # Scrapy closes its feeds after its scheduler.
+        if self.held:  # Scrapy closes its feeds after its scheduler.
             self._crawler.signals.connect(self._feeds_closed, signals.feed_exporter_closed)
         else:
             self.job.close(keeps_file=False)
         return state
 
     def _feeds_closed(self) -> None:
-        self.job.close(keeps_file=bool(self._held))
+        self.job.close(keeps_file=bool(self.held))
 
     def _fingerprint(self, request: Request) -> bytes:
         """A start request is queued anew by each run, so its id would not do."""
         assert self._crawler.request_fingerprinter
         return self._crawler.request_fingerprinter.fingerprint(request)
-
-    def _finished(self, request: Request) -> None:
-        if (id := self.claims.pop(request, None)) is None:
-            return
-        if self.job.was_killed:
-            self.job.acquit(self._struck.pop(request))
-            self.suspects.finished(request)
-        if self._feeds.holds(request):
-            self._held[request] = id
-        else:
-            self.job.file.remove(id)
-        self._commit_soon()
-
-    def _release(self, request: Request) -> None:
-        self.job.file.remove(self._held.pop(request))
-        self._commit_soon()
 
     def _commit_soon(self) -> None:
         if not (self._timer or self._is_closed):
@@ -121,3 +109,30 @@ class JobClaims:
             self._commit_soon()
         elif self._seen:
             self._seen.commit()
+
+
+class _SeenFile:
+    """Keeps requests.seen from getting ahead of the queue, or a crash would lose those between."""
+
+    def __init__(self, file: IO[Any]) -> None:
+        self._file = file
+        self._unwritten = bytearray()
+
+    def write(self, data: bytes | str) -> None:
+        self._unwritten += data.encode() if isinstance(data, str) else data
+
+    def commit(self) -> None:
+        if self._unwritten:
+            descriptor = self._file.fileno()
+            with suppress(OSError):  # The disk is full, and the next commit tries again.
+                size = os.fstat(descriptor).st_size
+                if os.write(descriptor, self._unwritten) == len(self._unwritten):
+                    self._unwritten.clear()
+                else:
+                    os.ftruncate(descriptor, size)
+
+    def flush(self) -> None:
+        """Nothing is written before the next commit."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)

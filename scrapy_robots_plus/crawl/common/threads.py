@@ -1,0 +1,62 @@
+"""A crawl's work on other threads: its stores, and the edits of its file of terms."""
+
+import logging
+from collections.abc import Awaitable
+from concurrent.futures import Future
+from functools import partial
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+from scrapy.utils.defer import maybe_deferred_to_future
+from twisted.internet.defer import Deferred
+
+from ...politeness.engine import Politeness
+from ...politeness.protocols import T
+from ...stores import open_stores
+from ...stores.calls import TolerantCalls, new_thread, run_in
+from .. import hooks
+from . import events
+from .messages import config_of
+from .wakeups import Wakeups
+
+logger = logging.getLogger(__name__)
+
+LOOK_SECONDS = 0.25
+
+
+def awaitable_of(future: Future[T]) -> Awaitable[T]:
+    done: Deferred[Future[T]] = Deferred()
+    if future.done():
+        done.callback(future)
+    else:
+        future.add_done_callback(partial(hooks.thread_safe_caller(), done.callback))
+    return maybe_deferred_to_future(done.addCallback(Future.result))
+
+
+class CrawlStores:
+    def __init__(self, crawler: Crawler) -> None:
+        # Blocking is right here: the crawl must not start on a store that cannot be opened.
+        files, pace = open_stores(config_of(crawler), crawler.settings)
+        count = hooks.stats_of(crawler).inc_value
+        self.files = TolerantCalls(files, awaitable_of, count)
+        self.pace = self.files if pace is files else TolerantCalls(pace, awaitable_of, count)
+        if files.shared:
+            logger.info("Keeping robots.txt files and turns in %s", files.name)
+        crawler.signals.connect(self._close, signals.spider_closed)
+
+    async def _close(self) -> None:
+        for calls in dict.fromkeys((self.pace, self.files)):  # The first may write to the second.
+            await calls.close()
+
+
+async def follow_terms(crawler: Crawler, politeness: Politeness, wakeups: Wakeups) -> None:
+    """Take up edits of the file in ROBOTS_PLUS_SITES. A long one takes seconds to read."""
+    sites, thread = politeness.config.sites, new_thread("robots-plus-terms")
+    try:
+        while sites and sites.path:
+            await wakeups.sleep(LOOK_SECONDS)
+            if await awaitable_of(run_in(thread, partial(sites.reload_if_edited, wakeups.now()))):
+                politeness.terms_changed(wakeups.now())
+                crawler.signals.send_catch_log(events.terms_changed)
+    finally:
+        thread.shutdown(wait=False)

@@ -1,0 +1,116 @@
+"""The downloads that are under way. Each patch hands a request on to its `Download`."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from scrapy import Request
+from scrapy.http import Response
+
+from ...politeness.state import Host
+from .. import hooks
+from ..common.messages import HOP, site_to_obey
+from ..common.wakeups import Closing
+from .download import AskAgain, Dispatch, Download, Phase, Source
+from .own_download import OwnDownload
+
+if TYPE_CHECKING:
+    from ..components import Components
+
+
+class Active:
+    def __init__(self, parts: "Components") -> None:
+        self.downloads: dict[Request, Download] = {}
+        self.on_end: Callable[[Download, Any], None] | None = None  # It is also given the result.
+        self._parts, self._holds_403s = parts, False
+        self._scheduled: Request | None = None
+        self._dispatch: Dispatch | None = None
+
+    def handed_out(self, request: Request, dispatch: Dispatch) -> None:
+        """Our queue gave a request. It counts only in `begin`, since it may yet be dropped."""
+        self._scheduled, self._dispatch = request, dispatch
+
+    def scheduler_gave(self, request: Request | None) -> None:
+        """A custom scheduler's request may be the one that our queue has just handed out."""
+        if request is not self._scheduled:
+            self._scheduled, self._dispatch = request, None
+
+    def begin(self, request: Request) -> Download:
+        is_scheduled = request is self._scheduled
+        if request in self.downloads:  # The same object is being downloaded twice at once.
+            request = request.copy()
+        if is_scheduled:
+            download = Download(self._parts, request, Source.SCHEDULER, self._dispatch)
+            self._scheduled = self._dispatch = None
+        elif HOP in request.meta:
+            download = OwnDownload(self._parts, request, Source.FETCH, None)
+            self._parts.capacity.fetches += 1
+        else:
+            download = Download(self._parts, request, Source.OUTSIDE, None)
+        self.downloads[request] = download
+        return download
+
+    def before_middlewares(self, request: Request) -> Awaitable[Request | None]:
+        if download := self.downloads.get(request):
+            return download.check()
+        return self._begin_late(request, self.before_middlewares)
+
+    def before_slot(self, pass_slot: hooks.Send, request: Request) -> Awaitable[Any]:
+        if download := self.downloads.get(request):
+            return download.take_turn(pass_slot)
+        return self._begin_late(request, partial(self.before_slot, pass_slot))
+
+    def before_transfer(self, send: hooks.Send, request: Request) -> Awaitable[Any]:
+        if (download := self.downloads.get(request)) is None:
+            return self._begin_late(request, partial(self.before_transfer, send))
+        is_checked = download.phase is Phase.IN_SLOT and download.visit is not None
+        if is_checked or not site_to_obey(request, self._parts.politeness.config):
+            return download.leave_slot(send)
+        return download.take_turn(partial(self.before_transfer, send))
+
+    async def _begin_late(
+        self, request: Request, step: Callable[[Request], Awaitable[hooks.T]]
+    ) -> hooks.T:
+        """A request may set out before the patches are in, as from a pipeline's open_spider."""
+        download = self.begin(request)
+        try:
+            return await step(request)
+        finally:
+            download.end(None)
+
+    def hold_403s_after_middlewares(self) -> None:
+        if not self._holds_403s:
+            self._holds_403s = True
+            hooks.after_process_response(hooks.engine_of(self._parts.crawler), self._hold_403)
+
+    def _hold_403(self, request: Request, response: Response) -> Response | Awaitable[Response]:
+        download = self.downloads.get(request)
+        if not (response.status == 403 and download and download.failed and download.visit):
+            return response
+
+        async def once_judged(verdict: Awaitable[None]) -> Response:
+            await verdict
+            return response
+
+        return once_judged(download.await_verdict(download.visit, download.failed))
+
+    def is_from_outside(self, request: Request) -> bool:
+        download = self.downloads.get(request)
+        return download is None or download.source is not Source.SCHEDULER
+
+    def ask_again_in_slots(self, host: Host) -> None:
+        """Send back a host's other requests in slots, which would each be told the same in turn."""
+        now = self._parts.wakeups.now()
+        for request, fail in self._parts.slots.waiting():
+            if (download := self.downloads.get(request)) and (visit := download.visit):
+                has_no_turn = visit.origin.host is host and host.turn is not visit
+                if has_no_turn and not download.may_still_send(visit, now):
+                    fail(AskAgain())
+
+    def end_waits_in_slots(self) -> None:
+        """The crawl is stopping, so requests that only wait in a slot go back too."""
+        for request, fail in self._parts.slots.waiting():
+            download = self.downloads.get(request)
+            is_ours = download is not None and (download.visit or download.source is Source.FETCH)
+            if is_ours and (self._parts.wakeups.closing or not self.is_from_outside(request)):
+                fail(Closing())

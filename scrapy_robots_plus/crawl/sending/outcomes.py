@@ -1,0 +1,68 @@
+"""Tells the engine and the reports how a visit went: a download's, or one of a browser's page."""
+
+import sys
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+
+from ...politeness.backoff.tries import Role
+from ...politeness.failures import FetchFailure
+from ...politeness.headers import Headers
+from ...politeness.replies import Judged, Replies, Sent
+from ...politeness.sharing import Sharing
+from ...politeness.state import Visit
+from .. import hooks
+from ..common import events
+from ..common.messages import decompressed
+from ..reports import trail_of
+from .retries import Failed
+
+
+class Outcomes:
+    def __init__(self, crawler: Crawler, sharing: Sharing, replies: Replies) -> None:
+        self._signals, self._stats = crawler.signals, hooks.stats_of(crawler)
+        self._sharing, self._replies, self._now = sharing, replies, sharing.clock.now
+        self._trail = trail_of(crawler)
+        self._largest_body = crawler.settings.getint("DOWNLOAD_MAXSIZE") or sys.maxsize // 2
+
+    def is_block_page(self, request: Request, response: Response) -> bool:
+        plain = decompressed(response, self._largest_body)
+        return self._replies.is_block_page(plain.replace(request=request))
+
+    def answered(self, visit: Visit, sent: Sent, status: int, headers: Headers) -> Failed | None:
+        host = visit.origin.host
+        was_failing = host.outage
+        if judged := self._replies.answered(visit, sent, status, headers):
+            return self._report(visit, judged, sent)
+        if was_failing and not host.outage:
+            self._signals.send_catch_log(events.recovered, visit=visit)
+        return None
+
+    def failed(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Failed | None:
+        judged = self._replies.failed(visit, sent, failure)
+        return self._report(visit, judged, sent) if judged else None
+
+    def ended(self, visit: Visit) -> None:
+        if not visit.in_flight:  # A page may have moved on from it.
+            return
+        ended_at = self._now()  # This is not later than the moment from which the delay runs.
+        self._sharing.end(visit)
+        if self._trail:
+            self._trail.sent(visit, visit.started_at, ended_at, visit.status)
+        if visit.role is Role.CONTROL:
+            self._stats.inc_value("robots_plus/controls")
+        if visit.delay:
+            self._stats.inc_value("robots_plus/paced_requests")
+            self._signals.send_catch_log(events.visited, visit=visit, ended_at=ended_at)
+
+    def _report(self, visit: Visit, judged: Judged, sent: Sent) -> Failed:
+        if judged.pauses:
+            self._stats.inc_value("robots_plus/pauses")
+        if self._trail:
+            for paths, seconds in judged.pauses.items():
+                self._trail.paused(visit.origin.site, paths, self._now(), seconds)
+        if judged.is_refusal:
+            self._stats.inc_value("robots_plus/refusals")
+            self._signals.send_catch_log(events.refused, visit=visit, cause=judged.failure.cause)
+        return Failed(judged, sent)
