@@ -17,9 +17,9 @@ ARTICLE = (
 )
 
 
-def single_site(lab, setup, selects=False, **settings):
+def single_site(lab, setup, selects=False, is_lazy=False, **settings):
     site = lab.site(RULES, {"*": page(ARTICLE)})
-    spider = {"template": site.url("/{}"), "count": PAGES, "selects": selects}
+    spider = {"template": site.url("/{}"), "count": PAGES, "selects": selects, "is_lazy": is_lazy}
     return lab.start([], setup, ["crawl", "counting"], spider, **SPIDERS, **settings)
 
 
@@ -42,6 +42,11 @@ COMPARISONS = {
         9,
         lambda lab: single_site(lab, {}),
         lambda lab: single_site(lab, ADDON),
+    ),
+    "The same, with a lazy start()": (
+        9,
+        lambda lab: single_site(lab, {}, is_lazy=True),
+        lambda lab: single_site(lab, ADDON, is_lazy=True),
     ),
     "A purpose, against none": (
         9,

@@ -11,16 +11,20 @@ from tests.lab.spiders import Noting, note
 
 
 class Counting(Noting, Spider):
-    """Requests `template` with each number below `count`, keeping the scheduler short."""
+    """Requests `template` with each number below `count`. If lazy, it keeps the queue short."""
 
     name = "counting"
-    selects = False
+    selects = is_lazy = False
 
     async def start(self):
         for number in range(self.count):
+            request = Request(self.template.format(number), dont_filter=True)
+            if not self.is_lazy:  # Nothing is downloaded until all are queued.
+                self.crawler.engine.crawl(request)
+                continue
             if number % 200 == 199:
                 await self.crawler.signals.wait_for(signals.scheduler_empty)
-            yield Request(self.template.format(number), dont_filter=True)
+            yield request
 
     def parse(self, response):
         if self.selects:

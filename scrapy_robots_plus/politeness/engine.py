@@ -170,8 +170,8 @@ class Politeness(Questions):
             origins.add(asker.origin)
             self._wake(asker)
         for origin in origins:
-            if origin.host.outage:
-                origin.host.outage.tried_at = -math.inf  # Later requests get a last try too.
+            if outage := origin.host.outage:  # Later requests get a last try too.
+                outage.tried_at, outage.had_last_round = -math.inf, False
             for pause in origin.host.path_pauses:
                 self._wake(pause)
             self.changed(origin)

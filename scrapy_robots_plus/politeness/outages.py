@@ -33,6 +33,7 @@ class Outage:
     probe_at: float = -math.inf  # This is its turn among the sites that count as one.
     asked_for: float = 0  # The site asked for this many seconds, if it named a time.
     waited: float = 0  # These seconds went to times that it named before.
+    excused: float = 0  # These are the ones since its last failure that named none.
     unresolved: bool = False
     # At this many attempts in a row its name did not resolve, and others did.
     times_missing: int = 0
@@ -40,6 +41,7 @@ class Outage:
     path: str = "/robots.txt"  # This is the file that could not be read, unless pages failed.
     other_failures: int = 0  # These are the attempts that did not say "not now".
     named_by: Cause | None = None
+    had_last_round: bool = False  # Its time was up, and each waiting request has had a last try.
 
     @property
     def is_final(self) -> bool:
@@ -66,8 +68,10 @@ class Outage:
         self.retry_at = self.probe_at = -math.inf
 
     def add(self, failure: FetchFailure, started_at: float, now: float) -> None:
-        if self.asked_for and not failure.retry_after:
-            self.began_at = now  # The wait for a named time is not held against it.
+        # The wait for a named time is not held against it.
+        self.excused += self.asked_for
+        if self.excused and not failure.retry_after:
+            self.began_at, self.excused = min(self.began_at + self.excused, now), 0
         self.cause, self.tried_at, self.attempts = failure.cause, started_at, self.attempts + 1
         self.other_failures += not failure.says_not_now
         self.waited += self.asked_for

@@ -127,8 +127,8 @@ class Review:
         """Each waiting request adds a second."""
         group = self._group_of(outage)
         end = self._began_at[group] + min(max(least, self._requests[group]), self._config.max_pause)
-        if outage.tried_at >= end:
-            return end
+        if outage.tried_at >= end or outage.had_last_round:
+            return min(end, self._now)
         if self._now >= end:
             self._due[outage] = origin
         return max(end, self._now + 1)

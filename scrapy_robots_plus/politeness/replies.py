@@ -89,7 +89,9 @@ class Replies:
             failure = failure._replace(cause="a block page", status=503, is_challenge=True)
         has_worked = host.has_served or (host.judge is not None and host.judge.is_refusing)
         counts_here = self._is_crawl and has_worked and status in FAILURES_IN_A_CRAWL
-        if failure.is_pages_failure or counts_here:
+        # A signed URL may work only once. Its 403 shows that the other errors are not the host's.
+        tests_errors = visit.role is Role.CONTROL and host.judge and host.judge.tests_errors
+        if failure.is_pages_failure or (counts_here and not (tests_errors and status == 403)):
             return self.failed(visit, sent, failure)
         self._served(visit, status, headers)
         return None
@@ -167,6 +169,8 @@ class Replies:
         """The outage goes on, so that the next refusal finds its time up."""
         if judge.state is State.LAST_TRY:
             self._end_outage(host)
+        elif host.outage:
+            host.outage.had_last_round = True
         self._sharing.change_backoff(host, Backoff.forget_refusals)
         self.politeness.pass_on_verdicts(host)
 

@@ -328,3 +328,36 @@ def test_a_learned_delay_that_cures_nothing_goes(sim):
     crawl.finish()
     tries = [one.at for one in site.visits if one.path.startswith("/old")]
     assert sum(later - earlier > 1 for earlier, later in pairwise(tries)) < 20
+
+
+@pytest.mark.parametrize("other", [DOWN, pause(5)])
+def test_a_lasting_429_beside_a_broken_page_ends_the_crawl(either_sim, other):
+    site = either_sim.site(RULES, {"/bad0": Answer(status=429), "/bad1": other})
+    crawl = either_sim.start(site.urls(5) + site.urls(2, "/bad"), ROBOTS_PLUS_MAX_PAUSE=300)
+    assert len(crawl.finish(500).errors) == 2
+    assert len(site.visits) < 60
+
+
+def test_a_held_403_does_not_keep_the_crawl_open(either_sim):
+    site = either_sim.site(RULES, {"*": STATIC, "/bad0": pause(5), "/bad1": FORBIDDEN})
+    assert lasted(either_sim.crawl(site.urls(5) + site.urls(2, "/bad"))) < 300
+
+
+def test_without_a_control_403s_fail_as_in_stock(either_sim):
+    site = either_sim.site(RULES, {f"/page{n}": FORBIDDEN for n in range(50, 100)})
+    crawl = either_sim.crawl([{"url": url, "method": "POST"} for url in site.urls(100)])
+    assert crawl.reasons == ["HttpError"] * 50
+    assert lasted(crawl) < 30
+
+
+def test_a_url_that_works_only_once_is_no_ban(either_sim):
+    site = either_sim.site(RULES, {f"/page{n}": [page(), FORBIDDEN] for n in range(19)})
+    site.answers["/page19"] = Answer(status=500)
+    crawl = either_sim.crawl(site.urls(20))
+    assert crawl.reasons == ["HttpError"]
+    assert lasted(crawl) < 10
+
+
+def test_pauses_between_errors_do_not_start_the_wait_anew(either_sim):
+    site = either_sim.site(RULES, {"*": [pause(5), DOWN] * 500, "/": STATIC})
+    assert len(either_sim.start([site.url(), *site.urls(3)]).finish(1000).errors) == 3

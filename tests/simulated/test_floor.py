@@ -157,7 +157,7 @@ def test_a_request_that_waits_in_its_slot_hears_of_another_crawls_refusals(sim):
     steady = {"DOWNLOAD_DELAY": 5, "RANDOMIZE_DOWNLOAD_DELAY": False}
     sim.start(site.urls(40, "/slow"), MIDDLEWARE, **steady, **store)
     sim.run(11)
-    sim.start(site.urls(40, "/fast"), DOWNLOAD_DELAY=0.3, **store)
+    sim.start(site.urls(40, "/fast"), **steady | {"DOWNLOAD_DELAY": 0.3}, **store)
     sim.run(60)
     refused = [visit.at for visit in site.visits if visit.at > fails_at + 10]
     assert min(later - earlier for earlier, later in pairwise(refused)) > 3

@@ -2,7 +2,9 @@
 
 from itertools import count
 
+import pytest
 from scrapy import signals
+from scrapy.core.engine import ExecutionEngine
 
 from scrapy_robots_plus.crawl.queue import lazy_start
 
@@ -123,3 +125,28 @@ def test_media_that_would_take_too_long_are_denied_at_a_stop(either_sim):
     assert len(media.paths) == 2
     assert lasted(crawl) < 202
     assert "WARNING: Dropped, since the crawl is stopping" in either_sim.log
+
+
+def test_an_error_in_a_spider_idle_handler_is_logged(sim):
+    def fail():
+        raise ValueError("the next batch is missing")
+
+    crawl = sim.start(sim.site(RULES, {"*": [pause(30), page()]}).urls(1))
+    crawl.crawler.signals.connect(fail, signals.spider_idle)
+    sim.run(10)
+    crawl.crawler.signals.disconnect(fail, signals.spider_idle)
+    errors = [one.exc_info[1] for one in sim.records if one.exc_info]
+    sim.records.clear()
+    assert "the next batch is missing" in map(str, errors)
+
+
+@pytest.mark.parametrize("is_asked", [True, False])
+def test_a_backout_patch_that_never_fires_is_noticed(sim, monkeypatch, is_asked):
+    def without_the_scraper(engine):
+        return not engine.running or not engine._slot or engine.downloader.needs_backout()
+
+    if not is_asked:
+        monkeypatch.setattr(ExecutionEngine, "needs_backout", without_the_scraper)
+    site = sim.site(paced(1))
+    sim.crawl([{"url": site.url(), "meta": {"file_urls": site.urls(2)}}], **with_files(sim))
+    assert ("no longer asks its scraper" in sim.log) is not is_asked

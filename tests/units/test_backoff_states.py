@@ -46,6 +46,7 @@ class Played:
         page = name if role is Role.PAGE else f"page{self.now}"
         one = Try(page, self.now - 0.5, role, usual - spent, is_retry, is_live=name != "cached")
         self.tries[name], self.spent[name], one.failure = one, spent, FAILURES.get(answer)
+        one.is_free = answer == "1h"
         (self.judge.failed if one.failure else self.judge.served)(one, self.now)
 
 
@@ -84,6 +85,7 @@ WAYS_IN = {
         (State.TESTING, "200", State.WORKING),
         (State.TESTING, "control:502", State.REFUSING),
         (State.TESTING, "far:502", State.REFUSING),
+        (State.TESTING, "far:403", State.TESTING),
         (State.REFUSING, "502 control:502", State.REFUSING),
         (State.REFUSING, "cached:200", State.REFUSING),
         (State.REFUSING, "control:200", State.WORKING),
@@ -121,6 +123,7 @@ RECOVERED = "200 429 200"
     [
         ("a:502", Fate.AS_USUAL),
         (SPENT, Fate.HELD),
+        ("a:1h", Fate.FREE_TRY),
         (f"{SPENT} 200", Fate.HELD),
         (f"{SPENT} 200 502 200", Fate.HELD),
         (f"{SPENT} 200 200", Fate.AS_USUAL),
@@ -305,3 +308,31 @@ def test_noise_fades():
 )
 def test_which_answers_are_live(headers, is_live):
     assert has_reached_the_application(headers) is is_live
+
+
+def test_a_noisy_hosts_429s_get_no_control():
+    played = Played("200")
+    played.judge.evidence.noise = 0.25
+    assert played.play("429 429 429").judge.state is State.WORKING
+
+
+def test_a_failure_of_an_earlier_request_begins_no_refusal():
+    played = Played(RECOVERED)
+    assert not played.judge.failed(Try("late", 0, failure=Failure.TOO_MANY), played.now)
+
+
+def test_a_limiters_pages_get_spare_tries():
+    played = Played(SPENT_IN_A_ROW.removesuffix(" a:502"))
+    played.judge.evidence.noise = 0.001
+    assert played.play("a:502").tries["a"].fate is Fate.SPARE_TRY
+
+
+def test_a_page_that_ends_a_refusal_brings_early_tests_back():
+    assert Played(AMONG_BROKEN, "429").judge.has_broken_pages
+    assert not Played(AMONG_BROKEN, "429 200").judge.has_broken_pages
+
+
+def test_late_answers_during_refusals_shorten_the_run():
+    played = Played(REFUSING)
+    played.judge.served(Try("late", 0), played.now)
+    assert played.judge.run == Played(REFUSING).judge.run - 1

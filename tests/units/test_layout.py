@@ -1,7 +1,10 @@
 """Rules of the layout that import-linter cannot state."""
 
 import ast
+import re
+import sys
 from dataclasses import fields
+from importlib.metadata import packages_distributions
 
 from scrapy_robots_plus.politeness.outages import Outage
 from scrapy_robots_plus.politeness.state import Host, Origin, Visit
@@ -27,6 +30,20 @@ def test_only_the_engine_changes_its_states():
         if is_field and isinstance(node.ctx, ast.Store):
             writes.append(f"{name}: {ast.unparse(node)}")
     assert writes == []
+
+
+def test_each_import_is_declared():
+    files = list(PACKAGE.rglob("*.py"))
+    names = {alias.name for _, node in nodes(files, ast.Import) for alias in node.names}
+    names |= {node.module for _, node in nodes(files, ast.ImportFrom) if not node.level}
+    others = {name.partition(".")[0] for name in names} - {*sys.stdlib_module_names, "tomllib"}
+    declared = set(re.findall(r'"([\w.-]+)', (ROOT / "pyproject.toml").read_text("utf-8")))
+    installed = packages_distributions()
+    spellings = {
+        name: {one.lower().replace("_", "-") for one in installed.get(name, [name])}
+        for name in others - {"backports", "compression"}
+    }
+    assert [name for name in spellings if not spellings[name] & declared] == []
 
 
 def test_no_test_module_imports_another():

@@ -33,6 +33,7 @@ class Judge:
     run_needed: int = FIRST_RUN
     last_failure: Failure | None = None  # It is None once a page has been served.
     is_controls_turn: bool = False
+    said_too_many: bool = False  # It has sent a bare 429, and served no page since.
     round_left: int = 0  # The last round has a try for this many more requests.
     evidence: Evidence = field(default_factory=Evidence)
     pages: Pages = field(default_factory=Pages)
@@ -62,6 +63,10 @@ class Judge:
         return self.state is State.TESTING and not self.has_broken_pages
 
     @property
+    def tests_errors(self) -> bool:
+        return not self.is_refusing and self.last_failure is Failure.ERROR
+
+    @property
     def _has_refused(self) -> bool:
         return self.refusing_since < math.inf
 
@@ -71,7 +76,7 @@ class Judge:
         if self.state is State.TESTING:
             return is_live or not has_stand_in
         if self.state is State.REFUSING:
-            return is_live and self.is_controls_turn and self.last_failure is not Failure.TOO_MANY
+            return is_live and self.is_controls_turn and not self.said_too_many
         return self.state is State.LAST_CONTROL
 
     def ban_shows_at(self) -> float:
@@ -83,6 +88,7 @@ class Judge:
         """Take in a failure, and give its page a fate. True if it is a refusal."""
         was_refusing = self.is_refusing
         self.pages.note_failure(one, now)
+        self.said_too_many |= one.failure is Failure.TOO_MANY
         is_news = one.started_at >= self.changed_at and one.failure is not Failure.LONG_PAUSE
         self.run += is_news or was_refusing
         if is_news:
@@ -97,7 +103,8 @@ class Judge:
         """Take in an answer that is no failure. True if it ends the host's refusals."""
         one.is_live |= self.last_failure is Failure.FORBIDDEN
         self.pages.note_served(one)
-        self.evidence.pages += one.role is not Role.CONTROL
+        if one.role is not Role.CONTROL:
+            self.evidence.pages, self.said_too_many = self.evidence.pages + 1, False
         if one.started_at < self.changed_at:
             self.run -= self.is_refusing
             return False
@@ -179,6 +186,10 @@ class Judge:
         if self.is_refusing:
             self.state, self.is_controls_turn = State.REFUSING, one.role is not Role.CONTROL
             self.changed_at = now
+            is_no_ban = one.failure is not Failure.FORBIDDEN
+            if is_no_ban and now >= self.refusing_since + BAN_HIDDEN_SECONDS:
+                for held in self.pages.held:
+                    held.fate = Fate.AS_USUAL
         elif self.state is State.LAST_ROUND:
             self.round_left -= 1
             if self.round_left <= 0 and one.is_retry:  # Untried requests go first.
@@ -201,7 +212,8 @@ class Judge:
             self.state = State.TESTING
 
     def _is_a_test(self, one: Try) -> bool:
-        return one.role is not Role.PAGE or self.pages.is_kept(one)
+        stands_in = one.role is Role.STAND_IN and one.failure is not Failure.FORBIDDEN
+        return stands_in or one.role is Role.CONTROL or self.pages.is_kept(one)
 
     def _weigh(self, one: Try, begins_a_run: bool) -> None:
         self.evidence.failures += 1

@@ -23,7 +23,7 @@ class Pages:
     cured: int = 0  # These were served on a retry.
     not_cured: int = 0  # This many retries have failed since the last of those.
     failed_alone: int = 0
-    has_banned: bool = False  # A test has failed with 403.
+    has_banned: bool = False  # A control has failed with 403.
 
     @property
     def are_often_cured(self) -> bool:
@@ -37,7 +37,7 @@ class Pages:
     def note_failure(self, one: Try, now: float) -> None:
         self.served_in_a_row, one.failed_at = 0, now
         self.failed_alone += one.went_alone
-        self.has_banned |= one.role is not Role.PAGE and one.failure is Failure.FORBIDDEN
+        self.has_banned |= one.role is Role.CONTROL and one.failure is Failure.FORBIDDEN
         if one.role is Role.CONTROL:
             return
         # A retry that is not remembered failed long ago, or in another process.
