@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .terms.source import SiteTerms
 
 PREFIX = "ROBOTS_PLUS_"
+PRIVATE_STORE = "private"
 FAILURE_STATUSES = frozenset({407, 408, 420, 429})  # On a robots.txt these are failures, as 5xx is.
 
 
@@ -34,6 +35,7 @@ class SettingError(ValueError):
 @dataclass(frozen=True)
 class Config:
     cache_ttl: float = 86400
+    is_cache_ttl_set: bool = False  # If so, it also holds for the files of earlier runs.
     cache_size: int = 10000
     fetch_timeout: float = 10
     max_size: int = 2 * 1024 * 1024
@@ -65,7 +67,7 @@ class Config:
         values = {name.removeprefix(PREFIX).lower(): _read(name, settings[name]) for name in names}
         if hosts := os.environ.get(name := f"{PREFIX}IGNORE_HOSTS"):
             values["ignore_hosts"] = _read(name, hosts) | values.get("ignore_hosts", frozenset())
-        return cls(**values)
+        return cls(**values, is_cache_ttl_set="cache_ttl" in values)
 
     def ignores(self, site: Site) -> bool:
         return site.host in self.ignore_hosts or site.origin in self.ignore_hosts
@@ -234,7 +236,8 @@ def _store(value: Any) -> str | None:
     if _is_none(value):
         return None
     schemes = ("sqlite:///", "redis://", "rediss://", "unix://")
-    _require(isinstance(value, str) and value.startswith(schemes) and value != "sqlite:///")
+    is_url = isinstance(value, str) and value.startswith(schemes) and value != "sqlite:///"
+    _require(is_url or value == PRIVATE_STORE)
     return str(value)
 
 
@@ -294,7 +297,10 @@ _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
         _hosts,
         'a list of hosts without paths or wildcards, such as ["example.com", "localhost:8000"]',
     ),
-    "STORE": (_store, 'a URL such as "sqlite:///robots.db" or "redis://localhost:6379/0"'),
+    "STORE": (
+        _store,
+        'a URL such as "sqlite:///robots.db" or "redis://localhost:6379/0", or "private"',
+    ),
     "PURPOSES": (_purposes, f"a list of any of {', '.join(PURPOSES)}"),
     "ALSO_OBEY": (_crawlers, 'a list of other crawlers\' names, such as ["GPTBot", "CCBot"]'),
     "SITES": (_sites, "a dict, or the path of a TOML file"),

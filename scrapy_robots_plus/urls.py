@@ -41,10 +41,10 @@ def site_of(url: str) -> Site | None:
 def _site(authority: str) -> Site | None:
     try:
         parts = urlsplit(authority if authority.isascii() else safe_url_string(authority))
-        port = parts.port
+        port, host = parts.port, (parts.hostname or "").removesuffix(".")
+        host = ipaddress.IPv6Address(host).compressed if ":" in host else host
     except ValueError:
         return None
-    host = (parts.hostname or "").removesuffix(".")
     if port == 0 or not _HOST.fullmatch(host):
         return None
     origin = f"{parts.scheme}://[{host}]" if ":" in host else f"{parts.scheme}://{host}"

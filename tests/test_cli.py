@@ -185,6 +185,13 @@ def test_scrapy_robots_uses_the_projects_agent_and_settings(lab):
     assert "no spider named x" in lab.refused(command=[*command[:3], "x"])
 
 
+def test_scrapy_robots_says_when_it_used_a_stored_copy(lab):
+    command, store = ["robots", lab.site().url()], f"sqlite:///{lab.folder}/robots.db"
+    assert "stored copy" not in lab.crawl(command=command, ROBOTS_PLUS_STORE=store).out
+    again = lab.crawl(command=command, ROBOTS_PLUS_STORE=store).out
+    assert "stored copy of robots.txt, whose age is 0:00:" in again
+
+
 def test_a_closed_pipe_ends_the_output_quietly(tmp_path):
     (tmp_path / "big.txt").write_text("User-agent: *\n" + "Disallow: /a\n" * 30000)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -22,6 +22,7 @@ from .lab.signatures import assert_signed, parameters_if_sound
 PAGES = {
     path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
+NO_SETTINGS = {"interactive", "waives_robots_txt", "is_cache_ttl_set"}
 ITEMS = {
     "indexer": ["/about", "/art"],
     "corpus": ["/", "/about", "/draft", "/sponsor"],
@@ -146,7 +147,7 @@ def test_every_name_setting_and_stat_is_in_the_reference():
     for name in scrapy_robots_plus.__all__:
         assert getattr(getattr(scrapy_robots_plus, name), "__name__", name) == name
         assert f"`{name}" in PAGES["api.md"]
-    for name in {field.name for field in fields(Config)} - {"interactive", "waives_robots_txt"}:
+    for name in {field.name for field in fields(Config)} - NO_SETTINGS:
         assert f"| `ROBOTS_PLUS_{name.upper()}`" in PAGES["settings.md"]
     for stat in re.findall(r'inc_value\(f?"([\w/]+)', source):
         assert f"| `{stat}" in PAGES["settings.md"]

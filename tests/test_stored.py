@@ -22,7 +22,7 @@ def stored(request, tmp_path):
     return shutil.copytree(source, tmp_path, dirs_exist_ok=True)
 
 
-@pytest.mark.parametrize("stored", ["a87db8d", "393c044"], indirect=True)
+@pytest.mark.parametrize("stored", ["a87db8d", "393c044", "52557b1"], indirect=True)
 @pytest.mark.parametrize("kind", ["sqlite", "redis"])
 def test_a_store(stored, kind, request, monkeypatch):
     monkeypatch.setattr("scrapy_robots_plus.client.download.Downloader.fetch", None)
@@ -82,3 +82,24 @@ def test_a_fleets_queue(stored, is_handed_back, redis_server, sim):
     assert slow.paths[0] == "/urgent"
     assert sorted(slow.paths) == sorted(SLOW_SITES_PAGES)
     assert sorted(busy.paths) == ["/", "/page0", "/page1"]
+
+
+@pytest.mark.parametrize("stored", ["52557b1"], indirect=True)
+@pytest.mark.parametrize("kind", ["job", "fleet"])
+def test_what_0_3_0_left_queued(stored, kind, request, sim):
+    slow, busy = sim.site(None), sim.site(None)
+    sim.epoch = 3_798_700_010 - sim.now
+    if scrapy.version_info < (2, 15):  # it cannot read this file of a later Scrapy's
+        (stored / "job" / "requests.seen").unlink()
+    settings = {"JOBDIR": str(stored / "job")}
+    if kind == "fleet":  # Redis is on another clock, so its turns would never end.
+        settings = request.getfixturevalue("fleet") | {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": False}
+    assert sim.crawl(**settings).reasons == ["disallowed"]
+    assert sorted(slow.paths) == ["/page1", "/page2"]
+    assert sorted(busy.paths) == ["/page0", "/page1", "/page2"]
+    assert kind == "fleet" or busy.log[0].at > 1085  # Its long pause still binds the whole host.
+
+
+@pytest.mark.parametrize("stored", ["52557b1"], indirect=True)
+def test_a_trail_of_0_3_0(stored):
+    assert main(["verify", str(stored / "trail.jsonl")]) == 0

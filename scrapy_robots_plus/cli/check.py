@@ -2,11 +2,13 @@
 
 import json
 import sys
+import time
 import unicodedata
 from argparse import Namespace
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import timedelta
 from textwrap import indent
 from typing import Any
 
@@ -112,8 +114,13 @@ def check_sites(
         yield from ahead
 
     def decide(url: str, agent: str) -> Decision:
-        rules = found.get(site := require_site(url))
-        decision = explain(url, agent, rules.result() if rules else None, client.config)
+        rules = found[site].result() if (site := require_site(url)) in found else None
+        decision = explain(url, agent, rules, client.config)
+        file = rules.file if isinstance(rules, Rules) and not rules.stands_in else None
+        if file and file.fetched_at < client.core.sharing.began_on:
+            age = timedelta(seconds=round(time.time() - file.fetched_at))
+            note = f"That is from a stored copy of robots.txt, whose age is {age}"
+            decision = decision._replace(detail=f"{decision.detail}. {note}")
         return client.core.with_pause(decision, site)
 
     try:

@@ -17,7 +17,7 @@ REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
 
 @contextmanager
 def stores_named(typed: str | None) -> Iterator[list[Store]]:
-    """A job keeps its pauses in the user's own file too, so that one comes with it."""
+    """A crawl on SQLite keeps its pauses in the user's own file too, so that one comes with it."""
     with ExitStack() as stack:
         urls = _urls(typed)
         try:
@@ -36,7 +36,7 @@ def _urls(typed: str | None) -> list[str]:
     if (path / JOBDIR_FILE).is_file():
         return [f"sqlite:///{path / JOBDIR_FILE}", *own]
     if path.is_file():
-        return [f"sqlite:///{path}"]
+        return [f"sqlite:///{path}", *own]
     raise CommandError(
         f"there is no store at {without_password(typed)}. Give a JOBDIR, sqlite:///PATH or "
         "redis://host:6379/0, or nothing for your own file"

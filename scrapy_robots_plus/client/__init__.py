@@ -71,7 +71,7 @@ class RobotsClient(_Client):
         with self.runtime.lock:
             self._stop()
             self.core.end_unread()
-            for store in self._stores:
+            for store in self._stores.all:
                 store.close()
 
     def fetch(self, url: str) -> RobotsTxt:

@@ -72,9 +72,10 @@ class Core:
         self, config: Config, stores: Stores, runtime: Runtime, downloader: Downloader
     ) -> None:
         self.config, self.runtime, self.downloader = config, runtime, downloader
-        calls = {store: runtime.calls_to(store) for store in dict.fromkeys(stores)}
+        calls = {store: runtime.calls_to(store) for store in stores.all}
         self.politeness = Politeness(config, runtime.sleepers.wake)
-        self.sharing = Sharing(self.politeness, calls[stores.files], calls[stores.pace], runtime)
+        paces = [calls[store] for store in stores.paces]
+        self.sharing = Sharing(self.politeness, calls[stores.files], paces, runtime)
         self.replies = Replies(self.sharing, is_crawl=False)
         self.is_closed = False
         self.turns: dict[Visit, object] = {}  # Each has the thread or task that is inside `turn`.
@@ -130,7 +131,7 @@ class Core:
                 raise RobotsRefused(decision)
             return None, decision
         visit = self.visit(site, agent, url)
-        await self.sharing.read(visit.origin.host)
+        await self.sharing.read(visit.origin)
         await self.take_turn(visit)
         self.turns[visit] = self.runtime.caller()
         return visit, self._explain(visit)
@@ -223,12 +224,12 @@ class Core:
 
     async def _watch(self) -> None:
         """Keeps up with other processes, with edits of the terms, and with forgotten responses."""
-        cursor, sites, runtime = None, self.config.sites, self.runtime
+        sites, runtime = self.config.sites, self.runtime
         while True:
             await runtime.sleep(NOTICE_SECONDS)
             if self.is_closed:
                 return
-            cursor = await self.sharing.catch_up(cursor)
+            await self.sharing.catch_up()
             self._end_abandoned(now := runtime.now())
             if sites and sites.path:
                 is_edited = await runtime.blocking(partial(sites.reload_if_edited, now))

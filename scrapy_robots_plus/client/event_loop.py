@@ -69,7 +69,7 @@ class EventLoop:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        for calls in reversed(self._calls):  # The last may write to the first.
+        for calls in self._calls:
             await calls.close()
         self._threads.shutdown(wait=False)
 

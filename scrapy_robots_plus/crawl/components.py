@@ -67,7 +67,7 @@ class Components:
 
     def _build_for_middleware(self, stores: CrawlStores) -> None:
         crawler, wakeups = self.crawler, self.wakeups
-        self.sharing = Sharing(self.politeness, stores.files, stores.pace, wakeups)
+        self.sharing = Sharing(self.politeness, stores.files, stores.paces, wakeups)
         self.replies = Replies(self.sharing, is_crawl=True)
         self.lookups = Lookups(crawler, self.sharing, wakeups, self.fetcher)
         self.denials, self.retries = Denials.of(crawler), Retries(crawler)

@@ -266,23 +266,26 @@ class Politeness(Questions):
         self.pass_on_verdicts(host)
         self.changed(host)
 
-    def terms_changed(self, now: float) -> None:
+    def terms_changed(self, now: float) -> list[Origin]:
+        """Returns the origins whose delay is another now."""
+        delay_changed = []
         for origin in list(self.sites.origins.values()):
             if (terms := self.config.terms_of(origin.site)) == origin.terms:
                 continue
             earlier, origin.terms = origin.terms, terms
-            self._change_delay(origin, delay_in_force(origin.asked_delay, terms, self.config), now)
+            if (delay := delay_in_force(origin.asked_delay, terms, self.config)) != origin.delay:
+                self._change_delay(origin, delay, now)
+                delay_changed.append(origin)
             if earlier.does_without_rules and not terms.does_without_rules:
                 origin.valid_until = min(origin.valid_until, now)
             if terms.does_without_rules and origin.outage and not origin.outage.asked_for:
                 origin.outage.retry_now()
             self._ask_all_again(origin.host, [origin])
+        return delay_changed
 
     def _change_delay(self, origin: Origin, delay: float, now: float) -> None:
         """The wait that is under way becomes one of the new length."""
         host, earlier, origin.delay = origin.host, origin.delay, delay
-        if delay == earlier:
-            return
         if host.turn and host.turn.in_flight and host.turn.origin is origin:
             host.turn.delay = delay or host.turn.delay
         if earlier and host.delay == earlier:

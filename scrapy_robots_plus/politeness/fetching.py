@@ -24,6 +24,7 @@ from .headers import Headers, freshness
 logger = logging.getLogger(__name__)
 
 MAX_REDIRECTS = 10
+WITHHOLDING_STATUSES = frozenset({401, 403})  # Firewalls give these during a ban.
 WALL_STATUSES = frozenset({202, 430})  # Firewalls answer with these, and files never do.
 
 
@@ -41,6 +42,7 @@ class FetchedFile:
     last_modified: str | None = None
     max_age: int | None = None
     led_nowhere: bool = False  # Such a redirect counts as 404.
+    withheld_since: float | None = None  # The site has answered 401 or 403 since this date.
 
     @property
     def status_text(self) -> str:
@@ -97,7 +99,7 @@ class Attempt:
             )
         if status == 304 and self.earlier and self._validators():
             kept = self.earlier if file.max_age is None else file
-            return replace(self.earlier, fetched_at=now, max_age=kept.max_age)
+            return replace(self.earlier, fetched_at=now, max_age=kept.max_age, withheld_since=None)
         if 300 <= status < 400 and status != 304:
             self._keep_cookies(headers)
             return self._follow(headers.get("location"), now)
@@ -114,13 +116,17 @@ class Attempt:
             logger.warning("%s is larger than ROBOTS_PLUS_MAX_SIZE, so its end is not obeyed.", url)
         elif outcome.led_nowhere:
             logger.info("%s gave %s, so everything is allowed.", url, answer)
-        elif outcome.status in (401, 403):
+        elif outcome.status in WITHHOLDING_STATUSES and not self._has_earlier_rules:
             logger.info(
                 "%s answered %s, so everything is allowed. To stay off such sites, set "
                 "ROBOTS_PLUS_DISALLOW_STATUSES = [401, 403].",
                 url,
                 answer,
             )
+
+    @property
+    def _has_earlier_rules(self) -> bool:
+        return self.earlier is not None and self.earlier.status < 300
 
     def _keep_cookies(self, headers: Headers) -> None:
         if "set-cookie" in headers:
@@ -151,7 +157,7 @@ class Attempt:
         # A URL may come twice, as at a gate that sets a cookie.
         has_hops_left = self._redirects < MAX_REDIRECTS
         if not (location and target and has_hops_left and self._may_follow(url)):
-            if self.earlier and self.earlier.status < 300:
+            if self._has_earlier_rules:
                 return FetchFailure("redirects that lead nowhere")  # That is no reason to drop it.
             # RFC 9309 allows this, in section 2.3.1.2.
             return FetchedFile(self._site.robots_url, 404, now, led_nowhere=True)

@@ -4,14 +4,24 @@ import logging
 import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from typing import Protocol
 
 from ..directives.labels import TDMREP_PATH
 from ..directives.tdmrep import TdmRep
 from ..robotstxt.text import printable
+from ..urls import Site
 from .engine import Politeness
 from .failures import FetchFailure
-from .fetching import WALL_STATUSES, Attempt, FetchedFile, Outcome, TdmRepAttempt
+from .fetching import (
+    WALL_STATUSES,
+    WITHHOLDING_STATUSES,
+    Attempt,
+    FetchedFile,
+    Outcome,
+    TdmRepAttempt,
+)
 from .leases import LEASE
 from .outages import LATER_RETRY, LEAST_ATTEMPTS
 from .protocols import Clock
@@ -25,7 +35,17 @@ SHORTEST_MAX_AGE = 300
 SLOW_FACTOR = 3
 REREAD_SECONDS = 1.0
 LARGE_BYTES = 50_000
+TRUSTED_BEFORE_START = 60.0  # An older file of another run is revalidated before its first use.
+LONGEST_WITHHELD = 86400.0
+LONGEST_FOR_A_BAN = 600.0  # An answer that a ban may have caused counts for this long.
 LONGEST_KEPT = 30 * 86400  # RFC 9309 allows this, in section 2.3.1.4.
+
+
+class HttpCache(Protocol):
+    def load(self, site: Site) -> tuple[FetchedFile | None, bool]:
+        """Its file, and whether its policy would have that revalidated."""
+
+    def save(self, site: Site, file: FetchedFile) -> None: ...
 
 
 @contextmanager
@@ -41,14 +61,14 @@ def ending_lookup(politeness: Politeness, origin: Origin, clock: Clock) -> Itera
 
 
 class Lookup:
-    """`fetch` makes an attempt, within a timeout. `cached` is from Scrapy's HTTP cache."""
+    """`fetch` makes an attempt, within a timeout."""
 
     def __init__(
         self,
         sharing: Sharing,
         asker: Asker,
         fetch: Callable[[Callable[[], Attempt], float], Awaitable[Outcome]],
-        cached: FetchedFile | None = None,
+        cache: HttpCache | None = None,
     ) -> None:
         self.fetched = False
         self.replaced: Rules | None = None  # These are the rules of a different, earlier file.
@@ -56,7 +76,11 @@ class Lookup:
         self._store, self._clock = sharing.files, sharing.clock
         self._config = sharing.politeness.config
         self._origin, self._agent, self._key = asker.origin, asker.agent, asker.origin.site.origin
-        self._fetch, self._cached, self._is_patient = fetch, cached, asker.is_patient
+        self._fetch, self._cache, self._is_patient = fetch, cache, asker.is_patient
+        self._cached, self._is_stale_in_cache = (
+            cache.load(self._origin.site) if cache else (None, False)
+        )
+        self._last_served: FetchedFile | None = None  # This is the newest with a 2xx status.
 
     async def run(self) -> Rules | None:
         """Tell the engine what was found. Returns the rules if they are new to it."""
@@ -86,10 +110,12 @@ class Lookup:
         if not self._politeness.must_wait_long(Asker(origin, self._agent), self._clock.now()):
             attempt = partial(TdmRepAttempt, origin.site, allows)
             outcome = await self._fetch(attempt, self._config.fetch_timeout)
-        if isinstance(outcome, FetchedFile):
-            self._save(key, outcome)
-            return use(TdmRep(outcome.body, outcome.status))
         now = self._clock.now()
+        if isinstance(outcome, FetchedFile):
+            self._save(key, file := self._to_keep(outcome, stored))
+            is_withheld = outcome.status in WITHHOLDING_STATUSES
+            valid_until = now + LONGEST_FOR_A_BAN if is_withheld else math.inf
+            return use(TdmRep(file.body, file.status), valid_until)
         self._sharing.pause_if_named(origin.host, outcome)
         if earlier:
             return use(earlier, now + max(LATER_RETRY, outcome.retry_after or 0))
@@ -117,31 +143,42 @@ class Lookup:
         rules = held if held and held.stands_in else Rules(NO_FILE)
         self._politeness.rules_found(self._origin, rules, self._agent, until)
 
+    def _to_keep(self, answer: FetchedFile, earlier: FetchedFile | None) -> FetchedFile:
+        """A 401 or 403 does not replace a served file until it has lasted for a day."""
+        if not (answer.status in WITHHOLDING_STATUSES and earlier and earlier.status < 300):
+            return answer
+        since = earlier.withheld_since or answer.fetched_at
+        has_lasted = answer.fetched_at >= since + LONGEST_WITHHELD
+        return answer if has_lasted else replace(earlier, withheld_since=since)
+
     def _save(self, key: str, file: FetchedFile) -> None:
         # It may have to stand in during an outage.
         kept = max(self._config.cache_ttl, LONGEST_KEPT)
         self._store.tell(self._key, lambda store: store.save(key, file, kept))
+        if self._cache and key == self._key:
+            self._cache.save(self._origin.site, file)
 
     async def _robots_txt(self) -> Rules | None:
         origin, host = self._origin, self._origin.host
-        known = await self._sharing.read(host)
+        snapshots = await self._sharing.read(origin)
         if self._config.waives_robots_txt:
             self._go_on_without_file(self._clock.now() + self._config.cache_ttl)
             return None
         file = await self._newest_file()
         now = self._clock.now()
         must_wait = self._is_patient and not (file or origin.outage)
-        if must_wait and known and (left := known.fetch_after.get(self._key)):
-            failure = FetchFailure("a Retry-After to another run", 503, left, known.pause_cause)
-            self._politeness.fetch_failed(origin, failure, now)
-            return None
+        for known in snapshots if must_wait else ():
+            if left := known.fetch_after.get(self._key):
+                failure = FetchFailure("a Retry-After to another run", 503, left, known.pause_cause)
+                self._politeness.fetch_failed(origin, failure, now)
+                return None
         if host.pause.until > now:  # A pause holds for robots.txt too.
             self._politeness.put_off_fetch(origin, host.pause.until, now)
             if must_wait:
                 return None
-        if self._is_valid(file) or self._store is not self._sharing.pace:
+        if self._is_valid(file) or not self._sharing.shares_files:
             return await self._use_or_fetch(file)
-        lease = Lease(self._sharing, f"fetch:{self._key}", self._key)
+        lease = Lease(self._sharing, self._store, f"fetch:{self._key}", self._key)
         # Failures are not shared, so a process waits out only one other's attempt.
         patient_until = self._clock.now() + self._config.fetch_timeout + LEASE
         try:
@@ -172,8 +209,14 @@ class Lookup:
         self._origin.is_slow |= now - started_at >= 0.99 * timeout
         if not isinstance(outcome, FetchFailure):
             self._politeness.site_answered(self._origin, started_at)
-            self._save(self._key, outcome)
-            return self._use(outcome, earlier)
+            self._save(self._key, kept := self._to_keep(outcome, self._last_served))
+            if kept is outcome or outcome.status in self._config.disallow_statuses:
+                return self._use(outcome, earlier)
+            if not (earlier and earlier.withheld_since):
+                url, answer = printable(self._origin.site.robots_url), outcome.status_text
+                logger.info("%s answered %s, so its earlier rules hold for a day.", url, answer)
+            self._politeness.put_off_fetch(self._origin, now + LATER_RETRY, now)
+            return self._use(kept, earlier)
         self._origin.failed_fetches += 1
         self._sharing.pause_if_named(self._origin.host, outcome)
         if earlier:
@@ -211,8 +254,12 @@ class Lookup:
         found = filter(None, (own, stored, self._cached))
         # An earlier release stored a firewall's answer as the site's file.
         files = (file for file in found if file.status not in WALL_STATUSES)
-        files = (file for file in files if file.fetched_at >= self._origin.host.forgotten_at)
-        return max(files, key=lambda file: file.fetched_at, default=None)
+        by_age = sorted(
+            (file for file in files if file.fetched_at >= self._origin.host.forgotten_at),
+            key=lambda file: (-file.fetched_at, file.withheld_since is None),
+        )
+        self._last_served = next((file for file in by_age if file.status < 300), None)
+        return next(iter(by_age), None)
 
     def _is_valid(self, file: FetchedFile | None) -> bool:
         if file is None:
@@ -221,12 +268,18 @@ class Lookup:
 
     def _next_lookup_at(self, file: FetchedFile) -> float:
         """While an expired file stands in, another worker may store a new one."""
-        has_workers = self._store is self._sharing.pace
-        soon = self._clock.now() + REREAD_SECONDS if has_workers else math.inf
-        return max(self._expires_at(file), min(self._origin.no_fetch_until, soon))
+        soon = self._clock.now() + REREAD_SECONDS if self._sharing.shares_files else math.inf
+        stands_in_until = max(min(self._origin.no_fetch_until, soon), self._clock.now())
+        return max(self._expires_at(file), stands_in_until)
 
     def _expires_at(self, file: FetchedFile) -> float:
-        lifetime = self._config.cache_ttl
+        config, age_at_start = self._config, self._sharing.began_on - file.fetched_at
+        may_be_a_ban = file.status in WITHHOLDING_STATUSES | config.disallow_statuses
+        is_old = age_at_start > TRUSTED_BEFORE_START and not config.is_cache_ttl_set
+        is_doubted = age_at_start > 0 and (may_be_a_ban or self._is_stale_in_cache)
+        if is_old or is_doubted or file.withheld_since:
+            return -math.inf
+        lifetime = min(config.cache_ttl, LONGEST_FOR_A_BAN) if may_be_a_ban else config.cache_ttl
         if file.max_age is not None:
             lifetime = min(lifetime, max(file.max_age, SHORTEST_MAX_AGE))
         return self._clock.now() + lifetime - max(self._clock.date() - file.fetched_at, 0)

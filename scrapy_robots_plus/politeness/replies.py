@@ -120,7 +120,7 @@ class Replies:
         host, now, visit.is_judged = visit.origin.host, self._clock.now(), True
         if not self._config.obey_crawl_delay:
             return None
-        seconds, cause = failure.retry_after, failure.named_by
+        host.site, seconds, cause = visit.origin.site, failure.retry_after, failure.named_by
         pauses = self._sharing.pause_for_page(visit, seconds, cause) if seconds else {}
         is_silence_of_a_proxy = failure.status is None and sent.is_proxied
         if not self._config.backoff or (is_silence_of_a_proxy and len(host.proxies) > 1):

@@ -7,8 +7,9 @@ the client each supply the `Clock` and the `StoreCalls`.
 
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from operator import methodcaller
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -38,6 +39,8 @@ class _Reading(NamedTuple):
 
     answer: Awaitable[Snapshot | None]
     is_a_start: bool
+    is_main: bool  # Any other document can only add to a wait.
+    store_name: str
     backoff_changes: int
     forgotten_at: float
 
@@ -45,9 +48,9 @@ class _Reading(NamedTuple):
 class Lease:
     """One claim on a shared turn, renewed for as long as it is held."""
 
-    def __init__(self, sharing: "Sharing", key: str, subject: str) -> None:
+    def __init__(self, sharing: "Sharing", store: StoreCalls, key: str, subject: str) -> None:
         self.reached_store = False
-        self._sharing, self._store, self._clock = sharing, sharing.pace, sharing.clock
+        self._sharing, self._store, self._clock = sharing, store, sharing.clock
         self._subject, self._key, self._token = subject, key, sharing.id + uuid4().hex[:20]
         self._renewal: Any = None
         self._may_hold = False
@@ -77,7 +80,7 @@ class Lease:
         answer = await self._store.ask(self._subject, lambda store: store.update(self._key, take))
         taken, is_shared = answer or (None, False)
         self.reached_store, self._may_hold = answer is not None, taken is None
-        if is_shared:
+        if is_shared and self._store is self._sharing.paces[0]:
             self._sharing.met_others(delay)
         if taken is None and not self._renewal:
             self._renewal = self._clock.call_later(leases.RENEWAL, partial(self._renew, delay))
@@ -106,18 +109,21 @@ class Lease:
         return self._clock.now(), self._clock.date()
 
     def _change(self, change: Callable[..., T], **details: float) -> Callable[[Store], T]:
-        return lambda store: store.update(self._key, partial(change, token=self._token, **details))
+        return _update(self._key, partial(change, token=self._token, **details))
 
 
 class Sharing:
-    """The engine's events that other processes must hear of."""
+    """The engine's events that other processes must hear of. Each of `paces` has its say."""
 
     def __init__(
-        self, politeness: Politeness, files: StoreCalls, pace: StoreCalls, clock: Clock
+        self, politeness: Politeness, files: StoreCalls, paces: Sequence[StoreCalls], clock: Clock
     ) -> None:
-        self.politeness, self.files, self.pace, self.clock = politeness, files, pace, clock
+        self.politeness, self.files, self.paces, self.clock = politeness, files, paces, clock
+        self.began_on = clock.date()
+        self.shares_files = files is paces[0] and files.store.shared  # Workers then fetch once.
+        self._cursors: dict[StoreCalls, str | None] = dict.fromkeys(paces)
         self._shares_pace = politeness.config.obey_crawl_delay
-        self._leases: dict[Visit, Lease] = {}
+        self._leases: dict[Visit, list[Lease]] = {}
         self.id, self._others_until = uuid4().hex[:12], -math.inf
         self._store_id: str | None = None
         self.on_forgotten: Callable[[Host], None] = lambda host: None
@@ -135,11 +141,10 @@ class Sharing:
             politeness.must_wait_again(visit)
             return False
         counts_start = self._shares_pace and not host.is_backoff_private
-        await self.read(host, host_documents.start if counts_start else host_documents.read)
+        await self.read(visit.origin, host_documents.start if counts_start else host_documents.read)
         if politeness.decide(visit, self.clock.now()) is SEND and self.has_turn_for(visit, delay):
             return True
-        if lease := self._leases.pop(visit, None):
-            lease.release(0)
+        self._release(visit, 0)
         politeness.must_wait_again(visit)
         return False
 
@@ -148,38 +153,45 @@ class Sharing:
 
         The site's delay may have grown since, or the process may have stalled past its lease.
         """
-        may_have_lapsed = visit in self._leases and self._leases[visit].may_have_lapsed
+        may_have_lapsed = any(lease.may_have_lapsed for lease in self._leases.get(visit, ()))
         return visit.delay <= earlier_delay and not may_have_lapsed
 
     async def _take_turn(self, visit: Visit) -> bool:
-        politeness, host = self.politeness, visit.origin.host
+        politeness, origin, host = self.politeness, visit.origin, visit.origin.host
         if visit not in self._leases:
-            self._leases[visit] = Lease(self, self._key("turn", host, visit.origin.site), host.name)
-        lease = self._leases[visit]
-        taken = await self._wait_after_loss(visit) or await lease.take(
-            visit.delay, politeness.longest_delay(visit.origin), visit.terms.delay is not None
-        )
-        now = self.clock.now()
-        if taken:
-            if taken.length and host.free_at == -math.inf:
-                self._log_wait(host, taken)
-            politeness.space(host, taken.length, now, taken.seconds)
-        elif not lease.reached_store and now < self._others_until:
+            self._leases[visit] = [
+                Lease(self, pace, _key(pace, "turn", host, origin.site), host.name)
+                for pace in self.paces
+            ]
+        own, longest = self._leases[visit], politeness.longest_delay(origin)
+        for pace, lease in zip(self.paces, own, strict=True):
+            taken = await self._wait_after_loss(pace, visit) or await lease.take(
+                visit.delay, longest, visit.terms.delay is not None
+            )
+            if taken:
+                own[0].release(0)  # One store's turn is of no use without the other's.
+                if taken.length and host.free_at == -math.inf:
+                    self._log_wait(host, taken, pace.store.name)
+                politeness.space(host, taken.length, self.clock.now(), taken.seconds)
+                break
+        if not (taken or own[0].reached_store) and (now := self.clock.now()) < self._others_until:
             self._others_until = now + OTHERS_SECONDS
-            self._leases.pop(visit).release(0)
+            self._release(visit, 0)
             politeness.store_lost(now)
             return False
         politeness.store_is_back()
         return not taken
 
-    async def _wait_after_loss(self, visit: Visit) -> TimeLeft | None:
+    def _release(self, visit: Visit, delay: float) -> None:
+        for lease in self._leases.pop(visit, ()):
+            lease.release(delay)
+
+    async def _wait_after_loss(self, pace: StoreCalls, visit: Visit) -> TimeLeft | None:
         """A store that came back empty has forgotten each site's last visit."""
-        if self.pace is not self.files:
+        if not (pace is self.files and self.shares_files):
             return None
         change = partial(leases.age_of_store, known=self._store_id, new=self.id)
-        found = await self.pace.ask(
-            visit.origin.host.name, lambda store: store.update("store", change)
-        )
+        found = await pace.ask(visit.origin.host.name, lambda store: store.update("store", change))
         if found is None:
             return None
         self._store_id, age = found
@@ -191,21 +203,21 @@ class Sharing:
     def end(self, visit: Visit) -> None:
         delay = visit.delay if visit.in_flight else 0
         self.politeness.ended(visit, self.clock.now())
-        if self._leases and (lease := self._leases.pop(visit, None)):
-            lease.release(delay)
+        if self._leases:
+            self._release(visit, delay)
 
     def space(self, origin: Origin, delay: float) -> None:
-        host, key = origin.host, self._key("turn", origin.host, origin.site)
-        self.politeness.space(host, delay, self.clock.now())
-        if self._shares_pace:
-            release = partial(leases.release, token="", delay=delay)
-            self.pace.tell(host.name, lambda store: store.update(key, release))
+        self.politeness.space(host := origin.host, delay, self.clock.now())
+        release = partial(leases.release, token="", delay=delay)
+        for pace in self.paces if self._shares_pace else ():
+            pace.tell(host.name, _update(_key(pace, "turn", host, origin.site), release))
 
     def pause_if_named(self, host: Host, failure: FetchFailure) -> None:
         """Pause a whole host, if it named a time in answer to a request for its rules."""
         seconds, cause = failure.retry_after, failure.named_by
         site = site_of(cause.url) if cause else None
         if seconds and site and self.politeness.config.pace_name(site) == host.name:
+            host.site = site
             self._pause(host, WHOLE_HOST, seconds, cause)
 
     def pause_for_page(
@@ -213,6 +225,7 @@ class Sharing:
     ) -> dict[str, float]:
         """Pause what a page's answer binds, and return the seconds for each of those paths."""
         host, path = visit.origin.host, path_of(visit.url)
+        host.site = visit.origin.site
         own = next((one for one in host.path_pauses if covers(one.paths, path)), None)
         if seconds <= LONGEST_FOR_HOST or host.pause.length > LONGEST_FOR_HOST:
             pauses = {WHOLE_HOST: seconds}
@@ -235,6 +248,7 @@ class Sharing:
 
     def put_off_fetch(self, origin: Origin, seconds: float) -> None:
         change = partial(host_documents.put_off_fetch, origin=origin.site.origin, seconds=seconds)
+        origin.host.site = origin.site
         self._announce(origin.host, change)
 
     def change_backoff(
@@ -251,27 +265,32 @@ class Sharing:
         """For how long runs have been ending with this host failing."""
         if not self._shares_pace:  # Nothing would note that the host had been back.
             return 0
-        key = self._key("host", host)
-        return (
-            await self.pace.ask(host.name, lambda store: store.update(key, host_documents.failed))
-            or 0
-        )
+        key = _key(pace := self.paces[0], "host", host, host.site)
+        return await pace.ask(host.name, _update(key, host_documents.failed)) or 0
 
     def forget_failure(self, host: Host) -> None:
         host.has_failed_before = False
         self._announce(host, host_documents.served)
 
     async def read(
-        self, host: Host, change: Callable[[Document, float], Snapshot] = host_documents.read
-    ) -> Snapshot | None:
-        """Take in what other processes have learned about a host."""
-        return await self._take_in(host, self._begin_reading(host, change))
+        self, origin: Origin, change: Callable[[Document, float], Snapshot] = host_documents.read
+    ) -> list[Snapshot]:
+        """Take in what other processes have learned about an origin's host."""
+        readings = [self._begin_reading(pace, origin, change) for pace in self.paces]
+        return [known for one in readings if (known := await self._take_in(origin.host, one))]
 
-    def _begin_reading(self, host: Host, change: Callable[[Document, float], Snapshot]) -> _Reading:
-        key = self._key("host", host)
-        answer = self.pace.ask(host.name, lambda store: store.update(key, change))
-        is_a_start = change is host_documents.start
-        return _Reading(answer, is_a_start, host.backoff_changes, host.forgotten_at)
+    def _begin_reading(
+        self, pace: StoreCalls, origin: Origin, change: Callable[[Document, float], Snapshot]
+    ) -> _Reading:
+        key = _key(pace, "host", host := origin.host, origin.site)
+        return _Reading(
+            pace.ask(host.name, _update(key, change)),
+            is_a_start=change is host_documents.start,
+            is_main=pace is self.paces[0] and key == _key(pace, "host", host, host.site),
+            store_name=pace.store.name,
+            backoff_changes=host.backoff_changes,
+            forgotten_at=host.forgotten_at,
+        )
 
     async def _take_in(self, host: Host, reading: _Reading) -> Snapshot | None:
         if (known := await reading.answer) is None:
@@ -279,53 +298,61 @@ class Sharing:
         was_forgotten_since = host.forgotten_at > max(reading.forgotten_at, known.forgotten_at)
         if was_forgotten_since:
             return None
-        now, host.has_failed_before = self.clock.now(), known.has_failed
+        if reading.is_main:
+            host.has_failed_before = known.has_failed
         if known.forgotten_at > host.forgotten_at:
             self.politeness.forget(host, known.forgotten_at)
             self.on_forgotten(host)
         if not self._shares_pace:
             return None
         if known.pause:
-            self._take_in_pause(host, WHOLE_HOST, known.pause, known.pause_cause)
+            self._take_in_pause(host, WHOLE_HOST, known.pause, known.pause_cause, reading)
         for paths, (left, cause) in known.path_pauses.items():
-            self._take_in_pause(host, paths, left, cause)
+            self._take_in_pause(host, paths, left, cause, reading)
         is_up_to_date = reading.backoff_changes == host.backoff_changes
         is_up_to_date = is_up_to_date and not host.is_backoff_private
         if known.backoff and self.politeness.config.backoff and is_up_to_date:
-            stored = known.backoff.shifted(now)
-            if reading.is_a_start or not _only_repeats_own_start(stored, host):
+            stored, ours = known.backoff.shifted(now := self.clock.now()), host.backoff
+            waits_longer = not ours or stored.next_start > ours.next_start + _SAME_TIME_SECONDS
+            is_news = reading.is_a_start or not _only_repeats_own_start(stored, host)
+            if is_news and (reading.is_main or waits_longer):
                 self.politeness.adopt_backoff(host, stored, now)
         return known
 
-    def _take_in_pause(self, host: Host, paths: str, left: TimeLeft, cause: Cause | None) -> None:
+    def _take_in_pause(
+        self, host: Host, paths: str, left: TimeLeft, cause: Cause | None, reading: _Reading
+    ) -> None:
         now, ours = self.clock.now(), host.pause if paths == WHOLE_HOST else host.pause_of(paths)
         if now + left.seconds > ours.until + _SAME_TIME_SECONDS:
             is_news = not ours.length or ours.paths != paths
             self.politeness.pause(host, *left, now, cause, paths)
             if is_news:
-                self._log_wait(host, left, f". {pause_advice(host, host.pause_of(paths))}.")
+                advice = f". {pause_advice(host, host.pause_of(paths))}."
+                self._log_wait(host, left, reading.store_name, advice)
 
     async def follow(self) -> None:
         """Keep up with other processes, without a call for each request or each host."""
-        cursor = None
         while True:
             await self.clock.sleep(NOTICE_SECONDS)
-            cursor = await self.catch_up(cursor)
+            await self.catch_up()
 
-    async def catch_up(self, cursor: str | None) -> str | None:
-        """Read what has changed since the notice at `cursor`, and return the next cursor."""
-        if notices := await self._notices(cursor):
-            self.politeness.store_is_back()
-            cursor, names = notices
-            hosts = filter(None, map(self.politeness.sites.hosts.get, names))
-            # One after another, each would wait for a busy event loop, and a pause would come late.
-            readings = {host: self._begin_reading(host, host_documents.read) for host in hosts}
-            for host, reading in readings.items():
-                await self._take_in(host, reading)
-        return cursor
+    async def catch_up(self) -> None:
+        for pace in self.paces:
+            if notices := await pace.ask("", methodcaller("notices", self._cursors[pace])):
+                if pace is self.paces[0]:
+                    self.politeness.store_is_back()
+                self._cursors[pace], names = notices
+                await self._read_hosts(pace, names)
 
-    async def _notices(self, cursor: str | None) -> tuple[str | None, set[str]] | None:
-        return await self.pace.ask("", lambda store: store.notices(cursor))
+    async def _read_hosts(self, pace: StoreCalls, names: set[str]) -> None:
+        sites = self.politeness.sites
+        origins = [sites.origin(host.site) for name in names if (host := sites.hosts.get(name))]
+        if pace.store.tells_ports_apart and any(map(is_loopback, names)):
+            origins = [one for one in sites.origins.values() if one.host.name in names]
+        # One after another, each would wait for a busy event loop, and a pause would come late.
+        readings = {one: self._begin_reading(pace, one, host_documents.read) for one in origins}
+        for origin, reading in readings.items():
+            await self._take_in(origin.host, reading)
 
     def _announce(self, host: Host, change: Callable[[Document, float], None]) -> None:
         def change_and_mark(document: Document, now: float) -> None:
@@ -333,28 +360,33 @@ class Sharing:
             if self.politeness.config.pace_by == "domain":  # `forget` must know.
                 document["is_domain"] = True
 
-        def announce(store: Store) -> None:
-            store.update(self._key("host", host), change_and_mark)
+        def announce(key: str, store: Store) -> None:
+            store.update(key, change_and_mark)
             store.add_notice(host.name)
 
         # It goes in order with the host's turn, so that the next holder misses nothing.
-        if self._shares_pace:
-            self.pace.tell(host.name, announce)
+        for pace in self.paces if self._shares_pace else ():
+            pace.tell(host.name, partial(announce, _key(pace, "host", host, host.site)))
 
-    def _key(self, kind: str, host: Host, site: Site | None = None) -> str:
-        if self.pace.store.tells_ports_apart and is_loopback(host.name):
-            return f"{kind}:{host.name} {(site or host.site).port}"
-        return f"{kind}:{host.name}"
-
-    def _log_wait(self, host: Host, left: TimeLeft, advice: str = "") -> None:
+    def _log_wait(self, host: Host, left: TimeLeft, store_name: str, advice: str = "") -> None:
         logger.info(
             "Requests to %s wait %.1f more seconds, of a delay or pause that another run began. "
             "It is kept in %s%s",
             printable(host.name),
             left.seconds,
-            self.pace.store.name,
+            store_name,
             advice,
         )
+
+
+def _key(pace: StoreCalls, kind: str, host: Host, site: Site) -> str:
+    if pace.store.tells_ports_apart and is_loopback(host.name):
+        return f"{kind}:{host.name} {site.port}"
+    return f"{kind}:{host.name}"
+
+
+def _update(key: str, change: Callable[[Document, float], T]) -> Callable[[Store], T]:
+    return lambda store: store.update(key, change)
 
 
 def _only_repeats_own_start(stored: Backoff, host: Host) -> bool:

@@ -42,7 +42,7 @@ class HostState(Enum):
 @dataclass(eq=False)
 class Host:
     name: str  # This is `Config.pace_name` of its sites.
-    site: Site  # This is the first of its sites that was asked for.
+    site: Site  # This is the last of its sites to fail, or else the first that was asked for.
     state: HostState = HostState.PLAIN
     turn: "Visit | None" = None  # This paced request is in flight.
     free_at: float = -math.inf  # The delay after the last request ends then.

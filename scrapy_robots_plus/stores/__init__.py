@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from ..politeness.protocols import Store
-from ..settings import Config, SettingError
+from ..settings import PRIVATE_STORE, Config, SettingError
 from .base import StoreError
 from .sqlite import SqliteStore
 from .user import UserStore
@@ -19,14 +19,21 @@ FLEET_SCHEDULER = "_ROBOTS_PLUS_FLEET_SCHEDULER"
 
 class Stores(NamedTuple):
     files: Store
-    pace: Store  # It keeps turns, pauses and learned delays.
+    paces: tuple[Store, ...]  # Each keeps turns, pauses and learned delays, and each one binds.
+
+    @property
+    def all(self) -> list[Store]:
+        """In this order they can be closed, since a store of paces may write to the files'."""
+        return [*(one for one in self.paces if one is not self.files), self.files]
 
 
 def open_stores(config: Config, settings: Mapping[Any, Any]) -> Stores:
     files = open_store(config, settings)
+    if config.store and config.store.startswith("sqlite:///"):
+        return Stores(files, (files, UserStore(job=None)))
     if config.store or uses_scrapy_redis(settings):
-        return Stores(files, files)
-    return Stores(files, UserStore(job=files if files.shared else None))
+        return Stores(files, (files,))
+    return Stores(files, (UserStore(job=files if files.shared else None),))
 
 
 def open_store(config: Config, settings: Mapping[Any, Any]) -> Store:
@@ -47,6 +54,8 @@ def open_store(config: Config, settings: Mapping[Any, Any]) -> Store:
 
 
 def _choose(url: str | None, settings: Mapping[Any, Any]) -> Store:
+    if url == PRIVATE_STORE:
+        return SqliteStore(None)
     if url and url.startswith("sqlite:///"):
         return SqliteStore(url.removeprefix("sqlite:///"))
     if url or uses_scrapy_redis(settings):

@@ -1,4 +1,4 @@
-"""Where a user's crawls share their pace when no store is set: one file in the cache folder."""
+"""Where a user's crawls share their pace, unless they use Redis: one file in the cache folder."""
 
 import logging
 import math
@@ -98,7 +98,7 @@ class UserStore(SqliteStore):
                 if self._failed_at == -math.inf:
                     logger.warning(
                         "Cannot use %s: %s. Delays are kept, but not jointly with other processes. "
-                        "Delete that file, or set ROBOTS_PLUS_STORE.",
+                        "Delete that file, or give them one ROBOTS_PLUS_STORE.",
                         self._file,
                         error,
                     )

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 MAX_BYTES = 50_000_000
 SETTLE_SECONDS = 1.0  # Editors empty a file before they write it.
+LONGEST_UNREAD = 2.0  # After this, a file that keeps changing is read once two looks agree.
 
 
 class SiteTerms:
@@ -39,7 +41,8 @@ class SiteTerms:
         elif isinstance(value, (str, PathLike)):
             self.path = Path(value).expanduser().absolute()
             self._read = self._seen = _version_of(self.path)
-            self._seen_at, self._table = 0.0, _read_file(self.path)
+            self._seen_at, self._unread_since, self._content = 0.0, math.inf, b""
+            self._table = _table_of(self.path, _content_of(self.path))
         else:
             raise TermsError("it must be a dict, or the path of a TOML file")
 
@@ -54,21 +57,38 @@ class SiteTerms:
         assert self.path
         if (version := _version_of(self.path)) != self._seen:
             self._seen, self._seen_at = version, now
-        if version == self._read or now < self._seen_at + SETTLE_SECONDS:
+        if version == self._read:
             return False
-        self._read = version
+        self._unread_since = min(self._unread_since, now)
         try:
-            table = _read_file(self.path)
+            table = self._new_table(self.path, now)
         except TermsError as error:
+            self._read, self._unread_since = version, math.inf
             logger.error(
                 "ROBOTS_PLUS_SITES keeps its earlier terms: %s", printable(str(error), 999)
             )
             return False
-        if _version_of(self.path) != version:  # It was being written again.
+        if table is None:
             return False
-        self._table = table
+        self._table, self._read, self._unread_since = table, version, math.inf
         logger.info("Took up the terms in %s", self.path)
         return True
+
+    def _new_table(self, path: Path, now: float) -> TermsTable | None:
+        """None while the file may be only half written."""
+        is_settled = now >= self._seen_at + SETTLE_SECONDS
+        if not (is_settled or now >= self._unread_since + LONGEST_UNREAD):
+            return None
+        earlier, self._content = self._content, _content_of(path)
+        is_whole = (
+            _version_of(path) == self._seen if is_settled else self._content == earlier != b""
+        )
+        if not is_whole:
+            return None
+        content, self._content = self._content, b""
+        if not (table := _table_of(path, content)) and self._table:
+            raise TermsError(f'{path} has become empty. To end all terms, write ["*"] in it')
+        return table
 
 
 def _version_of(path: Path) -> tuple[int, ...] | None:
@@ -78,18 +98,22 @@ def _version_of(path: Path) -> tuple[int, ...] | None:
     return None
 
 
-def _read_file(path: Path) -> TermsTable:
+def _content_of(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise TermsError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _table_of(path: Path, content: bytes) -> TermsTable:
+    try:
         if len(content) > MAX_BYTES:
             raise TermsError(f"it is larger than {MAX_BYTES:,} bytes")
         text = as_lines(decode(content)[0]).removeprefix("\n")
         refuse_if_undecoded(text)
         text = text.replace("\xa0", " ")  # Text that is pasted from an e-mail has these.
         return TermsTable(tomllib.loads(text))
-    except OSError as error:
-        raise TermsError(f"cannot read {path}: {error.strerror}") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise TermsError(f"{path} is not valid TOML: {error}") from None
     except ValueError as error:

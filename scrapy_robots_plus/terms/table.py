@@ -11,7 +11,8 @@ from ..urls import Site, site_of, without_password, without_www
 from . import Terms, TermsError
 
 _KEY = re.compile(
-    r"(?P<scheme>https?://)?(?P<wild>\*\.)?(?P<host>[\w.-]+|\[[\da-f:.]+\])(?P<port>:\d+)?/?",
+    r"(?P<scheme>https?://)?(?P<wild>\*\.)?"
+    r"(?P<host>[\w.\x80-\U0010ffff-]+|\[[\da-f:.]+\])(?P<port>:\d+)?/?",
     re.IGNORECASE,
 )
 
@@ -25,6 +26,9 @@ class TermsTable:
         for key, stated in entries.items():
             terms = _read_entry(key, stated)
             self._entries[_index_of(key)].append((key, alike.setdefault(terms, terms)))
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
 
     def entries_for(self, site: Site) -> Iterator[tuple[str, Terms]]:
         """Yield a site's entries, from the least specific to the most."""
@@ -41,7 +45,9 @@ class TermsTable:
 def _index_of(key: object) -> str:
     if key == "*":
         return "*"
-    parts = _KEY.fullmatch(f"[{key}]" if key == "::1" else str(key).strip())
+    text = str(key).strip()
+    is_bare_ipv6 = text.count(":") > 1 and not {"[", "/"} & set(text)
+    parts = _KEY.fullmatch(f"[{text}]" if is_bare_ipv6 else text)
     site = parts and site_of(f"{parts['scheme'] or 'http://'}{parts['host']}{parts['port'] or ''}")
     is_wild_origin = parts and parts["wild"] and (parts["scheme"] or parts["port"])
     if not (parts and site) or is_wild_origin:

@@ -88,3 +88,17 @@ def test_a_mistake_is_named_with_its_fix(tmp_path, text, fix):
 
 def test_json_from_the_command_line():
     assert terms_of("https://a.example/", '{"*": {"delay": 2}}').delay == 2
+
+
+@pytest.mark.parametrize(
+    ("key", "url"),
+    [
+        ("भारत.test", "http://भारत.test/"),
+        ("*.ไทย.test", "http://น้ำ.ไทย.test/"),
+        ("[2001:0DB8:0::1]", "http://[2001:db8::1]/"),
+        ("2001:db8::1", "http://[2001:db8:0:0:0:0:0:1]:8080/"),
+    ],
+)
+def test_any_spelling_of_a_host_is_a_key(key, url):
+    config = Config.from_settings({"ROBOTS_PLUS_SITES": {key: {"delay": 7}}})
+    assert config.terms_of(site_of(url)).delay == 7

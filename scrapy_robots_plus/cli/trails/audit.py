@@ -11,7 +11,7 @@ from ...politeness.pauses import WHOLE_HOST, covers, path_of
 from ...politeness.rules import Rules, delay_in_force, exclusion
 from ...settings import Config
 from ...terms import NO_TERMS, Terms
-from ...urls import Site, is_loopback, require_site
+from ...urls import Site, is_loopback, require_site, without_www
 from . import Event, Problem
 from .files import Files, InForce
 
@@ -29,6 +29,7 @@ class _Span(NamedTuple):
     ended: float
     seconds: float
     paths: str = WHOLE_HOST
+    origin: str = ""
 
 
 class Audit:
@@ -42,6 +43,7 @@ class Audit:
         self._terms: dict[tuple[str, int], Terms] = {}
         self._last: dict[str, _Span] = {}
         self._pauses: dict[str, list[_Span]] = {}  # Those that are long over are dropped.
+        self._edits: dict[str, list[_Span]] = {}  # Each origin has its delays from edited terms.
         self._without_store: set[str] = set()
         self._limit_pauses: set[str] = set()  # These runs wait for a day at most.
 
@@ -59,21 +61,12 @@ class Audit:
             return self._request(event, place)
         if kind in ("rules", "tdmrep"):
             return self._file(event)
-        if kind == "pause":
-            host = self._pace_name(event, require_site(event["url"]))
-            started, seconds = event["started"], event["seconds"]
-            paths = event.get("paths", WHOLE_HOST)
-            pause = _Span(event["run"], started, started + seconds, seconds, paths)
-            kept = (one for one in self._pauses.get(host, ()) if one.ended > started - LATEST_LINE)
-            self._pauses[host] = [*kept, pause]
-        if kind == "pause_ended":
-            host = self._pace_name(event, require_site(event["url"]))
-            self._pauses[host] = [
-                one._replace(ended=min(one.ended, event["ended"]))
-                if one.started < event["ended"]
-                else one
-                for one in self._pauses.get(host, ())
-            ]
+        if kind in ("pause", "pause_ended"):
+            for host in self._pace_names(event, require_site(event["url"])):
+                self._pauses[host] = _pauses_after(event, self._pauses.get(host, []))
+        if kind == "delay":
+            edit = _Span(event["run"], event["started"], event["started"], event["seconds"])
+            self._edits.setdefault(event["url"], []).append(edit)
         if kind == "terms":
             stated = event["terms"].items()
             terms: Event = {name: tuple(one) if type(one) is list else one for name, one in stated}
@@ -87,11 +80,12 @@ class Audit:
         for rules, (event, place) in self.files.those_put_off():
             yield from (Problem(place[0], place[1], one) for one in self._verdict(event, rules))
 
-    def _pace_name(self, event: Event, site: Site) -> str:
-        """With no store set, runs keep the ports of loopback apart."""
-        name = self._runs[event["run"]].pace_name(site)
-        is_apart = event["run"] in self._without_store and is_loopback(name)
-        return f"{name} {site.port}" if is_apart else name
+    def _pace_names(self, event: Event, site: Site) -> list[str]:
+        """Any two runs share a host, but the ports of loopback only through a store."""
+        host, own = without_www(site.host), self._runs[event["run"]].pace_name(site)
+        if not is_loopback(host):
+            return list({host, own})
+        return [f"{host} {site.port}", *([] if event["run"] in self._without_store else [own])]
 
     def _run(self, event: Event) -> list[str]:
         self.counts["runs"] += 1
@@ -176,26 +170,38 @@ class Audit:
         if config.reads_tdmrep_under(terms) and not (file.tdmrep or event.get("own")):
             problems.append(f"{url} was sent under a tdmrep.json that is not in the trail")
         delay = delay_in_force(self.files.delay(file, event["agent"]), terms, config)
-        span = _Span(event["run"], event["started"], event["ended"], delay)
-        return problems + self._timing(url, self._pace_name(event, site), span)
+        span = _Span(event["run"], event["started"], event["ended"], delay, origin=site.origin)
+        return problems + self._timing(url, self._pace_names(event, site), span)
 
-    def _timing(self, url: str, host: str, span: _Span) -> list[str]:
+    def _timing(self, url: str, hosts: list[str], span: _Span) -> list[str]:
         problems = []
-        for pause in self._pauses.get(host, ()) if self._runs[span.run].obey_crawl_delay else ():
+        pauses = (pause for host in hosts for pause in self._pauses.get(host, ()))
+        for pause in pauses if self._runs[span.run].obey_crawl_delay else ():
             limit = LONGEST_PAUSE if span.run in self._limit_pauses else pause.seconds
             is_own = pause.run == span.run
             begins = pause.started + (ROUNDING if is_own else PAUSE_SPREADS)
             ends = min(pause.ended, pause.started + limit) - CLOCK_SKEW
             if begins < span.started < ends and covers(pause.paths, path_of(url)):
                 problems = [f"{url} was sent within a pause of {pause.seconds:g} s"]
-        if span.seconds and (last := self._last.get(host)):
+        earlier = filter(None, map(self._last.get, hosts))
+        if span.seconds and (last := max(earlier, key=lambda one: one.ended, default=None)):
             self.counts["gaps"] += 1
             gap = max(span.started - last.ended, last.started - span.ended)
-            delay = min(span.seconds, last.seconds)
+            edits = (one for one in self._edits.get(last.origin, ()) if one.started > last.started)
+            delay = min(one.seconds for one in (span, last, *edits))
             if not gap >= delay - (ROUNDING if last.run == span.run else CLOCK_SKEW):
                 problems.append(
                     f"{url} came {gap:.3f} s after another, with a delay of {delay:g} s"
                 )
         if span.seconds:
-            self._last[host] = span
+            self._last |= dict.fromkeys(hosts, span)
         return problems
+
+
+def _pauses_after(event: Event, pauses: list[_Span]) -> list[_Span]:
+    if event["event"] == "pause_ended":
+        end = event["ended"]
+        return [one._replace(ended=end) if one.started < end < one.ended else one for one in pauses]
+    started, seconds = event["started"], event["seconds"]
+    pause = _Span(event["run"], started, started + seconds, seconds, event.get("paths", WHOLE_HOST))
+    return [*(one for one in pauses if one.ended > started - LATEST_LINE), pause]

@@ -1,5 +1,7 @@
 """One site's events in plain words."""
 
+import re
+
 from ...urls import site_of, without_www
 from ..sources import typed_site
 from . import Event
@@ -7,12 +9,16 @@ from . import Event
 
 class History:
     def __init__(self, typed: str) -> None:
-        self._host = without_www(typed_site(typed).host)
+        site = typed_site(typed)
+        self._host = without_www(site.host)
+        self._port = site.port if re.search(r":\d+(/|$)", typed) else None
 
     def tell(self, event: Event) -> str | None:
         """Put an event in words, if it is of this site or of one of its subdomains."""
         site = site_of(event.get("url", ""))
         if site is None or not f".{site.host}".endswith(f".{self._host}"):
+            return None
+        if self._port not in (None, site.port):
             return None
         return f"{event['time'][:23].replace('T', ' ')} UTC  {_words(event)}"
 
@@ -36,6 +42,8 @@ def _words(event: Event) -> str:
         return f"Requested {url}{again} as {event['agent']}{delay}{terms}{answer}"
     if kind == "pause":
         return f"Paused {event.get('paths', 'the host')} for {event['seconds']:g} s, as {url} asked"
+    if kind == "delay":
+        return f"The user's terms changed the delay of {url} to {event['seconds']:g} s"
     if kind == "pause_ended":
         return f"The user had cleared what was learned of {url}"
     if kind == "denial":

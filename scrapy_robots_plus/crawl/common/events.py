@@ -9,4 +9,4 @@ long_wait = object()  # asker, wait
 idle = object()  # since, until, backlog
 gave_up = object()
 deferred = object()  # backlog
-terms_changed = object()
+terms_changed = object()  # origins, which are those whose delay has changed

@@ -36,16 +36,17 @@ def awaitable_of(future: Future[T]) -> Awaitable[T]:
 class CrawlStores:
     def __init__(self, crawler: Crawler) -> None:
         # Blocking is right here: the crawl must not start on a store that cannot be opened.
-        files, pace = open_stores(config_of(crawler), crawler.settings)
+        stores = open_stores(config_of(crawler), crawler.settings)
         count = hooks.stats_of(crawler).inc_value
-        self.files = TolerantCalls(files, awaitable_of, count)
-        self.pace = self.files if pace is files else TolerantCalls(pace, awaitable_of, count)
-        if files.shared:
-            logger.info("Keeping robots.txt files and turns in %s", files.name)
+        self._calls = {one: TolerantCalls(one, awaitable_of, count) for one in stores.all}
+        self.files = self._calls[stores.files]
+        self.paces = [self._calls[one] for one in stores.paces]
+        if stores.files.shared:
+            logger.info("Keeping robots.txt files and turns in %s", stores.files.name)
         crawler.signals.connect(self._close, signals.spider_closed)
 
     async def _close(self) -> None:
-        for calls in dict.fromkeys((self.pace, self.files)):  # The first may write to the second.
+        for calls in self._calls.values():
             await calls.close()
 
 
@@ -56,7 +57,7 @@ async def follow_terms(crawler: Crawler, politeness: Politeness, wakeups: Wakeup
         while sites and sites.path:
             await wakeups.sleep(LOOK_SECONDS)
             if await awaitable_of(run_in(thread, partial(sites.reload_if_edited, wakeups.now()))):
-                politeness.terms_changed(wakeups.now())
-                crawler.signals.send_catch_log(events.terms_changed)
+                origins = politeness.terms_changed(wakeups.now())
+                crawler.signals.send_catch_log(events.terms_changed, origins=origins)
     finally:
         thread.shutdown(wait=False)

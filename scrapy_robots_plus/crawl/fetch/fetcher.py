@@ -63,8 +63,6 @@ class Fetcher:
             is_news = outcome.is_challenge and not origin.failed_fetches
             level = logging.WARNING if is_news else logging.DEBUG
             logger.log(level, "%s gave %s", printable(site.robots_url), outcome.cause)
-        elif cache:
-            cache.save(site, outcome)
         return outcome
 
     async def _attempt(

@@ -6,6 +6,7 @@ only answers worth keeping are put in its storage.
 
 import logging
 import time
+from dataclasses import replace
 from email.utils import formatdate
 
 from scrapy import Request
@@ -20,25 +21,32 @@ from ..common.messages import reply_of
 
 logger = logging.getLogger(__name__)
 
+WITHHELD_SINCE = "X-Robots-Plus-Withheld-Since"
+
 
 class HttpCache:
     def __init__(self, crawler: Crawler, middleware: HttpCacheMiddleware, max_size: int) -> None:
         self._spider, self._storage, self._max_size = crawler.spider, middleware.storage, max_size
-        self.is_offline = middleware.ignore_missing
+        self.is_offline, self._policy = middleware.ignore_missing, middleware.policy
 
-    def load(self, site: Site) -> FetchedFile | None:
-        attempt, outcome, stored_at = Attempt(site), None, time.time()
+    def load(self, site: Site) -> tuple[FetchedFile | None, bool]:
+        """A site's file, and whether the cache's policy would have it revalidated."""
+        attempt, outcome, stored_at, is_stale = Attempt(site), None, time.time(), False
         try:
             while outcome is None:
-                response = self._storage.retrieve_response(self._spider, Request(attempt.url))
-                if response is None:
-                    return None
+                request = Request(attempt.url)
+                if (response := self._storage.retrieve_response(self._spider, request)) is None:
+                    return None, False
+                is_stale |= not self._policy.is_cached_response_fresh(response, request)
                 reply = reply_of(response, self._max_size)
                 stored_at = min(stored_at, http_date(reply.headers.get("date", "")) or 0)
                 outcome = attempt.receive(reply, stored_at)
         except Exception as error:  # Storage backends raise what they like.
             logger.debug("Cannot read %s from the HTTP cache: %r", attempt.url, error)
-        return outcome if isinstance(outcome, FetchedFile) else None
+        if not isinstance(outcome, FetchedFile):
+            return None, False
+        since = http_date(reply.headers.get(WITHHELD_SINCE.lower(), ""))
+        return replace(outcome, withheld_since=since), is_stale
 
     def save(self, site: Site, file: FetchedFile) -> None:
         """Store a file as the direct answer to the site's robots.txt, dated by our own clock."""
@@ -48,6 +56,10 @@ class HttpCache:
         }
         if file.max_age is not None:
             headers["Cache-Control"] = f"max-age={file.max_age}"
+        if file.etag and file.url == site.robots_url:
+            headers["ETag"] = file.etag
+        if file.withheld_since:
+            headers[WITHHELD_SINCE] = formatdate(file.withheld_since, usegmt=True)
         response = Response(site.robots_url, file.status, headers, file.body)
         try:
             self._storage.store_response(self._spider, Request(site.robots_url), response)

@@ -62,7 +62,7 @@ class Lookups:
     def is_offline(self, site: Site) -> bool:
         """Whether the crawl replays an HTTP cache that lacks this site's robots.txt."""
         cache = self._fetcher.http_cache
-        return bool(cache and cache.is_offline and not cache.load(site))
+        return bool(cache and cache.is_offline and not cache.load(site)[0])
 
     def start(self, asker: Asker, requests: Iterable[Request]) -> None:
         """The fetch takes its headers and proxy from one of the requests that wait for it."""
@@ -120,7 +120,7 @@ class Lookups:
     async def _look_up(self, asker: Asker, requests: list[Request]) -> None:
         origin, cache = asker.origin, self._fetcher.http_cache
         fetch = partial(self._fetch, origin, requests)
-        lookup = Lookup(self._sharing, asker, fetch, cache.load(origin.site) if cache else None)
+        lookup = Lookup(self._sharing, asker, fetch, cache)
         new_rules = await lookup.run()
         if self._trail and (current := origin.rules()):
             self._trail.rules_in_force(origin.site, current)

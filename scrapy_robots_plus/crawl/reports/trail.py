@@ -26,8 +26,8 @@ from ...politeness.backoff.tries import Role
 from ...politeness.fetching import FetchedFile, Outcome
 from ...politeness.pauses import WHOLE_HOST
 from ...politeness.rules import Denial, Rules
-from ...politeness.state import Host, Visit
-from ...settings import Config, obeys_robots_txt
+from ...politeness.state import Host, Origin, Visit
+from ...settings import PRIVATE_STORE, Config, obeys_robots_txt
 from ...stores import uses_scrapy_redis
 from ...terms import NO_TERMS, Terms
 from ...urls import Site, without_credentials
@@ -60,6 +60,7 @@ class Trail:
             if path.is_file() and _ends_within_a_line(file):
                 file.write(b"\n")  # A run was killed within a line.
         crawler.signals.connect(self._fetched, events.fetched)
+        crawler.signals.connect(self._delays_changed, events.terms_changed)
         crawler.signals.connect(self._close, signals.spider_closed)
         agent = default_agent(crawler.settings, crawler.spider)
         self._write(
@@ -67,7 +68,8 @@ class Trail:
             version=version("scrapy-robots-plus"),
             spider=getattr(crawler.spider, "name", None),
             agent=crawler.settings["ROBOTSTXT_USER_AGENT"] or agent,
-            has_store=bool(config.store) or uses_scrapy_redis(crawler.settings),
+            has_store=config.store != PRIVATE_STORE
+            and bool(config.store or uses_scrapy_redis(crawler.settings)),
             sealed=True,
             obey=obeys_robots_txt(crawler.settings),
             **{name: getattr(config, name) for name in _SETTINGS},
@@ -135,6 +137,11 @@ class Trail:
 
     def forgotten(self, host: Host) -> None:
         self._write("pause_ended", url=host.site.origin, ended=host.forgotten_at)
+
+    def _delays_changed(self, origins: list[Origin]) -> None:
+        started = round(self._epoch + time.monotonic(), 6)
+        for origin in origins:
+            self._write("delay", url=origin.site.origin, started=started, seconds=origin.delay)
 
     def _terms_of(self, visit: Visit) -> dict[str, int]:
         """Each set of terms is written once, and other events give its number."""

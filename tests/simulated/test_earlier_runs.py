@@ -1,0 +1,208 @@
+"""Nothing that an earlier run left makes this one send a forbidden or an early request."""
+
+import json
+
+import pytest
+
+from scrapy_robots_plus.cli import main
+
+from ..lab import Answer, page
+from ..lab.answers import RULES, paced, pause
+from .common import lasted
+
+CLOSED = "User-agent: *\nDisallow: /"
+FORBIDDEN = Answer(status=403)
+TDMREP = "/.well-known/tdmrep.json"
+REVALIDATING = {"HTTPCACHE_POLICY": "scrapy.extensions.httpcache.RFC2616Policy"}
+
+
+@pytest.fixture
+def store(sim):
+    return {"ROBOTS_PLUS_STORE": f"sqlite:///{sim.folder}/robots.db"}
+
+
+@pytest.fixture
+def cache(sim):
+    return {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(sim.folder / "cache")}
+
+
+@pytest.fixture(params=["store", "job", "cache"])
+def kept(request, sim):
+    """Each of the ways in which a robots.txt outlives its run."""
+    if request.param == "job":
+        return {"JOBDIR": str(sim.folder / "job")}
+    return request.getfixturevalue(request.param)
+
+
+def later(sim, seconds, site, robots, path, **settings):
+    sim.run(seconds)
+    site.answers["/robots.txt"] = robots
+    return sim.crawl([site.url(path)], **settings)
+
+
+@pytest.mark.parametrize(
+    ("age", "ttl", "is_asked"), [(30, None, False), (70, None, True), (70, 86400, False)]
+)
+def test_an_old_file_is_revalidated_unless_a_ttl_is_set(sim, kept, age, ttl, is_asked):
+    site, settings = sim.site(RULES), kept | ({"ROBOTS_PLUS_CACHE_TTL": ttl} if ttl else {})
+    sim.crawl([site.url("/a")], **settings)
+    later(sim, age, site, CLOSED, "/b", **settings)
+    assert site.paths == (["/a"] if is_asked else ["/a", "/b"])
+
+
+def test_an_old_file_stands_in_if_it_cannot_be_revalidated(sim, kept):
+    site = sim.site(RULES)
+    sim.crawl([site.url("/a")], **kept)
+    assert later(sim, 70, site, Answer(status=503), "/private", **kept).reasons == ["disallowed"]
+    assert later(sim, 0, site, Answer(status=503), "/b", **kept).pages == [site.url("/b")]
+
+
+@pytest.mark.parametrize(("headers", "fetches"), [({}, 2), ({"Cache-Control": "max-age=900"}, 1)])
+def test_a_cache_policy_that_revalidates_outranks_the_ttl(sim, cache, store, headers, fetches):
+    site = sim.site(Answer(RULES, headers={"ETag": '"1"', **headers}))
+    for path in "/a", "/b":
+        sim.crawl([site.url(path)], ROBOTS_PLUS_CACHE_TTL=3600, **cache, **store, **REVALIDATING)
+    assert len(site.fetches) == fetches
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_ban_replaces_no_rules_until_it_has_lasted_a_day(sim, kept, status):
+    site, ban = sim.site(RULES), Answer(status=status)
+    sim.crawl([site.url("/a")], **kept)
+    for number, seconds in enumerate([70, 86000, 500]):
+        later(sim, seconds, site, ban, f"/private{number}", **kept)
+    assert site.paths == ["/a", "/private2"]
+    assert "so its earlier rules hold for a day" in sim.log
+
+
+def test_a_file_that_is_served_again_starts_that_day_anew(sim, kept):
+    site = sim.site(Answer(RULES, headers={"ETag": '"1"'}))
+    sim.crawl([site.url("/a")], **kept)
+    for seconds, robots in (70, FORBIDDEN), (70, Answer(status=304)), (86400, FORBIDDEN):
+        assert later(sim, seconds, site, robots, f"/private{sim.now}", **kept).pages == []
+
+
+@pytest.mark.parametrize("closing", [[], [403]])
+def test_a_later_run_asks_again_after_a_403(sim, kept, closing):
+    site = sim.site(FORBIDDEN)
+    settings = {**kept, "ROBOTS_PLUS_CACHE_TTL": 86400, "ROBOTS_PLUS_DISALLOW_STATUSES": closing}
+    sim.crawl([site.url("/a")], **settings)
+    site.answers["/robots.txt"] = RULES
+    assert sim.crawl([site.url("/b"), site.url("/private")], **settings).pages == [site.url("/b")]
+
+
+def test_a_closing_status_leaves_the_earlier_rules_to_other_crawls(sim, store):
+    site, strict = sim.site(RULES), {"ROBOTS_PLUS_DISALLOW_STATUSES": [403]}
+    sim.crawl([site.url("/a")], **store)
+    later(sim, 70, site, FORBIDDEN, "/b", **store, **strict)
+    later(sim, 0, site, FORBIDDEN, "/private", **store)
+    assert site.paths == ["/a"]
+
+
+def test_a_long_crawl_that_began_during_a_ban_gets_the_rules(sim):
+    site = sim.site([FORBIDDEN, CLOSED])
+    crawl = sim.crawl(site.urls(20), DOWNLOAD_DELAY=100, RANDOMIZE_DOWNLOAD_DELAY=False)
+    assert 0 < len(crawl.pages) < 9
+
+
+@pytest.mark.parametrize("first", [Answer(status=404), FORBIDDEN])
+def test_a_tdmrep_is_revalidated_and_outlasts_a_ban(sim, store, first):
+    reserved = json.dumps([{"location": "/", "tdm-reservation": 1}])
+    site = sim.site(RULES, {TDMREP: [first, reserved, FORBIDDEN]})
+    for path in "/a", "/b", "/c":
+        later(sim, 70, site, RULES, path, ROBOTS_PLUS_PURPOSES=["ai-train"], **store)
+    assert [path for path in site.paths if path != TDMREP] == ["/a"]
+
+
+def test_crawls_share_turns_whichever_sqlite_store_each_has(sim, store):
+    site, other = sim.site(paced(5)), {"ROBOTS_PLUS_STORE": f"sqlite:///{sim.folder}/other.db"}
+    crawls = [
+        sim.start(site.urls(6, f"/{number}/"), **settings)
+        for number, settings in enumerate([store, store, other, {}])
+    ]
+    assert sum(len(crawl.finish().pages) for crawl in crawls) == 24
+    assert min(site.gaps) >= 5
+    assert max(map(lasted, crawls)) < 24 * 5 * 1.3
+
+
+def test_users_with_one_store_share_turns(sim, store, monkeypatch):
+    site = sim.site(paced(5))
+    first = sim.start(site.urls(6, "/a"), **store)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(sim.folder / "another"))
+    sim.crawl(site.urls(6, "/b"), **store)
+    first.finish()
+    assert min(site.gaps) >= 5
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_pause_reaches_a_crawl_with_another_store(sim, store, is_first):
+    site = sim.site(RULES, {"/busy": pause(50)})
+    sim.crawl([site.url("/busy")], ROBOTS_PLUS_MAX_PAUSE=0, **(store if is_first else {}))
+    sim.crawl([site.url("/a")], **({} if is_first else store))
+    assert site.visits[-1].at - site.visits[0].at >= 50
+
+
+def test_a_private_store_reads_and_leaves_nothing(sim, store):
+    site, private = sim.site(RULES, {"/busy": pause(50)}), {"ROBOTS_PLUS_STORE": "private"}
+    sim.crawl([site.url("/busy")], ROBOTS_PLUS_MAX_PAUSE=0, **private)
+    assert list(sim.home.iterdir()) == []
+    sim.crawl([site.url("/busy")], ROBOTS_PLUS_MAX_PAUSE=0)
+    assert lasted(sim.crawl([site.url("/a")], **private)) < 10
+
+
+def test_verify_checks_the_gaps_between_runs_that_shared_nothing(sim, store, capsys):
+    site, trails = sim.site(paced(5), host="127.0.0.1"), [f"{sim.folder}/{n}.jsonl" for n in "ab"]
+    sim.crawl([site.url("/a")], ROBOTS_PLUS_REPORT=trails[0], **store)
+    sim.crawl([site.url("/b")], ROBOTS_PLUS_REPORT=trails[1], ROBOTS_PLUS_STORE="private")
+    assert main(["verify", *trails]) == 1
+    assert "with a delay of 5 s" in capsys.readouterr().out
+
+
+def test_status_and_history_tell_the_ports_of_loopback_apart(sim, capsys):
+    calm = sim.site(RULES, host="127.0.0.1")
+    busy = sim.site(RULES, {"*": Answer(status=429, headers={"Retry-After": 50})}, "127.0.0.1")
+    trail, requests = (
+        str(sim.folder / "trail.jsonl"),
+        [{"url": calm.url(), "priority": 1}, busy.url()],
+    )
+    sim.crawl(requests, ROBOTS_PLUS_MAX_PAUSE=0, ROBOTS_PLUS_REPORT=trail)
+    main(["status", "--json"])
+    (state,) = json.loads(capsys.readouterr().out)
+    assert [f"http://{one['site']}" for one in state["waiting_sites"]] == [busy.origin]
+    main(["verify", trail, "--site", calm.origin.removeprefix("http://")])
+    history = capsys.readouterr().out
+    assert calm.origin in history
+    assert busy.origin not in history
+
+
+def test_a_trail_holds_after_one_of_a_hosts_origins_has_its_delay_edited(sim):
+    edited = sim.site(paced(30), {"*": Answer(after=5)}, "shop.test")
+    other, file = sim.site(paced(30), {"*": page()}, "shop.test"), sim.folder / "sites.toml"
+    file.write_text('["*"]')
+    trail, requests = str(sim.folder / "trail.jsonl"), [edited.url(), other.url()]
+    crawl = sim.start(requests, ROBOTS_PLUS_SITES=str(file), ROBOTS_PLUS_REPORT=trail)
+    sim.run(1)
+    file.write_text(f'["{edited.origin}"]\ndelay = 1')
+    assert lasted(crawl.finish()) < 10
+    assert main(["verify", trail]) == 0
+
+
+def test_terms_that_are_rewritten_twice_a_second_are_read(sim):
+    site, file = sim.site(paced(1)), sim.folder / "sites.toml"
+    file.write_text('["*"]')
+    crawl = sim.start(site.urls(20), ROBOTS_PLUS_SITES=str(file))
+    for number in range(30):
+        file.write_text(f'["*"]\ndisallow = "/"\nnote = "{"." * number}"')
+        sim.run(0.5)
+    assert len(crawl.pages) < 5
+
+
+@pytest.mark.parametrize(("text", "is_lifted"), [("", False), ("# Terms", False), ('["*"]', True)])
+def test_terms_that_become_empty_are_a_bad_edit(sim, text, is_lifted):
+    site, file = sim.site(paced(5)), sim.folder / "sites.toml"
+    file.write_text('["*"]\ndisallow = "/last"')
+    requests = [*site.urls(3), {"url": site.url("/last"), "priority": -1}]
+    crawl = sim.start(requests, ROBOTS_PLUS_SITES=str(file))
+    file.write_text(text)
+    assert (site.url("/last") in crawl.finish().pages) == is_lifted
+    assert ("has become empty" in sim.log) != is_lifted
