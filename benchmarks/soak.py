@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import resource
 import signal
 import subprocess
 import sys
@@ -152,6 +153,17 @@ def lose_the_network(lab):
     lab.web.is_down = False
 
 
+def fill_the_disk(lab, run):
+    """No file of the run's can grow past the feed's next item, so it must stop by itself."""
+    feed = lab.folder / "items.jsonl"
+    with feed.open("a") as file:  # Blank lines make the feed the largest file.
+        file.write((" " * 999 + "\n") * 50_000)
+    limit = feed.stat().st_size + 20
+    resource.prlimit(run.process.pid, resource.RLIMIT_FSIZE, (limit, limit))
+    eventually(lambda: run.process.exitcode is not None, 400)
+    assert run.process.exitcode or "Cannot write the feed" in run.log
+
+
 def restart_if_crashed(lab, runs, unshared, requests, settings):
     """As a supervisor would. The page /crash ends the process that parses it."""
     for run in runs[:]:
@@ -174,7 +186,7 @@ def interrupt(run):
 
 
 def crawl_as_a_job(lab, requests, rng, unshared):
-    """Stopped once, killed twice, and cut off once. The runs, and the settings of the next."""
+    """Stopped once, killed twice, out of space once and cut off once."""
     settings = {**SETTINGS, **with_files(lab), **with_feed(lab), "JOBDIR": str(lab.folder / "job")}
     runs = []
 
@@ -182,7 +194,9 @@ def crawl_as_a_job(lab, requests, rng, unshared):
         supervise = partial(restart_if_crashed, lab, runs, unshared, requests, settings)
         eventually(lambda: supervise() or condition(), seconds)
 
-    for step, end in enumerate([unshared.kill, interrupt, unshared.kill], 1):
+    for step, end in enumerate(
+        [unshared.kill, interrupt, partial(fill_the_disk, lab), unshared.kill], 1
+    ):
         runs.append(lab.start(requests, **settings))
         goal = len(requests) * (step + rng.random()) / 10
         until(lambda goal=goal: pages_of(runs) > goal)
@@ -195,7 +209,7 @@ def crawl_as_a_job(lab, requests, rng, unshared):
 
 
 def crawl_as_a_fleet(lab, requests, rng, unshared, server):
-    """Three workers, of which two are killed and replaced. Redis freezes once."""
+    """Three workers, of which two are killed and replaced. Redis freezes, and a disk fills."""
     settings = {**SETTINGS, **with_files(lab), **with_feed(lab), **SCRAPY_REDIS}
     settings["REDIS_URL"] = server.url
     runs = [lab.start(requests[number::3], **settings) for number in range(3)]
@@ -211,6 +225,9 @@ def crawl_as_a_fleet(lab, requests, rng, unshared, server):
         until(lambda goal=goal: pages_of(runs) > goal)
         unshared.kill(next(run for run in runs if run.process.is_alive()))
         runs.append(lab.start(**settings))
+    until(lambda: runs[-1].notes("started"))
+    fill_the_disk(lab, next(run for run in runs if run.process.is_alive()))
+    runs.append(lab.start(**settings))
     until(lambda: runs[-1].notes("started"))
     unshared.freeze(server, 10)
     lose_the_network(lab)
@@ -266,7 +283,10 @@ def main():
         command = [sys.executable, "-m", "scrapy_robots_plus", "verify", *trails]
         verified = subprocess.run(command, capture_output=True, text=True)
         feed = (lab.folder / "items.jsonl").read_text().splitlines()
-        notes = [*map(json.loads, feed), *(note for run in runs for note in run.notes("error"))]
+        notes = [
+            *map(json.loads, filter(str.strip, feed)),
+            *(note for run in runs for note in run.notes("error")),
+        ]
         is_named = any("That request is set aside" in run.log for run in runs)
         tracebacks = [text for run in runs for text in run.log.split("Traceback")[1:]]
 

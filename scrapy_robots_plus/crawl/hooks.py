@@ -97,6 +97,12 @@ def stop(crawler: Crawler, error: HookError) -> None:
     spawn(engine_of(crawler).close_spider_async(reason="robots_unguarded"))
 
 
+def close_spider(engine: ExecutionEngine, reason: str) -> None:
+    """Begin to close it, unless it is closing already."""
+    if engine._slot and not engine._slot.closing:
+        spawn(engine.close_spider_async(reason=reason))
+
+
 def verify(crawler: Crawler) -> None:
     if missing := _missing(engine_of(crawler), _NEEDED):
         raise HookError(crawler, f"Scrapy's engine has no {missing}")
@@ -529,6 +535,25 @@ def when_finished(engine: ExecutionEngine, callback: Callable[[Request], None]) 
         original(request)
 
     _around(engine._slot, "remove_request", remove_request)
+
+
+def around_export(slot: Any, around_start: Wrapper, around_item: Wrapper) -> None:
+    """No signal says whether an item could be written. The exporter is built at the first."""
+
+    def start_exporting(original: Wrapper) -> None:
+        had_exporter = slot.exporter is not None
+        try:
+            around_start(original)
+        finally:
+            if slot.exporter is not None and not had_exporter:
+                _around(slot.exporter, "export_item", around_item)
+
+    _around(slot, "start_exporting", start_exporting)
+
+
+def around_open(storage: object, wrapper: Wrapper) -> None:
+    """Scrapy's buffered file would keep items back, and write a part of one if the disk fills."""
+    _around(storage, "open", wrapper)
 
 
 def after_store(storage: object, callback: Callable[[], None]) -> None:

@@ -2,15 +2,12 @@
 
 import shutil
 from enum import IntEnum
-from pathlib import Path
 
 import pytest
 from scrapy import squeues
 from scrapy.dupefilters import RFPDupeFilter
-from scrapy.extensions.feedexport import FileFeedStorage
 
 from scrapy_robots_plus.crawl.components import Components
-from scrapy_robots_plus.crawl.queue.torn_lines import mend_csv
 
 from ..lab import links, page
 from ..lab.answers import RULES, paced
@@ -149,23 +146,6 @@ def test_reading_a_job_in_sqlite_queues_keeps_it_and_its_order(sim):
     assert site.paths[1:] == sorted(site.paths[1:], reverse=True)
 
 
-@pytest.mark.parametrize(
-    ("name", "options", "warns"),
-    [
-        ("a.jsonl", {"format": "jsonlines"}, False),
-        ("a.jsonl", {"format": "jsonlines", "overwrite": True}, True),
-        ("a.json", {"format": "json"}, True),
-        ("%(batch_id)d.json", {"format": "json", "batch_item_count": 2}, True),
-        ("%(batch_time)s.json", {"format": "json", "batch_item_count": 2}, False),
-    ],
-)
-def test_a_feed_that_a_resume_would_spoil_draws_a_warning(sim, name, options, warns):
-    feeds = {f"{sim.folder}/{name}": options}
-    sim.crawl(sim.site(RULES).urls(3), JOBDIR=str(sim.folder / "job"), FEEDS=feeds)
-    assert ("would lose items" in sim.log) == warns
-    assert not list(sim.folder.glob("job/robots_plus.queue*"))
-
-
 def test_a_background_task_that_raises_stops_the_crawl(sim):
     async def fail():
         raise RuntimeError("a fault")
@@ -211,38 +191,3 @@ def test_the_jobs_file_exists_before_its_first_request_is_sent(sim):
     found = []
     sim.crawl([sim.site(RULES, {"/": answer}).url()], JOBDIR=str(sim.folder / "job"))
     assert found == [True]
-
-
-class FailingStorage(FileFeedStorage):
-    def store(self, file):
-        file.close()
-        if "page1" in Path(file.name).read_text():
-            raise OSError("the upload failed")
-
-
-@pytest.mark.parametrize("fault", ["upload", "full disk"])
-def test_a_request_whose_item_could_not_be_written_is_fetched_again(sim, fault):
-    site, job = sim.site(paced(1)), {"JOBDIR": str(sim.folder / "job")}
-    feeds = {f"{sim.folder}/%(batch_id)d-%(time)s": {"format": "json", "batch_item_count": 1}}
-    settings = {"FEEDS": feeds, "FEED_STORAGES": {"": FailingStorage}}
-    if fault == "full disk":
-        settings = {"FEEDS": {"/dev/full": {"format": "jsonlines"}}}
-    sim.crawl(site.urls(3), spider={"yields_urls": True}, **settings, **job)
-    sim.records.clear()  # Scrapy's traceback was expected.
-    assert sorted(sim.crawl(**job).pages) == (
-        site.urls(3) if fault == "full disk" else [site.url("/page1")]
-    )
-
-
-@pytest.mark.parametrize(
-    ("torn", "follows_a_kill", "mended"),
-    [
-        (b'a\r\n"b\nc"\r\n"d\ne', True, b'a\r\n"b\nc"\r\n'),
-        (b"a\r\nb", True, b"a\r\n"),
-        (b"a\r\nb", False, b"a\r\nb\n"),
-    ],
-)
-def test_the_last_row_of_a_csv_feed(tmp_path, torn, follows_a_kill, mended):
-    (tmp_path / "feed").write_bytes(torn)
-    mend_csv(tmp_path / "feed", follows_a_kill)
-    assert (tmp_path / "feed").read_bytes() == mended

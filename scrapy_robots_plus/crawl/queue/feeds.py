@@ -1,58 +1,66 @@
-"""Keeps a request in its job or fleet until its items are safe in the feeds."""
+"""Keeps a request in its job or fleet until its items are known to be safe in the feeds."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
-from typing import Any
-from weakref import WeakSet
+from typing import IO, Any
+from weakref import WeakKeyDictionary
 
-from scrapy import Request, signals
+from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
-from scrapy.exporters import JsonItemExporter, JsonLinesItemExporter, XmlItemExporter
-from scrapy.extensions.feedexport import (
-    FeedExporter,
-    FeedSlot,
-    FileFeedStorage,
-    StdoutFeedStorage,
-)
+from scrapy.exporters import CsvItemExporter, JsonLinesItemExporter
+from scrapy.extensions.feedexport import FeedExporter, FeedSlot, FileFeedStorage
 
+from ...robotstxt.text import printable
 from ...urls import without_credentials
 from .. import hooks
-from .torn_lines import mend_csv, mend_json_lines
+from ..sending.idle import FINISH_REASON
+from .line_files import LineFile, line_end_of_csv, remove_torn_csv_row, remove_torn_json_line
 
 logger = logging.getLogger(__name__)
 
 
 class Safety(Enum):
-    """When an item of a feed would survive a kill."""
+    """From when an item of a feed would survive a kill."""
 
-    FLUSHED = auto()
+    WRITTEN = auto()
     STORED = auto()
     NEVER = auto()
 
 
-class Feeds:
-    """A batch is one of Scrapy's feed slots: the part of a feed that goes into one file."""
+@dataclass(eq=False)
+class Batch:
+    """One of Scrapy's feed slots: the part of a feed that goes into one file."""
 
+    name: str
+    safety: Safety
+    requests: set[Request] = field(default_factory=set)  # These wait for it.
+    has_failed: bool = False
+    is_stored: bool = False
+
+    @property
+    def holds_requests(self) -> bool:
+        return self.has_failed or (self.safety is Safety.STORED and not self.is_stored)
+
+
+class Feeds:
     def __init__(
         self, crawler: Crawler, release: Callable[[Request], None], follows_a_kill: bool
     ) -> None:
         self._crawler, self._release, self._follows_a_kill = crawler, release, follows_a_kill
         self._exporter: Any = crawler.get_extension(FeedExporter)
-        self._safety: dict[str, Safety] = {}
-        self._has_batches = False
-        self._item_counts: dict[FeedSlot, int] = {}
-        self._requests: defaultdict[FeedSlot, set[Request]] = defaultdict(set)
-        self._unstored: dict[Request, set[FeedSlot]] = {}
+        self._batches: WeakKeyDictionary[FeedSlot, Batch] = WeakKeyDictionary()
+        self._given_the_item: list[Batch] = []
+        self._unstored: dict[Request, set[Batch]] = {}
         self._held: set[Request] = set()
-        self._stored: WeakSet[FeedSlot] = WeakSet()
+        self._has_failed = False
         if self._exporter:
-            # The exporter connected first, so each of these comes after its own.
+            # The exporter connected first, so each of our receivers comes after its own.
             crawler.signals.connect(self._opened, signals.spider_opened)
-            crawler.signals.connect(self._exported, signals.item_scraped)
 
     def holds(self, request: Request) -> bool:
         """Whether a finished request must stay. If so, it is released once its items are stored."""
@@ -61,91 +69,137 @@ class Feeds:
         return request in self._held
 
     def _opened(self) -> None:
-        is_persistent = hooks.is_persistent(self._crawler)
-        for batch in self._exporter.slots:
-            safety = _safety_of(batch) if is_persistent else Safety.NEVER
-            self._safety[batch.uri_template] = safety
-            if is_persistent and safety is Safety.NEVER:
-                _warn_of_loss(batch)
-        self._has_batches = any(
-            one.feed_options["batch_item_count"] for one in self._exporter.slots
-        )
-        self._note_batches()
-
-    def _note_batches(self) -> None:
-        for batch in self._exporter.slots:
-            safety = None if batch in self._item_counts else self._safety[batch.uri_template]
-            if safety is Safety.STORED:
-                hooks.after_store(batch.storage, partial(self._batch_stored, batch))
-            elif safety is Safety.FLUSHED:
-                self._mend_last_line(batch)
-        self._item_counts = {batch: batch.itemcount for batch in self._exporter.slots}
-
-    def _mend_last_line(self, batch: FeedSlot) -> None:
-        encoding = str(batch.feed_options["encoding"]).lower().replace("-", "")
-        if not isinstance(batch.storage, FileFeedStorage) or encoding[:5] in ("utf16", "utf32"):
+        if not hooks.is_persistent(self._crawler):
             return
-        if issubclass(batch.exporters[batch.format], JsonLinesItemExporter):
-            mend_json_lines(Path(batch.storage.path))
-        elif batch.format == "csv":
-            mend_csv(Path(batch.storage.path), self._follows_a_kill)
+        for slot in self._exporter.slots:
+            if (safety := _safety_of(slot)) is Safety.NEVER:
+                _warn_of_loss(slot)
+            elif safety is Safety.WRITTEN and self._follows_a_kill:
+                _remove_torn_record(slot)
+        self._watch_new_batches()
+        self._crawler.signals.connect(self._item_scraped, signals.item_scraped)
+        self._crawler.signals.connect(self._slot_closed, signals.feed_slot_closed)
+        self._crawler.signals.connect(self._closed, signals.feed_exporter_closed)
 
-    def _exported(self, response: Any) -> None:
-        for batch, count in self._item_counts.items():
-            safety = self._safety[batch.uri_template]
-            is_unwritten = safety is Safety.FLUSHED and not self._flush(batch)
-            is_unstored = safety is Safety.STORED and batch.itemcount > count
-            # On Twisted's own reactors, a full batch is stored before we hear of its last item.
-            is_unsafe = (is_unwritten or is_unstored) and batch not in self._stored
-            if is_unsafe and response is not None:
-                self._wait_for(batch, getattr(response, "request", None))
-        if self._has_batches:
-            self._note_batches()
+    def _watch_new_batches(self) -> None:
+        for slot in self._exporter.slots:
+            if slot not in self._batches:
+                self._batches[slot] = batch = Batch(without_credentials(slot.uri), _safety_of(slot))
+                hooks.around_export(slot, partial(self._start, batch), partial(self._export, batch))
+                hooks.after_store(slot.storage, partial(self._stored, batch))
+                if batch.safety is Safety.WRITTEN:
+                    hooks.around_open(slot.storage, partial(self._open, batch, _line_end(slot)))
 
-    def _flush(self, batch: FeedSlot) -> bool:
+    def _open(
+        self,
+        batch: Batch,
+        line_end: bytes | None,
+        original: Callable[..., IO[bytes]],
+        spider: Spider,
+    ) -> LineFile:
+        return LineFile(original(spider), line_end, partial(self._fail, batch))
+
+    def _start(self, batch: Batch, start_exporting: Callable[[], None]) -> None:
+        """Scrapy calls this before each item."""
+        self._given_the_item.append(batch)
+        if batch.is_stored:  # Scrapy keeps a full batch if another feed raises an error.
+            self._fail(batch, "it was given an item after it had been stored")
         try:
-            if batch.file and not batch.file.closed:
-                batch.file.flush()
-        except OSError as error:
-            if batch not in self._requests:
-                name = without_credentials(batch.uri)
-                logger.error("Cannot write %s: %s. The next run fetches those pages.", name, error)
-            return False
-        return True
+            start_exporting()
+        except Exception as error:
+            self._fail(batch, error)
+            raise
 
-    def _wait_for(self, batch: FeedSlot, request: Request | None) -> None:
+    def _export(self, batch: Batch, export_item: Callable[[Any], None], item: Any) -> None:
+        try:
+            export_item(item)
+        except OSError as error:  # Any other error is the item's own.
+            self._fail(batch, error)
+            raise
+
+    def _item_scraped(self, response: Any) -> None:
+        batches, self._given_the_item = self._given_the_item, []
+        for batch in batches:
+            if batch.holds_requests and response is not None:
+                self._wait_for(batch, getattr(response, "request", None))
+        self._watch_new_batches()
+
+    def _wait_for(self, batch: Batch, request: Request | None) -> None:
         in_progress = hooks.in_progress(hooks.engine_of(self._crawler))
         # A middleware may have given the response another request, so it could be any of them.
         for source in [request] if request and request in in_progress else in_progress:
             self._unstored.setdefault(source, set()).add(batch)
-            self._requests[batch].add(source)
+            batch.requests.add(source)
 
-    def _batch_stored(self, batch: FeedSlot) -> None:
-        self._stored.add(batch)
-        for request in self._requests.pop(batch, ()):
-            self._unstored[request].remove(batch)
+    def _stored(self, batch: Batch) -> None:
+        batch.is_stored = True
+        while batch.requests and not batch.has_failed:
+            self._unstored[request := batch.requests.pop()].remove(batch)
             if not self._unstored[request]:
                 del self._unstored[request]
                 if request in self._held:
                     self._held.remove(request)
                     self._release(request)
 
+    def _slot_closed(self, slot: FeedSlot) -> None:
+        if (batch := self._batches.get(slot)) and not batch.is_stored:
+            self._fail(batch, "it could not be stored")
 
-def _safety_of(batch: FeedSlot) -> Safety:
-    options, exporter = batch.feed_options, batch.exporters[batch.format]
-    has_a_new_name = "%(batch_time)s" in batch.uri_template or "%(time)s" in batch.uri_template
-    is_local = isinstance(batch.storage, (FileFeedStorage, StdoutFeedStorage))
-    is_one_document = issubclass(exporter, (JsonItemExporter, XmlItemExporter))
-    if is_local and not is_one_document and not options.get("postprocessing"):
-        is_overwritten = options.get("overwrite") and isinstance(batch.storage, FileFeedStorage)
-        return Safety.NEVER if is_overwritten and not has_a_new_name else Safety.FLUSHED
+    def _closed(self) -> None:
+        """The last batches are stored only after the spider has been told why it closes."""
+        for batch in {batch for batches in self._unstored.values() for batch in batches}:
+            self._fail(batch, "it could not be finished")
+        stats = hooks.stats_of(self._crawler)
+        if self._has_failed and stats.get_value("finish_reason") == "finished":
+            stats.set_value("finish_reason", FINISH_REASON)
+
+    def _fail(self, batch: Batch, cause: object) -> None:
+        batch.has_failed = True
+        if not self._has_failed:
+            self._has_failed = True
+            logger.error(
+                "Cannot write the feed %s: %s. The crawl stops. Once that is mended, start it "
+                "again, and it fetches the pages whose items could not be written.",
+                batch.name,
+                printable(str(cause)),
+            )
+            hooks.close_spider(hooks.engine_of(self._crawler), FINISH_REASON)
+
+
+def _safety_of(slot: FeedSlot) -> Safety:
+    """A subclass may do anything with its file, so only Scrapy's own classes count as plain."""
+    options = slot.feed_options
+    has_a_new_name = "%(batch_time)s" in slot.uri_template or "%(time)s" in slot.uri_template
+    writes_lines = slot.exporters[slot.format] in (JsonLinesItemExporter, CsvItemExporter)
+    if writes_lines and type(slot.storage) is FileFeedStorage and not options.get("postprocessing"):
+        return Safety.NEVER if options.get("overwrite") and not has_a_new_name else Safety.WRITTEN
     return Safety.STORED if options["batch_item_count"] and has_a_new_name else Safety.NEVER
 
 
-def _warn_of_loss(batch: FeedSlot) -> None:
+def _line_end(slot: FeedSlot) -> bytes | None:
+    """None in an encoding such as UTF-16, where a byte does not show that a line ends."""
+    if not "\n\n".encode(slot.feed_options["encoding"] or "utf-8").endswith(b"\n\n"):
+        return None
+    if slot.exporters[slot.format] is JsonLinesItemExporter:
+        return b"\n"
+    return line_end_of_csv(slot.feed_options["item_export_kwargs"])
+
+
+def _remove_torn_record(slot: FeedSlot) -> None:
+    assert isinstance(slot.storage, FileFeedStorage)
+    path, line_end = Path(slot.storage.path), _line_end(slot)
+    with suppress(OSError):  # The first item will show what is wrong with the file.
+        if line_end and slot.exporters[slot.format] is JsonLinesItemExporter:
+            remove_torn_json_line(path)
+        elif line_end:
+            remove_torn_csv_row(path, slot.feed_options["item_export_kwargs"])
+
+
+def _warn_of_loss(slot: FeedSlot) -> None:
     logger.warning(
-        "The feed %s would lose items if this crawl were killed and resumed. Append to a plain "
-        "JSON Lines or CSV file (-o, not -O), or set FEED_EXPORT_BATCH_ITEM_COUNT (the feed option "
-        "batch_item_count) and put %%(batch_time)s in the feed's name.",
-        without_credentials(batch.uri_template),
+        "The feed %s would lose items if this crawl were killed and resumed. Append to a local "
+        "file (-o, not -O) with Scrapy's own JSON Lines or CSV exporter, or set "
+        "FEED_EXPORT_BATCH_ITEM_COUNT (the feed option batch_item_count) and put "
+        "%%(batch_time)s in the feed's name.",
+        without_credentials(slot.uri_template),
     )
