@@ -66,7 +66,7 @@ class TolerantCalls:
             thread.shutdown(wait=False)
 
     def start_reconnecting(self) -> None:
-        self._run("", self.reconnect)
+        self._run("", self.reconnect).add_done_callback(Future.result)
 
     def reconnect(self) -> None:
         try:

@@ -92,7 +92,7 @@ class Active:
             await verdict
             return response
 
-        return once_judged(download.await_verdict(download.visit, download.failed))
+        return once_judged(download.settle_failure(download.visit, download.failed))
 
     def is_from_outside(self, request: Request) -> bool:
         download = self.downloads.get(request)

@@ -80,6 +80,7 @@ class Capacity:
             self._set(download, self._how_it_waits(download, wait))
         if download.waiting is Waiting.COUNTED:
             self._advise_if_filled()
+            self._wake_next_for_room()  # If it came back from its slot, none may be sending now.
         elif download.waiting and download.visit:
             # A redirect keeps its source's slot, and would block it.
             if download.slot not in (None, download.visit.origin.site.host):

@@ -94,8 +94,8 @@ class Download(Waiter):
         parts, request, meta = self.parts, self.request, self.request.meta
         if OWN_DONT_FILTER in meta:
             request.dont_filter = meta.pop(OWN_DONT_FILTER)
-        if OWN_DONT_CACHE in meta:
-            del meta[OWN_DONT_CACHE], meta["dont_cache"]
+        if meta.pop(OWN_DONT_CACHE, False):
+            meta.pop("dont_cache", None)
         meta.pop(PAUSED_PATHS, None)
         if parts.others.middlewares_answer:
             parts.others.release_outer_turn()
@@ -104,7 +104,7 @@ class Download(Waiter):
         if self.source is Source.OUTSIDE:
             parts.scraping.download_began(self, visit.origin)
         try:
-            await self.wait_for_rules(visit)
+            await self.ensure_allowed(visit)
             has_paused_paths = self.dispatch and visit.origin.host.path_pauses
             if has_paused_paths and not visit.given_up and self._paused_paths(visit):
                 return self.send_back(visit)  # It waits in a queue of its own.
@@ -148,7 +148,7 @@ class Download(Waiter):
         if site and config.sites and (denial := exclusion(config.terms_of(site), url)):
             raise self.parts.denials.deny(self.request, site, denial)
 
-    async def wait_for_rules(self, visit: Visit) -> None:
+    async def ensure_allowed(self, visit: Visit) -> None:
         answer = self.parts.politeness.decide(visit, self.parts.wakeups.now(), needs_turn=False)
         # An HTTP cache that is replayed without this robots.txt answers the request, or drops it.
         is_offline = answer is FETCH_RULES and self.parts.lookups.is_offline(visit.origin.site)
@@ -268,11 +268,11 @@ class Download(Waiter):
         if failed.judged.tried.failure is Failure.FORBIDDEN and not failed.sent.retries_403:
             self.parts.active.hold_403s_after_middlewares()
         else:
-            await self.await_verdict(visit, failed)
+            await self.settle_failure(visit, failed)
         self.parts.retries.keep_from_cache(self.request, failed)
 
-    async def await_verdict(self, visit: Visit, failed: Failed) -> None:
-        """Hold a page that has used up its tries, until it is known whether its URL is broken."""
+    async def settle_failure(self, visit: Visit, failed: Failed) -> None:
+        """Wait for the page's verdict if it is held for one, and get it ready for its retry."""
         parts, host, tried = self.parts, visit.origin.host, failed.judged.tried
         if tried.fate is Fate.HELD:
             self.release_queue()
@@ -336,13 +336,13 @@ class Download(Waiter):
 
     async def wait(self, visit: Visit, needs_turn: bool) -> None:
         """Raises RobotsDenied if the request may not go, and Closing if the crawl stops first."""
-        if refusal := await wait_until_allowed(self.parts.sharing, visit, self, needs_turn):
+        if answer := await wait_until_allowed(self.parts.sharing, visit, self, needs_turn):
             self.end_visit()
-            raise self.error_for(visit, refusal)
+            raise self.error_for(visit, answer)
 
-    def error_for(self, visit: Visit, refusal: Denial | Wait) -> Exception:
-        assert isinstance(refusal, Denial)
-        return self.parts.denials.deny(self.request, visit.origin.site, refusal, visit)
+    def error_for(self, visit: Visit, answer: Denial | Wait) -> Exception:
+        assert isinstance(answer, Denial)
+        return self.parts.denials.deny(self.request, visit.origin.site, answer, visit)
 
     async def sleep(self, visit: Visit, wait: Wait) -> None:
         wakeups, capacity = self.parts.wakeups, self.parts.capacity

@@ -103,7 +103,7 @@ class OtherClients:
         if (visit := download.begin_visit(agent, response.url)) is None:
             return response
         try:
-            await download.wait_for_rules(visit)
+            await download.ensure_allowed(visit)
         except Closing:
             return download.send_back(visit)
         if visit.delay and "cached" not in response.flags:

@@ -69,8 +69,8 @@ class OwnDownload(Download):
     def transfer_unchecked(self, send: hooks.Send) -> Awaitable[Response]:
         return self.parts.handlers.send(send, self.request, None)
 
-    def error_for(self, visit: Visit, refusal: Denial | Wait) -> Exception:
-        return PutOff(refusal.detail if isinstance(refusal, Denial) else refusal.kind.value)
+    def error_for(self, visit: Visit, answer: Denial | Wait) -> Exception:
+        return PutOff(answer.detail if isinstance(answer, Denial) else answer.kind.value)
 
     def gives_up_at(self, visit: Visit, wait: Wait, now: float) -> float:
         """A control sits out no long pause, since its host's other requests wait for it."""

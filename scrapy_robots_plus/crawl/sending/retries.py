@@ -83,7 +83,7 @@ class Retries:
         if isinstance(result, Request) and result.url == request.url:
             self._count_retry(request, failed, result.meta)
         elif is_unhandled and self._cache and request.meta.pop(OWN_DONT_CACHE, False):
-            del request.meta["dont_cache"]
+            request.meta.pop("dont_cache", None)
             self._cache.process_response(request, result)  # It was final after all.
         if tried.fate in _SENT_AGAIN:
             request.meta["retry_times"] = sent.retries
