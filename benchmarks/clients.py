@@ -42,21 +42,18 @@ def _blocking(new_client):
 
 
 def _session(client):
-    session = requests.Session()
-    if client:
-        session.mount("http://", plus.PoliteAdapter(client))
-    return session
+    return client.protect(requests.Session()) if client else requests.Session()
 
 
 def _httpx(client):
-    return httpx.Client(transport=client and plus.PoliteTransport(client))
+    return client.protect(httpx.Client()) if client else httpx.Client()
 
 
 async def _async_ratio(url):
     async with (
         plus.AsyncRobotsClient() as client,
         httpx.AsyncClient() as bare,
-        httpx.AsyncClient(transport=plus.AsyncPoliteTransport(client)) as polite,
+        client.protect(httpx.AsyncClient()) as polite,
     ):
         ratios = []
         for _ in range(ROUNDS):
@@ -73,7 +70,7 @@ async def _async_ratio(url):
 async def _many_tasks(urls):
     async with (
         plus.AsyncRobotsClient() as client,
-        httpx.AsyncClient(transport=plus.AsyncPoliteTransport(client), timeout=60) as http,
+        client.protect(httpx.AsyncClient(timeout=60)) as http,
     ):
         began = time.monotonic()
         await asyncio.gather(*map(http.get, urls))

@@ -8,12 +8,12 @@ if TYPE_CHECKING:
     from .client import RobotsClient as RobotsClient
     from .client import can_crawl as can_crawl
     from .client import fetch as fetch
-    from .client.adapter import PoliteAdapter as PoliteAdapter
     from .client.decisions import Decision as Decision
     from .client.decisions import RobotsRefused as RobotsRefused
     from .client.decisions import RobotsUnreachable as RobotsUnreachable
     from .client.transports import AsyncPoliteTransport as AsyncPoliteTransport
     from .client.transports import PoliteTransport as PoliteTransport
+    from .client.with_requests import PoliteAdapter as PoliteAdapter
     from .crawl.addon import Addon as Addon
     from .crawl.browser.render import Blocked as Blocked
     from .crawl.browser.render import get_blocked as get_blocked
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that the parser, the client and the command line never import Scrapy.
 _NAMES = {
     "client": ["AsyncRobotsClient", "RobotsClient", "can_crawl", "fetch"],
-    "client.adapter": ["PoliteAdapter"],
+    "client.with_requests": ["PoliteAdapter"],
     "client.transports": ["AsyncPoliteTransport", "PoliteTransport"],
     "client.decisions": ["Decision", "RobotsRefused", "RobotsUnreachable"],
     "crawl.addon": ["Addon"],

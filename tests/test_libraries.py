@@ -5,8 +5,10 @@ import copy
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 
 import httpx
+import httpx2
 import pytest
 import requests
 
@@ -21,7 +23,7 @@ from scrapy_robots_plus import (
 )
 
 from .lab import RESET, Answer, page, redirect
-from .lab.answers import RULES, paced
+from .lab.answers import DOWN, RULES, paced
 from .lab.signatures import assert_signed, signing
 
 
@@ -30,28 +32,37 @@ def site(lab):
     return lambda *answers: lab.site(*answers, host="127.0.0.1")
 
 
+def with_adapter(client):
+    session = requests.Session()
+    session.mount("http://", PoliteAdapter(client))
+    return session
+
+
+def with_transport(client):
+    return httpx.Client(transport=PoliteTransport(client), follow_redirects=True)
+
+
 @contextmanager
-def with_requests(**options):
-    with RobotsClient("Mine/1", **options) as client, requests.Session() as session:
-        session.mount("http://", PoliteAdapter(client))
+def with_requests(build=lambda client: client.protect(requests.Session()), **options):
+    with RobotsClient("Mine/1", **options) as client, build(client) as session:
         yield lambda method, url, content=None, **more: session.request(
             method, url, data=content, **more
         )
 
 
 @contextmanager
-def with_httpx(**options):
-    with (
-        RobotsClient("Mine/1", **options) as client,
-        httpx.Client(transport=PoliteTransport(client), follow_redirects=True) as http,
-    ):
+def with_httpx(build=with_transport, **options):
+    with RobotsClient("Mine/1", **options) as client, build(client) as http:
         yield http.request
 
 
 @contextmanager
-def with_async_httpx(**options):
+def with_async_httpx(library=None, **options):
     loop, client = asyncio.new_event_loop(), AsyncRobotsClient("Mine/1", **options)
-    http = httpx.AsyncClient(transport=AsyncPoliteTransport(client), follow_redirects=True)
+    if library:
+        http = client.protect(library.AsyncClient(follow_redirects=True))
+    else:
+        http = httpx.AsyncClient(transport=AsyncPoliteTransport(client), follow_redirects=True)
     try:
         yield lambda *arguments, **more: loop.run_until_complete(http.request(*arguments, **more))
     finally:
@@ -60,7 +71,15 @@ def with_async_httpx(**options):
         loop.close()
 
 
-each_library = pytest.mark.parametrize("library", [with_requests, with_httpx, with_async_httpx])
+LIBRARIES = {
+    "session": with_requests,
+    "adapter": partial(with_requests, with_adapter),
+    "transport": with_httpx,
+    "httpx2": partial(with_httpx, lambda one: one.protect(httpx2.Client(follow_redirects=True))),
+    "async transport": with_async_httpx,
+    "async httpx2": partial(with_async_httpx, httpx2),
+}
+each_library = pytest.mark.parametrize("library", LIBRARIES.values(), ids=LIBRARIES)
 
 
 @each_library
@@ -144,16 +163,13 @@ def test_directives(library, site):
     assert all(map(said.refusal, ("search", "ai-train")))
 
 
-@pytest.mark.parametrize("is_kept", [True, False])
-def test_a_response_that_is_never_closed_frees_its_site(site, monkeypatch, is_kept):
-    monkeypatch.setattr("scrapy_robots_plus.client.core.LONGEST_UNREAD", 1 if is_kept else 9999)
-    served = site(paced(0.01))
+def test_an_open_stream_holds_up_nothing(site):
+    served = site(paced(0.05), {"*": Answer(endless=True)})
     with with_requests() as request:
-        kept = [request("GET", served.url(), stream=True)][:is_kept]
-        assert request("GET", served.url()).ok
-        assert served.gaps[0] >= len(kept)
-        for response in kept:
-            response.close()
+        responses = [request("GET", url, stream=True) for url in served.urls(4)]
+    for response in responses:
+        response.close()
+    assert 0.05 <= min(served.gaps) <= max(served.gaps) < 25
 
 
 def test_at_most_eight_requests_are_in_flight(site):
@@ -233,9 +249,6 @@ def test_no_use_of_a_session_deadlocks(site):
         with copy.deepcopy(original) as session:
             with client.turn(served.url()), pytest.raises(RuntimeError, match="already has"):
                 session.get(served.url())
-            response = session.get(served.url(), stream=True)
-            with client.runtime.lock:  # as when the garbage collector closes it
-                response.close()
             assert session.get(served.url()).ok
 
 
@@ -263,3 +276,23 @@ def test_is_refusal_gets_the_librarys_response(library, site):
     served = site(RULES, {"/": [page("unusual traffic"), page("text")]})
     with library(is_refusal=lambda response: "unusual" in response.text) as request:
         assert request("POST", served.url(), content=b"a").text == "text"
+
+
+@each_library
+def test_a_control_has_the_login_and_the_timeout_of_the_call_that_waits(library, site):
+    logins = {f"/{name}": page(Set_Cookie=f"s={name}") for name in ("first", "second")}
+    served = site(RULES, {**logins, "/good": [page(), Answer(after=99), page()], "/bad": DOWN})
+    with library() as request:
+        for method, path in ("POST", "/first"), ("GET", "/good"), ("POST", "/second"):
+            request(method, served.url(path), timeout=None, headers={"Range": "bytes=0-"})
+        assert request("GET", served.url("/bad"), timeout=1).status_code == 503
+    assert served.controls[0].headers["cookie"] == "s=second"
+    assert "range" not in served.controls[0].headers
+
+
+@each_library
+def test_broken_urls_cost_no_wait_even_without_a_control(library, site):
+    served = site(RULES, {"*": DOWN})
+    with library(max_pause=0) as request:
+        assert [request("GET", url).status_code for url in served.urls(6)] == [503] * 6
+    assert len(served.paths) == 18

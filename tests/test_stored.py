@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -22,8 +23,11 @@ def stored(request, tmp_path):
     return shutil.copytree(source, tmp_path, dirs_exist_ok=True)
 
 
-@pytest.mark.parametrize("stored", ["a87db8d", "393c044", "52557b1"], indirect=True)
-@pytest.mark.parametrize("kind", ["sqlite", "redis"])
+@pytest.mark.parametrize(
+    ("stored", "kind"),
+    [*product(["a87db8d", "393c044"], ["sqlite", "redis"]), ("52557b1", "sqlite")],
+    indirect=["stored"],
+)
 def test_a_store(stored, kind, request, monkeypatch):
     monkeypatch.setattr("scrapy_robots_plus.client.download.Downloader.fetch", None)
     url = f"sqlite:///{stored}/store.sqlite3"

@@ -105,9 +105,10 @@ def check_sites(
     def looking_ahead() -> Iterator[Listed]:
         ahead: deque[Listed] = deque()
         for listed in urls:
-            for site in filter(None, map(site_of, (listed.url, listed.shorter or ""))):
-                if site not in found and not client.config.ignores(site):
-                    found[site] = pool.submit(client.rules, site, client.user_agent)
+            for url in listed.url, listed.shorter or "":
+                site = site_of(url)
+                if site and site not in found and not client.config.ignores(site):
+                    found[site] = pool.submit(client.rules, url, client.user_agent)
             ahead.append(listed)
             if len(ahead) > LINES_AHEAD:
                 yield ahead.popleft()

@@ -78,7 +78,7 @@ def read_source(typed: str, agent: str | None = None, must_have_rules: bool = Fa
     if path_of(url) not in ("/", "/robots.txt"):
         complain(f"reading {site.robots_url}; for a file at another address, download it first")
     with RobotsClient() as client:
-        rules = client.rules(site, agent or DEFAULT_USER_AGENT)
+        rules = client.rules(url, agent or DEFAULT_USER_AGENT)
     if isinstance(rules, Outage):
         raise CommandError(rules.describe(site))
     assert rules  # Only terms could exclude it, and there are none here.

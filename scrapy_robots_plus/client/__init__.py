@@ -1,20 +1,25 @@
 """robots.txt for programs without Scrapy, on the same engine as a crawl."""
 
 import asyncio
+import os
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from functools import cache, partial
 from threading import Lock
-from typing import Any
+from typing import Any, TypeVar
 from weakref import finalize
 
+import requests
+
 from ..politeness.outages import Outage
+from ..politeness.protocols import T
 from ..politeness.rules import Rules
 from ..robotstxt import RobotsTxt
-from ..settings import PREFIX, Config
+from ..settings import PREFIX, Config, SettingError
 from ..stores import open_stores
-from ..urls import Site, require_site
+from ..urls import require_site
 from .blocking import Blocking
 from .core import Core
 from .decisions import Decision, robots_txt_of
@@ -22,6 +27,9 @@ from .download import Downloader
 from .event_loop import EventLoop
 
 DEFAULT_USER_AGENT = "RobotsPlus"
+_ONLY_FOR_CRAWLS = ("report", "copy_meta", "check_subresources")
+
+Http = TypeVar("Http")
 
 
 class _Client(ABC):
@@ -34,9 +42,16 @@ class _Client(ABC):
         settings: Mapping[Any, Any] | None = None,
         **options: Any,
     ) -> None:
-        self.user_agent, self._settings = user_agent, settings or {}
+        if unused := [name for name in options if name.lower() in _ONLY_FOR_CRAWLS]:
+            raise SettingError(f"{unused[0]} applies only to a Scrapy crawl, so leave it out.")
         named = {PREFIX + name.upper(): value for name, value in options.items()}
-        self.config = Config.from_settings({**self._settings, **named})
+        self.user_agent, self._settings = user_agent, {**(settings or {}), **named}
+        self._given: dict[str, Any] = {
+            "headers": headers,
+            "verify": verify,
+            "settings": self._settings,
+        }
+        self.config = Config.from_settings(self._settings)
         self._downloader = Downloader(self.config, headers or {}, verify)
         self._prepare()
 
@@ -44,22 +59,55 @@ class _Client(ABC):
         """Copies of a session must still take turns with each other."""
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """One that is unpickled is a new client, which shares turns through the store."""
+        return partial(type(self), **self._given), (self.user_agent,)
+
     @abstractmethod
     def _prepare(self) -> None: ...
+
+    def _protect_httpx(self, http: Http, class_name: str, wanted: str) -> Http:
+        from . import with_httpx
+
+        for library in filter(None, map(sys.modules.get, ("httpx", "httpx2"))):
+            if isinstance(http, getattr(library, class_name, ())):
+                with_httpx.protect(http, self, library)
+                return http
+        raise TypeError(f"{type(self).__name__}.protect takes {wanted}, not {type(http).__name__}")
 
 
 class RobotsClient(_Client):
     """Fetches each site's robots.txt once and answers from it. Threads may share one client.
 
     `options` are the ROBOTS_PLUS_* settings in lower case, such as `store="sqlite:///robots.db"`.
-    Only `turn` waits for a site. To the rest, a failing one is unreachable until its retry is due.
+    Only requests and `turn` wait for a site. To the rest, a failing one is unreachable for now.
     """
 
     def _prepare(self) -> None:
         self._stores, self.runtime = open_stores(self.config, self._settings), Blocking()
-        self.core = Core(self.config, self._stores, self.runtime, self._downloader)
+        self._core = Core(self.config, self._stores, self.runtime, self._downloader)
         # This also ends the background thread of a client that is never closed.
-        self._stop = finalize(self, setattr, self.core, "is_closed", True)
+        self._stop = finalize(self, setattr, self._core, "is_closed", True)
+        self._process = os.getpid()
+
+    @property
+    def core(self) -> Core:
+        """A forked process starts afresh, since the threads that hold turns are not in it."""
+        if self._process != os.getpid():
+            if not self.runtime.lock.locked():  # Otherwise a store may be in the middle of a call.
+                self._close()
+            _inherited.append(self._core)
+            self._prepare()
+        return self._core
+
+    def protect(self, http: Http) -> Http:
+        """Have each request of a requests.Session or an httpx.Client checked and paced."""
+        from . import with_requests
+
+        if not isinstance(http, requests.Session):
+            return self._protect_httpx(http, "Client", "a requests.Session or an httpx.Client")
+        with_requests.protect(http, self)
+        return http
 
     def __enter__(self) -> "RobotsClient":
         return self
@@ -68,26 +116,28 @@ class RobotsClient(_Client):
         self.close()
 
     def close(self) -> None:
-        with self.runtime.lock:
-            self._stop()
-            self.core.end_unread()
-            for store in self._stores.all:
-                store.close()
+        if self._process == os.getpid():
+            self.runtime.call(self._close)
+
+    def _close(self) -> None:
+        self._stop()
+        for store in self._stores.all:
+            store.close()
 
     def fetch(self, url: str) -> RobotsTxt:
         """The robots.txt that governs `url`: an empty one if the site has none."""
-        return robots_txt_of(site := require_site(url), self.rules(site, self.user_agent))
+        return robots_txt_of(require_site(url), self.rules(url, self.user_agent))
 
     def can_crawl(self, url: str, user_agent: str | None = None) -> bool:
         return self.check(url, user_agent).allowed
 
     def check(self, url: str, user_agent: str | None = None) -> Decision:
-        return self.runtime.run(self.core.check(url, user_agent or self.user_agent))
+        return self.run(self.core.check(url, user_agent or self.user_agent))
 
     @contextmanager
     def turn(self, url: str, user_agent: str | None = None) -> Iterator[Decision]:
         """Wait for the site's turn, and hold it while the block requests `url`."""
-        visit, decision = self.runtime.run(self.core.enter_turn(url, user_agent or self.user_agent))
+        visit, decision = self.run(self.core.enter_turn(url, user_agent or self.user_agent))
         try:
             yield decision
         finally:
@@ -96,10 +146,14 @@ class RobotsClient(_Client):
 
     def answered(self, url: str, status: int, headers: Mapping[str, str]) -> bool:
         """Report a response, within its turn. True if the site said "not now"."""
-        return self.runtime.call(partial(self.core.answered_in_turn, url, status, headers))
+        answered = partial(self.core.answered_in_turn, url, status, headers)
+        return self.runtime.call(answered)
 
-    def rules(self, site: Site, user_agent: str) -> Rules | Outage | None:
-        return self.runtime.run(self.core.rules(site, user_agent))
+    def rules(self, url: str, user_agent: str) -> Rules | Outage | None:
+        return self.run(self.core.rules(url, user_agent))
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        return self.runtime.run(coroutine)
 
 
 class AsyncRobotsClient(_Client):
@@ -109,12 +163,24 @@ class AsyncRobotsClient(_Client):
         self._core: Core | None = None
         self._opening = asyncio.Lock()
 
+    def protect(self, http: Http) -> Http:
+        """Have each request of an httpx.AsyncClient checked and paced."""
+        return self._protect_httpx(http, "AsyncClient", "an httpx.AsyncClient")
+
     async def opened(self) -> Core:
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            raise RuntimeError("AsyncRobotsClient works only with asyncio's event loop") from None
+        if self._core and self._runtime.loop is not loop:
+            if not self._runtime.loop.is_closed():
+                raise RuntimeError("give each event loop an AsyncRobotsClient of its own")
+            self._prepare()
         if self._core is None:
             async with self._opening:
                 if self._core is None:
                     stores = await asyncio.to_thread(open_stores, self.config, self._settings)
-                    self._runtime = EventLoop()
+                    self._runtime: EventLoop = EventLoop()
                     self._core = Core(self.config, stores, self._runtime, self._downloader)
         return self._core
 
@@ -126,14 +192,13 @@ class AsyncRobotsClient(_Client):
         await self.aclose()
 
     async def aclose(self) -> None:
-        if core := self._core:
+        if self._core:
             self._prepare()
-            core.end_unread()
             await self._runtime.close()
 
     async def fetch(self, url: str) -> RobotsTxt:
         site, core = require_site(url), await self.opened()
-        return robots_txt_of(site, await core.rules(site, self.user_agent))
+        return robots_txt_of(site, await core.rules(url, self.user_agent))
 
     async def can_crawl(self, url: str, user_agent: str | None = None) -> bool:
         return (await self.check(url, user_agent)).allowed
@@ -171,5 +236,6 @@ def can_crawl(url: str, user_agent: str) -> bool:
     return client.can_crawl(url, user_agent)
 
 
+_inherited: list[Core] = []  # To free these could close a file that the parent is writing.
 _shared_client = cache(RobotsClient)
 _shared_client_lock = Lock()

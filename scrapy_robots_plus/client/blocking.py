@@ -65,16 +65,6 @@ class Blocking:
         with self.lock:
             return function()
 
-    def call_soon(self, function: Callable[[], None]) -> None:
-        # The garbage collector may close a response in a thread that already has the lock.
-        if not self.lock.acquire(timeout=0.1):
-            self.call_later(0, function)
-            return
-        try:
-            function()
-        finally:
-            self.lock.release()
-
     def caller(self) -> object:
         return get_ident()
 

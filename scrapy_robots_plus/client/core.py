@@ -1,10 +1,12 @@
 """What both clients do, as coroutines that either runtime can run."""
 
+import logging
 import math
 from collections.abc import Awaitable, Callable, Mapping
 from enum import Enum, auto
 from functools import partial
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 from ..politeness.answers import Wait
 from ..politeness.backoff.tries import Role
@@ -23,18 +25,29 @@ from ..politeness.rules import Denial, Rules
 from ..politeness.sharing import NOTICE_SECONDS, Sharing
 from ..politeness.state import FetchVisit, Host, Visit
 from ..politeness.waiting import Sleepers, Waiter, wait_until_allowed
+from ..robotstxt.text import printable
 from ..settings import Config
 from ..stores import Stores
 from ..urls import Site, is_dns_name, require_site, resolves
 from .decisions import Decision, RobotsRefused, explain
-from .download import Downloader
+from .download import Downloader, OwnFault, login_in
 
-# It makes one attempt at a file of rules, for an agent and within a timeout.
-Download = Callable[[Attempt, str, float], Awaitable[Outcome]]
-# It says how far a response has been read: None once the program has dropped it.
-Progress = Callable[[], int | None]
+logger = logging.getLogger(__name__)
 
-LONGEST_UNREAD = 30.0  # After this, a response that nobody reads or closes frees its site.
+WORTH_A_WARNING_SECONDS = 10.0
+
+
+class Route(Protocol):
+    """The way that one of the program's requests goes, which the files of rules then go too."""
+
+    site: Site
+    proxy: str | None
+
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+
+    async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
+        """Make one attempt. It raises OwnFault if the site is not to blame for a failure."""
 
 
 class Runtime(Clock, Protocol):
@@ -56,9 +69,6 @@ class Runtime(Clock, Protocol):
     def keep_running(self, work: Callable[[], Awaitable[None]]) -> None:
         """Start the background work, unless it is running."""
 
-    def call_soon(self, function: Callable[[], None]) -> None:
-        """Use the engine from outside a coroutine of the core's."""
-
     def caller(self) -> object:
         """The current thread or task."""
 
@@ -79,13 +89,13 @@ class Core:
         self.replies = Replies(self.sharing, is_crawl=False)
         self.is_closed = False
         self.turns: dict[Visit, object] = {}  # Each has the thread or task that is inside `turn`.
-        self.unread: dict[Visit, Progress] = {}
-        self._last_read: dict[Visit, tuple[int | None, float]] = {}
+        self._warned_of: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
         self._resolved_name: str | None = None
 
     def visit(self, site: Site, agent: str, url: str, **details: Any) -> Visit:
         if not (isinstance(agent, str) and agent.isprintable()):
             raise ValueError(f"not a valid User-Agent: {agent!r}")
+        self.downloader.first_site = self.downloader.first_site or site
         if self.config.sites and self.config.sites.path:
             self.runtime.keep_running(self._watch)
         return self.politeness.visit(site, agent, url, **details)
@@ -93,27 +103,22 @@ class Core:
     def end(self, visit: Visit) -> None:
         """End a visit. Ending the same one again does no harm."""
         self.turns.pop(visit, None)
-        self.unread.pop(visit, None)
         self.sharing.end(visit)
         self.runtime.sleepers.wake_first(room_at(visit.origin.host))
 
-    def end_unread(self) -> None:
-        """The client is closing, so the responses that are still open free their sites."""
-        for visit in list(self.unread):
-            self.end(visit)
-
-    async def rules(self, site: Site, agent: str) -> Rules | Outage | None:
+    async def rules(self, url: str, agent: str) -> Rules | Outage | None:
         """A site's rules or its outage, or None if its terms exclude all of it."""
-        visit = self.visit(site, agent, site.robots_url, is_patient=False)
+        visit = self.visit(site := require_site(url), agent, site.robots_url, is_patient=False)
+        waiter = _InClient(self, _Direct(self, url))
         try:
-            await wait_until_allowed(self.sharing, visit, _InClient(self), needs_turn=False)
+            await wait_until_allowed(self.sharing, visit, waiter, needs_turn=False)
             return visit.origin.outage or visit.rules
         finally:
             self.end(visit)
 
     async def check(self, url: str, agent: str) -> Decision:
         site = require_site(url)
-        rules = None if self.config.ignores(site) else await self.rules(site, agent)
+        rules = None if self.config.ignores(site) else await self.rules(url, agent)
         return self.with_pause(explain(url, agent, rules, self.config), site)
 
     def with_pause(self, decision: Decision, site: Site) -> Decision:
@@ -132,23 +137,17 @@ class Core:
             return None, decision
         visit = self.visit(site, agent, url)
         await self.sharing.read(visit.origin)
-        await self.take_turn(visit)
+        await self.take_turn(visit, _Direct(self, url))
         self.turns[visit] = self.runtime.caller()
         return visit, self._explain(visit)
 
-    async def take_turn(
-        self,
-        visit: Visit,
-        download: Download | None = None,
-        most_in_flight: float = math.inf,
-        proxy: str | None = None,
-    ) -> None:
+    async def take_turn(self, visit: Visit, route: Route, most_in_flight: float = math.inf) -> None:
         """Unless this raises, as with RobotsRefused, the caller must end the visit."""
         self.runtime.keep_running(self._watch)
         politeness, host = self.politeness, visit.origin.host
         if host.turn and self.turns.get(host.turn) == self.runtime.caller():
             raise RuntimeError(f"this thread or task already has the turn for {host.name}")
-        waiter = _InClient(self, download, most_in_flight)
+        waiter = _InClient(self, route, most_in_flight)
         try:
             while answer := await wait_until_allowed(self.sharing, visit, waiter, needs_turn=True):
                 if isinstance(answer, Denial):
@@ -158,7 +157,7 @@ class Core:
         except BaseException:
             self.end(visit)
             raise
-        politeness.started(visit, self.runtime.now(), proxy)
+        politeness.started(visit, self.runtime.now(), route.proxy)
         if waiter.has_waited and host.in_flight < most_in_flight:
             self.runtime.sleepers.wake_first(room_at(host))
 
@@ -182,31 +181,46 @@ class Core:
         judged = self.answered(visit, Sent(), status, headers)
         return judged is not None and (judged.is_refusal or bool(judged.failure.retry_after))
 
-    async def look_up(self, visit: Visit, download: Download | None) -> None:
+    async def look_up(self, visit: Visit, route: Route, faults: list[OwnFault]) -> None:
+        """A fault of the caller's own is added to `faults`, and is not held against the site."""
+
         async def run() -> None:
             with ending_lookup(self.politeness, visit.origin, self.runtime):
-                fetch = partial(self._fetch, visit, download or self._download)
-                await Lookup(self.sharing, visit, fetch).run()
+                try:
+                    await Lookup(self.sharing, visit, partial(self._fetch, visit, route)).run()
+                except OwnFault as fault:
+                    faults.append(fault)
 
         self.politeness.lookup_began(visit.origin, self.runtime.now())
         await self.runtime.see_through(run)
 
-    async def send_control(self, host: Host) -> None:
+    async def send_control(self, host: Host, waiting: Route | None) -> None:
         control = self.politeness.control_begins(host)
-        await self.runtime.see_through(partial(control.page, control))
+        await self.runtime.see_through(partial(control.page, control, waiting))
+
+    def warn_of_wait(self, visit: Visit, wait: Wait) -> None:
+        """Say once why a program stands still."""
+        host, now = visit.origin.host, self.runtime.now()
+        outage = visit.origin.outage or host.outage
+        seconds = wait.until - (outage.began_at if outage else now)
+        cause = visit.pause.until if now < visit.pause.until else outage or wait.kind
+        if WORTH_A_WARNING_SECONDS < seconds < math.inf and self._warned_of.get(host) != cause:
+            self._warned_of[host] = cause
+            name, left = printable(host.name), wait.until - now
+            logger.warning("Requests to %s wait for %.0f s: %s.", name, left, wait.kind.value)
 
     def _explain(self, visit: Visit) -> Decision:
         return explain(visit.url, visit.agent, visit.origin.outage or visit.rules, self.config)
 
     async def _fetch(
-        self, visit: Visit, download: Download, new_attempt: Callable[[], Attempt], timeout: float
+        self, visit: Visit, route: Route, new_attempt: Callable[[], Attempt], timeout: float
     ) -> Outcome:
         attempt, site = new_attempt(), visit.origin.site
         own = FetchVisit(visit.origin, visit.agent, attempt.url)
         try:
             if not attempt.is_for_robots_txt:
-                await self.take_turn(own, download)
-            outcome = await download(attempt, visit.agent, timeout)
+                await self.take_turn(own, route)
+            outcome = await route.download(attempt, visit.agent, timeout)
         except RobotsRefused as refused:
             return FetchFailure(refused.decision.detail, was_put_off=True)
         finally:
@@ -219,43 +233,43 @@ class Core:
             self._resolved_name = site.host
         return outcome
 
-    async def _download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
-        return await self.runtime.blocking(partial(self.downloader.fetch, attempt, agent, timeout))
-
     async def _watch(self) -> None:
-        """Keeps up with other processes, with edits of the terms, and with forgotten responses."""
+        """Keeps up with other processes, and with edits of the terms."""
         sites, runtime = self.config.sites, self.runtime
         while True:
             await runtime.sleep(NOTICE_SECONDS)
             if self.is_closed:
                 return
             await self.sharing.catch_up()
-            self._end_abandoned(now := runtime.now())
             if sites and sites.path:
-                is_edited = await runtime.blocking(partial(sites.reload_if_edited, now))
+                is_edited = await runtime.blocking(partial(sites.reload_if_edited, runtime.now()))
                 if is_edited:
                     self.politeness.terms_changed(runtime.now())
-
-    def _end_abandoned(self, now: float) -> None:
-        earlier, self._last_read = self._last_read, {}
-        for visit, read in list(self.unread.items()):
-            amount = read()
-            amount_before, read_at = earlier.get(visit, (None, now))
-            self._last_read[visit] = amount, read_at if amount == amount_before else now
-            if amount is None or now >= self._last_read[visit][1] + LONGEST_UNREAD:
-                self.end(visit)
 
 
 def room_at(host: Host) -> tuple[Host, OwnLimit]:
     return host, OwnLimit.ROOM
 
 
+class _Direct:
+    """The route of a URL that the client is only asked about."""
+
+    proxy: str | None = None
+
+    def __init__(self, core: Core, url: str) -> None:
+        self._core, self.site = core, require_site(url)
+        self.headers: Mapping[str, str] = login_in(url)
+
+    async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
+        fetch = partial(self._core.downloader.fetch, attempt, agent, timeout, self.headers)
+        return await self._core.runtime.blocking(fetch)
+
+
 class _InClient(Waiter):
-    def __init__(
-        self, core: Core, download: Download | None = None, most_in_flight: float = math.inf
-    ) -> None:
+    def __init__(self, core: Core, route: Route, most_in_flight: float = math.inf) -> None:
         self.has_waited = False
-        self._core, self._download, self._most_in_flight = core, download, most_in_flight
+        self._core, self._route, self._most_in_flight = core, route, most_in_flight
+        self._faults: list[OwnFault] = []
 
     async def sleep(self, visit: Visit, wait: Wait) -> None:
         host, runtime = visit.origin.host, self._core.runtime
@@ -268,17 +282,22 @@ class _InClient(Waiter):
         await runtime.wait(wait)
 
     async def look_up(self, visit: Visit) -> None:
-        await self._core.look_up(visit, self._download)
+        if self._faults:
+            raise self._faults[0].error
+        await self._core.look_up(visit, self._route, self._faults)
 
     async def send_control(self, visit: Visit) -> None:
-        await self._core.send_control(visit.origin.host)
+        is_a_call = not isinstance(self._route, _Direct)
+        await self._core.send_control(visit.origin.host, self._route if is_a_call else None)
 
     def gives_up_at(self, visit: Visit, wait: Wait, now: float) -> float:
         if visit.role is Role.CONTROL and visit.pause.until > now + LONGEST_FOR_HOST:
             return now
-        if visit.is_patient:
-            return for_a_lone_request(self._core.replies, visit, wait, now)
-        return for_a_verdict(visit, wait, now)
+        if not visit.is_patient:
+            return for_a_verdict(visit, wait, now)
+        if (latest := for_a_lone_request(self._core.replies, visit, wait, now)) > now:
+            self._core.warn_of_wait(visit, wait)
+        return latest
 
     def own_wait(self, visit: Visit) -> Wait | None:
         host = visit.origin.host

@@ -39,8 +39,11 @@ class RobotsRefused(Exception):
     """A URL that may not be requested. `decision` says why."""
 
     def __init__(self, decision: Decision) -> None:
-        super().__init__(decision)
-        self.decision = decision
+        self.decision, self.args = decision, (decision,)
+
+    def __reduce__(self) -> tuple[type, tuple[Decision]]:
+        """Its library's request is left out, and with it any login."""
+        return RobotsRefused, (self.decision,)
 
     def __str__(self) -> str:
         return f"{self.decision.url}: {self.decision.detail}"

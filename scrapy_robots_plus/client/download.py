@@ -1,8 +1,9 @@
 """Makes one attempt at a robots.txt without Scrapy."""
 
+import re
 import socket
+import ssl
 import time
-import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, TimeoutError
 from contextlib import closing, suppress
@@ -12,17 +13,30 @@ from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter
-from urllib3.exceptions import InsecureRequestWarning
+from requests.utils import get_auth_from_url
+from urllib3 import HTTPResponse
+from w3lib.http import basic_auth_header
 
 from ..politeness.bodies import Reply, bounded_reply
 from ..politeness.failures import FetchFailure
 from ..politeness.fetching import Attempt, Outcome
 from ..politeness.headers import by_name, suits_robots_txt
 from ..settings import Config
-from ..urls import site_of, without_query
+from ..urls import Site, site_of, without_query
 
 # It requests a URL with those headers, and follows no redirect.
 Get = Callable[[str, dict[str, str]], Reply]
+
+# Any other header of the client's may be a credential.
+_FOR_ANY_SITE = re.compile(r"accept(-.*)?|from|user-agent|cache-control|dnt|sec-.*", re.IGNORECASE)
+_OF_ONE_REQUEST = ("Host", "Connection", "Signature", "Signature-Input")
+
+
+class OwnFault(Exception):
+    """The program's own proxy or pool has failed, with this error of its library's."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
 
 
 class _Adapter(HTTPAdapter):
@@ -60,28 +74,35 @@ class _Adapter(HTTPAdapter):
 
 
 class Downloader:
-    """`headers` go only to the site's own origin."""
-
     def __init__(self, config: Config, headers: Mapping[str, str], verify: bool) -> None:
         self._config, self._verify, self.signer = config, verify, config.new_signer()
-        self._headers = {name: headers[name] for name in headers if suits_robots_txt(name)}
-        if not verify:
-            warnings.simplefilter("ignore", InsecureRequestWarning)
+        self._headers = headers
+        self.for_any_site = {
+            name: headers[name] for name in filter(_FOR_ANY_SITE.fullmatch, headers)
+        }
+        self.first_site: Site | None = None  # Only this one gets all of `headers`.
 
-    def fetch(self, attempt: Attempt, agent: str, timeout: float, **route: Any) -> Outcome:
-        """Make an attempt with Requests. `route` may have its `proxies`, `verify` and `cert`."""
-        adapter = _Adapter()
-        with closing(adapter):
-            get = partial(self._get, adapter, timeout, route)
-            return self.fetch_with(get, attempt, agent, timeout, adapter.cut)
+    def fetch(
+        self, attempt: Attempt, agent: str, timeout: float, login: Mapping[str, str]
+    ) -> Outcome:
+        """Make an attempt with connections of our own."""
+        with closing(adapter := _Adapter()):
+            get = partial(self._get, adapter, timeout)
+            return self.fetch_with(get, attempt, agent, login, timeout, adapter.cut)
 
     def fetch_with(
-        self, get: Get, attempt: Attempt, agent: str, timeout: float, cut: Callable[[], None]
+        self,
+        get: Get,
+        attempt: Attempt,
+        agent: str,
+        of_page: Mapping[str, str],
+        timeout: float,
+        cut: Callable[[], None],
     ) -> Outcome:
         outcome: Future[Outcome] = Future()
         # On a thread, because nothing can interrupt the look-up of a name.
-        run = partial(self._run, get, attempt, agent)
-        thread = Thread(target=lambda: outcome.set_result(run()), daemon=True)
+        arguments = get, attempt, agent, of_page, outcome
+        thread = Thread(target=self._run, args=arguments, daemon=True)
         thread.start()
         try:
             return outcome.result(timeout)
@@ -91,40 +112,74 @@ class Downloader:
             cut()
             thread.join(1)
 
-    def headers_for(self, attempt: Attempt, agent: str) -> dict[str, str]:
+    def headers_for(
+        self, attempt: Attempt, agent: str, of_page: Mapping[str, str]
+    ) -> dict[str, str]:
         if self._config.terms_of(site_of(attempt.url)).excludes_fetch(attempt.url):
             raise ValueError(f"ROBOTS_PLUS_SITES excludes {without_query(attempt.url)}")
-        own = {} if attempt.has_left_the_site else self._headers
+        is_first_site = site_of(attempt.url) == self.first_site
+        given = {**self.for_any_site, **(self._headers if is_first_site else {}), **of_page}
+        own = {
+            name.title(): value
+            for name, value in ({} if attempt.has_left_the_site else given).items()
+            if suits_robots_txt(name) and name.title() not in _OF_ONE_REQUEST
+        }
         signature = self.signer.headers_for(attempt.url) if self.signer else {}
         usual = {"User-Agent": agent, "Accept-Encoding": "gzip, deflate"}
-        return own | usual | attempt.headers | signature
+        cookies = "; ".join(filter(None, (own.get("Cookie"), attempt.headers.get("Cookie"))))
+        return own | usual | attempt.headers | ({"Cookie": cookies} if cookies else {}) | signature
 
-    def _run(self, get: Get, attempt: Attempt, agent: str) -> Outcome:
+    def _run(
+        self,
+        get: Get,
+        attempt: Attempt,
+        agent: str,
+        of_page: Mapping[str, str],
+        done: Future[Outcome],
+    ) -> None:
         outcome = None
         try:
             while outcome is None:
-                reply = get(attempt.url, self.headers_for(attempt, agent))
+                reply = get(attempt.url, self.headers_for(attempt, agent, of_page))
                 outcome = attempt.receive(reply, time.time())
+            done.set_result(outcome)
+        except OwnFault as fault:
+            done.set_exception(fault)
         except Exception as error:
-            return failure_from(error)
-        return outcome
+            done.set_result(failure_from(error))
 
-    def _get(
-        self, adapter: _Adapter, timeout: float, route: Any, url: str, headers: dict[str, str]
-    ) -> Reply:
-        in_utf8 = {"User-Agent": headers["User-Agent"].encode()}
-        request = requests.Request("GET", url, headers | in_utf8).prepare()
+    def _get(self, adapter: _Adapter, timeout: float, url: str, headers: dict[str, str]) -> Reply:
         with requests.Session() as session:
             # Only for its proxies and certificates: a session would read a redirect's whole body.
             options: Any = session.merge_environment_settings(url, {}, True, self._verify, None)
-            options |= route
-            with adapter.send(request, timeout=timeout + 0.1, **options) as response:
-                raw = b""
-                for chunk in response.raw.stream(65536, decode_content=False):
-                    if len(raw := raw + chunk) > self._config.max_size:
-                        break
-        received = by_name(response.raw.headers.iteritems())
-        return bounded_reply(response.status_code, received, raw, self._config.max_size)
+        response = adapter.send(prepared_get(url, headers), timeout=timeout + 0.1, **options)
+        return reply_of(response, self._config.max_size)
+
+
+def login_in(url: str) -> dict[str, str]:
+    login = get_auth_from_url(url) if "@" in url else ("", "")
+    return {"Authorization": basic_auth_header(*login, "utf-8").decode()} if any(login) else {}
+
+
+def prepared_get(url: str, headers: Mapping[str, str]) -> requests.PreparedRequest:
+    in_utf8 = {"User-Agent": headers["User-Agent"].encode()}
+    return requests.Request("GET", url, {**headers, **in_utf8}).prepare()
+
+
+def reply_of(
+    response: requests.Response, max_size: int, is_cut: Callable[[], bool] = lambda: False
+) -> Reply:
+    if not isinstance(response.raw, HTTPResponse):  # Another kind of adapter has decoded it.
+        received = by_name(response.headers.items()) | {"content-encoding": ""}
+        return bounded_reply(response.status_code, received, response.content, max_size)
+    raw = bytearray()
+    with response:
+        for chunk in response.raw.stream(1024, decode_content=False):
+            raw += chunk
+            if len(raw) > max_size or is_cut():
+                break
+    received = by_name(response.raw.headers.iteritems())
+    return bounded_reply(response.status_code, received, bytes(raw), max_size)
 
 
 def timed_out(timeout: float) -> FetchFailure:
@@ -132,7 +187,13 @@ def timed_out(timeout: float) -> FetchFailure:
 
 
 def failure_from(error: BaseException) -> FetchFailure:
-    # HTTP libraries wrap a plain network error several times.
+    error = cause_of(error)
+    failure = FetchFailure.from_error(error, unresolved=isinstance(error, socket.gaierror))
+    return failure._replace(is_bad_certificate=isinstance(error, ssl.SSLCertVerificationError))
+
+
+def cause_of(error: BaseException) -> BaseException:
+    """HTTP libraries wrap a plain network error several times."""
     while type(error) is not ValueError and (inner := error.__cause__ or error.__context__):
         error = inner
-    return FetchFailure.from_error(error, unresolved=isinstance(error, socket.gaierror))
+    return error

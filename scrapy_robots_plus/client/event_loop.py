@@ -20,7 +20,7 @@ class EventLoop:
 
     def __init__(self) -> None:
         self.now, self.date = time.monotonic, time.time
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._threads = ThreadPoolExecutor(MOST_THREADS, "robots-plus")
         self.sleepers = Sleepers()
         self._tasks: set[asyncio.Future[None]] = set()
@@ -32,16 +32,16 @@ class EventLoop:
         return self._calls[-1]
 
     def call_later(self, seconds: float, call: Callable[[], None]) -> asyncio.TimerHandle:
-        return self._loop.call_later(seconds, call)
+        return self.loop.call_later(seconds, call)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
     async def wait(self, wait: Wait) -> None:
-        woken, timer = self._loop.create_future(), None
+        woken, timer = self.loop.create_future(), None
         self.sleepers.add(wait.subject, sleeper := partial(_fire, woken))
         if wait.until < math.inf:
-            timer = self._loop.call_later(wait.until - self.now(), sleeper)
+            timer = self.loop.call_later(wait.until - self.now(), sleeper)
         try:
             await woken
         finally:
@@ -50,7 +50,7 @@ class EventLoop:
             self.sleepers.discard(wait.subject, sleeper)
 
     async def blocking(self, function: Callable[[], T]) -> T:
-        return await self._loop.run_in_executor(self._threads, function)
+        return await self.loop.run_in_executor(self._threads, function)
 
     async def see_through(self, work: Callable[[], Awaitable[None]]) -> None:
         self._start(work)
@@ -58,9 +58,6 @@ class EventLoop:
     def keep_running(self, work: Callable[[], Awaitable[None]]) -> None:
         if self._background is None or self._background.done():
             self._background = self._start(work)
-
-    def call_soon(self, function: Callable[[], None]) -> None:
-        function()
 
     def caller(self) -> object:
         return asyncio.current_task()

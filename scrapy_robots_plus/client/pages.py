@@ -8,11 +8,11 @@ from parsel import Selector
 
 from ..directives.html import metas_of
 from ..directives.page import HEADERS, Directives, read_directives
-from .exchange import VISIT
+from .exchange import visits
 
 
 def directives_of(response: Any, user_agent: str | None) -> Directives:
-    visit, url = vars(response).get(VISIT), str(response.url)
+    visit, url = visits.get(response.request), str(response.url)
     agent = user_agent or (visit.agent if visit else response.request.headers.get("User-Agent", ""))
     said = visit.rules.preferences(url, agent) if visit and visit.rules else ()
     # Each line of a repeated header may name a crawler of its own, so they must stay apart.

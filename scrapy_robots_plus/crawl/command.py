@@ -1,7 +1,7 @@
 """scrapy robots: `robots-plus check` with a project's own agent and settings."""
 
+import warnings
 from argparse import ArgumentParser, Namespace
-from typing import Any
 
 from scrapy.commands import ScrapyCommand
 from scrapy.http import Headers
@@ -37,7 +37,7 @@ class Command(ScrapyCommand):
         from ..cli.check import check_sites
         from ..client import RobotsClient
         from ..settings import obeys_robots_txt
-        from .common.messages import default_agent
+        from .common.messages import default_agent, plain_headers
         from .hooks import verifies_certificates
 
         assert self.settings is not None
@@ -54,9 +54,9 @@ class Command(ScrapyCommand):
         urls, sent = typed_urls(args), opts.agent or default_agent(settings, spider)
         name = opts.agent or settings["ROBOTSTXT_USER_AGENT"] or sent
         headers = Headers(without_none_values(settings.getdict("DEFAULT_REQUEST_HEADERS")))
-        options: dict[str, Any] = {
-            "headers": headers.to_unicode_dict(),
-            "verify": verifies_certificates(settings),
-        }
-        with RobotsClient(sent, settings=settings, **options) as client:
+        warnings.filterwarnings("ignore", "Unverified HTTPS request")  # A crawl is silent too.
+        with RobotsClient(
+            sent, settings=settings, verify=verifies_certificates(settings)
+        ) as client:
+            client.core.downloader.for_any_site = plain_headers(headers)
             return check_sites(urls, [name], client, opts.json)

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from ..directives.labels import TDMREP_PATH
 from ..robotstxt.text import printable
 from ..urls import Site
-from .failures import Cause, FetchFailure
+from .failures import FetchFailure
 
 FIRST_RETRIES = (1.0, 4.0, 15.0, 30.0)
 LATER_RETRY = 60.0
@@ -38,9 +38,9 @@ class Outage:
     # At this many attempts in a row its name did not resolve, and others did.
     times_missing: int = 0
     is_users_no: bool = False
+    last: FetchFailure | None = None
     path: str = "/robots.txt"  # This is the file that could not be read, unless pages failed.
     other_failures: int = 0  # These are the attempts that did not say "not now".
-    named_by: Cause | None = None
     had_last_round: bool = False  # Its time was up, and each waiting request has had a last try.
 
     @property
@@ -61,7 +61,8 @@ class Outage:
 
     def describe(self, site: Site) -> str:
         tries = f", after {self.attempts} attempts" if self.attempts > 1 else ""
-        pause = f". {self.named_by.advice(site)}" if self.named_by else ""
+        named_by = self.last and self.last.named_by
+        pause = f". {named_by.advice(site)}" if named_by else ""
         return f"{printable(site.origin + self.path)} gave {self.cause}{tries}{pause}"
 
     def retry_now(self) -> None:
@@ -77,7 +78,7 @@ class Outage:
         self.waited += self.asked_for
         self.asked_for = failure.retry_after or 0
         self.unresolved, self.is_users_no = failure.unresolved, failure.is_users_no
-        self.named_by = failure.named_by
+        self.last = failure
         self.times_missing = self.times_missing + 1 if failure.resolver_works else 0
         if self.asked_for:
             self.asked_for = seconds = max(self.asked_for, 1, min(self.attempts - 4, LATER_RETRY))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from .answers import NotNow, Setback, Wait
+from .failures import REJECTIONS
 from .outages import LATER_RETRY, LEAST_ATTEMPTS, Outage
 from .pauses import Pause
 from .replies import Replies
@@ -15,6 +16,7 @@ LEAST_FOR_PAGES = 120.0
 LONGEST_FOR_ONE_REQUEST = 120.0
 LAST_TRIES_SECONDS = 5.0  # A single page's last tries come within its two minutes.
 LONGEST_IN_A_BROWSER = 15.0  # Playwright gives a navigation 30 seconds.
+LONGEST_FOR_A_DEAD_HOST = 5.0
 LONGEST_FOR_A_VERDICT = 5.0
 LONGEST_ACROSS_RUNS = 7 * 86400.0
 
@@ -138,9 +140,24 @@ def for_a_lone_request(replies: Replies, visit: Visit, wait: Wait, now: float) -
     """Until when a request waits that has no crawl to watch over it. It has a last try made."""
     if not wait.is_set_aside:
         return math.inf
+    if _has_had_usual_tries(visit.origin, wait):
+        return now
     review = Review(replies, {visit: 1}, now, keeps_crawl_open=False)
     review.make_last_tries()
     return review.ends[visit]
+
+
+def _has_had_usual_tries(origin: Origin, wait: Wait) -> bool:
+    """A program waits out a failing robots.txt only if the site has named a time or said 429."""
+    outage = origin.outage
+    if not (outage and outage.last) or wait.until == math.inf:
+        return False
+    may_be_done_without = outage.is_of_tdmrep or origin.terms.does_without_rules
+    if may_be_done_without or outage.asked_for or outage.last.status in REJECTIONS:
+        return False
+    first_try_at = min(outage.began_at, outage.tried_at)
+    is_dead = not origin.has_answered and wait.until >= first_try_at + LONGEST_FOR_A_DEAD_HOST
+    return outage.last.is_bad_certificate or is_dead or outage.attempts >= LEAST_ATTEMPTS
 
 
 def for_a_verdict(visit: Visit, wait: Wait, now: float) -> float:

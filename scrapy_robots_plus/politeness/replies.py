@@ -127,7 +127,8 @@ class Replies:
             visit.is_judged = False
             return Judged(failure, _try_of(visit, sent, failure, False), False, pauses)
         host.judge = judge = host.judge or Judge()
-        may_be_ours = self._may_be_ours(host, sent, failure)
+        judge.needs_proof = not self._is_crawl
+        may_be_ours = self._is_crawl and self._may_be_ours(host, sent, failure)
         tried = _try_of(visit, sent, failure, judge.evidence.shows_a_limiter)
         if may_be_ours and sent.retries:
             tried.failure = Failure.NOT_NOW

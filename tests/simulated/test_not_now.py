@@ -106,9 +106,9 @@ def test_a_job_keeps_what_must_wait(either_sim, robots, answer, advice):
 def test_a_resumed_job_still_keeps_the_pause(sim):
     site, job = sim.site(RULES, {"*": [pause(86400), page()]}), {"JOBDIR": str(sim.folder / "job")}
     sim.crawl(site.urls(30), **job)
-    seen = len(site.log)
+    seen = len(site.visits)
     assert sim.crawl(**job).reason == "robots_deferred"
-    assert len(site.log) == seen
+    assert len(site.visits) == seen
 
 
 def test_a_site_that_has_failed_for_a_week_is_denied(sim):

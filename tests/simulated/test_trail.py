@@ -78,10 +78,10 @@ def test_the_trails_of_a_fleet_are_judged_together(sim, verify):
     site = sim.site(paced(2))
     for shares, status in (True, 0), (False, 1):
         trails = [sim.folder / f"{shares}{name}.jsonl" for name in "ab"]
-        stores = [f"sqlite:///{sim.folder / 'db' if shares else trail}.db" for trail in trails]
+        store = f"sqlite:///{sim.folder}/db" if shares else "private"
         workers = [
             sim.start(site.urls(3), ROBOTS_PLUS_STORE=store, ROBOTS_PLUS_REPORT=trail)
-            for store, trail in zip(stores, trails, strict=True)
+            for trail in trails
         ]
         assert [verify(trail)[0] for trail in trails if all(w.finish() for w in workers)] == [0, 0]
         assert verify(*trails)[0] == status

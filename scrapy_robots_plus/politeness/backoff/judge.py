@@ -27,6 +27,7 @@ class State(Enum):
 @dataclass(eq=False, slots=True)
 class Judge:
     state: State = State.WORKING
+    needs_proof: bool = False  # A script waits only if its host says so, or fails a control.
     changed_at: float = -math.inf  # An answer to a request that began earlier is no news.
     refusing_since: float = math.inf
     run: int = 0  # These failures came in a row. Late answers during refusals count against it.
@@ -206,7 +207,9 @@ class Judge:
         is_plain_failure = one.failure is Failure.ERROR and not self._is_a_test(one)
         is_overruled_by_tests = is_plain_failure and self.has_broken_pages
         is_suspect = self.evidence.shows_refusals or self.run >= self.run_needed
-        if self.evidence.shows_refusals and not is_overruled_by_tests:
+        is_proof = one.role is Role.CONTROL or one.failure in (Failure.TOO_MANY, Failure.NOT_NOW)
+        is_unproved = is_overruled_by_tests or (self.needs_proof and not is_proof)
+        if self.evidence.shows_refusals and not is_unproved:
             self.refuse(now)
         elif is_suspect and one.failure is not Failure.TOO_MANY:
             self.state = State.TESTING

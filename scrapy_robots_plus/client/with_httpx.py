@@ -1,0 +1,326 @@
+"""httpx and httpx2, which are alike but share no class. `library` is one of the two modules."""
+
+import asyncio
+import ssl
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import aclosing, closing, contextmanager, suppress
+from functools import cache, partial
+from threading import Event
+from typing import Any, NamedTuple
+
+from ..politeness.bodies import Reply, bounded_reply
+from ..politeness.fetching import Attempt, Outcome
+from ..politeness.headers import by_name
+from ..urls import site_of, without_password
+from . import AsyncRobotsClient, RobotsClient
+from .core import Core
+from .decisions import Decision, RobotsRefused
+from .download import OwnFault, cause_of, failure_from, timed_out
+from .exchange import ErrorBody, Exchange, headers_of_control
+
+
+class Setup(NamedTuple):
+    library: Any
+    client: Any  # It is a RobotsClient for a blocking transport, and else an AsyncRobotsClient.
+    transport_for: Callable[[str], Any]  # This gives a URL's transport, with or without a check.
+    http: Any = None  # This is the library's client, if it is known.
+
+
+class Protected:
+    """It stands for its transport in all but the handling of a request."""
+
+    def __init__(self, transport: Any, setup: Setup) -> None:
+        self.transport, self.setup = transport, setup
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("transport"), name)
+
+    def handle_request(self, request: Any) -> Any:
+        if request.url.scheme not in ("http", "https"):
+            return self.transport.handle_request(request)
+        client: RobotsClient = self.setup.client
+        core = client.core
+        return client.run(Exchange(core, _BlockingCall(core, self, request)).run())
+
+    async def handle_async_request(self, request: Any) -> Any:
+        if request.url.scheme not in ("http", "https"):
+            return await self.transport.handle_async_request(request)
+        client: AsyncRobotsClient = self.setup.client
+        core = await client.opened()
+        return await Exchange(core, _AsyncCall(core, self, request)).run()
+
+
+def protect(http: Any, client: object, library: Any) -> None:
+    """The library asks `_transport_for_url` before each hop."""
+    if (original := getattr(type(http), "_transport_for_url", None)) is None:
+        raise TypeError(
+            f"this release of {library.__name__}, {library.__version__}, cannot be protected. "
+            "Install httpx 0.27 to 0.29 or httpx2, or upgrade scrapy-robots-plus"
+        )
+    setup = Setup(library, client, lambda url: original(http, library.URL(url)), http)
+    http._transport_for_url = lambda url: protected(original(http, url), setup)
+
+
+def protected(transport: Any, setup: Setup) -> Any:
+    """The check goes beneath a cache or a layer that retries, where requests really leave."""
+    if isinstance(transport, Protected):
+        return transport if transport.setup is setup else Protected(transport.transport, setup)
+    if hasattr(transport, "robots_client"):  # It is a PoliteTransport.
+        return transport
+    if name := _name_of_only_inner(transport, setup.library):
+        vars(transport)[name] = protected(vars(transport)[name], setup)
+        return transport
+    return Protected(transport, setup)
+
+
+def _name_of_only_inner(transport: Any, library: Any) -> str | None:
+    if type(transport) in (library.HTTPTransport, library.AsyncHTTPTransport):
+        return None
+    kinds = (library.BaseTransport, library.AsyncBaseTransport, Protected)
+    attributes = getattr(transport, "__dict__", {})
+    names = [name for name, value in attributes.items() if isinstance(value, kinds)]
+    groups = (
+        one.values() if isinstance(one, dict) else one
+        for one in attributes.values()
+        if isinstance(one, (dict, list, tuple))
+    )
+    has_more = any(isinstance(one, kinds) for group in groups for one in group)
+    return names[0] if len(names) == 1 and not has_more else None
+
+
+def _unchecked(transport: Any, library: Any) -> Any:
+    """The transport that reaches the network, so that no cache answers for a robots.txt."""
+    while not isinstance(transport, Protected):
+        if (name := _name_of_only_inner(transport, library)) is None:
+            return transport
+        transport = vars(transport)[name]
+    return transport.transport
+
+
+@cache
+def _refusal(base: type) -> type[RobotsRefused]:
+    return type("RobotsRefused", (RobotsRefused, base), {})
+
+
+def _proxy_of(transport: Any) -> str | None:
+    url = getattr(getattr(transport, "_pool", None), "_proxy_url", None)
+    return f"{url.host}:{url.port}" if url else None
+
+
+class _Call(ABC):
+    def __init__(self, core: Core, protected: Protected, request: Any) -> None:
+        self._core, self._protected, self._transport = core, protected, protected.transport
+        self._setup, self._library = protected.setup, protected.setup.library
+        self.request, self.url, self.method = request, str(request.url), request.method
+        if (site := site_of(self.url)) is None:
+            problem = f"no valid HTTP site in {without_password(self.url)!r}"
+            raise self._library.UnsupportedProtocol(problem)
+        self.site, self.proxy, self._is_control = site, _proxy_of(self._transport), False
+        self.agent: str = request.headers.get("User-Agent", "")
+        if self.agent in ("", f"python-{self._library.__name__}/{self._library.__version__}"):
+            self.agent = request.headers["User-Agent"] = self._setup.client.user_agent
+        is_bytes = isinstance(request.stream, self._library.ByteStream)
+        self.body = b"".join(request.stream) if is_bytes else None
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        headers: Mapping[str, str] = self.request.headers
+        return headers
+
+    def error_for(self, decision: Decision) -> RobotsRefused:
+        is_down = decision.reason in ("unreachable", "overloaded")
+        error = _refusal(self._library.ConnectError if is_down else self._library.RequestError)(
+            decision
+        )
+        vars(error)["_request"] = self.request
+        return error
+
+    def is_sites_failure(self, error: Exception) -> bool:
+        library = self._library
+        kinds = (library.TimeoutException, library.NetworkError, library.RemoteProtocolError)
+        is_certificate = isinstance(cause_of(error), ssl.SSLCertVerificationError)
+        is_not_its_own = is_certificate or self._is_own_fault(error, self._transport)
+        return isinstance(error, kinds) and not is_not_its_own
+
+    def _is_own_fault(self, error: Exception, transport: Any) -> bool:
+        library = self._library
+        has_no_connection = isinstance(error, (library.ConnectError, library.ConnectTimeout))
+        is_the_proxys = has_no_connection and _proxy_of(transport) is not None
+        return is_the_proxys or isinstance(error, (library.PoolTimeout, library.ProxyError))
+
+    def describe(self, response: Any) -> tuple[int, Mapping[str, str]]:
+        if self._is_control and self._setup.http:
+            response.request = self.request
+            self._setup.http.cookies.extract_cookies(response)
+        return response.status_code, response.headers
+
+    async def preload(self, response: Any) -> None:
+        """A transport is not told whether its caller wants a stream."""
+        return
+
+    def as_control(self, waiting: Any) -> Any:
+        own = waiting.request.extensions.get("timeout", {}) if isinstance(waiting, _Call) else {}
+        timeout = own.get("read") or self._core.config.fetch_timeout
+        request = self._get(self.url, headers_of_control(self, waiting), timeout)
+        control = type(self)(self._core, self._protected, request)
+        control._is_control = True
+        return control
+
+    @abstractmethod
+    async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome: ...
+
+    def _is_block_page(self, response: Any, raw: bytes, test: Callable[[object], bool]) -> bool:
+        """The test gets a copy, so that the program still finds the body unread."""
+        response.stream = stream = self._library.ByteStream(raw)
+        copy = self._library.Response(
+            response.status_code, headers=response.headers, stream=stream, request=self.request
+        )
+        copy.read()
+        if is_block_page := test(copy):
+            response.status_code = 503
+        return is_block_page
+
+    def _with(self, more_headers: Mapping[str, str]) -> Any:
+        """A copy, since a redirect takes on the headers of the original."""
+        if not more_headers:
+            return self.request
+        given = self.request
+        request = self._library.Request(
+            given.method,
+            given.url,
+            headers=given.headers,
+            stream=given.stream,
+            extensions=given.extensions,
+        )
+        request.headers.update(more_headers)
+        return request
+
+    def _get(self, url: str, headers: Mapping[str, str], timeout: float) -> Any:
+        library = self._library
+        of_page = self.request.extensions if site_of(url) == self.site else {}
+        extensions = {name: of_page[name] for name in of_page if name == "sni_hostname"}
+        extensions["timeout"] = library.Timeout(timeout + 0.1, pool=timeout / 2).as_dict()
+        return library.Request(
+            "GET", url, headers=library.Headers(headers, "utf-8"), extensions=extensions
+        )
+
+    @contextmanager
+    def _route_to(self, url: str) -> Iterator[Any]:
+        is_own_site = site_of(url) == self.site
+        transport = (
+            self._transport
+            if is_own_site
+            else _unchecked(self._setup.transport_for(url), self._library)
+        )
+        try:
+            yield transport
+        except Exception as error:
+            if self._is_own_fault(error, transport):
+                raise OwnFault(error) from None
+            raise
+
+    def _with_digest(self, request: Any, response: Any) -> Any:
+        """The answer to a Digest challenge, which unlike other logins is not in the headers."""
+        auth = self._setup.http and self._setup.http.auth
+        may_answer = (
+            isinstance(auth, self._library.DigestAuth) and site_of(str(request.url)) == self.site
+        )
+        if not (may_answer and response.status_code == 401):
+            return None
+        flow = auth.auth_flow(request)
+        response.request = next(flow)
+        with suppress(StopIteration):  # The site asks for another kind of login.
+            return flow.send(response)
+        return None
+
+    def _reply(self, response: Any, raw: bytes) -> Reply:
+        headers = by_name(response.headers.multi_items())
+        return bounded_reply(response.status_code, headers, raw, self._core.config.max_size)
+
+
+class _BlockingCall(_Call):
+    async def send(self, more_headers: Mapping[str, str], exchange: Exchange[Any]) -> Any:
+        send = partial(self._transport.handle_request, self._with(more_headers))
+        return await self._core.runtime.blocking(send)
+
+    async def is_block_page(self, response: Any, test: Callable[[object], bool]) -> bool:
+        def is_block_page() -> bool:
+            with closing(response.stream) as stream:
+                return self._is_block_page(response, b"".join(stream), test)
+
+        return await self._core.runtime.blocking(is_block_page)
+
+    async def read(self, response: Any) -> None:
+        def read() -> None:
+            with closing(response.stream) as stream:
+                all(map(body.takes_more_after, stream))
+
+        body = ErrorBody()
+        await self._core.runtime.blocking(read)
+        response.stream = self._library.ByteStream(bytes(body))
+
+    async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
+        def get(url: str, headers: dict[str, str]) -> Reply:
+            raw, request = b"", self._get(url, headers, timeout)
+            with self._route_to(url) as transport:
+                response = transport.handle_request(request)
+                if again := self._with_digest(request, response):
+                    response.close()
+                    response = transport.handle_request(again)
+            with closing(response):
+                for chunk in response.stream:
+                    if len(raw := raw + chunk) > self._core.config.max_size or is_cut.is_set():
+                        break
+            return self._reply(response, raw)
+
+        is_cut, fetch = Event(), self._core.downloader.fetch_with
+        return await self._core.runtime.blocking(
+            partial(fetch, get, attempt, agent, self.headers, timeout, is_cut.set)
+        )
+
+
+class _AsyncCall(_Call):
+    async def send(self, more_headers: Mapping[str, str], exchange: Exchange[Any]) -> Any:
+        return await self._transport.handle_async_request(self._with(more_headers))
+
+    async def is_block_page(self, response: Any, test: Callable[[object], bool]) -> bool:
+        async with aclosing(response.stream) as stream:
+            raw = b"".join([chunk async for chunk in stream])
+        return self._is_block_page(response, raw, test)
+
+    async def read(self, response: Any) -> None:
+        body = ErrorBody()
+        async with aclosing(response.stream) as stream:
+            async for chunk in stream:
+                if not body.takes_more_after(chunk):
+                    break
+        response.stream = self._library.ByteStream(bytes(body))
+
+    async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
+        try:
+            return await asyncio.wait_for(self._attempt(attempt, agent, timeout), timeout)
+        except asyncio.TimeoutError:
+            return timed_out(timeout)
+        except OwnFault:
+            raise
+        except Exception as error:
+            return failure_from(error)
+
+    async def _attempt(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
+        outcome = None
+        while outcome is None:
+            headers = self._core.downloader.headers_for(attempt, agent, self.headers)
+            raw, request = b"", self._get(attempt.url, headers, timeout)
+            with self._route_to(attempt.url) as transport:
+                response = await transport.handle_async_request(request)
+                if again := self._with_digest(request, response):
+                    await response.aclose()
+                    response = await transport.handle_async_request(again)
+            async with aclosing(response):
+                async for chunk in response.stream:
+                    if len(raw := raw + chunk) > self._core.config.max_size:
+                        break
+            outcome = attempt.receive(self._reply(response, raw), time.time())
+        return outcome

@@ -1,0 +1,275 @@
+"""Requests: the adapter, and the wrapper that `protect` puts around a session's own adapters."""
+
+import sys
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from functools import cache, lru_cache, partial
+from threading import Event
+from typing import Any
+
+import requests
+from requests import PreparedRequest, Response
+from requests.adapters import BaseAdapter, HTTPAdapter
+from requests.auth import HTTPDigestAuth
+from requests.cookies import extract_cookies_to_jar
+from requests.exceptions import ChunkedEncodingError, InvalidURL, ProxyError, SSLError
+from requests.hooks import dispatch_hook
+from requests.structures import CaseInsensitiveDict
+from requests.utils import default_user_agent, get_environ_proxies, select_proxy
+from urllib3 import Retry
+
+from ..politeness.bodies import Reply
+from ..politeness.fetching import Attempt, Outcome
+from ..urls import site_of, without_password
+from . import RobotsClient
+from .decisions import Decision, RobotsRefused
+from .download import OwnFault, prepared_get, reply_of
+from .exchange import ErrorBody, Exchange, headers_of_control
+from .urllib3_retries import NO_RETRIES, retries_in_turns
+
+_DEFAULT_AGENT = default_user_agent()
+_OPTIONS = ("stream", "timeout", "verify", "cert", "proxies")
+_NETWORK_ERRORS = (requests.ConnectionError, requests.Timeout, ChunkedEncodingError)
+_retries: ContextVar[Retry] = ContextVar("retries")
+
+
+class _Refused(RobotsRefused, requests.RequestException):
+    def __init__(self, decision: Decision, request: PreparedRequest) -> None:
+        super().__init__(decision)
+        self.request, self.response = request, None
+
+
+class _Unreachable(_Refused, requests.ConnectionError):
+    pass
+
+
+class PoliteAdapter(HTTPAdapter):
+    """Checks and paces each request, and raises RobotsRefused for one that may not be sent."""
+
+    __attrs__ = [*HTTPAdapter.__attrs__, "client"]
+
+    def __init__(self, client: RobotsClient, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.client = client
+
+    def send(self, request: PreparedRequest, *arguments: Any, **options: Any) -> Response:
+        return _Protected(self, self.client, None).send(request, *arguments, **options)
+
+
+def protect(session: requests.Session, client: RobotsClient) -> None:
+    """The session asks `get_adapter` before each hop. A copy or a pickle keeps the wrapper."""
+    original = getattr(session.get_adapter, "original", session.get_adapter)
+    kept = [*type(session).__attrs__, "get_adapter", "__attrs__"]
+    vars(session).update(get_adapter=_GetAdapter(original, client, session), __attrs__=kept)
+
+
+class _GetAdapter:
+    def __init__(
+        self,
+        original: Callable[[str], BaseAdapter],
+        client: RobotsClient,
+        session: requests.Session,
+    ) -> None:
+        self.original, self._client, self._session = original, client, session
+
+    def __call__(self, url: str) -> Any:
+        adapter = self.original(url)
+        if not url.lower().startswith(("http:", "https:")) or isinstance(adapter, PoliteAdapter):
+            return adapter
+        hishel = sys.modules.get("hishel.requests")
+        if hishel and isinstance(adapter, hishel.CacheAdapter):  # A cached page takes no turn.
+            cls: type = type(adapter)
+            return _view(adapter, _over_polite_adapter(cls, self._client))
+        return _Protected(adapter, self._client, self._session)
+
+
+class _Protected:
+    """It stands for its adapter in all but `send`."""
+
+    adapter: Any
+    client: RobotsClient
+    session: requests.Session | None
+
+    def __init__(
+        self, adapter: Any, client: RobotsClient, session: requests.Session | None
+    ) -> None:
+        vars(self).update(adapter=adapter, client=client, session=session)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("adapter"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.adapter, name, value)
+
+    def send(self, request: PreparedRequest, *arguments: Any, **options: Any) -> Response:
+        options.update(zip(_OPTIONS, arguments, strict=False))
+        if request.headers.get("User-Agent", _DEFAULT_AGENT) == _DEFAULT_AGENT:
+            request.headers["User-Agent"] = self.client.user_agent
+        return self.client.run(Exchange(self.client.core, _Call(self, request, options)).run())
+
+
+def _send_unchecked(
+    adapter: Any, request: PreparedRequest, options: Mapping[str, Any], retries: Retry | None
+) -> Response:
+    """`retries` stand in for the adapter's own, for this request alone."""
+    send = HTTPAdapter.send if isinstance(adapter, PoliteAdapter) else None
+    if retries and isinstance(adapter, HTTPAdapter):
+        _retries.set(retries)
+        cls: type = type(adapter)
+        adapter = _view(adapter, _with_retries_of_call(cls))
+    response: Response = (
+        send(adapter, request, **options) if send else adapter.send(request, **options)
+    )
+    return response
+
+
+def _view(adapter: BaseAdapter, cls: type) -> Any:
+    """The same adapter, with the same state, as an instance of a subclass."""
+    view: Any = object.__new__(cls)
+    view.__dict__ = adapter.__dict__
+    return view
+
+
+@cache
+def _with_retries_of_call(cls: type) -> type:
+    return type(cls.__name__, (cls,), {"max_retries": property(lambda _: _retries.get())})
+
+
+@lru_cache(maxsize=8)
+def _over_polite_adapter(cls: type, client: RobotsClient) -> type:
+    return type(cls.__name__, (cls, PoliteAdapter), {"client": client})
+
+
+class _Call:
+    def __init__(self, protected: _Protected, request: PreparedRequest, options: Any) -> None:
+        self._protected, self.request, self._options = protected, request, options
+        self._runtime, self._is_control = protected.client.runtime, False
+        self.url, self.method = request.url or "", request.method or "GET"
+        if (site := site_of(self.url)) is None:
+            raise InvalidURL(f"no valid site in {without_password(self.url)!r}")
+        self.site, self.agent = site, _text(request.headers["User-Agent"])
+        body, proxies = request.body or b"", options.get("proxies")
+        body = body.encode(errors="replace") if isinstance(body, str) else body
+        self.body: bytes | None = body if isinstance(body, bytes) else None
+        self.proxy = select_proxy(self.url, proxies) if proxies else None
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        return CaseInsensitiveDict({name: _text(one) for name, one in self.request.headers.items()})
+
+    def error_for(self, decision: Decision) -> RobotsRefused:
+        kind = _Unreachable if decision.reason in ("unreachable", "overloaded") else _Refused
+        return kind(decision, self.request)
+
+    def is_sites_failure(self, error: Exception) -> bool:
+        is_not_its_own = isinstance(error, (ProxyError, SSLError, RobotsRefused))
+        return isinstance(error, _NETWORK_ERRORS) and not is_not_its_own
+
+    async def send(self, more_headers: Mapping[str, str], exchange: Exchange[Any]) -> Response:
+        request, adapter = (
+            self.request.copy() if more_headers else self.request,
+            self._protected.adapter,
+        )
+        if more_headers:
+            request.headers.update(more_headers)
+        retries = getattr(adapter, "max_retries", None)
+        if isinstance(retries, Retry) and retries.total not in (0, False):
+            in_turns = retries_in_turns(retries, exchange, self._runtime)
+            retries = NO_RETRIES if self._is_control else in_turns
+        else:
+            retries = None
+        send = partial(_send_unchecked, adapter, request, self._options, retries)
+        try:
+            response = self._runtime.unlocked(send)
+        except RobotsRefused as refused:  # One of urllib3's retries may not go.
+            raise self.error_for(refused.decision) from None
+        # Digest authentication sends that request again, through that connection.
+        vars(response).update(request=self.request, connection=self._protected)
+        if self._is_control and self._protected.session:
+            extract_cookies_to_jar(self._protected.session.cookies, self.request, response.raw)
+        return response
+
+    async def preload(self, response: Response) -> None:
+        if response.status_code < 300 and not self._options.get("stream"):
+            self._runtime.unlocked(lambda: response.content)
+
+    def describe(self, response: Response) -> tuple[int, Mapping[str, str]]:
+        return response.status_code, response.headers
+
+    async def is_block_page(self, response: Response, test: Callable[[object], bool]) -> bool:
+        if is_block_page := self._runtime.unlocked(partial(test, response)):
+            response.status_code = 503
+        return is_block_page
+
+    async def read(self, response: Response) -> None:
+        def read() -> None:
+            with response:
+                all(map(body.takes_more_after, response.iter_content(256)))
+
+        body = ErrorBody()
+        self._runtime.unlocked(read)
+        vars(response).update(_content=bytes(body), _content_consumed=True)
+
+    def as_control(self, waiting: Any) -> "_Call":
+        own_timeout = waiting._options.get("timeout") if isinstance(waiting, _Call) else None
+        timeout = own_timeout or self._protected.client.config.fetch_timeout
+        request = prepared_get(self.url, headers_of_control(self, waiting))
+        control = _Call(self._protected, request, self._options | {"timeout": timeout})
+        control._is_control = True
+        return control
+
+    async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
+        is_cut, downloader = Event(), self._protected.client.core.downloader
+        get = partial(self._get, timeout, is_cut)
+        fetch = partial(
+            downloader.fetch_with, get, attempt, agent, self.headers, timeout, is_cut.set
+        )
+        return self._runtime.unlocked(fetch)
+
+    def _get(self, timeout: float, is_cut: Event, url: str, headers: dict[str, str]) -> Reply:
+        request, adapter, session = (
+            prepared_get(url, headers),
+            self._protected.adapter,
+            self._protected.session,
+        )
+        options = self._options | {"stream": True, "timeout": timeout + 0.1}
+        if site_of(url) != self.site:
+            options["proxies"] = self._proxies_for(url)
+            other = session.get_adapter(url) if session else adapter
+            adapter = other.adapter if isinstance(other, _Protected) else other
+        elif digest := self._digest():
+            request.prepare_auth(HTTPDigestAuth(digest.username, digest.password))
+        try:
+            response = _send_unchecked(adapter, request, options, NO_RETRIES)
+            vars(response)["connection"] = _Unchecked(adapter)
+            response = dispatch_hook("response", request.hooks, response, **options)
+        except ProxyError as error:
+            raise OwnFault(error) from None
+        return reply_of(response, self._protected.client.config.max_size, is_cut.is_set)
+
+    def _digest(self) -> HTTPDigestAuth | None:
+        """Unlike other logins, this one is not in the headers until the site has asked for it."""
+        owners = (getattr(hook, "__self__", None) for hook in self.request.hooks["response"])
+        return next((one for one in owners if isinstance(one, HTTPDigestAuth)), None)
+
+    def _proxies_for(self, url: str) -> dict[str, str]:
+        """The page's have the environment's mixed in, as they are for the page's own host."""
+        of_page, session = self._options.get("proxies") or {}, self._protected.session
+        for_page = get_environ_proxies(self.url).items()
+        trusts_env = session.trust_env if session else for_page <= of_page.items()
+        if not trusts_env:
+            return of_page
+        chosen = dict(of_page.items() - for_page)
+        return {**(session.proxies if session else {}), **get_environ_proxies(url), **chosen}
+
+
+class _Unchecked:
+    def __init__(self, adapter: Any) -> None:
+        self._adapter = adapter
+
+    def send(self, request: PreparedRequest, **options: Any) -> Response:
+        return _send_unchecked(self._adapter, request, options, NO_RETRIES)
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -1,0 +1,310 @@
+"""A protected session does all that it did before, and obeys too."""
+
+import asyncio
+import copy
+import multiprocessing
+import pickle
+import socket
+import warnings
+from base64 import b64encode
+from contextlib import closing
+from threading import Thread
+
+import hishel.httpx
+import hishel.requests
+import httpx
+import httpx2
+import pytest
+import requests
+import requests_cache
+from requests.adapters import HTTPAdapter
+from requests.auth import HTTPDigestAuth
+from urllib3 import Retry
+
+from scrapy_robots_plus import AsyncRobotsClient, PoliteAdapter, RobotsClient, RobotsRefused
+from scrapy_robots_plus.cli import main
+
+from .lab import RESET, Answer, eventually, page, redirect
+from .lab.answers import RULES, paced, pause
+
+BASIC = "Basic " + b64encode(b"user:secret").decode()
+
+
+@pytest.fixture
+def site(lab):
+    return lambda *answers: lab.site(*answers, host="127.0.0.1")
+
+
+@pytest.fixture
+def client():
+    with RobotsClient("Mine/1") as client:
+        yield client
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{unused.getsockname()[1]}"
+
+
+class Library:
+    def __init__(self, module):
+        self.module, is_requests = module, module is requests
+        self.error = requests.RequestException if is_requests else module.HTTPError
+        self.connection_error = requests.ConnectionError if is_requests else module.ConnectError
+        self.digest = HTTPDigestAuth if is_requests else module.DigestAuth
+
+    def session(self, proxy=None, headers=(), **options):
+        if self.module is not requests:
+            return self.module.Client(
+                proxy=proxy, headers=headers, follow_redirects=True, **options
+            )
+        session = requests.Session()
+        session.headers.update(headers)
+        vars(session).update(options, proxies={"http": proxy} if proxy else {})
+        return session
+
+
+@pytest.fixture(params=[requests, httpx, httpx2], ids=lambda module: module.__name__)
+def library(request):
+    return Library(request.param)
+
+
+def behind(header, start, challenge=None):
+    def answer(arrival):
+        is_let_in = arrival.headers.get(header, "").startswith(start)
+        return RULES if is_let_in else Answer(status=401, headers=challenge or {})
+
+    return answer
+
+
+def test_the_site_gets_what_the_bare_library_sends(library, client, site):
+    def seen(protect):
+        served = site(RULES, {"/in": Answer(status=302, headers=moved)})
+        options = {"auth": ("user", "secret"), "headers": {"User-Agent": "Own/1"}}
+        with protect(library.session(**options)) as http:
+            response = http.post(served.url("/in"), json={"a": 1})
+        visits = [(one.path, one.body, one.headers | {"host": ""}) for one in served.visits]
+        return visits, pickle.loads(pickle.dumps(response)).text, len(response.history)
+
+    moved = {"Location": "/next", "Set-Cookie": "s=1"}
+    assert seen(client.protect) == seen(lambda http: http)
+
+
+@pytest.mark.parametrize("login", ["basic", "header", "digest"])
+def test_robots_txt_gets_the_login_and_no_other_site_does(library, client, site, login):
+    challenge = {"WWW-Authenticate": 'Digest realm="r", nonce="n", qop="auth"'}
+    options, robots = {
+        "basic": ({"auth": ("user", "secret")}, behind("authorization", BASIC)),
+        "header": ({"headers": {"X-Key": "k"}}, behind("x-key", "k")),
+        "digest": ({"auth": library.digest("a", "b")}, behind("authorization", "Dig", challenge)),
+    }[login]
+    other = site(RULES)
+    with client.protect(library.session(**options)) as http:
+        for served in site(robots), site(redirect(other.url("/robots.txt"))):
+            with pytest.raises(library.error, match="Disallow: /private") as refused:
+                http.get(served.url("/private"))
+            assert served.visits == []
+    assert pickle.loads(pickle.dumps(refused.value)).decision == refused.value.decision
+    assert not {"authorization", "x-key"} & other.log[0].headers.keys()
+
+
+def test_a_digest_login_takes_a_turn_for_its_second_request(library, client, site):
+    challenge = {"WWW-Authenticate": 'Digest realm="r", nonce="n", qop="auth"'}
+    served = site(paced(0.3), {"/": behind("authorization", "Digest", challenge)})
+    with client.protect(library.session(auth=library.digest("a", "b"))) as http:
+        assert http.get(served.url()).status_code == 200
+    assert served.gaps[0] >= 0.3
+
+
+def test_a_login_in_a_url_is_used_for_its_robots_txt(site, capsys):
+    served = site(behind("authorization", BASIC))
+    assert main(["check", served.url("/private").replace("//", "//user:secret@")]) == 1
+    assert "secret" not in capsys.readouterr().out
+
+
+def test_a_credential_of_the_clients_goes_only_to_its_first_site(site):
+    first, second = site(RULES), site(RULES)
+    with RobotsClient(headers={"X-Token": "t", "From": "me@example.test"}) as client:
+        for served in first, second:
+            client.check(served.url())
+    assert [one.log[0].headers.get("x-token") for one in (first, second)] == ["t", None]
+    assert "from" in second.log[0].headers
+
+
+@pytest.mark.parametrize("source", ["option", "environment", "untrusted"])
+def test_robots_txt_and_pages_take_the_sessions_proxy(library, client, lab, monkeypatch, source):
+    served, proxy = lab.site(RULES, host="127.0.0.1"), f"http://127.0.0.1:{lab.web.port}"
+    if source != "option":
+        monkeypatch.setenv("HTTP_PROXY", proxy)
+    options = {"proxy": proxy} if source == "option" else {"trust_env": source != "untrusted"}
+    with client.protect(library.session(**options)) as http:
+        http.get(served.url())
+        with pytest.raises(RobotsRefused):
+            http.get(served.url("/private"))
+    assert ["proxied" in one.headers for one in served.log] == [source != "untrusted"] * 2
+
+
+def test_each_hop_of_robots_txt_gets_its_own_proxy(library, client, lab, monkeypatch):
+    direct = lab.site(RULES, host="127.0.0.2")
+    served = lab.site(redirect(direct.url("/robots.txt")), host="127.0.0.1")
+    monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{lab.web.port}")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.2")
+    with client.protect(library.session()) as http:
+        http.get(served.url())
+    assert ["proxied" in one.log[0].headers for one in (served, direct)] == [True, False]
+
+
+def test_a_dead_proxy_is_not_held_against_the_site(library, client, site, closed_port):
+    served = site(RULES)
+    for _ in "robots.txt", "page":
+        with client.protect(library.session(closed_port)) as http:
+            with pytest.raises(library.connection_error) as raised:
+                http.get(served.url())
+            assert not isinstance(raised.value, RobotsRefused)
+        assert client.can_crawl(served.url())
+
+
+def test_a_full_pool_is_not_held_against_the_site(client, site):
+    served = site(RULES, {"/long": Answer(endless=True)})
+    limited = httpx.Client(limits=httpx.Limits(max_connections=1), timeout=httpx.Timeout(9, pool=0))
+    with client.protect(limited) as http, http.stream("GET", served.url("/long")):
+        for _ in range(4):
+            with pytest.raises(httpx.PoolTimeout):
+                http.get(served.url())
+    assert client.core.politeness.sites.hosts["127.0.0.1"].judge is None
+
+
+def test_a_closed_port_gets_two_tries_and_a_bad_certificate_one(library, client, lab, closed_port):
+    with client.protect(library.session()) as http:
+        with pytest.raises(library.connection_error, match="after 2 attempts"):
+            http.get(closed_port)
+        with pytest.raises(library.connection_error, match="certificate") as raised:
+            http.get(lab.web.secure_site(host="127.0.0.2").url())
+    assert "attempts" not in str(raised.value)
+
+
+def test_a_long_wait_logs_a_warning(client, site, caplog, monkeypatch):
+    monkeypatch.setattr("scrapy_robots_plus.client.core.WORTH_A_WARNING_SECONDS", 0.5)
+    with client.protect(requests.Session()) as session:
+        assert session.get(site(RULES, {"/": [pause(1), page()]}).url()).ok
+    assert caplog.text.count("it asked for a pause") == 1
+
+
+@pytest.mark.parametrize("kind", [HTTPAdapter, PoliteAdapter])
+@pytest.mark.parametrize("failure", [Answer(status=500), RESET])
+def test_urllib3s_retries_each_take_a_turn(client, site, kind, failure):
+    served, retry = site(paced(0.2), {"/": failure}), Retry(3, status_forcelist=[500])
+    adapter = kind(*[client][: kind is PoliteAdapter], max_retries=retry)
+    with client.protect(requests.Session()) as session:
+        session.mount("http://", adapter)
+        with pytest.raises(requests.RequestException):
+            session.get(served.url())
+    assert len(served.visits) == 4
+    assert min(served.gaps) >= 0.2
+    assert adapter.max_retries is retry
+
+
+def test_a_pause_in_the_last_of_urllib3s_tries_binds(client, site):
+    served = site(RULES, {"/": [Answer(status=500), pause(500)]})
+    with client.protect(requests.Session()) as session:
+        session.get_adapter(served.url()).max_retries = Retry(1, status_forcelist=[429, 500, 503])
+        with pytest.raises(requests.exceptions.RetryError):
+            session.get(served.url())
+    assert "is paused for" in client.check(served.url()).detail
+
+
+def test_an_adapter_of_the_users_carries_robots_txt(client, site):
+    class Tagging(HTTPAdapter):
+        def add_headers(self, request, **options):
+            request.headers["X-Tag"] = "mine"
+
+    served = site(RULES)
+    with client.protect(requests.Session()) as session:
+        session.mount(served.origin, Tagging())
+        session.get(served.url())
+    assert [one.headers["x-tag"] for one in served.log] == ["mine"] * 2
+
+
+def hishel_session():
+    session = requests.Session()
+    session.mount("http://", hishel.requests.CacheAdapter())
+    return session
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        lambda: requests_cache.CachedSession(backend="memory"),
+        hishel_session,
+        hishel.httpx.CacheClient,
+    ],
+    ids=["requests-cache", "hishel for requests", "hishel for httpx"],
+)
+def test_a_cached_page_takes_no_turn_and_robots_txt_is_not_cached(new, site, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    served = site([paced(100), "User-agent: *\nDisallow: /"])
+    with new() as http:
+        with RobotsClient(max_delay=1) as client:
+            assert [client.protect(http).get(served.url()).text for _ in "abc"] == ["<p>text"] * 3
+        with RobotsClient(max_delay=1) as client, pytest.raises(RobotsRefused, match="Disallow"):
+            client.protect(http).get(served.url("/new"))
+    assert served.paths == ["/"]
+
+
+def test_a_layer_that_retries_takes_a_turn_for_each_try(client, site):
+    class Twice(httpx.BaseTransport):
+        def __init__(self):
+            self.inner = httpx.HTTPTransport()
+
+        def handle_request(self, request):
+            self.inner.handle_request(request).close()
+            return self.inner.handle_request(request)
+
+    served = site(paced(0.3))
+    with client.protect(httpx.Client(mounts={"http://": Twice()})) as http:
+        http.get(served.url())
+    assert served.gaps[0] >= 0.3
+
+
+@pytest.mark.parametrize(
+    "again", [copy.copy, copy.deepcopy, lambda one: pickle.loads(pickle.dumps(one))]
+)
+def test_a_copy_of_a_session_is_protected(client, site, again):
+    with again(client.protect(requests.Session())) as session, pytest.raises(RobotsRefused):
+        session.get(site(RULES).url("/private"))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_process_that_is_forked_during_a_request_waits_only_for_its_turn(client, site):
+    served = site(paced(0.2), {"/slow": Answer(after=1)})
+    with client.protect(requests.Session()) as session:
+        (thread := Thread(target=session.get, args=[served.url("/slow")])).start()
+        eventually(lambda: served.visits)
+        context = multiprocessing.get_context("fork")
+        (child := context.Process(target=session.get, args=[served.url()], daemon=True)).start()
+        thread.join()
+        child.join(30)
+    assert child.exitcode == 0
+    assert served.gaps[0] >= 1.2
+
+
+def test_nothing_global_changes_and_no_option_is_ignored(client):
+    filters = list(warnings.filters)
+    with closing(RobotsClient(verify=False)):
+        assert warnings.filters == filters
+    with pytest.raises(ValueError, match="report applies only to a Scrapy crawl"):
+        RobotsClient(report="trail.jsonl")
+    with pytest.raises(TypeError, match="not AsyncClient"):
+        client.protect(httpx.AsyncClient())
+
+
+def test_an_unsupported_httpx_or_event_loop_is_named(client, site, monkeypatch):
+    waiting, url = AsyncRobotsClient(), site(RULES).url()
+    with pytest.raises(RuntimeError, match="only with asyncio"):
+        waiting.check(url).send(None)
+    assert all(asyncio.run(waiting.can_crawl(url)) for _ in range(2))
+    monkeypatch.delattr(httpx.Client, "_transport_for_url")
+    with pytest.raises(TypeError, match="cannot be protected"):
+        client.protect(httpx.Client())
