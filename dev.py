@@ -51,8 +51,8 @@ def main(arguments: list[str]) -> int | str:
     if command == "example":
         spider = [] if rest and not rest[0].startswith("-") else ["demo"]
         module, folder = ["scrapy", "crawl", *spider], ROOT / "example_project"
-        if rest[:1] == ["fleet"]:
-            module, rest = ["example.fleet"], rest[1:]
+        if rest[:1] in (["fleet"], ["plan"]):
+            module, rest = [f"example.{rest[0]}"], rest[1:]
     else:
         module, folder = MODULES[command], ROOT
     with subprocess.Popen([python, "-m", *module, *rest], cwd=folder) as process:

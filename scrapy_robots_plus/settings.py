@@ -75,10 +75,9 @@ class Config:
     def new_signer(self) -> Signs | None:
         if not (self.signing_key or self.signature_agent):
             return None
-        if not (self.signing_key and self.signature_agent):
+        if not self.signing_key:
             raise SettingError(
-                f"Signing needs both {PREFIX}SIGNING_KEY, the path of your key, and "
-                f"{PREFIX}SIGNATURE_AGENT, the https URL of the site that has your key directory."
+                f"{PREFIX}SIGNATURE_AGENT needs {PREFIX}SIGNING_KEY too, the path of your key."
             )
         try:
             require_extra()
@@ -88,7 +87,7 @@ class Config:
             key = read_private_key(self.signing_key)
         except SigningError as error:
             raise SettingError(f"{PREFIX}SIGNING_KEY: {error}.") from None
-        return Signer(key, self.signature_agent, self.signature_form)
+        return Signer(key, self.signature_agent or "", self.signature_form)
 
     def terms_of(self, site: Site | None) -> Terms:
         return self.sites.of(site) if self.sites and site else NO_TERMS

@@ -6,7 +6,9 @@ import re
 import shlex
 import subprocess
 import sys
+from base64 import b64encode
 from dataclasses import fields
+from hashlib import sha256
 
 import pytest
 import requests
@@ -95,9 +97,11 @@ def follow_the_signing_recipe(code, site, lab):
     _, head, body = printed.split("\n\n")
     path = "/.well-known/http-message-signatures-directory"
     headers = dict(line.split(": ", 1) for line in head.splitlines())
-    own_site = lab.site("", {path: Answer(body, headers=headers)}, host="127.0.0.1")
+    own_site = lab.site("", {path: Answer(body.strip(), headers=headers)}, host="127.0.0.1")
     served = requests.get(own_site.url(path))
-    assert parameters_if_sound(lab.folder, served.headers, "bot.example")
+    assert '"content-digest"' in parameters_if_sound(lab.folder, served.headers, "bot.example")
+    digest = b64encode(sha256(served.content).digest()).decode()
+    assert served.headers["Content-Digest"] == f"sha-256=:{digest}:"
     exec(code.replace("bot.pem", key), {}, settings := {})
     lab.crawl([site.url()], **settings)
     assert_signed(lab.folder, site)

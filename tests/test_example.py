@@ -68,3 +68,9 @@ def test_owner():
     assert re.search(r"3\d requests were excluded", output)
     assert 0.2 <= gaps(output)[0] < 10
     assert gaps(output)[-1] >= 1
+
+
+def test_plan():
+    assert "1,200 of 1,204 URLs are allowed. The crawl takes at least 0:39:58" in run(
+        "example.plan"
+    )

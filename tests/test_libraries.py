@@ -24,7 +24,7 @@ from scrapy_robots_plus import (
 
 from .lab import RESET, Answer, page, redirect
 from .lab.answers import DOWN, RULES, paced
-from .lab.signatures import assert_signed, signing
+from .lab.signatures import assert_signed, parameters_if_sound, signing
 
 
 @pytest.fixture
@@ -296,3 +296,14 @@ def test_broken_urls_cost_no_wait_even_without_a_control(library, site):
     with library(max_pause=0) as request:
         assert [request("GET", url).status_code for url in served.urls(6)] == [503] * 6
     assert len(served.paths) == 18
+
+
+@each_library
+def test_a_trailing_dot_is_signed_as_it_is_sent(library, lab, monkeypatch):
+    served = lab.site(RULES)
+    lab.web._sites[dotted := f"{served.host}.:{lab.web.port}"] = served
+    monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{lab.web.port}")
+    with library(settings=signing(lab.folder)) as request:
+        request("GET", f"http://{dotted}/")
+    assert served.visits[0].headers["host"] == dotted
+    assert parameters_if_sound(lab.folder, served.visits[0].headers, dotted)

@@ -30,13 +30,22 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "urls", nargs="*", metavar="URL|LIST", help="default: a list on standard input"
     )
-    check.add_argument("--column", help='where a list has its URLs: a name, a number, or "line"')
-    check.add_argument("--purpose", action="append", help="search, ai-input or ai-train")
-    check.add_argument("--also-obey", action="append", metavar="NAME", help="such as GPTBot")
-    check.add_argument(
-        "--file", action="append", help="go by this robots.txt; give two to see what differs"
+    plan = commands.add_parser(
+        "plan",
+        help="say what a crawl would get, and how long it would take",
+        epilog="Exits 0, or 2 for a wrong call or a source that cannot be read.",
     )
-    check.add_argument("--sites", metavar="FILE", help="apply the terms in this TOML file")
+    plan.add_argument(
+        "sources", nargs="*", metavar="SITE|SITEMAP|LIST", help="default: a list on standard input"
+    )
+    for command in (check, plan):
+        add = command.add_argument
+        add("--agent", action="append", help="a User-Agent, or several in turn (default: only *)")
+        add("--column", help='where a list has its URLs: a name, a number, or "line"')
+        add("--purpose", action="append", help="search, ai-input or ai-train")
+        add("--also-obey", action="append", metavar="NAME", help="such as GPTBot")
+        add("--file", action="append", help="go by this robots.txt; check can compare two")
+        add("--sites", metavar="FILE", help="apply the terms in this TOML file")
     show = commands.add_parser("show", help="print the merged groups, sitemaps and comments")
     lint = commands.add_parser(
         "lint",
@@ -45,9 +54,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     for command in (show, lint):
         command.add_argument("source", metavar="SITE|FILE", help="- is standard input")
-    check.add_argument(
-        "--agent", action="append", help="a User-Agent; repeat it for a table (default: only *)"
-    )
     show.add_argument("--agent", help="show only the group that covers this User-Agent")
     verify = commands.add_parser(
         "verify",
@@ -59,6 +65,13 @@ def _parser() -> argparse.ArgumentParser:
     verify.add_argument("--items", metavar="FEED", help="check that its items were rightly fetched")
     verify.add_argument("--column", help="the field of the items that has their URLs")
     verify.add_argument("--site", help="print this site's history")
+    report = commands.add_parser(
+        "report",
+        help="make one page of all the runs in audit trails",
+        epilog="Exits 0, or 1 if damaged lines were left out, or 2 if no page could be made.",
+    )
+    report.add_argument("trails", nargs="+", metavar="TRAIL")
+    report.add_argument("-o", "--output", metavar="PAGE.html", required=True)
     keygen = commands.add_parser("keygen", help="make a key for signing requests and trails")
     keygen.add_argument("path", metavar="PATH")
     directory = commands.add_parser("directory", help="print a key's directory and its headers")
@@ -77,6 +90,6 @@ def _parser() -> argparse.ArgumentParser:
     hand_back.add_argument("store_url", metavar="STORE_URL", help="such as redis://host:6379/0")
     for command in (status, hand_back):
         command.add_argument("--key", help="only this queue, such as myspider:requests")
-    for command in (check, show, lint, verify, status, forget, directory):
+    for command in (check, plan, show, lint, verify, status, forget, directory):
         command.add_argument("--json", action="store_true", help=JSON_HELP)
     return parser

@@ -3,12 +3,13 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import IO
 
 from ..robotstxt.text import decode
 from ..urls import site_of
-from .lines import lines_of, opened_list
+from .lines import lines_of, opened, unpacked
 from .sitemaps import looks_like_xml, read_sitemap
 from .terminal import CommandError, complain
 from .url_lists import Listed, cleaned, read_list
@@ -21,18 +22,30 @@ _LIST_NAME = re.compile(
 def typed_urls(arguments: Sequence[str], column: str | None = None) -> Iterator[Listed]:
     """An argument is a URL, a saved list or `-`. All are told apart before any is checked."""
     arguments = arguments or (() if sys.stdin.isatty() else ["-"])
-    for typed, is_list in [(typed, _is_a_list(typed)) for typed in arguments]:
+    for typed, is_list in [(typed, is_a_list(typed)) for typed in arguments]:
         if is_list:
-            with opened_list(typed) as file:
-                lines = partial(lines_of, file, typed)
-                is_sitemap = looks_like_xml(lines())
-                yield from read_sitemap(lines(), typed) if is_sitemap else read_list(lines, column)
+            with opened(typed) as file:
+                yield from urls_in(file, typed, column)
         elif url := cleaned(decode(typed.encode(errors="surrogateescape"))[0]):
             # An argument's bytes are UTF-8 in any locale.
             yield Listed(url)
 
 
-def _is_a_list(typed: str) -> bool:
+def urls_in(
+    file: IO[bytes],
+    name: str,
+    column: str | None,
+    on_sitemap: Callable[[str], object] | None = None,
+) -> Iterator[Listed]:
+    with unpacked(file, name) as content:
+        lines = partial(lines_of, content, name)
+        if looks_like_xml(lines()):
+            yield from read_sitemap(lines(), name, on_sitemap)
+        else:
+            yield from read_list(lines, column)
+
+
+def is_a_list(typed: str) -> bool:
     if typed == "-" or "://" in typed:
         return typed == "-"
     # A shell gives such a name to <(...).

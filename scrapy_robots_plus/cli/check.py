@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import timedelta
 from textwrap import indent
 from typing import Any
@@ -38,11 +39,7 @@ Decide = Callable[[str, str], Decision]
 
 def run(options: Namespace) -> int:
     agents = list(dict.fromkeys(options.agent or [DEFAULT_USER_AGENT]))
-    settings = {
-        "ROBOTS_PLUS_PURPOSES": ",".join(options.purpose or ()),
-        "ROBOTS_PLUS_ALSO_OBEY": ",".join(options.also_obey or ()),
-        "ROBOTS_PLUS_SITES": options.sites,
-    }
+    settings = settings_of(options)
     files = options.file or []
     if len(files) > 2:
         raise CommandError("give --file once, or twice to compare an old file with a new one")
@@ -53,13 +50,21 @@ def run(options: Namespace) -> int:
         with RobotsClient(agents[0], settings=settings) as client:
             return check_sites(urls, agents, client, options.json)
     config = Config.from_settings(settings)
-    deciders = [_by_file(name, config) for name in files]
+    deciders = [by_file(name, config) for name in files]
     if len(deciders) == 2:
         return _compare(urls, agents, deciders, options.json)
     return _report(urls, agents, deciders[0], config, options.json)
 
 
-def _by_file(name: str, config: Config) -> Decide:
+def settings_of(options: Namespace) -> dict[str, Any]:
+    return {
+        "ROBOTS_PLUS_PURPOSES": ",".join(options.purpose or ()),
+        "ROBOTS_PLUS_ALSO_OBEY": ",".join(options.also_obey or ()),
+        "ROBOTS_PLUS_SITES": options.sites,
+    }
+
+
+def by_file(name: str, config: Config) -> Decide:
     rules = Rules.under(config, read_file(name, must_have_rules=True).file)
     rules.tdmrep = TdmRep()  # Nothing is fetched.
 
@@ -78,7 +83,7 @@ def _compare(urls: Iterable[Listed], agents: list[str], files: list[Decide], as_
     for listed, agent in ((listed, agent) for listed in urls for agent in agents):
         has_urls = True
         try:
-            old, new = (_decide(listed, agent, decide) for decide in files)
+            old, new = (decide_line(listed, agent, decide) for decide in files)
         except ValueError as error:
             raise CommandError(f"line {listed.line}: {error}" if listed.line else error) from None
         if old.allowed != new.allowed:
@@ -99,6 +104,15 @@ def _compare(urls: Iterable[Listed], agents: list[str], files: list[Decide], as_
 def check_sites(
     urls: Iterable[Listed], agents: list[str], client: RobotsClient, as_json: bool
 ) -> int:
+    with by_sites(urls, client) as (urls, decide):
+        return _report(urls, agents, decide, client.config, as_json)
+
+
+@contextmanager
+def by_sites(
+    urls: Iterable[Listed], client: RobotsClient
+) -> Iterator[tuple[Iterable[Listed], Decide]]:
+    """The same URLs, whose sites' rules are fetched ahead as they are read, and their verdicts."""
     pool = ThreadPoolExecutor(SITES_AT_ONCE)
     found: dict[Site, Future[Rules | Outage | None]] = {}
 
@@ -125,7 +139,7 @@ def check_sites(
         return client.core.with_pause(decision, site)
 
     try:
-        return _report(looking_ahead(), agents, decide, client.config, as_json)
+        yield looking_ahead(), decide
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
@@ -140,7 +154,7 @@ def _report(
         if count == 1 and len(agents) > 1 and not as_json:
             write(coloured("  ".join([*map(_cell, agents, agents), "URL"]), "bold"))
         try:
-            decisions = [_decide(listed, agent, decide) for agent in agents]
+            decisions = [decide_line(listed, agent, decide) for agent in agents]
         except ValueError as error:
             status, message = 2, f"line {listed.line}: {error}" if listed.line else str(error)
             entries = [{"url": without_password(listed.url), "allowed": False, "error": message}]
@@ -163,7 +177,7 @@ def _report(
     return status
 
 
-def _decide(listed: Listed, agent: str, decide: Decide) -> Decision:
+def decide_line(listed: Listed, agent: str, decide: Decide) -> Decision:
     if listed.problem:
         raise ValueError(listed.problem)
     refuse_if_undecoded(listed.url)

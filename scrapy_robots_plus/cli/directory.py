@@ -1,11 +1,10 @@
 """robots-plus directory"""
 
-import json
 from argparse import Namespace
 from pathlib import Path
 
 from ..signing import require_extra
-from ..signing.keys import jwk_of, read_private_key
+from ..signing.keys import read_private_key
 from ..urls import require_site
 from .terminal import CommandError, print_json
 
@@ -19,10 +18,8 @@ def run(options: Namespace) -> int:
         raise CommandError("a key directory is served over HTTPS. Give a URL with https://")
     if not 0 < options.days <= 3650:
         raise CommandError("--days must be from 1 to 3650")
-    signer = Signer(key := read_private_key(Path(options.key)))
-    url = site.origin + DIRECTORY_PATH
-    headers = signer.directory_headers(site.origin, options.days * 86400)
-    body = json.dumps({"keys": [{**jwk_of(key.public_key()), "kid": signer.key_id}]})
+    signer, url = Signer(read_private_key(Path(options.key))), site.origin + DIRECTORY_PATH
+    headers, body = signer.directory(site.origin, options.days * 86400)
     if options.json:
         print_json({"url": url, "headers": headers, "body": body})
     else:

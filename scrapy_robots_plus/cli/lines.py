@@ -59,9 +59,9 @@ def opened(name: str) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def opened_list(name: str) -> Iterator[IO[bytes]]:
-    """Open a file as `opened` does, and unpack it if it is compressed with gzip."""
-    with opened(name) as file:
+def unpacked(file: IO[bytes], name: str) -> Iterator[IO[bytes]]:
+    """A file's content, whether or not it is compressed with gzip."""
+    with file:
         file.seek(0)
         if file.read(2) != b"\x1f\x8b":
             yield file

@@ -19,7 +19,7 @@ from .terminal import coloured, print_json
 if TYPE_CHECKING:
     from ..stores.redis_queue import RedisQueue
 
-SITES_SHOWN = 10
+SITES_SHOWN, PACED_SHOWN = 10, 50
 
 
 def run(options: Namespace) -> int:
@@ -28,13 +28,18 @@ def run(options: Namespace) -> int:
         with queues_at(options.store, options.key) as queues:
             states = [_state(queue) for queue in queues]
     with stores_named(options.store) as stores:
-        sites = _waiting_sites(stores)
+        sites, paced = _waiting_sites(stores), _paced_sites(stores)
     if options.json:
-        print_json([{**state, "waiting_sites": sites} for state in states or [{}] * bool(sites)])
+        found = {"waiting_sites": sites, "paced_sites": paced}
+        print_json([state | found for state in states or [{}] * bool(sites or paced)])
         return 0
     if is_redis:
         print("\n\n".join(map(_as_text, states)) or "No PoliteRedisQueue has anything there.")
     print("\n".join(map(_site_as_text, sites)) or "No site is paused, slowed or failing.")
+    for one in paced[:PACED_SHOWN]:
+        print(f"{coloured(printable(one['site']), 'bold')}: paced, delay {one['delay']:g} s")
+    if paced[PACED_SHOWN:]:
+        print(f"and {len(paced) - PACED_SHOWN:,} more paced sites, which --json lists")
     return 0
 
 
@@ -46,6 +51,15 @@ def _waiting_sites(stores: list[Store]) -> list[dict[str, Any]]:
         if site := stores[0].update(key, partial(_describe, forgotten_at=forgotten_at)):
             found.append({"site": key.removeprefix("host:").replace(" ", ":"), **site})
     return found
+
+
+def _paced_sites(stores: list[Store]) -> list[dict[str, Any]]:
+    """A turn is stored while a request is in flight, and for the delay after it."""
+    found = []
+    for key in stores[0].documents("turn:") if stores else ():
+        if delay := stores[0].update(key, lambda turn, now: turn.get("delay")):
+            found.append({"site": key.removeprefix("turn:").replace(" ", ":"), "delay": delay})
+    return sorted(found, key=lambda site: -site["delay"])
 
 
 def _forgotten_at(host: Document, now: float) -> float:

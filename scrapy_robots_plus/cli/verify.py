@@ -1,38 +1,23 @@
 """robots-plus verify"""
 
-import heapq
-import json
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
-from typing import IO, NamedTuple
+from collections.abc import Iterable
+from contextlib import closing
 
 from tqdm import tqdm
 
 from ..robotstxt.text import printable
-from .lines import lines_of, opened
 from .terminal import CommandError, coloured, print_json
-from .trails import Event, Problem
+from .trails import Problem
 from .trails.audit import Audit
 from .trails.history import History
 from .trails.items import Items
+from .trails.reading import MALFORMED, MOST_BAD_LINES_AT_START, merged_lines
 from .trails.seals import Seals
 
 MAX_LISTED = 10_000  # With --json, all problems are held in memory at once.
-
-MOST_BAD_LINES_AT_START = 100  # With more, the file is taken to be no trail.
-_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
-_START_OF_A_LINE = '{"time": "'
-
-
-class _Line(NamedTuple):
-    time: str
-    file: str
-    number: int
-    text: str
-    event: Event
 
 
 class _Report:
@@ -53,6 +38,12 @@ class _Report:
             elif len(self.problems) < MAX_LISTED:
                 self.problems.append(one)
 
+    def add_unread(self, file: str, line: int, is_cut_off: bool) -> None:
+        if is_cut_off:
+            self.notes.append(f"{file}:{line} is cut off. Its run is verified up to there.")
+        else:
+            self.add_problems([Problem(file, line, "it is damaged, or no line of a trail")])
+
     def add_history(self, words: str) -> None:
         if self._as_json:
             self.history.append(words)
@@ -64,13 +55,10 @@ def run(options: Namespace) -> int:
     report, seals, audit = _Report(options.json), Seals(options.key), Audit()
     items = Items(options.items, options.column) if options.items is not None else None
     history = History(options.site) if options.site else None
-    with closing(audit.files), ExitStack() as stack:
-        files = {name: stack.enter_context(opened(name)) for name in dict.fromkeys(options.trails)}
-        trails = [_events(file, name, report) for name, file in files.items()]
-        merged = tqdm(heapq.merge(*trails, key=_time), unit=" lines", leave=False, disable=None)
+    with closing(audit.files):
         is_a_trail = False
         problems: list[Problem] = []  # They are held back until it is known to be a trail.
-        for _, file, number, text, event in merged:
+        for _, file, number, text, event in merged_lines(options.trails, report.add_unread):
             try:
                 found = seals.add(text, event, file, number) + audit.add(event, (file, number))
                 if items:
@@ -78,7 +66,7 @@ def run(options: Namespace) -> int:
                 if history and (words := history.tell(event)):
                     report.add_history(words)
                 is_a_trail = True
-            except _MALFORMED as error:
+            except MALFORMED as error:
                 found = [f"it is no sound event ({error!r})"]
             problems += (Problem(file, number, problem) for problem in found)
             if is_a_trail and problems:
@@ -90,7 +78,7 @@ def run(options: Namespace) -> int:
             raise CommandError(f"{problems[0].file}:{problems[0].line} is no event of a trail")
         try:
             report.add_problems(audit.remaining_problems())
-        except _MALFORMED as error:
+        except MALFORMED as error:
             report.add_problems([Problem(file, number, f"an event above is not sound ({error!r})")])
     if not (audit.counts["runs"] or seals.has_an_end):
         raise CommandError("there is no start of a run, so it is no trail, or one from 0.1.0")
@@ -109,10 +97,6 @@ def run(options: Namespace) -> int:
         )
     _print(report, audit.counts, options)
     return int(bool(report.problem_count))
-
-
-def _time(line: _Line) -> str:
-    return line.time
 
 
 def _print(report: _Report, counts: Counter[str], options: Namespace) -> None:
@@ -137,40 +121,3 @@ def _summary(counts: Counter[str], problems: int) -> str:
     )
     names = ("runs", "requests", "denials", "gaps", "bypassed")
     return f"{verdict} {', '.join(f'{name}: {counts[name]:,}' for name in names).capitalize()}."
-
-
-def _events(file: IO[bytes], name: str, report: _Report) -> Iterator[_Line]:
-    """A line may be cut off at the end of a run, if the run was killed or its disk was full."""
-    unread: dict[int, bool] = {}  # For each line since the last sound one, whether it looks cut.
-    is_empty = True
-    for number, text in enumerate(lines_of(file, name), 1):
-        if not text.strip():
-            continue
-        try:
-            event = json.loads(text)
-            line = _Line(str(event["time"]), name, number, text, event)
-        except (ValueError, LookupError, TypeError, RecursionError):
-            unread[number] = _looks_cut(text.strip())
-            if is_empty and len(unread) > MOST_BAD_LINES_AT_START:
-                raise CommandError(f"{name}:{min(unread)} is no line of a trail") from None
-            continue
-        if unread:
-            _report_unread(unread, name, report, ends_a_run=event.get("event") == "run")
-        unread, is_empty = {}, False
-        yield line
-    if is_empty:
-        raise CommandError(f"{name} has no whole line of a trail")
-    _report_unread(unread, name, report, ends_a_run=True)
-
-
-def _looks_cut(text: str) -> bool:
-    is_whole_end = '"digest"' in text and text.endswith("}")
-    return _START_OF_A_LINE.startswith(text[: len(_START_OF_A_LINE)]) and not is_whole_end
-
-
-def _report_unread(lines: dict[int, bool], name: str, report: _Report, ends_a_run: bool) -> None:
-    for number, looks_cut in lines.items():
-        if looks_cut and ends_a_run:
-            report.notes.append(f"{name}:{number} is cut off. Its run is verified up to there.")
-        else:
-            report.add_problems([Problem(name, number, "it is damaged, or no line of a trail")])

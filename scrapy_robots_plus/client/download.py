@@ -124,7 +124,7 @@ class Downloader:
             for name, value in ({} if attempt.has_left_the_site else given).items()
             if suits_robots_txt(name) and name.title() not in _OF_ONE_REQUEST
         }
-        signature = self.signer.headers_for(attempt.url) if self.signer else {}
+        signature = self.signer.headers_for(attempt.url, own) if self.signer else {}
         usual = {"User-Agent": agent, "Accept-Encoding": "gzip, deflate"}
         cookies = "; ".join(filter(None, (own.get("Cookie"), attempt.headers.get("Cookie"))))
         return own | usual | attempt.headers | ({"Cookie": cookies} if cookies else {}) | signature

@@ -135,12 +135,7 @@ class Exchange(Generic[Response]):
 
     async def _send(self) -> Response:
         call, signer = self._call, self._core.downloader.signer
-        is_signed_here = signer is not None and "Signature" not in call.headers
-        signature = (
-            signer.headers_for(call.url, call.headers.get("Host"))
-            if signer and is_signed_here
-            else {}
-        )
+        signature = signer.headers_for(call.url, call.headers) if signer else {}
         return await call.send(signature, self)
 
     async def _answered(self, response: Response) -> int:

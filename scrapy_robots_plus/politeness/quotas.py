@@ -75,7 +75,9 @@ def _announcements(headers: Headers) -> Iterator[tuple[str, str, str]]:
         with suppress(ValueError, OverflowError):
             policies: list[tuple[object, dict[str, object]]] = http_sf.parse(field, tltype="list")  # type: ignore[assignment]
             for _, about in policies:
-                yield str(about.get("r")), str(about.get("t")), "RateLimit"
+                # From draft 12 on, these are a and w.
+                left, window = about.get("r", about.get("a")), about.get("t", about.get("w"))
+                yield str(left), str(window), "RateLimit"
         with suppress(ValueError, OverflowError, KeyError):  # Earlier drafts have this form.
             members: dict[str, tuple[object, ...]] = http_sf.parse(field, tltype="dictionary")  # type: ignore[assignment]
             yield str(members["remaining"][0]), str(members["reset"][0]), "RateLimit"

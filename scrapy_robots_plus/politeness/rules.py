@@ -30,6 +30,13 @@ class Denial(NamedTuple):
     rule: str | None = None
     line: int | None = None
 
+    @property
+    def cause(self) -> str:
+        """The words under which a report counts it."""
+        if self.rule is None:
+            return self.reason.replace("_", " ")
+        return printable(self.rule, 120) + (f" (line {self.line})" if self.line else "")
+
 
 def exclusion(terms: Terms, url: str) -> Denial | None:
     """The user's own "no", which outranks everything."""

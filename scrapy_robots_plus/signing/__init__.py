@@ -1,5 +1,6 @@
 """Web Bot Auth. The modules here need the signing extra, so only this one is always imported."""
 
+from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Protocol
 
@@ -11,8 +12,8 @@ class SigningError(ValueError):
 
 
 class Signs(Protocol):
-    def headers_for(self, url: str, host: str | None = None) -> dict[str, str]:
-        """Sign a request that leaves now. `host` is its Host header, if it has one."""
+    def headers_for(self, url: str, headers: Mapping[str, str]) -> dict[str, str]:
+        """What to add to a request that leaves now. One that is signed already gets nothing."""
 
     def seal(self, digest: bytes) -> dict[str, str]:
         """The members that a trail's `end` event gets."""

@@ -27,6 +27,13 @@ class Terms:
     licensed: tuple[str, ...] | None = None
     note: str | None = None
 
+    @classmethod
+    def from_json(cls, stated: dict[str, Any]) -> "Terms":
+        values: Any = {
+            name: tuple(one) if type(one) is list else one for name, one in stated.items()
+        }
+        return cls(**values)
+
     def refined_by(self, specific: "Terms") -> "Terms":
         return replace(
             replace(self, **specific.stated()),

@@ -40,7 +40,7 @@ def test_the_users_own_signature_is_left_alone(sim):
 @pytest.mark.parametrize(
     ("name", "value", "fix"),
     [
-        ("SIGNATURE_AGENT", None, "needs both"),
+        ("SIGNING_KEY", None, "needs ROBOTS_PLUS_SIGNING_KEY too"),
         ("SIGNATURE_AGENT", "http://bot.example", "an https URL"),
         ("SIGNING_KEY", "missing.pem", "robots-plus keygen"),
         ("SIGNING_KEY", __file__, "no Ed25519 key"),
@@ -58,8 +58,26 @@ def test_the_directory_is_signed_and_verifies_a_trail(sim, capsys):
     assert main(["directory", str(sim.folder / "key.pem"), "https://bot.example", "--json"]) == 0
     served = json.loads(capsys.readouterr().out)
     headers = {name.lower(): value for name, value in served["headers"].items()}
-    assert parameters_if_sound(sim.folder, headers, "bot.example").startswith('("@authority";req)')
+    covered = '("@authority";req "content-digest")'
+    assert parameters_if_sound(sim.folder, headers, "bot.example").startswith(covered)
     assert '"d"' not in served["body"]
     keys.write_text(served["body"])
     sim.crawl([sim.site(RULES).url()], ROBOTS_PLUS_REPORT=trail, **settings)
     assert main(["verify", str(trail), "--key", str(keys)]) == 0
+
+
+def test_a_price_is_covered(sim):
+    site = sim.site(RULES)
+    sim.crawl(
+        [{"url": site.url(), "headers": {"Crawler-Max-Price": "USD 0.01"}}], **signing(sim.folder)
+    )
+    stated = parameters_if_sound(sim.folder, site.visits[0].headers, f"{site.host}:18080")
+    assert stated.startswith('("@authority" "signature-agent" "crawler-max-price")')
+
+
+def test_a_key_alone_signs_only_the_trail(sim):
+    site, key, trail = sim.site(RULES), sim.folder / "key.pem", sim.folder / "trail.jsonl"
+    signing(sim.folder)
+    sim.crawl([site.url()], ROBOTS_PLUS_SIGNING_KEY=key, ROBOTS_PLUS_REPORT=trail)
+    assert not any("signature" in one.headers for one in site.log)
+    assert main(["verify", str(trail), "--key", str(key)]) == 0

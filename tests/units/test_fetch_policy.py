@@ -12,6 +12,7 @@ from scrapy_robots_plus.politeness.failures import FetchFailure
 from scrapy_robots_plus.politeness.fetching import Attempt, FetchedFile
 from scrapy_robots_plus.politeness.headers import by_name, freshness
 from scrapy_robots_plus.politeness.outages import Outage
+from scrapy_robots_plus.politeness.quotas import announced_quota
 from scrapy_robots_plus.politeness.rules import Rules
 from scrapy_robots_plus.urls import is_private, site_of
 
@@ -210,3 +211,8 @@ def test_robots_url(url, expected):
 def test_urls_without_a_site(url):
     with pytest.raises(ValueError, match="not a valid"):
         robots_url(url)
+
+
+@pytest.mark.parametrize("field", ['"day";r=5;t=30', '"day";a=5;w=30'])
+def test_each_draft_of_ratelimit_is_read(field):
+    assert announced_quota({"ratelimit": field}, 0) == (5, 30, "RateLimit")

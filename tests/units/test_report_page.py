@@ -1,6 +1,4 @@
-from datetime import datetime, timezone
-
-from scrapy_robots_plus.crawl.reports.html import SiteRecord, render
+from scrapy_robots_plus.report_page import Report, Run, SiteRecord
 
 
 def test_the_page_stays_small_and_shows_the_sites_that_matter():
@@ -12,7 +10,9 @@ def test_the_page_stays_small_and_shows_the_sites_that_matter():
     sites["https://site9998.test"].add_visit(300, 999, 999)
     for number in range(100):
         sites["https://site9999.test"].add_drop(f"Disallow: /{number}")
-    page = render("<spider>", sites, datetime.now(timezone.utc))
+    report = Report()
+    report.sites, report.runs = sites, {"1": Run("<spider>", "Bot", [], "", "")}
+    page = report.page()
     assert len(page) < 250_000
     assert "200 of 10,000 sites" in page
     assert "site9998.test" in page

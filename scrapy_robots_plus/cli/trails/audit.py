@@ -68,9 +68,7 @@ class Audit:
             edit = _Span(event["run"], event["started"], event["started"], event["seconds"])
             self._edits.setdefault(event["url"], []).append(edit)
         if kind == "terms":
-            stated = event["terms"].items()
-            terms: Event = {name: tuple(one) if type(one) is list else one for name, one in stated}
-            self._terms[event["run"], event["number"]] = Terms(**terms)
+            self._terms[event["run"], event["number"]] = Terms.from_json(event["terms"])
         is_by_rules = event.get("reason") == "purpose" and "sha256" in event
         if event.get("reason") == "disallowed" or (kind == "denial" and is_by_rules):
             return self._denial(event, place)

@@ -42,6 +42,10 @@ def _words(event: Event) -> str:
         return f"Requested {url}{again} as {event['agent']}{delay}{terms}{answer}"
     if kind == "pause":
         return f"Paused {event.get('paths', 'the host')} for {event['seconds']:g} s, as {url} asked"
+    if kind == "refusal":
+        return f"Slowed down for {url}, which gave {event['cause']}"
+    if kind == "recovery":
+        return f"Was served again by {url}, and kept a delay of {event['learned_delay']:g} s"
     if kind == "delay":
         return f"The user's terms changed the delay of {url} to {event['seconds']:g} s"
     if kind == "pause_ended":

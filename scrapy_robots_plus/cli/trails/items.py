@@ -6,7 +6,7 @@ from functools import partial
 from w3lib.url import safe_url_string
 
 from ...urls import without_credentials
-from ..lines import lines_of, opened_list
+from ..lines import lines_of, opened, unpacked
 from ..url_lists import read_list
 from . import Event, Problem
 
@@ -18,7 +18,7 @@ class Items:
         self._lines: dict[str, int] = {}
         self._fetched: set[tuple[str, str]] = set()  # Each is a URL and a run.
         self._dropped: set[tuple[str, str]] = set()
-        with opened_list(feed) as file:
+        with opened(feed) as saved, unpacked(saved, feed) as file:
             for listed in read_list(partial(lines_of, file, feed), column):
                 self.count += 1
                 if listed.problem:

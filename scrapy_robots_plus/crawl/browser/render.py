@@ -11,7 +11,7 @@ from scrapy.http import Response
 
 from ...politeness.rules import Reason
 from ...politeness.state import Visit
-from ...signing import Signs
+from ...signing import HEADERS, Signs
 from ...urls import Site
 
 
@@ -67,6 +67,5 @@ class Asked(NamedTuple):
 
 def signed(signer: Signs | None, url: str, headers: dict[str, str]) -> dict[str, str] | None:
     """A browser request's headers with a signature. None if they are to stay as they are."""
-    if signer is None or "signature" in map(str.lower, headers):
-        return None
-    return {**headers, **signer.headers_for(url)}
+    added = signer.headers_for(url, headers) if signer else {}
+    return {**headers, **{name: added[name] for name in HEADERS}} if added else None

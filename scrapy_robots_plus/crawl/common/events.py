@@ -2,7 +2,7 @@
 
 fetched = object()  # site, outcome
 denied = object()  # kind, site, denial
-visited = object()  # visit, ended_at
+visited = object()  # visit
 refused = object()  # visit, cause
 recovered = object()  # visit
 long_wait = object()  # asker, wait

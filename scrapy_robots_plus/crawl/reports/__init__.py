@@ -18,18 +18,14 @@ _PARAMETER = re.compile(r"%\((\w+)\)s")
 
 
 def start_reports(crawler: Crawler, config: Config) -> None:
-    """A report's module is loaded only if the report is asked for."""
+    """The code for trails and pages is loaded only if one is asked for."""
     paths = [_writable(_expanded(path, crawler)) for path in config.report]
     shared = hooks.shared_by(crawler)  # Signals do not keep their receivers alive.
-    if pages := [path for path in paths if path.suffix.lower() == ".html"]:
-        from .html import ReportPage
-
-        shared["pages"] = [ReportPage(crawler, path) for path in pages]
     shared["summary"] = Summary(crawler)
-    if trails := [path for path in paths if path.suffix.lower() == ".jsonl"]:
+    if paths:
         from .trail import Trail
 
-        shared["trail"] = Trail(crawler, trails, config)
+        shared["trail"] = Trail(crawler, paths, config)
 
 
 def trail_of(crawler: Crawler) -> "Trail | None":

@@ -1,13 +1,12 @@
 """Explains a slow crawl: a line at LOGSTATS_INTERVAL, and one for each long wait or slowed site."""
 
 import logging
-import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from scrapy import signals
 from scrapy.crawler import Crawler
@@ -26,6 +25,7 @@ from ..common.wakeups import LONG_WAIT
 logger = logging.getLogger(__name__)
 
 SITES_SHOWN = 5
+NOTABLE_IDLE_SECONDS = 15.0  # A limiter's refusals are mostly over sooner.
 
 
 class Progress:
@@ -34,7 +34,7 @@ class Progress:
     ) -> None:
         self._crawler, self._politeness, self._queues = crawler, politeness, queues
         self._logged: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
-        self._idle_since = math.nan
+        self._waited_for: WeakSet[Host] = WeakSet()
 
     def start(self) -> None:
         crawler = self._crawler
@@ -90,7 +90,10 @@ class Progress:
                 pace = "paused"
             left = timedelta(seconds=round(min(seconds_left(slowest), 1e12)))
             name, count = printable(slowest.name), queued[slowest]
-            line += f"; slowest {name}: {pace}, {count} queued, {left} left"
+            line += f"; slowest {name}: {pace}, {count} queued"
+            is_paused = now < slowest.pause.until
+            if left and (count > 1 or is_paused):  # A chain of pages has one queued until it ends.
+                line += f", at least {left} left"
         self._log(logging.INFO, line)
 
     def _slot_delay(self, host: Host) -> float:
@@ -111,12 +114,17 @@ class Progress:
             self._log(logging.INFO, f"Requests to {name} wait until {_date(wait.until)}: {why}.")
 
     def _idle(self, since: float, until: float, backlog: dict[Asker, int]) -> None:
-        if since != self._idle_since and until >= time.monotonic() + LONG_WAIT:
-            self._idle_since = since
+        now, hosts = time.monotonic(), {asker.origin.host for asker in backlog}
+        setbacks = filter(None, (self._politeness.setback(asker, now) for asker in backlog))
+        is_sure_to_last = any(one.until >= now + NOTABLE_IDLE_SECONDS for one in setbacks)
+        is_notable = is_sure_to_last or now >= since + NOTABLE_IDLE_SECONDS
+        if is_notable and until >= now + LONG_WAIT and not self._waited_for >= hosts:
+            self._waited_for |= hosts
             self._log(
                 logging.INFO,
                 f'Only {sum(backlog.values())} requests to sites that said "not now" are left. '
-                f"Waiting for them until {_date(until)}. ROBOTS_PLUS_MAX_PAUSE limits this wait.",
+                f"Unless those come back, they are kept until about {_date(until)}. "
+                "ROBOTS_PLUS_MAX_PAUSE limits this wait.",
             )
 
     def _deferred(self, backlog: dict[Asker, int]) -> None:

@@ -13,7 +13,6 @@ from ...politeness.fetching import Outcome
 from ...politeness.rules import Denial
 from ...politeness.state import Visit
 from ...robotstxt.text import printable
-from ...terms import Terms
 from ...urls import Site
 from .. import hooks
 from ..common import events
@@ -24,19 +23,6 @@ logger = logging.getLogger(__name__)
 RULES_SHOWN = 5
 RULES_COUNTED = 5000
 TERMS_SHOWN = 10
-
-
-def cause_of(denial: Denial) -> str:
-    """The words under which a report counts a denial."""
-    if denial.rule is None:
-        return denial.reason.replace("_", " ")
-    return printable(denial.rule, 120) + (f" (line {denial.line})" if denial.line else "")
-
-
-def terms_used(crawler: Crawler) -> dict[str, Terms]:
-    """The entries of ROBOTS_PLUS_SITES that applied to a site of this crawl."""
-    sites = config_of(crawler).sites
-    return sites.used if sites else {}
 
 
 class Summary:
@@ -50,7 +36,10 @@ class Summary:
         self._causes: dict[str, str] = {}  # This has each host's latest refusal.
         self._challenged: set[str] = set()
         self._learned: dict[str, float] = {}
-        self._has_a_page = self._could_have_kept = False
+        self._has_a_page = self._has_followed_a_link = self._could_have_kept = False
+        self._first_drops: dict[str, str] = {}  # Each kind of drop has its first site and source.
+        if config_of(crawler).purposes:
+            crawler.signals.connect(self._scheduled, signals.request_scheduled)
         for receiver, signal in (
             (self._visited, events.visited),
             (self._fetched, events.fetched),
@@ -67,6 +56,11 @@ class Summary:
         if HOP not in request.meta:
             self._has_a_page = True
             self._crawler.signals.disconnect(self._received, signals.response_received)
+
+    def _scheduled(self, request: Request) -> None:
+        if request.meta.get("depth", 0) > 0:
+            self._has_followed_a_link = True
+            self._crawler.signals.disconnect(self._scheduled, signals.request_scheduled)
 
     def _fetched(self, site: Site, outcome: Outcome) -> None:
         if isinstance(outcome, FetchFailure) and outcome.is_challenge:
@@ -97,10 +91,11 @@ class Summary:
 
     def _denied(self, kind: str, site: Site, denial: Denial) -> None:
         self._kinds[kind] += 1
+        self._first_drops.setdefault(kind, f"{printable(site.origin)}: {denial.detail}")
         if denial.reason == "unreachable":
             self._count_site("unreachable", site.origin)
         elif denial.rule:
-            self._drops[site.origin, cause_of(denial)] += 1
+            self._drops[site.origin, denial.cause] += 1
             if len(self._drops) > 2 * RULES_COUNTED:  # The rarest can never be shown.
                 self._drops = Counter(dict(self._drops.most_common(RULES_COUNTED)))
 
@@ -129,7 +124,8 @@ class Summary:
             named = ", ".join(map(printable, sorted(self._challenged)[:RULES_SHOWN]))
             count = len(self._challenged)
             lines.append(f"{count:>8}  sites gave a bot challenge for their rules, such as {named}")
-        used = terms_used(self._crawler)
+        sites = config_of(self._crawler).sites
+        used = sites.used if sites else {}
         lines += [
             f"{'terms':>8}  {printable(key)}  {used[key]}" for key in islice(used, TERMS_SHOWN)
         ]
@@ -143,6 +139,17 @@ class Summary:
         denied = ("disallowed", "unreachable", "delay_too_long", "purpose")
         if any(map(self._kinds.get, denied)) and not self._has_a_page:
             yield "No page was fetched, because of robots.txt. `scrapy robots URL` says why."
+        has_an_item = self._stats.get_value("item_scraped_count")
+        for kind, name, has_any in (
+            ("item", "items", has_an_item),
+            ("nofollow", "links", self._has_followed_a_link),
+            ("purpose", "pages", self._has_a_page),
+        ):
+            if self._kinds[kind] and not has_any:
+                yield (
+                    f"ROBOTS_PLUS_PURPOSES left this crawl no {name}. The first refusal was from "
+                    f"{self._first_drops[kind]}."
+                )
         if self._could_have_kept:
             yield (
                 'Requests were dropped although their sites only said "not now". Set JOBDIR (with '

@@ -1,6 +1,7 @@
 """The audit trail: a line of JSON for each event, written as it happens.
 
-It holds all that `robots-plus verify` needs. docs/formats.md has the format.
+It holds all that `robots-plus verify` needs, and a report page is drawn from the same events.
+docs/formats.md has the format.
 """
 
 import json
@@ -27,6 +28,7 @@ from ...politeness.fetching import FetchedFile, Outcome
 from ...politeness.pauses import WHOLE_HOST
 from ...politeness.rules import Denial, Rules
 from ...politeness.state import Host, Origin, Visit
+from ...report_page import Report
 from ...settings import PRIVATE_STORE, Config, obeys_robots_txt
 from ...stores import uses_scrapy_redis
 from ...terms import NO_TERMS, Terms
@@ -54,13 +56,17 @@ class Trail:
         self._written: set[str] = set()
         self._digest = sha256()
         self._terms: dict[Terms, int] = {}
-        for path in paths:
+        self._pages = [path for path in paths if path.suffix.lower() == ".html"]
+        self._report = Report() if self._pages else None
+        for path in (path for path in paths if path not in self._pages):
             # Whole lines are appended, so that runs and workers can share a file.
             self._files.append(file := FileIO(path, "a+"))
             if path.is_file() and _ends_within_a_line(file):
                 file.write(b"\n")  # A run was killed within a line.
         crawler.signals.connect(self._fetched, events.fetched)
         crawler.signals.connect(self._delays_changed, events.terms_changed)
+        crawler.signals.connect(self._refused, events.refused)
+        crawler.signals.connect(self._recovered, events.recovered)
         crawler.signals.connect(self._close, signals.spider_closed)
         agent = default_agent(crawler.settings, crawler.spider)
         self._write(
@@ -75,9 +81,7 @@ class Trail:
             **{name: getattr(config, name) for name in _SETTINGS},
         )
 
-    def rules_in_force(self, site: Site, rules: Rules) -> str | None:
-        if not self._files:
-            return None
+    def rules_in_force(self, site: Site, rules: Rules) -> str:
         if (digest := self._hashes.get(rules)) is None:
             file = rules.file
             about = {"status": file.status, "charset": file.charset, "truncated": file.truncated}
@@ -91,8 +95,6 @@ class Trail:
     def sent(
         self, visit: Visit, started_at: float, ended_at: float, status: int | None, **details: Any
     ) -> None:
-        if not self._files:
-            return
         if not (rules := visit.rules or visit.origin.rules()) or (
             visit.is_exempt and rules.denial(visit.url, visit.agent, terms=visit.terms)
         ):
@@ -123,12 +125,17 @@ class Trail:
     def bypassed(
         self, url: str, started_at: float, bypass: str | None, status: int | None = None
     ) -> None:
-        if self._files:
-            started, ended = (round(self._epoch + at, 6) for at in (started_at, time.monotonic()))
-            url = _without_secrets(url, has_query=False)
-            self._write(
-                "request", url=url, started=started, ended=ended, status=status, bypass=bypass
-            )
+        started, ended = (round(self._epoch + at, 6) for at in (started_at, time.monotonic()))
+        url = _without_secrets(url, has_query=False)
+        self._write("request", url=url, started=started, ended=ended, status=status, bypass=bypass)
+
+    def _refused(self, visit: Visit, cause: str) -> None:
+        url, delay = visit.origin.site.origin, round(visit.origin.host.learned_delay, 6)
+        self._write("refusal", url=url, cause=cause, learned_delay=delay)
+
+    def _recovered(self, visit: Visit) -> None:
+        url, delay = visit.origin.site.origin, round(visit.origin.host.learned_delay, 6)
+        self._write("recovery", url=url, learned_delay=delay)
 
     def paused(self, site: Site, paths: str, started_at: float, seconds: float) -> None:
         started = round(self._epoch + started_at, 6)
@@ -154,9 +161,11 @@ class Trail:
 
     def denied(self, kind: str, url: str, denial: Denial, visit: Visit | None) -> None:
         details, url = denial._asdict(), _without_secrets(url, has_query=visit is not None)
-        if self._files and visit and visit.rules:
+        if visit and visit.rules:
             digest = self.rules_in_force(visit.origin.site, visit.rules)
-            details |= {"agent": visit.agent, "sha256": digest, **self._terms_of(visit)}
+            details |= {"agent": visit.agent, "sha256": digest}
+        if visit:
+            details |= self._terms_of(visit)
         self._write("denial" if kind == denial.reason else f"dropped_{kind}", url=url, **details)
 
     def _fetched(self, site: Site, outcome: Outcome) -> None:
@@ -178,13 +187,15 @@ class Trail:
         return digest
 
     def _write(self, event: str, **details: Any) -> None:
-        if self._files:
-            self._append(self._line(event, details))
+        self._append(self._line(event, details))
 
     def _line(self, event: str, details: dict[str, Any]) -> bytes:
         seconds, fraction = divmod(self._epoch + time.monotonic(), 1)
         stamp = f"{_to_the_second(seconds)}.{int(fraction * 1000):03}+00:00"
-        line = f"{_encode({'time': stamp, 'event': event, 'run': self._run, **details})}\n".encode()
+        members = {"time": stamp, "event": event, "run": self._run, **details}
+        if self._report:
+            self._report.add(members)
+        line = f"{_encode(members)}\n".encode()
         self._digest.update(line)
         return line
 
@@ -208,6 +219,9 @@ class Trail:
         while self._files:
             with suppress(OSError):
                 self._files.pop().close()
+        for path in self._pages:
+            assert self._report
+            path.write_text(self._report.page(), encoding="utf-8", errors="replace")
 
 
 def _ends_within_a_line(file: FileIO) -> bool:

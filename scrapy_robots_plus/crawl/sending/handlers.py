@@ -16,7 +16,7 @@ from ...politeness.state import Visit
 from ...signing import Signs
 from ...urls import site_of
 from .. import hooks
-from ..common.messages import HOP, bypass_of, config_of, signer_of
+from ..common.messages import HOP, bypass_of, config_of, plain_headers, signer_of
 from ..fetch.fetcher import Fetcher
 from ..reports import trail_of
 
@@ -103,10 +103,7 @@ class Handlers:
 async def _send_signed(signer: Signs, send: hooks.Send, request: Request) -> Response:
     """No retry, redirect, cache or job sees the signature, and a user's own is left alone."""
     headers = request.headers
-    if b"Signature" in headers:
-        return await send(request)
-    host = headers.get(b"Host")
-    signed = signer.headers_for(request.url, host.decode("latin-1") if host else None)
+    signed = signer.headers_for(request.url, plain_headers(headers))
     earlier = {name: headers.getlist(name) for name in signed if name in headers}
     headers.update(signed)
     try:

@@ -54,7 +54,7 @@ class Outcomes:
             self._stats.inc_value("robots_plus/controls")
         if visit.delay:
             self._stats.inc_value("robots_plus/paced_requests")
-            self._signals.send_catch_log(events.visited, visit=visit, ended_at=ended_at)
+            self._signals.send_catch_log(events.visited, visit=visit)
 
     def _report(self, visit: Visit, judged: Judged, sent: Sent) -> Failed:
         if judged.pauses:

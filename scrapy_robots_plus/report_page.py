@@ -1,28 +1,23 @@
-"""The HTML report: one page without scripts or outside files. All text from sites is escaped."""
+"""The HTML report, drawn from a trail's events: by a crawl as they happen, or later from files.
+
+It is one page without scripts or outside files. All text from sites and trails is escaped.
+"""
 
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
 from html import escape
-from pathlib import Path
+from typing import Any
 
-from scrapy import signals
-from scrapy.crawler import Crawler
-
-from ...politeness.failures import FetchFailure
-from ...politeness.fetching import Outcome
-from ...politeness.rules import Denial
-from ...politeness.state import Visit
-from ...robotstxt.text import printable
-from ...terms import Terms
-from ...urls import Site
-from ..common import events
-from .summary import cause_of, terms_used
+from .politeness.rules import Denial
+from .robotstxt.text import printable
+from .terms import Terms
+from .urls import site_of
 
 SITES_SHOWN = 200
+RUNS_SHOWN = 20
 GAPS_SHOWN = 30
 CAUSES_SHOWN = 5
 CAUSES_COUNTED = 50
@@ -30,6 +25,7 @@ CAUSES_COUNTED = 50
 _STYLE = """
 :root { color-scheme: light dark; --faint: #8884; --kept: #3b82c4; --asked: #d9480f }
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
+h2 { font-size: 1.15rem; margin-top: 2rem }
 h1 { font-size: 1.5rem; margin-bottom: 0 } p, small, dt, th { opacity: .75 }
 dl { display: flex; flex-wrap: wrap; gap: 1rem 3rem; margin: 1.5rem 0 }
 dd { margin: 0; font-size: 1.7rem; font-weight: 600 }
@@ -48,7 +44,9 @@ class SiteRecord:
     answer: str = "from the store"
     failed: bool = False
     delay: float = 0
-    visits: int = 0
+    requests: int = 0
+    visits: int = 0  # These were the paced ones.
+    terms: str = ""
     refusals: int = 0
     refused_with: str = ""
     learned_delay: float = 0
@@ -69,54 +67,75 @@ class SiteRecord:
         self.drops[cause if counted else "other rules"] += 1
 
 
-class ReportPage:
-    def __init__(self, crawler: Crawler, path: Path) -> None:
-        self._crawler, self._path = crawler, path
-        self._sites: defaultdict[str, SiteRecord] = defaultdict(SiteRecord)
-        crawler.signals.connect(self._fetched, events.fetched)
-        crawler.signals.connect(self._visited, events.visited)
-        crawler.signals.connect(self._refused, events.refused)
-        crawler.signals.connect(self._recovered, events.recovered)
-        crawler.signals.connect(self._denied, events.denied)
-        crawler.signals.connect(self._write, signals.spider_closed)
-
-    def _fetched(self, site: Site, outcome: Outcome) -> None:
-        record = self._sites[site.origin]
-        record.failed = isinstance(outcome, FetchFailure)
-        record.answer = outcome.cause if isinstance(outcome, FetchFailure) else outcome.status_text
-
-    def _visited(self, visit: Visit, ended_at: float) -> None:
-        self._sites[visit.origin.site.origin].add_visit(visit.delay, visit.started_at, ended_at)
-
-    def _refused(self, visit: Visit, cause: str) -> None:
-        record = self._sites[visit.origin.site.origin]
-        record.refusals, record.refused_with = record.refusals + 1, cause
-        record.learned_delay = record.learned_delay or visit.origin.host.learned_delay
-
-    def _recovered(self, visit: Visit) -> None:
-        self._sites[visit.origin.site.origin].learned_delay = visit.origin.host.learned_delay
-
-    def _denied(self, site: Site, denial: Denial) -> None:
-        self._sites[site.origin].add_drop(cause_of(denial))
-
-    def _write(self) -> None:
-        name = self._crawler.spider.name if self._crawler.spider else ""
-        page = render(name, self._sites, datetime.now(timezone.utc), terms_used(self._crawler))
-        self._path.write_text(page, encoding="utf-8", errors="replace")
+@dataclass(slots=True)
+class Run:
+    spider: str
+    agent: str
+    purposes: list[str]
+    began: str
+    last_heard: str
+    finish_reason: str = "no end was recorded"
+    requests: int = 0
+    terms: dict[int, str] = field(default_factory=dict)
 
 
-def render(
-    spider: str,
-    sites: Mapping[str, SiteRecord],
-    now: datetime,
-    terms: Mapping[str, Terms] | None = None,
-) -> str:
+class Report:
+    def __init__(self) -> None:
+        self.runs: dict[str, Run] = {}
+        self.sites: defaultdict[str, SiteRecord] = defaultdict(SiteRecord)
+
+    def add(self, event: Mapping[str, Any]) -> None:
+        """Events come in order of time. docs/formats.md lists them."""
+        kind, time = event["event"], str(event["time"])
+        if kind == "run":
+            names = str(event["spider"] or ""), str(event["agent"])
+            self.runs[event["run"]] = Run(*names, list(map(str, event["purposes"])), time, time)
+        run = self.runs[event["run"]]
+        run.last_heard = time
+        if kind == "end":
+            run.finish_reason = str(event["finish_reason"])
+        elif kind == "terms":
+            run.terms[event["number"]] = str(Terms.from_json(event["terms"]))
+        elif site := site_of(event.get("url", "")):
+            record = self.sites[site.origin]
+            record.terms = run.terms.get(event.get("terms", -1), record.terms)
+            run.requests += kind == "request"
+            _note(record, kind, event)
+
+    def page(self) -> str:
+        return _render(list(self.runs.values()), self.sites)
+
+
+def _note(site: SiteRecord, kind: str, event: Mapping[str, Any]) -> None:
+    if kind == "fetch":
+        site.failed = "error" in event
+        site.answer = str(event.get("error", f"HTTP {event['status']}"))
+    elif kind == "request":
+        site.requests += 1
+        if event.get("delay") and not event.get("within_page"):
+            site.add_visit(*(_number(event[name]) for name in ("delay", "started", "ended")))
+    elif kind == "refusal":
+        site.refusals, site.refused_with = site.refusals + 1, str(event["cause"])
+        site.learned_delay = site.learned_delay or _number(event["learned_delay"])
+    elif kind == "recovery":
+        site.learned_delay = _number(event["learned_delay"])
+    elif kind == "denial" or kind.startswith("dropped_"):
+        site.add_drop(Denial(*(event[name] for name in Denial._fields)).cause)
+
+
+def _number(value: Any) -> float:
+    if not math.isfinite(value):
+        raise ValueError(f"{value} is no time")
+    return float(value)
+
+
+def _render(runs: list[Run], sites: Mapping[str, SiteRecord]) -> str:
     totals = {
         "Sites": len(sites),
         "Paced": sum(1 for site in sites.values() if site.visits),
         "Slowed": sum(1 for site in sites.values() if site.refusals),
         "Unreachable": sum(1 for site in sites.values() if site.failed),
-        "Paced requests": sum(site.visits for site in sites.values()),
+        "Requests": sum(site.requests for site in sites.values()),
         "Dropped": sum(site.drops.total() for site in sites.values()),
     }
     figures = "".join(f"<div><dt>{name}</dt><dd>{n:,}</dd></div>" for name, n in totals.items())
@@ -128,25 +147,45 @@ def render(
             "longest waits. A .jsonl report has every fetch and drop.</p>"
         )
     rows = "\n".join(_row(origin, sites[origin]) for origin in shown)
-    title = f"robots.txt report: {_text(spider)}"
+    title = f"robots.txt report: {_listed(run.spider for run in runs)}"
+    agents = _listed(run.agent for run in runs) or "a crawler without a name"
+    purposes = _listed(purpose for run in runs for purpose in run.purposes)
+    about = f"Crawled as {agents}, " + (
+        f"for {purposes}." if purposes else "with no stated purpose."
+    )
+    about += (
+        f" This page covers only the {len(runs):,} runs below."
+        if runs[1:]
+        else " This page covers only the run below."
+    )
+    terms = {origin: site.terms for origin, site in sites.items() if site.terms}
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{title}</title><style>{_STYLE}</style>
-<h1>{title}</h1><p>Closed {now:%Y-%m-%d %H:%M} UTC</p>
+<h1>{title}</h1><p>{about}</p>
 <dl>{figures}</dl>{left_out}
 <table><tr><th>Site<th>Delay<th>Gaps kept (bars) against the delay (line)<th>Drops by rule
 {rows}
-</table>{_terms_table(terms) if terms else ""}</html>
+</table>{_terms_table(terms) if terms else ""}{_runs_table(runs)}</html>
 """
 
 
-def _terms_table(terms: Mapping[str, Terms]) -> str:
-    shown = list(terms)[:SITES_SHOWN]
+def _runs_table(runs: list[Run]) -> str:
     rows = "".join(
-        f"<tr><td>{_text(key)}<td><ul><li>{escape(str(terms[key]))}</ul>" for key in shown
+        f"<tr><td>{_text(run.spider)}<small>{_text(run.agent)}</small><td>{_date(run.began)}"
+        f"<td>{_date(run.last_heard)}<td>{run.requests:,}<td>{_text(run.finish_reason)}"
+        for run in runs[-RUNS_SHOWN:]
     )
+    rest = f"<p>And {len(runs) - RUNS_SHOWN:,} earlier runs.</p>" if runs[RUNS_SHOWN:] else ""
+    heads = "<tr><th>Spider<th>From (UTC)<th>To<th>Requests<th>End"
+    return f"<h2>Runs</h2><table>{heads}{rows}</table>{rest}"
+
+
+def _terms_table(terms: Mapping[str, str]) -> str:
+    shown = list(terms)[:SITES_SHOWN]
+    rows = "".join(f"<tr><td>{_text(key)}<td><ul><li>{escape(terms[key])}</ul>" for key in shown)
     rest = f"<p>And {len(terms) - len(shown):,} more.</p>" if len(terms) > len(shown) else ""
     return f"<h2>Terms that were used</h2><table><tr><th>Site<th>Terms{rows}</table>{rest}"
 
@@ -165,13 +204,12 @@ def _most_notable(sites: Mapping[str, SiteRecord]) -> list[str]:
 
 
 def _row(origin: str, site: SiteRecord) -> str:
-    delay = (
-        f"{site.delay:g} s<small>requests: {site.visits:,}</small>" if site.visits else "not paced"
-    )
+    requests = f"<small>requests: {site.requests:,}</small>"
+    delay = (f"{site.delay:g} s" if site.visits else "not paced") + requests
     if site.refusals:
         learned = f"learned {site.learned_delay:.3g} s<small>refusals: {site.refusals:,}</small>"
         learned += f"<small>{_text(site.refused_with)}</small>"
-        delay = delay + learned if site.visits else learned
+        delay = delay + learned if site.visits else learned + requests
     top = site.drops.most_common(CAUSES_SHOWN)
     if rest := site.drops.total() - sum(count for _, count in top):
         top.append(("the rest", rest))
@@ -184,7 +222,7 @@ def _chart(site: SiteRecord) -> str:
     if not site.gaps:
         return ""
     # The delay is at half height, and a gap of more than twice that is cut off.
-    heights = (min(round(20 * gap / site.delay), 40) for gap in site.gaps)
+    heights = (round(min(max(20 * gap / site.delay, 0), 40)) for gap in site.gaps)
     bars = "".join(f"M{8 * index + 4} 40v-{height}" for index, height in enumerate(heights))
     caption = f"shortest {site.shortest_gap:.3f} s"
     return (
@@ -192,6 +230,14 @@ def _chart(site: SiteRecord) -> str:
         f'<path class="kept" d="{bars}"/><path class="asked" d="M0 20h{8 * GAPS_SHOWN}"/></svg>'
         f"<small>{caption}</small>"
     )
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(_text, list(dict.fromkeys(filter(None, names)))[:RUNS_SHOWN]))
+
+
+def _date(time: str) -> str:
+    return _text(time[:19].replace("T", " "))
 
 
 def _text(text: str) -> str:

@@ -1,0 +1,144 @@
+"""robots-plus plan"""
+
+import sys
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+import requests
+
+from ..client import DEFAULT_USER_AGENT, RobotsClient
+from ..robotstxt.text import printable
+from ..settings import Config
+from ..urls import require_site, site_of
+from .check import Decide, by_file, by_sites, decide_line, settings_of
+from .site_sitemaps import Sources
+from .terminal import CommandError, coloured, complain, print_json
+from .url_lists import Listed
+
+SITES_SHOWN, RULES_SHOWN = 50, 10
+PATHS = "(paths)"  # With --file, a list may have these in place of URLs.
+
+
+@dataclass
+class Plan:
+    site: str
+    agent: str
+    urls: int = 0
+    allowed: int = 0
+    denied: Counter[str] = field(default_factory=Counter)
+    delay: float = 0
+
+    @property
+    def seconds(self) -> float:
+        """The first request need not wait."""
+        return max(self.allowed - 1, 0) * self.delay
+
+
+def run(options: Namespace) -> int:
+    agents, files = list(dict.fromkeys(options.agent or [DEFAULT_USER_AGENT])), options.file or []
+    typed = options.sources or ([] if sys.stdin.isatty() else ["-"])
+    if files[1:]:
+        raise CommandError("give --file once. `robots-plus check` compares two files")
+    if [*files, *typed].count("-") > 1:
+        raise CommandError("standard input cannot hold both the robots.txt and the URLs")
+    with (
+        RobotsClient(agents[0], settings=settings_of(options)) as client,
+        requests.Session() as session,
+    ):
+        sources, config = Sources(client, session, options.column), client.config
+        listed = (one for source in typed for one in sources.urls_of(source))
+        with (
+            nullcontext((listed, by_file(files[0], config)))
+            if files
+            else by_sites(listed, client) as (urls, decide)
+        ):
+            plans = _plans(urls, agents, decide)
+    if not (plans or sources.has_unread):
+        complain("no URL was found. Give a site, a sitemap or a list")
+    if options.json:
+        print_json([vars(plan) | {"seconds": plan.seconds} for plan in plans])
+    elif plans:
+        for agent in agents:
+            heading = [coloured(printable(agent), "bold")] if agents[1:] else []
+            print(
+                *heading, *_as_text([one for one in plans if one.agent == agent], config), sep="\n"
+            )
+    return 2 if sources.has_unread or not typed else 0
+
+
+def _plans(urls: Iterable[Listed], agents: list[str], decide: Decide) -> list[Plan]:
+    plans: dict[tuple[str, str], Plan] = {}
+    seen: set[int] = set()  # A crawl asks for each URL once. Hashes keep a million of them small.
+    bad_lines, first_problem = 0, ""
+    for listed in urls:
+        if (key := hash(listed.url.partition("#")[0])) in seen:
+            continue
+        try:
+            decisions = [decide_line(listed, agent, decide) for agent in agents]
+        except ValueError as error:
+            bad_lines, first_problem = (
+                bad_lines + 1,
+                first_problem or f"line {listed.line}: {error}",
+            )
+            continue
+        seen.add(key)
+        origin = site.origin if (site := site_of(listed.url)) else PATHS
+        for agent, decision in zip(agents, decisions, strict=True):
+            plan = plans.get((origin, agent)) or plans.setdefault(
+                (origin, agent), Plan(origin, agent)
+            )
+            plan.urls, plan.delay = plan.urls + 1, max(plan.delay, decision.delay or 0)
+            if decision.allowed:
+                plan.allowed += 1
+            else:
+                plan.denied[decision.rule or str(decision.reason)] += 1
+    if bad_lines:
+        complain(f"entries that are left out: {bad_lines:,}. The first is on {first_problem}")
+    return sorted(plans.values(), key=lambda plan: (-plan.seconds, -plan.urls))
+
+
+def _as_text(plans: list[Plan], config: Config) -> list[str]:
+    rows = [("Site", "URLs", "Allowed", "Delay", "At least")]
+    for plan in plans[:SITES_SHOWN]:
+        pace = (f"{plan.delay:g} s", _duration(plan.seconds)) if plan.delay else ("none", "")
+        rows.append((printable(plan.site, 80), f"{plan.urls:,}", f"{plan.allowed:,}", *pace))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join([site.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
+        for site, *rest in rows
+    ]
+    lines[0] = coloured(lines[0], "bold")
+    if plans[SITES_SHOWN:]:
+        lines.append(f"and {len(plans) - SITES_SHOWN:,} more sites, which --json lists")
+    drops = Counter({(plan.site, rule): n for plan in plans for rule, n in plan.denied.items()})
+    if drops:
+        lines += ["", coloured("Left out", "bold")]
+    for (site, rule), count in drops.most_common(RULES_SHOWN):
+        lines.append(f"{count:>9,}  {printable(rule, 120)}  {printable(site, 80)}")
+    return [*lines, "", _total(plans, config)]
+
+
+def _total(plans: list[Plan], config: Config) -> str:
+    """Hosts are crawled side by side, and the origins of one host take turns."""
+    by_host: dict[str, float] = {}
+    for plan in plans:
+        host = PATHS if plan.site == PATHS else config.pace_name(require_site(plan.site))
+        by_host[host] = (
+            by_host[host] + plan.allowed * plan.delay if host in by_host else plan.seconds
+        )
+    allowed, urls = sum(plan.allowed for plan in plans), sum(plan.urls for plan in plans)
+    total = f"{allowed:,} of {urls:,} URLs are allowed. "
+    if not (seconds := max(by_host.values())):
+        return total + "No delay holds the crawl back."
+    total += f"The crawl takes at least {_duration(seconds)}, plus the time that answers take."
+    if any(plan.delay > config.max_delay and plan.allowed > 1 for plan in plans):
+        total += "\nTo keep a crawl open for so long a delay, raise ROBOTS_PLUS_MAX_DELAY."
+    return total
+
+
+def _duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(min(seconds, 1e12))))

@@ -1,0 +1,104 @@
+"""The URLs in a source of `plan`'s, whose sitemaps are fetched as politely as pages."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryFile
+from typing import IO
+
+import requests
+from tqdm import tqdm
+
+from ..client import RobotsClient
+from ..robotstxt.paths import path_of
+from ..urls import is_private, require_site, without_password
+from .arguments import is_a_list, urls_in
+from .lines import opened, unpacked
+from .sitemaps import MAX_CHARACTERS
+from .terminal import CommandError, complain
+from .url_lists import Listed, cleaned
+
+MAX_SITEMAPS = 1000
+TIMEOUT_SECONDS = 60
+
+
+class Sources:
+    def __init__(self, client: RobotsClient, session: requests.Session, column: str | None) -> None:
+        self.has_unread = False  # Nothing could be read of one of the sources.
+        self._client, self._session, self._column = client, client.protect(session), column
+        self._seen: set[str] = set()
+        self._has_failed = False  # A sitemap of the current source has.
+
+    def urls_of(self, typed: str) -> Iterator[Listed]:
+        sitemaps: deque[str] = deque()
+        is_list, has_a_url, self._has_failed = is_a_list(typed), False, False
+        with self._going_on_after_errors(is_source=True):
+            if is_list:
+                with opened(typed) as file:
+                    yield from urls_in(file, typed, self._column, sitemaps.append)
+            else:
+                sitemaps += self._sitemaps_of(cleaned(typed))
+        if not sitemaps:
+            return
+        is_local = is_list or is_private(require_site(cleaned(typed)).host)
+        for url in self._with_progress(sitemaps):
+            is_typed = not is_list and url == cleaned(typed)
+            with self._going_on_after_errors(is_typed), self._fetched(url, is_local) as file:
+                for listed in urls_in(file, without_password(url), None, sitemaps.append):
+                    has_a_url = True
+                    yield listed
+        self.has_unread |= not has_a_url and self._has_failed
+
+    def _sitemaps_of(self, url: str) -> list[str]:
+        site = require_site(url)
+        if path_of(url) not in ("/", "/robots.txt"):
+            return [url]
+        return list(self._client.fetch(url).sitemaps) or [f"{site.origin}/sitemap.xml"]
+
+    def _with_progress(self, sitemaps: deque[str]) -> Iterator[str]:
+        with tqdm(unit=" sitemaps", leave=False, disable=None) as bar:
+            while sitemaps and bar.n < MAX_SITEMAPS:
+                if (url := sitemaps.popleft()) not in self._seen:
+                    self._seen.add(url)
+                    bar.total = bar.n + 1 + len(sitemaps)
+                    yield url
+                    bar.n += 1
+                    bar.refresh()
+        if sitemaps:
+            _say(
+                f"only {MAX_SITEMAPS:,} sitemaps of a source are read, so {len(sitemaps):,} are not"
+            )
+
+    @contextmanager
+    def _fetched(self, url: str, is_local: bool) -> Iterator[IO[bytes]]:
+        name = without_password(url)
+        if is_private(require_site(url).host) and not is_local:
+            raise CommandError(f"{name} is a private address, which a public site may not list")
+        with TemporaryFile() as sent, TemporaryFile() as plain:
+            with self._session.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response:
+                if not response.ok:
+                    raise CommandError(f"{name} answered {response.status_code}, and is no sitemap")
+                _copy(response.iter_content(65536), sent, name)
+            with unpacked(sent, name) as content:
+                content.seek(0)
+                _copy(iter(lambda: content.read(65536), b""), plain, name)
+            yield plain
+
+    @contextmanager
+    def _going_on_after_errors(self, is_source: bool) -> Iterator[None]:
+        try:
+            yield
+        except (CommandError, OSError, ValueError) as error:
+            self._has_failed, self.has_unread = True, self.has_unread or is_source
+            _say(str(error))
+
+
+def _copy(chunks: Iterator[bytes], file: IO[bytes], name: str) -> None:
+    for chunk in chunks:
+        if file.tell() + file.write(chunk) > MAX_CHARACTERS:
+            raise CommandError(f"{name} is larger than the 50 MB that a sitemap may have")
+
+
+def _say(message: str) -> None:
+    with tqdm.external_write_mode():
+        complain(message)
