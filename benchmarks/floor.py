@@ -60,8 +60,13 @@ def crawl_for_real(web, setup):
         urls = [url for site in sites for url in site.urls(web.pages)]
         crawl = lab.start(urls, setup).finish(900, clean=False)
         arrived, seconds = set(crawl.urls("page")), crawl.end["seconds"]
+    began = min(site.log[0].at for site in sites)
     delivered = [
-        {number: seconds for number, url in enumerate(site.urls(web.pages)) if url in arrived}
+        {
+            kinds.number_of(one): one.at - began
+            for one in site.visits
+            if site.url(one.path) in arrived
+        }
         for site in sites
     ]
     return Run(made, delivered, seconds, *counts_of(sites))
