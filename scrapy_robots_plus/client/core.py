@@ -123,7 +123,8 @@ class Core:
 
     def with_pause(self, decision: Decision, site: Site) -> Decision:
         host = self.politeness.sites.hosts.get(self.config.pace_name(site))
-        pause = host.pause_of(path_of(decision.url)) if host else None
+        is_paused = host and (host.pause.length or host.path_pauses)
+        pause = host.pause_of(path_of(decision.url)) if host and is_paused else None
         if not (decision and host and pause and (left := pause.until - self.runtime.now()) > 0):
             return decision
         note = f"The site is paused for {left:.0f} more seconds: {pause_advice(host, pause)}"

@@ -171,7 +171,7 @@ class Questions:
         )
         if must_go_singly and host.in_flight:
             return Wait(WaitKind.FIRST_AFTER_PAUSE, subject)
-        if answer := self._by_test(asker, host, now):
+        if host.judge and (answer := self._by_test(asker, host, now)):
             return answer
         if not (asker.delay or host.spaces_starts):
             return SEND

@@ -44,6 +44,7 @@ _LOGIN_META = ("http_user", "http_pass", "http_auth_domain")
 _PAGE_META = ("cookiejar", "dont_merge_cookies", "download_slot", "download_maxsize")
 # These are read to find a page's route. Any other key may hold an item, which a control would keep.
 _ROUTE_META = ("download_timeout", "proxy", "zyte_api", "zyte_api_automap", *hooks.PROXY_META)
+_RENDERING_META = frozenset({"playwright", "zyte_api", "zyte_api_automap"})
 _FOR_ANY_SITE = (b"User-Agent", b"Proxy-Authorization", b"Accept-Encoding")
 _SIGNATURE = (b"Signature", b"Signature-Input", b"Signature-Agent")
 _ZYTE_ROUTING = ("geolocation", "ipType", "tags")
@@ -87,7 +88,10 @@ class FetchRequests:
         meta = page.meta
         is_plain_get = page.method == "GET" and not (page.body or HOP in meta)
         may_repeat = is_plain_get and not meta.get("dont_retry")
-        if response.status != 200 or not may_repeat or self._is_rendered(page):
+        if response.status != 200 or not may_repeat:
+            return None
+        may_be_rendered = self._zyte_by_default or not _RENDERING_META.isdisjoint(meta)
+        if may_be_rendered and self._is_rendered(page):
             return None
         kept = {key: meta[key] for key in self._kept_meta.intersection(meta)}
         return Control(page.url, (page.headers, kept), partial(plain_headers, response.headers))

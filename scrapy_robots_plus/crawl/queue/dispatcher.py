@@ -10,7 +10,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from ...politeness.answers import FETCH_RULES, SEND, SEND_CONTROL, Wait, WaitKind
-from ...politeness.state import QueueHead
+from ...politeness.state import HostState, QueueHead
 from ...urls import Site
 from .. import hooks
 from ..common.round_robin import Queue, RoundRobin
@@ -58,7 +58,9 @@ class Dispatcher:
 
     def takes_far_end(self, queue: Queued) -> bool:
         head = self._queues[queue]
-        return head is not None and self._politeness.takes_far_end(head, self._wakeups.now())
+        if head is None or head.origin.host.state is not HostState.FAILING:
+            return False
+        return self._politeness.takes_far_end(head, self._wakeups.now())
 
     def handed_out(self, queue: Queued, request: Request, is_from_far_end: bool) -> None:
         dispatch = Dispatch(queue.key.slot, self._queues[queue], is_from_far_end)
