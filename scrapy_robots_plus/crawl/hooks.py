@@ -537,7 +537,9 @@ def when_finished(engine: ExecutionEngine, callback: Callable[[Request], None]) 
     _around(engine._slot, "remove_request", remove_request)
 
 
-def around_export(slot: Any, around_start: Wrapper, around_item: Wrapper) -> None:
+def around_export(
+    slot: Any, around_start: Wrapper, around_item: Wrapper, around_finish: Wrapper
+) -> None:
     """No signal says whether an item could be written. The exporter is built at the first."""
 
     def start_exporting(original: Wrapper) -> None:
@@ -549,6 +551,7 @@ def around_export(slot: Any, around_start: Wrapper, around_item: Wrapper) -> Non
                 _around(slot.exporter, "export_item", around_item)
 
     _around(slot, "start_exporting", start_exporting)
+    _around(slot, "finish_exporting", around_finish)
 
 
 def around_open(storage: object, wrapper: Wrapper) -> None:

@@ -42,6 +42,7 @@ class FetchedFile:
     last_modified: str | None = None
     max_age: int | None = None
     led_nowhere: bool = False  # Such a redirect counts as 404.
+    states_lifetime: bool = False  # Otherwise `max_age` comes from its Age alone.
     withheld_since: float | None = None  # The site has answered 401 or 403 since this date.
 
     @property
@@ -87,7 +88,9 @@ class Attempt:
             or status in FAILURE_STATUSES | WALL_STATUSES
         ):
             return failure
-        file = FetchedFile(self.url, status, now, max_age=freshness(headers, now))
+        is_stated = freshness({**headers, "age": ""}, now) is not None
+        lifetime = freshness(headers, now)
+        file = FetchedFile(self.url, status, now, max_age=lifetime, states_lifetime=is_stated)
         if 200 <= status < 300:
             return replace(
                 file,
@@ -99,7 +102,8 @@ class Attempt:
             )
         if status == 304 and self.earlier and self._validators():
             kept = self.earlier if file.max_age is None else file
-            return replace(self.earlier, fetched_at=now, max_age=kept.max_age, withheld_since=None)
+            confirmed = replace(self.earlier, fetched_at=now, withheld_since=None)
+            return replace(confirmed, max_age=kept.max_age, states_lifetime=kept.states_lifetime)
         if 300 <= status < 400 and status != 304:
             self._keep_cookies(headers)
             return self._follow(headers.get("location"), now)

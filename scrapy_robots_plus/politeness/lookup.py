@@ -259,7 +259,15 @@ class Lookup:
             key=lambda file: (-file.fetched_at, file.withheld_since is None),
         )
         self._last_served = next((file for file in by_age if file.status < 300), None)
-        return next(iter(by_age), None)
+        return next((file for file in by_age if file is own or self._may_stand_in(file)), None)
+
+    def _may_stand_in(self, file: FetchedFile) -> bool:
+        """A ban that an earlier run met is no rule, and nor is a file of a site that has closed."""
+        closing = self._config.disallow_statuses
+        if file.withheld_since and closing & WITHHOLDING_STATUSES:
+            return False
+        is_of_earlier_run = file.fetched_at < self._sharing.began_on
+        return not (is_of_earlier_run and file.status in WITHHOLDING_STATUSES | closing)
 
     def _is_valid(self, file: FetchedFile | None) -> bool:
         if file is None:

@@ -74,4 +74,5 @@ def apply(
     return result, None if after == before else after, document.get("expires_at", now)
 
 
-_DESCRIBED = [field.name for field in fields(FetchedFile) if field.name != "body"]
+_NOT_DESCRIBED = ("body", "states_lifetime")
+_DESCRIBED = [field.name for field in fields(FetchedFile) if field.name not in _NOT_DESCRIBED]

@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import reduce
@@ -24,7 +25,8 @@ logger = logging.getLogger(__name__)
 
 MAX_BYTES = 50_000_000
 SETTLE_SECONDS = 1.0  # Editors empty a file before they write it.
-LONGEST_UNREAD = 2.0  # After this, a file that keeps changing is read once two looks agree.
+LONGEST_UNREAD = 2.0  # After this, a file that keeps changing is read at a quiet moment.
+QUIET_SECONDS = 0.05
 
 
 class SiteTerms:
@@ -41,7 +43,7 @@ class SiteTerms:
         elif isinstance(value, (str, PathLike)):
             self.path = Path(value).expanduser().absolute()
             self._read = self._seen = _version_of(self.path)
-            self._seen_at, self._unread_since, self._content = 0.0, math.inf, b""
+            self._seen_at, self._unread_since = 0.0, math.inf
             self._table = _table_of(self.path, _content_of(self.path))
         else:
             raise TermsError("it must be a dict, or the path of a TOML file")
@@ -79,13 +81,11 @@ class SiteTerms:
         is_settled = now >= self._seen_at + SETTLE_SECONDS
         if not (is_settled or now >= self._unread_since + LONGEST_UNREAD):
             return None
-        earlier, self._content = self._content, _content_of(path)
-        is_whole = (
-            _version_of(path) == self._seen if is_settled else self._content == earlier != b""
-        )
-        if not is_whole:
+        content = _content_of(path)
+        if not is_settled:
+            time.sleep(QUIET_SECONDS)
+        if _version_of(path) != self._seen:
             return None
-        content, self._content = self._content, b""
         if not (table := _table_of(path, content)) and self._table:
             raise TermsError(f'{path} has become empty. To end all terms, write ["*"] in it')
         return table

@@ -57,7 +57,9 @@ def test_an_old_file_stands_in_if_it_cannot_be_revalidated(sim, kept):
     assert later(sim, 0, site, Answer(status=503), "/b", **kept).pages == [site.url("/b")]
 
 
-@pytest.mark.parametrize(("headers", "fetches"), [({}, 2), ({"Cache-Control": "max-age=900"}, 1)])
+@pytest.mark.parametrize(
+    ("headers", "fetches"), [({}, 2), ({"Age": 5}, 2), ({"Cache-Control": "max-age=900"}, 1)]
+)
 def test_a_cache_policy_that_revalidates_outranks_the_ttl(sim, cache, store, headers, fetches):
     site = sim.site(Answer(RULES, headers={"ETag": '"1"', **headers}))
     for path in "/a", "/b":
@@ -97,6 +99,21 @@ def test_a_closing_status_leaves_the_earlier_rules_to_other_crawls(sim, store):
     later(sim, 70, site, FORBIDDEN, "/b", **store, **strict)
     later(sim, 0, site, FORBIDDEN, "/private", **store)
     assert site.paths == ["/a"]
+
+
+@pytest.mark.parametrize("closing", [[], [403]])
+def test_an_earlier_runs_403_does_not_stand_in(sim, kept, closing):
+    site, settings = sim.site(FORBIDDEN), {**kept, "ROBOTS_PLUS_DISALLOW_STATUSES": closing}
+    sim.crawl([site.url("/a")], **settings)
+    site.answers["/robots.txt"] = [Answer(status=503), RULES]
+    assert sim.crawl([site.url("/b"), site.url("/private")], **settings).pages == [site.url("/b")]
+
+
+def test_a_closed_site_is_not_opened_by_a_failure(sim, kept):
+    site, settings = sim.site(RULES), {**kept, "ROBOTS_PLUS_DISALLOW_STATUSES": [403]}
+    for number, robots in enumerate([RULES, FORBIDDEN, [Answer(status=503), FORBIDDEN]]):
+        later(sim, 70, site, robots, f"/{number}", **settings)
+    assert site.paths == ["/0"]
 
 
 def test_a_long_crawl_that_began_during_a_ban_gets_the_rules(sim):
@@ -187,13 +204,13 @@ def test_a_trail_holds_after_one_of_a_hosts_origins_has_its_delay_edited(sim):
     assert main(["verify", trail]) == 0
 
 
-def test_terms_that_are_rewritten_twice_a_second_are_read(sim):
+def test_terms_that_are_rewritten_five_times_a_second_are_read(sim):
     site, file = sim.site(paced(1)), sim.folder / "sites.toml"
     file.write_text('["*"]')
     crawl = sim.start(site.urls(20), ROBOTS_PLUS_SITES=str(file))
-    for number in range(30):
+    for number in range(75):
         file.write_text(f'["*"]\ndisallow = "/"\nnote = "{"." * number}"')
-        sim.run(0.5)
+        sim.run(0.2)
     assert len(crawl.pages) < 5
 
 

@@ -8,6 +8,7 @@ import marshal
 import pickle
 import resource
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from xml.etree import ElementTree
@@ -16,7 +17,11 @@ import pytest
 from scrapy.exporters import BaseItemExporter, CsvItemExporter, JsonLinesItemExporter
 from scrapy.extensions.feedexport import FileFeedStorage
 
-from scrapy_robots_plus.crawl.queue.line_files import remove_torn_csv_row, remove_torn_json_line
+from scrapy_robots_plus.crawl.queue.line_files import (
+    LineFile,
+    remove_torn_csv_row,
+    remove_torn_json_line,
+)
 
 from ..lab.answers import paced
 from ..lab.simulation import Simulated
@@ -203,9 +208,9 @@ def test_the_pages_of_a_batch_that_could_not_be_stored_are_fetched_again(sim, ba
     assert urls_in(sim.folder, options) == set(site.urls(3))
 
 
-@pytest.mark.parametrize("batch", [0, 2])
-def test_an_item_that_cannot_be_serialised_holds_nothing(sim, batch):
-    site, options = sim.site(paced(1)), {"format": "jsonlines", "batch_item_count": batch}
+@pytest.mark.parametrize(("format", "batch"), [("jsonlines", 0), ("json", 2), ("at_the_end", 2)])
+def test_an_item_that_cannot_be_serialised_holds_nothing(sim, format, batch):
+    site, options = sim.site(paced(1)), {"format": format, "batch_item_count": batch}
     crawl = start(sim, sim.folder, options, [*site.urls(2), site.url("/odd")]).finish()
     forget_tracebacks(sim)
     assert crawl.stats["finish_reason"] == "finished"
@@ -232,21 +237,44 @@ ESCAPED = {"escapechar": "\\", "doublequote": False}
     [
         (b"a\r\n", b"b", {}),
         (b"a\r\n", b"b\r", {}),
-        (b'a\r\n"b\nc"\r\n', b'"d\ne', {}),
-        (b"a\r\n", b'"d\n', {}),
+        (b'a\r\n"b\nc"\r\n', b'"d', {}),
         (b'a\\"b\r\nc\r\nd\r\n', b"e", ESCAPED),
-        (b"'a\"'\nb\n", b"'c\nd", {"quotechar": "'", "lineterminator": "\n"}),
+        (b"'a\"'\nb\n", b"'c", {"quotechar": "'", "lineterminator": "\n"}),
         (b'a\r\n"' + b"b" * 200_000 + b'\n"\r\n', b"c", {}),
         (b"a\r\nanother program's line\n", b"", {}),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_only_a_torn_row_is_removed(tmp_path, sound, torn, options):
     (tmp_path / "feed").write_bytes(sound + torn)
     remove_torn_csv_row(tmp_path / "feed", options)
-    kept = (tmp_path / "feed").read_bytes()
-    is_ambiguous = options.get("lineterminator", "\r\n").encode() in torn
-    assert kept == (sound + torn + b"'\n" if is_ambiguous else sound)
+    assert (tmp_path / "feed").read_bytes() == sound
+
+
+@pytest.mark.parametrize("end", [b'x,"5 inch\ny,1\n', b'1,"line one\r\n', b'"d\ne'])
+def test_a_quote_that_is_open_over_lines_is_only_closed(tmp_path, end):
+    (tmp_path / "feed").write_bytes(b"a\r\n" + end)
+    remove_torn_csv_row(tmp_path / "feed", {})
+    assert (tmp_path / "feed").read_bytes() == b"a\r\n" + end + b'"\r\n'
+
+
+def test_workers_that_share_a_feed_leave_no_blank_line(tmp_path):
+    def write(_):
+        with LineFile((tmp_path / "feed").open("ab"), b"\n", pytest.fail) as file:
+            for _ in range(1500):
+                file.write(b"x" * 20_000 + b"\n")
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write, range(2)))
+    assert (tmp_path / "feed").stat().st_size == 3000 * 20_001
+
+
+def test_an_odd_item_disturbs_no_other_feed(sim):
+    site, batches = sim.site(paced(1)), {"format": "csv", "batch_item_count": 1}
+    feeds = {f"{sim.folder}/%(batch_time)s": batches, f"{sim.folder}/all": {"format": "jsonlines"}}
+    crawl = start(sim, sim.folder, {}, [site.url("/odd"), *site.urls(3)], FEEDS=feeds).finish()
+    forget_tracebacks(sim)
+    assert (crawl.reason, len(lines((sim.folder / "all").read_bytes()))) == ("finished", 3)
 
 
 @pytest.mark.parametrize(

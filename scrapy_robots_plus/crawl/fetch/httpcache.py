@@ -54,7 +54,7 @@ class HttpCache:
             "Date": formatdate(file.fetched_at, usegmt=True),
             "Content-Type": f"text/plain; charset={file.charset}" if file.charset else "text/plain",
         }
-        if file.max_age is not None:
+        if file.states_lifetime:
             headers["Cache-Control"] = f"max-age={file.max_age}"
         if file.etag and file.url == site.robots_url:
             headers["ETag"] = file.etag

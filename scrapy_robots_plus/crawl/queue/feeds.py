@@ -85,7 +85,8 @@ class Feeds:
         for slot in self._exporter.slots:
             if slot not in self._batches:
                 self._batches[slot] = batch = Batch(without_credentials(slot.uri), _safety_of(slot))
-                hooks.around_export(slot, partial(self._start, batch), partial(self._export, batch))
+                write = partial(self._write, batch)
+                hooks.around_export(slot, partial(self._start, batch), write, write)
                 hooks.after_store(slot.storage, partial(self._stored, batch))
                 if batch.safety is Safety.WRITTEN:
                     hooks.around_open(slot.storage, partial(self._open, batch, _line_end(slot)))
@@ -102,7 +103,7 @@ class Feeds:
     def _start(self, batch: Batch, start_exporting: Callable[[], None]) -> None:
         """Scrapy calls this before each item."""
         self._given_the_item.append(batch)
-        if batch.is_stored:  # Scrapy keeps a full batch if another feed raises an error.
+        if batch.is_stored:  # Scrapy keeps a full batch if another feed cannot be opened.
             self._fail(batch, "it was given an item after it had been stored")
         try:
             start_exporting()
@@ -110,12 +111,14 @@ class Feeds:
             self._fail(batch, error)
             raise
 
-    def _export(self, batch: Batch, export_item: Callable[[Any], None], item: Any) -> None:
+    def _write(self, batch: Batch, write: Callable[..., None], *item: Any) -> None:
+        """No error is raised, since Scrapy would then leave its other feeds half updated."""
         try:
-            export_item(item)
-        except OSError as error:  # Any other error is the item's own.
+            write(*item)
+        except OSError as error:
             self._fail(batch, error)
-            raise
+        except Exception:
+            logger.exception("An item cannot be serialised for the feed %s.", batch.name)
 
     def _item_scraped(self, response: Any) -> None:
         batches, self._given_the_item = self._given_the_item, []

@@ -5,13 +5,19 @@ Only a kill in the middle of a write leaves a part of a record. Nothing else is 
 
 import csv
 import json
+import logging
 import mmap
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 from typing import IO, Any
+
+from ...robotstxt.text import printable
+
+logger = logging.getLogger(__name__)
 
 _DIALECT = (
     "dialect",
@@ -38,7 +44,8 @@ class LineFile(FileIO):
     def write(self, record: Any) -> int:
         if not self._has_failed:
             try:
-                self._append(bytes(record))
+                with _locked(self):
+                    self._append(bytes(record))
             except OSError as error:
                 self._has_failed = True
                 self._on_error(error)
@@ -69,7 +76,7 @@ def remove_torn_json_line(path: Path) -> None:
         json.loads(line)
         return
     if line.startswith(b"{"):
-        _truncate(path, size, start)
+        _remove_end(path, size, line)
 
 
 def line_end_of_csv(options: Mapping[str, Any]) -> bytes:
@@ -84,9 +91,9 @@ def _dialect_of(options: Mapping[str, Any]) -> Any:
 
 def remove_torn_csv_row(path: Path, options: Mapping[str, Any]) -> None:
     """A row may have several lines, so the file is read in the dialect that it is written in."""
-    if _ends_with(path, line_end := line_end_of_csv(options)):
+    if not path.is_file():
         return
-    dialect = _dialect_of(options)
+    line_end, dialect = line_end_of_csv(options), _dialect_of(options)
     # Under QUOTE_NONNUMERIC the reader would fail on a field that is no number.
     quoting: Any = csv.QUOTE_NONE if dialect.quoting == csv.QUOTE_NONE else csv.QUOTE_MINIMAL
     start, size, is_open = 0, 0, False
@@ -96,14 +103,14 @@ def remove_torn_csv_row(path: Path, options: Mapping[str, Any]) -> None:
             start, is_open = size, False
             try:
                 next(rows)
-            except csv.Error:  # A quote is open, or the row is not ours.
-                is_open = True
+            except csv.Error as error:  # Otherwise the row is someone else's.
+                is_open = "end of data" in str(error)
             size = file.tell()
         file.seek(start)
         last = file.read()
-    if line_end not in last and (is_open or not last.endswith(b"\n")):
-        _truncate(path, size, start)
-    elif is_open:  # Those may be sound rows after someone else's quote, which is only closed.
+    if last and b"\n" not in last:
+        _remove_end(path, size, last)
+    elif is_open:  # Its lines may be sound rows after someone else's quote, which is only closed.
         with path.open("ab") as file:
             file.write((rows.dialect.quotechar or "").encode() + line_end)
 
@@ -126,6 +133,26 @@ def _ends_with(path: Path, end: bytes) -> bool:
         return file.read() == end
 
 
-def _truncate(path: Path, size_seen: int, size: int) -> None:
-    if path.stat().st_size == size_seen:  # Otherwise another worker was only in mid-write.
-        os.truncate(path, size)
+def _remove_end(path: Path, size_seen: int, end: bytes) -> None:
+    with path.open("r+b") as file, _locked(file):
+        if path.stat().st_size == size_seen:  # Otherwise another worker was only in mid-write.
+            file.truncate(size_seen - len(end))
+            shown = printable(end.decode(errors="replace"), 500)
+            logger.info("Removed the record that a kill had cut short from %s: %s", path, shown)
+
+
+@contextmanager
+def _locked(file: IO[bytes]) -> Iterator[None]:
+    """Workers may share a feed, and one's write must not look torn to another."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    with suppress(OSError):  # Some disks have no locks.
+        fcntl.flock(file, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_UN)
