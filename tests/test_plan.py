@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 
 import pytest
 
@@ -36,12 +37,13 @@ def sitemap(urls, kind="urlset"):
 
 def test_sitemaps_are_followed_politely_and_a_broken_one_spoils_no_other(site, plan):
     served, other = site(""), site("")
-    broken = ["/gone.xml", "/private.xml", "/page.xml", "/cut.xml.gz"]
+    broken = ["/gone.xml", "/private.xml", "/page.xml", "/cut.xml.gz", "/empty.xml"]
     listed = ["/index.xml", "/a.xml.gz", *broken, "/b.txt"]
     served.answers |= {
-        "/robots.txt": f"{paced(0.1)}\nSitemap: {served.url('/index.xml')}",
+        "/robots.txt": f"{paced(0.1)}\nSitemap: /index.xml",
         "/index.xml": sitemap(map(served.url, listed), "sitemapindex"),
         "/a.xml.gz": gzip.compress(sitemap(served.urls(21) + served.urls(3, "/private")).encode()),
+        "/empty.xml": "Not found",
         "/gone.xml": Answer(status=404),
         "/page.xml": page("<html><p>Sign in</html>"),
         "/cut.xml.gz": gzip.compress(sitemap(served.urls(99, "/x")).encode())[:-20],
@@ -109,6 +111,9 @@ def test_a_report_covers_each_run_and_is_a_crawls_own_page(sim, capsys):
     }
     sim.crawl(slow.urls(4) + limited.urls(9), **settings)
     assert main(["report", str(trail), "-o", str(made)]) == 0
+    assert made.read_text() == own.read_text()
+    copy = shutil.copy(trail, sim.folder / "copy.jsonl")
+    assert main(["report", str(trail), str(copy), "-o", str(made)]) == 0
     assert made.read_text() == own.read_text()
     for words in "for search", "only the run below", "HTTP 429", "learned ", "&lt;b&gt;By e-mail":
         assert words in made.read_text()

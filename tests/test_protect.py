@@ -8,6 +8,7 @@ import socket
 import warnings
 from base64 import b64encode
 from contextlib import closing
+from functools import partial
 from threading import Thread
 
 import hishel.httpx
@@ -17,7 +18,7 @@ import httpx2
 import pytest
 import requests
 import requests_cache
-from requests.adapters import HTTPAdapter
+from requests.adapters import BaseAdapter, HTTPAdapter
 from requests.auth import HTTPDigestAuth
 from urllib3 import Retry
 
@@ -203,7 +204,7 @@ def test_urllib3s_retries_each_take_a_turn(client, site, kind, failure):
             session.get(served.url())
     assert len(served.visits) == 4
     assert min(served.gaps) >= 0.2
-    assert adapter.max_retries is retry
+    assert pickle.loads(pickle.dumps(adapter.max_retries)).total == 3
 
 
 def test_a_pause_in_the_last_of_urllib3s_tries_binds(client, site):
@@ -308,3 +309,62 @@ def test_an_unsupported_httpx_or_event_loop_is_named(client, site, monkeypatch):
     monkeypatch.delattr(httpx.Client, "_transport_for_url")
     with pytest.raises(TypeError, match="cannot be protected"):
         client.protect(httpx.Client())
+
+
+def test_a_request_that_is_made_within_another_borrows_its_turn(library, client, site):
+    def body():
+        yield http.get(served.url("/source")).content
+
+    served = site(paced(0.2))
+    with client.protect(library.session()) as http:
+        name = "data" if library.module is requests else "content"
+        assert http.put(served.url(), headers={"Content-Length": "7"}, **{name: body()}).text
+    assert sorted(served.paths) == ["/", "/source"]
+    assert abs(served.gaps[0]) >= 0.19  # The site logs an upload once its body has come.
+
+
+@pytest.mark.parametrize("habit", ["remount", "wrap", "delegate"])
+def test_what_programs_do_with_their_adapters(client, site, habit):
+    class Delegating(BaseAdapter):
+        def __init__(self, inner):
+            self.inner, self.send, self.close = inner, inner.send, inner.close
+
+    served = site(paced(0.2), {"/": [RESET, page()]})
+    with client.protect(requests.Session()) as session:
+        session.mount("http://", own := HTTPAdapter(max_retries=2))
+        given = session.get_adapter(served.url())
+        if habit == "wrap":
+            given.send = partial(given.send, timeout=30)
+        else:
+            session.mount("http://", given if habit == "remount" else Delegating(own))
+        assert session.get(served.url()).ok
+    assert len(served.gaps) == 1
+    assert served.gaps[0] >= 0.2
+
+
+def test_a_mock_that_comes_later_gets_the_requests(client, site, monkeypatch):
+    class Mock(BaseAdapter):
+        def send(self, request, **options):
+            response = requests.Response()
+            response.status_code, response._content = 500 if request.body else 200, b"mock"
+            return response
+
+    served, session = site(RULES), client.protect(requests.Session())
+    monkeypatch.setattr(requests.Session, "get_adapter", lambda self, url: Mock())
+    assert session.put(served.url(), "a").text == "mock"
+    assert served.log == []
+
+
+def test_a_transport_with_a_fallback_is_checked_as_a_whole(client, site):
+    transport = type("WithFallback", (httpx.HTTPTransport,), {})()
+    transport.fallback = httpx.HTTPTransport()
+    with client.protect(httpx.Client(transport=transport)) as http, pytest.raises(RobotsRefused):
+        http.get(site(RULES).url("/private"))
+
+
+def test_a_failure_loses_no_cookie_and_a_long_pause_no_body(library, client, site):
+    long = Answer("x" * 2_000_000, 503, {"Retry-After": 99999})
+    served = site(RULES, {"/": [Answer(status=503, headers={"Set-Cookie": "s=1"}), long]})
+    with client.protect(library.session()) as http:
+        assert len(http.get(served.url()).content) == 2_000_000
+        assert http.cookies["s"] == "1"

@@ -67,6 +67,8 @@ def run(options: Namespace) -> int:
             print(
                 *heading, *_as_text([one for one in plans if one.agent == agent], config), sep="\n"
             )
+        if sources.is_partial:
+            print("Not all could be read, so the real figures may be higher.")
     return 2 if sources.has_unread or not typed else 0
 
 

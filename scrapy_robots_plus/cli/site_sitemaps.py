@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from tempfile import TemporaryFile
 from typing import IO
+from urllib.parse import urljoin
 
 import requests
 from tqdm import tqdm
 
 from ..client import RobotsClient
 from ..robotstxt.paths import path_of
-from ..urls import is_private, require_site, without_password
+from ..urls import is_private, require_site, site_of, without_password
 from .arguments import is_a_list, urls_in
 from .lines import opened, unpacked
 from .sitemaps import MAX_CHARACTERS
@@ -26,6 +27,7 @@ class Sources:
     def __init__(self, client: RobotsClient, session: requests.Session, column: str | None) -> None:
         self.has_unread = False  # Nothing could be read of one of the sources.
         self._client, self._session, self._column = client, client.protect(session), column
+        self.is_partial = False  # Something could not be read, or was past a limit.
         self._seen: set[str] = set()
         self._has_failed = False  # A sitemap of the current source has.
 
@@ -44,16 +46,18 @@ class Sources:
         for url in self._with_progress(sitemaps):
             is_typed = not is_list and url == cleaned(typed)
             with self._going_on_after_errors(is_typed), self._fetched(url, is_local) as file:
-                for listed in urls_in(file, without_password(url), None, sitemaps.append):
+                for listed in _read(file, url, sitemaps):
                     has_a_url = True
                     yield listed
         self.has_unread |= not has_a_url and self._has_failed
 
     def _sitemaps_of(self, url: str) -> list[str]:
-        site = require_site(url)
+        if (site := site_of(url)) is None:
+            raise CommandError(f"{without_password(url)} is no site, and there is no such file")
         if path_of(url) not in ("/", "/robots.txt"):
             return [url]
-        return list(self._client.fetch(url).sitemaps) or [f"{site.origin}/sitemap.xml"]
+        listed = list(self._client.fetch(url).sitemaps) or ["/sitemap.xml"]
+        return [urljoin(site.origin, one) for one in listed]
 
     def _with_progress(self, sitemaps: deque[str]) -> Iterator[str]:
         with tqdm(unit=" sitemaps", leave=False, disable=None) as bar:
@@ -65,6 +69,7 @@ class Sources:
                     bar.n += 1
                     bar.refresh()
         if sitemaps:
+            self.is_partial = True
             _say(
                 f"only {MAX_SITEMAPS:,} sitemaps of a source are read, so {len(sitemaps):,} are not"
             )
@@ -90,7 +95,17 @@ class Sources:
             yield
         except (CommandError, OSError, ValueError) as error:
             self._has_failed, self.has_unread = True, self.has_unread or is_source
+            self.is_partial = True
             _say(str(error))
+
+
+def _read(file: IO[bytes], url: str, sitemaps: deque[str]) -> Iterator[Listed]:
+    name, known, has_a_url = without_password(url), len(sitemaps), False
+    for listed in urls_in(file, name, None, lambda one: sitemaps.append(urljoin(url, one))):
+        if has_a_url := has_a_url or site_of(listed.url) is not None:
+            yield listed
+    if not has_a_url and len(sitemaps) == known:
+        raise CommandError(f"{name} lists no URL, and so is no sitemap")
 
 
 def _copy(chunks: Iterator[bytes], file: IO[bytes], name: str) -> None:

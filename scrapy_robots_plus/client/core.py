@@ -89,6 +89,7 @@ class Core:
         self.replies = Replies(self.sharing, is_crawl=False)
         self.is_closed = False
         self.turns: dict[Visit, object] = {}  # Each has the thread or task that is inside `turn`.
+        self.exchanges: dict[object, Any] = {}  # Each thread or task has the one that it is in.
         self._warned_of: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
         self._resolved_name: str | None = None
 

@@ -29,7 +29,7 @@ Get = Callable[[str, dict[str, str]], Reply]
 
 # Any other header of the client's may be a credential.
 _FOR_ANY_SITE = re.compile(r"accept(-.*)?|from|user-agent|cache-control|dnt|sec-.*", re.IGNORECASE)
-_OF_ONE_REQUEST = ("Host", "Connection", "Signature", "Signature-Input")
+_OF_ONE_REQUEST = ("Connection", "Signature", "Signature-Input")
 
 
 class OwnFault(Exception):

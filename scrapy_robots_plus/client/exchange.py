@@ -81,11 +81,31 @@ class Exchange(Generic[Response]):
 
     def __init__(self, core: Core, call: Call[Response], role: Role = Role.PAGE) -> None:
         self._core, self._call, self._role = core, call, role
-        self._retries, self._is_retry, self._refusals = 0, False, 0
+        self._retries, self._has_begun, self._refusals = 0, False, 0
         self._judged: Judged | None = None
         self._is_ignored = bool(core.config.ignore_hosts) and core.config.ignores(call.site)
 
     async def run(self) -> Response:
+        """An adapter or a body may make a request of its own, to which it then lends its turn."""
+        core, caller = self._core, self._core.runtime.caller()
+        outer, core.exchanges[caller] = core.exchanges.get(caller), self
+        lends_turn = outer and outer._has_turn
+        if outer and lends_turn:
+            core.end(outer.visit)
+        try:
+            return await self._try_until_done()
+        finally:
+            del core.exchanges[caller]
+            if outer:
+                core.exchanges[caller] = outer
+            if outer and lends_turn:
+                await outer._take_turn()
+
+    @property
+    def _has_turn(self) -> bool:
+        return self._has_begun and self.visit.in_flight
+
+    async def _try_until_done(self) -> Response:
         core, call, last = self._core, self._call, None
         while True:
             try:
@@ -126,11 +146,11 @@ class Exchange(Generic[Response]):
             call.url,
             body=call.body or b"",
             role=self._role,
-            is_retry=self._is_retry,
+            is_retry=self._has_begun,
             is_last_try=is_last_try,
         )
         await self._core.take_turn(visit, call, MOST_IN_FLIGHT)
-        visits[call.request], self._judged, self._is_retry = visit, None, True
+        visits[call.request], self._judged, self._has_begun = visit, None, True
         self._refusals = visit.origin.host.refusals
 
     async def _send(self) -> Response:
@@ -195,6 +215,8 @@ class Exchange(Generic[Response]):
 
     def _may_be_resent(self) -> bool:
         judged, call = self._judged, self._call
+        if judged and (judged.failure.retry_after or 0) > self._core.config.max_pause:
+            return False
         if self._has_extra_try or (judged and judged.tried.fate is Fate.HELD):
             return True
         had_no_effect = judged is not None and judged.failure.had_no_effect

@@ -54,13 +54,17 @@ class Protected:
 
 def protect(http: Any, client: object, library: Any) -> None:
     """The library asks `_transport_for_url` before each hop."""
-    if (original := getattr(type(http), "_transport_for_url", None)) is None:
+    if not hasattr(type(http), "_transport_for_url"):
         raise TypeError(
             f"this release of {library.__name__}, {library.__version__}, cannot be protected. "
             "Install httpx 0.27 to 0.29 or httpx2, or upgrade scrapy-robots-plus"
         )
-    setup = Setup(library, client, lambda url: original(http, library.URL(url)), http)
-    http._transport_for_url = lambda url: protected(original(http, url), setup)
+
+    def original(url: Any) -> Any:
+        return type(http)._transport_for_url(http, url)
+
+    setup = Setup(library, client, lambda url: original(library.URL(url)), http)
+    http._transport_for_url = lambda url: protected(original(url), setup)
 
 
 def protected(transport: Any, setup: Setup) -> Any:
@@ -76,7 +80,7 @@ def protected(transport: Any, setup: Setup) -> Any:
 
 
 def _name_of_only_inner(transport: Any, library: Any) -> str | None:
-    if type(transport) in (library.HTTPTransport, library.AsyncHTTPTransport):
+    if isinstance(transport, (library.HTTPTransport, library.AsyncHTTPTransport)):
         return None
     kinds = (library.BaseTransport, library.AsyncBaseTransport, Protected)
     attributes = getattr(transport, "__dict__", {})
@@ -117,7 +121,7 @@ class _Call(ABC):
         if (site := site_of(self.url)) is None:
             problem = f"no valid HTTP site in {without_password(self.url)!r}"
             raise self._library.UnsupportedProtocol(problem)
-        self.site, self.proxy, self._is_control = site, _proxy_of(self._transport), False
+        self.site, self.proxy = site, _proxy_of(self._transport)
         self.agent: str = request.headers.get("User-Agent", "")
         if self.agent in ("", f"python-{self._library.__name__}/{self._library.__version__}"):
             self.agent = request.headers["User-Agent"] = self._setup.client.user_agent
@@ -151,10 +155,12 @@ class _Call(ABC):
         return is_the_proxys or isinstance(error, (library.PoolTimeout, library.ProxyError))
 
     def describe(self, response: Any) -> tuple[int, Mapping[str, str]]:
-        if self._is_control and self._setup.http:
-            response.request = self.request
-            self._setup.http.cookies.extract_cookies(response)
         return response.status_code, response.headers
+
+    def _keep(self, response: Any, body: ErrorBody) -> None:
+        response.stream, response.request = self._library.ByteStream(bytes(body)), self.request
+        if self._setup.http:  # It may never see this response.
+            self._setup.http.cookies.extract_cookies(response)
 
     async def preload(self, response: Any) -> None:
         """A transport is not told whether its caller wants a stream."""
@@ -164,9 +170,7 @@ class _Call(ABC):
         own = waiting.request.extensions.get("timeout", {}) if isinstance(waiting, _Call) else {}
         timeout = own.get("read") or self._core.config.fetch_timeout
         request = self._get(self.url, headers_of_control(self, waiting), timeout)
-        control = type(self)(self._core, self._protected, request)
-        control._is_control = True
-        return control
+        return type(self)(self._core, self._protected, request)
 
     @abstractmethod
     async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome: ...
@@ -259,7 +263,7 @@ class _BlockingCall(_Call):
 
         body = ErrorBody()
         await self._core.runtime.blocking(read)
-        response.stream = self._library.ByteStream(bytes(body))
+        self._keep(response, body)
 
     async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
         def get(url: str, headers: dict[str, str]) -> Reply:
@@ -296,7 +300,7 @@ class _AsyncCall(_Call):
             async for chunk in stream:
                 if not body.takes_more_after(chunk):
                     break
-        response.stream = self._library.ByteStream(bytes(body))
+        self._keep(response, body)
 
     async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
         try:

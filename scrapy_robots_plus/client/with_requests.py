@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from threading import Event
+from types import SimpleNamespace
 from typing import Any
 
 import requests
@@ -16,7 +17,6 @@ from requests.exceptions import ChunkedEncodingError, InvalidURL, ProxyError, SS
 from requests.hooks import dispatch_hook
 from requests.structures import CaseInsensitiveDict
 from requests.utils import default_user_agent, get_environ_proxies, select_proxy
-from urllib3 import Retry
 
 from ..politeness.bodies import Reply
 from ..politeness.fetching import Attempt, Outcome
@@ -25,12 +25,12 @@ from . import RobotsClient
 from .decisions import Decision, RobotsRefused
 from .download import OwnFault, prepared_get, reply_of
 from .exchange import ErrorBody, Exchange, headers_of_control
-from .urllib3_retries import NO_RETRIES, retries_in_turns
+from .urllib3_retries import retries_in_turns
 
 _DEFAULT_AGENT = default_user_agent()
 _OPTIONS = ("stream", "timeout", "verify", "cert", "proxies")
 _NETWORK_ERRORS = (requests.ConnectionError, requests.Timeout, ChunkedEncodingError)
-_retries: ContextVar[Retry] = ContextVar("retries")
+_checked: ContextVar[PreparedRequest | None] = ContextVar("checked", default=None)
 
 
 class _Refused(RobotsRefused, requests.RequestException):
@@ -58,7 +58,8 @@ class PoliteAdapter(HTTPAdapter):
 
 def protect(session: requests.Session, client: RobotsClient) -> None:
     """The session asks `get_adapter` before each hop. A copy or a pickle keeps the wrapper."""
-    original = getattr(session.get_adapter, "original", session.get_adapter)
+    own = vars(session).get("get_adapter")
+    original = own.original if isinstance(own, _GetAdapter) else own
     kept = [*type(session).__attrs__, "get_adapter", "__attrs__"]
     vars(session).update(get_adapter=_GetAdapter(original, client, session), __attrs__=kept)
 
@@ -66,20 +67,24 @@ def protect(session: requests.Session, client: RobotsClient) -> None:
 class _GetAdapter:
     def __init__(
         self,
-        original: Callable[[str], BaseAdapter],
+        original: Callable[[str], BaseAdapter] | None,
         client: RobotsClient,
         session: requests.Session,
     ) -> None:
         self.original, self._client, self._session = original, client, session
 
     def __call__(self, url: str) -> Any:
-        adapter = self.original(url)
+        adapter = (self.original or partial(type(self._session).get_adapter, self._session))(url)
+        if isinstance(adapter, _Protected):  # The program has mounted what it was given.
+            adapter = adapter.adapter
         if not url.lower().startswith(("http:", "https:")) or isinstance(adapter, PoliteAdapter):
             return adapter
         hishel = sys.modules.get("hishel.requests")
         if hishel and isinstance(adapter, hishel.CacheAdapter):  # A cached page takes no turn.
             cls: type = type(adapter)
-            return _view(adapter, _over_polite_adapter(cls, self._client))
+            view: Any = object.__new__(_over_polite_adapter(cls, self._client))
+            view.__dict__ = adapter.__dict__
+            return view
         return _Protected(adapter, self._client, self._session)
 
 
@@ -89,11 +94,14 @@ class _Protected:
     adapter: Any
     client: RobotsClient
     session: requests.Session | None
+    own_send: Callable[..., Response]
 
     def __init__(
         self, adapter: Any, client: RobotsClient, session: requests.Session | None
     ) -> None:
-        vars(self).update(adapter=adapter, client=client, session=session)
+        is_ours = isinstance(adapter, PoliteAdapter)
+        send = partial(HTTPAdapter.send, adapter) if is_ours else adapter.send
+        vars(self).update(adapter=adapter, client=client, session=session, own_send=send)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("adapter"), name)
@@ -103,36 +111,21 @@ class _Protected:
 
     def send(self, request: PreparedRequest, *arguments: Any, **options: Any) -> Response:
         options.update(zip(_OPTIONS, arguments, strict=False))
+        if request is _checked.get():  # The program has put a wrapper of its own around this.
+            return self.own_send(request, **options)
         if request.headers.get("User-Agent", _DEFAULT_AGENT) == _DEFAULT_AGENT:
             request.headers["User-Agent"] = self.client.user_agent
         return self.client.run(Exchange(self.client.core, _Call(self, request, options)).run())
 
-
-def _send_unchecked(
-    adapter: Any, request: PreparedRequest, options: Mapping[str, Any], retries: Retry | None
-) -> Response:
-    """`retries` stand in for the adapter's own, for this request alone."""
-    send = HTTPAdapter.send if isinstance(adapter, PoliteAdapter) else None
-    if retries and isinstance(adapter, HTTPAdapter):
-        _retries.set(retries)
-        cls: type = type(adapter)
-        adapter = _view(adapter, _with_retries_of_call(cls))
-    response: Response = (
-        send(adapter, request, **options) if send else adapter.send(request, **options)
-    )
-    return response
-
-
-def _view(adapter: BaseAdapter, cls: type) -> Any:
-    """The same adapter, with the same state, as an instance of a subclass."""
-    view: Any = object.__new__(cls)
-    view.__dict__ = adapter.__dict__
-    return view
-
-
-@cache
-def _with_retries_of_call(cls: type) -> type:
-    return type(cls.__name__, (cls,), {"max_retries": property(lambda _: _retries.get())})
+    def send_unchecked(
+        self, request: PreparedRequest, exchange: Exchange[Any] | None = None, **options: Any
+    ) -> Response:
+        token = _checked.set(request)
+        try:
+            with retries_in_turns(self.adapter, exchange, self.client.runtime):
+                return self.own_send(request, **options)
+        finally:
+            _checked.reset(token)
 
 
 @lru_cache(maxsize=8)
@@ -166,31 +159,22 @@ class _Call:
         return isinstance(error, _NETWORK_ERRORS) and not is_not_its_own
 
     async def send(self, more_headers: Mapping[str, str], exchange: Exchange[Any]) -> Response:
-        request, adapter = (
-            self.request.copy() if more_headers else self.request,
-            self._protected.adapter,
-        )
+        request = self.request.copy() if more_headers else self.request
         if more_headers:
             request.headers.update(more_headers)
-        retries = getattr(adapter, "max_retries", None)
-        if isinstance(retries, Retry) and retries.total not in (0, False):
-            in_turns = retries_in_turns(retries, exchange, self._runtime)
-            retries = NO_RETRIES if self._is_control else in_turns
-        else:
-            retries = None
-        send = partial(_send_unchecked, adapter, request, self._options, retries)
+        retried_in = None if self._is_control else exchange
+        send = partial(self._protected.send_unchecked, request, retried_in, **self._options)
         try:
             response = self._runtime.unlocked(send)
         except RobotsRefused as refused:  # One of urllib3's retries may not go.
             raise self.error_for(refused.decision) from None
         # Digest authentication sends that request again, through that connection.
         vars(response).update(request=self.request, connection=self._protected)
-        if self._is_control and self._protected.session:
-            extract_cookies_to_jar(self._protected.session.cookies, self.request, response.raw)
         return response
 
     async def preload(self, response: Response) -> None:
-        if response.status_code < 300 and not self._options.get("stream"):
+        may_be_read_raw = self._options.get("stream") or self.request.hooks["response"]
+        if response.status_code < 300 and not may_be_read_raw:
             self._runtime.unlocked(lambda: response.content)
 
     def describe(self, response: Response) -> tuple[int, Mapping[str, str]]:
@@ -206,6 +190,10 @@ class _Call:
             with response:
                 all(map(body.takes_more_after, response.iter_content(256)))
 
+        if session := self._protected.session:  # It may never see this response.
+            extract_cookies_to_jar(session.cookies, self.request, response.raw)
+        if response.raw is None:
+            return
         body = ErrorBody()
         self._runtime.unlocked(read)
         vars(response).update(_content=bytes(body), _content_consumed=True)
@@ -227,21 +215,23 @@ class _Call:
         return self._runtime.unlocked(fetch)
 
     def _get(self, timeout: float, is_cut: Event, url: str, headers: dict[str, str]) -> Reply:
-        request, adapter, session = (
+        request, route, session = (
             prepared_get(url, headers),
-            self._protected.adapter,
+            self._protected,
             self._protected.session,
         )
         options = self._options | {"stream": True, "timeout": timeout + 0.1}
         if site_of(url) != self.site:
             options["proxies"] = self._proxies_for(url)
-            other = session.get_adapter(url) if session else adapter
-            adapter = other.adapter if isinstance(other, _Protected) else other
+            other = session.get_adapter(url) if session else route
+            route = (
+                other if isinstance(other, _Protected) else _Protected(other, route.client, session)
+            )
         elif digest := self._digest():
             request.prepare_auth(HTTPDigestAuth(digest.username, digest.password))
         try:
-            response = _send_unchecked(adapter, request, options, NO_RETRIES)
-            vars(response)["connection"] = _Unchecked(adapter)
+            response = route.send_unchecked(request, **options)
+            vars(response)["connection"] = SimpleNamespace(send=route.send_unchecked)
             response = dispatch_hook("response", request.hooks, response, **options)
         except ProxyError as error:
             raise OwnFault(error) from None
@@ -261,14 +251,6 @@ class _Call:
             return of_page
         chosen = dict(of_page.items() - for_page)
         return {**(session.proxies if session else {}), **get_environ_proxies(url), **chosen}
-
-
-class _Unchecked:
-    def __init__(self, adapter: Any) -> None:
-        self._adapter = adapter
-
-    def send(self, request: PreparedRequest, **options: Any) -> Response:
-        return _send_unchecked(self._adapter, request, options, NO_RETRIES)
 
 
 def _text(value: str | bytes) -> str:
