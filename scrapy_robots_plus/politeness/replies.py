@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .backoff.control import Control, has_reached_the_application
 from .backoff.judge import Judge, State
-from .backoff.pace import LAPSE, LONGEST_DELAY, LONGEST_SILENCE, Backoff
+from .backoff.pace import FIRST_WAIT_IN_A_BAN, LAPSE, LONGEST_DELAY, LONGEST_SILENCE, Backoff
 from .backoff.tries import Failure, Fate, Role, Try
 from .failures import (
     CHALLENGE_HEADERS,
@@ -202,6 +202,7 @@ class Replies:
             named=bool(failure.retry_after),
             failed_before=max(judge.evidence.failures - 1, 0),
             noise=judge.evidence.noise,
+            least_wait=FIRST_WAIT_IN_A_BAN if _kind_of(failure) is Failure.FORBIDDEN else 0,
             longest_wait=LONGEST_SILENCE if is_about_us else LONGEST_DELAY,
         )
         cause = failure.named_by or Cause.of(visit.url, failure.status)

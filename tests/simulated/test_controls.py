@@ -361,3 +361,13 @@ def test_a_url_that_works_only_once_is_no_ban(either_sim):
 def test_pauses_between_errors_do_not_start_the_wait_anew(either_sim):
     site = either_sim.site(RULES, {"*": [pause(5), DOWN] * 500, "/": STATIC})
     assert len(either_sim.start([site.url(), *site.urls(3)]).finish(1000).errors) == 3
+
+
+def test_a_ban_that_lifts_only_after_a_silence_loses_no_page(either_sim):
+    def answer(arrival):
+        gaps = site.gaps[29:]
+        is_banned = len(site.visits) > 30 and max(gaps) < 13
+        return FORBIDDEN if is_banned else page()
+
+    site = either_sim.site(RULES, {"*": answer})
+    assert len(either_sim.crawl(site.urls(80)).pages) == 80

@@ -18,6 +18,8 @@ RARE = 200  # Errors that are this many requests apart are no rate limit.
 FIRST_WAIT = 0.28
 MARGIN = 1.01
 FIRST_SPAN, LONGEST_SPAN = 21.0, 250.0
+# A common ban lifts after ten silent seconds. From this wait on, that comes before a page is lost.
+FIRST_WAIT_IN_A_BAN = 4.0
 SLACK = 0.82  # An estimate this far below the pace shows that the pace was too slow.
 
 
@@ -61,6 +63,7 @@ class Backoff:
         named: bool,
         failed_before: int = 0,
         noise: float = 0,
+        least_wait: float = 0,
         longest_wait: float = LONGEST_DELAY,
     ) -> None:
         """`failed_before` counts the failures that it took to confirm this refusal."""
@@ -75,7 +78,7 @@ class Backoff:
             self.granted -= min(failed_before, max(self.granted, 0))
         else:
             self.wait *= max(2 - 3 * noise, 1.2)  # By chance, a noisy host fails for longer.
-        self.wait = min(self.wait, longest_wait)
+        self.wait = min(max(self.wait, least_wait), longest_wait)
         self.refusals, self.is_limit = self.refusals + 1, is_limit
         self.refused_at, self.next_start = now, now + self.wait
 
