@@ -23,7 +23,7 @@ from .tools import allow_many_files, new_lab
 
 SITES, PAGES = 300, 16
 FOLDERS = "abcd"
-LONG_PAUSE = 86400
+LONG_PAUSE, LONGEST_FOR_HOST = 86400, 60
 # An answer takes a moment to be read, and a request that is already on its way cannot be recalled.
 IN_TRANSIT = 1.0
 SETTINGS = {
@@ -131,7 +131,8 @@ class Misbehaving:
             versions = self.versions_in_force(visit.at, unshared)
             if all(visit.path.startswith(f"/{one[1]}/") for one in versions):
                 yield "forbidden", visit, f"under {len(versions)} files"
-            for asked, seconds in self.pauses:
+            for asked, named in self.pauses:
+                seconds = named if visit.path == asked.path else min(named, LONGEST_FOR_HOST)
                 if IN_TRANSIT < visit.at - asked.at < seconds and asked.at not in unshared:
                     yield "early", visit, f"{visit.at - asked.at:.2f} s into a pause of {seconds} s"
         for earlier, later in pairwise(self.page_visits):
@@ -322,6 +323,7 @@ def main():
         f"ended twice: {sum(times > 1 for times in ends.values())}"
     )
     print(f"Crashes: {len(unshared.crashed)}. The page was set aside: {is_named}")
+    print(f"Problems of verify's that no unshared pause explains: {len(problems)}")
     print(f"verify: {verified.stdout[-2000:]}{verified.stderr}", *ours[:1], sep="")
     failures = found["forbidden"], found["early"], lost, given_up, problems, ours, not is_named
     return any(failures) or verified.returncode > 1

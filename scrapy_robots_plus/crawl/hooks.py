@@ -134,8 +134,11 @@ def _missing(owner: object, paths: tuple[str, ...]) -> str:
 
 def verifies_certificates(settings: BaseSettings) -> bool:
     """Before Scrapy 2.15 only the context factory could ask for that."""
-    factory = str(settings["DOWNLOADER_CLIENTCONTEXTFACTORY"])
-    return settings.getbool("DOWNLOAD_VERIFY_CERTIFICATES") or "BrowserLike" in factory
+    with suppress(ValueError, NameError, TypeError):  # Later releases name no class there.
+        verifying = load_object("scrapy.core.downloader.contextfactory.BrowserLikeContextFactory")
+        if issubclass(load_object(settings["DOWNLOADER_CLIENTCONTEXTFACTORY"]), verifying):
+            return True
+    return settings.getbool("DOWNLOAD_VERIFY_CERTIFICATES")
 
 
 def bind_proxy_password(meta: dict[str, Any], source: dict[str, Any]) -> None:
