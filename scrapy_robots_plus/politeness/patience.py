@@ -76,7 +76,9 @@ class Review:
         }
         others = (end for asker, end in self.ends.items() if asker not in too_long)
         latest = max(others, default=-math.inf)
-        self.ends |= {asker: min(self.ends[asker], latest) for asker in too_long}
+        for asker in too_long:
+            # Through the host's own minute, the user can still clear a pause that is wrong.
+            self.ends[asker] = min(self.ends[asker], max(latest, asker.origin.host.pause.until))
 
     def _seconds_paused(self, setback: Setback) -> float:
         """The time that is left of a pause, and the idle time that earlier ones took."""

@@ -289,3 +289,21 @@ def test_a_name_that_failed_before_any_resolved_does_not_keep_a_job_open(sim):
     crawl = sim.crawl(["http://gone.test/", site.url()], JOBDIR=str(sim.folder / "job"))
     assert crawl.reason == "finished"
     assert crawl.reasons == ["unreachable"]
+
+
+def test_a_limiters_503_shows_that_a_post_had_no_effect(sim):
+    site = sim.site(RULES, {"*": TokenBucket(2, 2, status=503)})
+    crawl = sim.crawl([{"url": url, "method": "POST"} for url in site.urls(300)])
+    assert crawl.errors == []
+
+
+def test_a_banned_proxys_429s_do_not_slow_the_others(sim):
+    def answer(arrival):
+        return Answer(status=429) if arrival.headers["via"].endswith("0.test") else page()
+
+    site = sim.site(RULES, {"*": answer})
+    requests = [
+        {"url": url, "meta": {"proxy": f"http://p{number % 10}.test", "dont_retry": True}}
+        for number, url in enumerate(site.urls(200))
+    ]
+    assert "robots_plus/refusals" not in sim.crawl(requests[1:], CONCURRENT_REQUESTS=1).stats
