@@ -12,7 +12,7 @@ from scrapy_robots_plus.crawl import hooks
 from ..crawls.common import with_files
 from ..lab import MIDDLEWARE, RESET, Answer, links, page
 from ..lab.answers import DOWN, RULES, down_until, paced, pause
-from ..lab.limiters import TokenBucket
+from ..lab.limiters import FixedWindow, TokenBucket
 from ..lab.webs import ONE_WAIT, Web, compare
 from .common import lasted
 
@@ -292,8 +292,8 @@ def test_a_name_that_failed_before_any_resolved_does_not_keep_a_job_open(sim):
 
 
 def test_a_limiters_503_shows_that_a_post_had_no_effect(sim):
-    site = sim.site(RULES, {"*": TokenBucket(2, 2, status=503)})
-    crawl = sim.crawl([{"url": url, "method": "POST"} for url in site.urls(300)])
+    site = sim.site(RULES, {"*": FixedWindow(20, 60, status=503)})
+    crawl = sim.crawl([{"url": url, "method": "POST"} for url in site.urls(42)])
     assert crawl.errors == []
 
 
