@@ -78,7 +78,9 @@ class Review:
         latest = max(others, default=-math.inf)
         for asker in too_long:
             # Through the host's own minute, the user can still clear a pause that is wrong.
-            self.ends[asker] = min(self.ends[asker], max(latest, asker.origin.host.pause.until))
+            host = asker.origin.host
+            minute_ends = -math.inf if setbacks[asker].pause is host.pause else host.pause.until
+            self.ends[asker] = min(self.ends[asker], max(latest, minute_ends))
 
     def _seconds_paused(self, setback: Setback) -> float:
         """The time that is left of a pause, and the idle time that earlier ones took."""

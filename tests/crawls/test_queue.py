@@ -124,7 +124,7 @@ def test_progress_names_the_slowest_site(either):
     slow, slower = either.site(paced(50)), either.site(paced(100))
     down = either.site(Answer(status=503, headers={"Retry-After": 200}))
     crawl = either.start(slow.urls(3) + slower.urls(4) + down.urls(1), LOGSTATS_INTERVAL=0.2)
-    line = f"2 paced, 1 unreachable; slowest {slower.host}: delay 100 s, 3 queued, 0:05:00 left"
+    line = f"2 paced, 1 unreachable; slowest {slower.host}: delay 100 s, 3 queued, at least 0:05:00"
     eventually(lambda: line in crawl.log and slower.paths)
     assert len(slower.paths) == 1
 
