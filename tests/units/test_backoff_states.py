@@ -336,3 +336,9 @@ def test_late_answers_during_refusals_shorten_the_run():
     played = Played(REFUSING)
     played.judge.served(Try("late", 0), played.now)
     assert played.judge.run == Played(REFUSING).judge.run - 1
+
+
+@pytest.mark.parametrize(("before", "is_refusing"), [("200", False), (RECOVERED, True)])
+def test_runs_between_served_tests_count_on_a_host_that_has_refused(before, is_refusing):
+    run = "502 502 502 502 502 control:200 200 200 200 200"
+    assert Played(before, run, "502").judge.is_refusing is is_refusing

@@ -32,6 +32,7 @@ class Judge:
     refusing_since: float = math.inf
     run: int = 0  # These failures came in a row. Late answers during refusals count against it.
     run_needed: int = FIRST_RUN
+    unweighed: int = 0  # These followed the first of their run, and may be a broken section.
     last_failure: Failure | None = None  # It is None once a page has been served.
     is_controls_turn: bool = False
     said_too_many: bool = False  # It has sent a bare 429, and served no page since.
@@ -143,6 +144,7 @@ class Judge:
     def recover(self, now: float) -> None:
         self.state, self.changed_at, self.run, self.last_failure = State.WORKING, now, 0, None
         self.evidence.clear()
+        self.unweighed = 0
         for one in self.pages.held:
             one.fate = Fate.FREE_TRY
 
@@ -174,6 +176,10 @@ class Judge:
         was_testing, self.state, self.run = self.state is State.TESTING, State.WORKING, 0
         if one.role is Role.PAGE:
             self.run_needed, self.last_failure = max(self.run_needed - 1, FIRST_RUN), None
+            # A section ends only once, but a limiter's runs may end before any test can fail.
+            for _ in range(min(self.unweighed, LONG_RUN) if self._has_refused else 0):
+                self.evidence.page_failed(says_so=False)
+            self.unweighed = 0
             self.evidence.page_served()
         elif not one.is_live:
             self.run = self.run_needed - LONGEST_RUN  # Another would show as little.
@@ -231,6 +237,8 @@ class Judge:
         # The rest of a run may be a broken section, which a test will show.
         if (begins_a_run or says_so) and not may_be_its_own:
             self.evidence.page_failed(says_so)
+        elif not may_be_its_own:
+            self.unweighed += 1
 
     def _fate_of(self, one: Try, was_refusing: bool, now: float) -> Fate:
         if self.is_refusing and one.failure is Failure.FORBIDDEN:
