@@ -38,7 +38,7 @@ class _Reading(NamedTuple):
     """A call for a host's document, and what this process knew of the host when it made it."""
 
     answer: Awaitable[Snapshot | None]
-    is_a_start: bool
+    is_for_a_start: bool
     is_main: bool  # Any other document can only add to a wait.
     store_name: str
     backoff_changes: int
@@ -140,13 +140,24 @@ class Sharing:
         if delay and not await self._take_turn(visit):
             politeness.must_wait_again(visit)
             return False
-        counts_start = self._shares_pace and not host.is_backoff_private
-        await self.read(visit.origin, host_documents.start if counts_start else host_documents.read)
-        if politeness.decide(visit, self.clock.now()) is SEND and self.has_turn_for(visit, delay):
+        if await self._start(visit) and self.has_turn_for(visit, delay):
             return True
         self._release(visit, 0)
         politeness.must_wait_again(visit)
         return False
+
+    async def _start(self, visit: Visit) -> bool:
+        """Whether the stores' news lets a request start. If so, they have counted its start."""
+        origin, host = visit.origin, visit.origin.host
+        counts_start = self._shares_pace and not host.is_backoff_private
+        # If one store counted a start that another held back, they could block each other for ever.
+        if counts_start and host.backoff and len(self.paces) > 1:
+            await self.read(origin, is_for_a_start=True)
+            if self.politeness.decide(visit, self.clock.now()) is not SEND:
+                return False
+        change = host_documents.start if counts_start else host_documents.read
+        await self.read(origin, change, is_for_a_start=counts_start)
+        return self.politeness.decide(visit, self.clock.now()) is SEND
 
     def has_turn_for(self, visit: Visit, earlier_delay: float) -> bool:
         """Whether a turn that was taken under `earlier_delay`, or not needed then, still does.
@@ -273,19 +284,28 @@ class Sharing:
         self._announce(host, host_documents.served)
 
     async def read(
-        self, origin: Origin, change: Callable[[Document, float], Snapshot] = host_documents.read
+        self,
+        origin: Origin,
+        change: Callable[[Document, float], Snapshot] = host_documents.read,
+        is_for_a_start: bool = False,
     ) -> list[Snapshot]:
         """Take in what other processes have learned about an origin's host."""
-        readings = [self._begin_reading(pace, origin, change) for pace in self.paces]
+        readings = [
+            self._begin_reading(pace, origin, change, is_for_a_start) for pace in self.paces
+        ]
         return [known for one in readings if (known := await self._take_in(origin.host, one))]
 
     def _begin_reading(
-        self, pace: StoreCalls, origin: Origin, change: Callable[[Document, float], Snapshot]
+        self,
+        pace: StoreCalls,
+        origin: Origin,
+        change: Callable[[Document, float], Snapshot],
+        is_for_a_start: bool = False,
     ) -> _Reading:
         key = _key(pace, "host", host := origin.host, origin.site)
         return _Reading(
             pace.ask(host.name, _update(key, change)),
-            is_a_start=change is host_documents.start,
+            is_for_a_start=is_for_a_start,
             is_main=pace is self.paces[0] and key == _key(pace, "host", host, host.site),
             store_name=pace.store.name,
             backoff_changes=host.backoff_changes,
@@ -314,7 +334,7 @@ class Sharing:
         if known.backoff and self.politeness.config.backoff and is_up_to_date:
             stored, ours = known.backoff.shifted(now := self.clock.now()), host.backoff
             waits_longer = not ours or stored.next_start > ours.next_start + _SAME_TIME_SECONDS
-            is_news = reading.is_a_start or not _only_repeats_own_start(stored, host)
+            is_news = reading.is_for_a_start or not _only_repeats_own_start(stored, host)
             if is_news and (reading.is_main or waits_longer):
                 self.politeness.adopt_backoff(host, stored, now)
         return known

@@ -4,8 +4,12 @@ import signal
 import sqlite3
 import time
 from contextlib import closing
+from functools import partial
 
 import pytest
+
+from scrapy_robots_plus.politeness import host_documents
+from scrapy_robots_plus.stores.sqlite import SqliteStore
 
 from ..lab import Answer, eventually
 from ..lab.answers import RULES, paced
@@ -157,6 +161,25 @@ def test_no_worker_slips_in_between_a_short_delay_and_a_pause(lab, store_url):
     ]:
         worker.finish()
     assert min(site.gaps[2:12:3]) >= 1
+
+
+def test_a_store_counts_no_start_that_another_store_holds_back(lab):
+    """Otherwise two stores whose learned delays are out of step can block each other for ever."""
+
+    def learn(pace, backoff, now):
+        backoff.pace, backoff.span, backoff.next_start = pace, 1000, now
+
+    site, key = lab.site(RULES), "host:site0.test"
+    named, users = lab.folder / "named.db", lab.folder / "home/scrapy-robots-plus/pace.sqlite3"
+    users.parent.mkdir(parents=True, exist_ok=True)
+    for path, pace in (named, 0.2), (users, 0.5):
+        with closing(SqliteStore(str(path))) as store:
+            store.open()
+            store.update(key, partial(host_documents.change, event=partial(learn, pace)))
+    lab.crawl(site.urls(4), ROBOTS_PLUS_STORE=f"sqlite:///{named}")
+    with closing(SqliteStore(str(named))) as store:
+        store.open()
+        assert store.update(key, host_documents.read).backoff.granted == len(site.paths) == 4
 
 
 def test_a_delay_that_grew_between_runs_counts(lab):
