@@ -177,7 +177,8 @@ class Judge:
         if one.role is Role.PAGE:
             self.run_needed, self.last_failure = max(self.run_needed - 1, FIRST_RUN), None
             # A section ends only once, but a limiter's runs may end before any test can fail.
-            for _ in range(min(self.unweighed, LONG_RUN) if self._has_refused else 0):
+            may_be_a_limiter = self._has_refused and not self.pages.not_cured
+            for _ in range(min(self.unweighed, LONG_RUN) if may_be_a_limiter else 0):
                 self.evidence.page_failed(says_so=False)
             self.unweighed = 0
             self.evidence.page_served()
