@@ -9,7 +9,6 @@ from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 from ..politeness.answers import Wait
-from ..politeness.backoff.tries import Role
 from ..politeness.denials import pause_advice
 from ..politeness.engine import Politeness
 from ..politeness.failures import FetchFailure
@@ -17,8 +16,8 @@ from ..politeness.fetching import Attempt, Outcome
 from ..politeness.headers import by_name
 from ..politeness.lookup import Lookup, ending_lookup
 from ..politeness.outages import Outage
-from ..politeness.patience import for_a_lone_request, for_a_verdict
-from ..politeness.pauses import LONGEST_FOR_HOST, path_of
+from ..politeness.patience import for_a_lone_request, for_a_verdict, is_control_held_too_long
+from ..politeness.pauses import path_of
 from ..politeness.protocols import Clock, Store, StoreCalls, T
 from ..politeness.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Judged, Replies, Sent
 from ..politeness.rules import Denial, Rules
@@ -293,7 +292,7 @@ class _InClient(Waiter):
         await self._core.send_control(visit.origin.host, self._route if is_a_call else None)
 
     def gives_up_at(self, visit: Visit, wait: Wait, now: float) -> float:
-        if visit.role is Role.CONTROL and visit.pause.until > now + LONGEST_FOR_HOST:
+        if is_control_held_too_long(visit, now):
             return now
         if not visit.is_patient:
             return for_a_verdict(visit, wait, now)

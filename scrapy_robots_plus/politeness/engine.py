@@ -261,7 +261,7 @@ class Politeness(Questions):
         if backoff.refusals:
             host.judge = host.judge or Judge()
             host.judge.hear_of_refusal(backoff.refused_at)
-        elif not backoff.refusals and host.judge and host.judge.is_refusing:
+        elif host.judge and host.judge.is_refusing:
             host.judge.recover(now)
         self.pass_on_verdicts(host)
         self.changed(host)

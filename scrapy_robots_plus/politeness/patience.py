@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Mapping
 
 from .answers import NotNow, Setback, Wait
+from .backoff.tries import Role
 from .failures import REJECTIONS
 from .outages import LATER_RETRY, LEAST_ATTEMPTS, Outage
-from .pauses import Pause
+from .pauses import LONGEST_FOR_HOST, Pause
 from .replies import Replies
 from .state import Asker, Origin, Visit
 
@@ -162,6 +163,11 @@ def _has_had_usual_tries(origin: Origin, wait: Wait) -> bool:
     first_try_at = min(outage.began_at, outage.tried_at)
     is_dead = not origin.has_answered and wait.until >= first_try_at + LONGEST_FOR_A_DEAD_HOST
     return outage.last.is_bad_certificate or is_dead or outage.attempts >= LEAST_ATTEMPTS
+
+
+def is_control_held_too_long(visit: Visit, now: float) -> bool:
+    """A control sits out no long pause, since its host's other requests wait for it."""
+    return visit.role is Role.CONTROL and visit.pause.until > now + LONGEST_FOR_HOST
 
 
 def for_a_verdict(visit: Visit, wait: Wait, now: float) -> float:

@@ -13,7 +13,7 @@ from scrapy.http import Response
 
 from ...politeness.answers import Wait
 from ...politeness.backoff.tries import Role
-from ...politeness.pauses import LONGEST_FOR_HOST
+from ...politeness.patience import is_control_held_too_long
 from ...politeness.rules import Denial
 from ...politeness.state import FetchVisit, Visit
 from ...urls import site_of, without_query
@@ -73,9 +73,7 @@ class OwnDownload(Download):
         return PutOff(answer.detail if isinstance(answer, Denial) else answer.kind.value)
 
     def gives_up_at(self, visit: Visit, wait: Wait, now: float) -> float:
-        """A control sits out no long pause, since its host's other requests wait for it."""
-        is_held_long = visit.pause.until > now + LONGEST_FOR_HOST
-        return now if visit.role is Role.CONTROL and is_held_long else math.inf
+        return now if is_control_held_too_long(visit, now) else math.inf
 
     def send_back(self, visit: Visit) -> Request:
         self.end_visit()
