@@ -225,7 +225,7 @@ class Replies:
             if tried.is_live and not has_reached_the_application(headers):
                 host.control = control._replace(answer_headers=lambda: headers)
                 return  # It has shown nothing, so another test is still due.
-        was_refusing, run = judge.is_refusing, 0 if judge.has_broken_pages else judge.run
+        was_refusing, run = judge.is_refusing, judge.run
         if judge.served(tried, self._clock.now()):
             self._recovered(visit, judge, run)
         elif was_refusing and not judge.is_refusing:
@@ -239,7 +239,7 @@ class Replies:
         if host.outage and judge.evidence.shows_a_limiter:
             host.longest_outage = max(host.longest_outage, now - host.outage.began_at)
         if backoff := host.backoff:
-            was_noise = judge.evidence.recovered(backoff, run, visit.started_at)
+            was_noise = judge.evidence.recovered(backoff, run)
             served = partial(Backoff.served, seconds_in_flight=now - visit.started_at)
             self._sharing.change_backoff(host, served)
             if was_noise:

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -13,7 +14,8 @@ from ..crawls.common import with_files
 from ..lab import MIDDLEWARE, RESET, Answer, links, page
 from ..lab.answers import DOWN, RULES, down_until, paced, pause
 from ..lab.limiters import FixedWindow, TokenBucket
-from ..lab.webs import ONE_WAIT, Web, compare
+from ..lab.site_kinds import Made, behind_a_cache, with_broken
+from ..lab.webs import NEW_PROJECT, ONE_WAIT, Web, compare, simulate
 from .common import lasted
 
 # These webs of `dev.py bench floor` once lost pages, or took far too long.
@@ -36,6 +38,30 @@ def test_so_does_one_with_links_caches_and_bans(seed):
     comparison = compare(Web.mixed(seed))
     assert (comparison.lost, comparison.excess_controls) == (0, 0), comparison.web
     assert comparison.time_used <= 1, comparison.web
+
+
+@pytest.mark.parametrize(("form", "settings"), [("plain", {}), ("media", NEW_PROJECT)])
+def test_a_section_that_always_answers_429_teaches_no_delay(form, settings):
+    def section(dice, pages, latency):
+        return with_broken(range(100, 190), dice, 0.05, errors=[429])
+
+    comparison = compare(Web(0, [section], 300, form, settings))
+    assert (comparison.lost, comparison.time_used <= 1) == (0, True)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_limiter_whose_answers_come_unevenly_draws_few_refusals(seed):
+    def uneven(dice, pages, latency):
+        limiter = TokenBucket(5, 3, status=503)
+
+        def answer(arrival):
+            return replace(limiter(arrival), after=dice.expovariate(1 / 0.04))
+
+        return behind_a_cache(Made(answer, limiter=limiter))
+
+    run = simulate(Web(seed, [uneven], 200), MIDDLEWARE)
+    assert len(run.delivered[0]) == 200
+    assert run.made[0].limiter.refused <= 40
 
 
 @pytest.mark.parametrize("seed", GIVEN_UP)

@@ -248,12 +248,13 @@ def test_a_lone_page_of_a_host_that_never_served_fails_as_in_stock(has_served, f
 
 
 def after_periods(*periods):
-    """Each period between two recoveries has its seconds, its pages and the delay that failed."""
+    """Each period between two refusals has its seconds, its pages and the delay that failed."""
     evidence, now, verdicts = Evidence(), 0, []
-    evidence.recovered(Backoff(refusals=1), 1, now)
+    evidence.recovered(Backoff(refusals=1, refused_at=now), 1)
     for seconds, pages, delay in periods:
         evidence.pages, now = evidence.pages + pages, now + seconds
-        verdicts.append(evidence.recovered(Backoff(pace=1, refusals=1, too_short=delay), 1, now))
+        backoff = Backoff(pace=1, refusals=1, too_short=delay, refused_at=now)
+        verdicts.append(evidence.recovered(backoff, 1))
     return evidence, verdicts
 
 
@@ -272,16 +273,33 @@ def test_failures_are_noise_if_going_slowly_only_costs_pages(second_period, is_n
 def test_a_limiter_shows_in_a_steady_rate_or_a_long_run():
     assert after_periods((20, 20, 0), (22, 20, 0.9))[0].shows_a_limiter
     evidence = Evidence()
-    evidence.recovered(Backoff(refusals=1), 8, 0)
+    evidence.recovered(Backoff(refusals=1, refused_at=0), 8)
     assert evidence.shows_a_limiter
-    evidence.recovered(Backoff(refusals=1), 2, 1)  # No page has been served since.
+    evidence.recovered(Backoff(refusals=1, refused_at=1), 2)  # No page has been served since.
     assert not evidence.shows_a_limiter
 
 
 def test_an_outage_is_not_taken_for_noise():
     evidence, _ = after_periods((10, 10, 0))
     evidence.pages = 10
-    assert not evidence.recovered(Backoff(pace=1, refusals=8), 1, 500)
+    assert not evidence.recovered(Backoff(pace=1, refusals=8, refused_at=500), 1)
+
+
+@pytest.mark.parametrize(
+    ("periods", "pages", "is_refusal"), [(0, 9, False), (1, 2, False), (1, 9, True)]
+)
+def test_one_failure_is_a_refusal_from_a_host_that_has_shown_a_rate(periods, pages, is_refusal):
+    evidence, _ = after_periods(*[(10, 10, 0)] * periods)
+    evidence.pages = pages
+    evidence.page_failed(says_so=False)
+    assert evidence.shows_refusals is is_refusal
+
+
+@pytest.mark.parametrize(("role", "failure"), [(Role.PAGE, None), (Role.STAND_IN, Failure.ERROR)])
+def test_a_served_page_or_a_failed_test_shows_that_the_host_may_be_a_limiter(role, failure):
+    judge = Judge(evidence=Evidence(recoveries=5))
+    (judge.failed if failure else judge.served)(Try("a", 0, role, failure=failure), 1)
+    assert judge.evidence.recoveries == 0
 
 
 def test_noise_fades():

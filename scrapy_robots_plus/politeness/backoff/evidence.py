@@ -27,7 +27,8 @@ class Evidence:
     failures: int = 0  # Neither noise nor a test that was served has explained these.
     measured_since: float | None = None
     pages: int = 0  # These were served since then.
-    best: float = math.inf  # These are the fewest seconds for each page between two recoveries.
+    best: float = math.inf  # These are the fewest seconds for each page between two refusals.
+    recoveries: int = 0  # Since the first of these, all tests were served and no page.
 
     @property
     def shows_refusals(self) -> bool:
@@ -43,8 +44,10 @@ class Evidence:
         return min(2 * self.noise + 0.4, 0.9)
 
     def page_failed(self, says_so: bool) -> None:
-        """A host that `says_so` is believed, until slowing down has proved to be no cure."""
-        is_believed = says_so and self.noise <= FIRST_NOISE
+        """A host is believed if it `says_so` or has shown a rate, until slowing down is no cure."""
+        has_shown_a_rate = self.best < math.inf and self.pages >= LEAST_PAGES
+        is_at_its_limit = has_shown_a_rate and self.noise == FIRST_NOISE
+        is_believed = is_at_its_limit or (says_so and self.noise <= FIRST_NOISE)
         self.score += ALARM if is_believed else math.log(self._share_if_refusing / self.noise)
 
     def test_failed(self) -> None:
@@ -64,8 +67,13 @@ class Evidence:
     def clear(self) -> None:
         self.score = self.failures = 0
 
-    def recovered(self, backoff: Backoff, run: int, now: float) -> bool:
+    def recovered(self, backoff: Backoff, run: int) -> bool:
         """Learn from a run of refusals that has just ended. True if they were only noise."""
+        self.recoveries += 1
+        if self.recoveries > LONG_RUN:  # No limiter tells tests from pages so well.
+            return True
+        # A limiter has nothing saved up when it refuses, so its rate shows between two refusals.
+        now = backoff.refused_at
         if run >= LONG_RUN:
             self._lower_noise()
         if self.measured_since is None or backoff.refusals > MOST_WAITS:
@@ -75,11 +83,8 @@ class Evidence:
             self.noise = max(self.noise, FIRST_NOISE)
         # No limiter refuses a pace that is slower than one that it has kept up.
         was_slow_enough = backoff.too_short > SLOWER * self.best
-        seconds, pages, best = (
-            (now - self.measured_since) / max(self.pages, 1),
-            self.pages,
-            self.best,
-        )
+        pages, best = self.pages, self.best
+        seconds = (now - self.measured_since) / max(pages, 1)
         if pages < LEAST_PAGES and not was_slow_enough:
             self.best = min(2 * seconds, best)  # So few pages may be twice as quick as the limit.
             return False

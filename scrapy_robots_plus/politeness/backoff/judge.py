@@ -90,6 +90,8 @@ class Judge:
         """Take in a failure, and give its page a fate. True if it is a refusal."""
         was_refusing = self.is_refusing
         self.pages.note_failure(one, now)
+        if one.role is not Role.PAGE:
+            self.evidence.recoveries = 0
         self.said_too_many |= one.failure is Failure.TOO_MANY
         is_news = one.started_at >= self.changed_at and one.failure is not Failure.LONG_PAUSE
         self.run += is_news or was_refusing
@@ -107,6 +109,8 @@ class Judge:
         self.pages.note_served(one)
         if one.role is not Role.CONTROL:
             self.evidence.pages, self.said_too_many = self.evidence.pages + 1, False
+        if one.role is Role.PAGE:
+            self.evidence.recoveries = 0
         if one.started_at < self.changed_at:
             self.run -= self.is_refusing
             return False
