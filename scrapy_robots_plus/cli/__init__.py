@@ -2,8 +2,8 @@
 
 import argparse
 from collections.abc import Sequence
-from importlib import import_module
 from importlib.metadata import version
+from pkgutil import resolve_name
 
 from .terminal import run
 
@@ -13,8 +13,9 @@ JSON_HELP = "print JSON instead of text"
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     # Imported late, because every `scrapy` command loads this package, by way of our own.
-    command = import_module(f".{options.command.replace('-', '_')}", __name__)
-    return run(lambda: command.run(options))
+    name = options.command.replace("-", "_")
+    place = f"keys:{name}" if name in ("keygen", "directory") else f"{name}:run"
+    return run(lambda: resolve_name(f"{__name__}.{place}")(options))
 
 
 def _parser() -> argparse.ArgumentParser:

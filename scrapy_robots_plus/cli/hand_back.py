@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from ..robotstxt.text import printable
-from .fleet import queues_at
+from .named_stores import queues_at
 from .terminal import CommandError
 
 

@@ -1,16 +1,20 @@
-"""The stores that `status` and `forget` are pointed at."""
+"""The stores that `status`, `forget` and `hand-back` are pointed at."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..politeness.protocols import Store
 from ..settings import Config
-from ..stores import JOBDIR_FILE, open_store
+from ..stores import JOBDIR_FILE, open_store, require_redis
 from ..stores.base import StoreError
 from ..stores.user import user_file
 from ..urls import without_password
 from .terminal import CommandError
+
+if TYPE_CHECKING:
+    from ..stores.redis_queue import RedisQueue
 
 REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
 
@@ -24,6 +28,24 @@ def stores_named(typed: str | None) -> Iterator[list[Store]]:
             yield [stack.enter_context(closing(open_store(Config(store=url), {}))) for url in urls]
         except StoreError as error:
             raise CommandError(f"cannot use that store: {error}") from None
+
+
+@contextmanager
+def queues_at(url: str, key: str | None) -> Iterator[list["RedisQueue"]]:
+    if not url.startswith(REDIS_SCHEMES):
+        raise CommandError(
+            "only Redis holds a fleet's queue. Give a URL such as redis://host:6379/0"
+        )
+    try:
+        require_redis()
+        from ..stores.redis_connection import Connection
+        from ..stores.redis_queue import RedisQueue
+
+        connection = Connection.from_url(url)
+        with closing(connection.client):
+            yield [RedisQueue(connection, key)] if key else RedisQueue.all_in(connection)
+    except StoreError as error:
+        raise CommandError(f"cannot use that server: {error}") from None
 
 
 def _urls(typed: str | None) -> list[str]:

@@ -82,10 +82,8 @@ def _plans(urls: Iterable[Listed], agents: list[str], decide: Decide) -> list[Pl
         try:
             decisions = [decide_line(listed, agent, decide) for agent in agents]
         except ValueError as error:
-            bad_lines, first_problem = (
-                bad_lines + 1,
-                first_problem or f"line {listed.line}: {error}",
-            )
+            bad_lines += 1
+            first_problem = first_problem or f"line {listed.line}: {error}"
             continue
         seen.add(key)
         origin = site.origin if (site := site_of(listed.url)) else PATHS

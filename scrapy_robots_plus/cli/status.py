@@ -12,8 +12,7 @@ from ..politeness.failures import Cause
 from ..politeness.leases import Document
 from ..politeness.protocols import Store
 from ..robotstxt.text import printable
-from .fleet import queues_at
-from .named_stores import REDIS_SCHEMES, stores_named
+from .named_stores import REDIS_SCHEMES, queues_at, stores_named
 from .terminal import coloured, print_json
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from ..politeness.headers import by_name
 from ..politeness.lookup import Lookup, ending_lookup
 from ..politeness.outages import Outage
 from ..politeness.patience import for_a_lone_request, for_a_verdict, is_control_held_too_long
-from ..politeness.pauses import path_of
+from ..politeness.pauses import bare_path_of
 from ..politeness.protocols import Clock, Store, StoreCalls, T
 from ..politeness.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Judged, Replies, Sent
 from ..politeness.rules import Denial, Rules
@@ -124,7 +124,7 @@ class Core:
     def with_pause(self, decision: Decision, site: Site) -> Decision:
         host = self.politeness.sites.hosts.get(self.config.pace_name(site))
         is_paused = host and (host.pause.length or host.path_pauses)
-        pause = host.pause_of(path_of(decision.url)) if host and is_paused else None
+        pause = host.pause_of(bare_path_of(decision.url)) if host and is_paused else None
         if not (decision and host and pause and (left := pause.until - self.runtime.now()) > 0):
             return decision
         note = f"The site is paused for {left:.0f} more seconds: {pause_advice(host, pause)}"
@@ -276,9 +276,8 @@ class _InClient(Waiter):
         host, runtime = visit.origin.host, self._core.runtime
         has_room = host.in_flight < self._most_in_flight
         if has_room and self.has_waited:
-            runtime.sleepers.wake_first(
-                room_at(host)
-            )  # It may have been woken for room that it cannot use.
+            # It may have been woken for room that it cannot use.
+            runtime.sleepers.wake_first(room_at(host))
         self.has_waited |= wait.kind is OwnLimit.ROOM
         await runtime.wait(wait)
 

@@ -11,6 +11,7 @@ from ..settings import Config
 from ..urls import Site, require_site, site_of, without_credentials
 
 ANY_SITE = Site("http://-", "-")  # A bare path has no site, so only the terms for * apply to it.
+SITE_IS_DOWN = ("unreachable", "overloaded")  # Libraries raise these as connection errors.
 
 
 class Decision(NamedTuple):

@@ -1,13 +1,11 @@
 """What a response of Requests or httpx says about its use."""
 
 import time
-from dataclasses import replace
 from typing import Any
 
 from parsel import Selector
 
-from ..directives.html import metas_of
-from ..directives.page import HEADERS, Directives, read_directives
+from ..directives.page import HEADERS, Directives, metas_of, read_directives
 from .exchange import visits
 
 
@@ -22,8 +20,4 @@ def directives_of(response: Any, user_agent: str | None) -> Directives:
     content_type = response.headers.get("Content-Type", "text/html").lower()
     metas = metas_of(Selector(response.text, type="html").root) if "html" in content_type else ()
     directives = read_directives(headers, metas, agent, time.time(), said)
-    if content_type.startswith("image/"):
-        return replace(
-            directives, preferences=directives.preferences + directives.image_preferences
-        )
-    return directives
+    return directives.of_an_image() if content_type.startswith("image/") else directives

@@ -59,11 +59,8 @@ class _InTurns(Retry):
     def increment(self, *arguments: Any, **outcome: Any) -> Any:
         """urllib3 calls this after each try that has failed, the last one too."""
         if sending := _sending.get():
-            (exchange, runtime), response, error = (
-                sending,
-                outcome.get("response"),
-                outcome.get("error"),
-            )
+            exchange, runtime = sending
+            response, error = outcome.get("response"), outcome.get("error")
             if exchange is None:
                 return _NO_RETRIES.increment(*arguments, **outcome)
             with runtime.lock:

@@ -16,7 +16,7 @@ from ..politeness.headers import by_name
 from ..urls import site_of, without_password
 from . import AsyncRobotsClient, RobotsClient
 from .core import Core
-from .decisions import Decision, RobotsRefused
+from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
 from .download import OwnFault, cause_of, failure_from, timed_out
 from .exchange import ErrorBody, Exchange, headers_of_control
 
@@ -134,10 +134,9 @@ class _Call(ABC):
         return headers
 
     def error_for(self, decision: Decision) -> RobotsRefused:
-        is_down = decision.reason in ("unreachable", "overloaded")
-        error = _refusal(self._library.ConnectError if is_down else self._library.RequestError)(
-            decision
-        )
+        library = self._library
+        kind = library.ConnectError if decision.reason in SITE_IS_DOWN else library.RequestError
+        error = _refusal(kind)(decision)
         vars(error)["_request"] = self.request
         return error
 

@@ -22,7 +22,7 @@ from ..politeness.bodies import Reply
 from ..politeness.fetching import Attempt, Outcome
 from ..urls import site_of, without_password
 from . import RobotsClient
-from .decisions import Decision, RobotsRefused
+from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
 from .download import OwnFault, prepared_get, reply_of
 from .exchange import ErrorBody, Exchange, headers_of_control
 from .urllib3_retries import retries_in_turns
@@ -151,7 +151,7 @@ class _Call:
         return CaseInsensitiveDict({name: _text(one) for name, one in self.request.headers.items()})
 
     def error_for(self, decision: Decision) -> RobotsRefused:
-        kind = _Unreachable if decision.reason in ("unreachable", "overloaded") else _Refused
+        kind = _Unreachable if decision.reason in SITE_IS_DOWN else _Refused
         return kind(decision, self.request)
 
     def is_sites_failure(self, error: Exception) -> bool:
@@ -215,11 +215,8 @@ class _Call:
         return self._runtime.unlocked(fetch)
 
     def _get(self, timeout: float, is_cut: Event, url: str, headers: dict[str, str]) -> Reply:
-        request, route, session = (
-            prepared_get(url, headers),
-            self._protected,
-            self._protected.session,
-        )
+        request, route = prepared_get(url, headers), self._protected
+        session = route.session
         options = self._options | {"stream": True, "timeout": timeout + 0.1}
         if site_of(url) != self.site:
             options["proxies"] = self._proxies_for(url)

@@ -21,7 +21,6 @@ from .fetch.fetcher import Fetcher
 from .fetch.lookups import Lookups
 from .reports import trail_of
 from .reports.denials import Denials
-from .reports.progress import Progress
 from .sending.active import Active
 from .sending.backlog import Backlog
 from .sending.capacity import Capacity
@@ -74,8 +73,7 @@ class Components:
         self.handlers = Handlers(crawler, self.fetcher, self._render)
         self.outcomes = Outcomes(crawler, self.sharing, self.replies)
         self.verdicts = Verdicts(self.replies, wakeups, self.backlog, self.lookups, self.slots)
-        self.others = OtherClients(self)
-        self._progress = Progress(crawler, self.politeness, self.backlog.queues)
+        self.others, self.idle = OtherClients(self), Idle(self)
 
     def _install_for_middleware(self) -> None:
         hooks.around_slot(self._engine, self.active.before_slot)
@@ -85,11 +83,10 @@ class Components:
         if self.crawler.settings.getdict("ITEM_PIPELINES"):
             self.scraping.follow_pages()
         self.wakeups.spawn(self.sharing.follow)
-        self.wakeups.spawn(Idle(self).watch)
+        self.wakeups.spawn(self.idle.watch)
         self.wakeups.spawn(partial(follow_terms, self.crawler, self.politeness, self.wakeups))
         if trail := trail_of(self.crawler):
             self.sharing.on_forgotten = trail.forgotten
-        self._progress.start()
 
     def spider_opened(self) -> None:
         """Our queues say which requests are the scheduler's. Any other scheduler is watched."""

@@ -68,7 +68,7 @@ _NEEDED = (
     *("scraper.start_itemproc_async", "downloader.fetch", "downloader.active"),
     *("downloader.needs_backout", "downloader._enqueue_request", "downloader.middleware.methods"),
     *("downloader.handlers.download_request_async", "downloader.handlers._get_handler"),
-    *("downloader.middleware.middlewares", "scraper.itemproc.middlewares", "signals"),
+    *("scraper.itemproc.middlewares", "signals"),
     *("_slot.scheduler.next_request", "_slot.scheduler.enqueue_request", "download_async"),
 )
 _NEEDED_OF_THE_SCRAPER = ("active_size", "max_active_size", "needs_backout", "is_idle")
@@ -249,10 +249,6 @@ def scraper_size_and_limit(engine: ExecutionEngine) -> tuple[int, float]:
 
 def pipelines(engine: ExecutionEngine) -> Sequence[Any]:
     return engine.scraper.itemproc.middlewares
-
-
-def downloader_middlewares(crawler: Crawler) -> Sequence[Any]:
-    return engine_of(crawler).downloader.middleware.middlewares
 
 
 def has_usual_scheduler(engine: ExecutionEngine) -> bool:

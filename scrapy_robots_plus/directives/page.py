@@ -1,9 +1,10 @@
 """Everything that was said about one page, from its headers and meta tags."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
+from typing import Any
 
 from ..robotstxt.agents import covering_names
 from .labels import LABELS, PURPOSES, Preference, first_refusal
@@ -57,6 +58,9 @@ class Directives:
         return tuple(
             one for flag, source in flags for one in _refusals("images", flag, source, flag)
         )
+
+    def of_an_image(self) -> "Directives":
+        return replace(self, preferences=self.preferences + self.image_preferences)
 
 
 def read_directives(
@@ -132,6 +136,14 @@ def _combine(
         max_image_preview=next((size for size in _IMAGE_SIZES if size in sizes), None),
         tdm_policy=tdm["tdm-policy"][0] if "tdm-policy" in tdm else None,
     )
+
+
+def metas_of(root: Any) -> Iterator[tuple[str, str]]:
+    """A page's meta tags, from the tree that lxml made of it."""
+    for top in (root, *root.itersiblings()):  # What follows an early </html> is a sibling.
+        for meta in top.iter("meta"):
+            if name := meta.get("name"):
+                yield name, meta.get("content", "")
 
 
 def _sayings(headers: Pairs, metas: Pairs, user_agent: str) -> Iterator[Saying]:

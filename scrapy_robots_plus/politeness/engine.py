@@ -304,12 +304,9 @@ class Politeness(Questions):
             self.pass_on_verdicts(host)
         host.backoff = host.quota = host.quotas_hold = host.judge = None
         origins = [one for one in self.sites.origins.values() if one.host is host]
-        states: list[Host | Origin] = [host, *origins]
-        for state in states:
-            if state.outage:
-                self.recovered(state.outage)
-                state.outage = None
+        self.end_outage(host)
         for origin in origins:
+            self.end_outage(origin)
             origin.valid_until = origin.no_fetch_until = -math.inf
         self._ask_all_again(host, origins)
 
@@ -335,8 +332,7 @@ class Politeness(Questions):
             origin.rules, origin.asked_delay = weakref.ref(rules), rules.delay_seconds(agent)
             origin.delay = delay_in_force(origin.asked_delay, origin.terms, self.config)
         if origin.outage and not origin.outage.is_of_tdmrep:
-            self.recovered(origin.outage)
-            origin.outage = None
+            self.end_outage(origin)
         origin.valid_until = valid_until
         self.sites.cache(origin, rules, was_evicted)
         for asker in origin.waiting:
@@ -350,8 +346,7 @@ class Politeness(Questions):
     ) -> None:
         rules.tdmrep, origin.valid_until = tdmrep, min(origin.valid_until, valid_until)
         if origin.outage and origin.outage.is_of_tdmrep:
-            self.recovered(origin.outage)
-            origin.outage = None
+            self.end_outage(origin)
 
     def fetch_failed(
         self, origin: Origin, failure: FetchFailure, now: float, path: str = "/robots.txt"
@@ -376,7 +371,7 @@ class Politeness(Questions):
         if failure.status is None:
             self.unanswered.failed(outage, state, now)
         else:
-            self.recovered(outage)
+            self._reached(outage)
             self.unanswered.answered(started_at)
             if isinstance(state, Origin):
                 state.has_answered = True
@@ -386,7 +381,12 @@ class Politeness(Questions):
         if self.unanswered.silent:
             self.unanswered.answered(started_at)
 
-    def recovered(self, outage: Outage) -> None:
+    def end_outage(self, state: Origin | Host) -> None:
+        if state.outage:
+            self._reached(state.outage)
+            state.outage = None
+
+    def _reached(self, outage: Outage) -> None:
         """The site can be reached, whatever it answers."""
         if outage in self.unanswered.unresolved:
             self.unanswered.names_resolve()

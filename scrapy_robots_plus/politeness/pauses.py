@@ -32,7 +32,7 @@ class Pause:
             self.served_folder = max(self.served_folder, _shared_folder(self.paths, path), key=len)
 
 
-def path_of(url: str) -> str:
+def bare_path_of(url: str) -> str:
     return urlsplit(url).path or "/"
 
 

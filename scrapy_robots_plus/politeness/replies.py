@@ -20,7 +20,7 @@ from .failures import (
 )
 from .headers import Headers
 from .outages import REMEMBERED, Outage
-from .pauses import LONGEST_FOR_HOST, covers, path_of
+from .pauses import LONGEST_FOR_HOST, bare_path_of, covers
 from .quotas import HEADERS as QUOTA_HEADERS
 from .quotas import Quota, announced_quota
 from .sharing import Sharing
@@ -169,7 +169,7 @@ class Replies:
     def _begin_last_round(self, host: Host, judge: Judge) -> None:
         """The outage goes on, so that the next refusal finds its time up."""
         if judge.state is State.LAST_TRY:
-            self._end_outage(host)
+            self.politeness.end_outage(host)
         elif host.outage:
             host.outage.had_last_round = True
         self._sharing.change_backoff(host, Backoff.forget_refusals)
@@ -190,7 +190,7 @@ class Replies:
         if host.outage:
             last_active_at = max(host.last_ended_at, host.outage.began_at, host.pause.until)
             if visit.started_at > last_active_at + REMEMBERED + host.learned_delay:
-                self._end_outage(host)
+                self.politeness.end_outage(host)
         host.outage = outage = host.outage or Outage(failure.cause, now)
         self.politeness.failed(outage, host, failure, max(visit.started_at, outage.tried_at), now)
         host.refusals += 1
@@ -231,7 +231,7 @@ class Replies:
         elif was_refusing and not judge.is_refusing:
             self._begin_last_round(host, judge)
         if judge.state is State.WORKING:
-            self._end_outage(host)
+            self.politeness.end_outage(host)
         self.politeness.pass_on_verdicts(host)
 
     def _recovered(self, visit: Visit, judge: Judge, run: int) -> None:
@@ -246,7 +246,7 @@ class Replies:
                 self._sharing.change_backoff(host, Backoff.forget_pace)
 
     def _end_pauses(self, served: Visit) -> None:
-        host, path = served.origin.host, path_of(served.url)
+        host, path = served.origin.host, bare_path_of(served.url)
         for pause in (host.pause, *host.path_pauses):
             is_over = served.started_at >= pause.until
             is_stale = served.started_at >= pause.until + REMEMBERED
@@ -254,11 +254,6 @@ class Replies:
                 self.politeness.end_pause(host, pause)
             else:
                 pause.note_served(path, served.started_at)
-
-    def _end_outage(self, host: Host) -> None:
-        if host.outage:
-            self.politeness.recovered(host.outage)
-            host.outage = None
 
     def _follow_quota(
         self, visit: Visit, sent: Sent, answer: FetchFailure, headers: Headers

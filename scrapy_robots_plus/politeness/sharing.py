@@ -23,7 +23,7 @@ from .engine import Politeness
 from .failures import Cause, FetchFailure
 from .host_documents import Snapshot
 from .leases import Document, TimeLeft
-from .pauses import LONGEST_FOR_HOST, WHOLE_HOST, covers, path_of, widened
+from .pauses import LONGEST_FOR_HOST, WHOLE_HOST, bare_path_of, covers, widened
 from .protocols import Clock, Store, StoreCalls, T
 from .state import Host, Origin, Visit
 
@@ -235,7 +235,7 @@ class Sharing:
         self, visit: Visit, seconds: float, cause: Cause | None, is_forecast: bool = False
     ) -> dict[str, float]:
         """Pause what a page's answer binds, and return the seconds for each of those paths."""
-        host, path = visit.origin.host, path_of(visit.url)
+        host, path = visit.origin.host, bare_path_of(visit.url)
         host.site = visit.origin.site
         own = next((one for one in host.path_pauses if covers(one.paths, path)), None)
         if seconds <= LONGEST_FOR_HOST or host.pause.length > LONGEST_FOR_HOST:

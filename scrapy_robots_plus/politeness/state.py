@@ -22,7 +22,7 @@ from .backoff.judge import Judge, State
 from .backoff.pace import Backoff
 from .backoff.tries import Role
 from .outages import Outage
-from .pauses import Pause, covers, path_of
+from .pauses import Pause, bare_path_of, covers
 from .quotas import Quota
 from .rules import Rules
 
@@ -227,7 +227,7 @@ class Visit(Asker):
     @property
     def pause(self) -> Pause:
         host = self.origin.host
-        return host.pause_of(path_of(self.url)) if host.path_pauses else host.pause
+        return host.pause_of(bare_path_of(self.url)) if host.path_pauses else host.pause
 
 
 class FetchVisit(Visit):

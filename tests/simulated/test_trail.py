@@ -6,7 +6,7 @@ import re
 import pytest
 
 from scrapy_robots_plus.cli import main
-from scrapy_robots_plus.crawl.common import events
+from scrapy_robots_plus.crawl.reports.summary import Summary
 
 from ..lab import page
 from ..lab.answers import RESERVED, RULES, TDMREP, TRAINING, paced, pause
@@ -109,13 +109,13 @@ def test_what_is_no_trail_is_refused(tmp_path, verify, text):
     assert verify(tmp_path / "file")[0] == verify(tmp_path / "missing")[0] == 2
 
 
-def test_a_busy_event_loop_does_not_move_a_pause_in_the_trail(sim, verify):
-    def be_busy():
+def test_a_busy_event_loop_does_not_move_a_pause_in_the_trail(sim, verify, monkeypatch):
+    def be_busy(*arguments):
         sim.now += 0.5
 
     site = sim.site(RULES, {"*": [pause(3), page()]})
     crawl = sim.start([site.url()], ROBOTS_PLUS_REPORT=f"{sim.folder}/trail.jsonl")
-    crawl.crawler.signals.connect(be_busy, events.refused)
+    monkeypatch.setattr(Summary, "refused", be_busy)
     assert len(crawl.finish().pages) == 1
     assert verify(sim.folder / "trail.jsonl")[0] == 0
 

@@ -286,13 +286,14 @@ def test_an_outage_is_not_taken_for_noise():
 
 
 @pytest.mark.parametrize(
-    ("periods", "pages", "is_refusal"), [(0, 9, False), (1, 2, False), (1, 9, True)]
+    ("periods", "pages", "run_needed", "is_refusal"),
+    [(1, 9, 3, True), (0, 9, 3, False), (1, 2, 3, False), (1, 9, 6, False)],
 )
-def test_one_failure_is_a_refusal_from_a_host_that_has_shown_a_rate(periods, pages, is_refusal):
-    evidence, _ = after_periods(*[(10, 10, 0)] * periods)
-    evidence.pages = pages
-    evidence.page_failed(says_so=False)
-    assert evidence.shows_refusals is is_refusal
+def test_one_failure_is_a_refusal_once_a_rate_has_shown(periods, pages, run_needed, is_refusal):
+    judge = Judge(evidence=after_periods(*[(10, 10, 0)] * periods)[0], run_needed=run_needed)
+    judge.evidence.pages = pages
+    judge.failed(Try("a", 0, tries_left=2, failure=Failure.ERROR), 1)
+    assert judge.state is (State.REFUSING if is_refusal else State.WORKING)
 
 
 @pytest.mark.parametrize(("role", "failure"), [(Role.PAGE, None), (Role.STAND_IN, Failure.ERROR)])

@@ -7,7 +7,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from ...politeness.failures import LONGEST_PAUSE
-from ...politeness.pauses import WHOLE_HOST, covers, path_of
+from ...politeness.pauses import WHOLE_HOST, bare_path_of, covers
 from ...politeness.rules import Rules, delay_in_force, exclusion
 from ...settings import Config
 from ...terms import NO_TERMS, Terms
@@ -179,7 +179,7 @@ class Audit:
             is_own = pause.run == span.run
             begins = pause.started + (ROUNDING if is_own else PAUSE_SPREADS)
             ends = min(pause.ended, pause.started + limit) - CLOCK_SKEW
-            if begins < span.started < ends and covers(pause.paths, path_of(url)):
+            if begins < span.started < ends and covers(pause.paths, bare_path_of(url)):
                 problems = [f"{url} was sent within a pause of {pause.seconds:g} s"]
         earlier = filter(None, map(self._last.get, hosts))
         if span.seconds and (last := max(earlier, key=lambda one: one.ended, default=None)):

@@ -15,13 +15,14 @@ from ...politeness.protocols import T
 from ...stores import open_stores
 from ...stores.calls import TolerantCalls, new_thread, run_in
 from .. import hooks
-from . import events
 from .messages import config_of
 from .wakeups import Wakeups
 
 logger = logging.getLogger(__name__)
 
 LOOK_SECONDS = 0.25
+
+terms_changed = object()  # This private signal has the `origins` whose delay has changed.
 
 
 def awaitable_of(future: Future[T]) -> Awaitable[T]:
@@ -58,6 +59,6 @@ async def follow_terms(crawler: Crawler, politeness: Politeness, wakeups: Wakeup
             await wakeups.sleep(LOOK_SECONDS)
             if await awaitable_of(run_in(thread, partial(sites.reload_if_edited, wakeups.now()))):
                 origins = politeness.terms_changed(wakeups.now())
-                crawler.signals.send_catch_log(events.terms_changed, origins=origins)
+                crawler.signals.send_catch_log(terms_changed, origins=origins)
     finally:
         thread.shutdown(wait=False)

@@ -14,17 +14,13 @@ from scrapy.utils.asyncio import CallLaterResult, call_later
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
-from ...politeness.answers import Wait
-from ...politeness.state import Asker
 from ...politeness.waiting import Sleepers
 from .. import hooks
-from . import events
 from .round_robin import RoundRobin
 
 logger = logging.getLogger(__name__)
 
 SET_ASIDE = object()  # This subject is woken when a request is set aside.
-LONG_WAIT = 59.0  # This is a minute, less the moment that has passed.
 
 
 class OwnLimit(Enum):
@@ -49,7 +45,7 @@ class Wakeups:
         self.stops_at: float | None = None  # It is None until the crawl begins to stop.
         self.closing = False
         self.now, self.date = time.monotonic, time.time
-        self._signals, self._engine = crawler.signals, hooks.engine_of(crawler)
+        self._engine = hooks.engine_of(crawler)
         self._sleepers = Sleepers()
         self._round_robins: list[RoundRobin[Any]] = []
         self._timer: CallLaterResult | None = None
@@ -93,13 +89,6 @@ class Wakeups:
             self._sleepers.discard(subject, sleeper)
         if self.closing:
             raise Closing
-
-    def wait_began(self, asker: Asker, wait: Wait) -> None:
-        """Tell those who watch over waits that one begins."""
-        if wait.is_set_aside:
-            self.wake(SET_ASIDE)
-        if self.now() + LONG_WAIT <= wait.until < math.inf:
-            self._signals.send_catch_log(events.long_wait, asker=asker, wait=wait)
 
     def wake(self, subject: Hashable) -> None:
         self._sleepers.wake(subject)

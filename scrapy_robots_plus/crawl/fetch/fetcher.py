@@ -1,6 +1,5 @@
 """Makes one attempt at a robots.txt through Scrapy's engine."""
 
-import logging
 import time
 from functools import cached_property, partial
 
@@ -17,18 +16,14 @@ from ...politeness.bodies import Reply
 from ...politeness.failures import FetchFailure
 from ...politeness.fetching import Attempt, Outcome
 from ...politeness.state import Origin
-from ...robotstxt.text import printable
 from ...settings import Config
 from .. import hooks
-from ..common import events
 from ..common.messages import HOP, reply_of
 from ..common.wakeups import Closing, Wakeups
 from .httpcache import HttpCache
 from .requests import FetchRequests, Hop, PutOff
 from .resolver import Resolver
 from .servers import Servers
-
-logger = logging.getLogger(__name__)
 
 
 class Fetcher:
@@ -47,7 +42,7 @@ class Fetcher:
     async def fetch(
         self, origin: Origin, waiting: Request, attempt: Attempt, timeout: float
     ) -> Outcome:
-        site, cache = origin.site, self.http_cache
+        cache = self.http_cache
         if self._wakeups.closing:
             raise Closing
         if cache and cache.is_offline and (attempt.earlier or not attempt.is_for_robots_txt):
@@ -55,14 +50,6 @@ class Fetcher:
         outcome = await self._attempt(origin, waiting, attempt, timeout)
         if not (isinstance(outcome, FetchFailure) and outcome.was_put_off):
             attempt.log_doubts(outcome, self._config.disallow_statuses)
-        if not attempt.is_for_robots_txt:
-            return outcome
-        self._crawler.signals.send_catch_log(events.fetched, site=site, outcome=outcome)
-        if isinstance(outcome, FetchFailure):
-            self._stats.inc_value("robots_plus/fetch_failures")
-            is_news = outcome.is_challenge and not origin.failed_fetches
-            level = logging.WARNING if is_news else logging.DEBUG
-            logger.log(level, "%s gave %s", printable(site.robots_url), outcome.cause)
         return outcome
 
     async def _attempt(

@@ -25,7 +25,7 @@ from .. import hooks
 from ..common.messages import MAX_PROXIES, proxy_of, visits
 from ..common.robot_parser import RobotsTxtParser
 from ..common.wakeups import Closing, OwnLimit, Wakeups
-from ..reports import trail_of
+from ..reports import summary_of, trail_of
 from .fetcher import Fetcher
 
 logger = logging.getLogger(__name__)
@@ -107,6 +107,8 @@ class Lookups:
         for extra in range(min(len(by_proxy), MAX_PROXIES)):
             request = by_proxy[(origin.failed_fetches + extra) % len(by_proxy)]
             outcome = await self._fetcher.fetch(origin, request, attempt := new_attempt(), timeout)
+            if attempt.is_for_robots_txt:
+                self._report_fetch(origin, outcome)
             is_retried_soon = attempt.is_for_robots_txt and not attempt.earlier
             if isinstance(outcome, FetchedFile) or outcome.retry_after or is_retried_soon:
                 break
@@ -135,6 +137,15 @@ class Lookups:
             await self._crawler.signals.send_catch_log_async(
                 hooks.robots_parsed, robotparser=parser, request=requests[0]
             )
+
+    def _report_fetch(self, origin: Origin, outcome: Outcome) -> None:
+        if self._trail:
+            self._trail.fetched(origin.site, outcome)
+        if isinstance(outcome, FetchFailure):
+            summary_of(self._crawler).fetch_failed(origin.site, outcome)
+            is_news = outcome.is_challenge and not origin.failed_fetches
+            level = logging.WARNING if is_news else logging.DEBUG
+            logger.log(level, "%s gave %s", printable(origin.site.robots_url), outcome.cause)
 
     def _report_change(self, asker: Asker, old: Rules, new: Rules) -> None:
         before, after = dict.fromkeys(old.lines(asker.agent)), dict.fromkeys(new.lines(asker.agent))

@@ -22,8 +22,8 @@ from ...stores.base import StoreError
 from ...stores.redis_connection import Connection
 from ...stores.redis_queue import Fleet, Offer, RedisQueue
 from .. import hooks
-from ..common import events
 from ..common.messages import visits
+from ..common.threads import terms_changed
 from ..components import Components
 from ..queue.dispatcher import Dispatcher
 from ..sending.backlog import AHEAD, MOST_AHEAD
@@ -87,7 +87,7 @@ class PoliteRedisQueue:
         # A denial frees its site's queue at once, and its request may leave only later.
         crawler.signals.connect(self._give_back_unused_turn, request_denied)
         self._wakeups.spawn(self._watch)
-        crawler.signals.connect(self._shorten_delays, events.terms_changed)
+        crawler.signals.connect(self._shorten_delays, terms_changed)
         hooks.around_scheduler_close(self._engine, self._close)
 
     def __len__(self) -> int:

@@ -63,12 +63,10 @@ class Worker(Ledger[bytes]):
             return None
 
     def push(self, request: Request) -> tuple[bool, int] | None:
-        entry = (
-            name_of(request.url, request.meta),
-            -request.priority,
-            self._serialiser.dumps(request),
+        name, data = name_of(request.url, request.meta), self._serialiser.dumps(request)
+        pushed = self.call(
+            self._queue.push, name, -request.priority, data, self._unseen.get(request)
         )
-        pushed = self.call(self._queue.push, *entry, self._unseen.get(request))
         if pushed is None:
             self._unsent.append(lambda: self.push(request))
         else:

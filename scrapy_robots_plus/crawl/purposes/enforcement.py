@@ -82,10 +82,9 @@ class Enforcement:
         if HOP in request.meta or not (site := site_that_counts(response, self._config)):
             return response
         directives = header_directives(response, self._agents.expected(request))
-        said = directives.preferences
         if request in self._images or is_image(response):
-            said += directives.image_preferences
-        if refusal := first_refusal(said, self._config.purposes_at(response.url)):
+            directives = directives.of_an_image()
+        if refusal := first_refusal(directives.preferences, self._config.purposes_at(response.url)):
             raise self._denials.deny(request, site, denial_for(refusal))
         return response
 

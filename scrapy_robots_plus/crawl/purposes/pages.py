@@ -3,13 +3,11 @@
 import mimetypes
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from scrapy.http import HtmlResponse, Response
 
-from ...directives.html import metas_of
-from ...directives.page import HEADERS, Directives, read_directives
+from ...directives.page import HEADERS, Directives, metas_of, read_directives
 from ...robotstxt import RobotsTxt
 from ..common.messages import sent_agent, visits
 
@@ -40,8 +38,7 @@ def get_directives(response: Response, user_agent: str | None = None) -> Directi
         _headers(response), _metas(response), user_agent, time.time(), said
     )
     if directives.flags and is_image(response):
-        preferences = directives.preferences + directives.image_preferences
-        directives = replace(directives, preferences=preferences)
+        directives = directives.of_an_image()
     _read[response] = (user_agent, directives)
     return directives
 

@@ -28,7 +28,7 @@ class Dispatcher:
     """One dispatcher serves the queue in memory and the one on disk, since they share sites."""
 
     def __init__(self, crawler: Crawler) -> None:
-        parts = Components.of(crawler)
+        self._parts = parts = Components.of(crawler)
         self.backlog, self._queues = parts.backlog, parts.backlog.queues
         self._politeness, self._wakeups = parts.politeness, parts.wakeups
         self._active, self._slots, self._scraping = parts.active, parts.slots, parts.scraping
@@ -119,7 +119,7 @@ class Dispatcher:
         if not isinstance(answer, Wait):
             return None  # The request is handed out to be denied, or to be answered by the cache.
         politeness.waits(head, answer)
-        self._wakeups.wait_began(head, answer)
+        self._parts.idle.wait_began(head, answer)
         return answer
 
 

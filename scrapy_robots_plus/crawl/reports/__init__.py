@@ -20,12 +20,15 @@ _PARAMETER = re.compile(r"%\((\w+)\)s")
 def start_reports(crawler: Crawler, config: Config) -> None:
     """The code for trails and pages is loaded only if one is asked for."""
     paths = [_writable(_expanded(path, crawler)) for path in config.report]
-    shared = hooks.shared_by(crawler)  # Signals do not keep their receivers alive.
-    shared["summary"] = Summary(crawler)
+    summary_of(crawler)
     if paths:
         from .trail import Trail
 
-        shared["trail"] = Trail(crawler, paths, config)
+        hooks.shared_by(crawler)["trail"] = Trail(crawler, paths, config)
+
+
+def summary_of(crawler: Crawler) -> Summary:
+    return hooks.one_per_crawl(crawler, Summary)
 
 
 def trail_of(crawler: Crawler) -> "Trail | None":

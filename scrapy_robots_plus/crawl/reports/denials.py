@@ -12,8 +12,7 @@ from ...politeness.state import Visit
 from ...robotstxt.text import printable
 from ...urls import Site, without_credentials
 from .. import hooks
-from ..common import events
-from . import trail_of
+from . import summary_of, trail_of
 
 logger = logging.getLogger(__name__)
 
@@ -101,7 +100,7 @@ class Denials:
             {"heading": heading, "url": printable(url), "detail": denial.detail, "note": note},
             extra={"spider": self._crawler.spider},
         )
-        self._crawler.signals.send_catch_log(events.denied, kind=kind, site=site, denial=denial)
+        summary_of(self._crawler).denied(kind, site, denial)
         if self._trail:
             self._trail.denied(kind, url, denial, visit)
 

@@ -1,6 +1,7 @@
 """Explains a slow crawl: a line at LOGSTATS_INTERVAL, and one for each long wait or slowed site."""
 
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -19,12 +20,11 @@ from ...politeness.pauses import LONGEST_FOR_HOST
 from ...politeness.state import Asker, Host, Origin
 from ...robotstxt.text import printable
 from .. import hooks
-from ..common import events
-from ..common.wakeups import LONG_WAIT
 
 logger = logging.getLogger(__name__)
 
 SITES_SHOWN = 5
+LONG_WAIT = 59.0  # This is a minute, less the moment that has passed.
 NOTABLE_IDLE_SECONDS = 15.0  # A limiter's refusals are mostly over sooner.
 
 
@@ -35,12 +35,6 @@ class Progress:
         self._crawler, self._politeness, self._queues = crawler, politeness, queues
         self._logged: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
         self._waited_for: WeakSet[Host] = WeakSet()
-
-    def start(self) -> None:
-        crawler = self._crawler
-        crawler.signals.connect(self._long_wait, events.long_wait)
-        crawler.signals.connect(self._idle, events.idle)
-        crawler.signals.connect(self._deferred, events.deferred)
         if interval := crawler.settings.getfloat("LOGSTATS_INTERVAL"):
             self._loop = create_looping_call(self._log_line)
             self._loop.start(interval, now=False)
@@ -61,10 +55,10 @@ class Progress:
             queued[origin.host] += count
             delays[origin.host] = max(delays.get(origin.host, 0), origin.delay)
         now = time.monotonic()
-        unreachable = {one.host for one in self._politeness.sites.origins.values() if one.outage}
+        unreachable = [one.host for one in self._politeness.sites.origins.values() if one.outage]
         counts = {
             "paced": sum(map(bool, delays.values())),
-            "unreachable": sum(bool(one.outage) for one in self._politeness.sites.origins.values()),
+            "unreachable": len(unreachable),
             "slowed": sum(bool(host.learned_delay) for host in queued),
             "paused": sum(now < host.pause.until for host in queued.keys() - unreachable),
         }
@@ -101,7 +95,9 @@ class Progress:
         slot = hooks.engine_of(self._crawler).downloader.slots.get(host.site.host)
         return slot.delay if slot else self._crawler.settings.getfloat("DOWNLOAD_DELAY")
 
-    def _long_wait(self, asker: Asker, wait: Wait) -> None:
+    def wait_began(self, asker: Asker, wait: Wait) -> None:
+        if not time.monotonic() + LONG_WAIT <= wait.until < math.inf:
+            return
         host = asker.origin.host
         # Each pause is news. A delay or a failing site's retries come again and again.
         key = round(wait.until, -1) if wait.kind is NotNow.PAUSE else wait.kind
@@ -113,7 +109,7 @@ class Progress:
                 why += f": {pause_advice(host, asker.pause)}"
             self._log(logging.INFO, f"Requests to {name} wait until {_date(wait.until)}: {why}.")
 
-    def _idle(self, since: float, until: float, backlog: dict[Asker, int]) -> None:
+    def idle(self, since: float, until: float, backlog: dict[Asker, int]) -> None:
         now, hosts = time.monotonic(), {asker.origin.host for asker in backlog}
         setbacks = filter(None, (self._politeness.setback(asker, now) for asker in backlog))
         is_sure_to_last = any(one.until >= now + NOTABLE_IDLE_SECONDS for one in setbacks)
@@ -127,7 +123,7 @@ class Progress:
                 "ROBOTS_PLUS_MAX_PAUSE limits this wait.",
             )
 
-    def _deferred(self, backlog: dict[Asker, int]) -> None:
+    def deferred(self, backlog: dict[Asker, int]) -> None:
         now, total = time.monotonic(), sum(backlog.values())
         hooks.stats_of(self._crawler).set_value("robots_plus/deferred", total)
         counts: Counter[Origin] = Counter()

@@ -9,13 +9,11 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
 from ...politeness.failures import FetchFailure
-from ...politeness.fetching import Outcome
 from ...politeness.rules import Denial
 from ...politeness.state import Visit
 from ...robotstxt.text import printable
 from ...urls import Site
 from .. import hooks
-from ..common import events
 from ..common.messages import HOP, config_of
 
 logger = logging.getLogger(__name__)
@@ -40,17 +38,8 @@ class Summary:
         self._first_drops: dict[str, str] = {}  # Each kind of drop has its first site and source.
         if config_of(crawler).purposes:
             crawler.signals.connect(self._scheduled, signals.request_scheduled)
-        for receiver, signal in (
-            (self._visited, events.visited),
-            (self._fetched, events.fetched),
-            (self._denied, events.denied),
-            (self._refused, events.refused),
-            (self._recovered, events.recovered),
-            (self._gave_up, events.gave_up),
-            (self._received, signals.response_received),
-            (self._log, signals.spider_closed),
-        ):
-            crawler.signals.connect(receiver, signal)
+        crawler.signals.connect(self._received, signals.response_received)
+        crawler.signals.connect(self._log, signals.spider_closed)
 
     def _received(self, request: Request) -> None:
         if HOP not in request.meta:
@@ -62,14 +51,15 @@ class Summary:
             self._has_followed_a_link = True
             self._crawler.signals.disconnect(self._scheduled, signals.request_scheduled)
 
-    def _fetched(self, site: Site, outcome: Outcome) -> None:
-        if isinstance(outcome, FetchFailure) and outcome.is_challenge:
+    def fetch_failed(self, site: Site, failure: FetchFailure) -> None:
+        self._stats.inc_value("robots_plus/fetch_failures")
+        if failure.is_challenge:
             self._challenged.add(site.origin)
 
-    def _visited(self, visit: Visit) -> None:
+    def visited(self, visit: Visit) -> None:
         self._count_site("paced", visit.origin.site.origin)
 
-    def _refused(self, visit: Visit, cause: str) -> None:
+    def refused(self, visit: Visit, cause: str) -> None:
         name = visit.origin.host.name
         self._refusals[name] += 1
         self._causes[name] = cause
@@ -82,14 +72,14 @@ class Summary:
                 extra={"spider": self._crawler.spider},
             )
 
-    def _recovered(self, visit: Visit) -> None:
+    def recovered(self, visit: Visit) -> None:
         self._learned[visit.origin.host.name] = delay = visit.origin.host.learned_delay
         self._stats.max_value("robots_plus/learned_delay/max", round(delay, 3))
 
-    def _gave_up(self) -> None:
+    def gave_up(self) -> None:
         self._could_have_kept = True
 
-    def _denied(self, kind: str, site: Site, denial: Denial) -> None:
+    def denied(self, kind: str, site: Site, denial: Denial) -> None:
         self._kinds[kind] += 1
         self._first_drops.setdefault(kind, f"{printable(site.origin)}: {denial.detail}")
         if denial.reason == "unreachable":

@@ -32,9 +32,9 @@ from ...report_page import Report
 from ...settings import PRIVATE_STORE, Config, obeys_robots_txt
 from ...stores import uses_scrapy_redis
 from ...terms import NO_TERMS, Terms
-from ...urls import Site, without_credentials
-from ..common import events
+from ...urls import Site, without_credentials, without_query
 from ..common.messages import default_agent, signer_of
+from ..common.threads import terms_changed
 
 logger = logging.getLogger(__name__)
 
@@ -63,10 +63,7 @@ class Trail:
             self._files.append(file := FileIO(path, "a+"))
             if path.is_file() and _ends_within_a_line(file):
                 file.write(b"\n")  # A run was killed within a line.
-        crawler.signals.connect(self._fetched, events.fetched)
-        crawler.signals.connect(self._delays_changed, events.terms_changed)
-        crawler.signals.connect(self._refused, events.refused)
-        crawler.signals.connect(self._recovered, events.recovered)
+        crawler.signals.connect(self._delays_changed, terms_changed)
         crawler.signals.connect(self._close, signals.spider_closed)
         agent = default_agent(crawler.settings, crawler.spider)
         self._write(
@@ -105,8 +102,8 @@ class Trail:
             "request",
             url=_without_secrets(visit.url),
             agent=visit.agent,
-            started=round(self._epoch + started_at, 6),
-            ended=round(self._epoch + ended_at, 6),
+            started=self._date(started_at),
+            ended=self._date(ended_at),
             sha256=self.rules_in_force(visit.origin.site, rules),
             rule=verdict.rule,
             line=verdict.line,
@@ -125,20 +122,20 @@ class Trail:
     def bypassed(
         self, url: str, started_at: float, bypass: str | None, status: int | None = None
     ) -> None:
-        started, ended = (round(self._epoch + at, 6) for at in (started_at, time.monotonic()))
+        started, ended = self._date(started_at), self._date(time.monotonic())
         url = _without_secrets(url, has_query=False)
         self._write("request", url=url, started=started, ended=ended, status=status, bypass=bypass)
 
-    def _refused(self, visit: Visit, cause: str) -> None:
+    def refused(self, visit: Visit, cause: str) -> None:
         url, delay = visit.origin.site.origin, round(visit.origin.host.learned_delay, 6)
         self._write("refusal", url=url, cause=cause, learned_delay=delay)
 
-    def _recovered(self, visit: Visit) -> None:
+    def recovered(self, visit: Visit) -> None:
         url, delay = visit.origin.site.origin, round(visit.origin.host.learned_delay, 6)
         self._write("recovery", url=url, learned_delay=delay)
 
     def paused(self, site: Site, paths: str, started_at: float, seconds: float) -> None:
-        started = round(self._epoch + started_at, 6)
+        started = self._date(started_at)
         reach = {} if paths == WHOLE_HOST else {"paths": paths}
         self._write("pause", url=site.origin, started=started, seconds=seconds, **reach)
 
@@ -146,9 +143,12 @@ class Trail:
         self._write("pause_ended", url=host.site.origin, ended=host.forgotten_at)
 
     def _delays_changed(self, origins: list[Origin]) -> None:
-        started = round(self._epoch + time.monotonic(), 6)
+        started = self._date(time.monotonic())
         for origin in origins:
             self._write("delay", url=origin.site.origin, started=started, seconds=origin.delay)
+
+    def _date(self, at: float) -> float:
+        return round(self._epoch + at, 6)
 
     def _terms_of(self, visit: Visit) -> dict[str, int]:
         """Each set of terms is written once, and other events give its number."""
@@ -168,7 +168,7 @@ class Trail:
             details |= self._terms_of(visit)
         self._write("denial" if kind == denial.reason else f"dropped_{kind}", url=url, **details)
 
-    def _fetched(self, site: Site, outcome: Outcome) -> None:
+    def fetched(self, site: Site, outcome: Outcome) -> None:
         details: dict[str, Any]
         if isinstance(outcome, FetchedFile):
             details = {"sha256": sha256(outcome.body).hexdigest(), "bytes": len(outcome.body)}
@@ -231,8 +231,7 @@ def _ends_within_a_line(file: FileIO) -> bool:
 
 def _without_secrets(url: str, has_query: bool = True) -> str:
     """A query may hold an API's key, so it stays only where a verdict depends on it."""
-    url = without_credentials(url).partition("#")[0]
-    return url if has_query else url.partition("?")[0]
+    return without_credentials(url).partition("#")[0] if has_query else without_query(url)
 
 
 @lru_cache(maxsize=1)

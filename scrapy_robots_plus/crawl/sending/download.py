@@ -351,7 +351,7 @@ class Download(Waiter):
             if self.source is Source.SCHEDULER or is_too_far_off:
                 raise Closing
         capacity.waits(self, wait)
-        wakeups.wait_began(visit, wait)
+        self.parts.idle.wait_began(visit, wait)
         try:
             await wakeups.sleep(wait.until - wakeups.now(), wait.subject)
         finally:

@@ -15,12 +15,14 @@ from scrapy import Request, signals
 from scrapy.exceptions import CloseSpider, DontCloseSpider
 from twisted.python.failure import Failure
 
+from ...politeness.answers import Wait
 from ...politeness.backoff.tries import Role
 from ...politeness.patience import LONGEST_ACROSS_RUNS, Review, has_failed_too_long
 from ...politeness.state import Asker, Visit
 from .. import hooks
-from ..common import events
 from ..common.wakeups import SET_ASIDE
+from ..reports import summary_of
+from ..reports.progress import Progress
 from .backlog import MOST_AHEAD
 from .download import Source
 
@@ -45,8 +47,13 @@ class Idle:
         self._queued, self._queues = parts.backlog, parts.backlog.queues
         self._idle_since, self._signalled_at = math.inf, -math.inf
         self._idle_before, self._working_since = 0.0, -math.inf
-        self._looked_at = 0
+        self._looked_at, self._progress = 0, Progress(parts.crawler, parts.politeness, self._queues)
         self._lookups, self._next_network_test_at, self._next_sweep_at = parts.lookups, 0.0, 0.0
+
+    def wait_began(self, asker: Asker, wait: Wait) -> None:
+        if wait.is_set_aside:
+            self._wakeups.wake(SET_ASIDE)
+        self._progress.wait_began(asker, wait)
 
     async def watch(self) -> None:
         await self._wakeups.sleep(subject=SET_ASIDE)
@@ -162,9 +169,7 @@ class Idle:
         review.make_last_tries()
         ends, overdue = review.ends, review.overdue
         if len(overdue) < len(ends):
-            self._send(
-                events.idle, since=self._idle_since, until=max(ends.values()), backlog=backlog
-            )
+            self._progress.idle(self._idle_since, max(ends.values()), backlog)
             self._ask_for_more_work(backlog, now)
         if not hooks.is_persistent(self._crawler):
             self._give_up(overdue, could_keep=True)
@@ -212,7 +217,7 @@ class Idle:
         if lost:
             self._give_up(lost, could_keep=False)
         elif not self._wakeups.stops_at:
-            self._send(events.deferred, backlog=backlog)
+            self._progress.deferred(backlog)
             hooks.spawn(self._engine.close_spider_async(reason=FINISH_REASON))
 
     def _can_store(self, asker: Asker) -> bool:
@@ -224,7 +229,4 @@ class Idle:
     def _give_up(self, overdue: list[Asker], could_keep: bool) -> None:
         self._politeness.give_up(overdue)
         if overdue and could_keep:
-            self._send(events.gave_up)
-
-    def _send(self, signal: object, **details: object) -> None:
-        self._crawler.signals.send_catch_log(signal, **details)
+            summary_of(self._crawler).gave_up()

@@ -13,15 +13,14 @@ from ...politeness.replies import Judged, Replies, Sent
 from ...politeness.sharing import Sharing
 from ...politeness.state import Visit
 from .. import hooks
-from ..common import events
 from ..common.messages import decompressed
-from ..reports import trail_of
+from ..reports import summary_of, trail_of
 from .retries import Failed
 
 
 class Outcomes:
     def __init__(self, crawler: Crawler, sharing: Sharing, replies: Replies) -> None:
-        self._signals, self._stats = crawler.signals, hooks.stats_of(crawler)
+        self._summary, self._stats = summary_of(crawler), hooks.stats_of(crawler)
         self._sharing, self._replies, self._now = sharing, replies, sharing.clock.now
         self._trail = trail_of(crawler)
         self._largest_body = crawler.settings.getint("DOWNLOAD_MAXSIZE") or sys.maxsize // 2
@@ -36,7 +35,9 @@ class Outcomes:
         if judged := self._replies.answered(visit, sent, status, headers):
             return self._report(visit, judged, sent)
         if was_failing and not host.outage:
-            self._signals.send_catch_log(events.recovered, visit=visit)
+            self._summary.recovered(visit)
+            if self._trail:
+                self._trail.recovered(visit)
         return None
 
     def failed(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Failed | None:
@@ -54,7 +55,7 @@ class Outcomes:
             self._stats.inc_value("robots_plus/controls")
         if visit.delay:
             self._stats.inc_value("robots_plus/paced_requests")
-            self._signals.send_catch_log(events.visited, visit=visit)
+            self._summary.visited(visit)
 
     def _report(self, visit: Visit, judged: Judged, sent: Sent) -> Failed:
         if judged.pauses:
@@ -62,7 +63,9 @@ class Outcomes:
         if self._trail:
             for paths, seconds in judged.pauses.items():
                 self._trail.paused(visit.origin.site, paths, self._now(), seconds)
+            if judged.is_refusal:
+                self._trail.refused(visit, judged.failure.cause)
         if judged.is_refusal:
             self._stats.inc_value("robots_plus/refusals")
-            self._signals.send_catch_log(events.refused, visit=visit, cause=judged.failure.cause)
+            self._summary.refused(visit, judged.failure.cause)
         return Failed(judged, sent)

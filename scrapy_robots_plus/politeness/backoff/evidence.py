@@ -43,11 +43,14 @@ class Evidence:
     def _share_if_refusing(self) -> float:
         return min(2 * self.noise + 0.4, 0.9)
 
+    @property
+    def shows_a_rate(self) -> bool:
+        """Whether the host grants pages between its refusals, with no sign of noise so far."""
+        return self.best < math.inf and self.pages >= LEAST_PAGES and self.noise == FIRST_NOISE
+
     def page_failed(self, says_so: bool) -> None:
-        """A host is believed if it `says_so` or has shown a rate, until slowing down is no cure."""
-        has_shown_a_rate = self.best < math.inf and self.pages >= LEAST_PAGES
-        is_at_its_limit = has_shown_a_rate and self.noise == FIRST_NOISE
-        is_believed = is_at_its_limit or (says_so and self.noise <= FIRST_NOISE)
+        """A host that `says_so` is believed, until slowing down has proved to be no cure."""
+        is_believed = says_so and self.noise <= FIRST_NOISE
         self.score += ALARM if is_believed else math.log(self._share_if_refusing / self.noise)
 
     def test_failed(self) -> None:

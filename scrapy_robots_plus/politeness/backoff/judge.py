@@ -62,7 +62,7 @@ class Judge:
     @property
     def holds_others_back(self) -> bool:
         """Once tests are being served, the crawl goes on beside them."""
-        return self.state is State.TESTING and not self.has_broken_pages
+        return self.is_refusing or (self.state is State.TESTING and not self.has_broken_pages)
 
     @property
     def tests_errors(self) -> bool:
@@ -241,7 +241,8 @@ class Judge:
         may_be_its_own = may_be_broken or one.failure is Failure.FORBIDDEN
         # The rest of a run may be a broken section, which a test will show.
         if (begins_a_run or says_so) and not may_be_its_own:
-            self.evidence.page_failed(says_so)
+            is_at_its_limit = self.evidence.shows_a_rate and not self.has_broken_pages
+            self.evidence.page_failed(says_so or is_at_its_limit)
         elif not may_be_its_own:
             self.unweighed += 1
 
