@@ -26,7 +26,7 @@ PAGES = {
 }
 NO_SETTINGS = {"interactive", "waives_robots_txt", "is_cache_ttl_set"}
 ITEMS = {
-    "indexer": ["/about", "/art"],
+    "indexer": ["/", "/art"],
     "corpus": ["/", "/about", "/draft", "/sponsor"],
     "daily": ["/about"],
     "careful": ["/shop/cart"],
@@ -47,6 +47,7 @@ def site(lab):
     home = links("/about", "/draft", "/art", "/shop/cart") + '<a rel="nofollow" href="/sponsor">'
     pages = {
         "/": page(home),
+        "/about": page(X_Robots_Tag="nosnippet"),
         "/draft": page(X_Robots_Tag="noindex"),
         "/art": page(X_Robots_Tag="noai"),
     }
@@ -91,7 +92,7 @@ def test_spiders_and_settings(code, site, lab):
 
 def follow_the_signing_recipe(code, site, lab):
     key = str(lab.folder / "key.pem")
-    commands = re.search("```sh\n(.*?)```", PAGES["signing.md"], re.DOTALL)[1]
+    commands = re.search("```sh\n(.*?)```", PAGES["evidence.md"], re.DOTALL)[1]
     for command in commands.replace("bot.pem", key).splitlines():
         printed = robots_plus(command)
     _, head, body = printed.split("\n\n")
@@ -115,10 +116,11 @@ def robots_plus(command, **options):
 
 def test_the_checks_of_a_corpus_agree_with_its_crawl(site, lab):
     site.answers["/robots.txt"] = "User-agent: *\nDisallow: /\n\nUser-agent: MyCorpusBot\nAllow: /"
-    code = re.search("```python\n(.*?)```", PAGES["corpus.md"], re.DOTALL)[1]
+    recipe = PAGES["recipes.md"].partition("## A corpus")[2]
+    code = re.search("```python\n(.*?)```", recipe, re.DOTALL)[1]
     (lab.folder / "spider.py").write_text(code.replace("https://example.com", site.origin))
     crawl = lab.crawl(command=["runspider", "../spider.py", "-o", "items.jsonl"])
-    check, verify = re.findall("```sh\n(.*?)```", PAGES["corpus.md"], re.DOTALL)
+    check, verify = re.search("```sh\n(.*?)```", recipe, re.DOTALL)[1].splitlines()
     assert robots_plus(check, cwd=crawl.folder).count("allowed ") == 5
     assert "Items checked: 5." in robots_plus(verify, cwd=crawl.folder)
 
@@ -131,7 +133,8 @@ def test_terms(text, tmp_path):
 
 
 def test_links_lead_somewhere():
-    for name, text in PAGES.items():
+    changelog = (ROOT / "CHANGELOG.md").read_text("utf-8")
+    for name, text in {**PAGES, "CHANGELOG.md": changelog}.items():
         for target, anchor in re.findall(r"\]\((?:docs/)?([\w-]+\.md)?(?:#([\w-]+))?\)", text):
             linked = PAGES.get(target or name) or (ROOT / target).read_text("utf-8")
             headings = re.findall("^#+ (.*)", linked, re.MULTILINE)
