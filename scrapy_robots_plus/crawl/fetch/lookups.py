@@ -50,13 +50,12 @@ class Lookups:
         began, allowance = self._politeness.lookups, self._allowance
         if len(began) < allowance:
             return None
+        oldest_that_counts = next(islice(reversed(began.values()), allowance - 1, None))
+        until = oldest_that_counts + SLOW_SECONDS
         if len(began) >= max(MAX_LOOKUPS, allowance):
             until = math.inf
-        elif self._fetcher.servers.is_full or hooks.names_wait_to_be_resolved():
+        elif now >= until and (self._fetcher.servers.is_full or hooks.names_wait_to_be_resolved()):
             until = now + SLOW_SECONDS  # Another lookup would only wait, with its timeout running.
-        else:
-            oldest_that_counts = next(islice(reversed(began.values()), allowance - 1, None))
-            until = oldest_that_counts + SLOW_SECONDS
         return Wait(OwnLimit.OTHER_LOOKUPS, ANY_LOOKUP, until) if now < until else None
 
     def is_offline(self, site: Site) -> bool:

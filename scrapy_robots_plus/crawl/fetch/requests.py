@@ -1,5 +1,6 @@
 """The requests for robots.txt and controls. They get in where the page would, and leak nothing."""
 
+import marshal
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -94,10 +95,12 @@ class FetchRequests:
         if may_be_rendered and self._is_rendered(page):
             return None
         kept = {key: meta[key] for key in self._kept_meta.intersection(meta)}
-        return Control(page.url, (page.headers, kept), partial(plain_headers, response.headers))
+        # A broad crawl keeps one for each host, and the garbage collector does not walk bytes.
+        sent, received = (marshal.dumps(dict.copy(one.headers)) for one in (page, response))
+        return Control(page.url, (sent, kept), partial(_unpacked, received))
 
     def build_control(self, control: Control) -> Request:
-        page = Request(control.url, headers=control.page[0], meta=control.page[1])
+        page = Request(control.url, headers=marshal.loads(control.page[0]), meta=control.page[1])
         timeout = page.meta.get("download_timeout") or self._config.fetch_timeout
         hop = Hop(page.url, page, {}, True, False, False, timeout, is_control=True)
         headers = Headers(
@@ -227,6 +230,10 @@ class FetchRequests:
         routing = {name: known[name] for name in _ZYTE_ROUTING if name in known}
         plain = dict.fromkeys(self._zyte_defaults) | routing
         return {"zyte_api_automap": plain, "zyte_api_session_enabled": False}
+
+
+def _unpacked(headers: bytes) -> dict[str, str]:
+    return plain_headers(Headers(marshal.loads(headers)))
 
 
 def _applies(cookie: dict[str, Any], request: Request) -> bool:
