@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import os
 import random
 import time
 import warnings
@@ -16,13 +17,16 @@ from scrapy_robots_plus import RobotsTxt, cli
 from scrapy_robots_plus.directives.page import HEADERS, read_directives
 from scrapy_robots_plus.directives.tdmrep import TdmRep
 from scrapy_robots_plus.directives.usage import robots_preferences
+from scrapy_robots_plus.politeness.backoff.control import has_reached_the_application
 from scrapy_robots_plus.politeness.bodies import Reply, bounded_reply
 from scrapy_robots_plus.politeness.fetching import Attempt, FetchedFile
+from scrapy_robots_plus.politeness.pauses import Pause, covers, widened
 from scrapy_robots_plus.politeness.quotas import announced_quota
 from scrapy_robots_plus.politeness.rules import Rules
 from scrapy_robots_plus.robotstxt.lint import lint
 from scrapy_robots_plus.signing.keys import new_pem
 from scrapy_robots_plus.urls import site_of
+from tests.lab.crawl import private_home
 
 FILE = """User-agent: bot/1 (+http://a.test)
 User-agent: *
@@ -71,11 +75,14 @@ RUN = {"obey": True, "obey_crawl_delay": True, "pace_by": "host"}
 RUN |= dict.fromkeys(["purposes", "also_obey", "disallow_statuses", "ignore_hosts"], ())
 ABOUT = {"url": "http://a.test/", "sha256": sha256(FILE).hexdigest(), "agent": "bot"}
 EVENTS = [
-    {"event": "run", **RUN},
+    {"event": "run", "spider": "a", **RUN},
     {"event": "rules", "status": 200, "charset": None, "truncated": False, "text": FILE.decode()},
     {"event": "pause", "started": 1, "seconds": 2},
-    *({"event": "request", "started": at, "ended": at + 1} for at in (2, 9)),
-    {"event": "denial", "reason": "disallowed"},
+    {"event": "pause", "started": 1, "seconds": 90, "paths": "/a/*"},
+    *({"event": "request", "started": at, "ended": at + 1, "delay": 1.5} for at in (2, 9)),
+    {"event": "refusal", "cause": "HTTP 429", "learned_delay": 0.25},
+    {"event": "terms", "number": 0, "terms": {"allow": ["/a"], "delay": 1}},
+    {"event": "denial", "reason": "disallowed", "detail": "a", "rule": "b", "line": 3, "terms": 0},
 ]
 TRAIL = "".join(
     json.dumps({"time": "1", "run": "a", **ABOUT, **one}) + "\n" for one in EVENTS
@@ -107,6 +114,8 @@ def exercise(content, charset, tag, url):
     names = "retry-after date cache-control expires age content-type set-cookie ratelimit"
     headers = dict.fromkeys([*names.split(), "x-ratelimit-remaining", "x-ratelimit-reset"], tag)
     announced_quota(headers, 0)
+    has_reached_the_application({"age": tag, "x-cache": tag})
+    assert covers(widened(f"/{url}", [Pause(f"/{tag}")]), f"/{url}")
     for status in (200, 302, 503):
         attempt = Attempt(site_of("http://a.test"))
         attempt.receive(Reply(status, {**headers, "location": url}), 0)
@@ -122,6 +131,9 @@ def exercise_files(folder, url, tdmrep, packed, urls, trail):
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         assert cli.main(["check", "--file", f"{folder}/robots", f"{folder}/urls.csv"]) in (0, 1, 2)
         assert cli.main(["verify", f"{folder}/trail"]) in (0, 1, 2)
+        assert cli.main(["verify", f"{folder}/trail", "--site", "a.test"]) in (0, 1, 2)
+        assert cli.main(["report", f"{folder}/trail", "-o", f"{folder}/page.html"]) in (0, 1, 2)
+        assert cli.main(["plan", "--file", f"{folder}/robots", f"{folder}/urls.csv"]) in (0, 2)
 
 
 def exercise_users_files(folder, terms, sitemap, key):
@@ -139,6 +151,7 @@ def main(folder):
     parser.add_argument("--seconds", type=float, default=180)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    os.environ.update(private_home(folder))
     warnings.simplefilter("error")
     warnings.filterwarnings("ignore", "http.cookiejar bug")  # its own, for a bare Max-Age
     rng, deadline, runs = random.Random(options.seed), time.monotonic() + options.seconds, 0

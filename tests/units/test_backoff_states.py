@@ -303,6 +303,14 @@ def test_a_served_page_or_a_failed_test_shows_that_the_host_may_be_a_limiter(rol
     assert judge.evidence.recoveries == 0
 
 
+def test_a_host_that_has_shown_noise_shows_no_rate():
+    noisy, overlapped = after_periods((10, 10, 0), (20, 10, 0.9))[0], after_periods((10, 10, 0))[0]
+    overlapped.recovered(Backoff(refusals=1, refused_at=11), -1)
+    noisy.pages = overlapped.pages = 9
+    assert not noisy.shows_a_rate
+    assert not overlapped.shows_a_rate
+
+
 def test_noise_fades():
     evidence = Evidence(noise=0.25)
     for _ in range(1000):

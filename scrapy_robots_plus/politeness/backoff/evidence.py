@@ -24,6 +24,7 @@ SAME, SLOWER = 1.25, 1.4
 class Evidence:
     score: float = 0
     noise: float = FIRST_NOISE
+    has_shown_noise: bool = False
     failures: int = 0  # Neither noise nor a test that was served has explained these.
     measured_since: float | None = None
     pages: int = 0  # These were served since then.
@@ -46,7 +47,7 @@ class Evidence:
     @property
     def shows_a_rate(self) -> bool:
         """Whether the host grants pages between its refusals, with no sign of noise so far."""
-        return self.best < math.inf and self.pages >= LEAST_PAGES and self.noise == FIRST_NOISE
+        return self.best < math.inf and self.pages >= LEAST_PAGES and not self.has_shown_noise
 
     def page_failed(self, says_so: bool) -> None:
         """A host that `says_so` is believed, until slowing down has proved to be no cure."""
@@ -77,6 +78,7 @@ class Evidence:
             return True
         # A limiter has nothing saved up when it refuses, so its rate shows between two refusals.
         now = backoff.refused_at
+        self.has_shown_noise |= run < 0  # More of the requests in flight were served than failed.
         if run >= LONG_RUN:
             self._lower_noise()
         if self.measured_since is None or backoff.refusals > MOST_WAITS:
@@ -93,6 +95,7 @@ class Evidence:
             return False
         self.measured_since, self.pages, self.best = now, 0, min(seconds, best)
         if was_slow_enough or (backoff.pace and seconds > SLOWER * best):
+            self.has_shown_noise = True
             self.noise = min(1.5 * self.noise + 0.1, MOST_NOISE)
             self.best = min(seconds, 2 * best)  # The host may also have lowered its limit.
             return True
