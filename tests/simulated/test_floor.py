@@ -59,7 +59,8 @@ def test_a_limiter_whose_answers_come_unevenly_draws_few_refusals(seed):
 
         return behind_a_cache(Made(answer, limiter=limiter))
 
-    run = simulate(Web(seed, [uneven], 200), MIDDLEWARE)
+    # Scrapy 2.14 lets a burst exceed the limit for a domain, which is 8.
+    run = simulate(Web(seed, [uneven], 200, settings={"CONCURRENT_REQUESTS": 8}), MIDDLEWARE)
     assert len(run.delivered[0]) == 200
     assert run.made[0].limiter.refused <= 40
 

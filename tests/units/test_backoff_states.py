@@ -249,7 +249,7 @@ def test_a_lone_page_of_a_host_that_never_served_fails_as_in_stock(has_served, f
 
 def after_periods(*periods):
     """Each period between two refusals has its seconds, its pages and the delay that failed."""
-    evidence, now, verdicts = Evidence(), 0, []
+    evidence, now, verdicts = Evidence(has_failed_a_test=True), 0, []
     evidence.recovered(Backoff(refusals=1, refused_at=now), 1)
     for seconds, pages, delay in periods:
         evidence.pages, now = evidence.pages + pages, now + seconds
@@ -309,6 +309,13 @@ def test_a_host_that_has_shown_noise_shows_no_rate():
     noisy.pages = overlapped.pages = 9
     assert not noisy.shows_a_rate
     assert not overlapped.shows_a_rate
+
+
+def test_nor_does_one_that_has_served_every_test():
+    evidence = Evidence(best=1, pages=9)
+    assert not evidence.shows_a_rate
+    evidence.test_failed()
+    assert evidence.shows_a_rate
 
 
 def test_noise_fades():

@@ -25,6 +25,7 @@ class Evidence:
     score: float = 0
     noise: float = FIRST_NOISE
     has_shown_noise: bool = False
+    has_failed_a_test: bool = False
     failures: int = 0  # Neither noise nor a test that was served has explained these.
     measured_since: float | None = None
     pages: int = 0  # These were served since then.
@@ -46,8 +47,9 @@ class Evidence:
 
     @property
     def shows_a_rate(self) -> bool:
-        """Whether the host grants pages between its refusals, with no sign of noise so far."""
-        return self.best < math.inf and self.pages >= LEAST_PAGES and not self.has_shown_noise
+        """Whether the host fails tests too, and grants pages in between with no sign of noise."""
+        grants_pages = self.best < math.inf and self.pages >= LEAST_PAGES
+        return self.has_failed_a_test and grants_pages and not self.has_shown_noise
 
     def page_failed(self, says_so: bool) -> None:
         """A host that `says_so` is believed, until slowing down has proved to be no cure."""
@@ -56,6 +58,7 @@ class Evidence:
 
     def test_failed(self) -> None:
         self.score += math.log(0.95 / self.noise)
+        self.has_failed_a_test = True
 
     def test_served(self) -> None:
         self.score /= 2  # A limiter lets a single request through now and then.
