@@ -191,6 +191,10 @@ def test_controls_get_fewer_while_they_are_served():
     assert runs_between_tests("cached:200") == [24] * 4
 
 
+def test_a_refusing_host_gets_one_test_at_a_time():
+    assert Played(AMONG_BROKEN, "429").judge.holds_others_back
+
+
 def test_only_the_first_test_holds_the_crawl_back():
     assert Played(TESTING).judge.holds_others_back
     assert not Played(AMONG_BROKEN, "502 " * 12).judge.holds_others_back
@@ -249,7 +253,7 @@ def test_a_lone_page_of_a_host_that_never_served_fails_as_in_stock(has_served, f
 
 def after_periods(*periods):
     """Each period between two refusals has its seconds, its pages and the delay that failed."""
-    evidence, now, verdicts = Evidence(has_failed_a_test=True), 0, []
+    evidence, now, verdicts = Evidence(), 0, []
     evidence.recovered(Backoff(refusals=1, refused_at=now), 1)
     for seconds, pages, delay in periods:
         evidence.pages, now = evidence.pages + pages, now + seconds
@@ -270,8 +274,7 @@ def test_failures_are_noise_if_going_slowly_only_costs_pages(second_period, is_n
     assert evidence.shows_refusals is not is_noise
 
 
-def test_a_limiter_shows_in_a_steady_rate_or_a_long_run():
-    assert after_periods((20, 20, 0), (22, 20, 0.9))[0].shows_a_limiter
+def test_a_limiter_shows_in_a_long_run():
     evidence = Evidence()
     evidence.recovered(Backoff(refusals=1, refused_at=0), 8)
     assert evidence.shows_a_limiter
@@ -286,14 +289,18 @@ def test_an_outage_is_not_taken_for_noise():
 
 
 @pytest.mark.parametrize(
-    ("periods", "pages", "run_needed", "is_refusal"),
-    [(1, 9, 3, True), (0, 9, 3, False), (1, 2, 3, False), (1, 9, 6, False)],
+    ("periods", "is_limiter"),
+    [
+        ([(16, 16, 0)], True),
+        ([(15, 15, 0)], False),
+        ([(10, 10, 0), (20, 10, 0.9), (20, 20, 0)], False),
+    ],
+    ids=["many pages", "too few", "noise has shown"],
 )
-def test_one_failure_is_a_refusal_once_a_rate_has_shown(periods, pages, run_needed, is_refusal):
-    judge = Judge(evidence=after_periods(*[(10, 10, 0)] * periods)[0], run_needed=run_needed)
-    judge.evidence.pages = pages
+def test_a_host_that_grants_many_pages_without_noise_is_a_limiter(periods, is_limiter):
+    judge = Judge(evidence=after_periods(*periods)[0])
     judge.failed(Try("a", 0, tries_left=2, failure=Failure.ERROR), 1)
-    assert judge.state is (State.REFUSING if is_refusal else State.WORKING)
+    assert judge.state is (State.REFUSING if is_limiter else State.WORKING)
 
 
 @pytest.mark.parametrize(("role", "failure"), [(Role.PAGE, None), (Role.STAND_IN, Failure.ERROR)])
@@ -303,24 +310,9 @@ def test_a_served_page_or_a_failed_test_shows_that_the_host_may_be_a_limiter(rol
     assert judge.evidence.recoveries == 0
 
 
-def test_a_host_that_has_shown_noise_shows_no_rate():
-    noisy, overlapped = after_periods((10, 10, 0), (20, 10, 0.9))[0], after_periods((10, 10, 0))[0]
-    overlapped.recovered(Backoff(refusals=1, refused_at=11), -1)
-    noisy.pages = overlapped.pages = 9
-    assert not noisy.shows_a_rate
-    assert not overlapped.shows_a_rate
-
-
-def test_nor_does_one_that_has_served_every_test():
-    evidence = Evidence(best=1, pages=9)
-    assert not evidence.shows_a_rate
-    evidence.test_failed()
-    assert evidence.shows_a_rate
-
-
 def test_noise_fades():
     evidence = Evidence(noise=0.25)
-    for _ in range(1000):
+    for _ in range(1500):
         evidence.page_served()
     assert evidence.noise <= FIRST_NOISE
 
@@ -372,7 +364,18 @@ def test_late_answers_during_refusals_shorten_the_run():
     assert played.judge.run == Played(REFUSING).judge.run - 1
 
 
-@pytest.mark.parametrize(("before", "is_refusing"), [("200", False), (RECOVERED, True)])
-def test_runs_between_served_tests_count_on_a_host_that_has_refused(before, is_refusing):
-    run = "502 502 502 502 502 control:200 200 200 200 200"
-    assert Played(before, run, "502").judge.is_refusing is is_refusing
+@pytest.mark.parametrize(
+    ("before", "run", "is_refusing"),
+    [
+        (RECOVERED, "502 502 502 502", True),
+        ("200", "502 502 502 502", False),
+        (RECOVERED, "502 502", False),
+        (RECOVERED, "403 403 403 403", False),
+        (f"{RECOVERED} a:502 200 200 200 200 200 a:502", "502 502 502 502", False),
+    ],
+    ids=["limiter", "never refused", "short", "403s", "broken pages"],
+)
+def test_a_run_that_ends_before_its_test_counts_on_a_host_that_has_refused(
+    before, run, is_refusing
+):
+    assert Played(before, run, "200 200 200 200 502").judge.is_refusing is is_refusing

@@ -9,15 +9,16 @@ import math
 from dataclasses import dataclass
 
 from .pace import Backoff
+from .tries import Role, Try
 
 # These are tuned for `dev.py bench floor`.
 ALARM = 5.0
 FIRST_NOISE, LEAST_NOISE, MOST_NOISE = 0.04, 0.001, 0.25
-NOISE_KEPT = 1 - 1 / 400  # Each page that is served leaves this much of a raised noise.
+NOISE_KEPT = 1 - 1 / 800  # Each page that is served leaves this much of a raised noise.
 LONG_RUN = 6  # Noise seldom gives this many failures together.
 MOST_WAITS = 3  # More are a window or an outage, whose length says nothing about noise.
 LEAST_PAGES, MANY_PAGES = 4, 16
-SAME, SLOWER = 1.25, 1.4
+SLOWER = 1.4
 
 
 @dataclass(slots=True)
@@ -25,7 +26,6 @@ class Evidence:
     score: float = 0
     noise: float = FIRST_NOISE
     has_shown_noise: bool = False
-    has_failed_a_test: bool = False
     failures: int = 0  # Neither noise nor a test that was served has explained these.
     measured_since: float | None = None
     pages: int = 0  # These were served since then.
@@ -45,20 +45,25 @@ class Evidence:
     def _share_if_refusing(self) -> float:
         return min(2 * self.noise + 0.4, 0.9)
 
-    @property
-    def shows_a_rate(self) -> bool:
-        """Whether the host fails tests too, and grants pages in between with no sign of noise."""
-        grants_pages = self.best < math.inf and self.pages >= LEAST_PAGES
-        return self.has_failed_a_test and grants_pages and not self.has_shown_noise
+    def count(self, one: Try) -> None:
+        """Take in any answer, whether or not it is weighed."""
+        is_served, is_a_test = one.failure is None, one.role is not Role.PAGE
+        self.pages += is_served and one.role is not Role.CONTROL
+        if is_served != is_a_test:  # A page was served, or a test failed.
+            self.recoveries = 0
 
     def page_failed(self, says_so: bool) -> None:
         """A host that `says_so` is believed, until slowing down has proved to be no cure."""
         is_believed = says_so and self.noise <= FIRST_NOISE
         self.score += ALARM if is_believed else math.log(self._share_if_refusing / self.noise)
 
+    def run_ended_untested(self, run: int) -> None:
+        """Only its first failure has been weighed."""
+        for _ in range(min(run - 1, LONG_RUN)):
+            self.page_failed(says_so=False)
+
     def test_failed(self) -> None:
         self.score += math.log(0.95 / self.noise)
-        self.has_failed_a_test = True
 
     def test_served(self) -> None:
         self.score /= 2  # A limiter lets a single request through now and then.
@@ -81,9 +86,8 @@ class Evidence:
             return True
         # A limiter has nothing saved up when it refuses, so its rate shows between two refusals.
         now = backoff.refused_at
-        self.has_shown_noise |= run < 0  # More of the requests in flight were served than failed.
         if run >= LONG_RUN:
-            self._lower_noise()
+            self.noise = LEAST_NOISE if self.noise <= FIRST_NOISE else self.noise / 3
         if self.measured_since is None or backoff.refusals > MOST_WAITS:
             self.measured_since, self.pages, self.best = now, 0, 2 * self.best
             return False
@@ -102,9 +106,6 @@ class Evidence:
             self.noise = min(1.5 * self.noise + 0.1, MOST_NOISE)
             self.best = min(seconds, 2 * best)  # The host may also have lowered its limit.
             return True
-        if pages >= MANY_PAGES and best < seconds < SAME * best:
-            self._lower_noise()
+        if pages >= MANY_PAGES and not self.has_shown_noise:
+            self.noise = LEAST_NOISE
         return False
-
-    def _lower_noise(self) -> None:
-        self.noise = LEAST_NOISE if self.noise <= FIRST_NOISE else self.noise / 5

@@ -32,7 +32,6 @@ class Judge:
     refusing_since: float = math.inf
     run: int = 0  # These failures came in a row. Late answers during refusals count against it.
     run_needed: int = FIRST_RUN
-    unweighed: int = 0  # These followed the first of their run, and may be a broken section.
     last_failure: Failure | None = None  # It is None once a page has been served.
     is_controls_turn: bool = False
     said_too_many: bool = False  # It has sent a bare 429, and served no page since.
@@ -90,8 +89,7 @@ class Judge:
         """Take in a failure, and give its page a fate. True if it is a refusal."""
         was_refusing = self.is_refusing
         self.pages.note_failure(one, now)
-        if one.role is not Role.PAGE:
-            self.evidence.recoveries = 0
+        self.evidence.count(one)
         self.said_too_many |= one.failure is Failure.TOO_MANY
         is_news = one.started_at >= self.changed_at and one.failure is not Failure.LONG_PAUSE
         self.run += is_news or was_refusing
@@ -107,10 +105,8 @@ class Judge:
         """Take in an answer that is no failure. True if it ends the host's refusals."""
         one.is_live |= self.last_failure is Failure.FORBIDDEN
         self.pages.note_served(one)
-        if one.role is not Role.CONTROL:
-            self.evidence.pages, self.said_too_many = self.evidence.pages + 1, False
-        if one.role is Role.PAGE:
-            self.evidence.recoveries = 0
+        self.evidence.count(one)
+        self.said_too_many &= one.role is Role.CONTROL
         if one.started_at < self.changed_at:
             self.run -= self.is_refusing
             return False
@@ -148,7 +144,6 @@ class Judge:
     def recover(self, now: float) -> None:
         self.state, self.changed_at, self.run, self.last_failure = State.WORKING, now, 0, None
         self.evidence.clear()
-        self.unweighed = 0
         for one in self.pages.held:
             one.fate = Fate.FREE_TRY
 
@@ -177,14 +172,14 @@ class Judge:
         self.state = State.LAST_TRY if self.round_left == 1 else State.LAST_ROUND
 
     def _move_after_serving(self, one: Try) -> None:
-        was_testing, self.state, self.run = self.state is State.TESTING, State.WORKING, 0
+        was_testing, run = self.state is State.TESTING, self.run
+        self.state, self.run = State.WORKING, 0
         if one.role is Role.PAGE:
-            self.run_needed, self.last_failure = max(self.run_needed - 1, FIRST_RUN), None
-            # A section ends only once, but a limiter's runs may end before any test can fail.
+            # A section ends only once, but a limiter's runs may each end before a test can go.
             may_be_a_limiter = self._has_refused and not self.pages.not_cured
-            for _ in range(min(self.unweighed, LONG_RUN) if may_be_a_limiter else 0):
-                self.evidence.page_failed(says_so=False)
-            self.unweighed = 0
+            if was_testing and may_be_a_limiter and self.last_failure is Failure.ERROR:
+                self.evidence.run_ended_untested(run)
+            self.run_needed, self.last_failure = max(self.run_needed - 1, FIRST_RUN), None
             self.evidence.page_served()
         elif not one.is_live:
             self.run = self.run_needed - LONGEST_RUN  # Another would show as little.
@@ -241,10 +236,7 @@ class Judge:
         may_be_its_own = may_be_broken or one.failure is Failure.FORBIDDEN
         # The rest of a run may be a broken section, which a test will show.
         if (begins_a_run or says_so) and not may_be_its_own:
-            is_at_its_limit = self.evidence.shows_a_rate and not self.has_broken_pages
-            self.evidence.page_failed(says_so or is_at_its_limit)
-        elif not may_be_its_own:
-            self.unweighed += 1
+            self.evidence.page_failed(says_so)
 
     def _fate_of(self, one: Try, was_refusing: bool, now: float) -> Fate:
         if self.is_refusing and one.failure is Failure.FORBIDDEN:
