@@ -14,6 +14,7 @@ from . import (
     parsers,
     politeness,
     queue,
+    rules,
 )
 from .tools import allow_many_files, hardware
 
@@ -26,6 +27,7 @@ BENCHMARKS = {
     "costs": costs.run,
     "limits": limits.run,
     "floor": floor.run,
+    "rules": rules.run,
     "fleet": fleet.run,
     "clients": clients.run,
     "verify": large_inputs.run_verify,

@@ -89,6 +89,7 @@ class Evidence:
         if run >= LONG_RUN:
             self.noise = LEAST_NOISE if self.noise <= FIRST_NOISE else self.noise / 3
         if self.measured_since is None or backoff.refusals > MOST_WAITS:
+            # It may come back with a lower limit.
             self.measured_since, self.pages, self.best = now, 0, 2 * self.best
             return False
         if not self.pages:  # Only controls are being served, so the pages may well be broken.
@@ -101,7 +102,7 @@ class Evidence:
             self.best = min(2 * seconds, best)  # So few pages may be twice as quick as the limit.
             return False
         self.measured_since, self.pages, self.best = now, 0, min(seconds, best)
-        if was_slow_enough or (backoff.pace and seconds > SLOWER * best):
+        if backoff.pace and seconds > SLOWER * best:
             self.has_shown_noise = True
             self.noise = min(1.5 * self.noise + 0.1, MOST_NOISE)
             self.best = min(seconds, 2 * best)  # The host may also have lowered its limit.

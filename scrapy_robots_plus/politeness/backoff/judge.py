@@ -95,7 +95,7 @@ class Judge:
         self.run += is_news or was_refusing
         if is_news:
             self._move_after_failure(one, now)
-        if one.may_be_resent and one.role is not Role.CONTROL:
+        if one.may_be_resent:
             one.fate = self._fate_of(one, was_refusing, now)
         if one.fate is Fate.HELD:
             self.pages.held.append(one)
@@ -114,7 +114,6 @@ class Judge:
             self._begin_last_round(now)
             return False
         if self.is_refusing:
-            self.is_controls_turn = False
             if one.is_live:
                 self.recover(now)
             if one.role is not Role.CONTROL:

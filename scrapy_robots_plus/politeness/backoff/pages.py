@@ -48,7 +48,7 @@ class Pages:
 
     def is_kept(self, one: Try) -> bool:
         """Whether its tries are used up, with nothing to show that it is broken."""
-        if one.role is Role.CONTROL or not one.may_be_resent:
+        if not one.may_be_resent:
             return False
         if one.failure is Failure.TOO_MANY:
             return one.tries_left <= 0
@@ -89,8 +89,7 @@ class Pages:
 
     def take_judged(self) -> list[Try]:
         judged = [one for one in self.held if one.fate is not Fate.HELD]
-        if judged:
-            self.held = [one for one in self.held if one.fate is Fate.HELD]
+        self.held = [one for one in self.held if one.fate is Fate.HELD]
         return judged
 
     def _fails_once(self, one: Try) -> bool:
