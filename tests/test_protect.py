@@ -22,7 +22,13 @@ from requests.adapters import BaseAdapter, HTTPAdapter
 from requests.auth import HTTPDigestAuth
 from urllib3 import Retry
 
-from scrapy_robots_plus import AsyncRobotsClient, PoliteAdapter, RobotsClient, RobotsRefused
+from scrapy_robots_plus import (
+    AsyncRobotsClient,
+    PoliteAdapter,
+    RobotsClient,
+    RobotsRefused,
+    get_directives,
+)
 from scrapy_robots_plus.cli import main
 
 from .lab import RESET, Answer, eventually, page, redirect
@@ -234,7 +240,7 @@ def hishel_session():
     return session
 
 
-@pytest.mark.parametrize(
+each_cache = pytest.mark.parametrize(
     "new",
     [
         lambda: requests_cache.CachedSession(backend="memory"),
@@ -243,6 +249,20 @@ def hishel_session():
     ],
     ids=["requests-cache", "hishel for requests", "hishel for httpx"],
 )
+
+
+@each_cache
+def test_a_cached_page_has_the_opt_outs_of_robots_txt(new, client, site, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rules = "User-agent: Mine\nContent-Signal: ai-train=no"
+    served = site(rules, {"/": page(X_Robots_Tag="noindex")})
+    with client.protect(new()) as http:
+        _, cached = [get_directives(http.get(served.url())) for _ in "ab"]
+    assert served.paths == ["/"]
+    assert (cached.allows("ai-train"), cached.noindex) == (False, True)
+
+
+@each_cache
 def test_a_cached_page_takes_no_turn_and_robots_txt_is_not_cached(new, site, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     served = site([paced(100), "User-agent: *\nDisallow: /"])

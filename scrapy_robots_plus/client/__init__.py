@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, contextmanager
 from functools import cache, partial
 from threading import Lock
 from typing import Any, TypeVar
-from weakref import finalize
+from weakref import WeakSet, finalize
 
 import requests
 
@@ -19,7 +19,7 @@ from ..politeness.rules import Rules
 from ..robotstxt import RobotsTxt
 from ..settings import PREFIX, Config, SettingError
 from ..stores import open_stores
-from ..urls import require_site
+from ..urls import Site, require_site
 from .blocking import Blocking
 from .core import Core
 from .decisions import Decision, robots_txt_of
@@ -33,6 +33,8 @@ Http = TypeVar("Http")
 
 
 class _Client(ABC):
+    _core: Core | None
+
     def __init__(
         self,
         user_agent: str = DEFAULT_USER_AGENT,
@@ -54,6 +56,7 @@ class _Client(ABC):
         self.config = Config.from_settings(self._settings)
         self._downloader = Downloader(self.config, headers or {}, verify)
         self._prepare()
+        clients.add(self)
 
     def __deepcopy__(self, memo: object) -> "_Client":
         """Copies of a session must still take turns with each other."""
@@ -62,6 +65,10 @@ class _Client(ABC):
     def __reduce__(self) -> tuple[Any, ...]:
         """One that is unpickled is a new client, which shares turns through the store."""
         return partial(type(self), **self._given), (self.user_agent,)
+
+    def rules_in_memory(self, site: Site) -> Rules | None:
+        origin = self._core.politeness.sites.origins.get(site) if self._core else None
+        return origin.rules() if origin else None
 
     @abstractmethod
     def _prepare(self) -> None: ...
@@ -82,6 +89,8 @@ class RobotsClient(_Client):
     `options` are the ROBOTS_PLUS_* settings in lower case, such as `store="sqlite:///robots.db"`.
     Only requests and `turn` wait for a site. To the rest, a failing one is unreachable for now.
     """
+
+    _core: Core
 
     def _prepare(self) -> None:
         self._stores, self.runtime = open_stores(self.config, self._settings), Blocking()
@@ -160,7 +169,7 @@ class AsyncRobotsClient(_Client):
     """RobotsClient for the tasks of one asyncio loop. Its stores are opened on first use."""
 
     def _prepare(self) -> None:
-        self._core: Core | None = None
+        self._core = None
         self._opening = asyncio.Lock()
 
     def protect(self, http: Http) -> Http:
@@ -236,6 +245,7 @@ def can_crawl(url: str, user_agent: str) -> bool:
     return client.can_crawl(url, user_agent)
 
 
+clients: WeakSet[_Client] = WeakSet()
 _inherited: list[Core] = []  # To free these could close a file that the parent is writing.
 _shared_client = cache(RobotsClient)
 _shared_client_lock = Lock()

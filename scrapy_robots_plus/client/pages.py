@@ -1,18 +1,23 @@
 """What a response of Requests or httpx says about its use."""
 
 import time
+from collections.abc import Hashable
 from typing import Any
 
 from parsel import Selector
 
 from ..directives.page import HEADERS, Directives, metas_of, read_directives
+from ..politeness.rules import Rules
+from ..urls import site_of
+from . import clients
 from .exchange import visits
 
 
 def directives_of(response: Any, user_agent: str | None) -> Directives:
-    visit, url = visits.get(response.request), str(response.url)
-    agent = user_agent or (visit.agent if visit else response.request.headers.get("User-Agent", ""))
-    said = visit.rules.preferences(url, agent) if visit and visit.rules else ()
+    url = str(response.url)
+    rules, agent = _rules_and_agent(response.request, url)
+    agent = user_agent or agent
+    said = rules.preferences(url, agent) if rules else ()
     # Each line of a repeated header may name a crawler of its own, so they must stay apart.
     is_httpx = hasattr(response.headers, "multi_items")
     lines = response.headers.multi_items() if is_httpx else response.raw.headers.iteritems()
@@ -21,3 +26,15 @@ def directives_of(response: Any, user_agent: str | None) -> Directives:
     metas = metas_of(Selector(response.text, type="html").root) if "html" in content_type else ()
     directives = read_directives(headers, metas, agent, time.time(), said)
     return directives.of_an_image() if content_type.startswith("image/") else directives
+
+
+def _rules_and_agent(request: Any, url: str) -> tuple[Rules | None, str]:
+    """A cache answers before a client is asked, so its pages go by what any client has read."""
+    if visit := visits.get(request) if isinstance(request, Hashable) else None:
+        return visit.rules, visit.agent
+    agent, site = request.headers.get("User-Agent", ""), site_of(url)
+    for client in list(clients):
+        if site and (rules := client.rules_in_memory(site)):
+            is_the_librarys = agent.startswith(("python-requests/", "python-httpx"))
+            return rules, client.user_agent if is_the_librarys else agent
+    return None, agent

@@ -316,7 +316,7 @@ def _try_of(visit: Visit, sent: Sent, failure: FetchFailure, is_limiter: bool) -
         is_retry=visit.is_retry,
         went_alone=visit.goes_alone,
         failure=kind,
-        may_be_resent=may_repeat and sent.retries_allowed > 0 and visit.role is not Role.CONTROL,
+        may_be_resent=may_repeat and sent.retries_allowed > 0,
         is_free=kind is Failure.LONG_PAUSE and not visit.pause.waited,
         subject=visit,
     )

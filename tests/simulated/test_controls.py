@@ -175,6 +175,14 @@ def test_without_a_live_control_a_403_still_fails_at_once(either_sim, first):
     assert lasted(crawl) < 5
 
 
+def test_a_500_from_a_host_that_never_served_fails_as_in_stock(either_sim):
+    site = either_sim.site(RULES, {"*": Answer(status=500)})
+    crawl = either_sim.crawl(site.urls(20))
+    assert crawl.reasons == ["HttpError"] * 20
+    assert len(site.visits) == 60
+    assert lasted(crawl) < 5
+
+
 class LogsIn:
     def process_response(self, request, response):
         if response.status == 403 and "robots_plus_fetch" not in request.meta:

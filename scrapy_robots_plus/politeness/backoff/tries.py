@@ -39,7 +39,7 @@ class Try:
     is_live: bool = True  # Only a control may not be.
     went_alone: bool = False
     failure: Failure | None = None
-    may_be_resent: bool = True  # A control never is.
+    may_be_resent: bool = True
     is_free: bool = False  # It began a long pause, which a sound page meets at a quota's end.
     subject: Hashable = None  # It is woken when a held page gets its verdict.
     # These three are set when it has failed.
