@@ -1,6 +1,7 @@
 """The plugin against stock Scrapy, on webs that are made from seeds."""
 
 import multiprocessing
+from dataclasses import replace
 from functools import partial
 from statistics import median
 
@@ -24,6 +25,7 @@ ORDINARY = (
     (kinds.few_connections, "listings"),
     (kinds.cached_outage, "chain"),
     (kinds.cached_broken_section, "plain"),
+    (kinds.limited_and_broken, "plain"),
 )
 ORDINARY_PAGES, SHORT_PAGES = 300, 60
 LIMITED = {
@@ -99,8 +101,10 @@ def run(first_seed, seed_count, web_count):
         for kind, form in ORDINARY:
             webs = [one_site(kind, seed, ORDINARY_PAGES, form) for seed in seeds]
             report(f"{kind.__name__}, {form}", pool.map(compare, webs))
-        mixed = map(Web.mixed, range(first_seed, first_seed + web_count))
-        report("mixed", pool.map(compare, list(mixed), 10))
+        mixed = list(map(Web.mixed, range(first_seed, first_seed + web_count)))
+        report("mixed", pool.map(compare, mixed, 10))
+        layered = (replace(one, kinds=[kinds.two_faults]) for one in mixed[: web_count // 2])
+        report("two faults on one site", pool.map(compare, list(layered), 10))
         faults = (*BROKEN, kinds.misleading_headers)
         real = [
             Web(

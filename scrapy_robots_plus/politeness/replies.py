@@ -137,7 +137,7 @@ class Replies:
         if is_refusal := judge.failed(tried, now):
             host.is_backoff_private |= is_silence_of_a_proxy
             self._refused(visit, judge, failure, may_be_ours)
-        elif judge.delay_cures_nothing and host.learned_delay:
+        elif judge.delay_cures_nothing(tried) and host.learned_delay:
             self._sharing.change_backoff(host, Backoff.forget_pace)
         self.politeness.pass_on_verdicts(host)
         return Judged(failure, tried, is_refusal, pauses)
@@ -316,6 +316,7 @@ def _try_of(visit: Visit, sent: Sent, failure: FetchFailure, is_limiter: bool) -
         is_retry=visit.is_retry,
         went_alone=visit.goes_alone,
         failure=kind,
+        status=failure.status or 0,
         may_be_resent=may_repeat and sent.retries_allowed > 0,
         is_free=kind is Failure.LONG_PAUSE and not visit.pause.waited,
         subject=visit,

@@ -1,6 +1,7 @@
 """Kinds of site. Each function makes one from dice, a number of pages and a latency."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from .answers import RULES
 from .limiters import FixedWindow, TokenBucket, ratelimit_header
@@ -62,14 +63,15 @@ def with_broken(numbers, dice, latency, errors=ERRORS):
     )
 
 
-def broken_urls(dice, pages, latency):
-    return with_broken(dice.sample(range(pages), int(dice.uniform(0, 0.3) * pages)), dice, latency)
+def broken_urls(dice, pages, latency, errors=ERRORS):
+    numbers = dice.sample(range(pages), int(dice.uniform(0, 0.3) * pages))
+    return with_broken(numbers, dice, latency, errors)
 
 
-def broken_section(dice, pages, latency):
+def broken_section(dice, pages, latency, errors=ERRORS):
     size = int(dice.uniform(0.01, 0.3) * pages)
     first = dice.randint(0, pages - size)
-    return with_broken(range(first, first + size), dice, latency)
+    return with_broken(range(first, first + size), dice, latency, errors)
 
 
 def dead(dice, pages, latency):
@@ -239,6 +241,32 @@ def cached_limiter(dice, pages, latency, **options):
 
 def cached_broken_section(dice, pages, latency):
     return behind_a_cache(broken_section(dice, pages, latency))
+
+
+def layered(dice, pages, latency, front, back):
+    """Two faults on one site. Only what `front` serves reaches `back`, as behind a proxy."""
+    first, second = front(dice, pages, latency), back(dice, pages, latency)
+
+    def answer(arrival):
+        given = first.answer(arrival)
+        return second.answer(arrival) if getattr(given, "status", 0) == 200 else given
+
+    # Each of a broken page's usual tries takes its share of a limit.
+    imposed = first.imposed * (pages + 2 * second.broken) / pages + second.imposed
+    unsound = first.unsound | second.unsound
+    return replace(second, answer=answer, unsound=unsound, imposed=imposed, limiter=first.limiter)
+
+
+def limited_and_broken(dice, pages, latency, broken=broken_urls, **options):
+    behind = partial(broken, errors=(500, 502, 503, RESET))
+    return layered(dice, pages, latency, partial(limited, **options), behind)
+
+
+def two_faults(dice, pages, latency):
+    front = dice.choice([limited, limited, limited_with_headers, outage, ban, few_connections])
+    back = dice.choice([broken_urls, broken_section, broken_products, one_url_names_a_time, outage])
+    made = layered(dice, pages, latency, front, back)
+    return behind_a_cache(made) if dice.random() < 0.2 else made
 
 
 FIRST_KINDS = (

@@ -1,8 +1,9 @@
 """Webs made from a seed, and the same crawl of each under stock Scrapy and under the plugin."""
 
+import math
 import random
 from dataclasses import dataclass, field, replace
-from itertools import cycle
+from itertools import count, cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,6 +19,7 @@ from .web import RESET, Answer, links
 NEW_PROJECT = {"DOWNLOAD_DELAY": 1, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
 PROXIES = [f"http://proxy{number}.test" for number in range(10)]
 ONE_WAIT = 125  # The least that a crawl waits for pages that look like an outage.
+ENDLESS = 30  # After this many requests for each of its pages, a site serves them all.
 FIRST_FORMS = ("plain", "plain", "proxies", "media", "slow pipeline", "lazy start", "batches")
 LINKED = {"chain": 1, "listings": 10}  # Each page whose number this divides links to as many more.
 FORMS = (*FIRST_FORMS, *LINKED, "one proxy")
@@ -175,7 +177,11 @@ def _seconds_within(spans, latest):
 def _as_seen_by(web, answer, pauses):
     """With the body that the crawl needs, and with one proxy in ten banned."""
 
+    requests = count()
+
     def full_answer(arrival):
+        if next(requests) > ENDLESS * web.pages:
+            return Answer()
         if arrival.headers.get("via") == PROXIES[5]:
             return Answer(status=429)
         given = answer(arrival) if callable(answer) else answer
@@ -230,6 +236,8 @@ def compare(web, run=simulate):
         others = (mine for made, mine in sites if made.is_healthy)
         latest = max((at for times in others for at in times.values()), default=0)
         time_used = max(time_used, latest / (1.5 * usual + 30))
+    if max(map(sum, zip(ours.requests, ours.controls, strict=True))) > ENDLESS * web.pages:
+        time_used = math.inf
     return Comparison(str(web), lost, time_used, given_up, _excess_controls(web, ours))
 
 

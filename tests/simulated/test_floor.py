@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -11,10 +12,10 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy_robots_plus.crawl import hooks
 
 from ..crawls.common import with_files
-from ..lab import MIDDLEWARE, RESET, Answer, links, page
+from ..lab import ADDON, MIDDLEWARE, RESET, Answer, links, page
 from ..lab.answers import DOWN, RULES, down_until, paced, pause
 from ..lab.limiters import FixedWindow, TokenBucket
-from ..lab.site_kinds import Made, behind_a_cache, with_broken
+from ..lab.site_kinds import Made, behind_a_cache, layered, with_broken
 from ..lab.webs import NEW_PROJECT, ONE_WAIT, Web, compare, simulate
 from .common import lasted
 
@@ -63,6 +64,30 @@ def test_a_limiter_whose_answers_come_unevenly_draws_few_refusals(seed):
     run = simulate(Web(seed, [uneven], 200, settings={"CONCURRENT_REQUESTS": 8}), MIDDLEWARE)
     assert len(run.delivered[0]) == 200
     assert run.made[0].limiter.refused <= 40
+
+
+@pytest.mark.parametrize("broken", [range(5, 60, 10), range(40, 60)], ids=["some", "the last"])
+@pytest.mark.parametrize(("refusal", "error"), [(429, 502), (503, 502), (503, 503)])
+def test_broken_pages_behind_a_limiter_cost_no_page_and_are_given_up(refusal, error, broken):
+    def limiter(dice, pages, latency):
+        return Made(TokenBucket(2, 1, status=refusal, after=0.05))
+
+    def application(dice, pages, latency):
+        return with_broken(broken, dice, 0.05, errors=[error])
+
+    run = simulate(Web(0, [partial(layered, front=limiter, back=application)], 60), ADDON)
+    assert run.delivered[0].keys() == set(range(60)) - set(broken)
+    assert run.requests[0] < 3 * 60 + 25 * len(broken)
+
+
+def test_an_outage_whose_status_changes_does_not_end_a_chain(either_sim):
+    def answer(arrival):
+        if len(site.visits) > 1 and arrival.at < site.visits[1].at + 90:
+            return Answer(status=502 if arrival.path == "/" else 504)
+        return page(links("/next"))
+
+    site = either_sim.site(RULES, {"*": answer})
+    assert len(either_sim.crawl([site.url()], spider={"follow": True}).errors) == 0
 
 
 @pytest.mark.parametrize("seed", GIVEN_UP)

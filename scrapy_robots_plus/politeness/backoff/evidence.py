@@ -28,7 +28,7 @@ class Evidence:
     has_shown_noise: bool = False
     failures: int = 0  # Neither noise nor a test that was served has explained these.
     measured_since: float | None = None
-    pages: int = 0  # These were served since then.
+    pages: int = 0  # These were granted since then.
     best: float = math.inf  # These are the fewest seconds for each page between two refusals.
     recoveries: int = 0  # Since the first of these, all tests were served and no page.
 

@@ -34,7 +34,6 @@ class Judge:
     run_needed: int = FIRST_RUN
     last_failure: Failure | None = None  # It is None once a page has been served.
     is_controls_turn: bool = False
-    said_too_many: bool = False  # It has sent a bare 429, and served no page since.
     round_left: int = 0  # The last round has a try for this many more requests.
     evidence: Evidence = field(default_factory=Evidence)
     pages: Pages = field(default_factory=Pages)
@@ -53,12 +52,6 @@ class Judge:
         return self.run_needed > FIRST_RUN
 
     @property
-    def delay_cures_nothing(self) -> bool:
-        """Whether pages keep failing although the host is not refusing."""
-        are_only_tests_served = self.has_broken_pages and not self.evidence.pages
-        return self.run >= LONG_RUN or are_only_tests_served
-
-    @property
     def holds_others_back(self) -> bool:
         """Once tests are being served, the crawl goes on beside them."""
         return self.is_refusing or (self.state is State.TESTING and not self.has_broken_pages)
@@ -71,13 +64,19 @@ class Judge:
     def _has_refused(self) -> bool:
         return self.refusing_since < math.inf
 
+    def delay_cures_nothing(self, failed: Try) -> bool:
+        """Whether pages keep failing. Under a known limit, only new ones that passed it count."""
+        has_passed = self.pages.is_unlike_refusals(failed) and not failed.is_retry
+        return self.run >= LONG_RUN and (has_passed or self.pages.refuses_with is None)
+
     def wants_control(self, is_live: bool, has_stand_in: bool) -> bool:
         # A ban is seldom behind the cache, so any control shows one.
         is_live = is_live or self.last_failure is Failure.FORBIDDEN
         if self.state is State.TESTING:
             return is_live or not has_stand_in
         if self.state is State.REFUSING:
-            return is_live and self.is_controls_turn and not self.said_too_many
+            is_taken_at_its_word = self.last_failure is Failure.TOO_MANY
+            return is_live and self.is_controls_turn and not is_taken_at_its_word
         return self.state is State.LAST_CONTROL
 
     def ban_shows_at(self) -> float:
@@ -90,7 +89,6 @@ class Judge:
         was_refusing = self.is_refusing
         self.pages.note_failure(one, now)
         self.evidence.count(one)
-        self.said_too_many |= one.failure is Failure.TOO_MANY
         is_news = one.started_at >= self.changed_at and one.failure is not Failure.LONG_PAUSE
         self.run += is_news or was_refusing
         if is_news:
@@ -106,7 +104,6 @@ class Judge:
         one.is_live |= self.last_failure is Failure.FORBIDDEN
         self.pages.note_served(one)
         self.evidence.count(one)
-        self.said_too_many &= one.role is Role.CONTROL
         if one.started_at < self.changed_at:
             self.run -= self.is_refusing
             return False
@@ -157,7 +154,7 @@ class Judge:
 
     def cannot_test(self, has_served: bool) -> None:
         """Only held pages are left, and there is no control."""
-        is_lone_page = not has_served and len(self.pages.first_failed_at) == 1
+        is_lone_page = not has_served and len(self.pages.failing) == 1
         for one in self.pages.held:
             if self.is_refusing:
                 one.fate = Fate.FREE_TRY
@@ -224,24 +221,31 @@ class Judge:
         return stands_in or one.role is Role.CONTROL or self.pages.is_kept(one)
 
     def _weigh(self, one: Try, begins_a_run: bool) -> None:
+        self.pages.not_cured += one.rounds > 0
+        if self.pages.is_unlike_refusals(one) and not self._is_a_test(one):
+            self.evidence.pages += 1  # Any limiter has let it through.
+            return
         self.evidence.failures += 1
-        self.pages.not_cured += one.failed_around_work
         if self._is_a_test(one):
             self.evidence.test_failed()
             return
         says_so = one.failure in (Failure.TOO_MANY, Failure.NOT_NOW)
         may_be_sound = self.retries_help and self.pages.not_cured <= FIRST_RUN
-        may_be_broken = one.failed_around_work and not may_be_sound
+        may_be_broken = one.rounds and not may_be_sound
         may_be_its_own = may_be_broken or one.failure is Failure.FORBIDDEN
         # The rest of a run may be a broken section, which a test will show.
         if (begins_a_run or says_so) and not may_be_its_own:
             self.evidence.page_failed(says_so)
 
     def _fate_of(self, one: Try, was_refusing: bool, now: float) -> Fate:
+        if self.pages.has_failed_too_often(one):
+            return Fate.AS_USUAL
         if self.is_refusing and one.failure is Failure.FORBIDDEN:
             return Fate.HELD if now < self.ban_shows_at() else Fate.AS_USUAL
         if was_refusing or one.is_free or self.state is State.LAST_ROUND:
             return Fate.FREE_TRY
         if self.is_refusing:
             return Fate.AS_USUAL if one.tries_left > 0 else Fate.SPARE_TRY
+        if self.pages.is_unlike_refusals(one):
+            return self.pages.fate_of(one, retries_help=self.pages.are_often_cured)
         return self.pages.fate_of(one, self.retries_help)

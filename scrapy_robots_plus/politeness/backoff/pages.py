@@ -7,6 +7,7 @@ from .tries import Failure, Fate, Role, Try
 
 MAX_REMEMBERED = 10_000
 MOST_SPARE_TRIES = 7
+USUAL_ROUNDS, MOST_ROUNDS = 3, 10
 LEAST_CURED, PAGES_PER_CURE = 3, 50
 MOST_NOT_CURED = 30  # After this many, retries have stopped helping.
 ENOUGH_FAILED_ALONE = 3
@@ -16,7 +17,8 @@ SERVED_FOR_A_VERDICT = 2  # A limiter lets a single request through now and then
 @dataclass(slots=True)
 class Pages:
     worked_at: float = -math.inf  # The latest new page or live control that was served began then.
-    first_failed_at: dict[str, float] = field(default_factory=dict)
+    # Each has the time of its latest failure, and its `Try.rounds`.
+    failing: dict[str, tuple[float, int]] = field(default_factory=dict)
     held: list[Try] = field(default_factory=list)  # They are in the order of their failures.
     served_in_a_row: int = 0
     served: int = 0
@@ -24,6 +26,9 @@ class Pages:
     not_cured: int = 0  # This many retries have failed since the last of those.
     failed_alone: int = 0
     has_banned: bool = False  # A control has failed with 403.
+    refuses_with: int | None = (
+        None  # This is the status of the last failure known to be the host's.
+    )
 
     @property
     def are_often_cured(self) -> bool:
@@ -38,13 +43,26 @@ class Pages:
         self.served_in_a_row, one.failed_at = 0, now
         self.failed_alone += one.went_alone
         self.has_banned |= one.role is Role.CONTROL and one.failure is Failure.FORBIDDEN
+        if one.role is Role.CONTROL or one.failure is Failure.TOO_MANY:
+            self.refuses_with = one.status
         if one.role is Role.CONTROL:
             return
         # A retry that is not remembered failed long ago, or in another process.
-        first = self.first_failed_at.setdefault(one.page, -math.inf if one.is_retry else now)
-        one.failed_around_work = first < self.worked_at
-        if len(self.first_failed_at) > MAX_REMEMBERED:
-            del self.first_failed_at[next(iter(self.first_failed_at))]
+        failed_at, rounds = self.failing.get(one.page, (-math.inf if one.is_retry else now, 0))
+        one.rounds = rounds + (failed_at < self.worked_at)
+        self.failing[one.page] = now, one.rounds
+        if len(self.failing) > MAX_REMEMBERED:
+            del self.failing[next(iter(self.failing))]
+
+    def is_unlike_refusals(self, one: Try) -> bool:
+        """Whether its host's refusals do not explain it, as a limiter's 429s explain no 502."""
+        return one.failure is Failure.ERROR and self.refuses_with not in (None, one.status)
+
+    def has_failed_too_often(self, one: Try) -> bool:
+        """Free tries count here, or a limiter's refusals would keep a broken page for ever."""
+        may_be_sound = self.are_often_cured or self.refuses_with in (None, one.status)
+        most = MOST_ROUNDS if may_be_sound else USUAL_ROUNDS
+        return one.rounds >= most and one.failure is not Failure.TOO_MANY
 
     def is_kept(self, one: Try) -> bool:
         """Whether its tries are used up, with nothing to show that it is broken."""
@@ -52,7 +70,7 @@ class Pages:
             return False
         if one.failure is Failure.TOO_MANY:
             return one.tries_left <= 0
-        return one.tries_left < 0 and not one.failed_around_work
+        return one.tries_left < 0 and not one.rounds
 
     def fate_of(self, one: Try, retries_help: bool) -> Fate:
         """What becomes of a page that failed while its host was not refusing."""
@@ -69,7 +87,7 @@ class Pages:
         if one.is_live:
             self.worked_at = max(self.worked_at, one.started_at)
         if one.role is not Role.CONTROL:
-            self.first_failed_at.pop(one.page, None)
+            self.failing.pop(one.page, None)
             self.served, self.cured = self.served + 1, self.cured + one.is_retry
             self.not_cured = 0 if one.is_retry else self.not_cured
 
@@ -77,14 +95,15 @@ class Pages:
         """Judge the pages that had failed when a request began which was then served."""
         is_enough = self.served_in_a_row >= SERVED_FOR_A_VERDICT
         for one in self.held:
-            if one.failed_at <= served.started_at and (is_enough or self._fails_once(one)):
+            is_no_refusal = self._fails_once(one) or self.is_unlike_refusals(one)
+            if one.failed_at <= served.started_at and (is_enough or is_no_refusal):
                 self.give_verdict(one, has_proof)
 
     def give_verdict(self, one: Try, has_proof: bool) -> None:
         """Without proof that the host works now, the page is kept."""
         if not has_proof and one.failure is not Failure.FORBIDDEN:
-            self.first_failed_at[one.page], one.failed_around_work = one.failed_at, False
-        is_broken = one.failed_around_work or self._fails_once(one)
+            self.failing[one.page], one.rounds = (one.failed_at, 0), 0
+        is_broken = one.rounds or self._fails_once(one)
         one.fate = Fate.AS_USUAL if is_broken else Fate.SPARE_TRY
 
     def take_judged(self) -> list[Try]:

@@ -39,10 +39,11 @@ class Try:
     is_live: bool = True  # Only a control may not be.
     went_alone: bool = False
     failure: Failure | None = None
+    status: int = 0  # It is 0 for a network error.
     may_be_resent: bool = True
     is_free: bool = False  # It began a long pause, which a sound page meets at a quota's end.
     subject: Hashable = None  # It is woken when a held page gets its verdict.
     # These three are set when it has failed.
     fate: Fate = Fate.AS_USUAL
     failed_at: float = math.inf
-    failed_around_work: bool = False  # The host worked between its page's failures.
+    rounds: int = 0  # This many times, the host worked between two of its page's failures.

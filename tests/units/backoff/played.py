@@ -5,6 +5,7 @@ from scrapy_robots_plus.politeness.backoff.tries import Failure, Fate, Role, Try
 
 FAILURES = {
     "502": Failure.ERROR,
+    "503": Failure.ERROR,
     "403": Failure.FORBIDDEN,
     "429": Failure.TOO_MANY,
     "5s": Failure.NOT_NOW,
@@ -41,6 +42,7 @@ class Played:
         page = name if role is Role.PAGE else f"page{self.now}"
         one = Try(page, self.now - 0.5, role, usual - spent, is_retry, is_live=name != "cached")
         self.tries[name], self.spent[name], one.failure = one, spent, FAILURES.get(answer)
+        one.status = int(answer) if answer.isdecimal() else 503
         one.is_free, one.may_be_resent = answer == "1h", role is not Role.CONTROL
         (self.judge.failed if one.failure else self.judge.served)(one, self.now)
 
@@ -55,3 +57,4 @@ CURED = "x:502 y:502 z:502 control:200 x:200 y:200 z:200 200 200"
 SPENT = "a:502 200 200 200 200 a:502 a:502"
 SPENT_IN_A_ROW = "200 a:502 a:502 a:502"
 RECOVERED = "200 429 200"
+LIMITED = f"{REFUSING} 200"

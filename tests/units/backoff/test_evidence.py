@@ -83,6 +83,10 @@ def test_failures_count_until_something_explains_them(events, failures):
     assert Played(events).judge.evidence.failures == failures
 
 
+def test_a_broken_page_behind_a_limiter_was_granted():
+    assert Played("429 200 502").judge.evidence.pages == 2
+
+
 def test_controls_are_no_granted_pages():
     assert Played("200 control:200 far:200 502").judge.evidence.pages == 2
 

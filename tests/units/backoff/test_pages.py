@@ -6,7 +6,17 @@ from scrapy_robots_plus.politeness.backoff.judge import Judge
 from scrapy_robots_plus.politeness.backoff.pages import MAX_REMEMBERED
 from scrapy_robots_plus.politeness.backoff.tries import Failure, Fate, Try
 
-from .played import CURED, LAST_ROUND, LAST_TRY, RECOVERED, REFUSING, SPENT, SPENT_IN_A_ROW, Played
+from .played import (
+    CURED,
+    LAST_ROUND,
+    LAST_TRY,
+    LIMITED,
+    RECOVERED,
+    REFUSING,
+    SPENT,
+    SPENT_IN_A_ROW,
+    Played,
+)
 
 
 @pytest.mark.parametrize(
@@ -117,10 +127,10 @@ def test_last_tries_go_alone_until_three_have_failed_so():
 
 def test_only_pages_that_are_failing_are_remembered_and_not_too_many():
     played = Played("a:502 b:502 control:502 a:200")
-    assert list(played.judge.pages.first_failed_at) == ["b"]
+    assert list(played.judge.pages.failing) == ["b"]
     for number in range(MAX_REMEMBERED):
         played.judge.pages.note_failure(Try(str(number), 0), 9)
-    assert "b" not in played.judge.pages.first_failed_at
+    assert "b" not in played.judge.pages.failing
 
 
 def test_a_retry_that_failed_first_in_another_process_can_be_found_broken():
@@ -136,3 +146,31 @@ def test_only_a_retry_that_is_served_shows_that_retries_cure(served, not_cured):
 
 def test_a_page_gets_its_verdict_once():
     assert Played(SPENT, "200 200").judge.pages.take_judged() == []
+
+
+def test_a_failure_unlike_a_limiters_refusals_gets_no_spare_try_and_a_quick_verdict():
+    played = Played(RECOVERED, "a:502 200 a:502")
+    played.judge.evidence.noise = 0.001
+    assert played.play("a:502").tries["a"].fate is Fate.HELD
+    assert played.play("200").tries["a"].fate is Fate.AS_USUAL
+
+
+@pytest.mark.parametrize(
+    ("before", "answer", "rounds", "fate"),
+    [
+        ("", "503", 10, Fate.AS_USUAL),
+        (LIMITED, "502", 10, Fate.AS_USUAL),
+        (LIMITED, "503", 3, Fate.AS_USUAL),
+        (f"{CURED} {LIMITED}", "503", 10, Fate.AS_USUAL),
+        ("", "429", 20, Fate.FREE_TRY),
+    ],
+)
+def test_free_tries_end_once_a_page_has_often_failed_while_its_host_worked(
+    before, answer, rounds, fate
+):
+    played = Played(before)
+    fates = []
+    for _ in range(rounds + 1):
+        played.judge.hear_of_refusal(played.now)
+        fates.append(played.play(f"a:{answer} control:200").tries["a"].fate)
+    assert fates == [Fate.FREE_TRY] * rounds + [fate]

@@ -13,6 +13,7 @@ from .played import (
     LAST_CONTROL,
     LAST_ROUND,
     LAST_TRY,
+    LIMITED,
     RECOVERED,
     REFUSING,
     TESTING,
@@ -90,6 +91,7 @@ def test_transitions(before, events, after):
         (f"{REFUSING} far:502", False, False, False),
         (f"{REFUSING} far:502 control:502", True, True, False),
         ("429 far:429", True, True, False),
+        ("429 far:502", True, True, True),
         ("429 200 5s far:5s", True, True, True),
         (f"{REFUSING} far:502 200 5s", True, True, False),
         ("5s far:5s", True, True, True),
@@ -131,19 +133,6 @@ def test_among_broken_pages_only_a_test_shows_a_refusal():
     assert played.judge.state is State.TESTING
     assert played.play("control:200").judge.state is State.WORKING
     assert not played.judge.evidence.shows_refusals
-
-
-@pytest.mark.parametrize(
-    ("events", "is_useless"),
-    [
-        ("502 502", False),
-        ("502 " * 6, True),
-        ("502 502 502 control:200 502", True),
-        (f"{TESTING} control:200 502", False),
-    ],
-)
-def test_a_delay_under_which_pages_keep_failing_cures_nothing(events, is_useless):
-    assert Played(events).judge.delay_cures_nothing is is_useless
 
 
 def test_an_answer_to_an_earlier_request_ends_no_refusal():
@@ -191,11 +180,11 @@ def test_late_answers_during_refusals_count_for_the_length_of_the_run():
 @pytest.mark.parametrize(
     ("before", "run", "is_refusing"),
     [
-        (RECOVERED, "502 502 502 502", True),
+        (LIMITED, "502 502 502 502", True),
         ("200", "502 502 502 502", False),
-        (RECOVERED, "502 502", False),
-        (RECOVERED, "403 403 403 403", False),
-        (f"{RECOVERED} a:502 200 200 200 200 200 a:502", "502 502 502 502", False),
+        (LIMITED, "502 502", False),
+        (LIMITED, "403 403 403 403", False),
+        (f"{LIMITED} a:502 200 200 200 200 200 a:502", "502 502 502 502", False),
     ],
     ids=["limiter", "never refused", "short", "403s", "broken pages"],
 )
@@ -271,3 +260,36 @@ def test_a_page_that_may_not_be_resent_is_no_test():
     played = Played(TESTING)
     post = Try("a", played.now, failure=Failure.ERROR, tries_left=-1, may_be_resent=False)
     assert not played.judge.failed(post, played.now)
+
+
+@pytest.mark.parametrize(
+    ("before", "events", "state"),
+    [
+        (RECOVERED, "502 200 502", State.WORKING),
+        (RECOVERED, "5s", State.REFUSING),
+        (RECOVERED, "far:502", State.REFUSING),
+        (RECOVERED, "502 502 502 control:502", State.REFUSING),
+        (f"{REFUSING} 200", "503", State.WORKING),
+        (f"{REFUSING} 200", "502", State.REFUSING),
+    ],
+)
+def test_only_a_test_shows_that_a_limiter_refuses_with_another_status(before, events, state):
+    played = Played(before)
+    played.judge.evidence.noise = 0.001
+    assert played.play(events).judge.state is state
+
+
+@pytest.mark.parametrize(
+    ("events", "is_useless"),
+    [
+        ("502 502 502 502 a:502", False),
+        ("502 502 502 502 502 a:502", True),
+        ("a:502 502 502 502 502 a:502", True),
+        (f"{RECOVERED} 502 502 502 502 502 a:502", True),
+        (f"{RECOVERED} a:502 502 502 502 502 a:502", False),
+        (f"{LIMITED} 502 502 502 502 502 a:502", False),
+    ],
+)
+def test_a_delay_under_which_pages_keep_failing_cures_nothing(events, is_useless):
+    played = Played(events)
+    assert played.judge.delay_cures_nothing(played.tries["a"]) is is_useless
