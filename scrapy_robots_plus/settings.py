@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 PREFIX = "ROBOTS_PLUS_"
 PRIVATE_STORE = "private"
+REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
 FAILURE_STATUSES = frozenset({407, 408, 420, 429})  # On a robots.txt these are failures, as 5xx is.
 
 
@@ -175,8 +176,8 @@ def _function(value: Any) -> Callable[[Any], object] | None:
     return function
 
 
-def _pace_by(value: Any) -> str:
-    _require(value in ("host", "domain"))
+def _one_of(choices: tuple[str, ...], value: Any) -> str:
+    _require(value in choices)
     return str(value)
 
 
@@ -234,7 +235,7 @@ def _host_keys(entry: str) -> list[str]:
 def _store(value: Any) -> str | None:
     if _is_none(value):
         return None
-    schemes = ("sqlite:///", "redis://", "rediss://", "unix://")
+    schemes = ("sqlite:///", *REDIS_SCHEMES)
     is_url = isinstance(value, str) and value.startswith(schemes) and value != "sqlite:///"
     _require(is_url or value == PRIVATE_STORE)
     return str(value)
@@ -257,11 +258,6 @@ def _https_url(value: Any) -> str | None:
     if _is_none(value):
         return None
     _require(re.fullmatch(r"https://[!#-?A-\[\]-~]+", value) and site_of(value))
-    return str(value)
-
-
-def _signature_form(value: Any) -> str:
-    _require(value in ("string", "dictionary"))
     return str(value)
 
 
@@ -290,7 +286,7 @@ _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "MAX_PAUSE": (_longest_wait, "a number of seconds, or None to wait for any pause"),
     "BACKOFF": (_flag, "True or False"),
     "IS_REFUSAL": (_function, "a function that is not async, or its import path"),
-    "PACE_BY": (_pace_by, '"host" or "domain"'),
+    "PACE_BY": (partial(_one_of, ("host", "domain")), '"host" or "domain"'),
     "CHECK_SUBRESOURCES": (_flag, "True or False"),
     "IGNORE_HOSTS": (
         _hosts,
@@ -305,6 +301,6 @@ _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "SITES": (_sites, "a dict, or the path of a TOML file"),
     "SIGNING_KEY": (_key_path, "the path of a key file, and not the key itself"),
     "SIGNATURE_AGENT": (_https_url, 'an https URL such as "https://bot.example"'),
-    "SIGNATURE_FORM": (_signature_form, '"string" or "dictionary"'),
+    "SIGNATURE_FORM": (partial(_one_of, ("string", "dictionary")), '"string" or "dictionary"'),
     "REPORT": (_reports, "a path that ends in .html or .jsonl, or a list of such paths"),
 }

@@ -13,9 +13,7 @@ JSON_HELP = "print JSON instead of text"
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     # Imported late, because every `scrapy` command loads this package, by way of our own.
-    name = options.command.replace("-", "_")
-    place = f"keys:{name}" if name in ("keygen", "directory") else f"{name}:run"
-    return run(lambda: resolve_name(f"{__name__}.{place}")(options))
+    return run(lambda: resolve_name(f"{__name__}.{options.function}")(options))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -93,4 +91,8 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--key", help="only this queue, such as myspider:requests")
     for command in (check, plan, show, lint, verify, status, forget, directory):
         command.add_argument("--json", action="store_true", help=JSON_HELP)
+    for name, command in commands.choices.items():
+        command.set_defaults(function=f"{name.replace('-', '_')}:run")
+    keygen.set_defaults(function="keys:keygen")
+    directory.set_defaults(function="keys:directory")
     return parser

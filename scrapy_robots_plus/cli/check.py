@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from datetime import timedelta
 from textwrap import indent
 from typing import Any
 
@@ -25,7 +24,7 @@ from ..settings import Config
 from ..urls import Site, require_site, site_of, without_password
 from .arguments import typed_urls
 from .sources import read_file
-from .terminal import CommandError, coloured, complain, print_json
+from .terminal import CommandError, coloured, complain, duration, print_json
 from .url_lists import Listed
 
 SITES_AT_ONCE = 16
@@ -133,7 +132,7 @@ def by_sites(
         decision = explain(url, agent, rules, client.config)
         file = rules.file if isinstance(rules, Rules) and not rules.stands_in else None
         if file and file.fetched_at < client.core.sharing.began_on:
-            age = timedelta(seconds=round(time.time() - file.fetched_at))
+            age = duration(time.time() - file.fetched_at)
             note = f"That is from a stored copy of robots.txt, whose age is {age}"
             decision = decision._replace(detail=f"{decision.detail}. {note}")
         return client.core.with_pause(decision, site)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..politeness.protocols import Store
-from ..settings import Config
+from ..settings import REDIS_SCHEMES, Config
 from ..stores import JOBDIR_FILE, open_store, require_redis
 from ..stores.base import StoreError
 from ..stores.user import user_file
@@ -15,8 +15,6 @@ from .terminal import CommandError
 
 if TYPE_CHECKING:
     from ..stores.redis_queue import RedisQueue
-
-REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
 
 
 @contextmanager

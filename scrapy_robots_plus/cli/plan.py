@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from datetime import timedelta
 
 import requests
 
@@ -16,7 +15,7 @@ from ..settings import Config
 from ..urls import require_site, site_of
 from .check import Decide, by_file, by_sites, decide_line, settings_of
 from .site_sitemaps import Sources
-from .terminal import CommandError, coloured, complain, print_json
+from .terminal import CommandError, coloured, complain, duration, print_json
 from .url_lists import Listed
 
 SITES_SHOWN, RULES_SHOWN = 50, 10
@@ -104,7 +103,7 @@ def _plans(urls: Iterable[Listed], agents: list[str], decide: Decide) -> list[Pl
 def _as_text(plans: list[Plan], config: Config) -> list[str]:
     rows = [("Site", "URLs", "Allowed", "Delay", "At least")]
     for plan in plans[:SITES_SHOWN]:
-        pace = (f"{plan.delay:g} s", _duration(plan.seconds)) if plan.delay else ("none", "")
+        pace = (f"{plan.delay:g} s", duration(plan.seconds)) if plan.delay else ("none", "")
         rows.append((printable(plan.site, 80), f"{plan.urls:,}", f"{plan.allowed:,}", *pace))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
@@ -134,11 +133,7 @@ def _total(plans: list[Plan], config: Config) -> str:
     total = f"{allowed:,} of {urls:,} URLs are allowed. "
     if not (seconds := max(by_host.values())):
         return total + "No delay holds the crawl back."
-    total += f"The crawl takes at least {_duration(seconds)}, plus the time that answers take."
+    total += f"The crawl takes at least {duration(seconds)}, plus the time that answers take."
     if any(plan.delay > config.max_delay and plan.allowed > 1 for plan in plans):
         total += "\nTo keep a crawl open for so long a delay, raise ROBOTS_PLUS_MAX_DELAY."
     return total
-
-
-def _duration(seconds: float) -> str:
-    return str(timedelta(seconds=round(min(seconds, 1e12))))

@@ -3,7 +3,6 @@
 import heapq
 from argparse import Namespace
 from copy import deepcopy
-from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +11,9 @@ from ..politeness.failures import Cause
 from ..politeness.leases import Document
 from ..politeness.protocols import Store
 from ..robotstxt.text import printable
-from .named_stores import REDIS_SCHEMES, queues_at, stores_named
-from .terminal import coloured, print_json
+from ..settings import REDIS_SCHEMES
+from .named_stores import queues_at, stores_named
+from .terminal import coloured, duration, print_json
 
 if TYPE_CHECKING:
     from ..stores.redis_queue import RedisQueue
@@ -94,14 +94,13 @@ def _describe(stored: Document, now: float, forgotten_at: float) -> dict[str, An
 def _site_as_text(site: dict[str, Any]) -> str:
     facts = []
     if seconds := site["pause_seconds_left"]:
-        facts.append(f"paused, {timedelta(seconds=round(seconds))} left")
+        facts.append(f"paused, {duration(seconds)} left")
     for pause in site["paused_paths"]:
-        left = timedelta(seconds=round(pause["seconds_left"]))
-        facts.append(f"{printable(pause['paths'])} paused, {left} left")
+        facts.append(f"{printable(pause['paths'])} paused, {duration(pause['seconds_left'])} left")
     if site["learned_delay"]:
         facts.append(f"learned delay {site['learned_delay']:g} s")
     if site["failing_seconds"] is not None:
-        facts.append(f"failing for {timedelta(seconds=site['failing_seconds'])}")
+        facts.append(f"failing for {duration(site['failing_seconds'])}")
     causes = filter(None, (one["cause"] for one in (site, *site["paused_paths"])))
     cause = "".join(dict.fromkeys(f"\n  {Cause(**one)}" for one in causes))
     return f"{coloured(printable(site['site']), 'bold')}: {'; '.join(facts) or 'failing'}{cause}"
@@ -131,7 +130,7 @@ def _as_text(state: dict[str, Any]) -> str:
         "  sites: {sites:,}, of which set aside: {sites_set_aside:,}".format(**state),
     ]
     for site in state["slowest"]:
-        left = timedelta(seconds=round(min(site["seconds_left"], 1e12)))
+        left = duration(site["seconds_left"])
         pace = f"delay {site['delay']:g} s, {site['queued']:,} queued, {left} left"
         lines.append(f"  {printable(site['site'])}: {pace}")
     return "\n".join(lines)

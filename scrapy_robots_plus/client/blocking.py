@@ -72,11 +72,7 @@ class Blocking:
         self.unlocked(lambda: time.sleep(seconds))
 
     def call_later(self, seconds: float, call: Callable[[], None]) -> Timer:
-        def call_with_lock() -> None:
-            with self.lock:
-                call()
-
-        timer = Timer(seconds, call_with_lock)
+        timer = Timer(seconds, self.call, [call])
         timer.daemon = True
         timer.start()
         return timer

@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 from ..politeness.answers import Wait, WaitKind
-from ..politeness.backoff.control import Control
+from ..politeness.backoff.control import NO_CACHE, Control, suits_a_control
 from ..politeness.backoff.judge import State
 from ..politeness.backoff.tries import Fate, Role, Try
 from ..politeness.failures import FetchFailure
@@ -272,5 +272,4 @@ def headers_of_control(page: Route, waiting: Route | None) -> dict[str, str]:
         headers |= {
             name: waiting.headers[name] for name in LOGIN_HEADERS if name in waiting.headers
         }
-    kept = {name: headers[name] for name in headers if not name.startswith(("If-", "Range"))}
-    return kept | {"Cache-Control": "no-cache"}
+    return {name: headers[name] for name in filter(suits_a_control, headers)} | NO_CACHE

@@ -6,7 +6,7 @@ from typing import Any
 
 from parsel import Selector
 
-from ..directives.page import HEADERS, Directives, metas_of, read_directives
+from ..directives.page import HEADERS, Directives, metas_of, of_an_image, read_directives
 from ..politeness.rules import Rules
 from ..urls import site_of
 from . import clients
@@ -25,7 +25,7 @@ def directives_of(response: Any, user_agent: str | None) -> Directives:
     content_type = response.headers.get("Content-Type", "text/html").lower()
     metas = metas_of(Selector(response.text, type="html").root) if "html" in content_type else ()
     directives = read_directives(headers, metas, agent, time.time(), said)
-    return directives.of_an_image() if content_type.startswith("image/") else directives
+    return of_an_image(directives) if content_type.startswith("image/") else directives
 
 
 def _rules_and_agent(request: Any, url: str) -> tuple[Rules | None, str]:

@@ -1,1 +1,1 @@
-"""All that imports Scrapy. To follow a request, start at checks.py."""
+"""All that imports Scrapy. To follow a request, start at sending/download.py."""

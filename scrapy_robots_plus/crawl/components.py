@@ -21,6 +21,7 @@ from .fetch.fetcher import Fetcher
 from .fetch.lookups import Lookups
 from .reports import trail_of
 from .reports.denials import Denials
+from .reports.progress import Progress
 from .sending.active import Active
 from .sending.backlog import Backlog
 from .sending.capacity import Capacity
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
     from .browser.guard import Guard
 
 
-class Components:
+class Components(hooks.OnePerCrawl):
     """Without the middleware a crawl obeys nothing, and a queue only respects download slots."""
 
     def __init__(self, crawler: Crawler) -> None:
@@ -60,10 +61,6 @@ class Components:
             self._build_for_middleware(stores)
             self._install_for_middleware()
 
-    @classmethod
-    def of(cls, crawler: Crawler) -> "Components":
-        return hooks.one_per_crawl(crawler, cls)
-
     def _build_for_middleware(self, stores: CrawlStores) -> None:
         crawler, wakeups = self.crawler, self.wakeups
         self.sharing = Sharing(self.politeness, stores.files, stores.paces, wakeups)
@@ -73,6 +70,7 @@ class Components:
         self.handlers = Handlers(crawler, self.fetcher, self._render)
         self.outcomes = Outcomes(crawler, self.sharing, self.replies)
         self.verdicts = Verdicts(self.replies, wakeups, self.backlog, self.lookups, self.slots)
+        self.progress = Progress(crawler, self.politeness, self.backlog.queues)
         self.others, self.idle = OtherClients(self), Idle(self)
 
     def _install_for_middleware(self) -> None:

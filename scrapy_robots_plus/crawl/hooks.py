@@ -169,12 +169,19 @@ def shared_by(crawler: Crawler) -> dict[object, Any]:
     return shared
 
 
-def one_per_crawl(crawler: Crawler, cls: Callable[[Crawler], T]) -> T:
-    shared = shared_by(crawler)
-    if cls not in shared:
-        shared[cls] = cls(crawler)
-    instance: T = shared[cls]
-    return instance
+def once_per_crawl(build: Callable[[Crawler], T]) -> Callable[[Crawler], T]:
+    def built(crawler: Crawler) -> T:
+        if build not in (shared := shared_by(crawler)):
+            shared[build] = build(crawler)
+        return cast(T, shared[build])
+
+    return built
+
+
+class OnePerCrawl:
+    @classmethod
+    def of(cls: Callable[[Crawler], T], crawler: Crawler) -> T:
+        return once_per_crawl(cls)(crawler)
 
 
 def spawn(coroutine: Coroutine[Any, Any, None]) -> None:

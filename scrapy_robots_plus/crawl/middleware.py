@@ -29,7 +29,7 @@ class RobotsPlusMiddleware:
             open_job(crawler)
         start_reports(crawler, config)
         self._crawler, self._config = crawler, config
-        hooks.one_per_crawl(crawler, CrawlStores)
+        CrawlStores.of(crawler)
         if config.purposes:  # Other crawls are spared a call for each response.
             from .purposes.enforcement import Enforcement
 

@@ -59,8 +59,9 @@ class Directives:
             one for flag, source in flags for one in _refusals("images", flag, source, flag)
         )
 
-    def of_an_image(self) -> "Directives":
-        return replace(self, preferences=self.preferences + self.image_preferences)
+
+def of_an_image(said: Directives) -> Directives:
+    return replace(said, preferences=said.preferences + said.image_preferences)
 
 
 def read_directives(

@@ -29,20 +29,14 @@ MAX_PROXIES = 4  # A site's robots.txt is tried through one for each of its earl
 visits: WeakKeyDictionary[Request, Visit] = WeakKeyDictionary()
 
 
+@hooks.once_per_crawl
 def config_of(crawler: Crawler) -> Config:
-    return hooks.one_per_crawl(crawler, _read_config)
-
-
-def _read_config(crawler: Crawler) -> Config:
     config = Config.from_settings(crawler.settings)
     return replace(config, waives_robots_txt=not obeys_robots_txt(crawler.settings))
 
 
+@hooks.once_per_crawl
 def signer_of(crawler: Crawler) -> Signs | None:
-    return hooks.one_per_crawl(crawler, _new_signer)
-
-
-def _new_signer(crawler: Crawler) -> Signs | None:
     return config_of(crawler).new_signer()
 
 
@@ -97,17 +91,13 @@ def default_agent(settings: BaseSettings, spider: object = None) -> str:
     return from_headers or getattr(spider, "user_agent", settings["USER_AGENT"]) or ""
 
 
-class Agents:
+class Agents(hooks.OnePerCrawl):
     """The name by which robots.txt is read for a request."""
 
     def __init__(self, crawler: Crawler) -> None:
         self._fixed: str | None = crawler.settings["ROBOTSTXT_USER_AGENT"]
         self._default = default_agent(crawler.settings, crawler.spider)
         self._has_said_unnamed = False
-
-    @classmethod
-    def of(cls, crawler: Crawler) -> "Agents":
-        return hooks.one_per_crawl(crawler, cls)
 
     def expected(self, request: Request) -> str:
         """The name to go by before the middlewares that set the header have run."""

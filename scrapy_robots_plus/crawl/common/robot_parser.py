@@ -1,10 +1,15 @@
 """The parser behind Scrapy's RobotParser interface."""
 
+from functools import partial
+
 from scrapy.crawler import Crawler
 from scrapy.robotstxt import RobotParser
+from scrapy.utils.python import to_unicode
 
 from ...robotstxt import RobotsTxt
 from ...settings import Config
+
+_text = partial(to_unicode, errors="replace")
 
 
 class RobotsTxtParser(RobotParser):
@@ -24,7 +29,3 @@ class RobotsTxtParser(RobotParser):
 
     def crawl_delay(self, user_agent: str | bytes) -> float | None:
         return self.robots.crawl_delay(_text(user_agent))
-
-
-def _text(value: str | bytes) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -25,7 +25,8 @@ from .. import hooks
 from ..common.messages import MAX_PROXIES, proxy_of, visits
 from ..common.robot_parser import RobotsTxtParser
 from ..common.wakeups import Closing, OwnLimit, Wakeups
-from ..reports import summary_of, trail_of
+from ..reports import trail_of
+from ..reports.summary import Summary
 from .fetcher import Fetcher
 
 logger = logging.getLogger(__name__)
@@ -141,7 +142,7 @@ class Lookups:
         if self._trail:
             self._trail.fetched(origin.site, outcome)
         if isinstance(outcome, FetchFailure):
-            summary_of(self._crawler).fetch_failed(origin.site, outcome)
+            Summary.of(self._crawler).fetch_failed(origin.site, outcome)
             is_news = outcome.is_challenge and not origin.failed_fetches
             level = logging.WARNING if is_news else logging.DEBUG
             logger.log(level, "%s gave %s", printable(origin.site.robots_url), outcome.cause)

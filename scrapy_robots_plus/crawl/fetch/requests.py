@@ -15,7 +15,7 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.httpobj import urlparse_cached
 from twisted.python.failure import Failure
 
-from ...politeness.backoff.control import Control
+from ...politeness.backoff.control import NO_CACHE, Control, suits_a_control
 from ...politeness.bodies import Reply
 from ...politeness.fetching import Attempt
 from ...politeness.headers import suits_robots_txt
@@ -106,9 +106,9 @@ class FetchRequests:
         headers = Headers(
             (name, values)
             for name, values in page.headers.items()
-            if not name.startswith((b"If-", b"Range"))
+            if suits_a_control(name.decode("latin-1"))
         )
-        headers["Cache-Control"] = "no-cache"
+        headers.update(NO_CACHE)
         return self._request(hop, headers, _LOGIN_META + _PAGE_META, {})
 
     def build(self, attempt: Attempt, page: Request, timeout: float, is_retry: bool) -> Request:

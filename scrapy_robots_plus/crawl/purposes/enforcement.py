@@ -12,6 +12,7 @@ from scrapy.pipelines.images import ImagesPipeline
 from scrapy.utils.misc import arg_to_iter
 
 from ...directives.labels import Preference, first_refusal
+from ...directives.page import of_an_image
 from ...politeness.rules import Denial
 from ...robotstxt.text import printable
 from ...settings import Config
@@ -23,16 +24,12 @@ from ..reports.denials import Denials
 from .pages import get_directives, header_directives, is_image
 
 
-class Enforcement:
+class Enforcement(hooks.OnePerCrawl):
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._config = crawler, config_of(crawler)
         self._agents, self._denials = Agents.of(crawler), Denials.of(crawler)
         self._images: WeakSet[Request] = WeakSet()
         self._is_early = True
-
-    @classmethod
-    def of(cls, crawler: Crawler) -> "Enforcement":
-        return hooks.one_per_crawl(crawler, cls)
 
     def filter_for(self, response: object) -> Callable[[Any], bool] | None:
         """The filter for a response's output, or None if all of that may stay."""
@@ -83,7 +80,7 @@ class Enforcement:
             return response
         directives = header_directives(response, self._agents.expected(request))
         if request in self._images or is_image(response):
-            directives = directives.of_an_image()
+            directives = of_an_image(directives)
         if refusal := first_refusal(directives.preferences, self._config.purposes_at(response.url)):
             raise self._denials.deny(request, site, denial_for(refusal))
         return response

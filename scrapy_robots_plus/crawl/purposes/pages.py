@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from scrapy.http import HtmlResponse, Response
 
-from ...directives.page import HEADERS, Directives, metas_of, read_directives
+from ...directives.page import HEADERS, Directives, metas_of, of_an_image, read_directives
 from ...robotstxt import RobotsTxt
 from ..common.messages import sent_agent, visits
 
@@ -38,7 +38,7 @@ def get_directives(response: Response, user_agent: str | None = None) -> Directi
         _headers(response), _metas(response), user_agent, time.time(), said
     )
     if directives.flags and is_image(response):
-        directives = directives.of_an_image()
+        directives = of_an_image(directives)
     _read[response] = (user_agent, directives)
     return directives
 

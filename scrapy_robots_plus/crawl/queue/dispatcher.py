@@ -24,7 +24,7 @@ from .lazy_start import LazyStart
 _PASSING_WAITS = (WaitKind.LOOKUP, WaitKind.TEST, OwnLimit.OTHER_LOOKUPS)
 
 
-class Dispatcher:
+class Dispatcher(hooks.OnePerCrawl):
     """One dispatcher serves the queue in memory and the one on disk, since they share sites."""
 
     def __init__(self, crawler: Crawler) -> None:
@@ -34,10 +34,6 @@ class Dispatcher:
         self._active, self._slots, self._scraping = parts.active, parts.slots, parts.scraping
         self._lookups, self._agents = (parts.lookups if parts.obeys else None), parts.agents
         self._engine = hooks.engine_of(crawler)
-
-    @classmethod
-    def of(cls, crawler: Crawler) -> "Dispatcher":
-        return hooks.one_per_crawl(crawler, cls)
 
     def serve(self, scheduler_queue: SchedulerQueue) -> RoundRobin[Any]:
         if not self.backlog.scheduler_queues:

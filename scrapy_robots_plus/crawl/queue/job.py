@@ -67,7 +67,7 @@ class StoredQueue(SiteQueue):
         return None
 
 
-class Job:
+class Job(hooks.OnePerCrawl):
     """A job is built before the engine, because closing an engine writes to JOBDIR."""
 
     def __init__(self, crawler: Crawler) -> None:

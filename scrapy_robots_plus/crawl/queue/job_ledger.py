@@ -19,7 +19,7 @@ COMMIT_REQUESTS = 1000  # A long start() or callback keeps timers from running.
 
 class JobLedger(Ledger[int]):
     def __init__(self, crawler: Crawler) -> None:
-        self.job = hooks.one_per_crawl(crawler, Job)
+        self.job = Job.of(crawler)
         super().__init__(crawler, self.job.was_killed)
         self._crawler, self._wakeups = crawler, Components.of(crawler).wakeups
         self._fingerprints: dict[Request, bytes] = {}  # Middlewares may change a request.

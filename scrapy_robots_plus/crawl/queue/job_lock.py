@@ -15,7 +15,7 @@ from .job_file import JobError
 from .polite_queue import PoliteQueue
 
 
-class JobLock:
+class JobLock(hooks.OnePerCrawl):
     def __init__(self, crawler: Crawler) -> None:
         self._lock = FileLock(Path(crawler.settings["JOBDIR"], "robots_plus.lock"), timeout=1)
         # A disk without locks is no reason to refuse a job that Scrapy would run.
@@ -35,10 +35,10 @@ def open_job(crawler: Crawler) -> None:
     """Lock and check a job before the engine exists, since closing one writes to JOBDIR."""
     queue = load_object(crawler.settings["SCHEDULER_PRIORITY_QUEUE"])
     scheduler = load_object(crawler.settings["SCHEDULER"])
-    lock = hooks.one_per_crawl(crawler, JobLock)
+    lock = JobLock.of(crawler)
     try:
         if PoliteQueue in getattr(queue, "__mro__", ()) and Scheduler in scheduler.__mro__:
-            hooks.one_per_crawl(crawler, Job)
+            Job.of(crawler)
     except BaseException:
         lock.release()
         raise

@@ -20,15 +20,11 @@ _PARAMETER = re.compile(r"%\((\w+)\)s")
 def start_reports(crawler: Crawler, config: Config) -> None:
     """The code for trails and pages is loaded only if one is asked for."""
     paths = [_writable(_expanded(path, crawler)) for path in config.report]
-    summary_of(crawler)
+    Summary.of(crawler)
     if paths:
         from .trail import Trail
 
         hooks.shared_by(crawler)["trail"] = Trail(crawler, paths, config)
-
-
-def summary_of(crawler: Crawler) -> Summary:
-    return hooks.one_per_crawl(crawler, Summary)
 
 
 def trail_of(crawler: Crawler) -> "Trail | None":

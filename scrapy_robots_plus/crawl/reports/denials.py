@@ -12,7 +12,8 @@ from ...politeness.state import Visit
 from ...robotstxt.text import printable
 from ...urls import Site, without_credentials
 from .. import hooks
-from . import summary_of, trail_of
+from . import trail_of
+from .summary import Summary
 
 logger = logging.getLogger(__name__)
 
@@ -47,16 +48,12 @@ class RobotsDenied(IgnoreRequest):
         return str(self.args[1])
 
 
-class Denials:
+class Denials(hooks.OnePerCrawl):
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self._stats = hooks.stats_of(crawler)
         self._trail = trail_of(crawler)
         self._logged: set[int] = set()  # Hashes keep a broad crawl's set small.
-
-    @classmethod
-    def of(cls, crawler: Crawler) -> "Denials":
-        return hooks.one_per_crawl(crawler, cls)
 
     def deny(
         self, request: Request, site: Site, denial: Denial, visit: Visit | None = None
@@ -100,7 +97,7 @@ class Denials:
             {"heading": heading, "url": printable(url), "detail": denial.detail, "note": note},
             extra={"spider": self._crawler.spider},
         )
-        summary_of(self._crawler).denied(kind, site, denial)
+        Summary.of(self._crawler).denied(kind, site, denial)
         if self._trail:
             self._trail.denied(kind, url, denial, visit)
 

@@ -23,7 +23,7 @@ RULES_COUNTED = 5000
 TERMS_SHOWN = 10
 
 
-class Summary:
+class Summary(hooks.OnePerCrawl):
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._stats = crawler, hooks.stats_of(crawler)
         self._seen: set[int] = set()

@@ -10,7 +10,6 @@ from scrapy.http import Response
 from ...politeness.state import Host
 from .. import hooks
 from ..common.messages import HOP, site_to_obey
-from ..common.wakeups import Closing
 from .download import AskAgain, Dispatch, Download, Phase, Source
 from .own_download import OwnDownload
 
@@ -106,11 +105,3 @@ class Active:
                 has_no_turn = visit.origin.host is host and host.turn is not visit
                 if has_no_turn and not download.may_still_send(visit, now):
                     fail(AskAgain())
-
-    def end_waits_in_slots(self) -> None:
-        """The crawl is stopping, so requests that only wait in a slot go back too."""
-        for request, fail in self._parts.slots.waiting():
-            download = self.downloads.get(request)
-            is_ours = download is not None and (download.visit or download.source is Source.FETCH)
-            if is_ours and (self._parts.wakeups.closing or not self.is_from_outside(request)):
-                fail(Closing())

@@ -21,8 +21,7 @@ from ...politeness.patience import LONGEST_ACROSS_RUNS, Review, has_failed_too_l
 from ...politeness.state import Asker, Visit
 from .. import hooks
 from ..common.wakeups import SET_ASIDE
-from ..reports import summary_of
-from ..reports.progress import Progress
+from ..reports.summary import Summary
 from .backlog import MOST_AHEAD
 from .download import Source
 
@@ -47,7 +46,7 @@ class Idle:
         self._queued, self._queues = parts.backlog, parts.backlog.queues
         self._idle_since, self._signalled_at = math.inf, -math.inf
         self._idle_before, self._working_since = 0.0, -math.inf
-        self._looked_at, self._progress = 0, Progress(parts.crawler, parts.politeness, self._queues)
+        self._looked_at, self._progress = 0, parts.progress
         self._lookups, self._next_network_test_at, self._next_sweep_at = parts.lookups, 0.0, 0.0
 
     def wait_began(self, asker: Asker, wait: Wait) -> None:
@@ -229,4 +228,4 @@ class Idle:
     def _give_up(self, overdue: list[Asker], could_keep: bool) -> None:
         self._politeness.give_up(overdue)
         if overdue and could_keep:
-            summary_of(self._crawler).gave_up()
+            Summary.of(self._crawler).gave_up()

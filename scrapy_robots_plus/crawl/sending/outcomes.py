@@ -14,13 +14,14 @@ from ...politeness.sharing import Sharing
 from ...politeness.state import Visit
 from .. import hooks
 from ..common.messages import decompressed
-from ..reports import summary_of, trail_of
+from ..reports import trail_of
+from ..reports.summary import Summary
 from .retries import Failed
 
 
 class Outcomes:
     def __init__(self, crawler: Crawler, sharing: Sharing, replies: Replies) -> None:
-        self._summary, self._stats = summary_of(crawler), hooks.stats_of(crawler)
+        self._summary, self._stats = Summary.of(crawler), hooks.stats_of(crawler)
         self._sharing, self._replies, self._now = sharing, replies, sharing.clock.now
         self._trail = trail_of(crawler)
         self._largest_body = crawler.settings.getint("DOWNLOAD_MAXSIZE") or sys.maxsize // 2

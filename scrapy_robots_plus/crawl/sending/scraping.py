@@ -19,7 +19,7 @@ from ...politeness.answers import Wait
 from ...politeness.state import Origin
 from ...urls import Site, site_of
 from .. import hooks
-from ..common.pages import current_page, process_item_of_page, scrape_as_current
+from ..common.pages import as_current, current_page, process_item_of_page
 from ..common.wakeups import OwnLimit, Wakeups
 from .download import Download
 
@@ -103,7 +103,8 @@ class Scraping:
     def _scrape(
         self, original: Callable[..., Deferred[None]], page: object, request: Request, *rest: Any
     ) -> Deferred[None]:
-        scraped = scrape_as_current(original, page, request, *rest)
+        with as_current(page):
+            scraped = original(page, request, *rest)
         return scraped.addBoth(self._scraped, request) if self._by_page else scraped
 
     def _scraped(self, result: Any, request: Request) -> Any:

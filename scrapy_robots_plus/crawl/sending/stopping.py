@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 from .. import hooks
 from ..common.messages import HOP
+from ..common.wakeups import Closing
+from .download import Source
 
 if TYPE_CHECKING:
     from ..components import Components
@@ -38,7 +40,15 @@ class Stopping:
         else:
             self._wakeups.close()
             self._parts.fetcher.cancel()
-        self._parts.active.end_waits_in_slots()
+        self._end_waits_in_slots()
+
+    def _end_waits_in_slots(self) -> None:
+        for request, fail in self._parts.slots.waiting():
+            download = self._parts.active.downloads.get(request)
+            is_ours = download and (download.visit or download.source is Source.FETCH)
+            is_scheduled = download and download.source is Source.SCHEDULER
+            if is_ours and (is_scheduled or self._wakeups.closing):
+                fail(Closing())
 
     def _log_time_left(self, now: float) -> None:
         left = self._scraping.seconds_left(now)

@@ -9,6 +9,8 @@ from ..headers import Headers, age
 # Squid says TCP_HIT, and a cache that is stale or updating has not asked the application either.
 _HIT = re.compile(r"(?<![a-z])(?:hit|stale|updating)(?![a-z=-])", re.IGNORECASE)
 
+NO_CACHE = {"Cache-Control": "no-cache"}
+
 
 class Control(NamedTuple):
     url: str
@@ -18,6 +20,11 @@ class Control(NamedTuple):
     @property
     def is_live(self) -> bool:
         return has_reached_the_application(self.answer_headers())
+
+
+def suits_a_control(name: str) -> bool:
+    """A page's conditions and range would keep the application from answering in full."""
+    return not name.lower().startswith(("if-", "range"))
 
 
 def has_reached_the_application(headers: Headers) -> bool:
