@@ -15,7 +15,7 @@ from ..crawls.common import with_files
 from ..lab import ADDON, MIDDLEWARE, RESET, Answer, links, page
 from ..lab.answers import DOWN, RULES, down_until, paced, pause
 from ..lab.limiters import FixedWindow, TokenBucket
-from ..lab.site_kinds import Made, behind_a_cache, layered, with_broken
+from ..lab.site_kinds import Made, behind_a_cache, layered, two_faults, with_broken
 from ..lab.webs import NEW_PROJECT, ONE_WAIT, Web, compare, simulate
 from .common import lasted
 
@@ -78,6 +78,13 @@ def test_broken_pages_behind_a_limiter_cost_no_page_and_are_given_up(refusal, er
     run = simulate(Web(0, [partial(layered, front=limiter, back=application)], 60), ADDON)
     assert run.delivered[0].keys() == set(range(60)) - set(broken)
     assert run.requests[0] < 3 * 60 + 25 * len(broken)
+
+
+@pytest.mark.parametrize("seed", [*range(3, 9), 287])
+def test_a_site_with_two_faults_is_not_crawled_for_ever(seed):
+    """In 287, broken pages behind a cache used up each window of a quota."""
+    web = replace(Web.mixed(seed), kinds=[two_faults])
+    assert simulate(web, web.setup).requests[0] < 10 * web.pages
 
 
 def test_an_outage_whose_status_changes_does_not_end_a_chain(either_sim):

@@ -35,8 +35,10 @@ class Verdicts:
         while held := judge.pages.held:
             now, ban_shows_at = self._wakeups.now(), judge.ban_shows_at()
             if host.pause.until > now + LONGEST_FOR_HOST:
+                # With a free try, a broken page could use up each of a host's quotas for ever.
                 for tried in held:
-                    self._replies.release(host, tried, Fate.FREE_TRY)
+                    fate = Fate.AS_USUAL if tried.rounds else Fate.SPARE_TRY
+                    self._replies.release(host, tried, fate)
             elif now >= ban_shows_at and shown_for != ban_shows_at:
                 shown_for = ban_shows_at
                 self._replies.release(host, held[0], Fate.AS_USUAL)
