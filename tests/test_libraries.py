@@ -272,6 +272,15 @@ def test_a_call_waits_if_its_control_fails_too(library, site):
 
 
 @each_library
+def test_a_limiter_that_has_failed_a_control_earns_a_call_more_tries(library, site):
+    answers = {"/good": [page(), DOWN, page()], "/refused": [DOWN] * 3 + [page()]}
+    answers |= {"/a": [DOWN, page()], "/b": [DOWN, page()], "/unlucky": [DOWN] * 4 + [page()]}
+    served = site(RULES, answers)
+    with library() as request:
+        assert {request("GET", served.url(path)).status_code for path in list(answers)} == {200}
+
+
+@each_library
 def test_is_refusal_gets_the_librarys_response(library, site):
     served = site(RULES, {"/": [page("unusual traffic"), page("text")]})
     with library(is_refusal=lambda response: "unusual" in response.text) as request:

@@ -207,10 +207,13 @@ class Exchange(Generic[Response]):
 
     @property
     def _has_extra_try(self) -> bool:
-        """Only a named time or a refusal earns one."""
+        """A named time or a refusal earns one, and so may the status that its host refuses with."""
         judged, host = self._judged, self.visit.origin.host
         if judged is None or judged.tried.fate is Fate.AS_USUAL:
             return False
+        is_like_refusals = host.judge and host.judge.pages.refuses_with == judged.tried.status
+        if is_like_refusals and judged.tried.fate is Fate.SPARE_TRY:
+            return True
         return bool(judged.failure.retry_after) or host.refusals > self._refusals
 
     def _may_be_resent(self) -> bool:

@@ -139,6 +139,8 @@ class Replies:
             self._refused(visit, judge, failure, may_be_ours)
         elif judge.delay_cures_nothing(tried) and host.learned_delay:
             self._sharing.change_backoff(host, Backoff.forget_pace)
+        if tried.failure is Failure.LONG_PAUSE and host.backoff:
+            self._sharing.change_backoff(host, Backoff.forget_recovery)
         self.politeness.pass_on_verdicts(host)
         return Judged(failure, tried, is_refusal, pauses)
 

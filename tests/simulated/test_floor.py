@@ -80,6 +80,26 @@ def test_broken_pages_behind_a_limiter_cost_no_page_and_are_given_up(refusal, er
     assert run.requests[0] < 3 * 60 + 25 * len(broken)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_limiter_that_never_serves_two_controls_in_a_row_does_not_keep_a_crawl_open(seed):
+    def limiter(dice, pages, latency):
+        return Made(TokenBucket(10, 1, headers={"Retry-After": 1}, after=0.01))
+
+    def application(dice, pages, latency):
+        return with_broken(dice.sample(range(1, pages), 3), dice, 0.01, errors=[502])
+
+    run = simulate(Web(seed, [partial(layered, front=limiter, back=application)], 40), ADDON)
+    assert len(run.delivered[0]) == 37
+    assert run.controls[0] < 100
+
+
+def test_one_urls_long_pause_is_not_learned_as_its_hosts_pace(sim):
+    site = sim.site(RULES, {"*": TokenBucket(10, 5), "/page12": [pause(90), page()]})
+    crawl = sim.crawl(site.urls(100))
+    assert len(crawl.pages) == 100
+    assert crawl.stats["robots_plus/learned_delay/max"] < 1
+
+
 @pytest.mark.parametrize("seed", [*range(3, 9), 287])
 def test_a_site_with_two_faults_is_not_crawled_for_ever(seed):
     """In 287, broken pages behind a cache used up each window of a quota."""

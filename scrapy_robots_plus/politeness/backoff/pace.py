@@ -98,7 +98,7 @@ class Backoff:
         self.next_start = min(self.next_start, now)
 
     def forget_recovery(self, now: float) -> None:
-        """The fault may be ours, so the time since then says nothing about the host."""
+        """With a fault of ours or a long pause in it, the time since then shows no pace."""
         self.recovered_at = None
 
     def forget_pace(self, now: float) -> None:

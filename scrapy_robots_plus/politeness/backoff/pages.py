@@ -26,6 +26,7 @@ class Pages:
     not_cured: int = 0  # This many retries have failed since the last of those.
     failed_alone: int = 0
     has_banned: bool = False  # A control has failed with 403.
+    control_failed_at: float = -math.inf
     refuses_with: int | None = (
         None  # This is the status of the last failure known to be the host's.
     )
@@ -46,6 +47,7 @@ class Pages:
         if one.role is Role.CONTROL or one.failure is Failure.TOO_MANY:
             self.refuses_with = one.status
         if one.role is Role.CONTROL:
+            self.control_failed_at = now
             return
         # A retry that is not remembered failed long ago, or in another process.
         failed_at, rounds = self.failing.get(one.page, (-math.inf if one.is_retry else now, 0))
@@ -98,6 +100,8 @@ class Pages:
             is_no_refusal = self._fails_once(one) or self.is_unlike_refusals(one)
             if one.failed_at <= served.started_at and (is_enough or is_no_refusal):
                 self.give_verdict(one, has_proof)
+            elif one.failed_at < self.control_failed_at <= served.started_at:
+                one.fate = Fate.SPARE_TRY  # A strict limiter never serves two controls in a row.
 
     def give_verdict(self, one: Try, has_proof: bool) -> None:
         """Without proof that the host works now, the page is kept."""
