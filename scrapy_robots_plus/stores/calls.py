@@ -18,6 +18,10 @@ logger = logging.getLogger(__name__)
 RECONNECT_SECONDS = 2.0
 
 
+def new_thread(name: str) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, name)
+
+
 def run_in(thread: ThreadPoolExecutor | None, function: Callable[[], T]) -> Future[T]:
     """Without a thread, the function has run by the time that this returns."""
     try:
@@ -42,7 +46,7 @@ class TolerantCalls:
     ) -> None:
         self.store, self._awaitable_of, self._count = store, awaitable_of, count
         threads = store.threads if has_threads and store.shared else 0
-        self._threads = [ThreadPoolExecutor(1, "robots-plus-store") for _ in range(threads)]
+        self._threads = [new_thread("robots-plus-store") for _ in range(threads)]
         self._is_down = self._is_closed = self._has_warned = False
         self._retry_at: float | None = None
 

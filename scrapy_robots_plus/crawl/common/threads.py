@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 
 from scrapy import signals
@@ -13,7 +13,7 @@ from twisted.internet.defer import Deferred
 from ...politeness.engine import Politeness
 from ...politeness.protocols import T
 from ...stores import open_stores
-from ...stores.calls import TolerantCalls, run_in
+from ...stores.calls import TolerantCalls, new_thread, run_in
 from .. import hooks
 from .messages import config_of
 from .wakeups import Wakeups
@@ -53,7 +53,7 @@ class CrawlStores(hooks.OnePerCrawl):
 
 async def follow_terms(crawler: Crawler, politeness: Politeness, wakeups: Wakeups) -> None:
     """Take up edits of the file in ROBOTS_PLUS_SITES. A long one takes seconds to read."""
-    sites, thread = politeness.config.sites, ThreadPoolExecutor(1, "robots-plus-terms")
+    sites, thread = politeness.config.sites, new_thread("robots-plus-terms")
     try:
         while sites and sites.path:
             await wakeups.sleep(LOOK_SECONDS)

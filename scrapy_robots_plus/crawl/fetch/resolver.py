@@ -1,12 +1,11 @@
 """Tells a name that does not exist from a resolver that is down."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from scrapy import Request
 
-from ...stores.calls import run_in
+from ...stores.calls import new_thread, run_in
 from ...urls import is_dns_name, resolves
 from ..common.threads import awaitable_of
 from ..common.wakeups import Wakeups
@@ -18,7 +17,7 @@ class Resolver:
     def __init__(self, wakeups: Wakeups) -> None:
         self.known_name: str | None = None
         self._wakeups = wakeups
-        self._thread = ThreadPoolExecutor(1, "robots-plus-dns")  # Scrapy's may have a backlog.
+        self._thread = new_thread("robots-plus-dns")  # Scrapy's may have a backlog.
         self._works, self._asked_at, self._is_asking = False, -math.inf, False
 
     def answered(self, request: Request, host: str) -> None:
