@@ -27,9 +27,7 @@ class Pages:
     failed_alone: int = 0
     has_banned: bool = False  # A control has failed with 403.
     control_failed_at: float = -math.inf
-    refuses_with: int | None = (
-        None  # This is the status of the last failure known to be the host's.
-    )
+    refuses_with: int | None = None  # The last failed control or bare 429 had this status.
 
     @property
     def are_often_cured(self) -> bool:
@@ -80,9 +78,7 @@ class Pages:
             return Fate.AS_USUAL
         if self.is_kept(one):
             return Fate.FREE_TRY
-        may_be_sound = retries_help and self.not_cured < MOST_NOT_CURED
-        has_spare_try = may_be_sound and one.tries_left > -MOST_SPARE_TRIES
-        return Fate.SPARE_TRY if has_spare_try and not self._fails_once(one) else Fate.HELD
+        return Fate.SPARE_TRY if retries_help and self._has_spare_try(one) else Fate.HELD
 
     def note_served(self, one: Try) -> None:
         self.served_in_a_row += 1
@@ -108,12 +104,18 @@ class Pages:
         if not has_proof and one.failure is not Failure.FORBIDDEN:
             self.failing[one.page], one.rounds = (one.failed_at, 0), 0
         is_broken = one.rounds or self._fails_once(one)
-        one.fate = Fate.AS_USUAL if is_broken else Fate.SPARE_TRY
+        # The request that was served may be a retry, which shows that retries help again.
+        may_be_sound = self.are_often_cured and self._has_spare_try(one)
+        one.fate = Fate.AS_USUAL if is_broken and not may_be_sound else Fate.SPARE_TRY
 
     def take_judged(self) -> list[Try]:
         judged = [one for one in self.held if one.fate is not Fate.HELD]
         self.held = [one for one in self.held if one.fate is Fate.HELD]
         return judged
+
+    def _has_spare_try(self, one: Try) -> bool:
+        has_some_left = one.tries_left > -MOST_SPARE_TRIES and not self._fails_once(one)
+        return has_some_left and self.not_cured < MOST_NOT_CURED
 
     def _fails_once(self, one: Try) -> bool:
         """Stock Scrapy retries no 403."""

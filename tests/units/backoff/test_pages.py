@@ -81,6 +81,13 @@ def test_spare_tries_end_once_none_has_cured_a_page_for_long():
     assert played.play(SPENT).tries["a"].fate is Fate.HELD
 
 
+@pytest.mark.parametrize(("served", "fate"), [("200", Fate.AS_USUAL), ("b:200", Fate.SPARE_TRY)])
+def test_they_begin_again_if_a_retry_is_served_before_the_verdict(served, fate):
+    played = Played(CURED, "b:502 200 200 200 200")
+    played.judge.pages.not_cured = 30
+    assert played.play(f"{SPENT} {served} 200").tries["a"].fate is fate
+
+
 @pytest.mark.parametrize(("has_served", "fate"), [(False, Fate.AS_USUAL), (True, Fate.SPARE_TRY)])
 def test_a_lone_page_of_a_host_that_never_served_fails_as_in_stock(has_served, fate):
     played = Played("a:502 a:502 a:502")
