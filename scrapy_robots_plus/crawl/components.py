@@ -13,7 +13,7 @@ from ..politeness.engine import Politeness
 from ..politeness.replies import Replies
 from ..politeness.sharing import Sharing
 from ..politeness.state import Visit
-from . import hooks
+from . import hooks, patches
 from .common.messages import Agents, config_of
 from .common.threads import CrawlStores, follow_terms
 from .common.wakeups import Wakeups
@@ -53,8 +53,8 @@ class Components(hooks.OnePerCrawl):
         self.backlog, self.slots = Backlog(), slots_of(crawler, wakeups)
         self.capacity, self.active = Capacity(crawler, wakeups, self.slots), Active(self)
         self.scraping, self.fetcher = Scraping(crawler, wakeups), Fetcher(crawler, config, wakeups)
-        hooks.around_fetch(self._engine, self.active.begin)
-        hooks.before_closing(self._engine, Stopping(self).begin)
+        patches.around_fetch(self._engine, self.active.begin)
+        patches.before_closing(self._engine, Stopping(self).begin)
         stores = hooks.shared_by(crawler).get(CrawlStores)  # The middleware opens these.
         self.obeys = stores is not None
         if stores:
@@ -74,9 +74,9 @@ class Components(hooks.OnePerCrawl):
         self.others, self.idle = OtherClients(self), Idle(self)
 
     def _install_for_middleware(self) -> None:
-        hooks.around_slot(self._engine, self.active.before_slot)
-        hooks.around_transfer(self._engine, self.active.before_transfer)
-        hooks.before_process_response(self._engine, self.others.responded)
+        patches.around_slot(self._engine, self.active.before_slot)
+        patches.around_transfer(self._engine, self.active.before_transfer)
+        patches.before_process_response(self._engine, self.others.responded)
         self.capacity.backout.put_on_downloader()
         if self.crawler.settings.getdict("ITEM_PIPELINES"):
             self.scraping.follow_pages()
@@ -90,7 +90,7 @@ class Components(hooks.OnePerCrawl):
         """Our queues say which requests are the scheduler's. Any other scheduler is watched."""
         self.handlers.warn_of_unknown_handlers()
         if not (self.backlog.scheduler_queues and hooks.has_usual_scheduler(self._engine)):
-            hooks.after_next_request(self._engine, self.active.scheduler_gave)
+            patches.after_next_request(self._engine, self.active.scheduler_gave)
 
     def stop_unguarded(self, visit: Visit | None) -> None:
         """A request has reached its site past `around_transfer`."""

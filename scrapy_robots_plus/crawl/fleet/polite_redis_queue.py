@@ -21,7 +21,7 @@ from ...signals import request_denied
 from ...stores.base import StoreError
 from ...stores.redis_connection import Connection
 from ...stores.redis_queue import Fleet, Offer, RedisQueue
-from .. import hooks
+from .. import hooks, patches
 from ..common.messages import visits
 from ..common.threads import terms_changed
 from ..components import Components
@@ -88,7 +88,7 @@ class PoliteRedisQueue:
         crawler.signals.connect(self._give_back_unused_turn, request_denied)
         self._wakeups.spawn(self._watch)
         crawler.signals.connect(self._shorten_delays, terms_changed)
-        hooks.around_scheduler_close(self._engine, self._close)
+        patches.around_scheduler_close(self._engine, self._close)
 
     def __len__(self) -> int:
         """Claims count too, so that no worker closes while another may yet find more requests."""

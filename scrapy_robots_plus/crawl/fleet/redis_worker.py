@@ -15,7 +15,7 @@ from scrapy_redis.dupefilter import RFPDupeFilter
 from ...stores.base import StoreError
 from ...stores.redis_connection import ERRORS, follow_primary
 from ...stores.redis_queue import BATCH, WORKER_SECONDS, Claim, Entry, Fleet, RedisQueue, Seen
-from .. import hooks
+from .. import hooks, patches
 from ..common.wakeups import Wakeups
 from ..queue.ledger import Ledger
 from ..queue.unbuilt import Saved
@@ -52,7 +52,7 @@ class Worker(Ledger[bytes]):
         self._retry_at = self._reconcile_at = self._back_at = -math.inf
         engine = hooks.engine_of(crawler)
         self._scheduler: Any = hooks.scheduler_of(engine)
-        hooks.around_enqueue(engine, self._enqueue)
+        patches.around_enqueue(engine, self._enqueue)
 
     def call(self, call: Callable[..., T], *arguments: Any) -> T | None:
         """Make a call to Redis, or return None while it is away."""
@@ -228,7 +228,7 @@ class Worker(Ledger[bytes]):
         """scrapy-redis's own notes a request before it is queued, and a kill may come between."""
         self._has_filter, dupefilter = True, self._scheduler.df
         if type(dupefilter).request_seen is RFPDupeFilter.request_seen:
-            hooks.replace_request_seen(dupefilter, self._has_seen)
+            patches.replace_request_seen(dupefilter, self._has_seen)
 
     def _has_seen(self, request: Request) -> bool:
         seen = Seen(self._scheduler.df.key, self._scheduler.df.request_fingerprint(request))

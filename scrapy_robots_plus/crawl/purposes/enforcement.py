@@ -17,7 +17,7 @@ from ...politeness.rules import Denial
 from ...robotstxt.text import printable
 from ...settings import Config
 from ...urls import Site, site_of
-from .. import hooks
+from .. import hooks, patches
 from ..common.messages import HOP, Agents, config_of, visits
 from ..common.pages import current_page, process_item_of_page
 from ..reports.denials import Denials
@@ -65,12 +65,12 @@ class Enforcement(hooks.OnePerCrawl):
 
     def install(self) -> None:
         engine = hooks.engine_of(self._crawler)
-        hooks.around_download(engine, self._download)
+        patches.around_download(engine, self._download)
         pipelines = hooks.pipelines(engine)
         if images := [one for one in pipelines if isinstance(one, ImagesPipeline)]:
-            hooks.around_item(engine, process_item_of_page)
+            patches.around_item(engine, process_item_of_page)
             for pipeline in images:
-                hooks.around_media_requests(pipeline, self._image_requests)
+                patches.around_media_requests(pipeline, self._image_requests)
 
     async def _download(self, download: hooks.Send, request: Request) -> Response:
         return self._check(request, await download(request))

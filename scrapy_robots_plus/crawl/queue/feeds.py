@@ -17,7 +17,7 @@ from scrapy.extensions.feedexport import FeedExporter, FeedSlot, FileFeedStorage
 
 from ...robotstxt.text import printable
 from ...urls import without_credentials
-from .. import hooks
+from .. import hooks, patches
 from ..sending.idle import FINISH_REASON
 from .line_files import LineFile, line_end_of_csv, remove_torn_csv_row, remove_torn_json_line
 
@@ -86,10 +86,10 @@ class Feeds:
             if slot not in self._batches:
                 self._batches[slot] = batch = Batch(without_credentials(slot.uri), _safety_of(slot))
                 write = partial(self._write, batch)
-                hooks.around_export(slot, partial(self._start, batch), write, write)
-                hooks.after_store(slot.storage, partial(self._stored, batch))
+                patches.around_export(slot, partial(self._start, batch), write, write)
+                patches.after_store(slot.storage, partial(self._stored, batch))
                 if batch.safety is Safety.WRITTEN:
-                    hooks.around_open(slot.storage, partial(self._open, batch, _line_end(slot)))
+                    patches.around_open(slot.storage, partial(self._open, batch, _line_end(slot)))
 
     def _open(
         self,

@@ -7,7 +7,7 @@ from typing import IO, Any
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
-from .. import hooks
+from .. import hooks, patches
 from ..components import Components
 from .job import Job
 from .ledger import Ledger
@@ -25,7 +25,7 @@ class JobLedger(Ledger[int]):
         self._fingerprints: dict[Request, bytes] = {}  # Middlewares may change a request.
         self._timer: Any = None
         self._is_closed = self._has_claimed = False
-        self._seen = hooks.replace_seen_file(hooks.engine_of(crawler), _SeenFile)
+        self._seen = patches.replace_seen_file(hooks.engine_of(crawler), _SeenFile)
 
     def push(self, request: Request) -> SiteQueue:
         queue = self.job.push(request)

@@ -10,7 +10,7 @@ from typing import Any
 
 from scrapy.core.engine import ExecutionEngine
 
-from .. import hooks
+from .. import patches
 from ..common.wakeups import Wakeups
 from ..sending.backlog import AHEAD, MOST_AHEAD, Backlog
 
@@ -27,10 +27,10 @@ class LazyStart:
         self._held, self._counted_of, self._counted_until = 0, 0, 0.0
 
     def install(self, engine: ExecutionEngine) -> None:
-        hooks.around_start(engine, self._start)
-        hooks.around_engine_backout(engine, self._needs_backout)
-        hooks.around_dispatch(engine, self._dispatch)
-        hooks.withhold_scheduler_empty(engine, self._is_far_ahead)
+        patches.around_start(engine, self._start)
+        patches.around_engine_backout(engine, self._needs_backout)
+        patches.around_dispatch(engine, self._dispatch)
+        patches.withhold_scheduler_empty(engine, self._is_far_ahead)
 
     async def _start(self, outputs: AsyncIterator[Any]) -> AsyncIterator[Any]:
         self._is_in_start = True

@@ -17,7 +17,7 @@ from scrapy.crawler import Crawler
 
 from ...robotstxt.text import printable
 from ...urls import without_credentials
-from .. import hooks
+from .. import hooks, patches
 from ..components import Components
 from .feeds import Feeds
 from .unbuilt import Unbuilt
@@ -40,7 +40,7 @@ class Ledger(ABC, Generic[Id]):
         self.suspects, self.unbuilt = Suspects(crawler, self), Unbuilt(crawler)
         self._feeds = Feeds(crawler, self._items_stored, follows_a_kill)
         self._struck: set[Request] = set()
-        hooks.when_finished(hooks.engine_of(crawler), self._finished)
+        patches.when_finished(hooks.engine_of(crawler), self._finished)
 
     def note_strikes(self, request: Request, strikes: int) -> None:
         self._struck.add(request)

@@ -8,7 +8,7 @@ from scrapy import Request
 from scrapy.http import Response
 
 from ...politeness.state import Host
-from .. import hooks
+from .. import hooks, patches
 from ..common.messages import HOP, site_to_obey
 from .download import AskAgain, Dispatch, Download, Phase, Source
 from .own_download import OwnDownload
@@ -80,7 +80,7 @@ class Active:
     def hold_403s_after_middlewares(self) -> None:
         if not self._holds_403s:
             self._holds_403s = True
-            hooks.after_process_response(hooks.engine_of(self._parts.crawler), self._hold_403)
+            patches.after_process_response(hooks.engine_of(self._parts.crawler), self._hold_403)
 
     def _hold_403(self, request: Request, response: Response) -> Response | Awaitable[Response]:
         download = self.downloads.get(request)

@@ -17,7 +17,7 @@ from scrapy.crawler import Crawler
 from ...politeness.answers import Wait, WaitKind
 from ...politeness.state import Visit
 from ...stores import uses_scrapy_redis
-from .. import hooks
+from .. import hooks, patches
 from ..common.wakeups import OwnLimit, Wakeups
 from .download import Download, Source
 from .slots import NoSlots
@@ -47,7 +47,7 @@ class Capacity:
         self._counts = dict.fromkeys(Waiting, 0)
         self._wanting_room: OrderedDict[Download, None] = OrderedDict()
         self._has_advised = False
-        self.backout = hooks.BackoutPatch(self._engine, self._needs_backout)
+        self.backout = patches.BackoutPatch(self._engine, self._needs_backout)
 
     @property
     def is_full(self) -> bool:

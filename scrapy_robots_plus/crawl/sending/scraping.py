@@ -18,7 +18,7 @@ from twisted.internet.defer import Deferred
 from ...politeness.answers import Wait
 from ...politeness.state import Origin
 from ...urls import Site, site_of
-from .. import hooks
+from .. import hooks, patches
 from ..common.pages import as_current, current_page, process_item_of_page
 from ..common.wakeups import OwnLimit, Wakeups
 from .download import Download
@@ -43,7 +43,7 @@ class Scraping:
         self._by_page_site: dict[Site | None, Counter[Origin]] = {}
         self._waiting_size = 0
         self._follows_pages = False
-        self._backout = hooks.BackoutPatch(self._engine, self._needs_backout)
+        self._backout = patches.BackoutPatch(self._engine, self._needs_backout)
 
     @property
     def downloads(self) -> int:
@@ -53,9 +53,9 @@ class Scraping:
         """From now on, know which page each download from outside the scheduler is for."""
         if not self._follows_pages:
             self._follows_pages = True
-            hooks.around_scrape(self._engine, self._scrape)
+            patches.around_scrape(self._engine, self._scrape)
             if not is_asyncio_available():  # Items then go through tasks that take nothing along.
-                hooks.around_item(self._engine, process_item_of_page)
+                patches.around_item(self._engine, process_item_of_page)
 
     def wait_for(self, site: Site, now: float) -> Wait | None:
         if not (origins := self._by_page_site.get(site)):
