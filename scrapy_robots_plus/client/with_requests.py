@@ -17,7 +17,6 @@ from requests.exceptions import ChunkedEncodingError, InvalidURL, ProxyError, SS
 from requests.hooks import dispatch_hook
 from requests.structures import CaseInsensitiveDict
 from requests.utils import default_user_agent, get_environ_proxies, select_proxy
-from w3lib.util import to_unicode
 
 from ..politeness.bodies import Reply
 from ..politeness.fetching import Attempt, Outcome
@@ -32,7 +31,6 @@ _DEFAULT_AGENT = default_user_agent()
 _OPTIONS = ("stream", "timeout", "verify", "cert", "proxies")
 _NETWORK_ERRORS = (requests.ConnectionError, requests.Timeout, ChunkedEncodingError)
 _checked: ContextVar[PreparedRequest | None] = ContextVar("checked", default=None)
-_text = partial(to_unicode, errors="replace")
 
 
 class _Refused(RobotsRefused, requests.RequestException):
@@ -250,3 +248,7 @@ class _Call:
             return of_page
         chosen = dict(of_page.items() - for_page)
         return {**(session.proxies if session else {}), **get_environ_proxies(url), **chosen}
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -45,6 +45,7 @@ class Components(hooks.OnePerCrawl):
     def __init__(self, crawler: Crawler) -> None:
         hooks.verify(crawler)
         self.crawler, self._engine, config = crawler, hooks.engine_of(crawler), config_of(crawler)
+        self.downloader = self._engine.downloader
         if hooks.is_interactive(crawler):
             longest = min(config.max_pause, config.max_delay)
             config = replace(config, interactive=True, backoff=False, max_pause=longest)
@@ -52,9 +53,11 @@ class Components(hooks.OnePerCrawl):
         self.politeness, self.agents = Politeness(config, wakeups.wake), Agents.of(crawler)
         self.backlog, self.slots = Backlog(), slots_of(crawler, wakeups)
         self.capacity, self.active = Capacity(crawler, wakeups, self.slots), Active(self)
-        self.scraping, self.fetcher = Scraping(crawler, wakeups), Fetcher(crawler, config, wakeups)
+        self.scraping = Scraping(crawler, wakeups, self.capacity)
+        self.fetcher = Fetcher(crawler, config, wakeups)
+        self.stopping = Stopping(self)
         patches.around_fetch(self._engine, self.active.begin)
-        patches.before_closing(self._engine, Stopping(self).begin)
+        patches.before_closing(self._engine, self.stopping.begin)
         stores = hooks.shared_by(crawler).get(CrawlStores)  # The middleware opens these.
         self.obeys = stores is not None
         if stores:
@@ -77,7 +80,8 @@ class Components(hooks.OnePerCrawl):
         patches.around_slot(self._engine, self.active.before_slot)
         patches.around_transfer(self._engine, self.active.before_transfer)
         patches.before_process_response(self._engine, self.others.responded)
-        self.capacity.backout.put_on_downloader()
+        patches.leave_responses_uncounted(self._engine, self.active.may_keep_response)
+        self.capacity.backout.put_on_requests()
         if self.crawler.settings.getdict("ITEM_PIPELINES"):
             self.scraping.follow_pages()
         self.wakeups.spawn(self.sharing.follow)
@@ -89,6 +93,8 @@ class Components(hooks.OnePerCrawl):
     def spider_opened(self) -> None:
         """Our queues say which requests are the scheduler's. Any other scheduler is watched."""
         self.handlers.warn_of_unknown_handlers()
+        self.scraping.backout.put_on_responses()
+        hooks.have_sitemap_spider_fetch_robots_txt(self.crawler.spider)
         if not (self.backlog.scheduler_queues and hooks.has_usual_scheduler(self._engine)):
             patches.after_next_request(self._engine, self.active.scheduler_gave)
 

@@ -6,14 +6,13 @@ import math
 import sys
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 import scrapy.core.downloader
-import scrapy.core.scraper
 import scrapy.exceptions
 import scrapy.pqueues
 from scrapy import Request, signals
@@ -22,14 +21,16 @@ from scrapy.core.engine import ExecutionEngine
 from scrapy.core.scheduler import BaseScheduler
 from scrapy.crawler import Crawler
 from scrapy.http import Response
-from scrapy.settings import BaseSettings
+from scrapy.settings import BaseSettings, default_settings
+from scrapy.spiders import SitemapSpider
 from scrapy.statscollectors import StatsCollector
 from scrapy.utils.asyncio import is_asyncio_available
 from scrapy.utils.defer import deferred_from_coro
 from scrapy.utils.misc import load_object
 from scrapy.utils.reactor import is_reactor_installed
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.error import DNSLookupError
+from twisted.python.failure import Failure
 
 from ..urls import without_credentials
 
@@ -46,14 +47,26 @@ NAME_ERRORS = (DNSLookupError, getattr(scrapy.exceptions, "CannotResolveHostErro
 slot_clock: Callable[[], float] = getattr(scrapy.core.downloader, "monotonic", time.time)
 # Scrapy 2.14 holds a place in the slot for a tenth of a second after each error.
 SLOT_SLEEPS_AFTER_ERRORS = hasattr(scrapy.core.downloader, "_defer_sleep_async")
+# Before Scrapy 2.20 the scraper had the limit on responses, and counted only its own.
+DOWNLOADER_LIMITS_RESPONSES = hasattr(Downloader, "_exceeds_max_active_size")
+# The meta keys delay and download_handler meant nothing before, and a crawl could not fail.
+_HAS_DELAYS = _HAS_NAMED_HANDLERS = _CAN_FAIL = scrapy.version_info >= (2, 20)
+_HAS_CONNECTION_LIMIT = hasattr(default_settings, "CONCURRENT_CONNECTIONS_PER_HANDLER")
+_CANCELLATIONS = (
+    CancelledError,
+    asyncio.CancelledError,
+    getattr(scrapy.exceptions, "DownloadCancelledError", CancelledError),
+)
 
 _HTTP11, _HTTP2 = "http11.HTTP11DownloadHandler", "http2.H2DownloadHandler"
 _HTTPX, _AIOHTTP = "_httpx.HttpxDownloadHandler", "_aiohttp.AiohttpDownloadHandler"
 _STREAMING = "_base_streaming.BaseStreamingDownloadHandler"
 
 PROXY_META = ("_auth_proxy", "_scheme_proxy", "_rotating_proxy")
+# The last key keeps a login from the sites that its page is redirected to.
+LOGIN_META = ("http_user", "http_pass", "http_auth_domain", "_auth_origin")
 
-TESTED_RELEASES = "2.14 to 2.19"
+TESTED_RELEASES = "2.14 to 2.20"
 # What these functions and the patches rely on, as paths from the engine.
 _NEEDED = (
     *("_slot.nextcall.schedule", "_slot.closing", "_slot.close_if_idle", "_slot.scheduler"),
@@ -65,7 +78,10 @@ _NEEDED = (
     *("scraper.itemproc.middlewares", "signals"),
     *("_slot.scheduler.next_request", "_slot.scheduler.enqueue_request", "download_async"),
 )
-_NEEDED_OF_THE_SCRAPER = ("active_size", "max_active_size", "needs_backout", "is_idle")
+_NEEDED_TO_LIMIT_RESPONSES = (
+    *("_max_active_size", "_response_active_size", "_rough_active_size", "_response_rough_size"),
+    *("_count_response_size", "_unscheduled_requests"),
+)
 _NEEDED_FOR_SLOTS = ("_get_slot", "slots", "ip_concurrency", "domain_concurrency")
 _NEEDED_OF_A_SLOT = (
     "queue",
@@ -88,7 +104,13 @@ class HookError(RuntimeError):
 
 def stop(crawler: Crawler, error: HookError) -> None:
     logger.error("%s", error, extra={"spider": crawler.spider})
-    spawn(engine_of(crawler).close_spider_async(reason="robots_unguarded"))
+    spawn(close_as_failed(engine_of(crawler), "robots_unguarded"))
+
+
+def close_as_failed(engine: ExecutionEngine, reason: str) -> Coroutine[Any, Any, None]:
+    """`scrapy crawl` then exits with 1, where Scrapy allows for that."""
+    flag: dict[str, Any] = {"error": True} if _CAN_FAIL else {}
+    return engine.close_spider_async(reason=reason, **flag)
 
 
 def close_spider(engine: ExecutionEngine, reason: str) -> None:
@@ -100,9 +122,10 @@ def close_spider(engine: ExecutionEngine, reason: str) -> None:
 def verify(crawler: Crawler) -> None:
     if missing := _missing(engine_of(crawler), _NEEDED):
         raise HookError(crawler, f"Scrapy's engine has no {missing}")
-    # The scraper has no slot of its own until the spider has opened.
-    if missing := _missing(scrapy.core.scraper.Slot(), _NEEDED_OF_THE_SCRAPER):
-        raise HookError(crawler, f"Scrapy's scraper has no {missing}")
+    middlewares = engine_of(crawler).downloader.middleware
+    missing = _missing(middlewares, _NEEDED_TO_LIMIT_RESPONSES)
+    if missing and DOWNLOADER_LIMITS_RESPONSES:
+        raise HookError(crawler, f"Scrapy's downloader middlewares have no {missing}")
     if missing := _missing(scrapy.pqueues, ("_path_safe",)):
         raise HookError(crawler, f"scrapy.pqueues has no {missing}")
 
@@ -243,9 +266,60 @@ def in_progress(engine: ExecutionEngine) -> set[Request]:
     return engine._slot.inprogress if engine._slot else set()
 
 
-def scraper_size_and_limit(engine: ExecutionEngine) -> tuple[int, float]:
-    slot = engine.scraper.slot
-    return (slot.active_size, slot.max_active_size) if slot else (0, math.inf)
+def responses_size_and_limit(engine: ExecutionEngine, requests: int) -> tuple[int, float]:
+    """Scrapy 2.20 adds a guess for each request under way. Here only so many `requests` count."""
+    if not DOWNLOADER_LIMITS_RESPONSES:
+        slot = engine.scraper.slot
+        return (slot.active_size, slot.max_active_size) if slot else (0, math.inf)
+    sizes = engine.downloader.middleware
+    guessed = min(sizes._rough_active_size, sizes._response_rough_size * requests)
+    return sizes._response_active_size + guessed, sizes._max_active_size or math.inf
+
+
+def has_too_many_responses(downloader: Downloader) -> bool:
+    return DOWNLOADER_LIMITS_RESPONSES and downloader._exceeds_max_active_size()
+
+
+def count_as_no_backout(downloader: Downloader) -> None:
+    """This ends the time that the stat request_backout_seconds adds up."""
+    if DOWNLOADER_LIMITS_RESPONSES:
+        downloader._record_backout(None)
+
+
+def exempt_from_media_limit(downloader: Downloader, request: Request) -> None:
+    """Scrapy 2.20 lets only some 64 requests from download_async be under way, for all sites."""
+    if DOWNLOADER_LIMITS_RESPONSES:
+        downloader.middleware._unscheduled_requests.discard(request)
+
+
+def was_dropped_by_fast_stop(engine: ExecutionEngine, result: object) -> bool:
+    """The engine would forget the request, and tell no errback."""
+    is_cancelled = isinstance(result, Failure) and isinstance(result.value, _CANCELLATIONS)
+    return is_cancelled and getattr(engine, "_stop_mode", None) == "fast"
+
+
+def has_own_delay_left(request: Request) -> bool:
+    """Whether the meta key delay holds it. Scheduling a request turns that into a deadline."""
+    if not _HAS_DELAYS:
+        return False
+    countdown = request.meta.get("_delay_deadline")
+    return bool(request.meta.get("delay") or (countdown and countdown[1] > time.time()))
+
+
+async def wait_out_own_delay(downloader: Downloader, request: Request) -> None:
+    await downloader._delay_request(request)
+
+
+def chosen_slot(meta: Mapping[str, Any]) -> str | None:
+    """The download slot that a request asks for. Scrapy 2.20 marks one that it gave by itself."""
+    slot: str | None = meta.get("download_slot")
+    return None if slot == meta.get("_download_slot_stamp") else slot
+
+
+def have_sitemap_spider_fetch_robots_txt(spider: object) -> None:
+    """It would count on robots_parsed, which never comes for a site whose rules are not read."""
+    if isinstance(spider, SitemapSpider):
+        spider._obey_robotstxt = False
 
 
 def pipelines(engine: ExecutionEngine) -> Sequence[Any]:
@@ -332,13 +406,19 @@ def _handler_classes(*paths: str) -> tuple[type, ...]:
 def adjust_http_client(handler: Any, may_resend: bool) -> None:
     """Twisted's and aiohttp's resend a request at once if its connection drops.
 
-    aiohttp's and httpx's also have CONCURRENT_REQUESTS connections in all, which a few silent
-    robots.txt files would use up.
+    Before Scrapy 2.20, aiohttp's and httpx's also have CONCURRENT_REQUESTS connections in all,
+    which a few silent robots.txt files would use up.
     """
     if hasattr(getattr(handler, "_pool", None), "retryAutomatically"):
         handler._pool.retryAutomatically = may_resend
     elif hasattr(getattr(handler, "_session", None), "_retry_connection"):
         handler._session._retry_connection = may_resend
+    if not _HAS_CONNECTION_LIMIT:
+        _lift_connection_limit(handler)
+
+
+def _lift_connection_limit(handler: Any) -> None:
+    if hasattr(getattr(handler, "_session", None), "_retry_connection"):
         handler._session.connector._limit = 0
     elif client := getattr(handler, "_default_client", getattr(handler, "_client", None)):
         with suppress(AttributeError):
@@ -353,8 +433,14 @@ def zyte_retry_policy(handler: Any) -> Any:
     return handler._retry_policy or load_object("zyte_api.zyte_api_retrying")
 
 
-def handler_for(crawler: Crawler, scheme: str) -> Any:
-    return engine_of(crawler).downloader.handlers._get_handler(scheme)
+def handler_name(request: Request) -> str:
+    """The name that a request's download handler has in the settings, which is mostly a scheme."""
+    named = request.meta.get("download_handler") if _HAS_NAMED_HANDLERS else None
+    return named or request.url.partition(":")[0].lower()
+
+
+def handler_for(crawler: Crawler, name: str) -> Any:
+    return engine_of(crawler).downloader.handlers._get_handler(name)
 
 
 def has_devtools(browser: Any) -> bool:

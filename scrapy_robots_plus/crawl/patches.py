@@ -3,9 +3,11 @@
 Each wrapper is given the original first.
 """
 
+import inspect
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from copy import copy
 from functools import partial
 from typing import Any, TypeVar
@@ -15,12 +17,13 @@ from scrapy.core.engine import ExecutionEngine
 from scrapy.dupefilters import RFPDupeFilter
 from scrapy.utils.defer import ensure_awaitable
 
-from .hooks import TESTED_RELEASES, scheduler_of
+from .hooks import DOWNLOADER_LIMITS_RESPONSES, TESTED_RELEASES, scheduler_of
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Wrapper = Callable[..., Any]
+Context = Callable[[], AbstractContextManager[None]]
 
 
 def _around(owner: object, method: str, wrapper: Wrapper) -> None:
@@ -40,11 +43,14 @@ def around_fetch(engine: ExecutionEngine, begin: Callable[[Request], Any]) -> No
     _around(engine.downloader, "fetch", fetch)
 
 
-def before_closing(engine: ExecutionEngine, callback: Callable[[], None]) -> None:
-    """spider_closed comes only after the last waiting request, too late to release them."""
+def before_closing(engine: ExecutionEngine, callback: Callable[[bool], None]) -> None:
+    """spider_closed comes only after the last waiting request, too late to release them.
+
+    The callback is told whether the stop is fast, as after a second Ctrl-C in Scrapy 2.20.
+    """
 
     def close(original: Wrapper, *args: Any, **kwargs: Any) -> Any:
-        callback()
+        callback(kwargs.get("mode") == "fast")
         return original(*args, **kwargs)
 
     _around(engine, "close_spider_async", close)
@@ -69,13 +75,33 @@ def around_transfer(engine: ExecutionEngine, wrapper: Wrapper) -> None:
 
 def before_process_response(engine: ExecutionEngine, method: Wrapper) -> None:
     """Our own position would see a response only after it has become a retry or a redirect."""
-    engine.downloader.middleware.methods["process_response"].appendleft(method)
+    methods = engine.downloader.middleware.methods
+    methods["process_response"].appendleft(method)
+    # Scrapy 2.20 goes from a place in one list to the same place in the other.
+    methods["process_exception"].appendleft(_pass_exception_on)
+
+
+def _pass_exception_on(request: Request, exception: Exception) -> None:
+    return None
+
+
+def leave_responses_uncounted(
+    engine: ExecutionEngine, is_left_out: Callable[[Request], bool]
+) -> None:
+    """Scrapy 2.20 counts each response against its limit for as long as anything refers to it."""
+
+    def count(original: Wrapper, response: object, request: Request) -> None:
+        if not is_left_out(request):
+            original(response, request)
+
+    if DOWNLOADER_LIMITS_RESPONSES:
+        _around(engine.downloader.middleware, "_count_response_size", count)
 
 
 class BackoutPatch:
     """Nothing else keeps what waits for one site from counting against a limit for all sites.
 
-    The downloader gets one, and the scraper one from the first download outside the scheduler on.
+    There is one for the limit on requests, and one for the limit on the size of responses.
     """
 
     def __init__(self, engine: ExecutionEngine, wrapper: Wrapper) -> None:
@@ -83,13 +109,15 @@ class BackoutPatch:
         self._owner: str | None = None
         self._is_settled = False  # It has been seen to fire, or the user has been told.
 
-    def put_on_downloader(self) -> None:
+    def put_on_requests(self) -> None:
         self._owner = "downloader"
         _around(self._engine.downloader, "needs_backout", self._fire)
 
-    def put_on_scraper(self) -> None:
-        if self._engine.scraper.slot and not self._owner:  # It has none until the spider opens.
-            self._owner = "scraper"
+    def put_on_responses(self) -> None:
+        self._owner = "limit on responses"
+        if DOWNLOADER_LIMITS_RESPONSES:
+            _around(self._engine.downloader, "_exceeds_max_active_size", self._fire)
+        else:
             _around(self._engine.scraper.slot, "needs_backout", self._fire)
 
     def warn_if_dead(self) -> None:
@@ -141,7 +169,7 @@ def around_scrape(engine: ExecutionEngine, wrapper: Wrapper) -> None:
 
 
 def around_item(engine: ExecutionEngine, wrapper: Wrapper) -> None:
-    """A pipeline is not told which page an item came from."""
+    """Neither a pipeline nor a feed is told which page an item came from."""
     _around(engine.scraper, "start_itemproc_async", wrapper)
 
 
@@ -188,21 +216,43 @@ def when_finished(engine: ExecutionEngine, callback: Callable[[Request], None]) 
     _around(engine._slot, "remove_request", remove_request)
 
 
-def around_export(
-    slot: Any, around_start: Wrapper, around_item: Wrapper, around_finish: Wrapper
-) -> None:
-    """No signal says whether an item could be written. The exporter is built at the first."""
+def after_new_batch(exporter: object, callback: Callable[[Any], None]) -> None:
+    """No signal comes between the start of a feed's next batch and its first item."""
 
-    def start_exporting(original: Wrapper) -> None:
+    def start_new_batch(original: Wrapper, *args: Any, **kwargs: Any) -> Any:
+        callback(slot := original(*args, **kwargs))
+        return slot
+
+    _around(exporter, "_start_new_batch", start_new_batch)
+
+
+def around_export(slot: Any, starting: Context, exporting: Context, finishing: Context) -> None:
+    """No signal says whether an item could be written. The exporter is built at the first."""
+    # Each of these steps may be a coroutine since Scrapy 2.20.
+    within = _await_within if inspect.iscoroutinefunction(slot.start_exporting) else _call_within
+
+    @contextmanager
+    def starting_and_patching() -> Iterator[None]:
         had_exporter = slot.exporter is not None
         try:
-            around_start(original)
+            with starting():
+                yield
         finally:
             if slot.exporter is not None and not had_exporter:
-                _around(slot.exporter, "export_item", around_item)
+                _around(slot.exporter, "export_item", partial(within, exporting))
 
-    _around(slot, "start_exporting", start_exporting)
-    _around(slot, "finish_exporting", around_finish)
+    _around(slot, "start_exporting", partial(within, starting_and_patching))
+    _around(slot, "finish_exporting", partial(within, finishing))
+
+
+def _call_within(context: Context, original: Wrapper, *args: Any) -> None:
+    with context():
+        original(*args)
+
+
+async def _await_within(context: Context, original: Wrapper, *args: Any) -> None:
+    with context():
+        await ensure_awaitable(original(*args))
 
 
 def around_open(storage: object, wrapper: Wrapper) -> None:
@@ -227,6 +277,15 @@ def replace_seen_file(engine: ExecutionEngine, replacement: Callable[[Any], T]) 
         return None
     vars(dupefilter)["file"] = replaced = replacement(dupefilter.file)
     return replaced
+
+
+def take_over_seen_commits(engine: ExecutionEngine) -> Any:
+    """So would DiskDupeFilter under JOBDIR_SYNC_EVERY. Returns its database, if it is in use."""
+    dupefilter: Any = getattr(scheduler_of(engine), "df", None)
+    if not (isinstance(dupefilter, RFPDupeFilter) and hasattr(dupefilter, "_sync_every")):
+        return None
+    vars(dupefilter)["_sync_every"] = 0
+    return vars(dupefilter)["_db"]
 
 
 # With a fleet

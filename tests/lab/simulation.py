@@ -44,6 +44,7 @@ SETTINGS = {
     "TELNETCONSOLE_ENABLED": False,
     "REMOTE_CONTROL_ENABLED": False,
     "MEMUSAGE_ENABLED": False,
+    "EVENT_LOOP_LAG_THRESHOLD": 0,
     "DOWNLOAD_HANDLERS_BASE": {"http": f"{__name__}.Handler"},
 }
 
@@ -63,7 +64,8 @@ class Handler:
             simulation.failed_lookups += 1
             await simulation.sleep(0.01)
             raise error.DNSLookupError(url.hostname)
-        headers = {name.lower(): value for name, value in request.headers.to_unicode_dict().items()}
+        sent = request.headers.items()
+        headers = {name.decode().lower(): b",".join(values).decode() for name, values in sent}
         headers["via"] = request.meta.get("proxy")
         simulation.now += 1e-8  # As on a real clock, no two requests start at the same time.
         arrival = Arrival(simulation.now, url.path, headers)

@@ -64,13 +64,19 @@ def plain_headers(headers: Headers) -> dict[str, str]:
     )
 
 
+def body_of(response: Response) -> bytes:
+    """With the meta key body_file, a response has none in memory."""
+    return getattr(response, "body", b"")
+
+
 def reply_of(response: Response, max_size: int) -> Reply:
     return bounded_reply(response.status, plain_headers(response.headers), response.body, max_size)
 
 
 def decompressed(response: Response, max_size: int) -> Response:
     """Scrapy's own middleware does this only after the response is cached, and for no redirect."""
-    if encodings := plain_headers(response.headers).get("content-encoding"):
+    encodings = plain_headers(response.headers).get("content-encoding")
+    if encodings and body_of(response):
         with suppress(ValueError):  # That middleware will report it.
             body, _ = decoded(response.body, encodings, max_size)
             headers = response.headers.copy()
@@ -81,7 +87,7 @@ def decompressed(response: Response, max_size: int) -> Response:
 
 
 def sent_agent(headers: Headers) -> str:
-    values = dict.get(headers, b"User-Agent")  # Headers.get is slow to miss.
+    values = headers.getlist(b"User-Agent")
     return values[-1].decode(errors="replace") if values else ""
 
 

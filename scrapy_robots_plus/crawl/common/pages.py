@@ -4,20 +4,38 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
+from weakref import ref
 
-current_page: ContextVar[object] = ContextVar("page", default=None)
+from scrapy.crawler import Crawler
+
+from .. import hooks, patches
+
+# So do timers and open connections, which must not keep the page in memory.
+_page: ContextVar[ref[Any] | None] = ContextVar("page", default=None)
+
+
+def current_page() -> object:
+    """A response, an errback's failure, or None."""
+    page = _page.get()
+    return page() if page else None
 
 
 @contextmanager
 def as_current(page: object) -> Iterator[None]:
-    token = current_page.set(page)
+    token = _page.set(None if page is None else ref(page))
     try:
         yield
     finally:
-        current_page.reset(token)
+        _page.reset(token)
 
 
-async def process_item_of_page(
+@hooks.once_per_crawl
+def follow_items(crawler: Crawler) -> None:
+    """From now on, an item's page is the current one in the pipelines and the feeds."""
+    patches.around_item(hooks.engine_of(crawler), _process_item)
+
+
+async def _process_item(
     process: Callable[..., Awaitable[None]], item: Any, *, response: object
 ) -> None:
     with as_current(response):

@@ -29,3 +29,6 @@ class RobotsTxtParser(RobotParser):
 
     def crawl_delay(self, user_agent: str | bytes) -> float | None:
         return self.robots.crawl_delay(_text(user_agent))
+
+    def sitemaps(self) -> list[str]:
+        return list(self.robots.sitemaps)

@@ -65,7 +65,7 @@ class Wakeups:
             except Exception:  # Whatever waits for this task would wait for ever.
                 logger.exception("A background task failed, so the crawl stops.")
                 if not self.closing:
-                    await self._engine.close_spider_async(reason="robots_error")
+                    await hooks.close_as_failed(self._engine, "robots_error")
 
         call_later(0, lambda: hooks.spawn(run()))
 

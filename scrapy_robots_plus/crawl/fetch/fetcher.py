@@ -7,7 +7,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.exceptions import IgnoreRequest, StopDownload
-from scrapy.http import Response
+from scrapy.http import JsonResponse, Response, TextResponse
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
@@ -128,6 +128,8 @@ class Fetcher:
             return response
         # Decompressed here, because Scrapy's middleware would give all of the body or none.
         hop.reply = reply_of(response, self._config.max_size)
+        if isinstance(response, JsonResponse):  # JsonValidationMiddleware would trust its label.
+            response = response.replace(cls=TextResponse)
         if response.headers.pop("Content-Encoding", None):
             return response.replace(body=hop.reply.body)
         return response

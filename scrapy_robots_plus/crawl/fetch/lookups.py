@@ -9,6 +9,7 @@ from itertools import islice
 
 from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy.http import TextResponse
 
 from ... import signals
 from ...politeness.answers import Wait
@@ -133,9 +134,11 @@ class Lookups:
         if not lookup.fetched:
             hooks.stats_of(self._crawler).inc_value("robots_plus/copies_reused")
         if hooks.robots_parsed:
-            parser = RobotsTxtParser(new_rules.robots)
             await self._crawler.signals.send_catch_log_async(
-                hooks.robots_parsed, robotparser=parser, request=requests[0]
+                hooks.robots_parsed,
+                robotparser=RobotsTxtParser(new_rules.robots),
+                request=requests[0],
+                response=_as_response(origin.site, new_rules.file),
             )
 
     def _report_fetch(self, origin: Origin, outcome: Outcome) -> None:
@@ -162,3 +165,9 @@ class Lookups:
         self._crawler.signals.send_catch_log(
             signals.robots_changed, origin=site.origin, added=added, removed=removed, spider=spider
         )
+
+
+def _as_response(site: Site, file: FetchedFile) -> TextResponse:
+    """The file may be from a store, which keeps no response."""
+    request = Request(file.url or site.robots_url)
+    return TextResponse(request.url, file.status, body=file.body, request=request)

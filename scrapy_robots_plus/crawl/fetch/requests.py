@@ -4,7 +4,7 @@ import marshal
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -41,13 +41,15 @@ _RULES_META = {
     "download_warnsize": 0,
     "download_fail_on_dataloss": True,
 }
-_LOGIN_META = ("http_user", "http_pass", "http_auth_domain")
 _PAGE_META = ("cookiejar", "dont_merge_cookies", "download_slot", "download_maxsize")
 # These are read to find a page's route. Any other key may hold an item, which a control would keep.
-_ROUTE_META = ("download_timeout", "proxy", "zyte_api", "zyte_api_automap", *hooks.PROXY_META)
+_ROUTE_META = (
+    *("download_timeout", "download_handler", "zyte_api", "zyte_api_automap"),
+    *("proxy", "proxy_headers", *hooks.PROXY_META),
+)
 _RENDERING_META = frozenset({"playwright", "zyte_api", "zyte_api_automap"})
-_FOR_ANY_SITE = (b"User-Agent", b"Proxy-Authorization", b"Accept-Encoding")
-_SIGNATURE = (b"Signature", b"Signature-Input", b"Signature-Agent")
+_FOR_ANY_SITE = ("user-agent", "proxy-authorization", "accept-encoding")
+_SIGNATURE = ("signature", "signature-input", "signature-agent")
 _ZYTE_ROUTING = ("geolocation", "ipType", "tags")
 
 
@@ -82,7 +84,7 @@ class FetchRequests:
         self._default_headers = Headers(crawler.settings.getdict("DEFAULT_REQUEST_HEADERS"))
         self._zyte_by_default = crawler.settings.getbool("ZYTE_API_TRANSPARENT_MODE")
         self._zyte_defaults = crawler.settings.getdict("ZYTE_API_AUTOMAP_PARAMS")
-        self._kept_meta = {*config.copy_meta, *_LOGIN_META, *_PAGE_META, *_ROUTE_META}
+        self._kept_meta = {*config.copy_meta, *hooks.LOGIN_META, *_PAGE_META, *_ROUTE_META}
 
     def control_for(self, page: Request, response: Response) -> Control | None:
         """What it takes to ask again for a page, if it answered 200 and that is safe."""
@@ -104,12 +106,10 @@ class FetchRequests:
         timeout = page.meta.get("download_timeout") or self._config.fetch_timeout
         hop = Hop(page.url, page, {}, True, False, False, timeout, is_control=True)
         headers = Headers(
-            (name, values)
-            for name, values in page.headers.items()
-            if suits_a_control(name.decode("latin-1"))
+            (name, values) for name, values in page.headers.items() if suits_a_control(_lower(name))
         )
         headers.update(NO_CACHE)
-        return self._request(hop, headers, _LOGIN_META + _PAGE_META, {})
+        return self._request(hop, headers, hooks.LOGIN_META + _PAGE_META, {})
 
     def build(self, attempt: Attempt, page: Request, timeout: float, is_retry: bool) -> Request:
         own = {name: value.encode("latin-1", "replace") for name, value in attempt.headers.items()}
@@ -119,12 +119,15 @@ class FetchRequests:
         headers = Headers(
             (name, values)
             for name, values in page.headers.items()
-            if (name in _FOR_ANY_SITE or not hop.is_foreign)
-            and suits_robots_txt(name.decode("latin-1"))
+            if (_lower(name) in _FOR_ANY_SITE or not hop.is_foreign)
+            and suits_robots_txt(_lower(name))
         )
-        request = self._request(hop, headers, () if is_foreign else _LOGIN_META, _RULES_META)
+        request = self._request(hop, headers, () if is_foreign else hooks.LOGIN_META, _RULES_META)
         if not hop.is_foreign:
             self._add_cookies(request, page)
+            _add_login_of_url(request, page)
+        if attempt.is_for_robots_txt:
+            request.meta["is_robotstxt_request"] = True  # Scrapy's own has this.
         self._add_own_headers(request, hop)
         return request
 
@@ -132,8 +135,10 @@ class FetchRequests:
         self, hop: Hop, headers: Headers, copied_keys: tuple[str, ...], more_meta: dict[str, Any]
     ) -> Request:
         """A request that takes its page's route."""
-        page, keys = hop.page, self._config.copy_meta + copied_keys
+        page, keys = hop.page, (*self._config.copy_meta, "download_handler", *copied_keys)
         meta = {key: page.meta[key] for key in keys if key in page.meta} | self._zyte_meta(page)
+        if "proxy_headers" in page.meta and "proxy" in keys:
+            meta["proxy_headers"] = page.meta["proxy_headers"]
         if hooks.has_automatic_proxy(page):
             meta.pop("proxy", None)
         if page.meta.get("proxy") and not meta.get("proxy"):
@@ -151,27 +156,29 @@ class FetchRequests:
         headers = request.headers
         # Otherwise a middleware has sent it to some API.
         if site_of(request.url) == site_of(hop.url) and not hop.is_control:
-            for name in list(headers):
-                if name in _FOR_ANY_SITE or name.decode("latin-1") in hop.headers:
+            own = set(map(str.lower, hop.headers))
+            for name in map(_lower, list(headers)):
+                if name in _FOR_ANY_SITE or name in own:
                     continue
                 if name in _SIGNATURE and not self._is_static_signature(name, headers):
                     continue  # A middleware made it for this hop.
-                is_harmless = name == b"Accept" and b"*/*" in b"".join(headers.getlist(name))
-                if hop.is_foreign or not (is_harmless or suits_robots_txt(name.decode("latin-1"))):
+                is_harmless = name == "accept" and b"*/*" in b"".join(headers.getlist(name))
+                if hop.is_foreign or not (is_harmless or suits_robots_txt(name)):
                     del headers[name]
             if not request.meta.get("proxy"):
                 headers.pop("Proxy-Authorization", None)
+                request.meta.pop("proxy_headers", None)
         cap = OVERSIZE_FACTOR * self._config.max_size
         if request.meta.get("impersonate"):
             options = request.meta.get("impersonate_curl_options", {})
             request.meta["impersonate_curl_options"] = {**options, "MAXFILESIZE_LARGE": cap}
-        handler = hooks.handler_for(self._crawler, urlparse_cached(request).scheme)
+        handler = hooks.handler_for(self._crawler, hooks.handler_name(request))
         if not hooks.signals_each_chunk(handler):
             request.meta["download_maxsize"] = cap
 
-    def _is_static_signature(self, name: bytes, headers: Headers) -> bool:
+    def _is_static_signature(self, name: str, headers: Headers) -> bool:
         is_from_settings = headers.getlist(name) == self._default_headers.getlist(name)
-        return is_from_settings and name != b"Signature-Agent"  # That one is no secret.
+        return is_from_settings and name != "signature-agent"  # That one is no secret.
 
     def _add_cookies(self, request: Request, page: Request) -> None:
         """The page's, without letting the fetch change the jar."""
@@ -230,6 +237,19 @@ class FetchRequests:
         routing = {name: known[name] for name in _ZYTE_ROUTING if name in known}
         plain = dict.fromkeys(self._zyte_defaults) | routing
         return {"zyte_api_automap": plain, "zyte_api_session_enabled": False}
+
+
+def _lower(name: bytes) -> str:
+    """Since Scrapy 2.20 a header's name stays as it was spelt."""
+    return name.decode("latin-1").lower()
+
+
+def _add_login_of_url(request: Request, page: Request) -> None:
+    """A later middleware takes it from the page's URL, and robots.txt's has none."""
+    url = urlparse_cached(page)
+    if url.username or url.password:
+        request.meta.setdefault("http_user", unquote(url.username or ""))
+        request.meta.setdefault("http_pass", unquote(url.password or ""))
 
 
 def _unpacked(headers: bytes) -> dict[str, str]:

@@ -19,7 +19,7 @@ from ...settings import Config
 from ...urls import Site, site_of
 from .. import hooks, patches
 from ..common.messages import HOP, Agents, config_of, visits
-from ..common.pages import current_page, process_item_of_page
+from ..common.pages import current_page, follow_items
 from ..reports.denials import Denials
 from .pages import get_directives, header_directives, is_image
 
@@ -65,10 +65,11 @@ class Enforcement(hooks.OnePerCrawl):
 
     def install(self) -> None:
         engine = hooks.engine_of(self._crawler)
-        patches.around_download(engine, self._download)
+        if not hooks.is_interactive(self._crawler):  # The shell is there to look at any page.
+            patches.around_download(engine, self._download)
         pipelines = hooks.pipelines(engine)
         if images := [one for one in pipelines if isinstance(one, ImagesPipeline)]:
-            patches.around_item(engine, process_item_of_page)
+            follow_items(self._crawler)
             for pipeline in images:
                 patches.around_media_requests(pipeline, self._image_requests)
 
@@ -86,7 +87,7 @@ class Enforcement(hooks.OnePerCrawl):
         return response
 
     def _image_requests(self, original: Callable[..., Any], *arguments: Any) -> list[Request]:
-        requests, page = list(arg_to_iter(original(*arguments))), current_page.get()
+        requests, page = list(arg_to_iter(original(*arguments))), current_page()
         if requests and isinstance(page, Response) and page.request:
             said = get_directives(page, self._agents.expected(page.request)).image_preferences
             refusal = first_refusal(said, self._config.purposes_at(page.url))

@@ -11,7 +11,7 @@ from ...directives.page import HEADERS, Directives, metas_of, of_an_image, read_
 from ...robotstxt import RobotsTxt
 from ..common.messages import sent_agent, visits
 
-_HEADERS = {name.title().encode(): name for name in HEADERS}
+_HEADERS = {name.encode(): name for name in HEADERS}
 _read: WeakKeyDictionary[Response, tuple[str, Directives]] = WeakKeyDictionary()
 
 
@@ -55,9 +55,10 @@ def is_image(response: Response) -> bool:
 
 
 def _headers(response: Response) -> Iterator[tuple[str, str]]:
-    for name in response.headers.keys() & _HEADERS:
-        for value in response.headers.getlist(name):
-            yield _HEADERS[name], value.decode("latin-1")
+    for spelt in response.headers:
+        if name := _HEADERS.get(spelt.lower()):
+            for value in response.headers.getlist(spelt):
+                yield name, value.decode("latin-1")
 
 
 def _metas(response: Response) -> Iterator[tuple[str, str]]:

@@ -1,8 +1,8 @@
 """Keeps a request in its job or fleet until its items are known to be safe in the feeds."""
 
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
@@ -18,6 +18,7 @@ from scrapy.extensions.feedexport import FeedExporter, FeedSlot, FileFeedStorage
 from ...robotstxt.text import printable
 from ...urls import without_credentials
 from .. import hooks, patches
+from ..common.pages import current_page, follow_items
 from ..sending.idle import FINISH_REASON
 from .line_files import LineFile, line_end_of_csv, remove_torn_csv_row, remove_torn_json_line
 
@@ -54,13 +55,12 @@ class Feeds:
         self._crawler, self._release, self._follows_a_kill = crawler, release, follows_a_kill
         self._exporter: Any = crawler.get_extension(FeedExporter)
         self._batches: WeakKeyDictionary[FeedSlot, Batch] = WeakKeyDictionary()
-        self._given_the_item: list[Batch] = []
         self._unstored: dict[Request, set[Batch]] = {}
         self._held: set[Request] = set()
         self._has_failed = False
         if self._exporter:
-            # The exporter connected first, so each of our receivers comes after its own.
-            crawler.signals.connect(self._opened, signals.spider_opened)
+            # Scrapy may rename a resumed job's feeds while the spider opens.
+            crawler.signals.connect(self._started, signals.engine_started)
 
     def holds(self, request: Request) -> bool:
         """Whether a finished request must stay. If so, it is released once its items are stored."""
@@ -68,7 +68,7 @@ class Feeds:
             self._held.add(request)
         return request in self._held
 
-    def _opened(self) -> None:
+    def _started(self) -> None:
         if not hooks.is_persistent(self._crawler):
             return
         for slot in self._exporter.slots:
@@ -76,20 +76,19 @@ class Feeds:
                 _warn_of_loss(slot)
             elif safety is Safety.WRITTEN and self._follows_a_kill:
                 _remove_torn_record(slot)
-        self._watch_new_batches()
-        self._crawler.signals.connect(self._item_scraped, signals.item_scraped)
+            self._watch(slot)
+        patches.after_new_batch(self._exporter, self._watch)
+        follow_items(self._crawler)
         self._crawler.signals.connect(self._slot_closed, signals.feed_slot_closed)
         self._crawler.signals.connect(self._closed, signals.feed_exporter_closed)
 
-    def _watch_new_batches(self) -> None:
-        for slot in self._exporter.slots:
-            if slot not in self._batches:
-                self._batches[slot] = batch = Batch(without_credentials(slot.uri), _safety_of(slot))
-                write = partial(self._write, batch)
-                patches.around_export(slot, partial(self._start, batch), write, write)
-                patches.after_store(slot.storage, partial(self._stored, batch))
-                if batch.safety is Safety.WRITTEN:
-                    patches.around_open(slot.storage, partial(self._open, batch, _line_end(slot)))
+    def _watch(self, slot: FeedSlot) -> None:
+        self._batches[slot] = batch = Batch(without_credentials(slot.uri), _safety_of(slot))
+        steps = self._starting, self._exporting, self._writing
+        patches.around_export(slot, *(partial(step, batch) for step in steps))
+        patches.after_store(slot.storage, partial(self._stored, batch))
+        if batch.safety is Safety.WRITTEN:
+            patches.around_open(slot.storage, partial(self._open, batch, _line_end(slot)))
 
     def _open(
         self,
@@ -100,34 +99,40 @@ class Feeds:
     ) -> LineFile:
         return LineFile(original(spider), line_end, partial(self._fail, batch))
 
-    def _start(self, batch: Batch, start_exporting: Callable[[], None]) -> None:
-        """Scrapy calls this before each item."""
-        self._given_the_item.append(batch)
+    @contextmanager
+    def _starting(self, batch: Batch) -> Iterator[None]:
+        """Scrapy does this before each item."""
         if batch.is_stored:  # Scrapy keeps a full batch if another feed cannot be opened.
             self._fail(batch, "it was given an item after it had been stored")
         try:
-            start_exporting()
+            yield
         except Exception as error:
             self._fail(batch, error)
+            self._hold_page_if_needed(batch)
+            if isinstance(error, FileExistsError):  # Scrapy would skip its later items unseen.
+                raise OSError(str(error)) from error
             raise
 
-    def _write(self, batch: Batch, write: Callable[..., None], *item: Any) -> None:
+    @contextmanager
+    def _exporting(self, batch: Batch) -> Iterator[None]:
+        with self._writing(batch):
+            yield
+        self._hold_page_if_needed(batch)
+
+    @contextmanager
+    def _writing(self, batch: Batch) -> Iterator[None]:
         """No error is raised, since Scrapy would then leave its other feeds half updated."""
         try:
-            write(*item)
+            yield
         except OSError as error:
             self._fail(batch, error)
         except Exception:
             logger.exception("An item cannot be serialised for the feed %s.", batch.name)
 
-    def _item_scraped(self, response: Any) -> None:
-        batches, self._given_the_item = self._given_the_item, []
-        for batch in batches:
-            if batch.holds_requests and response is not None:
-                self._wait_for(batch, getattr(response, "request", None))
-        self._watch_new_batches()
-
-    def _wait_for(self, batch: Batch, request: Request | None) -> None:
+    def _hold_page_if_needed(self, batch: Batch) -> None:
+        if not batch.holds_requests or (page := current_page()) is None:
+            return
+        request = getattr(page, "request", None)
         in_progress = hooks.in_progress(hooks.engine_of(self._crawler))
         # A middleware may have given the response another request, so it could be any of them.
         for source in [request] if request and request in in_progress else in_progress:

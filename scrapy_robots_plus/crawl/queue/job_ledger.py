@@ -1,6 +1,7 @@
 """A job's ledger, which commits the job's file as it goes."""
 
 import os
+import sqlite3
 from contextlib import suppress
 from typing import IO, Any
 
@@ -25,7 +26,9 @@ class JobLedger(Ledger[int]):
         self._fingerprints: dict[Request, bytes] = {}  # Middlewares may change a request.
         self._timer: Any = None
         self._is_closed = self._has_claimed = False
-        self._seen = patches.replace_seen_file(hooks.engine_of(crawler), _SeenFile)
+        engine = hooks.engine_of(crawler)
+        seen_file = patches.replace_seen_file(engine, _SeenFile)
+        self._seen = seen_file or patches.take_over_seen_commits(engine)
 
     def push(self, request: Request) -> SiteQueue:
         queue = self.job.push(request)
@@ -108,7 +111,10 @@ class JobLedger(Ledger[int]):
         if not self.job.commit():
             self._commit_soon()
         elif self._seen:
-            self._seen.commit()
+            with suppress(
+                OSError, sqlite3.Error
+            ):  # The disk is full, and the next one tries again.
+                self._seen.commit()
 
 
 class _SeenFile:
@@ -124,12 +130,11 @@ class _SeenFile:
     def commit(self) -> None:
         if self._unwritten:
             descriptor = self._file.fileno()
-            with suppress(OSError):  # The disk is full, and the next commit tries again.
-                size = os.fstat(descriptor).st_size
-                if os.write(descriptor, self._unwritten) == len(self._unwritten):
-                    self._unwritten.clear()
-                else:
-                    os.ftruncate(descriptor, size)
+            size = os.fstat(descriptor).st_size
+            if os.write(descriptor, self._unwritten) == len(self._unwritten):
+                self._unwritten.clear()
+            else:
+                os.ftruncate(descriptor, size)
 
     def flush(self) -> None:
         """Nothing is written before the next commit."""

@@ -44,6 +44,7 @@ class Active:
         elif HOP in request.meta:
             download = OwnDownload(self._parts, request, Source.FETCH, None)
             self._parts.capacity.fetches += 1
+            hooks.exempt_from_media_limit(self._parts.downloader, request)
         else:
             download = Download(self._parts, request, Source.OUTSIDE, None)
         self.downloads[request] = download
@@ -92,6 +93,11 @@ class Active:
             return response
 
         return once_judged(download.settle_failure(download.visit, download.failed))
+
+    def may_keep_response(self, request: Request) -> bool:
+        """A failure may be held for its verdict, and our own requests refer to their answers."""
+        download = self.downloads.get(request)
+        return download is not None and (bool(download.failed) or download.source is Source.FETCH)
 
     def is_from_outside(self, request: Request) -> bool:
         download = self.downloads.get(request)

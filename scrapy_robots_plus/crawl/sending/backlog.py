@@ -8,6 +8,7 @@ from scrapy import Request
 
 from ...politeness.state import Host, QueueHead
 from ...urls import Site, site_of
+from .. import hooks
 from ..common.messages import PAUSED_PATHS
 
 AHEAD = 1000  # A lazy start() reads about this many requests ahead.
@@ -23,7 +24,7 @@ class QueueKey(NamedTuple):
 
     @classmethod
     def of(cls, url: str, meta: Mapping[str, Any]) -> "QueueKey":
-        site, slot = site_of(url), meta.get("download_slot")
+        site, slot = site_of(url), hooks.chosen_slot(meta)
         if slot is None:
             slot = site.host if site else ""
         return cls(None if meta.get("dont_obey_robotstxt") else site, slot, meta.get(PAUSED_PATHS))

@@ -53,11 +53,25 @@ class Capacity:
     def is_full(self) -> bool:
         return self._counts[Waiting.HELD] >= MAX_HELD
 
+    @property
+    def counted_requests(self) -> int:
+        return len(self._active) - len(self.uncounted) - self.fetches + self._waiting_fetches
+
     def _needs_backout(self, original: Callable[[], bool]) -> bool:
         """Scrapy's own answer stands, unless it is a yes only because of uncounted requests."""
         if not (self.uncounted or self.fetches):
             return original()
-        return self.is_full or (original() and self._counted_requests() >= self._limit)
+        return self.is_full or (original() and self._is_full_without_uncounted())
+
+    def _is_full_without_uncounted(self) -> bool:
+        downloader, counted = self._engine.downloader, self.counted_requests
+        # Scrapy lets a request past responses that nothing frees, but not while another waits.
+        may_free_responses = counted > 0 or hooks.is_scraping(self._engine)
+        is_short_of_memory = may_free_responses and hooks.has_too_many_responses(downloader)
+        if is_short_of_memory or 0 < self._limit <= counted:
+            return True
+        hooks.count_as_no_backout(downloader)
+        return False
 
     def enters_slot(self, download: Download, visit: Visit) -> None:
         """A wait there counts as in Scrapy, but for media requests and the pages behind them."""
@@ -101,7 +115,7 @@ class Capacity:
         self._wanting_room.setdefault(download)
         is_next = next(iter(self._wanting_room)) is download
         # With none sending, those that count may all be waiting behind this one.
-        is_at_limit = self.in_slots > 0 and 0 < self._limit <= self._counted_requests()
+        is_at_limit = self.in_slots > 0 and 0 < self._limit <= self.counted_requests
         if is_at_limit or not is_next:
             return Wait(OwnLimit.ROOM, download)
         self._set(download, None)
@@ -140,9 +154,6 @@ class Capacity:
             self.uncounted.add(download)
         else:
             self.uncounted.discard(download)
-
-    def _counted_requests(self) -> int:
-        return len(self._active) - len(self.uncounted) - self.fetches + self._waiting_fetches
 
     def _stop_wanting_room(self, download: Download) -> None:
         if download in self._wanting_room:

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from .scraping import Media
 
 OWN_DONT_FILTER = "robots_plus_dont_filter"
-_NOTABLE_HEADERS = frozenset(name.title().encode() for name in NOTABLE_HEADERS)
+_NOTABLE_HEADERS = frozenset(name.encode() for name in NOTABLE_HEADERS)
 
 
 class Source(Enum):
@@ -160,7 +160,10 @@ class Download(Waiter):
     async def take_turn(self, pass_slot: hooks.Send) -> Response | Request:
         """Wait for the host's turn, and then go through Scrapy's slot to `leave_slot`."""
         parts = self.parts
-        if self.slot and self.request.meta.get("download_slot") not in (None, self.slot):
+        if hooks.has_own_delay_left(self.request):  # Its site's other requests go meanwhile.
+            self.release_queue()
+            await hooks.wait_out_own_delay(parts.downloader, self.request)
+        if self.slot and hooks.chosen_slot(self.request.meta) not in (None, self.slot):
             parts.slots.moved(self)  # A proxy rotator does that.
         if (visit := self.final_visit(parts.agents.final(self.request))) is None:
             self.phase = Phase.IN_SLOT
@@ -249,7 +252,8 @@ class Download(Waiter):
         parts, request, status = self.parts, self.request, response.status
         has_test = parts.politeness.config.is_refusal is not None
         is_block_page = has_test and parts.outcomes.is_block_page(request, response)
-        is_notable = status in NOTABLE_STATUSES or not _NOTABLE_HEADERS.isdisjoint(response.headers)
+        names = map(bytes.lower, response.headers)
+        is_notable = status in NOTABLE_STATUSES or not _NOTABLE_HEADERS.isdisjoint(names)
         is_notable = is_notable or is_block_page or visit.role is Role.CONTROL
         if not is_notable and parts.replies.served_plainly(visit, status):
             return response
@@ -301,7 +305,9 @@ class Download(Waiter):
                 self.end_visit()
             if self.media:
                 parts.scraping.download_ended(self)
-            if self.failed and self.visit:
+            if self.source is Source.SCHEDULER and parts.stopping.has_dropped(result):
+                result = self._for_the_scheduler()
+            elif self.failed and self.visit:
                 result = self._retry_if_due(self.visit, self.failed, result)
             if parts.active.on_end:
                 parts.active.on_end(self, result)
@@ -372,9 +378,13 @@ class Download(Waiter):
         if self.source is Source.OUTSIDE:  # download_async would only send it again.
             denial = Denial("shutdown", "its turn is further off than ROBOTS_PLUS_MAX_DELAY")
             raise self.error_for(visit, denial)
-        meta = {**self.request.meta, OWN_DONT_FILTER: self.request.dont_filter}
+        request = self._for_the_scheduler()
         if paths := self._paused_paths(visit):
-            meta[PAUSED_PATHS] = paths
+            request.meta[PAUSED_PATHS] = paths
+        return request
+
+    def _for_the_scheduler(self) -> Request:
+        meta = {**self.request.meta, OWN_DONT_FILTER: self.request.dont_filter}
         return self.request.replace(dont_filter=True, meta=meta)
 
     def _paused_paths(self, visit: Visit) -> str | None:

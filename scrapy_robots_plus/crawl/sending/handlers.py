@@ -34,38 +34,38 @@ class Handlers:
     def __init__(self, crawler: Crawler, fetcher: Fetcher, render: Render) -> None:
         self._crawler, self._fetcher, self._render = crawler, fetcher, render
         self._signer, self._trail = signer_of(crawler), trail_of(crawler)
-        self._allowed: dict[str, bool] = {}  # This is how each scheme's handler is set now.
-        self._wrapped: set[str] = set()  # These schemes have had a paced request go to a wrapper.
+        self._allowed: dict[str, bool] = {}  # This is how each handler is set now, by its name.
+        self._wrapped: set[str] = set()  # These are wrappers, and have had a paced request.
+        self._unknown: set[type] = set()
 
     def warn_of_unknown_handlers(self) -> None:
         chosen = self._crawler.settings.getdict("DOWNLOAD_HANDLERS")
-        handlers = (
-            hooks.handler_for(self._crawler, one) for one in ("http", "https") if chosen.get(one)
-        )
-        unknown = {
-            f"{type(handler).__module__}.{type(handler).__name__}"
-            for handler in filter(None, handlers)
-            if not any(map(hooks.is_scrapys_http_handler, hooks.inner_handlers(handler)))
-        }
-        for name in sorted(unknown):
+        for scheme in filter(chosen.get, ("http", "https")):
+            self._warn_if_unknown(scheme)
+
+    def _warn_if_unknown(self, name: str) -> None:
+        handler = hooks.handler_for(self._crawler, name)
+        is_known = any(map(hooks.is_scrapys_http_handler, hooks.inner_handlers(handler)))
+        if handler and not is_known and type(handler) not in self._unknown:
+            self._unknown.add(type(handler))
             logger.warning(
                 "The download handler %s has an HTTP client that this plugin cannot set. If it "
                 "resends failed requests by itself, a site with a Crawl-delay gets them early, so "
                 "turn its retries off.",
-                name,
+                f"{type(handler).__module__}.{type(handler).__name__}",
             )
 
     def send(self, send: hooks.Send, request: Request, visit: Visit | None) -> Awaitable[Response]:
         """Every request leaves from here, after its last wait."""
-        meta, scheme = request.meta, request.url.partition(":")[0].lower()
+        meta, name = request.meta, hooks.handler_name(request)
         is_rendered = meta.get("playwright") and HOP not in meta and is_asyncio_available()
         if self._signer and not is_rendered:  # The guard signs each request of a browser.
             send = partial(_send_signed, self._signer, send)
         if visit and (visit.delay or visit.origin.host.backoff):
             delay = max(visit.delay, visit.origin.host.learned_delay)
-            send = partial(self._send_paced, send, scheme=scheme, delay=delay)
-        elif not self._allowed.get(scheme) and scheme not in self._wrapped:
-            self._set(scheme, may_resend=True)  # That is how stock Scrapy has it.
+            send = partial(self._send_paced, send, name=name, delay=delay)
+        elif not self._allowed.get(name) and name not in self._wrapped:
+            self._set(name, may_resend=True)  # That is how stock Scrapy has it.
         if HOP in meta:
             return self._fetcher.transfer(send, request)
         return self._render(send, request, visit) if is_rendered else send(request)
@@ -82,19 +82,22 @@ class Handlers:
                 self._trail.bypassed(request.url, started_at, bypass, status)
 
     def _send_paced(
-        self, send: hooks.Send, request: Request, scheme: str, delay: float
+        self, send: hooks.Send, request: Request, name: str, delay: float
     ) -> Awaitable[Response]:
-        handlers = self._set(scheme, may_resend=False)
+        handlers = self._set(name, may_resend=False)
         if policy := next(filter(None, map(hooks.zyte_retry_policy, handlers)), None):
             return _send_through_zyte(send, request, policy, delay)
         if len(handlers) > 1:
             # A wrapper may wait before it sends, and another request must not undo this meanwhile.
-            self._wrapped.add(scheme)
+            self._wrapped.add(name)
         return send(request)
 
-    def _set(self, scheme: str, may_resend: bool) -> list[Any]:
-        self._allowed[scheme] = may_resend
-        handlers = list(hooks.inner_handlers(hooks.handler_for(self._crawler, scheme)))
+    def _set(self, name: str, may_resend: bool) -> list[Any]:
+        is_new = name not in self._allowed
+        if is_new and name in self._crawler.settings.getdict("DOWNLOAD_HANDLERS_BY_NAME"):
+            self._warn_if_unknown(name)
+        self._allowed[name] = may_resend
+        handlers = list(hooks.inner_handlers(hooks.handler_for(self._crawler, name)))
         for handler in handlers:
             hooks.adjust_http_client(handler, may_resend)
         return handlers

@@ -1,8 +1,8 @@
 """Holds back the pages of a site whose items wait for media, before they fill the scraper.
 
 Scrapy keeps a response until its items are through the pipelines, and sends nothing to any site
-while those responses are above SCRAPER_SLOT_MAX_ACTIVE_SIZE. Those that wait for media are left out
-of that sum, since many sites may each have a few.
+while its responses are above RESPONSE_MAX_ACTIVE_SIZE, which was SCRAPER_SLOT_MAX_ACTIVE_SIZE.
+Those that wait for media are left out of that sum, since many sites may each have a few.
 """
 
 from collections import Counter
@@ -19,8 +19,10 @@ from ...politeness.answers import Wait
 from ...politeness.state import Origin
 from ...urls import Site, site_of
 from .. import hooks, patches
-from ..common.pages import as_current, current_page, process_item_of_page
+from ..common.messages import body_of
+from ..common.pages import as_current, current_page, follow_items
 from ..common.wakeups import OwnLimit, Wakeups
+from .capacity import Capacity
 from .download import Download
 
 LONGEST_BACKLOG_SECONDS = 60.0
@@ -36,14 +38,15 @@ class Media(NamedTuple):
 
 
 class Scraping:
-    def __init__(self, crawler: Crawler, wakeups: Wakeups) -> None:
+    def __init__(self, crawler: Crawler, wakeups: Wakeups, capacity: Capacity) -> None:
+        self._crawler, self._capacity = crawler, capacity
         self._wakeups, self._engine = wakeups, hooks.engine_of(crawler)
         self._by_page: Counter[object] = Counter()
         self._by_origin: Counter[Origin] = Counter()
         self._by_page_site: dict[Site | None, Counter[Origin]] = {}
         self._waiting_size = 0
         self._follows_pages = False
-        self._backout = patches.BackoutPatch(self._engine, self._needs_backout)
+        self.backout = patches.BackoutPatch(self._engine, self._needs_backout)
 
     @property
     def downloads(self) -> int:
@@ -55,14 +58,14 @@ class Scraping:
             self._follows_pages = True
             patches.around_scrape(self._engine, self._scrape)
             if not is_asyncio_available():  # Items then go through tasks that take nothing along.
-                patches.around_item(self._engine, process_item_of_page)
+                follow_items(self._crawler)
 
     def wait_for(self, site: Site, now: float) -> Wait | None:
         if not (origins := self._by_page_site.get(site)):
             return None
         if max(self._seconds(one, now) for one in origins) > LONGEST_BACKLOG_SECONDS:
             return Wait(OwnLimit.MEDIA, site, now + RECHECK_SECONDS)
-        size, limit = hooks.scraper_size_and_limit(self._engine)
+        size, limit = self._size_and_limit()
         return Wait(OwnLimit.SCRAPER, site, now + RECHECK_SECONDS) if 2 * size > limit else None
 
     def seconds_left(self, now: float) -> float:
@@ -70,9 +73,8 @@ class Scraping:
 
     def download_began(self, download: Download, origin: Origin) -> None:
         self.follow_pages()
-        self._backout.put_on_scraper()
-        self._backout.warn_if_dead()
-        page = current_page.get()
+        self.backout.warn_if_dead()
+        page = current_page()
         download.media, (site, size) = Media(page, origin), _site_and_size(page)
         self._waiting_size += 0 if self._by_page[page] else size
         self._by_page[page] += 1
@@ -93,9 +95,14 @@ class Scraping:
             self._wakeups.wake(site)
 
     def _needs_backout(self, original: Callable[[], bool]) -> bool:
-        size, limit = hooks.scraper_size_and_limit(self._engine)
-        is_full_without_them = size - self._waiting_size > limit
-        return original() and (is_full_without_them or size > MOST_SCRAPERS_FULL * limit)
+        if not original():
+            return False
+        size, limit = self._size_and_limit()
+        is_full_without_them = size - self._waiting_size >= limit
+        return is_full_without_them or size > MOST_SCRAPERS_FULL * limit
+
+    def _size_and_limit(self) -> tuple[int, float]:
+        return hooks.responses_size_and_limit(self._engine, self._capacity.counted_requests)
 
     def _seconds(self, origin: Origin, now: float) -> float:
         return origin.host.seconds_for(self._by_origin[origin], origin.delay, now)
@@ -113,7 +120,7 @@ class Scraping:
 
 
 def _site_and_size(page: object) -> tuple[Site | None, int]:
-    return (site_of(page.url), len(page.body)) if isinstance(page, Response) else (None, 0)
+    return (site_of(page.url), len(body_of(page))) if isinstance(page, Response) else (None, 0)
 
 
 def _count_down(counts: Counter[Any], key: object) -> None:

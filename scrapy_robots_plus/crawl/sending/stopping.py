@@ -1,4 +1,4 @@
-"""A graceful stop. Scheduled requests go back at once, and the media of scraped items finish."""
+"""A stop. Scheduled requests go back at once. Unless it is fast, the media of items finish."""
 
 import logging
 from typing import TYPE_CHECKING
@@ -24,10 +24,14 @@ class Stopping:
         self._longest = parts.politeness.config.max_delay
         self._has_logged = False
 
-    def begin(self) -> None:
-        if self._wakeups.stops_at is None:
-            self._wakeups.stop_within(self._longest)
+    def begin(self, is_fast: bool) -> None:
+        if is_fast or self._wakeups.stops_at is None:
+            self._wakeups.stop_within(0 if is_fast else self._longest)
             self._look()
+
+    def has_dropped(self, result: object) -> bool:
+        """Whether a download's result only says that a fast stop has cancelled it."""
+        return self._wakeups.closing and hooks.was_dropped_by_fast_stop(self._engine, result)
 
     def _look(self) -> None:
         now, stops_at = self._wakeups.now(), self._wakeups.stops_at or 0
@@ -46,8 +50,8 @@ class Stopping:
         for request, fail in self._parts.slots.waiting():
             download = self._parts.active.downloads.get(request)
             is_ours = download and (download.visit or download.source is Source.FETCH)
-            is_scheduled = download and download.source is Source.SCHEDULER
-            if is_ours and (is_scheduled or self._wakeups.closing):
+            may_finish = self._parts.active.is_from_outside(request) and not self._wakeups.closing
+            if is_ours and not may_finish:
                 fail(Closing())
 
     def _log_time_left(self, now: float) -> None:
