@@ -6,6 +6,7 @@ import scrapy
 from ..lab import eventually
 
 INTERFERING = "tests.lab.components.Interfering"
+since_2_20 = pytest.mark.skipif(scrapy.version_info < (2, 20), reason="new in Scrapy 2.20")
 
 EVENT_LOOPS = [
     pytest.param({}, id="asyncio"),

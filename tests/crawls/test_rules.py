@@ -99,11 +99,13 @@ def test_a_bad_setting_stops_the_crawl(lab):
 
 @pytest.mark.skipif(scrapy.version_info < (2, 18), reason="new in Scrapy 2.18")
 def test_robots_parsed_is_sent_once_with_a_waiting_request(either):
-    site = either.site(paced(0.01))
+    site = either.site(f"{paced(0.01)}Sitemap: http://a.test/map")
     crawl = either.crawl(site.urls(3), EXTENSIONS={"tests.lab.components.ParsedListener": 1})
     (parsed,) = crawl.notes("parsed")
     assert parsed["url"] in site.urls(3)
     assert parsed["delay"] == 0.01
+    assert parsed["sitemaps"] == ["http://a.test/map"]
+    assert parsed["text"] == site.answers["/robots.txt"]
 
 
 def test_the_parser_serves_the_stock_middleware(lab):
@@ -139,6 +141,21 @@ def test_sitemap_spider(lab):
     site.answers["/map.xml"] = f'<?xml version="1.0"?><urlset>{entries}</urlset>'
     lab.crawl(command=["crawl", "sitemaps"], spider={"sitemap_urls": [site.url("/robots.txt")]})
     assert site.paths == ["/map.xml", "/a"]
+
+
+@pytest.mark.parametrize("is_ignored", [False, True])
+def test_sitemap_spider_with_a_sitemap_beside_robots_txt(lab, is_ignored):
+    site = lab.site()
+    site.answers["/robots.txt"] = f"Sitemap: {site.url('/listed.xml')}\n"
+    for name in "/listed", "/given":
+        site.answers[f"{name}.xml"] = f"<urlset><url><loc>{site.url(name)}</loc></url></urlset>"
+    crawl = lab.crawl(
+        command=["crawl", "sitemaps"],
+        spider={"sitemap_urls": [site.url("/robots.txt"), site.url("/given.xml")]},
+        ROBOTSTXT_OBEY=True,
+        ROBOTS_PLUS_IGNORE_HOSTS=[site.host] * is_ignored,
+    )
+    assert crawl.urls("page") == [site.url("/given"), site.url("/listed")]
 
 
 def test_files_pipeline(lab):

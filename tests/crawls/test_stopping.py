@@ -1,12 +1,14 @@
 """Stops are prompt, and a resumed job fetches each remaining page exactly once."""
 
+import os
 import random
+import signal
 
 import pytest
 
 from ..lab import ADDON, Answer, eventually, links, page, redirect
 from ..lab.answers import RULES, paced
-from .common import EVENT_LOOPS, most_at_once
+from .common import EVENT_LOOPS, most_at_once, with_files
 
 PLAIN_QUEUE = {"SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue"}
 HURRY = {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": False}
@@ -26,6 +28,22 @@ def test_ctrl_c_ends_every_kind_of_wait(either, loop):
     resumed = either.crawl(**job, **HURRY)
     assert [sorted(site.paths) for site in sites] == [["/page0", "/page1", "/page2"]] * 3
     assert [note["dont_filter"] for note in resumed.notes("page")] == [False] * 8
+
+
+@pytest.mark.parametrize("loop", EVENT_LOOPS)
+def test_a_second_ctrl_c_waits_for_nothing_and_loses_no_request(lab, loop):
+    slow = lab.site(RULES, {"*": [*[Answer(after=200)] * 3, page()]})
+    shop, media = lab.site(RULES), lab.site(paced(25))
+    job = {"JOBDIR": str(lab.folder / "job"), **with_files(lab), **loop}
+    item = {"url": shop.url(), "meta": {"file_urls": media.urls(3)}}
+    crawl = lab.start([*slow.urls(3), item], **job)
+    eventually(lambda: len(slow.paths) == 3 and media.paths)
+    eventually(lambda: any((lab.folder / "job").glob("*.sqlite3")))
+    os.kill(crawl.process.pid, signal.SIGINT)
+    eventually(lambda: "Stopping in about" in crawl.log)
+    crawl.interrupt(clean=False)
+    assert len(media.paths) == 1
+    assert set(slow.urls(3)) <= set(lab.crawl(**job, **HURRY).urls("page"))
 
 
 @pytest.mark.parametrize(

@@ -70,8 +70,9 @@ class ParsedListener(Component):
     def connect(self, manager):
         manager.connect(self.parsed, signals.robots_parsed)
 
-    def parsed(self, robotparser, request):
-        note("parsed", url=request.url, delay=robotparser.crawl_delay(b"TestBot"))
+    def parsed(self, robotparser, request, response):
+        delay, sitemaps = robotparser.crawl_delay(b"TestBot"), robotparser.sitemaps()
+        note("parsed", url=request.url, delay=delay, sitemaps=sitemaps, text=response.text)
 
 
 class SlotDelayHandler(Component):
@@ -96,6 +97,19 @@ class IdleProbe(Component):
         descriptors = Path("/proc/self/fd").glob("*")
         files = sum("requests.queue" in str(one.resolve()) for one in descriptors)
         note("empty", files=files)
+
+
+class MemoryProbe(Component):
+    """A pipeline that notes the size of the responses that are alive once the crawl is idle."""
+
+    def connect(self, manager):
+        manager.connect(self.idle, signals.spider_idle)
+
+    def process_item(self, item):
+        return item
+
+    def idle(self):
+        note("idle", size=self.crawler.engine.response_active_size)
 
 
 class SmallDisk(Component):

@@ -4,6 +4,7 @@ import json
 import socket
 from pathlib import Path
 
+import aiohttp
 from scrapy.downloadermiddlewares import cookies
 from tldextract import TLDExtract
 
@@ -35,3 +36,4 @@ def _on_loopback(resolve):
 cookies._split_domain = TLDExtract(suffix_list_urls=(), cache_dir=None)  # it would fetch its list
 socket.gethostbyname = _on_loopback(socket.gethostbyname)
 socket.getaddrinfo = _on_loopback(socket.getaddrinfo)
+aiohttp.connector.DefaultResolver = aiohttp.ThreadedResolver  # aiodns would go past those.

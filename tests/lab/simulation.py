@@ -24,7 +24,7 @@ from scrapy.http import HtmlResponse
 from scrapy.utils.defer import deferred_from_coro
 from tldextract import TLDExtract
 from twisted.internet import error
-from twisted.internet.defer import succeed
+from twisted.internet.defer import CancelledError, succeed
 from twisted.internet.selectreactor import SelectReactor
 from twisted.internet.task import deferLater
 
@@ -160,6 +160,11 @@ def decide_with_current_state(engine, asker, *arguments, decide=Questions.decide
     return decide(engine, asker, *arguments, **more)
 
 
+def ends_start(record):
+    """On Twisted's own reactors, Scrapy logs the cancelling of a start() that waits."""
+    return "reading start items" in record.getMessage() and record.exc_info[0] is CancelledError
+
+
 class Simulation(logging.Handler):
     def __init__(self, folder, setup=ADDON):
         super().__init__(logging.INFO)
@@ -186,10 +191,7 @@ class Simulation(logging.Handler):
             # Scrapy would try to download the list of public suffixes.
             patch.object(cookies, "_split_domain", TLDExtract(None, suffix_list_urls=())),
             patch.object(logging.root, "handlers", [self]),
-            *(
-                patch.object(scrapy.core.downloader, name, self.reactor.seconds, create=True)
-                for name in ("monotonic", "time")
-            ),
+            patch.multiple(scrapy.core.downloader, **self._downloader_clocks()),
         ):
             self._patches.enter_context(one)
         sys.modules["twisted.internet.reactor"] = self.reactor
@@ -198,6 +200,13 @@ class Simulation(logging.Handler):
         logging.root.setLevel(logging.INFO)
         return self
 
+    def _downloader_clocks(self):
+        """Scrapy 2.14's slots go by the wall clock."""
+        if not hasattr(scrapy.core.downloader, "monotonic"):
+            return {"time": self.reactor.seconds}
+        wall = {"time": lambda: self.epoch + self.now} if scrapy.version_info >= (2, 20) else {}
+        return {"monotonic": self.reactor.seconds, **wall}
+
     def __exit__(self, kind, *exception):
         with self._patches:
             for crawl in self._crawls:
@@ -205,11 +214,7 @@ class Simulation(logging.Handler):
                     crawl.interrupt()
             self.reactor.waker.connectionLost(None)
         ours = [one for one in self.records if "pipelines" not in one.name]  # those log lost files
-        # On Twisted's own reactors, Scrapy logs the cancelling of a start() that waits.
-        ours = [
-            one for one in ours if "reading start items and requests: ." not in one.getMessage()
-        ]
-        tracebacks = [self.format(one) for one in ours if one.exc_info]
+        tracebacks = [self.format(one) for one in ours if one.exc_info and not ends_start(one)]
         assert not tracebacks or self.setup is STOCK, tracebacks[0]
 
     def emit(self, record):

@@ -93,6 +93,16 @@ class Plain(Noting, Spider):
         note("item", url=item["url"], files=len(item.get("files", ())))
 
 
+class ToFiles(Plain):
+    """Downloads a second file while it handles the first."""
+
+    name = "files"
+
+    async def parse(self, response):
+        second = await Request(response.urljoin("/second"), meta={"body_file": "second"})
+        note("page", url=response.url, size=Path(second.body_file).stat().st_size)
+
+
 class Async(Plain):
     name = "async"
 

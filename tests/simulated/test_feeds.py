@@ -23,7 +23,8 @@ from scrapy_robots_plus.crawl.queue.line_files import (
     remove_torn_json_line,
 )
 
-from ..lab.answers import paced
+from ..crawls.common import since_2_20
+from ..lab.answers import RULES, paced
 from ..lab.simulation import Simulated
 
 PAGES, BATCH = 12, 5
@@ -284,3 +285,48 @@ def test_only_a_torn_line_is_removed(tmp_path, end, is_kept):
     (tmp_path / "feed").write_bytes(b"{}\n" + end)
     remove_torn_json_line(tmp_path / "feed")
     assert (tmp_path / "feed").read_bytes() == b"{}\n" + end * is_kept
+
+
+class Awaiting(JsonLinesItemExporter):
+    def __init__(self, file, simulation, **options):
+        super().__init__(file, **options)
+        self.simulation = simulation
+
+    @classmethod
+    def from_crawler(cls, crawler, file, **options):
+        return cls(file, crawler.spider.simulation, **options)
+
+    async def export_item(self, item):
+        await self.simulation.sleep(1.3)
+        super().export_item(item)
+
+
+def in_three_parts(item):
+    return [{"url": f"{item['url']}#{number}"} for number in range(3)]
+
+
+@since_2_20
+@pytest.mark.parametrize("killed_at", [3.5, 6.5, 9.5])
+@pytest.mark.parametrize("exporter", [JsonLinesItemExporter, Awaiting])
+def test_no_part_of_an_item_is_lost_when_a_feed_awaits_or_splits_it(sim, exporter, killed_at):
+    options = {"format": "jsonlines", "batch_item_count": 2, "item_processor": in_three_parts}
+    options |= {"postprocessing": GZIP}
+    site, settings = sim.site(paced(1)), {"FEED_EXPORTERS": {"jsonlines": exporter}}
+    crawl = start(sim, sim.folder / "first", options, site.urls(PAGES), **settings)
+    sim.run(killed_at)
+    folder = shutil.copytree(sim.folder / "first", sim.folder / "killed")
+    crawl.interrupt()
+    assert start(sim, folder, options, **settings).finish().reason == "finished"
+    assert len(urls_in(folder, options)) == 3 * PAGES
+
+
+@since_2_20
+def test_a_feed_that_may_only_be_created_loses_no_item_if_it_exists(sim):
+    site, options = sim.site(RULES), {"format": "jsonlines", "mode": "create"}
+    (sim.folder / "feeds").mkdir()
+    (sim.folder / "feeds/items").touch()
+    assert start(sim, sim.folder, options, site.urls(5)).finish().reason == "robots_deferred"
+    forget_tracebacks(sim)
+    (sim.folder / "feeds/items").unlink()
+    start(sim, sim.folder, options).finish()
+    assert urls_in(sim.folder, options) == set(site.urls(5))

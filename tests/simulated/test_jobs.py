@@ -9,6 +9,7 @@ from scrapy.dupefilters import RFPDupeFilter
 
 from scrapy_robots_plus.crawl.components import Components
 
+from ..crawls.common import since_2_20
 from ..lab import links, page
 from ..lab.answers import RULES, paced
 from ..lab.simulation import Simulated
@@ -191,3 +192,18 @@ def test_the_jobs_file_exists_before_its_first_request_is_sent(sim):
     found = []
     sim.crawl([sim.site(RULES, {"/": answer}).url()], JOBDIR=str(sim.folder / "job"))
     assert found == [True]
+
+
+@since_2_20
+def test_a_filter_on_disk_is_neither_ahead_of_the_job_nor_behind_it(sim):
+    site = sim.site(paced(10), {"/": page(links("/a", "/b")), "/b": page(links("/"))})
+    job = {"DUPEFILTER_CLASS": "scrapy.dupefilters.DiskDupeFilter", "JOBDIR_SYNC_EVERY": 1}
+    job |= {"spider": {"follow": True}}
+    crawl = sim.start([site.url()], JOBDIR=str(sim.folder / "job"), **job)
+    sim.run(1, until=lambda: crawl.stats.get("scheduler/enqueued") == 3)
+    early = shutil.copytree(sim.folder / "job", sim.folder / "early")
+    sim.run(1)
+    late = shutil.copytree(sim.folder / "job", sim.folder / "late")
+    crawl.interrupt()
+    assert len(sim.crawl(JOBDIR=str(late), **job).pages) == 2
+    assert {site.url("/a"), site.url("/b")} <= set(sim.crawl(JOBDIR=str(early), **job).pages)

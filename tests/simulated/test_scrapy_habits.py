@@ -142,11 +142,11 @@ def test_an_error_in_a_spider_idle_handler_is_logged(sim):
 
 @pytest.mark.parametrize("is_asked", [True, False])
 def test_a_backout_patch_that_never_fires_is_noticed(sim, monkeypatch, is_asked):
-    def without_the_scraper(engine):
-        return not engine.running or not engine._slot or engine.downloader.needs_backout()
+    def without_limits(engine):
+        return not engine.running or not engine._slot
 
     if not is_asked:
-        monkeypatch.setattr(ExecutionEngine, "needs_backout", without_the_scraper)
+        monkeypatch.setattr(ExecutionEngine, "needs_backout", without_limits)
     site = sim.site(paced(1))
     sim.crawl([{"url": site.url(), "meta": {"file_urls": site.urls(2)}}], **with_files(sim))
-    assert ("no longer asks its scraper" in sim.log) is not is_asked
+    assert ("no longer asks its limit on responses" in sim.log) is not is_asked

@@ -1,0 +1,81 @@
+"""Scrapy's limit on the size of responses holds, and nothing that waits for a site fills it."""
+
+import gc
+
+import pytest
+
+from ..crawls.common import since_2_20
+from ..lab import MIDDLEWARE, Answer, page
+from ..lab.answers import RULES, paced, pause
+from ..lab.simulation import Simulated
+from ..lab.webs import SlowPipeline
+
+LARGE = "x" * 400_000
+
+
+@pytest.fixture
+def without_gc():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def test_requests_that_wait_for_a_pause_do_not_fill_it(sim):
+    paused, other = sim.site(RULES, {"*": pause(50)}), sim.site(RULES, {"*": Answer(after=0.1)})
+    sim.start(paused.urls(300) + other.urls(200), MIDDLEWARE)
+    sim.run(5)
+    assert len(other.paths) == 200
+
+
+def test_it_holds_while_requests_wait(sim):
+    paused, site = sim.site(RULES, {"*": pause(50)}), sim.site(RULES, {"*": page(LARGE)})
+    requests = [{"url": url, "meta": {"file_urls": ["an item"]}} for url in site.urls(100)]
+    crawl = sim.start(paused.urls(30) + requests, MIDDLEWARE, ITEM_PIPELINES={SlowPipeline: 1})
+    sim.run(0.9)
+    assert 12 < len(crawl.pages) < 30  # 5 MB are 13 pages, and 16 more may be under way.
+
+
+@pytest.mark.parametrize("status", [403, 503])
+def test_failures_that_are_held_for_a_verdict_do_not_fill_it(either_sim, status):
+    answers = [page(), Answer(LARGE, status)]
+    banning = [either_sim.site(RULES, {"*": list(answers)}) for _ in range(20)]
+    either_sim.start([url for site in banning for url in site.urls(3)])
+    either_sim.run(20)
+    other, (crawl,) = either_sim.site(RULES, {"*": Answer(after=0.1)}), either_sim._crawls
+    for url in other.urls(200):
+        crawl.crawler.engine.crawl(crawl.request(url))
+    either_sim.run(5)
+    assert len(other.paths) == 200
+
+
+@since_2_20
+@pytest.mark.usefixtures("without_gc")
+def test_no_response_outlives_its_request(either_sim):
+    flaky = {"/page3": Answer(LARGE, 502), "/page4": Answer(LARGE, 403), "*": page(LARGE)}
+    sites = [either_sim.site(paced(0.1) + "#" + LARGE, flaky) for _ in range(3)]
+    crawl = either_sim.crawl(
+        [url for site in sites for url in (site.url("/private"), *site.urls(5))],
+        spider={"failed": lambda failure: None},
+        ITEM_PIPELINES={SlowPipeline: 1},
+    )
+    assert all(site.controls for site in sites)
+    assert crawl.crawler.engine.response_active_size == 0
+
+
+class Keeping(Simulated):
+    def parse(self, response):
+        self.pages.append(response)
+
+
+def test_responses_that_a_spider_keeps_do_not_tie_a_site_to_anothers_pause(sim):
+    paused, site = sim.site(RULES, {"*": pause(50)}), sim.site(RULES, {"*": page(LARGE)})
+    crawl = sim.start(paused.urls(2) + site.urls(40), MIDDLEWARE, spidercls=Keeping)
+    sim.run(30)
+    assert len(crawl.pages) == 40
+
+
+@since_2_20
+def test_requests_that_wait_are_no_backout_in_the_stats(sim, monkeypatch):
+    monkeypatch.setattr("scrapy.core.downloader.perf_counter", lambda: sim.now)
+    crawl = sim.crawl(sim.site(RULES, {"*": [pause(50), page()]}).urls(30), MIDDLEWARE)
+    assert crawl.stats["request_backout_seconds/concurrency"] < 5
