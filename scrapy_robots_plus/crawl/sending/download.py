@@ -9,6 +9,7 @@ The engine is asked three times:
 
 import math
 from collections.abc import Awaitable
+from contextlib import suppress
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
@@ -169,17 +170,19 @@ class Download(Waiter):
             self.phase = Phase.IN_SLOT
             return await pass_slot(self.request)
         needs_wait = not parts.politeness.may_skip_turn(visit, parts.wakeups.now())
-        while True:
-            try:
+        try:
+            while True:
                 if needs_wait:
                     self.phase = Phase.TAKING_TURN
                     await self.wait(visit, needs_turn=True)
-                return await self._enter_slot(visit, pass_slot)
-            except AskAgain:
+                with suppress(AskAgain):
+                    return await self._enter_slot(visit, pass_slot)
                 parts.sharing.end(visit)  # This gives the turn back.
                 needs_wait = True
-            except Closing:
-                return self.send_back(visit)
+                # Scrapy clears up after the request in a moment, and would end its next transfer.
+                await parts.wakeups.sleep(0)
+        except Closing:
+            return self.send_back(visit)
 
     def final_visit(self, agent: str) -> Visit | None:
         """A middleware may have changed the request since it was checked."""
