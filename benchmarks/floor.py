@@ -21,6 +21,7 @@ ORDINARY = (
     (kinds.broken_section, "media"),
     (kinds.outage_with_500, "plain"),
     (kinds.ban, "plain"),
+    (kinds.cached_ban, "plain"),
     (kinds.outage, "one proxy"),
     (kinds.few_connections, "listings"),
     (kinds.cached_outage, "chain"),

@@ -17,7 +17,7 @@ from scrapy_robots_plus import RobotsTxt, cli
 from scrapy_robots_plus.directives.page import HEADERS, read_directives
 from scrapy_robots_plus.directives.tdmrep import TdmRep
 from scrapy_robots_plus.directives.usage import robots_preferences
-from scrapy_robots_plus.politeness.backoff.control import has_reached_the_application
+from scrapy_robots_plus.politeness.backoff.control import is_live_answer
 from scrapy_robots_plus.politeness.bodies import Reply, bounded_reply
 from scrapy_robots_plus.politeness.fetching import Attempt, FetchedFile
 from scrapy_robots_plus.politeness.pauses import Pause, covers, widened
@@ -114,7 +114,7 @@ def exercise(content, charset, tag, url):
     names = "retry-after date cache-control expires age content-type set-cookie ratelimit"
     headers = dict.fromkeys([*names.split(), "x-ratelimit-remaining", "x-ratelimit-reset"], tag)
     announced_quota(headers, 0)
-    has_reached_the_application({"age": tag, "x-cache": tag})
+    is_live_answer({"age": tag, "x-cache": tag}, None)
     assert covers(widened(f"/{url}", [Pause(f"/{tag}")]), f"/{url}")
     for status in (200, 302, 503):
         attempt = Attempt(site_of("http://a.test"))

@@ -211,7 +211,7 @@ class Exchange(Generic[Response]):
         judged, host = self._judged, self.visit.origin.host
         if judged is None or judged.tried.fate is Fate.AS_USUAL:
             return False
-        is_like_refusals = host.judge and host.judge.pages.refuses_with == judged.tried.status
+        is_like_refusals = host.judge and host.judge.pages.is_like_refusals(judged.tried)
         if is_like_refusals and judged.tried.fate is Fate.SPARE_TRY:
             return True
         return bool(judged.failure.retry_after) or host.refusals > self._refusals

@@ -202,7 +202,7 @@ class Questions:
             has_stand_in = not visit or any(
                 one.may_stand_in for one in chain([visit], host.waiting)
             )
-            if judge.wants_control(control.is_live, has_stand_in):
+            if judge.wants_control(control.is_live_after(judge.last_failure), has_stand_in):
                 return SEND_CONTROL
         has_company = host.in_flight and (host.alone or (visit and visit.goes_alone))
         if has_company and now < (until := host.last_started_at + LONGEST_ALONE):

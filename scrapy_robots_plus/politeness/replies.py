@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
-from .backoff.control import Control, has_reached_the_application
+from .backoff.control import Control, is_live_answer
 from .backoff.judge import Judge, State
 from .backoff.pace import FIRST_WAIT_IN_A_BAN, LAPSE, LONGEST_DELAY, LONGEST_SILENCE, Backoff
 from .backoff.tries import Failure, Fate, Role, Try
@@ -150,6 +150,11 @@ class Replies:
             held.fate = fate
             self.politeness.pass_on_verdicts(host)
 
+    def release_for_long_pause(self, host: Host) -> None:
+        if host.judge:
+            host.judge.pages.release_for_long_pause()
+            self.politeness.pass_on_verdicts(host)
+
     def judge_without_control(self, host: Host) -> None:
         if host.judge:
             host.judge.cannot_test(host.has_served)
@@ -223,8 +228,8 @@ class Replies:
             return
         tried = Try(visit.page, visit.started_at, visit.role, is_retry=visit.is_retry)
         if self._is_crawl and visit.role is Role.CONTROL and (control := host.control):
-            tried.is_live = control.is_live
-            if tried.is_live and not has_reached_the_application(headers):
+            tried.is_live = control.is_live_after(judge.last_failure)
+            if tried.is_live and not is_live_answer(headers, judge.last_failure):
                 host.control = control._replace(answer_headers=lambda: headers)
                 return  # It has shown nothing, so another test is still due.
         was_refusing, run = judge.is_refusing, judge.run
@@ -303,6 +308,14 @@ def _kind_of(failure: FetchFailure) -> Failure:
     return Failure.FORBIDDEN if is_bare_403 else Failure.ERROR
 
 
+def _role_of(visit: Visit, failure: Failure) -> Role:
+    """A 403 counts only in a control, or in a stand-in where a cache answers the controls."""
+    control = visit.origin.host.control
+    is_cached = control is not None and not control.is_live_after(Failure.FORBIDDEN)
+    is_no_test = visit.role is Role.STAND_IN and failure is Failure.FORBIDDEN and not is_cached
+    return Role.PAGE if is_no_test else visit.role
+
+
 def _try_of(visit: Visit, sent: Sent, failure: FetchFailure, is_limiter: bool) -> Try:
     kind = _kind_of(failure)
     usual_retries = (
@@ -313,7 +326,7 @@ def _try_of(visit: Visit, sent: Sent, failure: FetchFailure, is_limiter: bool) -
     return Try(
         visit.page,
         visit.started_at,
-        visit.role,
+        _role_of(visit, kind),
         tries_left=usual_retries - sent.retries,
         is_retry=visit.is_retry,
         went_alone=visit.goes_alone,

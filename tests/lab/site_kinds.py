@@ -235,6 +235,10 @@ def cached_outage(dice, pages, latency):
     return behind_a_cache(outage(dice, pages, latency))
 
 
+def cached_ban(dice, pages, latency):
+    return behind_a_cache(ban(dice, pages, latency))
+
+
 def cached_limiter(dice, pages, latency, **options):
     return behind_a_cache(limited(dice, pages, latency, status=503, **options))
 

@@ -14,7 +14,7 @@ from ..crawls.common import with_files
 from ..lab import RESET, Answer, links, page, redirect
 from ..lab.answers import DOWN, RULES, down_until, paced, pause
 from ..lab.limiters import TokenBucket
-from ..lab.site_kinds import LONG_AGO
+from ..lab.site_kinds import LONG_AGO, Made, behind_a_cache
 from .common import lasted
 
 FORBIDDEN = Answer(status=403)
@@ -152,6 +152,20 @@ def test_an_outage_or_a_ban_loses_no_page(either_sim, failure, answer):
     assert len(crawl.pages) == 200
     assert crawl.errors == []
     assert len(site.visits) < 240
+
+
+def test_a_ban_behind_a_cache_loses_no_page(either_sim):
+    site = down_after(either_sim, 30, 10, FORBIDDEN)
+    site.answers["*"] = behind_a_cache(Made(site.answers["*"])).answer
+    assert len(either_sim.crawl(site.urls(200)).pages) == 200
+
+
+@pytest.mark.parametrize("cached", [{}, {"X_Cache": "Hit from a CDN"}], ids=["direct", "cached"])
+def test_a_static_site_that_says_403_for_missing_files_costs_no_wait(either_sim, cached):
+    site = either_sim.site(RULES, {"/": page(Last_Modified=LONG_AGO, **cached), "*": FORBIDDEN})
+    crawl = either_sim.crawl([site.url(), *site.urls(50)], **IN_ORDER)
+    assert crawl.reasons == ["HttpError"] * 50
+    assert lasted(crawl) < 5
 
 
 def test_a_ban_loses_no_media(either_sim):

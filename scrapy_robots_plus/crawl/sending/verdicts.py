@@ -35,10 +35,7 @@ class Verdicts:
         while held := judge.pages.held:
             now, ban_shows_at = self._wakeups.now(), judge.ban_shows_at()
             if host.pause.until > now + LONGEST_FOR_HOST:
-                # With a free try, a broken page could use up each of a host's quotas for ever.
-                for tried in held:
-                    fate = Fate.AS_USUAL if tried.rounds else Fate.SPARE_TRY
-                    self._replies.release(host, tried, fate)
+                self._replies.release_for_long_pause(host)
             elif now >= ban_shows_at and shown_for != ban_shows_at:
                 shown_for = ban_shows_at
                 self._replies.release(host, held[0], Fate.AS_USUAL)

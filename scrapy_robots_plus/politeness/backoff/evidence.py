@@ -52,6 +52,10 @@ class Evidence:
         if is_served != is_a_test:  # A page was served, or a test failed.
             self.recoveries = 0
 
+    def page_got_past_limit(self) -> None:
+        """It failed in a way of its own, so any limiter has granted it."""
+        self.pages += 1
+
     def page_failed(self, says_so: bool) -> None:
         """A host that `says_so` is believed, until slowing down has proved to be no cure."""
         is_believed = says_so and self.noise <= FIRST_NOISE

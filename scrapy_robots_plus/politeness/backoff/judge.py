@@ -70,8 +70,6 @@ class Judge:
         return self.run >= LONG_RUN and (has_passed or self.pages.refuses_with is None)
 
     def wants_control(self, is_live: bool, has_stand_in: bool) -> bool:
-        # A ban is seldom behind the cache, so any control shows one.
-        is_live = is_live or self.last_failure is Failure.FORBIDDEN
         if self.state is State.TESTING:
             return is_live or not has_stand_in
         if self.state is State.REFUSING:
@@ -101,7 +99,6 @@ class Judge:
 
     def served(self, one: Try, now: float) -> bool:
         """Take in an answer that is no failure. True if it ends the host's refusals."""
-        one.is_live |= self.last_failure is Failure.FORBIDDEN
         self.pages.note_served(one)
         self.evidence.count(one)
         if one.started_at < self.changed_at:
@@ -192,7 +189,7 @@ class Judge:
             is_no_ban = one.failure is not Failure.FORBIDDEN
             if is_no_ban and now >= self.refusing_since + BAN_HIDDEN_SECONDS:
                 for held in self.pages.held:
-                    held.fate = Fate.AS_USUAL
+                    held.fate = Fate.FREE_TRY
         elif self.state is State.LAST_ROUND:
             self.round_left -= 1
             if self.round_left <= 0 and one.is_retry:  # Untried requests go first.
@@ -217,13 +214,12 @@ class Judge:
             self.state = State.TESTING
 
     def _is_a_test(self, one: Try) -> bool:
-        stands_in = one.role is Role.STAND_IN and one.failure is not Failure.FORBIDDEN
-        return stands_in or one.role is Role.CONTROL or self.pages.is_kept(one)
+        return one.role is not Role.PAGE or self.pages.is_kept(one)
 
     def _weigh(self, one: Try, begins_a_run: bool) -> None:
         self.pages.not_cured += one.rounds > 0
         if self.pages.is_unlike_refusals(one) and not self._is_a_test(one):
-            self.evidence.pages += 1  # Any limiter has let it through.
+            self.evidence.page_got_past_limit()
             return
         self.evidence.failures += 1
         if self._is_a_test(one):

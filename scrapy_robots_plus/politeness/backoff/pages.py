@@ -54,13 +54,16 @@ class Pages:
         if len(self.failing) > MAX_REMEMBERED:
             del self.failing[next(iter(self.failing))]
 
+    def is_like_refusals(self, one: Try) -> bool:
+        return one.status == self.refuses_with
+
     def is_unlike_refusals(self, one: Try) -> bool:
         """Whether its host's refusals do not explain it, as a limiter's 429s explain no 502."""
-        return one.failure is Failure.ERROR and self.refuses_with not in (None, one.status)
+        return one.failure is Failure.ERROR and self._has_another_status(one)
 
     def has_failed_too_often(self, one: Try) -> bool:
         """Free tries count here, or a limiter's refusals would keep a broken page for ever."""
-        may_be_sound = self.are_often_cured or self.refuses_with in (None, one.status)
+        may_be_sound = self.are_often_cured or not self._has_another_status(one)
         most = MOST_ROUNDS if may_be_sound else USUAL_ROUNDS
         return one.rounds >= most and one.failure is not Failure.TOO_MANY
 
@@ -108,10 +111,18 @@ class Pages:
         may_be_sound = self.are_often_cured and self._has_spare_try(one)
         one.fate = Fate.AS_USUAL if is_broken and not may_be_sound else Fate.SPARE_TRY
 
+    def release_for_long_pause(self) -> None:
+        """With a free try, a broken page could use up each of a host's quotas for ever."""
+        for one in self.held:
+            one.fate = Fate.AS_USUAL if one.rounds else Fate.SPARE_TRY
+
     def take_judged(self) -> list[Try]:
         judged = [one for one in self.held if one.fate is not Fate.HELD]
         self.held = [one for one in self.held if one.fate is Fate.HELD]
         return judged
+
+    def _has_another_status(self, one: Try) -> bool:
+        return self.refuses_with is not None and not self.is_like_refusals(one)
 
     def _has_spare_try(self, one: Try) -> bool:
         has_some_left = one.tries_left > -MOST_SPARE_TRIES and not self._fails_once(one)

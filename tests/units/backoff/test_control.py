@@ -2,7 +2,8 @@
 
 import pytest
 
-from scrapy_robots_plus.politeness.backoff.control import has_reached_the_application
+from scrapy_robots_plus.politeness.backoff.control import is_live_answer
+from scrapy_robots_plus.politeness.backoff.tries import Failure
 
 
 @pytest.mark.parametrize(
@@ -21,4 +22,16 @@ from scrapy_robots_plus.politeness.backoff.control import has_reached_the_applic
     ],
 )
 def test_which_answers_are_live(headers, is_live):
-    assert has_reached_the_application(headers) is is_live
+    assert is_live_answer(headers, Failure.ERROR) is is_live
+
+
+@pytest.mark.parametrize(
+    ("headers", "is_live"),
+    [
+        ({}, True),
+        ({"age": "3"}, False),
+        ({"age": "3", "last-modified": "Mon, 01 Jan 2024 00:00:00 GMT"}, True),
+    ],
+)
+def test_a_static_file_shows_that_there_is_no_ban_but_a_cached_page_does_not(headers, is_live):
+    assert is_live_answer(headers, Failure.FORBIDDEN) is is_live

@@ -54,18 +54,28 @@ from .played import (
         (f"{REFUSING} 200 a:403 200", Fate.AS_USUAL),
         ("a:403 403 403 control:403 control:403 502", Fate.HELD),
         ("a:403 403 403 control:403 control:403 wait:30 403", Fate.HELD),
-        ("a:403 403 403 control:403 control:403 wait:30 502", Fate.AS_USUAL),
+        ("a:403 403 403 control:403 control:403 wait:30 502", Fate.FREE_TRY),
         ("a:403 200", Fate.AS_USUAL),
         ("a:403 cached:200", Fate.AS_USUAL),
         ("a:403 403 403 control:403 200 200", Fate.SPARE_TRY),
         ("a:403 403 403 control:403 control:403", Fate.HELD),
-        ("a:403 403 403 control:403 control:403 cached:200", Fate.FREE_TRY),
+        ("a:403 403 403 control:403 control:403 control:200", Fate.FREE_TRY),
+        ("a:403 403 403 control:403 control:403 cached:200", Fate.HELD),
         ("403 403 403 control:403 control:403 a:403", Fate.HELD),
         ("403 403 403 control:403 control:403 wait:30 a:403", Fate.AS_USUAL),
     ],
 )
 def test_what_becomes_of_a_page(events, fate):
     assert Played(events).tries["a"].fate is fate
+
+
+@pytest.mark.parametrize(
+    ("events", "fate"), [(SPENT, Fate.AS_USUAL), (SPENT_IN_A_ROW, Fate.SPARE_TRY)]
+)
+def test_a_long_pause_ends_the_wait_for_a_verdict(events, fate):
+    played = Played(events)
+    played.judge.pages.release_for_long_pause()
+    assert played.tries["a"].fate is fate
 
 
 def test_a_verdict_needs_requests_that_began_after_the_failure():
