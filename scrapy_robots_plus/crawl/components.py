@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.http import Response
 
 from ..politeness.engine import Politeness
@@ -29,6 +30,7 @@ from .sending.handlers import Handlers
 from .sending.idle import Idle
 from .sending.other_clients import OtherClients
 from .sending.outcomes import Outcomes
+from .sending.response_limit import ResponseLimit
 from .sending.retries import Retries
 from .sending.scraping import Scraping
 from .sending.slots import slots_of
@@ -53,7 +55,7 @@ class Components(hooks.OnePerCrawl):
         self.politeness, self.agents = Politeness(config, wakeups.wake), Agents.of(crawler)
         self.backlog, self.slots = Backlog(), slots_of(crawler, wakeups)
         self.capacity, self.active = Capacity(crawler, wakeups, self.slots), Active(self)
-        self.scraping = Scraping(crawler, wakeups, self.capacity)
+        self.scraping = Scraping(crawler, wakeups)
         self.fetcher = Fetcher(crawler, config, wakeups)
         self.stopping = Stopping(self)
         patches.around_fetch(self._engine, self.active.begin)
@@ -74,16 +76,17 @@ class Components(hooks.OnePerCrawl):
         self.outcomes = Outcomes(crawler, self.sharing, self.replies)
         self.verdicts = Verdicts(self.replies, wakeups, self.backlog, self.lookups, self.slots)
         self.progress = Progress(crawler, self.politeness, self.backlog.queues)
+        self.response_limit = ResponseLimit(self)
         self.others, self.idle = OtherClients(self), Idle(self)
 
     def _install_for_middleware(self) -> None:
         patches.around_slot(self._engine, self.active.before_slot)
         patches.around_transfer(self._engine, self.active.before_transfer)
         patches.before_process_response(self._engine, self.others.responded)
-        patches.leave_responses_uncounted(self._engine, self.active.may_keep_response)
+        cache = self.crawler.get_downloader_middleware(HttpCacheMiddleware)
+        patches.around_cache_wait(cache, self.active.in_cache)
         self.capacity.backout.put_on_requests()
-        if self.crawler.settings.getdict("ITEM_PIPELINES"):
-            self.scraping.follow_pages()
+        self.scraping.follow_pages()
         self.wakeups.spawn(self.sharing.follow)
         self.wakeups.spawn(self.idle.watch)
         self.wakeups.spawn(partial(follow_terms, self.crawler, self.politeness, self.wakeups))
@@ -93,7 +96,7 @@ class Components(hooks.OnePerCrawl):
     def spider_opened(self) -> None:
         """Our queues say which requests are the scheduler's. Any other scheduler is watched."""
         self.handlers.warn_of_unknown_handlers()
-        self.scraping.backout.put_on_responses()
+        self.response_limit.install()
         hooks.have_sitemap_spider_fetch_robots_txt(self.crawler.spider)
         if not (self.backlog.scheduler_queues and hooks.has_usual_scheduler(self._engine)):
             patches.after_next_request(self._engine, self.active.scheduler_gave)

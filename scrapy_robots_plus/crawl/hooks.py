@@ -49,8 +49,8 @@ slot_clock: Callable[[], float] = getattr(scrapy.core.downloader, "monotonic", t
 SLOT_SLEEPS_AFTER_ERRORS = hasattr(scrapy.core.downloader, "_defer_sleep_async")
 # Before Scrapy 2.20 the scraper had the limit on responses, and counted only its own.
 DOWNLOADER_LIMITS_RESPONSES = hasattr(Downloader, "_exceeds_max_active_size")
-# The meta keys delay and download_handler meant nothing before, and a crawl could not fail.
-_HAS_DELAYS = _HAS_NAMED_HANDLERS = _CAN_FAIL = scrapy.version_info >= (2, 20)
+# Scrapy 2.20 also brought the meta keys delay and download_handler, and new ends for a crawl.
+_HAS_DELAYS = _HAS_NAMED_HANDLERS = HAS_FAILED_CRAWLS = scrapy.version_info >= (2, 20)
 _HAS_CONNECTION_LIMIT = hasattr(default_settings, "CONCURRENT_CONNECTIONS_PER_HANDLER")
 _CANCELLATIONS = (
     CancelledError,
@@ -79,8 +79,8 @@ _NEEDED = (
     *("_slot.scheduler.next_request", "_slot.scheduler.enqueue_request", "download_async"),
 )
 _NEEDED_TO_LIMIT_RESPONSES = (
-    *("_max_active_size", "_response_active_size", "_rough_active_size", "_response_rough_size"),
-    *("_count_response_size", "_unscheduled_requests"),
+    *("middleware._max_active_size", "middleware._response_active_size"),
+    *("middleware._unscheduled_requests", "_unscheduled_size_exceeded", "_record_backout"),
 )
 _NEEDED_FOR_SLOTS = ("_get_slot", "slots", "ip_concurrency", "domain_concurrency")
 _NEEDED_OF_A_SLOT = (
@@ -109,8 +109,14 @@ def stop(crawler: Crawler, error: HookError) -> None:
 
 def close_as_failed(engine: ExecutionEngine, reason: str) -> Coroutine[Any, Any, None]:
     """`scrapy crawl` then exits with 1, where Scrapy allows for that."""
-    flag: dict[str, Any] = {"error": True} if _CAN_FAIL else {}
+    flag: dict[str, Any] = {"error": True} if HAS_FAILED_CRAWLS else {}
     return engine.close_spider_async(reason=reason, **flag)
+
+
+def close_if_asked(engine: ExecutionEngine, error: object) -> None:
+    """A downloader middleware can raise CloseSpider since Scrapy 2.20."""
+    if HAS_FAILED_CRAWLS and isinstance(error, scrapy.exceptions.CloseSpider):
+        spawn(engine.close_spider_async(reason=error.reason, error=error.error))
 
 
 def close_spider(engine: ExecutionEngine, reason: str) -> None:
@@ -122,10 +128,9 @@ def close_spider(engine: ExecutionEngine, reason: str) -> None:
 def verify(crawler: Crawler) -> None:
     if missing := _missing(engine_of(crawler), _NEEDED):
         raise HookError(crawler, f"Scrapy's engine has no {missing}")
-    middlewares = engine_of(crawler).downloader.middleware
-    missing = _missing(middlewares, _NEEDED_TO_LIMIT_RESPONSES)
+    missing = _missing(engine_of(crawler).downloader, _NEEDED_TO_LIMIT_RESPONSES)
     if missing and DOWNLOADER_LIMITS_RESPONSES:
-        raise HookError(crawler, f"Scrapy's downloader middlewares have no {missing}")
+        raise HookError(crawler, f"Scrapy's downloader has no {missing}")
     if missing := _missing(scrapy.pqueues, ("_path_safe",)):
         raise HookError(crawler, f"scrapy.pqueues has no {missing}")
 
@@ -266,14 +271,17 @@ def in_progress(engine: ExecutionEngine) -> set[Request]:
     return engine._slot.inprogress if engine._slot else set()
 
 
-def responses_size_and_limit(engine: ExecutionEngine, requests: int) -> tuple[int, float]:
-    """Scrapy 2.20 adds a guess for each request under way. Here only so many `requests` count."""
-    if not DOWNLOADER_LIMITS_RESPONSES:
-        slot = engine.scraper.slot
-        return (slot.active_size, slot.max_active_size) if slot else (0, math.inf)
-    sizes = engine.downloader.middleware
-    guessed = min(sizes._rough_active_size, sizes._response_rough_size * requests)
-    return sizes._response_active_size + guessed, sizes._max_active_size or math.inf
+def response_limit(engine: ExecutionEngine) -> float:
+    if DOWNLOADER_LIMITS_RESPONSES:
+        return engine.downloader.middleware._max_active_size or math.inf
+    return engine.scraper.slot.max_active_size if engine.scraper.slot else math.inf
+
+
+def size_of_responses(engine: ExecutionEngine) -> int:
+    """This leaves out what Scrapy 2.20 guesses for the requests that have no response yet."""
+    if DOWNLOADER_LIMITS_RESPONSES:
+        return engine.downloader.middleware._response_active_size
+    return engine.scraper.slot.active_size if engine.scraper.slot else 0
 
 
 def has_too_many_responses(downloader: Downloader) -> bool:
@@ -287,7 +295,7 @@ def count_as_no_backout(downloader: Downloader) -> None:
 
 
 def exempt_from_media_limit(downloader: Downloader, request: Request) -> None:
-    """Scrapy 2.20 lets only some 64 requests from download_async be under way, for all sites."""
+    """Scrapy 2.20 has a second limit on responses, which holds back what download_async gets."""
     if DOWNLOADER_LIMITS_RESPONSES:
         downloader.middleware._unscheduled_requests.discard(request)
 
@@ -298,16 +306,13 @@ def was_dropped_by_fast_stop(engine: ExecutionEngine, result: object) -> bool:
     return is_cancelled and getattr(engine, "_stop_mode", None) == "fast"
 
 
-def has_own_delay_left(request: Request) -> bool:
-    """Whether the meta key delay holds it. Scheduling a request turns that into a deadline."""
+def own_delay_left(request: Request) -> float:
+    """The seconds for which the meta key delay still holds it."""
     if not _HAS_DELAYS:
-        return False
-    countdown = request.meta.get("_delay_deadline")
-    return bool(request.meta.get("delay") or (countdown and countdown[1] > time.time()))
-
-
-async def wait_out_own_delay(downloader: Downloader, request: Request) -> None:
-    await downloader._delay_request(request)
+        return 0
+    scrapy.core.downloader._start_delay_countdown(request)
+    delay, deadline = request.meta.get("_delay_deadline", (0, 0))
+    return float(delay and max(min(deadline - time.time(), delay), 0))
 
 
 def chosen_slot(meta: Mapping[str, Any]) -> str | None:

@@ -7,7 +7,7 @@ import inspect
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
 from functools import partial
 from typing import Any, TypeVar
@@ -85,17 +85,34 @@ def _pass_exception_on(request: Request, exception: Exception) -> None:
     return None
 
 
-def leave_responses_uncounted(
-    engine: ExecutionEngine, is_left_out: Callable[[Request], bool]
-) -> None:
-    """Scrapy 2.20 counts each response against its limit for as long as anything refers to it."""
-
-    def count(original: Wrapper, response: object, request: Request) -> None:
-        if not is_left_out(request):
-            original(response, request)
-
+def around_media_limit(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+    """Scrapy 2.20 holds download_async back for all sites, while its responses are too large."""
     if DOWNLOADER_LIMITS_RESPONSES:
-        _around(engine.downloader.middleware, "_count_response_size", count)
+        _around(engine.downloader, "_unscheduled_size_exceeded", wrapper)
+
+
+def around_cache_wait(
+    cache: Any, waiting: Callable[[Request], AbstractContextManager[None]]
+) -> None:
+    """Scrapy 2.20's HTTP cache has a request wait for an equal one, which may wait for its site."""
+
+    async def wait_for_download(original: Wrapper, request: Request) -> Any:
+        has_to_wait = cache._fingerprinter.fingerprint(request) in cache._downloading
+        with waiting(request) if has_to_wait else nullcontext():
+            return await original(request)
+
+    if hasattr(cache, "_wait_for_download"):
+        _around(cache, "_wait_for_download", wait_for_download)
+
+
+def around_scrape(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+    """No signal comes in the context in which a page's callback and pipelines run."""
+    _around(engine.scraper, "enqueue_scrape", wrapper)
+
+
+def around_item(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+    """Neither a pipeline nor a feed is told which page an item came from."""
+    _around(engine.scraper, "start_itemproc_async", wrapper)
 
 
 class BackoutPatch:
@@ -158,19 +175,6 @@ def after_next_request(engine: ExecutionEngine, callback: Callable[[Request | No
         return request
 
     _around(scheduler_of(engine), "next_request", next_request)
-
-
-# With item pipelines, or from the first download outside the scheduler on
-
-
-def around_scrape(engine: ExecutionEngine, wrapper: Wrapper) -> None:
-    """No signal comes in the context in which a page's callback and pipelines run."""
-    _around(engine.scraper, "enqueue_scrape", wrapper)
-
-
-def around_item(engine: ExecutionEngine, wrapper: Wrapper) -> None:
-    """Neither a pipeline nor a feed is told which page an item came from."""
-    _around(engine.scraper, "start_itemproc_async", wrapper)
 
 
 # With either queue, for a lazy start()

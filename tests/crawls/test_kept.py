@@ -52,6 +52,14 @@ def test_a_kill_loses_no_item_and_leaves_no_torn_line(lab, kept):
     assert {json.loads(line)["url"] for line in feed.read_text().splitlines()} == {*site.urls(40)}
 
 
+def test_a_job_that_resumes_after_a_stop_follows_its_batches(lab):
+    site, options = lab.site(paced(0.05)), {"format": "json", "batch_item_count": 4}
+    job = {"JOBDIR": str(lab.folder / "job"), "FEEDS": {"%(batch_time)s.json": options}}
+    lab.crawl(site.urls(12), CLOSESPIDER_ITEMCOUNT=6, **job)
+    assert lab.crawl(**job).end["reason"] == "finished"
+    assert len(site.paths) == 12
+
+
 def test_a_request_stays_until_its_batch_is_stored(lab, kept):
     site = lab.site(paced(0.05))
     options = {

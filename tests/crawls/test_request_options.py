@@ -44,7 +44,8 @@ def test_a_body_may_go_to_a_file(lab):
     packed = Answer(gzip.compress(b"text"), headers={"Content-Encoding": "gzip"})
     site = lab.site(paced(0.1), {"*": packed})
     crawl = lab.crawl(
-        with_meta(site.urls(1), body_file="first"),
+        site.urls(1),
+        DOWNLOADER_MIDDLEWARES={"tests.lab.components.AllToFiles": 500},
         command=["crawl", "files"],
         ITEM_PIPELINES={"tests.lab.components.MemoryProbe": 1},
         ROBOTS_PLUS_IS_REFUSAL="operator.not_",

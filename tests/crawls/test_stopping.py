@@ -43,7 +43,9 @@ def test_a_second_ctrl_c_waits_for_nothing_and_loses_no_request(lab, loop):
     eventually(lambda: "Stopping in about" in crawl.log)
     crawl.interrupt(clean=False)
     assert len(media.paths) == 1
-    assert set(slow.urls(3)) <= set(lab.crawl(**job, **HURRY).urls("page"))
+    resumed = lab.crawl(**job, **HURRY)
+    assert resumed.urls("page") == [*slow.urls(3), shop.url()]
+    assert sum(note["files"] for note in resumed.notes("item")) == 3
 
 
 @pytest.mark.parametrize(

@@ -126,6 +126,11 @@ class OneSlot(Component):
         request.meta["download_slot"] = "proxy"
 
 
+class AllToFiles(Component):
+    def process_request(self, request):
+        request.meta.setdefault("body_file", "body")
+
+
 class LogIn(Component):
     """Holds every request until it has fetched /login from the same site."""
 

@@ -9,7 +9,7 @@ import os
 import sys
 import time
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -20,6 +20,7 @@ import twisted.internet
 from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares import cookies
+from scrapy.exceptions import IgnoreRequest
 from scrapy.http import HtmlResponse
 from scrapy.utils.defer import deferred_from_coro
 from tldextract import TLDExtract
@@ -150,6 +151,16 @@ class Simulated(Spider):
         self.simulation.run(0.01)
         deferred_from_coro(self.crawler.stop_async())
         return self.finish()
+
+
+class Awaiting(Simulated):
+    """Has an item for a page once it has each URL in the page's meta key `awaits`."""
+
+    async def parse(self, response):
+        download = self.crawler.engine.download_async
+        with suppress(IgnoreRequest):
+            answers = [await download(Request(url)) for url in response.meta.get("awaits", ())]
+            yield {"url": response.url, "answers": len(answers)}
 
 
 def decide_with_current_state(engine, asker, *arguments, decide=Questions.decide, **more):

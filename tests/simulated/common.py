@@ -8,6 +8,11 @@ def busy(sim, seconds):
     return sim.site(paced(10)).urls(seconds // 10 + 1)
 
 
+def add_to(crawl, requests):
+    for one in requests:
+        crawl.crawler.engine.crawl(crawl.request(one))
+
+
 def lasted(crawl):
     return crawl.closed_at - min(one.log[0].at for one in crawl.simulation.sites.values())
 

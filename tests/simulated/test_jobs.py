@@ -207,3 +207,14 @@ def test_a_filter_on_disk_is_neither_ahead_of_the_job_nor_behind_it(sim):
     crawl.interrupt()
     assert len(sim.crawl(JOBDIR=str(late), **job).pages) == 2
     assert {site.url("/a"), site.url("/b")} <= set(sim.crawl(JOBDIR=str(early), **job).pages)
+
+
+def test_priorities_hold_between_requests_in_memory_and_on_disk(sim):
+    site = sim.site(paced(1))
+    in_memory = [
+        {"url": site.url(f"/{rank}"), "priority": -rank, "meta": {"unpicklable": lambda: 0}}
+        for rank in (1, 3)
+    ]
+    on_disk = [{"url": site.url(f"/{rank}"), "priority": -rank} for rank in (0, 2, 4)]
+    sim.crawl(in_memory + on_disk, JOBDIR=str(sim.folder / "job"))
+    assert site.paths == ["/0", "/1", "/2", "/3", "/4"]

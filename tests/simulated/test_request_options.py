@@ -8,8 +8,9 @@ from scrapy.http import JsonResponse
 
 from ..crawls.common import since_2_20
 from ..lab import Answer, page, redirect
-from ..lab.answers import RULES, TRAINING, paced
+from ..lab.answers import RULES, TRAINING, paced, pause
 from ..lab.simulation import Handler
+from .common import lasted
 
 SPELLINGS = pytest.mark.parametrize("spelt", [str.lower, str.upper, str.title])
 LOGIN = "Basic " + base64.b64encode(b"user:p@ss").decode()
@@ -44,6 +45,17 @@ def test_a_request_with_a_delay_holds_up_no_other(either_sim, robots, settings):
     assert site.visits[-2].at < began_at + 8
     assert site.visits[-1].at - began_at == pytest.approx(20, abs=0.1)
     assert min(site.gaps) >= (0.25 if settings else 1)
+
+
+@since_2_20
+def test_a_stop_keeps_a_request_that_waits_out_its_delay(either_sim):
+    site, job = either_sim.site(RULES), {"JOBDIR": str(either_sim.folder / "job")}
+    began_at = either_sim.now
+    crawl = either_sim.start([{"url": site.url(), "meta": {"delay": 600}}], **job)
+    either_sim.run(5)
+    assert lasted(crawl.interrupt()) < 6
+    either_sim.crawl(**job)
+    assert site.visits[0].at - began_at == pytest.approx(600, abs=0.1)
 
 
 @since_2_20
@@ -115,3 +127,12 @@ def test_a_stop_is_prompt_while_the_http_cache_has_one_request_wait_for_another(
     either_sim.run(5)
     stopped_at = either_sim.now
     assert crawl.interrupt().closed_at < stopped_at + 1
+
+
+def test_requests_that_wait_in_the_http_cache_hold_up_no_other_site(either_sim):
+    paused = either_sim.site(RULES, {"*": pause(50)})
+    other, cache = either_sim.site(RULES, {"*": Answer(after=0.1)}), str(either_sim.folder)
+    same = [{"url": paused.url(), "dont_filter": True}] * 40
+    either_sim.start(same + other.urls(200), HTTPCACHE_ENABLED=True, HTTPCACHE_DIR=cache)
+    either_sim.run(5)
+    assert len(other.paths) == 200

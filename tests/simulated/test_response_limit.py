@@ -3,12 +3,14 @@
 import gc
 
 import pytest
+from scrapy import Request
 
 from ..crawls.common import since_2_20
 from ..lab import MIDDLEWARE, Answer, page
 from ..lab.answers import RULES, paced, pause
-from ..lab.simulation import Simulated
+from ..lab.simulation import Awaiting, Simulated
 from ..lab.webs import SlowPipeline
+from .common import add_to, lasted
 
 LARGE = "x" * 400_000
 
@@ -18,6 +20,13 @@ def without_gc():
     gc.disable()
     yield
     gc.enable()
+
+
+def assert_holds_up_no_other_site(crawl):
+    other = crawl.simulation.site(RULES, {"*": Answer(after=0.1)})
+    add_to(crawl, other.urls(200))
+    crawl.simulation.run(5)
+    assert len(other.paths) == 200
 
 
 def test_requests_that_wait_for_a_pause_do_not_fill_it(sim):
@@ -39,13 +48,9 @@ def test_it_holds_while_requests_wait(sim):
 def test_failures_that_are_held_for_a_verdict_do_not_fill_it(either_sim, status):
     answers = [page(), Answer(LARGE, status)]
     banning = [either_sim.site(RULES, {"*": list(answers)}) for _ in range(20)]
-    either_sim.start([url for site in banning for url in site.urls(3)])
+    crawl = either_sim.start([url for site in banning for url in site.urls(3)])
     either_sim.run(20)
-    other, (crawl,) = either_sim.site(RULES, {"*": Answer(after=0.1)}), either_sim._crawls
-    for url in other.urls(200):
-        crawl.crawler.engine.crawl(crawl.request(url))
-    either_sim.run(5)
-    assert len(other.paths) == 200
+    assert_holds_up_no_other_site(crawl)
 
 
 @since_2_20
@@ -72,6 +77,43 @@ def test_responses_that_a_spider_keeps_do_not_tie_a_site_to_anothers_pause(sim):
     crawl = sim.start(paused.urls(2) + site.urls(40), MIDDLEWARE, spidercls=Keeping)
     sim.run(30)
     assert len(crawl.pages) == 40
+
+
+class Carrying(Simulated):
+    def parse(self, response, listing=None):
+        if detail := response.meta.get("detail"):
+            yield Request(detail, cb_kwargs={"listing": response})
+
+
+def test_nor_do_those_that_its_queued_requests_carry(sim):
+    shop, slow = sim.site(paced(0.05), {"*": page(LARGE)}), sim.site(paced(20))
+    pairs = zip(shop.urls(20), slow.urls(20), strict=True)
+    crawl = sim.start(
+        [{"url": url, "meta": {"detail": one}} for url, one in pairs], spidercls=Carrying
+    )
+    sim.run(2)
+    assert_holds_up_no_other_site(crawl)
+
+
+@since_2_20
+def test_memory_has_a_bound_all_the_same(sim):
+    site, limit = sim.site(RULES, {"*": page(LARGE)}), {"RESPONSE_MAX_ACTIVE_SIZE": len(LARGE)}
+    crawl = sim.start(sim.site(paced(60)).urls(3) + site.urls(200), spidercls=Keeping, **limit)
+    sim.run(4)
+    assert 50 < len(crawl.pages) < 70
+
+
+@since_2_20
+@pytest.mark.parametrize(("delay", "seconds"), [(0, 1), (0.5, 21)])
+def test_callbacks_may_keep_one_answer_while_they_await_the_next(either_sim, delay, seconds):
+    shop, large = either_sim.site(RULES), either_sim.site(RULES, {"*": page(LARGE)})
+    rows = zip(shop.urls(40), large.urls(40), either_sim.site(paced(delay)).urls(40), strict=True)
+    requests = [{"url": url, "meta": {"awaits": awaited}} for url, *awaited in rows]
+    crawl = either_sim.start(requests, spidercls=Awaiting)
+    either_sim.run(1)
+    assert len(large.paths) == 40
+    assert len(crawl.finish().items) == 40
+    assert lasted(crawl) < seconds
 
 
 @since_2_20

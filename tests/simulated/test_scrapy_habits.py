@@ -5,13 +5,14 @@ from itertools import count
 import pytest
 from scrapy import signals
 from scrapy.core.engine import ExecutionEngine
+from scrapy.exceptions import CloseSpider
 
 from scrapy_robots_plus.crawl.queue import lazy_start
 
-from ..crawls.common import with_files
+from ..crawls.common import since_2_20, with_files
 from ..lab import Answer, page
 from ..lab.answers import RULES, paced, pause
-from ..lab.simulation import Simulated
+from ..lab.simulation import Awaiting, Simulated
 from ..lab.webs import OfAnyForm, SlowPipeline
 from .common import lasted
 
@@ -125,6 +126,47 @@ def test_media_that_would_take_too_long_are_denied_at_a_stop(either_sim):
     assert len(media.paths) == 2
     assert lasted(crawl) < 202
     assert "WARNING: Dropped, since the crawl is stopping" in either_sim.log
+
+
+@pytest.mark.parametrize(("method", "items"), [("GET", 10), ("POST", 3)])
+def test_a_job_keeps_the_pages_whose_downloads_a_stop_has_denied(either_sim, method, items):
+    shop, api = either_sim.site(RULES), either_sim.site(paced(140))
+    rows = zip(shop.urls(10), api.urls(10), strict=True)
+    requests = [{"url": url, "method": method, "meta": {"awaits": [one]}} for url, one in rows]
+    job = {"spidercls": Awaiting, "JOBDIR": str(either_sim.folder / "job")}
+    crawl = either_sim.start(requests, CONCURRENT_REQUESTS_PER_DOMAIN=10, **job)
+    either_sim.run(1)
+    assert len(crawl.interrupt().items + either_sim.crawl(**job).items) == items
+
+
+def test_a_page_is_kept_once_however_many_of_its_files_are_denied(sim):
+    shop, media = sim.site(RULES), sim.site(paced(200))
+    job = {"JOBDIR": str(sim.folder / "job"), **with_files(sim)}
+    crawl = sim.start([{"url": shop.url(), "meta": {"file_urls": media.urls(5)}}], **job)
+    sim.run(1)
+    crawl.interrupt()
+    assert [len(item["files"]) for item in sim.crawl(**job).items] == [5]
+
+
+class OutOfProxies:
+    def process_request(self, request):
+        raise CloseSpider("no_proxies")
+
+
+@since_2_20
+def test_a_middleware_may_close_the_spider_when_it_sees_robots_txt(either_sim):
+    urls = either_sim.site(RULES).urls(3)
+    crawl = either_sim.crawl(urls, DOWNLOADER_MIDDLEWARES={OutOfProxies: 500})
+    assert (crawl.reason, crawl.errors) == ("no_proxies", [])
+
+
+@since_2_20
+@pytest.mark.parametrize(
+    ("second", "reason"), [("/a", "finished"), ("/private", "robotstxt_denied")]
+)
+def test_a_crawl_whose_every_start_is_forbidden_says_so(either_sim, second, reason):
+    site = either_sim.site(RULES)
+    assert either_sim.crawl([site.url("/private1"), site.url(second)]).reason == reason
 
 
 def test_an_error_in_a_spider_idle_handler_is_logged(sim):

@@ -32,6 +32,8 @@ class OwnLimit(Enum):
     SLOT_DELAY = auto()
     MEDIA = auto()
     SCRAPER = auto()
+    EQUAL_REQUEST = auto()
+    OWN_DELAY = auto()
 
 
 class Closing(IgnoreRequest):

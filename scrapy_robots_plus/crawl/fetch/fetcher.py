@@ -149,7 +149,9 @@ class Fetcher:
                     "a downloader middleware held it past ROBOTS_PLUS_FETCH_TIMEOUT. If it waits "
                     "for a request to the same site, give that one dont_obey_robotstxt"
                 )
+        hop.result = None  # The response refers to the hop, and must not wait for the collector.
         if isinstance(response, Failure):
+            hooks.close_if_asked(hooks.engine_of(self._crawler), response.value)
             response.raiseException()
         return response
 

@@ -168,6 +168,7 @@ class FetchRequests:
             if not request.meta.get("proxy"):
                 headers.pop("Proxy-Authorization", None)
                 request.meta.pop("proxy_headers", None)
+        request.meta.pop("body_file", None)
         cap = OVERSIZE_FACTOR * self._config.max_size
         if request.meta.get("impersonate"):
             options = request.meta.get("impersonate_curl_options", {})

@@ -16,9 +16,10 @@ from .. import hooks
 from ..common.round_robin import Queue, RoundRobin
 from ..common.wakeups import OwnLimit
 from ..components import Components
-from ..sending.backlog import Queued, SchedulerQueue
+from ..sending.backlog import Queued, QueueKey, SchedulerQueue
 from ..sending.download import Dispatch
 from .lazy_start import LazyStart
+from .site_queue import SiteQueue
 
 # A lazy start() does not look past a queue for one of these, which end within moments.
 _PASSING_WAITS = (WaitKind.LOOKUP, WaitKind.TEST, OwnLimit.OTHER_LOOKUPS)
@@ -33,6 +34,7 @@ class Dispatcher(hooks.OnePerCrawl):
         self._politeness, self._wakeups = parts.politeness, parts.wakeups
         self._active, self._slots, self._scraping = parts.active, parts.slots, parts.scraping
         self._lookups, self._agents = (parts.lookups if parts.obeys else None), parts.agents
+        self.stored_queues: dict[QueueKey, SiteQueue] = {}  # These are the job's, under JOBDIR.
         self._engine = hooks.engine_of(crawler)
 
     def serve(self, scheduler_queue: SchedulerQueue) -> RoundRobin[Any]:

@@ -36,6 +36,8 @@ class PoliteQueue:
         self._round_robin = self._dispatcher.serve(self)
         self._disk = _open_ledger(crawler) if key else None
         self._queues = self._disk.job.queues if self._disk else {}
+        if self._disk:
+            self._dispatcher.stored_queues = self._queues
         for queue in self._queues.values():
             self.queued += queue.size
             self._add(queue)
@@ -65,6 +67,9 @@ class PoliteQueue:
             queue = self._dispatcher.next_queue(self._round_robin, self._dispatcher.wait_of)
             if queue is None:
                 return None
+            if not self._disk and self._is_outranked_on_disk(queue):
+                self._round_robin.add(queue)
+                return None  # The scheduler asks the queue on disk next.
             takes_far_end = self._dispatcher.takes_far_end(queue)
             entry = queue.pop_last_untried() if takes_far_end else queue.pop()
             request: Request | None = self._disk.claim(entry) if self._disk else entry
@@ -81,6 +86,10 @@ class PoliteQueue:
 
     def close(self) -> dict[str, list[int]]:
         return self._disk.close() if self._disk else {}
+
+    def _is_outranked_on_disk(self, queue: SiteQueue) -> bool:
+        stored = self._dispatcher.stored_queues.get(queue.key)
+        return stored is not None and stored.next_priority.rank < queue.next_priority.rank
 
     def _add(self, queue: SiteQueue) -> None:
         self._dispatcher.add(queue)

@@ -57,8 +57,12 @@ class SiteQueue:
             entries.push(entry)
         self.size += 1
 
+    @property
+    def next_priority(self) -> Priority:
+        return self._heap[0] if self._heap else next(iter(self.by_priority))
+
     def pop(self) -> Any:
-        priority = self._heap[0] if self._heap else next(iter(self.by_priority))
+        priority = self.next_priority
         entry = self.by_priority[priority].pop()
         self._count_removal(priority)
         return entry

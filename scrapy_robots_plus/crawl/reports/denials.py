@@ -4,7 +4,8 @@ import logging
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.exceptions import IgnoreRequest
+from scrapy.exceptions import CloseSpider, IgnoreRequest
+from scrapy.signals import spider_idle
 
 from ... import signals
 from ...politeness.rules import Denial, Reason
@@ -54,6 +55,9 @@ class Denials(hooks.OnePerCrawl):
         self._stats = hooks.stats_of(crawler)
         self._trail = trail_of(crawler)
         self._logged: set[int] = set()  # Hashes keep a broad crawl's set small.
+        self._is_start_forbidden = False
+        if hooks.HAS_FAILED_CRAWLS:
+            crawler.signals.connect(self._close_if_nothing_was_allowed, spider_idle)
 
     def deny(
         self, request: Request, site: Site, denial: Denial, visit: Visit | None = None
@@ -63,6 +67,7 @@ class Denials(hooks.OnePerCrawl):
         self._stats.inc_value(f"robots_plus/denied/{denial.reason}")
         if denial.reason == "disallowed":
             self._stats.inc_value("robotstxt/forbidden")
+            self._is_start_forbidden |= bool(request.meta.get("is_start_request"))
         self._record(denial.reason, site, (visit and visit.url) or request.url, denial, visit)
         message = f"{_HEADINGS[denial.reason][0]}: {denial.detail}"
         error = RobotsDenied(denial.reason, message, denial.rule, denial.line)
@@ -81,6 +86,11 @@ class Denials(hooks.OnePerCrawl):
         """Record a "subresource", or an "item", "image" or "nofollow" request of a page."""
         self._stats.inc_value(f"robots_plus/dropped/{kind}")
         self._record(kind, site, url, denial, visit)
+
+    def _close_if_nothing_was_allowed(self) -> None:
+        """Scrapy's own middleware gives this reason."""
+        if self._is_start_forbidden and not Summary.of(self._crawler).has_a_page:
+            raise CloseSpider("robotstxt_denied")
 
     def _record(self, kind: str, site: Site, url: str, denial: Denial, visit: Visit | None) -> None:
         url = without_credentials(url)

@@ -20,6 +20,7 @@ from ...politeness.pauses import LONGEST_FOR_HOST
 from ...politeness.state import Asker, Host, Origin
 from ...robotstxt.text import printable
 from .. import hooks
+from ..common.wakeups import OwnLimit
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +97,8 @@ class Progress:
         return slot.delay if slot else self._crawler.settings.getfloat("DOWNLOAD_DELAY")
 
     def wait_began(self, asker: Asker, wait: Wait) -> None:
-        if not time.monotonic() + LONG_WAIT <= wait.until < math.inf:
+        is_long = time.monotonic() + LONG_WAIT <= wait.until < math.inf
+        if not is_long or wait.kind is OwnLimit.OWN_DELAY:
             return
         host = asker.origin.host
         # Each pause is news. A delay or a failing site's retries come again and again.

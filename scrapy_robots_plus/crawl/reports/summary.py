@@ -34,7 +34,7 @@ class Summary(hooks.OnePerCrawl):
         self._causes: dict[str, str] = {}  # This has each host's latest refusal.
         self._challenged: set[str] = set()
         self._learned: dict[str, float] = {}
-        self._has_a_page = self._has_followed_a_link = self._could_have_kept = False
+        self.has_a_page = self._has_followed_a_link = self._could_have_kept = False
         self._first_drops: dict[str, str] = {}  # Each kind of drop has its first site and source.
         if config_of(crawler).purposes:
             crawler.signals.connect(self._scheduled, signals.request_scheduled)
@@ -43,7 +43,7 @@ class Summary(hooks.OnePerCrawl):
 
     def _received(self, request: Request) -> None:
         if HOP not in request.meta:
-            self._has_a_page = True
+            self.has_a_page = True
             self._crawler.signals.disconnect(self._received, signals.response_received)
 
     def _scheduled(self, request: Request) -> None:
@@ -127,13 +127,13 @@ class Summary(hooks.OnePerCrawl):
 
     def _warnings(self) -> Iterator[str]:
         denied = ("disallowed", "unreachable", "delay_too_long", "purpose")
-        if any(map(self._kinds.get, denied)) and not self._has_a_page:
+        if any(map(self._kinds.get, denied)) and not self.has_a_page:
             yield "No page was fetched, because of robots.txt. `scrapy robots URL` says why."
         has_an_item = self._stats.get_value("item_scraped_count")
         for kind, name, has_any in (
             ("item", "items", has_an_item),
             ("nofollow", "links", self._has_followed_a_link),
-            ("purpose", "pages", self._has_a_page),
+            ("purpose", "pages", self.has_a_page),
         ):
             if self._kinds[kind] and not has_any:
                 yield (

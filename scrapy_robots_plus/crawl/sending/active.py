@@ -1,6 +1,7 @@
 """The downloads that are under way. Each patch hands a request on to its `Download`."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -55,6 +56,10 @@ class Active:
             return download.check()
         return self._begin_late(request, self.before_middlewares)
 
+    def in_cache(self, request: Request) -> AbstractContextManager[None]:
+        download = self.downloads.get(request)
+        return download.behind_an_equal_request() if download else nullcontext()
+
     def before_slot(self, pass_slot: hooks.Send, request: Request) -> Awaitable[Any]:
         if download := self.downloads.get(request):
             return download.take_turn(pass_slot)
@@ -93,11 +98,6 @@ class Active:
             return response
 
         return once_judged(download.settle_failure(download.visit, download.failed))
-
-    def may_keep_response(self, request: Request) -> bool:
-        """A failure may be held for its verdict, and our own requests refer to their answers."""
-        download = self.downloads.get(request)
-        return download is not None and (bool(download.failed) or download.source is Source.FETCH)
 
     def is_from_outside(self, request: Request) -> bool:
         download = self.downloads.get(request)

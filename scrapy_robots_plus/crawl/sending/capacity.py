@@ -38,6 +38,7 @@ class Waiting(Enum):
 class Capacity:
     def __init__(self, crawler: Crawler, wakeups: Wakeups, slots: NoSlots) -> None:
         self.uncounted: set[Download] = set()  # Some of these are held.
+        self.waiting_for_sites: set[Download] = set()  # These may be counted or not.
         self.fetches = self._waiting_fetches = 0
         self.in_slots = 0  # This many wait in their download slot, or are being transferred.
         self._crawler, self._wakeups, self._slots = crawler, wakeups, slots
@@ -53,10 +54,6 @@ class Capacity:
     def is_full(self) -> bool:
         return self._counts[Waiting.HELD] >= MAX_HELD
 
-    @property
-    def counted_requests(self) -> int:
-        return len(self._active) - len(self.uncounted) - self.fetches + self._waiting_fetches
-
     def _needs_backout(self, original: Callable[[], bool]) -> bool:
         """Scrapy's own answer stands, unless it is a yes only because of uncounted requests."""
         if not (self.uncounted or self.fetches):
@@ -64,11 +61,8 @@ class Capacity:
         return self.is_full or (original() and self._is_full_without_uncounted())
 
     def _is_full_without_uncounted(self) -> bool:
-        downloader, counted = self._engine.downloader, self.counted_requests
-        # Scrapy lets a request past responses that nothing frees, but not while another waits.
-        may_free_responses = counted > 0 or hooks.is_scraping(self._engine)
-        is_short_of_memory = may_free_responses and hooks.has_too_many_responses(downloader)
-        if is_short_of_memory or 0 < self._limit <= counted:
+        downloader = self._engine.downloader
+        if 0 < self._limit <= self._counted_requests() or hooks.has_too_many_responses(downloader):
             return True
         hooks.count_as_no_backout(downloader)
         return False
@@ -88,6 +82,8 @@ class Capacity:
 
     def waits(self, download: Download, wait: Wait | None = None) -> None:
         """The request waits for its site, or without a `wait` in its slot, until `wait_ended`."""
+        if wait:
+            self.waiting_for_sites.add(download)
         if wait is None or wait.kind is not OwnLimit.ROOM:
             self._stop_wanting_room(download)
         if download.waiting is not Waiting.HELD:
@@ -105,6 +101,7 @@ class Capacity:
                 self._wake_next_for_room()  # This one may have taken up the room till now.
 
     def wait_ended(self, download: Download) -> None:
+        self.waiting_for_sites.discard(download)
         if download.waiting is not Waiting.HELD:
             self._set(download, None)
 
@@ -115,7 +112,7 @@ class Capacity:
         self._wanting_room.setdefault(download)
         is_next = next(iter(self._wanting_room)) is download
         # With none sending, those that count may all be waiting behind this one.
-        is_at_limit = self.in_slots > 0 and 0 < self._limit <= self.counted_requests
+        is_at_limit = self.in_slots > 0 and 0 < self._limit <= self._counted_requests()
         if is_at_limit or not is_next:
             return Wait(OwnLimit.ROOM, download)
         self._set(download, None)
@@ -123,6 +120,7 @@ class Capacity:
         return None
 
     def left(self, download: Download) -> None:
+        self.waiting_for_sites.discard(download)
         self.fetches -= download.source is Source.FETCH
         if download.waiting:
             self._set(download, None)
@@ -154,6 +152,9 @@ class Capacity:
             self.uncounted.add(download)
         else:
             self.uncounted.discard(download)
+
+    def _counted_requests(self) -> int:
+        return len(self._active) - len(self.uncounted) - self.fetches + self._waiting_fetches
 
     def _stop_wanting_room(self, download: Download) -> None:
         if download in self._wanting_room:

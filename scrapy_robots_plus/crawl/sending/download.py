@@ -8,8 +8,8 @@ The engine is asked three times:
 """
 
 import math
-from collections.abc import Awaitable
-from contextlib import suppress
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager, suppress
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
@@ -28,7 +28,7 @@ from ...politeness.waiting import Waiter, wait_until_allowed
 from ...urls import site_of
 from .. import hooks
 from ..common.messages import PAUSED_PATHS, bypass_of, plain_headers, visits
-from ..common.wakeups import Closing
+from ..common.wakeups import Closing, OwnLimit
 from .retries import OWN_DONT_CACHE, Failed
 
 if TYPE_CHECKING:
@@ -104,6 +104,7 @@ class Download(Waiter):
             return None
         if self.source is Source.OUTSIDE:
             parts.scraping.download_began(self, visit.origin)
+            parts.response_limit.backout.warn_if_dead()
         try:
             await self.ensure_allowed(visit)
             has_paused_paths = self.dispatch and visit.origin.host.path_pauses
@@ -156,21 +157,34 @@ class Download(Waiter):
         if not (answer is SEND or is_offline):
             await self.wait(visit, needs_turn=False)
 
+    @contextmanager
+    def behind_an_equal_request(self) -> Iterator[None]:
+        """The HTTP cache holds it until that one has its answer."""
+        self.release_queue()
+        self.parts.capacity.waits(self, Wait(OwnLimit.EQUAL_REQUEST, self))
+        try:
+            yield
+        finally:
+            self.parts.capacity.wait_ended(self)
+
     # After the last middleware
 
     async def take_turn(self, pass_slot: hooks.Send) -> Response | Request:
         """Wait for the host's turn, and then go through Scrapy's slot to `leave_slot`."""
         parts = self.parts
-        if hooks.has_own_delay_left(self.request):  # Its site's other requests go meanwhile.
-            self.release_queue()
-            await hooks.wait_out_own_delay(parts.downloader, self.request)
+        if own_delay := hooks.own_delay_left(self.request):
+            self.release_queue()  # Its site's other requests go meanwhile.
         if self.slot and hooks.chosen_slot(self.request.meta) not in (None, self.slot):
             parts.slots.moved(self)  # A proxy rotator does that.
         if (visit := self.final_visit(parts.agents.final(self.request))) is None:
             self.phase = Phase.IN_SLOT
             return await pass_slot(self.request)
-        needs_wait = not parts.politeness.may_skip_turn(visit, parts.wakeups.now())
+        needs_wait = bool(own_delay) or not parts.politeness.may_skip_turn(
+            visit, parts.wakeups.now()
+        )
         try:
+            if own_delay:
+                await self._wait_until(visit, parts.wakeups.now() + own_delay)
             while True:
                 if needs_wait:
                     self.phase = Phase.TAKING_TURN
@@ -183,6 +197,10 @@ class Download(Waiter):
                 await parts.wakeups.sleep(0)
         except Closing:
             return self.send_back(visit)
+
+    async def _wait_until(self, visit: Visit, due_at: float) -> None:
+        while self.parts.wakeups.now() < due_at:
+            await self.sleep(visit, Wait(OwnLimit.OWN_DELAY, self, due_at))
 
     def final_visit(self, agent: str) -> Visit | None:
         """A middleware may have changed the request since it was checked."""
@@ -308,8 +326,11 @@ class Download(Waiter):
                 self.end_visit()
             if self.media:
                 parts.scraping.download_ended(self)
-            if self.source is Source.SCHEDULER and parts.stopping.has_dropped(result):
-                result = self._for_the_scheduler()
+            if parts.stopping.has_dropped(result):
+                self._keep_page_for_next_run()
+                result = (
+                    _for_the_scheduler(self.request) if self.source is Source.SCHEDULER else result
+                )
             elif self.failed and self.visit:
                 result = self._retry_if_due(self.visit, self.failed, result)
             if parts.active.on_end:
@@ -379,19 +400,27 @@ class Download(Waiter):
         """Return a waiting request to the scheduler, past the duplicate filter."""
         self.end_visit()
         if self.source is Source.OUTSIDE:  # download_async would only send it again.
+            self._keep_page_for_next_run()
             denial = Denial("shutdown", "its turn is further off than ROBOTS_PLUS_MAX_DELAY")
             raise self.error_for(visit, denial)
-        request = self._for_the_scheduler()
+        request = _for_the_scheduler(self.request)
         if paths := self._paused_paths(visit):
             request.meta[PAUSED_PATHS] = paths
         return request
 
-    def _for_the_scheduler(self) -> Request:
-        meta = {**self.request.meta, OWN_DONT_FILTER: self.request.dont_filter}
-        return self.request.replace(dont_filter=True, meta=meta)
+    def _keep_page_for_next_run(self) -> None:
+        """A stop has cut it short, so the page that waits for it would lack a file or an item."""
+        page = getattr(self.media.page, "request", None) if self.media else None
+        if page and self.parts.stopping.may_schedule_again(page):
+            hooks.engine_of(self.parts.crawler).crawl(_for_the_scheduler(page))
 
     def _paused_paths(self, visit: Visit) -> str | None:
         """The paths of the pause that holds a request, unless that is the whole host's."""
         pause = visit.pause
         is_of_paths = pause is not visit.origin.host.pause
         return pause.paths if is_of_paths and self.parts.wakeups.now() < pause.until else None
+
+
+def _for_the_scheduler(request: Request) -> Request:
+    meta = {**request.meta, OWN_DONT_FILTER: request.dont_filter}
+    return request.replace(dont_filter=True, meta=meta)

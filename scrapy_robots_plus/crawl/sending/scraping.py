@@ -1,13 +1,13 @@
-"""Holds back the pages of a site whose items wait for media, before they fill the scraper.
+"""The pages that are being scraped, and the downloads that they wait for.
 
-Scrapy keeps a response until its items are through the pipelines, and sends nothing to any site
-while its responses are above RESPONSE_MAX_ACTIVE_SIZE, which was SCRAPER_SLOT_MAX_ACTIVE_SIZE.
-Those that wait for media are left out of that sum, since many sites may each have a few.
+Scrapy keeps a response until its items are through the pipelines. So the pages of a site whose
+items wait for media are held back, before they pile up.
 """
 
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -22,12 +22,10 @@ from .. import hooks, patches
 from ..common.messages import body_of
 from ..common.pages import as_current, current_page, follow_items
 from ..common.wakeups import OwnLimit, Wakeups
-from .capacity import Capacity
 from .download import Download
 
 LONGEST_BACKLOG_SECONDS = 60.0
 RECHECK_SECONDS = 1.0
-MOST_SCRAPERS_FULL = 50  # Even the responses that wait for media stop the crawl at this multiple.
 
 
 class Media(NamedTuple):
@@ -38,45 +36,41 @@ class Media(NamedTuple):
 
 
 class Scraping:
-    def __init__(self, crawler: Crawler, wakeups: Wakeups, capacity: Capacity) -> None:
-        self._crawler, self._capacity = crawler, capacity
+    def __init__(self, crawler: Crawler, wakeups: Wakeups) -> None:
+        self.size = self.waiting_size = 0  # The second is that of the pages with a download.
+        self._crawler = crawler
         self._wakeups, self._engine = wakeups, hooks.engine_of(crawler)
         self._by_page: Counter[object] = Counter()
         self._by_origin: Counter[Origin] = Counter()
         self._by_page_site: dict[Site | None, Counter[Origin]] = {}
-        self._waiting_size = 0
-        self._follows_pages = False
-        self.backout = patches.BackoutPatch(self._engine, self._needs_backout)
+        self._answered: WeakSet[object] = WeakSet()  # Each of these pages has had a download.
 
     @property
     def downloads(self) -> int:
         return self._by_origin.total()
 
     def follow_pages(self) -> None:
-        """From now on, know which page each download from outside the scheduler is for."""
-        if not self._follows_pages:
-            self._follows_pages = True
-            patches.around_scrape(self._engine, self._scrape)
-            if not is_asyncio_available():  # Items then go through tasks that take nothing along.
-                follow_items(self._crawler)
+        """From now on, know the pages' size, and which page each outside download is for."""
+        patches.around_scrape(self._engine, self._scrape)
+        if not is_asyncio_available():  # Items then go through tasks that take nothing along.
+            follow_items(self._crawler)
 
     def wait_for(self, site: Site, now: float) -> Wait | None:
         if not (origins := self._by_page_site.get(site)):
             return None
         if max(self._seconds(one, now) for one in origins) > LONGEST_BACKLOG_SECONDS:
             return Wait(OwnLimit.MEDIA, site, now + RECHECK_SECONDS)
-        size, limit = self._size_and_limit()
-        return Wait(OwnLimit.SCRAPER, site, now + RECHECK_SECONDS) if 2 * size > limit else None
+        is_half_full = 2 * self.size > hooks.response_limit(self._engine)
+        return Wait(OwnLimit.SCRAPER, site, now + RECHECK_SECONDS) if is_half_full else None
 
     def seconds_left(self, now: float) -> float:
         return max((self._seconds(origin, now) for origin in self._by_origin), default=0)
 
     def download_began(self, download: Download, origin: Origin) -> None:
-        self.follow_pages()
-        self.backout.warn_if_dead()
-        page = current_page()
+        if (page := current_page()) in self._answered:  # It may free nothing until it has this one.
+            hooks.exempt_from_media_limit(self._engine.downloader, download.request)
         download.media, (site, size) = Media(page, origin), _site_and_size(page)
-        self._waiting_size += 0 if self._by_page[page] else size
+        self.waiting_size += 0 if self._by_page[page] else size
         self._by_page[page] += 1
         self._by_origin[origin] += 1
         self._by_page_site.setdefault(site, Counter())[origin] += 1
@@ -86,23 +80,15 @@ class Scraping:
         assert download.media
         page, origin = download.media
         site, size = _site_and_size(page)
+        if page is not None:
+            self._answered.add(page)
         _count_down(self._by_page, page)
         _count_down(self._by_origin, origin)
         _count_down(self._by_page_site[site], origin)
-        self._waiting_size -= 0 if self._by_page[page] else size
+        self.waiting_size -= 0 if self._by_page[page] else size
         if not self._by_page_site[site]:
             del self._by_page_site[site]
             self._wakeups.wake(site)
-
-    def _needs_backout(self, original: Callable[[], bool]) -> bool:
-        if not original():
-            return False
-        size, limit = self._size_and_limit()
-        is_full_without_them = size - self._waiting_size >= limit
-        return is_full_without_them or size > MOST_SCRAPERS_FULL * limit
-
-    def _size_and_limit(self) -> tuple[int, float]:
-        return hooks.responses_size_and_limit(self._engine, self._capacity.counted_requests)
 
     def _seconds(self, origin: Origin, now: float) -> float:
         return origin.host.seconds_for(self._by_origin[origin], origin.delay, now)
@@ -110,17 +96,23 @@ class Scraping:
     def _scrape(
         self, original: Callable[..., Deferred[None]], page: object, request: Request, *rest: Any
     ) -> Deferred[None]:
+        self.size += (size := _size_of(page))
         with as_current(page):
-            scraped = original(page, request, *rest)
-        return scraped.addBoth(self._scraped, request) if self._by_page else scraped
+            return original(page, request, *rest).addBoth(self._scraped, request, size)
 
-    def _scraped(self, result: Any, request: Request) -> Any:
-        self._wakeups.wake(site_of(request.url))
+    def _scraped(self, result: Any, request: Request, size: int) -> Any:
+        self.size -= size
+        if self._by_page:
+            self._wakeups.wake(site_of(request.url))
         return result
 
 
+def _size_of(page: object) -> int:
+    return len(body_of(page)) if isinstance(page, Response) else 0
+
+
 def _site_and_size(page: object) -> tuple[Site | None, int]:
-    return (site_of(page.url), len(body_of(page))) if isinstance(page, Response) else (None, 0)
+    return (site_of(page.url) if isinstance(page, Response) else None), _size_of(page)
 
 
 def _count_down(counts: Counter[Any], key: object) -> None:

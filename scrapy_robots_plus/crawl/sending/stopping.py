@@ -3,6 +3,8 @@
 import logging
 from typing import TYPE_CHECKING
 
+from scrapy import Request
+
 from .. import hooks
 from ..common.messages import HOP
 from ..common.wakeups import Closing
@@ -23,6 +25,7 @@ class Stopping:
         self._wakeups, self._scraping = parts.wakeups, parts.scraping
         self._longest = parts.politeness.config.max_delay
         self._has_logged = False
+        self._scheduled_again: set[Request] = set()
 
     def begin(self, is_fast: bool) -> None:
         if is_fast or self._wakeups.stops_at is None:
@@ -32,6 +35,13 @@ class Stopping:
     def has_dropped(self, result: object) -> bool:
         """Whether a download's result only says that a fast stop has cancelled it."""
         return self._wakeups.closing and hooks.was_dropped_by_fast_stop(self._engine, result)
+
+    def may_schedule_again(self, page: Request) -> bool:
+        """It may once, if there is a next run, and sending it again has no effect."""
+        is_safe = page.method == "GET" and not page.meta.get("dont_retry")
+        is_open = page in hooks.in_progress(self._engine) and page not in self._scheduled_again
+        self._scheduled_again.add(page)
+        return is_safe and is_open and hooks.is_persistent(self._parts.crawler)
 
     def _look(self) -> None:
         now, stops_at = self._wakeups.now(), self._wakeups.stops_at or 0
