@@ -4,9 +4,11 @@ import gc
 
 import pytest
 from scrapy import Request
+from scrapy.utils.defer import deferred_from_coro
+from twisted.internet.defer import gatherResults
 
-from ..crawls.common import since_2_20
-from ..lab import MIDDLEWARE, Answer, page
+from ..crawls.common import since_2_20, with_files
+from ..lab import ADDON, MIDDLEWARE, STOCK, Answer, page
 from ..lab.answers import RULES, paced, pause
 from ..lab.simulation import Awaiting, Simulated
 from ..lab.webs import SlowPipeline
@@ -93,6 +95,37 @@ def test_nor_do_those_that_its_queued_requests_carry(sim):
     )
     sim.run(2)
     assert_holds_up_no_other_site(crawl)
+
+
+def test_pages_whose_media_wait_for_a_download_delay_do_not_fill_it(sim):
+    shops, media = [sim.site(RULES, {"*": page(LARGE)}) for _ in range(20)], sim.site(RULES)
+    rows = zip(shops, media.urls(20), strict=True)
+    requests = [{"url": shop.url(), "meta": {"file_urls": [file]}} for shop, file in rows]
+    crawl = sim.start(requests, DOWNLOAD_SLOTS={media.host: {"delay": 10}}, **with_files(sim))
+    sim.run(1)
+    assert_holds_up_no_other_site(crawl)
+
+
+class KeepingAwaited(Simulated):
+    async def parse(self, response):
+        await gatherResults([deferred_from_coro(self.keep(url)) for url in response.meta["awaits"]])
+
+    async def keep(self, url):
+        self.pages.append(await Request(url))
+
+
+@since_2_20
+@pytest.mark.parametrize("spidercls", [Keeping, KeepingAwaited])
+def test_while_nothing_waits_it_is_as_strict_as_in_stock(sim, spidercls):
+    def pages_after_a_while(setup):
+        site = sim.site(RULES, {"*": page(LARGE)})
+        first = {"url": site.url(), "meta": {"awaits": site.urls(60)}}
+        requests = site.urls(60) if spidercls is Keeping else [first]
+        crawl = sim.start(requests, setup, spidercls=spidercls)
+        sim.run(3)
+        return len(crawl.pages)
+
+    assert pages_after_a_while(ADDON) <= pages_after_a_while(STOCK) < 60
 
 
 @since_2_20

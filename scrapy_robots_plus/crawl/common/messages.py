@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 HOP = "robots_plus_fetch"  # This meta key marks our own requests.
 PAUSED_PATHS = "robots_plus_paused"  # A request with this key has a queue apart from its site's.
+OWN_DONT_FILTER = "robots_plus_dont_filter"
 MAX_PROXIES = 4  # A site's robots.txt is tried through one for each of its early attempts.
 
 # Not in meta, which spiders copy to other requests and JOBDIR pickles.
@@ -50,6 +51,12 @@ def bypass_of(request: Request, site: Site, config: Config) -> str | None:
     if request.meta.get("dont_obey_robotstxt"):
         return "dont_obey_robotstxt"
     return "ROBOTS_PLUS_IGNORE_HOSTS" if config.ignore_hosts and config.ignores(site) else None
+
+
+def copy_for_scheduler(request: Request) -> Request:
+    """It passes the duplicate filter, and gets its own dont_filter back when it is checked."""
+    meta = {**request.meta, OWN_DONT_FILTER: request.dont_filter}
+    return request.replace(dont_filter=True, meta=meta)
 
 
 def proxy_of(request: Request) -> str:

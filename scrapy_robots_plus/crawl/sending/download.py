@@ -27,7 +27,14 @@ from ...politeness.state import QueueHead, Reservation, Visit
 from ...politeness.waiting import Waiter, wait_until_allowed
 from ...urls import site_of
 from .. import hooks
-from ..common.messages import PAUSED_PATHS, bypass_of, plain_headers, visits
+from ..common.messages import (
+    OWN_DONT_FILTER,
+    PAUSED_PATHS,
+    bypass_of,
+    copy_for_scheduler,
+    plain_headers,
+    visits,
+)
 from ..common.wakeups import Closing, OwnLimit
 from .retries import OWN_DONT_CACHE, Failed
 
@@ -36,7 +43,6 @@ if TYPE_CHECKING:
     from .capacity import Waiting
     from .scraping import Media
 
-OWN_DONT_FILTER = "robots_plus_dont_filter"
 _NOTABLE_HEADERS = frozenset(name.encode() for name in NOTABLE_HEADERS)
 
 
@@ -327,9 +333,9 @@ class Download(Waiter):
             if self.media:
                 parts.scraping.download_ended(self)
             if parts.stopping.has_dropped(result):
-                self._keep_page_for_next_run()
+                parts.stopping.keep_page_of(self)
                 result = (
-                    _for_the_scheduler(self.request) if self.source is Source.SCHEDULER else result
+                    copy_for_scheduler(self.request) if self.source is Source.SCHEDULER else result
                 )
             elif self.failed and self.visit:
                 result = self._retry_if_due(self.visit, self.failed, result)
@@ -400,27 +406,16 @@ class Download(Waiter):
         """Return a waiting request to the scheduler, past the duplicate filter."""
         self.end_visit()
         if self.source is Source.OUTSIDE:  # download_async would only send it again.
-            self._keep_page_for_next_run()
+            self.parts.stopping.keep_page_of(self)
             denial = Denial("shutdown", "its turn is further off than ROBOTS_PLUS_MAX_DELAY")
             raise self.error_for(visit, denial)
-        request = _for_the_scheduler(self.request)
+        request = copy_for_scheduler(self.request)
         if paths := self._paused_paths(visit):
             request.meta[PAUSED_PATHS] = paths
         return request
-
-    def _keep_page_for_next_run(self) -> None:
-        """A stop has cut it short, so the page that waits for it would lack a file or an item."""
-        page = getattr(self.media.page, "request", None) if self.media else None
-        if page and self.parts.stopping.may_schedule_again(page):
-            hooks.engine_of(self.parts.crawler).crawl(_for_the_scheduler(page))
 
     def _paused_paths(self, visit: Visit) -> str | None:
         """The paths of the pause that holds a request, unless that is the whole host's."""
         pause = visit.pause
         is_of_paths = pause is not visit.origin.host.pause
         return pause.paths if is_of_paths and self.parts.wakeups.now() < pause.until else None
-
-
-def _for_the_scheduler(request: Request) -> Request:
-    meta = {**request.meta, OWN_DONT_FILTER: request.dont_filter}
-    return request.replace(dont_filter=True, meta=meta)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from scrapy import Request
 
 from .. import hooks
-from ..common.messages import HOP
+from ..common.messages import HOP, copy_for_scheduler
 from ..common.wakeups import Closing
-from .download import Source
+from .download import Download, Source
 
 if TYPE_CHECKING:
     from ..components import Components
@@ -25,7 +25,7 @@ class Stopping:
         self._wakeups, self._scraping = parts.wakeups, parts.scraping
         self._longest = parts.politeness.config.max_delay
         self._has_logged = False
-        self._scheduled_again: set[Request] = set()
+        self._kept: set[Request] = set()
 
     def begin(self, is_fast: bool) -> None:
         if is_fast or self._wakeups.stops_at is None:
@@ -36,12 +36,15 @@ class Stopping:
         """Whether a download's result only says that a fast stop has cancelled it."""
         return self._wakeups.closing and hooks.was_dropped_by_fast_stop(self._engine, result)
 
-    def may_schedule_again(self, page: Request) -> bool:
-        """It may once, if there is a next run, and sending it again has no effect."""
-        is_safe = page.method == "GET" and not page.meta.get("dont_retry")
-        is_open = page in hooks.in_progress(self._engine) and page not in self._scheduled_again
-        self._scheduled_again.add(page)
-        return is_safe and is_open and hooks.is_persistent(self._parts.crawler)
+    def keep_page_of(self, cut_short: Download) -> None:
+        """The page that waits for this download would lack a file or an item, so it goes again."""
+        page = getattr(cut_short.media.page, "request", None) if cut_short.media else None
+        if page not in hooks.in_progress(self._engine) or page in self._kept:
+            return
+        has_no_effect = page.method == "GET" and not page.meta.get("dont_retry")
+        if has_no_effect and hooks.is_persistent(self._parts.crawler):
+            self._kept.add(page)
+            self._engine.crawl(copy_for_scheduler(page))
 
     def _look(self) -> None:
         now, stops_at = self._wakeups.now(), self._wakeups.stops_at or 0
