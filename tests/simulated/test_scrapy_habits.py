@@ -128,6 +128,7 @@ def test_media_that_would_take_too_long_are_denied_at_a_stop(either_sim):
     assert "WARNING: Dropped, since the crawl is stopping" in either_sim.log
 
 
+@since_2_20  # Before, the simulation's reactor did not tell a callback's page.
 @pytest.mark.parametrize(("method", "items"), [("GET", 10), ("POST", 3)])
 def test_a_job_keeps_the_pages_whose_downloads_a_stop_has_denied(either_sim, method, items):
     shop, api = either_sim.site(RULES), either_sim.site(paced(140))
