@@ -30,7 +30,7 @@ class Evidence:
     measured_since: float | None = None
     pages: int = 0  # These were granted since then.
     best: float = math.inf  # These are the fewest seconds for each page between two refusals.
-    recoveries: int = 0  # Since the first of these, all tests were served and no page.
+    recoveries: int = 0  # Since the first of these, no page was served and no control failed.
 
     @property
     def shows_refusals(self) -> bool:
@@ -47,9 +47,10 @@ class Evidence:
 
     def count(self, one: Try) -> None:
         """Take in any answer, whether or not it is weighed."""
-        is_served, is_a_test = one.failure is None, one.role is not Role.PAGE
+        is_served = one.failure is None
         self.pages += is_served and one.role is not Role.CONTROL
-        if is_served != is_a_test:  # A page was served, or a test failed.
+        # A stand-in that fails may be broken, so only a control's failure speaks of the host.
+        if one.role is (Role.PAGE if is_served else Role.CONTROL):
             self.recoveries = 0
 
     def page_got_past_limit(self) -> None:

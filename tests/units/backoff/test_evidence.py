@@ -62,11 +62,18 @@ def test_a_host_that_grants_many_pages_without_noise_is_a_limiter(periods, is_li
     assert judge.state is (State.REFUSING if is_limiter else State.WORKING)
 
 
-@pytest.mark.parametrize(("role", "failure"), [(Role.PAGE, None), (Role.STAND_IN, Failure.ERROR)])
-def test_a_served_page_or_a_failed_test_shows_that_the_host_may_be_a_limiter(role, failure):
+@pytest.mark.parametrize(("role", "failure"), [(Role.PAGE, None), (Role.CONTROL, Failure.ERROR)])
+def test_a_served_page_or_a_failed_control_shows_that_the_host_may_be_a_limiter(role, failure):
     judge = Judge(evidence=Evidence(recoveries=5))
     (judge.failed if failure else judge.served)(Try("a", 0, role, failure=failure), 1)
     assert judge.evidence.recoveries == 0
+
+
+@pytest.mark.parametrize("failure", [None, Failure.ERROR])
+def test_a_stand_in_does_not(failure):
+    judge = Judge(evidence=Evidence(recoveries=5))
+    (judge.failed if failure else judge.served)(Try("a", 0, Role.STAND_IN, failure=failure), 1)
+    assert judge.evidence.recoveries == 5
 
 
 def test_noise_fades():
