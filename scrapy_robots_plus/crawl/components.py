@@ -47,7 +47,6 @@ class Components(hooks.OnePerCrawl):
     def __init__(self, crawler: Crawler) -> None:
         hooks.verify(crawler)
         self.crawler, self._engine, config = crawler, hooks.engine_of(crawler), config_of(crawler)
-        self.downloader = self._engine.downloader
         if hooks.is_interactive(crawler):
             longest = min(config.max_pause, config.max_delay)
             config = replace(config, interactive=True, backoff=False, max_pause=longest)

@@ -294,10 +294,10 @@ def count_as_no_backout(downloader: Downloader) -> None:
         downloader._record_backout(None)
 
 
-def exempt_from_media_limit(downloader: Downloader, request: Request) -> None:
+def exempt_from_media_limit(engine: ExecutionEngine, request: Request) -> None:
     """Scrapy 2.20 has a second limit on responses, which holds back what download_async gets."""
     if DOWNLOADER_LIMITS_RESPONSES:
-        downloader.middleware._unscheduled_requests.discard(request)
+        engine.downloader.middleware._unscheduled_requests.discard(request)
 
 
 def was_dropped_by_fast_stop(engine: ExecutionEngine, result: object) -> bool:

@@ -45,7 +45,7 @@ class Active:
         elif HOP in request.meta:
             download = OwnDownload(self._parts, request, Source.FETCH, None)
             self._parts.capacity.fetches += 1
-            hooks.exempt_from_media_limit(self._parts.downloader, request)
+            hooks.exempt_from_media_limit(hooks.engine_of(self._parts.crawler), request)
         else:
             download = Download(self._parts, request, Source.OUTSIDE, None)
         self.downloads[request] = download

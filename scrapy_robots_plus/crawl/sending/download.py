@@ -185,12 +185,11 @@ class Download(Waiter):
         if (visit := self.final_visit(parts.agents.final(self.request))) is None:
             self.phase = Phase.IN_SLOT
             return await pass_slot(self.request)
-        needs_wait = bool(own_delay) or not parts.politeness.may_skip_turn(
-            visit, parts.wakeups.now()
-        )
+        now = parts.wakeups.now()
+        needs_wait = own_delay > 0 or not parts.politeness.may_skip_turn(visit, now)
         try:
             if own_delay:
-                await self._wait_until(visit, parts.wakeups.now() + own_delay)
+                await self._wait_until(visit, now + own_delay)
             while True:
                 if needs_wait:
                     self.phase = Phase.TAKING_TURN
@@ -334,9 +333,8 @@ class Download(Waiter):
                 parts.scraping.download_ended(self)
             if parts.stopping.has_dropped(result):
                 parts.stopping.keep_page_of(self)
-                result = (
-                    copy_for_scheduler(self.request) if self.source is Source.SCHEDULER else result
-                )
+                if self.source is Source.SCHEDULER:
+                    result = copy_for_scheduler(self.request)
             elif self.failed and self.visit:
                 result = self._retry_if_due(self.visit, self.failed, result)
             if parts.active.on_end:

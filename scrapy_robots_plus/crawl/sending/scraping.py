@@ -37,7 +37,8 @@ class Media(NamedTuple):
 
 class Scraping:
     def __init__(self, crawler: Crawler, wakeups: Wakeups) -> None:
-        self.size = self.waiting_size = 0  # The second is that of the pages with a download.
+        self.size = 0  # The pages that are being scraped have this many bytes.
+        self.waiting_size = 0  # This many of those belong to pages that wait for a download.
         self._crawler = crawler
         self._wakeups, self._engine = wakeups, hooks.engine_of(crawler)
         self._by_page: Counter[object] = Counter()
@@ -68,7 +69,7 @@ class Scraping:
 
     def download_began(self, download: Download, origin: Origin) -> None:
         if (page := current_page()) in self._answered:  # It may free nothing until it has this one.
-            hooks.exempt_from_media_limit(self._engine.downloader, download.request)
+            hooks.exempt_from_media_limit(self._engine, download.request)
         download.media, (site, size) = Media(page, origin), _site_and_size(page)
         self.waiting_size += 0 if self._by_page[page] else size
         self._by_page[page] += 1
