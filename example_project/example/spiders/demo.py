@@ -7,7 +7,6 @@ from scrapy import Request, Spider
 from scrapy.http import HtmlResponse, Response
 from scrapy.linkextractors import LinkExtractor
 from scrapy.utils.httpobj import urlparse_cached
-from scrapy.utils.url import add_http_if_no_scheme
 from twisted.python.failure import Failure
 
 from example.site import Site, links
@@ -38,7 +37,7 @@ class DemoSpider(Spider):
         if not self.url:
             self.site = Site(ROBOTS, {"/": HOME})
             self.url = f"{self.site.url}/"
-        yield Request(add_http_if_no_scheme(self.url), errback=self.failed)
+        yield Request(self.url if "://" in self.url else f"http://{self.url}", errback=self.failed)
 
     def parse(self, response: Response) -> Iterator[Any]:
         print(f"fetched  {response.url}")
