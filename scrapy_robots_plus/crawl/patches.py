@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from scrapy import Request, signals
 from scrapy.core.engine import ExecutionEngine
@@ -21,7 +21,6 @@ from .hooks import DOWNLOADER_LIMITS_RESPONSES, TESTED_RELEASES, scheduler_of
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 Wrapper = Callable[..., Any]
 Context = Callable[[], AbstractContextManager[None]]
 
@@ -274,22 +273,20 @@ def after_store(storage: object, callback: Callable[[], None]) -> None:
     _around(storage, "store", store)
 
 
-def replace_seen_file(engine: ExecutionEngine, replacement: Callable[[Any], T]) -> T | None:
-    """Scrapy's duplicate filter, if it is in use, would note requests before the job has them."""
-    dupefilter: Any = getattr(scheduler_of(engine), "df", None)
-    if not (isinstance(dupefilter, RFPDupeFilter) and dupefilter.file):
-        return None
-    vars(dupefilter)["file"] = replaced = replacement(dupefilter.file)
-    return replaced
+def take_over_seen(engine: ExecutionEngine, wrap_file: Callable[[Any], Any]) -> Any:
+    """Scrapy's duplicate filters would note requests before the job has them.
 
-
-def take_over_seen_commits(engine: ExecutionEngine) -> Any:
-    """So would DiskDupeFilter under JOBDIR_SYNC_EVERY. Returns its database, if it is in use."""
+    Returns what to commit after the job: the wrapped file, DiskDupeFilter's database, or None.
+    """
     dupefilter: Any = getattr(scheduler_of(engine), "df", None)
-    if not (isinstance(dupefilter, RFPDupeFilter) and hasattr(dupefilter, "_sync_every")):
-        return None
-    vars(dupefilter)["_sync_every"] = 0
-    return vars(dupefilter)["_db"]
+    fields = vars(dupefilter) if isinstance(dupefilter, RFPDupeFilter) else {}
+    if fields.get("file"):
+        fields["file"] = wrap_file(fields["file"])
+        return fields["file"]
+    if "_sync_every" in fields:
+        fields["_sync_every"] = 0
+        return fields["_db"]
+    return None
 
 
 # With a fleet

@@ -26,9 +26,7 @@ class JobLedger(Ledger[int]):
         self._fingerprints: dict[Request, bytes] = {}  # Middlewares may change a request.
         self._timer: Any = None
         self._is_closed = self._has_claimed = False
-        engine = hooks.engine_of(crawler)
-        seen_file = patches.replace_seen_file(engine, _SeenFile)
-        self._seen = seen_file or patches.take_over_seen_commits(engine)
+        self._seen = patches.take_over_seen(hooks.engine_of(crawler), _SeenFile)
 
     def push(self, request: Request) -> SiteQueue:
         queue = self.job.push(request)
@@ -111,9 +109,7 @@ class JobLedger(Ledger[int]):
         if not self.job.commit():
             self._commit_soon()
         elif self._seen:
-            with suppress(
-                OSError, sqlite3.Error
-            ):  # The disk is full, and the next one tries again.
+            with suppress(OSError, sqlite3.Error):  # On a full disk, the next commit tries again.
                 self._seen.commit()
 
 

@@ -70,8 +70,8 @@ class Scraping:
     def download_began(self, download: Download, origin: Origin) -> None:
         if (page := current_page()) in self._answered:  # It may free nothing until it has this one.
             hooks.exempt_from_media_limit(self._engine, download.request)
-        download.media, (site, size) = Media(page, origin), _site_and_size(page)
-        self.waiting_size += 0 if self._by_page[page] else size
+        download.media, site = Media(page, origin), _site_of_page(page)
+        self.waiting_size += 0 if self._by_page[page] else _size_of(page)
         self._by_page[page] += 1
         self._by_origin[origin] += 1
         self._by_page_site.setdefault(site, Counter())[origin] += 1
@@ -80,13 +80,13 @@ class Scraping:
     def download_ended(self, download: Download) -> None:
         assert download.media
         page, origin = download.media
-        site, size = _site_and_size(page)
+        site = _site_of_page(page)
         if page is not None:
             self._answered.add(page)
         _count_down(self._by_page, page)
         _count_down(self._by_origin, origin)
         _count_down(self._by_page_site[site], origin)
-        self.waiting_size -= 0 if self._by_page[page] else size
+        self.waiting_size -= 0 if self._by_page[page] else _size_of(page)
         if not self._by_page_site[site]:
             del self._by_page_site[site]
             self._wakeups.wake(site)
@@ -112,8 +112,8 @@ def _size_of(page: object) -> int:
     return len(body_of(page)) if isinstance(page, Response) else 0
 
 
-def _site_and_size(page: object) -> tuple[Site | None, int]:
-    return (site_of(page.url) if isinstance(page, Response) else None), _size_of(page)
+def _site_of_page(page: object) -> Site | None:
+    return site_of(page.url) if isinstance(page, Response) else None
 
 
 def _count_down(counts: Counter[Any], key: object) -> None:
