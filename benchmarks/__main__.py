@@ -14,7 +14,6 @@ from . import (
     parsers,
     politeness,
     queue,
-    rules,
 )
 from .tools import allow_many_files, hardware
 
@@ -27,7 +26,6 @@ BENCHMARKS = {
     "costs": costs.run,
     "limits": limits.run,
     "floor": floor.run,
-    "rules": rules.run,
     "fleet": fleet.run,
     "clients": clients.run,
     "verify": large_inputs.run_verify,

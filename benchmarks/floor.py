@@ -5,8 +5,11 @@ from dataclasses import replace
 from functools import partial
 from statistics import median
 
+from tests.lab import RESET, Answer
 from tests.lab import site_kinds as kinds
-from tests.lab.webs import NEW_PROJECT, Run, Web, compare, counts_of, simulate
+from tests.lab.answers import DOWN, RULES, paced
+from tests.lab.simulation import Simulation
+from tests.lab.webs import NEW_PROJECT, Run, Web, compare, paths_of, simulate
 
 from .tools import heading, new_lab, row
 
@@ -72,20 +75,36 @@ def crawl_for_real(web, setup):
         }
         for site in sites
     ]
-    return Run(made, delivered, seconds, *counts_of(sites))
+    return Run(made, delivered, seconds, paths_of(sites))
+
+
+def requests_while_down(failure, robots):
+    """What a site that fails from its tenth page on gets, beside six hours of other work."""
+    with Simulation(None) as sim:
+        site = sim.site([RULES, robots], {"*": [Answer()] * 10 + [failure]})
+        other = sim.site(paced(60)).urls(6 * 60 + 2)
+        sim.start(site.urls(PAGES) + other, LOGSTATS_INTERVAL=0)
+        sim.run(6 * 3600)
+        return len(site.log) - 11
 
 
 def report(name, comparisons):
     """The last column has every web that missed a target, or else the worst one."""
     ranked = sorted(comparisons, key=lambda one: (one.lost, one.time_used), reverse=True)
-    missed = [one for one in ranked if one.lost or one.time_used > 1 or one.excess_controls]
+    missed = [one for one in ranked if one.lost or one.time_used > 1 or one.excess_requests]
     used = [one.time_used for one in comparisons]
     lost, late = sum(one.lost for one in comparisons), sum(one > 1 for one in used)
     shown = "; ".join(one.web for one in missed or ranked[:1])
     given_up = [one.given_up for one in comparisons if one.given_up]
     row(
-        *(name, len(used), lost, f"{sum(given_up)} in {len(given_up)} webs", late),
-        sum(one.excess_controls > 0 for one in comparisons),
+        *(
+            name,
+            len(used),
+            f"{lost} of {sum(one.pages for one in comparisons):,}",
+            f"{sum(given_up)} in {len(given_up)} webs",
+            late,
+        ),
+        sum(one.excess_requests > 0 for one in comparisons),
         *(f"{median(used):.0%}", f"{max(used):.0%}", shown),
     )
 
@@ -94,7 +113,7 @@ def run(first_seed, seed_count, web_count):
     seeds = range(first_seed, first_seed + seed_count)
     with multiprocessing.Pool(maxtasksperchild=4) as pool:
         heading(
-            *("Sites", "Seeds", "Lost", "Given up too soon", "Late", "Too many controls"),
+            *("Sites", "Seeds", "Lost", "Given up too soon", "Late", "Too many requests"),
             *("Time allowed used, median", "most", "Worst seed"),
         )
         for kind in BROKEN:
@@ -114,6 +133,14 @@ def run(first_seed, seed_count, web_count):
             for at in range(REAL_WEBS)
         ]
         report("real crawls", [compare(web, crawl_for_real) for web in real])
+        few = pool.map(compare, [one_site(kinds.few_broken_urls, seed) for seed in seeds])
+        extra = [one.extra_seconds for one in few]
+        heading("Broken URLs", "Seeds", "Time beyond stock's, median", "most")
+        row("up to a tenth", len(few), f"{median(extra):.1f} s", f"{max(extra):.1f} s")
+        heading("A site that stays down", "Its robots.txt", "Requests in six hours")
+        for name, failure in ("503", DOWN), ("429", Answer(status=429)), ("reset", RESET):
+            row(name, "is served", requests_while_down(failure, RULES))
+            row(name, "fails too", requests_while_down(failure, failure))
         heading(
             "Limiter", "Seeds", "Lost", "Time / least, median", "most", "Refusals, median", "most"
         )

@@ -17,7 +17,6 @@ from scrapy_robots_plus import RobotsTxt, cli
 from scrapy_robots_plus.directives.page import HEADERS, read_directives
 from scrapy_robots_plus.directives.tdmrep import TdmRep
 from scrapy_robots_plus.directives.usage import robots_preferences
-from scrapy_robots_plus.politeness.backoff.control import is_live_answer
 from scrapy_robots_plus.politeness.bodies import Reply, bounded_reply
 from scrapy_robots_plus.politeness.fetching import Attempt, FetchedFile
 from scrapy_robots_plus.politeness.pauses import Pause, covers, widened
@@ -114,8 +113,8 @@ def exercise(content, charset, tag, url):
     names = "retry-after date cache-control expires age content-type set-cookie ratelimit"
     headers = dict.fromkeys([*names.split(), "x-ratelimit-remaining", "x-ratelimit-reset"], tag)
     announced_quota(headers, 0)
-    is_live_answer({"age": tag, "x-cache": tag}, None)
-    assert covers(widened(f"/{url}", [Pause(f"/{tag}")]), f"/{url}")
+    pauses = [Pause(f"/{tag}"), Pause(f"/{tag}/a"), Pause(f"/{url}")]
+    assert covers(widened(pauses[-1], pauses), f"/{url}")
     for status in (200, 302, 503):
         attempt = Attempt(site_of("http://a.test"))
         attempt.receive(Reply(status, {**headers, "location": url}), 0)

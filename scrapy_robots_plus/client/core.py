@@ -16,7 +16,7 @@ from ..politeness.fetching import Attempt, Outcome
 from ..politeness.headers import by_name
 from ..politeness.lookup import Lookup, ending_lookup
 from ..politeness.outages import Outage
-from ..politeness.patience import for_a_lone_request, for_a_verdict, is_control_held_too_long
+from ..politeness.patience import for_a_lone_request, for_a_verdict
 from ..politeness.pauses import bare_path_of
 from ..politeness.protocols import Clock, Store, StoreCalls, T
 from ..politeness.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Judged, Replies, Sent
@@ -82,10 +82,10 @@ class Core:
     ) -> None:
         self.config, self.runtime, self.downloader = config, runtime, downloader
         calls = {store: runtime.calls_to(store) for store in stores.all}
-        self.politeness = Politeness(config, runtime.sleepers.wake)
+        self.politeness = Politeness(config, runtime.sleepers.wake, is_script=True)
         paces = [calls[store] for store in stores.paces]
         self.sharing = Sharing(self.politeness, calls[stores.files], paces, runtime)
-        self.replies = Replies(self.sharing, is_crawl=False)
+        self.replies = Replies(self.sharing)
         self.is_closed = False
         self.turns: dict[Visit, object] = {}  # Each has the thread or task that is inside `turn`.
         self.exchanges: dict[object, Any] = {}  # Each thread or task has the one that it is in.
@@ -180,7 +180,7 @@ class Core:
             raise RuntimeError(f"call answered() within a turn for {site.origin}")
         visit = max(visits, key=lambda one: (self.turns[one] == caller, one.url == str(url)))
         judged = self.answered(visit, Sent(), status, headers)
-        return judged is not None and (judged.is_refusal or bool(judged.failure.retry_after))
+        return judged is not None and judged.failure.had_no_effect
 
     async def look_up(self, visit: Visit, route: Route, faults: list[OwnFault]) -> None:
         """A fault of the caller's own is added to `faults`, and is not held against the site."""
@@ -194,10 +194,6 @@ class Core:
 
         self.politeness.lookup_began(visit.origin, self.runtime.now())
         await self.runtime.see_through(run)
-
-    async def send_control(self, host: Host, waiting: Route | None) -> None:
-        control = self.politeness.control_begins(host)
-        await self.runtime.see_through(partial(control.page, control, waiting))
 
     def warn_of_wait(self, visit: Visit, wait: Wait) -> None:
         """Say once why a program stands still."""
@@ -286,13 +282,7 @@ class _InClient(Waiter):
             raise self._faults[0].error
         await self._core.look_up(visit, self._route, self._faults)
 
-    async def send_control(self, visit: Visit) -> None:
-        is_a_call = not isinstance(self._route, _Direct)
-        await self._core.send_control(visit.origin.host, self._route if is_a_call else None)
-
     def gives_up_at(self, visit: Visit, wait: Wait, now: float) -> float:
-        if is_control_held_too_long(visit, now):
-            return now
         if not visit.is_patient:
             return for_a_verdict(visit, wait, now)
         if (latest := for_a_lone_request(self._core.replies, visit, wait, now)) > now:

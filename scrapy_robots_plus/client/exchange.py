@@ -2,15 +2,10 @@
 
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
-from ..politeness.answers import Wait, WaitKind
-from ..politeness.backoff.control import NO_CACHE, Control, suits_a_control
-from ..politeness.backoff.judge import State
-from ..politeness.backoff.tries import Fate, Role, Try
+from ..core.health.attempts import History, Retry
 from ..politeness.failures import FetchFailure
 from ..politeness.replies import IDEMPOTENT_METHODS, Judged, Sent
 from ..politeness.state import Visit
@@ -21,7 +16,6 @@ MOST_IN_FLIGHT = 8
 RETRY_TIMES = 2
 LARGEST_ERROR_BODY, LONGEST_ERROR_SECONDS = 1_000_000, 2.0
 RETRY_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 522, 524})  # These are Scrapy's defaults.
-LOGIN_HEADERS = ("Cookie", "Authorization")
 
 Response = TypeVar("Response")
 
@@ -53,25 +47,24 @@ class Call(Route, Protocol, Generic[Response]):
     async def is_block_page(self, response: Response, test: Callable[[object], bool]) -> bool:
         """Put a response to `test`, with its body. A block page is given the status 503."""
 
-    async def read(self, response: Response) -> None:
-        """Keep as much of the body as `ErrorBody` takes, and free the connection."""
+    async def read(self, response: Response, body: "ErrorBody") -> None:
+        """Keep as much as `body` takes, and free the connection."""
 
     async def preload(self, response: Response) -> None:
         """Read a body that the library would read next, too late to ask for it again."""
 
-    def as_control(self, waiting: Any) -> "Call[Response]":
-        """The same again, with the login and the timeout of the call that waits for it, if any."""
-
 
 class ErrorBody(bytearray):
-    """A failed response is kept in case it is the last, but an endless one must not hold us up."""
+    """A response that is retried is kept, in case its retry is refused. It may be endless."""
 
     def __init__(self) -> None:
+        self.is_whole = True
         self._deadline = time.monotonic() + LONGEST_ERROR_SECONDS
 
     def takes_more_after(self, chunk: bytes) -> bool:
         self.extend(chunk)
-        return len(self) < LARGEST_ERROR_BODY and time.monotonic() < self._deadline
+        self.is_whole = len(self) < LARGEST_ERROR_BODY and time.monotonic() < self._deadline
+        return self.is_whole
 
 
 class Exchange(Generic[Response]):
@@ -79,9 +72,9 @@ class Exchange(Generic[Response]):
 
     visit: Visit
 
-    def __init__(self, core: Core, call: Call[Response], role: Role = Role.PAGE) -> None:
-        self._core, self._call, self._role = core, call, role
-        self._retries, self._has_begun, self._refusals = 0, False, 0
+    def __init__(self, core: Core, call: Call[Response]) -> None:
+        self._core, self._call = core, call
+        self._retries, self._has_begun = 0, False
         self._judged: Judged | None = None
         self._is_ignored = bool(core.config.ignore_hosts) and core.config.ignores(call.site)
 
@@ -124,34 +117,25 @@ class Exchange(Generic[Response]):
                 if not (has_failed and self._may_be_resent()):
                     await call.preload(response)
                     return response
-                await call.read(last := response)
+                await call.read(response, body := ErrorBody())
+                last = response if body.is_whole else None
             except Exception as error:
                 if not call.is_sites_failure(error):
                     raise
                 last = None
                 self.failed(error)
-                if not await self._is_resent():
+                if not self._may_be_resent():
                     raise
-            else:
-                if not await self._is_resent():
-                    return response
             finally:
-                self._end_visit()
+                core.end(self.visit)
+            self._retries += not self._has_free_try
 
     async def _take_turn(self) -> None:
-        call, is_last_try = self._call, self._retries >= RETRY_TIMES
-        self.visit = visit = self._core.visit(
-            call.site,
-            call.agent,
-            call.url,
-            body=call.body or b"",
-            role=self._role,
-            is_retry=self._has_begun,
-            is_last_try=is_last_try,
-        )
+        call = self._call
+        history: History | None = self.visit.history if self._has_begun else None
+        self.visit = visit = self._core.visit(call.site, call.agent, call.url, history=history)
         await self._core.take_turn(visit, call, MOST_IN_FLIGHT)
         visits[call.request], self._judged, self._has_begun = visit, None, True
-        self._refusals = visit.origin.host.refusals
 
     async def _send(self) -> Response:
         call, signer = self._call, self._core.downloader.signer
@@ -164,10 +148,6 @@ class Exchange(Generic[Response]):
         has_test = core.config.is_refusal is not None
         is_block_page = has_test and await call.is_block_page(response, core.replies.is_block_page)
         self.answered(status, headers, is_block_page)
-        is_plain_get = call.method == "GET" and call.body == b"" and self._role is Role.PAGE
-        if status == 200 and is_plain_get and not self._judged:
-            control = Control(call.url, partial(_send_control, core, call), dict)
-            core.replies.may_be_repeated(self.visit, control)
         return status
 
     # The library calls these three for each try of its own.
@@ -187,7 +167,7 @@ class Exchange(Generic[Response]):
 
     async def take_another_turn(self) -> None:
         if not self._is_ignored:
-            self._end_visit()
+            self._core.end(self.visit)
             self._retries += 1
             await self._take_turn()
 
@@ -200,79 +180,14 @@ class Exchange(Generic[Response]):
         is_proxied = bool(self._call.proxy)
         return Sent(self._call.method, self._retries, allowed, is_proxied, False, is_block_page)
 
-    def _end_visit(self) -> None:
-        self._core.end(self.visit)
-        if self._judged:
-            self._core.replies.release(self.visit.origin.host, self._judged.tried, Fate.AS_USUAL)
-
     @property
-    def _has_extra_try(self) -> bool:
-        """A named time or a refusal earns one, and so may the status that its host refuses with."""
-        judged, host = self._judged, self.visit.origin.host
-        if judged is None or judged.tried.fate is Fate.AS_USUAL:
-            return False
-        is_like_refusals = host.judge and host.judge.pages.is_like_refusals(judged.tried)
-        if is_like_refusals and judged.tried.fate is Fate.SPARE_TRY:
-            return True
-        return bool(judged.failure.retry_after) or host.refusals > self._refusals
+    def _has_free_try(self) -> bool:
+        return self._judged is not None and self._judged.retry is Retry.FREE
 
     def _may_be_resent(self) -> bool:
         judged, call = self._judged, self._call
         if judged and (judged.failure.retry_after or 0) > self._core.config.max_pause:
             return False
-        if self._has_extra_try or (judged and judged.tried.fate is Fate.HELD):
-            return True
         had_no_effect = judged is not None and judged.failure.had_no_effect
         may_repeat = call.body is not None and (call.method in IDEMPOTENT_METHODS or had_no_effect)
-        return may_repeat and self._retries < RETRY_TIMES
-
-    async def _is_resent(self) -> bool:
-        self._core.end(self.visit)
-        if tried := self._judged and self._judged.tried:
-            await self._await_verdict(tried)
-        is_resent = self._may_be_resent()
-        self._retries += not (self._has_extra_try and tried and tried.fate is Fate.FREE_TRY)
-        return is_resent
-
-    async def _await_verdict(self, tried: Try) -> None:
-        """A call waits only for the controls that are due. Unless they fail, its URL is broken."""
-        core, host = self._core, self.visit.origin.host
-        while tried.fate is Fate.HELD and host.control and host.judge:
-            if host.is_control_coming or host.test:
-                await core.runtime.wait(Wait(WaitKind.VERDICT, host))
-            elif host.judge.state is State.TESTING:
-                await core.send_control(host, self._call)
-            else:
-                break
-        core.replies.release(host, tried, Fate.AS_USUAL)
-
-    async def run_as_control(self, control: Control) -> None:
-        try:
-            with suppress(Exception):  # A control that cannot be sent is no control.
-                await self._take_turn()
-                try:
-                    await self._answered(response := await self._send())
-                    await self._call.read(response)
-                except Exception as error:
-                    if self._call.is_sites_failure(error):
-                        self.failed(error)
-        finally:
-            self._core.end(self.visit)
-            self._core.politeness.control_ended(self.visit.origin.host, control, self.visit)
-
-
-async def _send_control(
-    core: Core, page: Call[Any], control: Control, waiting: Route | None
-) -> None:
-    await Exchange(core, page.as_control(waiting), Role.CONTROL).run_as_control(control)
-
-
-def headers_of_control(page: Route, waiting: Route | None) -> dict[str, str]:
-    """The page's own, but a script may have logged in anew since it asked for that."""
-    headers = {name.title(): value for name, value in page.headers.items()}
-    if waiting and waiting.site == page.site:
-        headers = {name: value for name, value in headers.items() if name not in LOGIN_HEADERS}
-        headers |= {
-            name: waiting.headers[name] for name in LOGIN_HEADERS if name in waiting.headers
-        }
-    return {name: headers[name] for name in filter(suits_a_control, headers)} | NO_CACHE
+        return self._has_free_try or (may_repeat and self._retries < RETRY_TIMES)

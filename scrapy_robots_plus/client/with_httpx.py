@@ -18,7 +18,7 @@ from . import AsyncRobotsClient, RobotsClient
 from .core import Core
 from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
 from .download import OwnFault, cause_of, failure_from, timed_out
-from .exchange import ErrorBody, Exchange, headers_of_control
+from .exchange import ErrorBody, Exchange
 
 
 class Setup(NamedTuple):
@@ -165,12 +165,6 @@ class _Call(ABC):
         """A transport is not told whether its caller wants a stream."""
         return
 
-    def as_control(self, waiting: Any) -> Any:
-        own = waiting.request.extensions.get("timeout", {}) if isinstance(waiting, _Call) else {}
-        timeout = own.get("read") or self._core.config.fetch_timeout
-        request = self._get(self.url, headers_of_control(self, waiting), timeout)
-        return type(self)(self._core, self._protected, request)
-
     @abstractmethod
     async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome: ...
 
@@ -255,12 +249,11 @@ class _BlockingCall(_Call):
 
         return await self._core.runtime.blocking(is_block_page)
 
-    async def read(self, response: Any) -> None:
+    async def read(self, response: Any, body: ErrorBody) -> None:
         def read() -> None:
             with closing(response.stream) as stream:
                 all(map(body.takes_more_after, stream))
 
-        body = ErrorBody()
         await self._core.runtime.blocking(read)
         self._keep(response, body)
 
@@ -293,8 +286,7 @@ class _AsyncCall(_Call):
             raw = b"".join([chunk async for chunk in stream])
         return self._is_block_page(response, raw, test)
 
-    async def read(self, response: Any) -> None:
-        body = ErrorBody()
+    async def read(self, response: Any, body: ErrorBody) -> None:
         async with aclosing(response.stream) as stream:
             async for chunk in stream:
                 if not body.takes_more_after(chunk):

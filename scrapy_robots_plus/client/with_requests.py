@@ -24,7 +24,7 @@ from ..urls import site_of, without_password
 from . import RobotsClient
 from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
 from .download import OwnFault, prepared_get, reply_of
-from .exchange import ErrorBody, Exchange, headers_of_control
+from .exchange import ErrorBody, Exchange
 from .urllib3_retries import retries_in_turns
 
 _DEFAULT_AGENT = default_user_agent()
@@ -136,7 +136,7 @@ def _over_polite_adapter(cls: type, client: RobotsClient) -> type:
 class _Call:
     def __init__(self, protected: _Protected, request: PreparedRequest, options: Any) -> None:
         self._protected, self.request, self._options = protected, request, options
-        self._runtime, self._is_control = protected.client.runtime, False
+        self._runtime = protected.client.runtime
         self.url, self.method = request.url or "", request.method or "GET"
         if (site := site_of(self.url)) is None:
             raise InvalidURL(f"no valid site in {without_password(self.url)!r}")
@@ -162,8 +162,7 @@ class _Call:
         request = self.request.copy() if more_headers else self.request
         if more_headers:
             request.headers.update(more_headers)
-        retried_in = None if self._is_control else exchange
-        send = partial(self._protected.send_unchecked, request, retried_in, **self._options)
+        send = partial(self._protected.send_unchecked, request, exchange, **self._options)
         try:
             response = self._runtime.unlocked(send)
         except RobotsRefused as refused:  # One of urllib3's retries may not go.
@@ -185,7 +184,7 @@ class _Call:
             response.status_code = 503
         return is_block_page
 
-    async def read(self, response: Response) -> None:
+    async def read(self, response: Response, body: ErrorBody) -> None:
         def read() -> None:
             with response:
                 all(map(body.takes_more_after, response.iter_content(256)))
@@ -194,17 +193,8 @@ class _Call:
             extract_cookies_to_jar(session.cookies, self.request, response.raw)
         if response.raw is None:
             return
-        body = ErrorBody()
         self._runtime.unlocked(read)
         vars(response).update(_content=bytes(body), _content_consumed=True)
-
-    def as_control(self, waiting: Any) -> "_Call":
-        own_timeout = waiting._options.get("timeout") if isinstance(waiting, _Call) else None
-        timeout = own_timeout or self._protected.client.config.fetch_timeout
-        request = prepared_get(self.url, headers_of_control(self, waiting))
-        control = _Call(self._protected, request, self._options | {"timeout": timeout})
-        control._is_control = True
-        return control
 
     async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
         is_cut, downloader = Event(), self._protected.client.core.downloader

@@ -27,6 +27,7 @@ from .sending.active import Active
 from .sending.backlog import Backlog
 from .sending.capacity import Capacity
 from .sending.handlers import Handlers
+from .sending.health_checks import HealthChecks
 from .sending.idle import Idle
 from .sending.other_clients import OtherClients
 from .sending.outcomes import Outcomes
@@ -35,7 +36,6 @@ from .sending.retries import Retries
 from .sending.scraping import Scraping
 from .sending.slots import slots_of
 from .sending.stopping import Stopping
-from .sending.verdicts import Verdicts
 
 if TYPE_CHECKING:
     from .browser.guard import Guard
@@ -68,12 +68,12 @@ class Components(hooks.OnePerCrawl):
     def _build_for_middleware(self, stores: CrawlStores) -> None:
         crawler, wakeups = self.crawler, self.wakeups
         self.sharing = Sharing(self.politeness, stores.files, stores.paces, wakeups)
-        self.replies = Replies(self.sharing, is_crawl=True)
+        self.replies = Replies(self.sharing, self.backlog.count)
         self.lookups = Lookups(crawler, self.sharing, wakeups, self.fetcher)
         self.denials, self.retries = Denials.of(crawler), Retries(crawler)
         self.handlers = Handlers(crawler, self.fetcher, self._render)
-        self.outcomes = Outcomes(crawler, self.sharing, self.replies)
-        self.verdicts = Verdicts(self.replies, wakeups, self.backlog, self.lookups, self.slots)
+        self.checks = HealthChecks(self.sharing, self.replies, wakeups, self.backlog, self.fetcher)
+        self.outcomes = Outcomes(crawler, self.sharing, self.replies, self.checks)
         self.progress = Progress(crawler, self.politeness, self.backlog.queues)
         self.response_limit = ResponseLimit(self)
         self.others, self.idle = OtherClients(self), Idle(self)
@@ -90,7 +90,7 @@ class Components(hooks.OnePerCrawl):
         self.wakeups.spawn(self.idle.watch)
         self.wakeups.spawn(partial(follow_terms, self.crawler, self.politeness, self.wakeups))
         if trail := trail_of(self.crawler):
-            self.sharing.on_forgotten = trail.forgotten
+            self.sharing.on_forgotten, self.sharing.on_widened = trail.forgotten, trail.widened
 
     def spider_opened(self) -> None:
         """Our queues say which requests are the scheduler's. Any other scheduler is watched."""

@@ -5,7 +5,6 @@ Each wrapper is given the original first.
 
 import inspect
 import logging
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import copy
@@ -152,15 +151,6 @@ class BackoutPatch:
     def _fire(self, original: Callable[[], bool]) -> Any:
         self._is_settled = True
         return self._wrapper(original)
-
-
-# From the first 403 that awaits a verdict on
-
-
-def after_process_response(engine: ExecutionEngine, method: Wrapper) -> None:
-    """Any middleware may come after ours. Responses that are under way keep the old list."""
-    methods = engine.downloader.middleware.methods
-    methods["process_response"] = deque([*methods["process_response"], method])
 
 
 # With the middleware, but neither of our queues

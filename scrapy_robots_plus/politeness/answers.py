@@ -15,7 +15,6 @@ LASTING_SECONDS = 5.0
 class Step(Enum):
     SEND = auto()
     FETCH_RULES = auto()
-    SEND_CONTROL = auto()  # The asker has the host's control sent, and asks again.
 
 
 class WaitKind(Enum):
@@ -25,8 +24,8 @@ class WaitKind(Enum):
     DELAY = "that is its delay"
     LEARNED_DELAY = "that is the delay learned from its refusals"
     QUOTA = "its quota is used up"
-    TEST = "one request is testing whether it works"
-    VERDICT = "it is not yet known whether their URLs are broken"
+    PROBE = "one request is testing whether it works"
+    CHECK = "its robots.txt is being asked for again, to test whether it works"
     FIRST_AFTER_PAUSE = "one request is asking whether its pause is over"
 
 
@@ -38,6 +37,7 @@ class NotNow(Enum):
     REFUSALS = "its pages keep failing"
     LONG_DELAY = "its delay is that long"
     STORE = "the store is away"
+    SENT_TOO_OFTEN = "they have been sent too often for one run"
 
 
 class Wait(NamedTuple):
@@ -69,4 +69,4 @@ class Setback(NamedTuple):
 
 
 Answer = Step | Wait | Denial
-SEND, FETCH_RULES, SEND_CONTROL = Step
+SEND, FETCH_RULES = Step

@@ -16,8 +16,13 @@ def denial_for(asker: Asker, setback: Setback, config: Config, now: float) -> De
     host, outage = asker.origin.host, setback.outage
     if setback.kind is NotNow.OUTAGE and outage:
         return unreachable(asker.origin.site, outage)
+    if outage and outage.asked_for and outage.last and outage.last.named_by:
+        asked = f"the site has asked for pauses for {now - outage.began_at:.0f} s"
+        return Denial("delay_too_long", f"{asked}. {outage.last.named_by.advice(host.site)}")
     if outage:
         return Denial("overloaded", f"pages gave {outage.cause} for {now - outage.began_at:.0f} s")
+    if setback.kind is NotNow.SENT_TOO_OFTEN:
+        return Denial("overloaded", "the request has failed too often for one run")
     if setback.kind is NotNow.STORE:
         detail = f"the store that holds the workers' turns is away for {setback.waited:.0f} s"
         return Denial("unreachable", detail)

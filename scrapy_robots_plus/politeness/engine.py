@@ -10,14 +10,11 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
+from ..core.health.health import Health
 from ..directives.tdmrep import TdmRep
 from ..settings import Config
 from ..urls import Site
-from .answers import FETCH_RULES, Answer, Wait
-from .backoff.control import Control
-from .backoff.judge import Judge, State
-from .backoff.pace import LONGEST_DELAY, Backoff
-from .backoff.tries import Role
+from .answers import FETCH_RULES, Answer, NotNow, Wait
 from .failures import Cause, FetchFailure
 from .outages import REMEMBERED, Outage, Unanswered
 from .pauses import WHOLE_HOST, Pause, covers
@@ -27,9 +24,12 @@ from .state import Asker, Host, HostState, Origin, QueueHead, Reservation, Sites
 
 
 class Politeness(Questions):
-    def __init__(self, config: Config, wake: Callable[[Hashable], None]) -> None:
+    def __init__(
+        self, config: Config, wake: Callable[[Hashable], None], is_script: bool = False
+    ) -> None:
         super().__init__(config)
-        self._wake = wake
+        self._wake, self.is_script = wake, is_script
+        self.suspended: weakref.WeakKeyDictionary[Host, None] = weakref.WeakKeyDictionary()
         self.sites = Sites(config)
         self.unanswered: Unanswered[Origin | Host] = Unanswered(self.changed)
         self.has_served = False  # Some host has served a page.
@@ -67,15 +67,16 @@ class Politeness(Questions):
             return
         asker.waits_for_turn = isinstance(answer, Wait) and not answer.is_set_aside
         # A fetch may need a turn itself, and requests for other paths go past a pause.
-        if waits_for_rules or isinstance(subject, Pause):
+        is_spent = isinstance(answer, Wait) and answer.kind is NotNow.SENT_TOO_OFTEN
+        if waits_for_rules or isinstance(subject, Pause) or is_spent or asker.skips_health:
             self._leave_line(asker)
-        elif asker.role is not Role.CONTROL:
-            origin.host.waiting.setdefault(asker)
+        else:
+            origin.host.waiting.add(asker)
             origin.host.update_state()
 
     def may_send_again(self, queued: QueueHead) -> None:
         """A queue's site has no setback any more, so the queue is no longer given up."""
-        queued.given_up = False
+        queued.given_up = queued.skips_health
 
     def admitted(self, visit: Visit, now: float) -> bool:
         """The visit was told to send. False if another goes in its place.
@@ -84,33 +85,30 @@ class Politeness(Questions):
         """
         host = visit.origin.host
         visit.origin.delay = max(visit.origin.delay, visit.delay)
-        if host.backoff and host.backoff.has_lapsed(now):
-            host.backoff = None
-            host.update_state()
-        if self.leaves_turn_to_stand_in(visit):
-            host.waiting.setdefault(visit)
-            is_in_last_round = host.judge is not None and host.judge.state is State.LAST_ROUND
-            stand_in = visit if is_in_last_round and visit.may_stand_in else host.last_untried()
-            if stand_in:
-                stand_in.role = Role.STAND_IN
-            if stand_in and stand_in is not visit:
-                host.waiting.move_to_end(stand_in, last=False)
-                self._wake(stand_in)
+        if host.health and host.backoff and host.backoff.has_lapsed(now):
+            host.health.forget_lapsed_pace(now)
+            self.health_changed(host, now)
+        if (probe := host.next_probe) and self.must_leave_turn_to_probe(visit):
+            host.waiting.add(visit)
+            chosen = host.waiting.choose(probe) or visit
+            chosen.probe = probe
+            if chosen is not visit:
+                self._wake(chosen)
                 return False
         visit.accepts_expired = True
-        if visit.delay or host.spaces_starts:
+        if visit.delay or (host.spaces_starts and not visit.skips_health):
             host.turn = visit
         if visit in host.waiting:
-            del host.waiting[visit]
+            host.waiting.discard(visit)
             self.changed(host)
         return True
 
     def must_wait_again(self, visit: Visit) -> None:
         """Another process was first, so it gives up the turn and waits ahead of the others."""
         host = visit.origin.host
-        host.turn, host.waiting[visit] = None, None
-        host.waiting.move_to_end(visit, last=False)
-        self.changed(host)  # A control may be waiting for the turn.
+        host.turn = None
+        host.waiting.add(visit, goes_ahead=True)
+        self.changed(host)  # A request that skips the line may be waiting for the turn.
 
     def started(self, visit: Visit, now: float, proxy: str | None = None) -> None:
         host = visit.origin.host
@@ -118,16 +116,12 @@ class Politeness(Questions):
         host.in_flight, host.last_started_at = host.in_flight + 1, now
         if proxy not in host.proxies:
             host.proxies = (*host.proxies[:1], proxy)
-        if judge := host.judge:
-            is_test = visit.role is not Role.PAGE
-            host.test = visit if is_test else host.test
-            if visit.goes_alone or (is_test and judge.holds_others_back):
+        if visit.history:
+            visit.history.sends += 1
+        if (health := host.health) and not visit.skips_health:
+            if health.goes_alone(visit.probe, visit.is_last_try):
                 host.alone = visit
-        if visit.role is Role.CONTROL:
-            host.is_control_coming = False
-        if host.backoff:
-            host.backoff.started(now)
-        if host.judge or host.backoff:
+            health.started(visit.probe, visit.history, now)
             host.update_state()
         if host.turn is visit and not visit.delay:
             host.turn = None
@@ -145,57 +139,54 @@ class Politeness(Questions):
         visit.origin.waiting.pop(visit, None)
         if visit.in_flight:
             visit.in_flight, host.in_flight = False, host.in_flight - 1
-            host.last_ended_at = now
-            host.test = None if host.test is visit else host.test
             host.alone = None if host.alone is visit else host.alone
             if visit.delay:
                 self.space(host, visit.delay, now)
-        if host.turn is visit or host.waiting:
+        if host.turn is visit or host.waiting.first:
             self._leave_line(visit)
-        if host.quota or host.pause.length or host.judge:
+        if host.quota or host.pause.length or host.health:
             self.changed(host)
 
     def _leave_line(self, visit: Visit) -> None:
         host = visit.origin.host
         if host.turn is visit or visit in host.waiting:
             host.turn = None if host.turn is visit else host.turn
-            host.waiting.pop(visit, None)
+            host.waiting.discard(visit)
             self.changed(host)
 
     def give_up(self, askers: Iterable[Asker]) -> None:
-        """Their setback has been waited for long enough, so they are denied while it lasts."""
+        """Their setback has been waited for long enough, so they are denied while it lasts.
+
+        Those whose host is suspended on a guess are sent instead, as in stock Scrapy.
+        """
         origins = set()
         for asker in askers:
             asker.given_up = True
             origins.add(asker.origin)
             self._wake(asker)
         for origin in origins:
-            if outage := origin.host.outage:  # Later requests get a last try too.
-                outage.tried_at, outage.had_last_round = -math.inf, False
+            health = origin.host.health
+            if health and health.suspension and not health.is_guessing:
+                health.suspension.requests_denied()
             for pause in origin.host.path_pauses:
                 self._wake(pause)
             self.changed(origin)
             self.changed(origin.host)
 
-    def control_begins(self, host: Host) -> Control:
-        """The caller sends it, and then calls `control_ended`."""
-        assert host.control
-        host.is_control_coming = True
-        host.update_state()
-        return host.control
+    def health_of(self, host: Host) -> Health:
+        if host.health is None:
+            host.health = Health(self.config.max_pause, self.is_script, host.last_served[0])
+        return host.health
 
-    def control_ended(self, host: Host, control: Control, visit: Visit | None) -> None:
-        if not (visit and visit.has_started):
-            host.is_control_coming = False
-        if host.control is control and not (visit and visit.is_judged):
-            host.control = None  # One that cannot be sent is no control.
+    def health_changed(self, host: Host, now: float) -> None:
+        if not (host.health and host.health.suspension):
+            self.suspended.pop(host, None)
+            self.end_outage(host)
+        elif host not in self.suspended:
+            self.suspended[host] = None
+            host.outage = host.outage or Outage("refusals to another process", now, retry_at=now)
+            self._wake_all(host)
         self.changed(host)
-
-    def pass_on_verdicts(self, host: Host) -> None:
-        """The host's judge has had news."""
-        host.update_state()
-        for judged in host.judge.pages.take_judged() if host.judge else ():
-            self._wake(judged.subject)
 
     # What happens to a site
 
@@ -218,6 +209,7 @@ class Politeness(Questions):
         now: float,
         cause: Cause | None = None,
         paths: str = WHOLE_HOST,
+        refused_at: float | None = None,
     ) -> None:
         pause = next((one for one in (host.pause, *host.path_pauses) if one.paths == paths), None)
         pause = pause or Pause(paths)
@@ -225,11 +217,11 @@ class Politeness(Questions):
             return
         if now >= pause.until:
             # Back-off may have kept the site waiting for longer than it asked.
-            extra = min(now - pause.until, LONGEST_DELAY) if pause.length else 0
+            extra = min(now - pause.until, host.learned_delay) if pause.length else 0
             pause.waited += pause.length + extra
             self._wake_all(host)
         pause.until, pause.length, pause.cause = now + seconds_left, length, cause
-        pause.named_at, pause.served_folder = now, ""
+        pause.refused_at, pause.served_folder = now if refused_at is None else refused_at, ""
         if pause is not host.pause and pause not in host.path_pauses:
             host.path_pauses += (pause,)
         for other in host.path_pauses:
@@ -243,27 +235,6 @@ class Politeness(Questions):
         host.pause = Pause() if pause is host.pause else host.pause
         host.path_pauses = tuple(one for one in host.path_pauses if one is not pause)
         self._wake(pause)
-        self.changed(host)
-
-    def change_backoff(
-        self, host: Host, event: Callable[[Backoff, float], None], now: float
-    ) -> None:
-        host.backoff = host.backoff or Backoff()
-        event(host.backoff, now)
-        host.backoff_changes, host.unshared_starts = host.backoff_changes + 1, 0
-        self.changed(host)
-
-    def adopt_backoff(self, host: Host, backoff: Backoff, now: float) -> None:
-        """Take on what all processes have learned together."""
-        host.backoff = backoff
-        if backoff.refusals and not host.outage:
-            host.outage = Outage("refusals to another process", now, retry_at=now)
-        if backoff.refusals:
-            host.judge = host.judge or Judge()
-            host.judge.hear_of_refusal(backoff.refused_at)
-        elif host.judge and host.judge.is_refusing:
-            host.judge.recover(now)
-        self.pass_on_verdicts(host)
         self.changed(host)
 
     def terms_changed(self, now: float) -> list[Origin]:
@@ -299,10 +270,8 @@ class Politeness(Questions):
         host.forgotten_at = date
         for pause in (host.pause, *host.path_pauses):
             self.end_pause(host, pause)
-        if host.judge:
-            host.judge.recover(-math.inf)
-            self.pass_on_verdicts(host)
-        host.backoff = host.quota = host.quotas_hold = host.judge = None
+        host.health = host.quota = host.quotas_hold = None
+        self.suspended.pop(host, None)
         origins = [one for one in self.sites.origins.values() if one.host is host]
         self.end_outage(host)
         for origin in origins:
@@ -366,8 +335,6 @@ class Politeness(Questions):
         now: float,
     ) -> None:
         outage.add(failure, started_at, now)
-        if isinstance(state, Host) and outage.attempts == 1:
-            self._wake_all(state)
         if failure.status is None:
             self.unanswered.failed(outage, state, now)
         else:
@@ -380,6 +347,13 @@ class Politeness(Questions):
         origin.has_answered, self.last_to_answer = True, origin
         if self.unanswered.silent:
             self.unanswered.answered(started_at)
+
+    def note_login(self, origin: Origin, had_login: bool) -> None:
+        origin.had_login = had_login
+
+    def retry_now(self, origin: Origin, outage: Outage) -> None:
+        outage.retry_now()
+        self.changed(origin)
 
     def end_outage(self, state: Origin | Host) -> None:
         if state.outage:
@@ -412,5 +386,5 @@ class Politeness(Questions):
         if isinstance(state, Host):
             state.update_state()
             self._wake(unpaced_queues_of(state))
-            if state.waiting:
-                self._wake(next(iter(state.waiting)))
+            if state.waiting.first:
+                self._wake(state.waiting.first)

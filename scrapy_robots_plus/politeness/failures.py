@@ -92,8 +92,6 @@ def _named_time(status: int, headers: Headers, date: float) -> tuple[float, str]
     if seconds is None:
         return (quota.seconds, quota.header) if quota and not quota.remaining else None
     if quota:
-        is_in_milliseconds = seconds > 100 and abs(seconds / 1000 - quota.seconds) <= 1
-        seconds /= 1000 if is_in_milliseconds else 1
         only_repeats_the_reset = quota.remaining and abs(seconds - quota.seconds) <= _SAME_SECONDS
         if only_repeats_the_reset and status != 429:
             return None

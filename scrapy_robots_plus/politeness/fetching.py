@@ -61,10 +61,12 @@ class Attempt:
     """One try at a site's robots.txt: request `url` with `headers` until `receive` has an end."""
 
     is_for_robots_txt = True
+    is_anonymous = False
 
     def __init__(self, site: Site, earlier: FetchedFile | None = None) -> None:
         self.url = site.robots_url
         self._site, self.earlier = site, earlier
+        self.had_login = False  # The sender sets this if it gave the site a login.
         self._redirects = 0
         self._cookies: CookieJar | None = None
 
@@ -183,6 +185,16 @@ class NetworkTest(Attempt):
 
     def log_doubts(self, outcome: Outcome, closing_statuses: frozenset[int]) -> None:
         """No rules are taken from its answer."""
+
+
+class HealthCheck(NetworkTest):
+    """Asks a failing site for its robots.txt, past any cache, and without a login."""
+
+    is_anonymous = True
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Cache-Control": "no-cache"}
 
 
 class TdmRepAttempt(Attempt):

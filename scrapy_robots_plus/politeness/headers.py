@@ -26,6 +26,11 @@ _ABOUT_ONE_PAGE = re.compile(
     r"|expect|range|upgrade|connection|x-http-method-override",
     re.IGNORECASE,
 )
+_NO_LOGIN = re.compile(
+    r"accept(-.*)?|from|user-agent|cache-control|pragma|dnt|sec-.*|referer|origin|priority|if-.*"
+    r"|upgrade-insecure-requests|connection|host|proxy-authorization|signature(-.*)?",
+    re.IGNORECASE,
+)
 _SECONDS = re.compile(r"\d+(?:\.\d+)?", re.ASCII)
 _EPOCH_SECONDS, _EPOCH_MILLISECONDS = 1e9, 1e12
 
@@ -42,6 +47,11 @@ def by_name(lines: Iterable[tuple[str, str]]) -> dict[str, str]:
 def suits_robots_txt(name: str) -> bool:
     """Whether a page's header is not about its body, range, conditions or accepted types."""
     return not _ABOUT_ONE_PAGE.fullmatch(name)
+
+
+def may_be_a_login(name: str) -> bool:
+    """Any header that browsers do not send to every site may hold a key."""
+    return suits_robots_txt(name) and not _NO_LOGIN.fullmatch(name)
 
 
 def freshness(headers: Headers, now: float) -> int | None:

@@ -4,11 +4,10 @@ A store applies each change atomically and supplies the time. If its clock has b
 wait is left longer than it was at its start.
 """
 
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import NamedTuple
 
-from .backoff.pace import LAPSE, Backoff
+from ..core.health.pace import LAPSE, Backoff, PaceChange
 from .failures import LONGEST_PAUSE, Cause
 from .leases import Document, TimeLeft
 from .pauses import WHOLE_HOST, covers
@@ -101,7 +100,7 @@ def change(
     host: Document,
     now: float,
     *,
-    event: Callable[[Backoff, float], None],
+    event: PaceChange,
     starts: int = 0,
     cause: Cause | None = None,
 ) -> None:

@@ -1,6 +1,7 @@
 """Sites that keep failing: when each is tried again, and when the fault may be ours."""
 
 import math
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -12,7 +13,8 @@ from .failures import FetchFailure
 
 FIRST_RETRIES = (1.0, 4.0, 15.0, 30.0)
 LATER_RETRY = 60.0
-LONGEST_RETRY = 600.0  # Retries get this far apart only while the crawl has other work.
+LONGEST_RETRY = 600.0  # Once a site has failed for this long, its retries are this far apart.
+JITTER = 0.25  # Without it, all names on one server would be retried together.
 REMEMBERED = 600.0
 LEAST_ATTEMPTS = 3
 FEW_SITES = 3
@@ -41,7 +43,6 @@ class Outage:
     last: FetchFailure | None = None
     path: str = "/robots.txt"  # This is the file that could not be read, unless pages failed.
     other_failures: int = 0  # These are the attempts that did not say "not now".
-    had_last_round: bool = False  # Its time was up, and each waiting request has had a last try.
 
     @property
     def is_final(self) -> bool:
@@ -81,13 +82,16 @@ class Outage:
         self.last = failure
         self.times_missing = self.times_missing + 1 if failure.resolver_works else 0
         if self.asked_for:
-            self.asked_for = seconds = max(self.asked_for, 1, min(self.attempts - 4, LATER_RETRY))
+            self.asked_for = max(self.asked_for, 1, min(self.attempts - 4, LATER_RETRY))
+            seconds = self.asked_for + min(self.asked_for, LATER_RETRY) * random.uniform(0, JITTER)
         elif self.is_final:
             seconds = LATER_RETRY
         elif (later := self.attempts - len(FIRST_RETRIES) - 1) < 0:
-            seconds = FIRST_RETRIES[self.attempts - 1]
+            seconds = FIRST_RETRIES[self.attempts - 1] * random.uniform(1 - JITTER, 1 + JITTER)
+        elif now < self.began_at + LONGEST_RETRY:
+            seconds = LATER_RETRY * 2 ** min(later, 3) * random.uniform(1 - JITTER, 1)
         else:
-            seconds = min(LATER_RETRY * 2 ** min(later, 10), LONGEST_RETRY)
+            seconds = LONGEST_RETRY + random.uniform(0, LATER_RETRY)
         self.retry_at = now + seconds
 
 

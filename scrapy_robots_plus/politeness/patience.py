@@ -4,20 +4,20 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 
+from ..core.health.health import Health
+from ..core.health.patience import ONE_WAIT
 from .answers import NotNow, Setback, Wait
-from .backoff.tries import Role
 from .failures import REJECTIONS
-from .outages import LATER_RETRY, LEAST_ATTEMPTS, Outage
-from .pauses import LONGEST_FOR_HOST, Pause
+from .outages import LATER_RETRY, LEAST_ATTEMPTS, LONGEST_RETRY, Outage
+from .pauses import Pause
 from .replies import Replies
-from .state import Asker, Origin, Visit
+from .state import Asker, Host, Origin, Visit
 
 LEAST_FOR_ROBOTS_TXT = 20.0
-LEAST_FOR_PAGES = 120.0
 LONGEST_FOR_ONE_REQUEST = 120.0
-LAST_TRIES_SECONDS = 5.0  # A single page's last tries come within its two minutes.
 LONGEST_IN_A_BROWSER = 15.0  # Playwright gives a navigation 30 seconds.
 LONGEST_FOR_A_DEAD_HOST = 5.0
+A_MOMENT = 0.01
 LONGEST_FOR_A_VERDICT = 5.0
 LONGEST_ACROSS_RUNS = 7 * 86400.0
 
@@ -26,7 +26,7 @@ class Review:
     """One look at the requests that are set back. Building it changes nothing.
 
     `backlog` says how many requests each asker stands for, and `ends` until when each is worth
-    waiting for. A failing site's time is not up until `make_last_tries` has had it tried once more.
+    waiting for. A failing robots.txt has time until `make_last_tries` has had it fetched again.
     """
 
     def __init__(
@@ -37,18 +37,18 @@ class Review:
         idle_since: float = -math.inf,
         keeps_crawl_open: bool = True,
     ) -> None:
-        self._replies, self._politeness = replies, replies.politeness
+        self._politeness = replies.politeness
         self._config, self._now, self._idle_since = replies.politeness.config, now, idle_since
         self._due: dict[Outage, Origin] = {}
         # The sites that count as one are kept under None.
-        self._requests: Counter[Outage | Pause | None] = Counter()
+        self._requests: Counter[Outage | Pause | Host | None] = Counter()
         self._began_at: dict[Outage | None, float] = {}
         setbacks = {
             asker: setback for asker in backlog if (setback := self._politeness.setback(asker, now))
         }
         for asker, setback in setbacks.items():
             if setback.pause:
-                self._requests[setback.pause] += backlog[asker]
+                self._requests[_paused_together(asker, setback.pause)] += backlog[asker]
             elif outage := setback.outage:
                 group = self._group_of(outage)
                 self._requests[group] += backlog[asker]
@@ -63,16 +63,15 @@ class Review:
 
     def make_last_tries(self) -> None:
         for outage, origin in self._due.items():
-            requests = max(self._requests[self._group_of(outage)], len(origin.host.waiting))
-            self._replies.make_last_try(origin, outage, requests)
+            self._politeness.retry_now(origin, outage)
 
     def _limit_pauses_of_one_request(self, setbacks: Mapping[Asker, Setback]) -> None:
         """Such a request is still kept for as long as the crawl stays open for others."""
         too_long = {
             asker
             for asker, setback in setbacks.items()
-            if setback.pause
-            and self._requests[setback.pause] == 1
+            if (named := _named_wait(asker, setback))
+            and self._requests[named] == 1
             and self._seconds_paused(setback) > LONGEST_FOR_ONE_REQUEST
         }
         others = (end for asker, end in self.ends.items() if asker not in too_long)
@@ -80,7 +79,9 @@ class Review:
         for asker in too_long:
             # Through the host's own minute, the user can still clear a pause that is wrong.
             host = asker.origin.host
-            minute_ends = -math.inf if setbacks[asker].pause is host.pause else host.pause.until
+            minute_ends = (
+                host.pause.until if setbacks[asker].pause in host.path_pauses else -math.inf
+            )
             self.ends[asker] = min(self.ends[asker], max(latest, minute_ends))
 
     def _seconds_paused(self, setback: Setback) -> float:
@@ -93,7 +94,7 @@ class Review:
 
     def _end(self, asker: Asker, setback: Setback) -> float:
         outage, now = setback.outage, self._now
-        if setback.kind is NotNow.LONG_DELAY:
+        if setback.kind in (NotNow.LONG_DELAY, NotNow.SENT_TOO_OFTEN):
             return -math.inf
         if setback.kind is NotNow.STORE:
             return now - setback.waited + self._config.max_pause
@@ -101,19 +102,23 @@ class Review:
             attempts_for_a_person = 2 if outage.unresolved else 4
             if outage.attempts >= attempts_for_a_person:
                 return -math.inf
-        if outage is None or outage.asked_for:
+        health = asker.origin.host.health
+        if setback.kind is NotNow.REFUSALS and health and not health.names_times:
+            return self._end_for_pages(health, outage)
+        if outage is None or outage.asked_for or setback.kind is NotNow.REFUSALS:
             is_worth_it = self._seconds_paused(setback) <= self._config.max_pause
             return max(setback.until, now + 1) if is_worth_it else -math.inf
-        if outage is asker.origin.host.outage:
-            return self._end_for_pages(asker.origin, outage)
         return self._end_for_rules(asker.origin, outage)
 
-    def _end_for_pages(self, origin: Origin, outage: Outage) -> float:
-        # A limiter's window may be as long as an outage that it has come back from.
-        least = max(LEAST_FOR_PAGES, 2 * origin.host.longest_outage)
-        if self._requests[self._group_of(outage)] == 1:
-            least = LONGEST_FOR_ONE_REQUEST - LAST_TRIES_SECONDS
-        return self._end_after(least, origin, outage)
+    def _end_for_pages(self, health: Health, outage: Outage | None) -> float:
+        assert health.suspension
+        if not health.suspension.is_overdue:
+            deadline = health.suspension.deadline
+            return max(deadline, self._now + 1) if deadline < math.inf else self._now + 1
+        if health.is_guessing or outage is None or self._group_of(outage):
+            return self._now
+        # Our own network may be down, so the requests of all silent sites count.
+        return self._began_at[None] + min(self._requests[None], self._config.max_pause)
 
     def _end_for_rules(self, origin: Origin, outage: Outage) -> float:
         is_on_its_own = self._group_of(outage) is not None
@@ -124,9 +129,12 @@ class Review:
         if outage.times_missing == 1:  # One more attempt shows whether the name exists.
             self._due[outage] = origin
             return self._now + 1
-        end = self._end_after(0 if is_dead_link else LEAST_FOR_ROBOTS_TXT, origin, outage)
+        least = 0 if is_dead_link else LEAST_FOR_ROBOTS_TXT
+        is_rate_limited = outage.last is not None and outage.last.status in REJECTIONS
+        end = self._end_after(ONE_WAIT if is_rate_limited else least, origin, outage)
         is_minute_over = self._now >= outage.tried_at + LATER_RETRY - 1
-        if is_on_its_own and is_minute_over and end > self._now:
+        is_recent = self._now < outage.began_at + LONGEST_RETRY
+        if is_on_its_own and is_minute_over and is_recent and end > self._now:
             self._due[outage] = origin
         return end
 
@@ -134,15 +142,36 @@ class Review:
         """Each waiting request adds a second."""
         group = self._group_of(outage)
         end = self._began_at[group] + min(max(least, self._requests[group]), self._config.max_pause)
-        if outage.tried_at >= end or outage.had_last_round:
+        if outage.tried_at >= end:
             return min(end, self._now)
         if self._now >= end:
             self._due[outage] = origin
         return max(end, self._now + 1)
 
 
+def _paused_together(asker: Asker, pause: Pause) -> Pause | Host:
+    """Until its host serves another page, a pause of one path may be the whole host's."""
+    return pause if pause.served_folder else asker.origin.host
+
+
+def _named_wait(asker: Asker, setback: Setback) -> Pause | Host | Outage | None:
+    """What a request is counted under, if it waits for a time that a page named."""
+    if setback.pause:
+        return _paused_together(asker, setback.pause)
+    outage = setback.outage if setback.kind is NotNow.REFUSALS else None
+    return outage if outage and outage.asked_for else None
+
+
 def for_a_lone_request(replies: Replies, visit: Visit, wait: Wait, now: float) -> float:
     """Until when a request waits that has no crawl to watch over it. It has a last try made."""
+    host = visit.origin.host
+    if host.health and (suspension := host.health.suspension) and not visit.is_exempt:
+        was_sampling = suspension.is_sampling
+        replies.review(host, can_check=False)
+        if not host.health.suspension or suspension.is_sampling != was_sampling:
+            return now + A_MOMENT  # The wait may be over, so the request must ask again.
+        if host.is_guessing and wait.kind is not NotNow.PAUSE:
+            return max(suspension.deadline, now + A_MOMENT)
     if not wait.is_set_aside:
         return math.inf
     if _has_had_usual_tries(visit.origin, wait):
@@ -163,11 +192,6 @@ def _has_had_usual_tries(origin: Origin, wait: Wait) -> bool:
     first_try_at = min(outage.began_at, outage.tried_at)
     is_dead = not origin.has_answered and wait.until >= first_try_at + LONGEST_FOR_A_DEAD_HOST
     return outage.last.is_bad_certificate or is_dead or outage.attempts >= LEAST_ATTEMPTS
-
-
-def is_control_held_too_long(visit: Visit, now: float) -> bool:
-    """A control sits out no long pause, since its host's other requests wait for it."""
-    return visit.role is Role.CONTROL and visit.pause.until > now + LONGEST_FOR_HOST
 
 
 def for_a_verdict(visit: Visit, wait: Wait, now: float) -> float:

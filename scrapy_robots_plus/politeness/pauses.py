@@ -4,7 +4,7 @@ Paths are written as one path, which stands for itself with any query, or as a f
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from urllib.parse import urlsplit
@@ -13,6 +13,7 @@ from .failures import Cause
 
 WHOLE_HOST = "/*"
 LONGEST_FOR_HOST = 60.0  # A longer pause binds the whole host only for this long.
+PATHS_FOR_A_FOLDER = 3
 
 
 @dataclass(eq=False, slots=True)
@@ -24,11 +25,11 @@ class Pause:
     length: float = 0
     cause: Cause | None = None
     waited: float = 0  # Earlier pauses of these paths took this long, with no page served since.
-    named_at: float = -math.inf
+    refused_at: float = -math.inf  # The request that was told to pause started then.
     served_folder: str = ""  # This is the deepest folder above it that has served since then.
 
     def note_served(self, path: str, started_at: float) -> None:
-        if started_at >= self.named_at:
+        if started_at > self.refused_at:
             self.served_folder = max(self.served_folder, _shared_folder(self.paths, path), key=len)
 
 
@@ -40,11 +41,17 @@ def covers(paths: str, path: str) -> bool:
     return path.startswith(paths[:-1]) if paths.endswith("/*") else path == paths
 
 
-def widened(path: str, pauses: Iterable[Pause]) -> str:
-    """The paths to pause when `path` is refused, and none of these pauses covers it."""
-    shared = ((_shared_folder(pause.paths, path), pause) for pause in pauses)
-    folders = [folder for folder, pause in shared if len(folder) > len(pause.served_folder)]
-    return f"{max(folders, key=len)}*" if folders else path
+def widened(latest: Pause, pauses: Sequence[Pause]) -> str | None:
+    """The folder to pause, if enough of its paths were refused and none was served since."""
+    shared = [(_shared_folder(pause.paths, latest.paths), pause) for pause in pauses]
+    for folder in sorted({folder for folder, _ in shared}, key=len, reverse=True):
+        unrefuted = [
+            pause for above, pause in shared if len(above) >= len(folder) > len(pause.served_folder)
+        ]
+        paths = sum(PATHS_FOR_A_FOLDER if one.paths.endswith("/*") else 1 for one in unrefuted)
+        if len(unrefuted) > 1 and paths >= PATHS_FOR_A_FOLDER and latest in unrefuted:
+            return f"{folder}*"
+    return None
 
 
 def _shared_folder(one: str, other: str) -> str:

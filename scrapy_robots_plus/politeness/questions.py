@@ -7,18 +7,17 @@ only notes on the asker which rules allowed its URL, so that it is matched once.
 
 import math
 from collections.abc import Hashable
-from itertools import chain
 
+from ..core.health.health import Health
 from ..settings import Config
-from .answers import FETCH_RULES, SEND, SEND_CONTROL, Answer, NotNow, Setback, Wait, WaitKind
-from .backoff.judge import State
-from .backoff.tries import Role
+from .answers import FETCH_RULES, SEND, Answer, NotNow, Setback, Wait, WaitKind
 from .denials import denial_for, unreachable
 from .failures import LONGEST_PAUSE
 from .rules import Denial, delay_in_force, exclusion
 from .state import Asker, Host, HostState, Origin, QueueHead, Visit
 
 LONGEST_ALONE = 10.0  # A request that hangs has the host to itself for no longer than this.
+GATHERING_SECONDS = 0.02  # Requests get this long to join a line, before its far end is chosen.
 
 
 class Questions:
@@ -33,8 +32,8 @@ class Questions:
         if answer := self._by_rules(asker, now):
             return answer
         host = asker.origin.host
-        is_last_try = isinstance(asker, Visit) and asker.is_last_try
-        if needs_turn and (asker.delay or is_last_try or host.state is not HostState.PLAIN):
+        is_a_retry = isinstance(asker, Visit) and asker.history is not None
+        if needs_turn and (asker.delay or is_a_retry or host.state is not HostState.PLAIN):
             return self._by_setback(asker, host, now) or self._by_turn(asker, host, now)
         return SEND
 
@@ -44,17 +43,19 @@ class Questions:
         has_same_rules = visit.allowed and visit.rules is origin.rules()
         is_current = has_same_rules and visit.terms is origin.terms and now < origin.valid_until
         is_plain = origin.host.state is HostState.PLAIN
-        return is_current and is_plain and not (visit.delay or visit.is_last_try)
+        return is_current and is_plain and not (visit.delay or visit.history)
 
     def setback(self, asker: Asker, now: float) -> Setback | None:
         """Why the site's requests are not work that the crawl can get on with."""
         origin, host = asker.origin, asker.origin.host
         if (outage := origin.outage) and not outage.is_final:
             return Setback(NotNow.OUTAGE, outage.due_at, outage, outage.waited)
+        if isinstance(asker, Visit) and asker.history and asker.history.waits_for_next_run:
+            return Setback(NotNow.SENT_TOO_OFTEN, math.inf)
         if now < (pause := asker.pause).until:
             return Setback(NotNow.PAUSE, pause.until, waited=pause.waited, pause=pause)
-        if host.outage and host.backoff and host.backoff.refusals:
-            until = max(host.backoff.next_start, host.outage.probe_at)
+        if host.outage and host.health and not asker.skips_health:
+            until = max(host.health.next_start, host.outage.probe_at)
             return Setback(NotNow.REFUSALS, until, host.outage, host.pause.waited)
         is_paced = origin.delay or asker.delay
         if is_paced and now < host.free_at and host.delay > self.longest_delay(origin):
@@ -67,17 +68,12 @@ class Questions:
         """What a request is told if it is not kept for its setback."""
         return denial_for(asker, setback, self.config, now)
 
-    def takes_far_end(self, queued: QueueHead, now: float) -> bool:
-        """Whether a queue should hand out its last untried request, and not its first."""
-        host = queued.origin.host
-        if queued.given_up or not (host.judge and host.wants_untried):
+    def must_leave_turn_to_probe(self, visit: Visit) -> bool:
+        """Whether the host wants a probe that may be another request of its line."""
+        host = visit.origin.host
+        if (probe := host.next_probe) is None or visit.probe == probe or visit.skips_health:
             return False
-        return now < host.judge.ban_shows_at()  # After that, a new login may be at the front.
-
-    def leaves_turn_to_stand_in(self, visit: Visit) -> bool:
-        """The same for a request that no queue has chosen, and the host's line."""
-        is_chosen = visit.is_from_queue or visit.is_exempt or visit.role is not Role.PAGE
-        return not is_chosen and visit.origin.host.wants_untried
+        return not visit.is_from_queue or host.waiting.size > (visit in host.waiting)
 
     def must_wait_long(self, asker: Asker, now: float) -> bool:
         setback = self.setback(asker, now)
@@ -158,6 +154,8 @@ class Questions:
             return self.denial(asker, setback, now)
         if setback.pause in host.path_pauses:
             return Wait(setback.kind, setback.pause, setback.until)
+        if setback.kind is NotNow.SENT_TOO_OFTEN:
+            return Wait(setback.kind, asker)
         if not host.is_next(asker):
             return Wait(setback.kind, asker)
         return Wait(setback.kind, _subject(asker), setback.until) if now < setback.until else None
@@ -171,43 +169,41 @@ class Questions:
         )
         if must_go_singly and host.in_flight:
             return Wait(WaitKind.FIRST_AFTER_PAUSE, subject)
-        if host.judge and (answer := self._by_test(asker, host, now)):
-            return answer
-        if not (asker.delay or host.spaces_starts):
+        health = None if asker.skips_health else host.health
+        if health and (wait := self._by_health(asker, health, now)):
+            return wait
+        if not (asker.delay or (health and host.spaces_starts)):
             return SEND
-        kind = WaitKind.LEARNED_DELAY if host.learned_delay else WaitKind.TEST
+        kind = WaitKind.LEARNED_DELAY if host.learned_delay else WaitKind.PROBE
         kind = WaitKind.DELAY if asker.delay else kind
         if is_queue and host.reservation:
             return Wait(kind, subject)
-        if is_queue and host.waiting:
+        if is_queue and host.waiting.first:
             return SEND  # It must wait with them, or media could keep pages out for good.
         if not host.is_next(asker) or host.turn not in (None, asker):
             return Wait(kind, subject)
         if asker.delay and now < host.free_at:
             return Wait(WaitKind.DELAY, subject, host.free_at)
-        if host.backoff and now < host.backoff.next_start:
-            return Wait(WaitKind.LEARNED_DELAY, subject, host.backoff.next_start)
+        if health and now < health.next_start:
+            return Wait(WaitKind.LEARNED_DELAY, subject, health.next_start)
         return SEND
 
-    def _by_test(self, asker: Asker, host: Host, now: float) -> Answer | None:
-        """The answer while a control is due, or a request needs the host to itself."""
-        judge, control = host.judge, host.control
-        if judge is None or not host.is_next(asker):
+    def _by_health(self, asker: Asker, health: Health, now: float) -> Wait | None:
+        """The wait while robots.txt is checked, or while a request needs the host to itself."""
+        host = asker.origin.host
+        if health.checks.is_running:
+            return Wait(WaitKind.CHECK, _subject(asker))
+        is_gathering = now < (gathered_at := health.probe_wanted_at + GATHERING_SECONDS)
+        if is_gathering and isinstance(asker, Visit) and not asker.is_from_queue:
+            return Wait(WaitKind.PROBE, asker, gathered_at)
+        is_last_try = isinstance(asker, Visit) and asker.is_last_try
+        must_be_alone = host.alone or health.waits_to_go_alone(is_last_try)
+        if not (host.in_flight and must_be_alone and host.is_next(asker)):
             return None
-        visit = asker if isinstance(asker, Visit) else None
-        if host.is_control_coming:
-            if not (visit and visit.role is Role.CONTROL):
-                return Wait(WaitKind.TEST, _subject(asker))
-        elif control and judge.state is not State.WORKING and not host.test:
-            has_stand_in = not visit or any(
-                one.may_stand_in for one in chain([visit], host.waiting)
-            )
-            if judge.wants_control(control.is_live_after(judge.last_failure), has_stand_in):
-                return SEND_CONTROL
-        has_company = host.in_flight and (host.alone or (visit and visit.goes_alone))
-        if has_company and now < (until := host.last_started_at + LONGEST_ALONE):
-            return Wait(WaitKind.TEST, _subject(asker), until)
-        return None
+        suspension = health.suspension
+        awaits_last_answers = suspension and suspension.is_time_up and not suspension.is_sampling
+        until = math.inf if awaits_last_answers else host.last_started_at + LONGEST_ALONE
+        return Wait(WaitKind.PROBE, _subject(asker), until) if now < until else None
 
 
 def unpaced_queues_of(host: Host) -> Hashable:
@@ -225,6 +221,6 @@ def _exclusion(asker: Asker) -> Denial | None:
 def _subject(asker: Asker) -> Hashable:
     host = asker.origin.host
     if isinstance(asker, Visit):
-        # A control goes ahead of the line, and so is not woken with it.
-        return host if asker.role is Role.CONTROL else asker
+        # A request that skips the line is not woken with it.
+        return host if asker.skips_health else asker
     return host if asker.delay else unpaced_queues_of(host)

@@ -1,14 +1,13 @@
 """What the reply to a page teaches about its host: a pause, a quota, a refusal or a recovery."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from .backoff.control import Control, is_live_answer
-from .backoff.judge import Judge, State
-from .backoff.pace import FIRST_WAIT_IN_A_BAN, LAPSE, LONGEST_DELAY, LONGEST_SILENCE, Backoff
-from .backoff.tries import Failure, Fate, Role, Try
+from ..core.health.attempts import Attempt, Failure, History, Retry
+from ..core.health.checks import CheckResult
+from ..core.health.pace import LAPSE
 from .failures import (
     CHALLENGE_HEADERS,
     LONGEST_PAUSE,
@@ -24,13 +23,12 @@ from .pauses import LONGEST_FOR_HOST, bare_path_of, covers
 from .quotas import HEADERS as QUOTA_HEADERS
 from .quotas import Quota, announced_quota
 from .sharing import Sharing
-from .state import Host, HostState, Origin, Visit
+from .state import Host, HostState, Visit
 
 logger = logging.getLogger(__name__)
 
 IDEMPOTENT_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
-FAILURES_IN_A_CRAWL = frozenset({403, 500})  # A script may have to log in again.
-NOTABLE_STATUSES = STATUSES | MAY_NAME_A_TIME | FAILURES_IN_A_CRAWL
+NOTABLE_STATUSES = STATUSES | MAY_NAME_A_TIME | {500}
 NOTABLE_HEADERS = frozenset({*QUOTA_HEADERS, *CHALLENGE_HEADERS})
 
 
@@ -43,22 +41,28 @@ class Sent(NamedTuple):
     is_proxied: bool = False
     retries_403: bool = False
     is_block_page: bool = False  # The user's test of refusals says so.
+    is_handled: bool = False  # The spider handles this status, so it gets no extra try.
+    can_stay_in_job: bool = False
 
 
 class Judged(NamedTuple):
     failure: FetchFailure
-    tried: Try
-    is_refusal: bool
-    pauses: Mapping[str, float]  # These are the seconds for each of the paths that it paused.
+    retry: Retry
+    retries_left: int  # Those that it would have in stock Scrapy.
+    is_refusal: bool = False
+    pauses: Mapping[str, float] = {}  # These are the seconds for each of the paths that it paused.
 
 
 class Replies:
-    """Call one of `answered` and `failed` before the visit has ended."""
+    """Call one of `answered` and `failed` before the visit has ended.
 
-    def __init__(self, sharing: Sharing, is_crawl: bool) -> None:
-        self.politeness, self._sharing, self._is_crawl = sharing.politeness, sharing, is_crawl
+    `count_queued` counts a host's requests that a queue still holds.
+    """
+
+    def __init__(self, sharing: Sharing, count_queued: Callable[[Host], int] = lambda _: 0) -> None:
+        self.politeness, self._sharing = sharing.politeness, sharing
+        self._is_crawl, self._count_queued = not sharing.politeness.is_script, count_queued
         self._config, self._clock = sharing.politeness.config, sharing.clock
-        self._silent_hosts: set[str] = set()  # Up to two, on a first try since the last answer.
         self._has_test_raised = False
 
     def is_block_page(self, response: object) -> bool:
@@ -72,13 +76,8 @@ class Replies:
             return False
 
     def answered(self, visit: Visit, sent: Sent, status: int, headers: Headers) -> Judged | None:
-        """Learn from an answer, and judge it if it is a failure.
-
-        Only notable `headers` count, except in the answer to a control.
-        """
-        host, url = visit.origin.host, visit.url
-        visit.status, visit.is_judged = status, True
-        self._silent_hosts.clear()
+        """Learn from an answer, and judge it if it is a failure. Only notable `headers` count."""
+        host, url, visit.status = visit.origin.host, visit.url, status
         self.politeness.site_answered(visit.origin, visit.started_at)
         if not self._config.obey_crawl_delay:
             return None
@@ -87,13 +86,24 @@ class Replies:
             failure = self._follow_quota(visit, sent, failure, headers)
         if sent.is_block_page:
             failure = failure._replace(cause="a block page", status=503, is_challenge=True)
-        has_worked = host.has_served or (host.judge is not None and host.judge.is_refusing)
-        counts_here = self._is_crawl and has_worked and status in FAILURES_IN_A_CRAWL
-        # A signed URL may work only once. Its 403 shows that the other errors are not the host's.
-        tests_errors = visit.role is Role.CONTROL and host.judge and host.judge.tests_errors
-        if failure.is_pages_failure or (counts_here and not (tests_errors and status == 403)):
+        has_worked = self._is_crawl and (host.has_served or host.outage is not None)
+        is_listed = status == 500 or (status == 403 and sent.retries_403)
+        if failure.is_pages_failure or (has_worked and is_listed):
             return self.failed(visit, sent, failure)
-        self._served(visit, status, headers)
+        if status == 403 and has_worked and self._config.backoff and not visit.is_exempt:
+            checks = self.politeness.health_of(host).checks
+            if checks.is_banned(visit.started_at):
+                return self.failed(visit, sent, failure)
+            if checks.holds_403():
+                return Judged(failure, Retry.AFTER_CHECK, 0)
+        self._served(visit, status)
+        return None
+
+    def after_check(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Judged | None:
+        """Judge a 403 that has waited for a check of robots.txt."""
+        if self.politeness.health_of(visit.origin.host).checks.is_banned(visit.started_at):
+            return self.failed(visit, sent, failure)
+        self._served(visit, 403)
         return None
 
     def served_plainly(self, visit: Visit, status: int) -> bool:
@@ -102,155 +112,126 @@ class Replies:
         False if the host has a history, so that `answered` is needed after all.
         """
         host, visit.status = visit.origin.host, status
-        has_history = host.judge or host.has_failed_before or host.outage
-        if (
-            has_history
-            or self._silent_hosts
-            or not (host.has_served and host.state is HostState.PLAIN)
-        ):
+        has_history = host.health or host.has_failed_before
+        if has_history or not (host.has_served and host.state is HostState.PLAIN):
             return False
+        if visit.started_at > host.last_served[0]:
+            host.last_served = visit.started_at, visit.url
         self.politeness.site_answered(visit.origin, visit.started_at)
         return True
 
-    def may_be_repeated(self, visit: Visit, control: Control) -> None:
-        """The visit was a plain GET that answered 200, so it is the host's control from now on."""
-        visit.origin.host.control = control
-
     def failed(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Judged | None:
-        host, now, visit.is_judged = visit.origin.host, self._clock.now(), True
+        host, now = visit.origin.host, self._clock.now()
         if not self._config.obey_crawl_delay:
             return None
         host.site, seconds, cause = visit.origin.site, failure.retry_after, failure.named_by
         pauses = self._sharing.pause_for_page(visit, seconds, cause) if seconds else {}
-        is_silence_of_a_proxy = failure.status is None and sent.is_proxied
-        if not self._config.backoff or (is_silence_of_a_proxy and len(host.proxies) > 1):
-            visit.is_judged = False
-            return Judged(failure, _try_of(visit, sent, failure, False), False, pauses)
-        host.judge = judge = host.judge or Judge()
-        judge.needs_proof = not self._is_crawl
-        may_be_ours = self._is_crawl and self._may_be_ours(host, sent, failure)
-        tried = _try_of(visit, sent, failure, judge.evidence.shows_a_limiter)
-        if may_be_ours and sent.retries:
-            tried.failure = Failure.NOT_NOW
-        elif tried.failure is Failure.TOO_MANY and len(host.proxies) > 1:
-            tried.failure = Failure.ERROR  # One of the proxies may be banned, which a test shows.
-        if is_refusal := judge.failed(tried, now):
-            host.is_backoff_private |= is_silence_of_a_proxy
-            self._refused(visit, judge, failure, may_be_ours)
-        elif judge.delay_cures_nothing(tried) and host.learned_delay:
-            self._sharing.change_backoff(host, Backoff.forget_pace)
-        if tried.failure is Failure.LONG_PAUSE and host.backoff:
-            self._sharing.change_backoff(host, Backoff.forget_recovery)
-        self.politeness.pass_on_verdicts(host)
-        return Judged(failure, tried, is_refusal, pauses)
+        self._widen_pause(host)
+        attempt = self._attempt_of(visit, sent, failure)
+        may_be_the_proxy = failure.status is None and sent.is_proxied and len(host.proxies) > 1
+        if may_be_the_proxy or visit.skips_health or not self._config.backoff:
+            return Judged(failure, Retry.USUAL, attempt.retries_left, pauses=pauses)
+        health = self.politeness.health_of(host)
+        visit.history = attempt.history
+        retry = health.failed(attempt, partial(self._count_waiting, host), now)
+        is_refusal = health.suspension is not None and attempt.failure is not Failure.LONG_PAUSE
+        if is_refusal:
+            host.refusals, host.outage = (
+                host.refusals + 1,
+                host.outage or Outage(failure.cause, now),
+            )
+            started_at = max(visit.started_at, host.outage.tried_at)
+            self.politeness.failed(host.outage, host, failure, started_at, now)
+            self.politeness.sites.keep(host, now + LAPSE + host.learned_delay, now)
+        self._sharing.health_changed(host, cause or Cause.of(visit.url, failure.status))
+        return Judged(failure, retry, attempt.retries_left, is_refusal, pauses)
 
-    def release(self, host: Host, held: Try, fate: Fate) -> None:
-        """A page cannot wait for its verdict any longer."""
-        if held.fate is Fate.HELD:
-            held.fate = fate
-            self.politeness.pass_on_verdicts(host)
-
-    def release_for_long_pause(self, host: Host) -> None:
-        if host.judge:
-            host.judge.pages.release_for_long_pause()
-            self.politeness.pass_on_verdicts(host)
-
-    def judge_without_control(self, host: Host) -> None:
-        if host.judge:
-            host.judge.cannot_test(host.has_served)
-            self.politeness.pass_on_verdicts(host)
-
-    def make_last_try(self, origin: Origin, outage: Outage, requests: int) -> None:
-        """Have a failing site tried now, unless a try is under way."""
-        host = origin.host
-        outage.retry_now()
-        if outage is origin.outage:
-            self.politeness.changed(origin)
-        elif host.judge and not (host.in_flight or host.turn):
-            host.judge.time_is_up(requests, host.control is not None, self._clock.now())
-            if host.judge.is_refusing:
-                self._sharing.change_backoff(host, Backoff.retry_now)
-            else:
-                self._begin_last_round(host, host.judge)
-
-    def _begin_last_round(self, host: Host, judge: Judge) -> None:
-        """The outage goes on, so that the next refusal finds its time up."""
-        if judge.state is State.LAST_TRY:
-            self.politeness.end_outage(host)
-        elif host.outage:
-            host.outage.had_last_round = True
-        self._sharing.change_backoff(host, Backoff.forget_refusals)
-        self.politeness.pass_on_verdicts(host)
-
-    def _may_be_ours(self, host: Host, sent: Sent, failure: FetchFailure) -> bool:
-        """Whether other hosts are silent too."""
-        if failure.status is not None:
+    def review(self, host: Host, can_check: bool) -> bool:
+        """Follow the time of a suspended host. True if its robots.txt must be checked."""
+        health, now = host.health, self._clock.now()
+        if not (health and (suspension := health.suspension)) or now < host.pause.until:
             return False
-        if not sent.retries and len(self._silent_hosts) < 2:
-            self._silent_hosts.add(host.name)
-        return len(self._silent_hosts) == 2
+        before = suspension.is_sampling, suspension.is_time_up
+        is_asking = self.politeness.is_script  # The call that asks may not be in the line yet.
+        if not (waiting := max(self._count_waiting(host), is_asking)):
+            return False
+        needs_check = health.review(waiting, host.in_flight, can_check, now)
+        if suspension.is_sampling and host.outage:
+            host.outage.retry_now()
+        if not health.suspension or before != (suspension.is_sampling, suspension.is_time_up):
+            self._sharing.health_changed(host)
+        return needs_check
 
-    def _refused(
-        self, visit: Visit, judge: Judge, failure: FetchFailure, may_be_ours: bool
-    ) -> None:
-        host, now = visit.origin.host, self._clock.now()
-        if host.outage:
-            last_active_at = max(host.last_ended_at, host.outage.began_at, host.pause.until)
-            if visit.started_at > last_active_at + REMEMBERED + host.learned_delay:
-                self.politeness.end_outage(host)
-        host.outage = outage = host.outage or Outage(failure.cause, now)
-        self.politeness.failed(outage, host, failure, max(visit.started_at, outage.tried_at), now)
-        host.refusals += 1
-        is_about_us = failure.status is not None and 400 <= failure.status < 500
-        refused = partial(
-            Backoff.refused,
-            seconds_in_flight=now - visit.started_at,
-            is_limit=is_about_us,
-            named=bool(failure.retry_after),
-            failed_before=max(judge.evidence.failures - 1, 0),
-            noise=judge.evidence.noise,
-            least_wait=FIRST_WAIT_IN_A_BAN if _kind_of(failure) is Failure.FORBIDDEN else 0,
-            longest_wait=LONGEST_SILENCE if is_about_us else LONGEST_DELAY,
+    def check_began(self, host: Host) -> None:
+        self.politeness.health_of(host).checks.began()
+        self._sharing.health_changed(host)
+
+    def check_ended(self, host: Host, result: CheckResult, has_answered: bool) -> None:
+        health, now = self.politeness.health_of(host), self._clock.now()
+        health.checks.ended(result, now)
+        if not has_answered:  # Our own network may be down, so this wait shows no pace.
+            health.forget_recovery(now)
+        self._sharing.health_changed(host)
+
+    def stop_waiting(self, host: Host) -> None:
+        """A host that is suspended on a guess is crawled as in stock Scrapy from now on."""
+        if host.health and host.is_guessing:
+            host.health.stop_waiting(self._clock.now())
+            self._sharing.health_changed(host)
+
+    def _count_waiting(self, host: Host) -> int:
+        return self._count_queued(host) + host.waiting.size + host.in_flight
+
+    def _attempt_of(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Attempt:
+        host, kind = visit.origin.host, self._kind_of(visit, sent, failure)
+        is_retried = kind is not Failure.BAN or sent.retries_403
+        is_limiters = failure.status == 503 and host.health and host.health.has_a_limiter
+        had_no_effect = failure.had_no_effect or kind is Failure.BAN or bool(is_limiters)
+        may_repeat = sent.method in IDEMPOTENT_METHODS or had_no_effect
+        is_worth_waiting = self._is_crawl or kind is not Failure.ERROR
+        may_get_more = sent.retries_allowed > 0 and not sent.is_handled
+        return Attempt(
+            visit.history or History(visit.priority, sends=sent.retries + 1),
+            visit.started_at,
+            kind,
+            failure.status or 0,
+            visit.probe,
+            went_alone=visit.is_last_try and host.alone is visit and not host.outage,
+            retries_allowed=sent.retries_allowed,
+            retries_left=sent.retries_allowed - sent.retries if is_retried else 0,
+            may_be_free=may_get_more and may_repeat and is_worth_waiting,
+            can_stay_in_job=sent.can_stay_in_job,
+            paused_until=host.pause.until,
         )
-        cause = failure.named_by or Cause.of(visit.url, failure.status)
-        self._sharing.change_backoff(host, refused, cause)
-        if may_be_ours and host.backoff and host.backoff.recovered_at is not None:
-            self._sharing.change_backoff(host, Backoff.forget_recovery)
-        self.politeness.sites.keep(host, now + LAPSE + host.learned_delay, now)
 
-    def _served(self, visit: Visit, status: int, headers: Headers) -> None:
-        host, judge, self.politeness.has_served = visit.origin.host, visit.origin.host.judge, True
+    def _kind_of(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Failure:
+        host = visit.origin.host
+        if failure.retry_after:
+            return Failure.LONG_PAUSE if failure.retry_after > LONGEST_FOR_HOST else Failure.PAUSE
+        if failure.status in REJECTIONS:  # Of several proxies, only one may be banned.
+            return Failure.TOO_MANY if len(host.proxies) < 2 else Failure.ERROR
+        if failure.is_challenge:  # A script waits only for a named time or a 429.
+            return Failure.BLOCKED if self._is_crawl else Failure.ERROR
+        is_banned = host.health is not None and host.health.checks.is_banned(visit.started_at)
+        return Failure.BAN if failure.status == 403 and is_banned else Failure.ERROR
+
+    def _served(self, visit: Visit, status: int) -> None:
+        if visit.is_exempt:  # A file of rules says nothing about the host's pages.
+            return
+        host, self.politeness.has_served = visit.origin.host, True
         host.has_served |= status < 300
+        host.last_served = max(host.last_served, (visit.started_at, visit.url))
         self._end_pauses(visit)
+        self._widen_pause(host)
         if host.has_failed_before:
             self._sharing.forget_failure(host)
-        if judge is None:
-            return
-        tried = Try(visit.page, visit.started_at, visit.role, is_retry=visit.is_retry)
-        if self._is_crawl and visit.role is Role.CONTROL and (control := host.control):
-            tried.is_live = control.is_live_after(judge.last_failure)
-            if tried.is_live and not is_live_answer(headers, judge.last_failure):
-                host.control = control._replace(answer_headers=lambda: headers)
-                return  # It has shown nothing, so another test is still due.
-        was_refusing, run = judge.is_refusing, judge.run
-        if judge.served(tried, self._clock.now()):
-            self._recovered(visit, judge, run)
-        elif was_refusing and not judge.is_refusing:
-            self._begin_last_round(host, judge)
-        if judge.state is State.WORKING:
-            self.politeness.end_outage(host)
-        self.politeness.pass_on_verdicts(host)
+        if host.health:
+            host.health.served(visit.probe, visit.history, visit.started_at, self._clock.now())
+            self._sharing.health_changed(host)
 
-    def _recovered(self, visit: Visit, judge: Judge, run: int) -> None:
-        host, now = visit.origin.host, self._clock.now()
-        if host.outage and judge.evidence.shows_a_limiter:
-            host.longest_outage = max(host.longest_outage, now - host.outage.began_at)
-        if backoff := host.backoff:
-            was_noise = judge.evidence.recovered(backoff, run)
-            served = partial(Backoff.served, seconds_in_flight=now - visit.started_at)
-            self._sharing.change_backoff(host, served)
-            if was_noise:
-                self._sharing.change_backoff(host, Backoff.forget_pace)
+    def _widen_pause(self, host: Host) -> None:
+        if host.may_widen and host.in_flight <= 1:
+            self._sharing.widen_pause(host)
 
     def _end_pauses(self, served: Visit) -> None:
         host, path = served.origin.host, bare_path_of(served.url)
@@ -297,42 +278,3 @@ class Replies:
             quota.remaining, quota.reported_at = quota.remaining - 1, now
         self.politeness.changed(host)
         return answer
-
-
-def _kind_of(failure: FetchFailure) -> Failure:
-    if failure.retry_after:
-        return Failure.LONG_PAUSE if failure.retry_after > LONGEST_FOR_HOST else Failure.NOT_NOW
-    if failure.status in REJECTIONS:
-        return Failure.TOO_MANY
-    is_bare_403 = failure.status == 403 and not failure.is_challenge
-    return Failure.FORBIDDEN if is_bare_403 else Failure.ERROR
-
-
-def _role_of(visit: Visit, failure: Failure) -> Role:
-    """A 403 counts only in a control, or in a stand-in where a cache answers the controls."""
-    control = visit.origin.host.control
-    is_cached = control is not None and not control.is_live_after(Failure.FORBIDDEN)
-    is_no_test = visit.role is Role.STAND_IN and failure is Failure.FORBIDDEN and not is_cached
-    return Role.PAGE if is_no_test else visit.role
-
-
-def _try_of(visit: Visit, sent: Sent, failure: FetchFailure, is_limiter: bool) -> Try:
-    kind = _kind_of(failure)
-    usual_retries = (
-        0 if kind is Failure.FORBIDDEN and not sent.retries_403 else sent.retries_allowed
-    )
-    had_no_effect = failure.had_no_effect or (is_limiter and failure.status == 503)
-    may_repeat = sent.method in IDEMPOTENT_METHODS or had_no_effect
-    return Try(
-        visit.page,
-        visit.started_at,
-        _role_of(visit, kind),
-        tries_left=usual_retries - sent.retries,
-        is_retry=visit.is_retry,
-        went_alone=visit.goes_alone,
-        failure=kind,
-        status=failure.status or 0,
-        may_be_resent=may_repeat and sent.retries_allowed > 0,
-        is_free=kind is Failure.LONG_PAUSE and not visit.pause.waited,
-        subject=visit,
-    )

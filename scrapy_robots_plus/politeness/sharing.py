@@ -13,11 +13,11 @@ from operator import methodcaller
 from typing import Any, NamedTuple
 from uuid import uuid4
 
+from ..core.health.pace import Backoff
 from ..robotstxt.text import printable
 from ..urls import Site, is_loopback, site_of
 from . import host_documents, leases
 from .answers import SEND
-from .backoff.pace import Backoff
 from .denials import pause_advice
 from .engine import Politeness
 from .failures import Cause, FetchFailure
@@ -127,6 +127,7 @@ class Sharing:
         self.id, self._others_until = uuid4().hex[:12], -math.inf
         self._store_id: str | None = None
         self.on_forgotten: Callable[[Host], None] = lambda host: None
+        self.on_widened: Callable[[Host, str, float], None] = lambda host, paths, seconds: None
 
     async def admit(self, visit: Visit) -> bool:
         """Let go a request that was told to send, unless another process's news makes it wait."""
@@ -149,7 +150,7 @@ class Sharing:
     async def _start(self, visit: Visit) -> bool:
         """Whether the stores' news lets a request start. If so, they have counted its start."""
         origin, host = visit.origin, visit.origin.host
-        counts_start = self._shares_pace and not host.is_backoff_private
+        counts_start = self._shares_pace and not (_has_own_pace(host) or visit.skips_health)
         # If one store counted a start that another held back, they could block each other for ever.
         if counts_start and host.backoff and len(self.paces) > 1:
             await self.read(origin, is_for_a_start=True)
@@ -243,16 +244,36 @@ class Sharing:
         elif own:
             pauses = {own.paths: seconds}
         else:
-            pauses = {WHOLE_HOST: LONGEST_FOR_HOST} | {widened(path, host.path_pauses): seconds}
+            pauses = {WHOLE_HOST: LONGEST_FOR_HOST} | {path: seconds}
         for paths, length in pauses.items():
-            self._pause(host, paths, length, cause, is_forecast)
+            self._pause(host, paths, length, cause, is_forecast, visit.started_at)
+        if not own and (new := next((one for one in host.path_pauses if one.paths == path), None)):
+            served_at, served_url = host.last_served
+            new.note_served(bare_path_of(served_url), served_at)
+            host.may_widen = new
         return pauses
 
+    def widen_pause(self, host: Host) -> None:
+        """Pause a folder if that is due. No answer that could refute it may be under way."""
+        latest, host.may_widen = host.may_widen, None
+        if latest and (folder := widened(latest, host.path_pauses)):
+            seconds = latest.until - self.clock.now()
+            self._pause(host, folder, seconds, latest.cause, refused_at=latest.refused_at)
+            self.on_widened(host, folder, seconds)
+
     def _pause(
-        self, host: Host, paths: str, seconds: float, cause: Cause | None, is_forecast: bool = False
+        self,
+        host: Host,
+        paths: str,
+        seconds: float,
+        cause: Cause | None,
+        is_forecast: bool = False,
+        refused_at: float | None = None,
     ) -> None:
         if self._shares_pace:
-            self.politeness.pause(host, seconds, seconds, self.clock.now(), cause, paths)
+            self.politeness.pause(
+                host, seconds, seconds, self.clock.now(), cause, paths, refused_at
+            )
         if not is_forecast:
             change = partial(host_documents.pause, seconds=seconds, cause=cause, paths=paths)
             self._announce(host, change)
@@ -262,15 +283,15 @@ class Sharing:
         origin.host.site = origin.site
         self._announce(origin.host, change)
 
-    def change_backoff(
-        self, host: Host, event: Callable[[Backoff, float], None], cause: Cause | None = None
-    ) -> None:
-        change = partial(
-            host_documents.change, event=event, starts=host.unshared_starts, cause=cause
-        )
-        self.politeness.change_backoff(host, event, self.clock.now())
-        if not host.is_backoff_private:
-            self._announce(host, change)
+    def health_changed(self, host: Host, cause: Cause | None = None) -> None:
+        """Follow an event of the host's health, and share a pace that the site has asked for."""
+        for event in host.health.take_pace_changes() if host.health else ():
+            starts, host.unshared_starts = host.unshared_starts, 0
+            host.backoff_changes += 1
+            if not _has_own_pace(host):
+                change = partial(host_documents.change, event=event, starts=starts, cause=cause)
+                self._announce(host, change)
+        self.politeness.health_changed(host, self.clock.now())
 
     async def note_failure(self, host: Host) -> float:
         """For how long runs have been ending with this host failing."""
@@ -330,13 +351,15 @@ class Sharing:
         for paths, (left, cause) in known.path_pauses.items():
             self._take_in_pause(host, paths, left, cause, reading)
         is_up_to_date = reading.backoff_changes == host.backoff_changes
-        is_up_to_date = is_up_to_date and not host.is_backoff_private
         if known.backoff and self.politeness.config.backoff and is_up_to_date:
             stored, ours = known.backoff.shifted(now := self.clock.now()), host.backoff
             waits_longer = not ours or stored.next_start > ours.next_start + _SAME_TIME_SECONDS
             is_news = reading.is_for_a_start or not _only_repeats_own_start(stored, host)
+            if ours and _has_own_pace(host):  # Only a new refusal outranks our own guess.
+                is_news = stored.refused_at > ours.refused_at + _SAME_TIME_SECONDS
             if is_news and (reading.is_main or waits_longer):
-                self.politeness.adopt_backoff(host, stored, now)
+                self.politeness.health_of(host).adopt(stored, now)
+                self.politeness.health_changed(host, now)
         return known
 
     def _take_in_pause(
@@ -407,6 +430,10 @@ def _key(pace: StoreCalls, kind: str, host: Host, site: Site) -> str:
 
 def _update(key: str, change: Callable[[Document, float], T]) -> Callable[[Store], T]:
     return lambda store: store.update(key, change)
+
+
+def _has_own_pace(host: Host) -> bool:
+    return host.health is not None and not host.health.is_pace_shared
 
 
 def _only_repeats_own_start(stored: Backoff, host: Host) -> bool:

@@ -14,13 +14,13 @@ from itertools import count
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
+from ..core.health.attempts import History, Probe
+from ..core.health.health import Health
+from ..core.health.pace import Backoff
 from ..settings import Config
 from ..terms import NO_TERMS, Terms
 from ..urls import Site
-from .backoff.control import Control
-from .backoff.judge import Judge, State
-from .backoff.pace import Backoff
-from .backoff.tries import Role
+from .line import Line
 from .outages import Outage
 from .pauses import Pause, bare_path_of, covers
 from .quotas import Quota
@@ -36,7 +36,7 @@ class HostState(Enum):
     PLAIN = auto()  # Nothing does.
     LIMITED = auto()  # A pause, a quota or a refusal is on record, so each request asks first.
     SLOWED = auto()  # Its requests start one by one, a learned delay apart.
-    FAILING = auto()  # They start one by one, in the order that its judge needs.
+    FAILING = auto()  # They start one by one, in the order that its health needs.
 
 
 @dataclass(eq=False)
@@ -48,34 +48,40 @@ class Host:
     free_at: float = -math.inf  # The delay after the last request ends then.
     delay: float = 0
     reservation: "Reservation | None" = None
-    # They are in order of arrival.
-    waiting: "OrderedDict[Visit, None]" = field(default_factory=OrderedDict)
+    waiting: "Line[Visit]" = field(default_factory=Line)
     in_flight: int = 0
     last_started_at: float = -math.inf
-    last_ended_at: float = -math.inf
     proxies: tuple[str | None, ...] = ()  # It has been asked through these. Two are enough to know.
 
     pause: Pause = field(default_factory=Pause)  # This one binds the whole host.
     path_pauses: tuple[Pause, ...] = ()
+    may_widen: Pause | None = None  # This pause of a path waits for the answers still under way.
+    last_served: tuple[float, str] = (-math.inf, "")  # The start and the URL of a served request.
     quota: Quota | None = None
     quotas_hold: bool | None = None  # It is None until a used-up quota has been tested.
 
     forgotten_at: float = 0  # This is the date of the last `robots-plus forget`.
     has_served: bool = False  # It has answered a page with a 2xx status.
     has_failed_before: bool = False  # It was failing when an earlier run ended.
-    judge: Judge | None = None  # There is one from its first failure on.
-    control: Control | None = None
-    is_control_coming: bool = False  # It has been asked for, and has not started yet.
-    test: "Visit | None" = None  # This control or stand-in is in flight.
+    health: Health | None = None  # There is one from its first failure on.
     alone: "Visit | None" = None  # This request is in flight, and has the host to itself.
-    outage: Outage | None = None
-    longest_outage: float = 0  # Only those from which it came back count.
+    outage: Outage | None = None  # There is one while its health has it suspended.
     refusals: int = 0
-    backoff: Backoff | None = None
     # Our own are counted, so that an older state from the store undoes none.
     backoff_changes: int = 0
     unshared_starts: int = 0
-    is_backoff_private: bool = False  # Our own proxy may be at fault.
+
+    @property
+    def backoff(self) -> Backoff | None:
+        return self.health.backoff if self.health else None
+
+    @property
+    def is_guessing(self) -> bool:
+        return self.health is not None and self.health.is_guessing
+
+    @property
+    def next_probe(self) -> Probe | None:
+        return self.health.next_probe if self.health else None
 
     @property
     def learned_delay(self) -> float:
@@ -88,8 +94,7 @@ class Host:
 
     def update_state(self) -> None:
         """Each event of the engine's that bears on the state ends with this."""
-        is_one_ahead = self.is_control_coming or self.alone or self.waiting
-        if self.judge and (self.judge.state is not State.WORKING or is_one_ahead):
+        if self.health and (self.health.orders_requests or self.alone or self.waiting.first):
             self.state = HostState.FAILING
         elif self.learned_delay:
             self.state = HostState.SLOWED
@@ -98,18 +103,6 @@ class Host:
         else:
             self.state = HostState.PLAIN
 
-    @property
-    def wants_untried(self) -> bool:
-        """Whether its next request should be an untried one, from the far end of its queue."""
-        if self.judge is None or self.judge.state is State.WORKING:
-            return False
-        is_being_tested = self.test or self.is_control_coming
-        return not (self.judge.state is State.TESTING and is_being_tested)
-
-    def last_untried(self) -> "Visit | None":
-        untried = (one for one in self.waiting if one.may_stand_in)
-        return max(untried, key=lambda one: one.number, default=None)
-
     def pause_of(self, path: str | None) -> Pause:
         """The pause that binds a path for longest, or else the whole host's."""
         own = (one for one in self.path_pauses if path and covers(one.paths, path))
@@ -117,9 +110,9 @@ class Host:
 
     def is_next(self, asker: "Asker") -> bool:
         """Whether no request waits ahead of this one. A queue's own are not in the line."""
-        if not (self.waiting and isinstance(asker, Visit)) or self.turn is asker:
+        if not isinstance(asker, Visit) or self.turn is asker or asker.skips_health:
             return True
-        return asker.role is Role.CONTROL or next(iter(self.waiting)) is asker
+        return self.waiting.is_next(asker)
 
     def seconds_for(self, requests: int, delay: float, now: float) -> float:
         """How long that many requests would take, if the rules ask for `delay`."""
@@ -140,6 +133,7 @@ class Origin:
     failed_fetches: int = 0
     has_answered: bool = False
     is_slow: bool = False  # A fetch has timed out.
+    had_login: bool | None = None  # Whether this run's latest fetch of robots.txt was logged in.
     no_fetch_until: float = -math.inf  # Till then an expired file stands in.
     waiting: "dict[Asker, None]" = field(default_factory=dict)  # These wait for the rules.
 
@@ -160,6 +154,11 @@ class Asker:
     @property
     def pause(self) -> Pause:
         return self.origin.host.pause
+
+    @property
+    def skips_health(self) -> bool:
+        """A request that has waited long enough on a guess goes on as in stock Scrapy."""
+        return self.given_up and self.origin.host.is_guessing
 
 
 @dataclass(eq=False, slots=True)
@@ -190,7 +189,6 @@ class Visit(Asker):
     url: str
     # This gives the caller's own request, whose proxy a fetch may need.
     request: Callable[[], Any] = lambda: None
-    body: bytes = b""
     rules: Rules | None = None
     allowed: bool = False  # Its `rules` and `terms` allow it.
     waits_for_turn: bool = False
@@ -199,11 +197,11 @@ class Visit(Asker):
     status: int | None = None
     is_render: bool = False  # It is a page in a browser, with all that it loads.
 
-    role: Role = Role.PAGE
-    is_from_queue: bool = False  # The queue has then chosen whether it stands in for a control.
-    is_retry: bool = False
+    priority: int = 0  # A retry counts with its first priority.
+    history: History | None = None  # There is one once the request has failed.
+    probe: Probe | None = None  # It was chosen as this probe.
+    is_from_queue: bool = False  # A queue chooses probes among its own requests.
     is_last_try: bool = False
-    is_judged: bool = False  # Its answer, or its network error, has been taken in.
     number: int = field(default_factory=count().__next__)  # Later visits have higher ones.
 
     @property
@@ -211,18 +209,8 @@ class Visit(Asker):
         return self.started_at > -math.inf
 
     @property
-    def page(self) -> str:
-        """What tells it from other requests, also from those to the same URL."""
-        return f"{self.url} {hash(self.body)}"
-
-    @property
-    def may_stand_in(self) -> bool:
-        return not (self.is_retry or self.is_exempt or self.role is Role.CONTROL)
-
-    @property
-    def goes_alone(self) -> bool:
-        judge = self.origin.host.judge
-        return self.is_last_try and judge is not None and judge.pages.last_try_goes_alone
+    def skips_health(self) -> bool:
+        return self.is_exempt or (self.given_up and self.origin.host.is_guessing)
 
     @property
     def pause(self) -> Pause:

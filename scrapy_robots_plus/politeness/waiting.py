@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Protocol
 
-from .answers import SEND, SEND_CONTROL, Wait
+from .answers import SEND, Wait
 from .rules import Denial
 from .sharing import Sharing
 from .state import Visit
@@ -48,9 +48,6 @@ class Waiter(Protocol):
     async def look_up(self, visit: Visit) -> None:
         """Get the origin's rules, or start to."""
 
-    async def send_control(self, visit: Visit) -> None:
-        """Send the host's control, or start to."""
-
     def gives_up_at(self, visit: Visit, wait: Wait, now: float) -> float:
         """Until when this wait is worth making. patience.py has the rules for that."""
         return math.inf
@@ -78,8 +75,6 @@ async def wait_until_allowed(
                 return answer
             politeness.waits(visit, answer)
             await waiter.sleep(visit, answer._replace(until=min(answer.until, latest)))
-        elif answer is SEND_CONTROL:
-            await waiter.send_control(visit)
         elif answer is not SEND:
             politeness.waits(visit, answer)
             await waiter.look_up(visit)

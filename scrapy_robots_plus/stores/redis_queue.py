@@ -4,6 +4,7 @@ Every change is one script, whose cost does not grow with the number of sites. A
 Cluster slot of scrapy-redis's own key. docs/formats.md has the format.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -51,6 +52,24 @@ class Claim(NamedTuple):
     strikes: int
 
 
+class Pushed(NamedTuple):
+    is_new: bool  # Its site is new to the schedule.
+    queued: int
+    head: bytes  # Its entry starts with these bytes, and no other does.
+
+
+class Wanted(NamedTuple):
+    """The entry to claim in place of a site's first. If there is none, the first is claimed.
+
+    With a `head`, it is that entry, unless an untried one has `priority` or more. Without one, it
+    is the untried entry at `position`, among those of the highest priority, if that is as high.
+    """
+
+    priority: float
+    position: float = 0
+    head: bytes = b""
+
+
 class Fleet(NamedTuple):
     now: float  # This is on the server's clock.
     queued: int
@@ -95,19 +114,16 @@ class RedisQueue:
         with as_store_error():
             return bool(self.connection.client.sismember(key, fingerprint))
 
-    def push(self, name: bytes, rank: int, data: bytes, seen: Seen | None) -> tuple[bool, int]:
-        """Whether its site is new to the schedule, and how many requests are queued.
-
-        It is noted as `seen` only once it is queued, and is left out if another worker was first.
-        """
+    def push(self, name: bytes, rank: int, data: bytes, seen: Seen | None) -> Pushed:
+        """It is noted as `seen` only once it is queued, unless another worker was first."""
         client, arguments = self.connection.client, (_head(name, rank), data)
         if seen and not self._checks_slots:
             keys = [*self._all_keys, seen.key]
             try:
-                is_new, queued, _ = self.connection.run(
+                is_new, queued, head = self.connection.run(
                     scripts.PUSH, keys, *arguments, seen.fingerprint
                 )
-                return bool(is_new), queued
+                return Pushed(bool(is_new), queued, head)
             except StoreError as error:
                 # One endpoint may check slots without being known as a Cluster.
                 if "slot" not in str(error).lower():
@@ -117,7 +133,7 @@ class RedisQueue:
         with as_store_error():
             if seen and not client.sadd(*seen):
                 client.zrem(self.keys["requests"], head + data)
-        return bool(is_new), queued
+        return Pushed(bool(is_new), queued, head)
 
     def eviction_policy(self) -> str | None:
         """The server's policy, or None if it evicts nothing or does not tell."""
@@ -151,15 +167,17 @@ class RedisQueue:
         name: bytes,
         gap: float,
         delay: float,
-        takes_far_end: bool,
+        wanted: Wanted | None,
         done: list[bytes],
     ) -> Claim:
-        """With a `gap`, no worker gets this site's next request sooner. `delay` is for show.
-
-        With `takes_far_end` it is the site's last untried request, if there is one.
-        """
+        """With a `gap`, no worker gets this site's next request sooner. `delay` is for show."""
         times = map(_milliseconds, (gap, delay, WORKER_SECONDS))
-        entry, *counts = self._run(scripts.CLAIM, worker, name, *times, int(takes_far_end), *done)
+        choice: tuple[object, ...] = ("", "", "")
+        if wanted:
+            ends = {math.inf: name + b"\0", -math.inf: name + b"\1"}
+            before = ends.get(wanted.priority) or _head(name, 1 - int(wanted.priority))
+            choice = wanted.position, wanted.head, before
+        entry, *counts = self._run(scripts.CLAIM, worker, name, *times, *choice, *done)
         return Claim(Entry.parse(entry) if entry else None, *counts)
 
     def finish(self, claims: list[bytes]) -> None:

@@ -88,17 +88,41 @@ local soonest = call('ZRANGE', ready, 0, 0, 'WITHSCORES')[2]
 return {soonest and soonest - now or false, offers}
 """)
 CLAIM = _script(r"""
--- A retry has a lower priority, so only the last entry of each priority is looked at.
-local function last_untried(name)
-    local from, count = '[' .. name .. '\0', size(name)
-    while count > 0 do
-        local entry = first(name, count - 1)
-        if not entry:find('retry_times', 1, true) then return entry end
-        count = call('ZLEXCOUNT', requests, from, '(' .. entry:sub(1, #name + 9))
+-- Entries are sorted, so those of one site and one priority have a range of indexes.
+local function count_before(key) return call('ZLEXCOUNT', requests, '-', '(' .. key) end
+local function at(index) return call('ZRANGE', requests, index, index)[1] end
+local function is_untried(entry) return not entry:find('robots_plus_history', 1, true) end
+local function end_of_priority(name, index)
+    return count_before(at(index):sub(1, #name + 9) .. '\255')
+end
+local function place(position, from, to) return math.floor(position * (to - from - 1) + 0.5) end
+-- This gives an untried entry of the highest priority that has any, or true if it cannot tell.
+local function untried(name, position, from, stop)
+    local looks = 500
+    while from < stop do
+        local to = end_of_priority(name, from)
+        for step = 0, to - from - 1 do
+            local entry = at(from + (place(position, from, to) - step) % (to - from))
+            if is_untried(entry) then return entry end
+            looks = looks - 1
+            if looks == 0 then return true end
+        end
+        from = to
     end
 end
-local worker, name, gap, delay, lifetime, takes_far_end = unpack(ARGV, 1, 6)
-if #ARGV > 6 then call('HDEL', claims, unpack(ARGV, 7)) end
+-- A probe is the entry with this head, or else an untried one that sorts ahead of `before`.
+local function probe(name, position, head, before)
+    local from = count_before(name .. '\0')
+    local found = untried(name, position, from, count_before(before))
+    if head ~= '' then
+        local entry = at(count_before(head))
+        return not found and entry and entry:sub(1, #head) == head and entry
+    end
+    if found and found ~= true then return found end
+    return first(name) and at(from + place(position, from, end_of_priority(name, from)))
+end
+local worker, name, gap, delay, lifetime, position, head, before = unpack(ARGV, 1, 8)
+if #ARGV > 8 then call('HDEL', claims, unpack(ARGV, 9)) end
 local now = clock()
 local pace = tonumber(gap) > 0 and call('HGET', delays, name)
 local too_soon = pace and math.min(pace:match('^%S+') - now, tonumber(pace:match('%S+$'))) or 0
@@ -107,7 +131,8 @@ if too_soon > 0 then
     call('ZADD', ready, 'XX', now + math.min(too_soon, horizon), name)
     return {false, too_soon, call('ZCARD', requests), 0}
 end
-local entry, left = takes_far_end == '1' and last_untried(name) or first(name), 0
+local entry, left = before ~= '' and probe(name, position + 0, head, before)
+    or first(name), 0
 if entry then
     call('ZREM', requests, entry)
     call('HSET', claims, worker .. entry:sub(#name + 10, #name + 17), entry)

@@ -20,7 +20,6 @@ class Made:
     unsound: frozenset = frozenset()  # The numbers of the pages that do not always work.
     broken: int = 0  # How many pages never work.
     imposed: float = 0  # It is down, or limits the rate, for this many seconds.
-    earns_a_wait: bool = False  # Its broken pages say 429, or it serves no live control.
     is_healthy: bool = False
     limiter: object = None
 
@@ -59,13 +58,17 @@ def with_broken(numbers, dice, latency, errors=ERRORS):
         lambda arrival: bad if number_of(arrival) in numbers else Answer(after=latency),
         unsound=numbers,
         broken=len(numbers),
-        earns_a_wait=error == 429,
     )
 
 
 def broken_urls(dice, pages, latency, errors=ERRORS):
     numbers = dice.sample(range(pages), int(dice.uniform(0, 0.3) * pages))
     return with_broken(numbers, dice, latency, errors)
+
+
+def few_broken_urls(dice, pages, latency):
+    numbers = dice.sample(range(pages), int(dice.uniform(0, 0.1) * pages))
+    return with_broken(numbers, dice, latency)
 
 
 def broken_section(dice, pages, latency, errors=ERRORS):
@@ -167,7 +170,7 @@ def broken_last_page(dice, pages, latency):
 
 def broken_and_static(dice, pages, latency):
     made = broken_urls(dice, pages, latency)
-    return replace(with_headers(made, {"Last-Modified": LONG_AGO}), earns_a_wait=True)
+    return with_headers(made, {"Last-Modified": LONG_AGO})
 
 
 def one_url_names_a_time(dice, pages, latency):
@@ -193,7 +196,18 @@ def outage_with_500(dice, pages, latency):
 
 
 def ban(dice, pages, latency):
-    return outage(dice, pages, latency, errors=[403], least_served=10, longest=25)
+    """A firewall keeps robots.txt from the client too."""
+    made, latest = outage(dice, pages, latency, errors=[403], least_served=10, longest=25), []
+
+    def answer(arrival):
+        latest[:] = [made.answer(arrival)]
+        return latest[0]
+
+    def robots(arrival):
+        is_banned = latest and latest[0].status == 403 and answer(arrival).status == 403
+        return latest[0] if is_banned else RULES
+
+    return replace(made, answer=answer, robots=robots)
 
 
 def few_connections(dice, pages, latency):
@@ -228,7 +242,7 @@ def behind_a_cache(made):
             cached.add(arrival.path)
         return given
 
-    return replace(made, answer=answer, earns_a_wait=bool(made.broken))
+    return replace(made, answer=answer)
 
 
 def cached_outage(dice, pages, latency):
@@ -258,7 +272,7 @@ def layered(dice, pages, latency, front, back):
     # Each of a broken page's usual tries takes its share of a limit.
     imposed = first.imposed * (pages + 2 * second.broken) / pages + second.imposed
     unsound = first.unsound | second.unsound
-    return replace(second, answer=answer, unsound=unsound, imposed=imposed, limiter=first.limiter)
+    return Made(answer, first.robots, unsound, second.broken, imposed, limiter=first.limiter)
 
 
 def limited_and_broken(dice, pages, latency, broken=broken_urls, **options):

@@ -32,11 +32,6 @@ class Arrival:
     answered_at: float | None = None
     body: bytes = b""
 
-    @property
-    def is_control(self):
-        """A browser's requests can have the same header, but have Pragma too."""
-        return self.headers.get("cache-control") == "no-cache" and "pragma" not in self.headers
-
 
 def page(html="<p>text", **headers):
     named = {name.replace("_", "-"): value for name, value in headers.items()}
@@ -74,12 +69,7 @@ class Site:
 
     @property
     def paths(self):
-        """Those of the requests that the crawl was given, and so without its controls."""
-        return [arrival.path for arrival in self.visits if not arrival.is_control]
-
-    @property
-    def controls(self):
-        return [arrival for arrival in self.visits if arrival.is_control]
+        return [arrival.path for arrival in self.visits]
 
     @property
     def gaps(self):

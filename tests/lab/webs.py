@@ -18,7 +18,7 @@ from .web import RESET, Answer, links
 
 NEW_PROJECT = {"DOWNLOAD_DELAY": 1, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
 PROXIES = [f"http://proxy{number}.test" for number in range(10)]
-ONE_WAIT = 125  # The least that a crawl waits for pages that look like an outage.
+ONE_WAIT = 125  # A small crawl waits this long for pages that look like an outage.
 ENDLESS = 30  # After this many requests for each of its pages, a site serves them all.
 FIRST_FORMS = ("plain", "plain", "proxies", "media", "slow pipeline", "lazy start", "batches")
 LINKED = {"chain": 1, "listings": 10}  # Each page whose number this divides links to as many more.
@@ -126,8 +126,7 @@ class Run:
     made: list
     delivered: list  # For each site, the time of each page that arrived, by its number.
     seconds: float
-    requests: list  # For each site, those that were no controls.
-    controls: list
+    requests: list  # For each site, the paths that it was asked for, with robots.txt.
     paused: float = 0  # The sites named pauses for this long.
 
 
@@ -156,11 +155,11 @@ def simulate(web, setup):
         for site in sites
     ]
     paused = _seconds_within(pauses, crawl.closed_at)
-    return Run(made, delivered, crawl.closed_at - began_at, *counts_of(sites), paused)
+    return Run(made, delivered, crawl.closed_at - began_at, paths_of(sites), paused)
 
 
-def counts_of(sites):
-    return [len(site.paths) for site in sites], [len(site.controls) for site in sites]
+def paths_of(sites):
+    return [[arrival.path for arrival in site.log] for site in sites]
 
 
 def _seconds_within(spans, latest):
@@ -210,7 +209,9 @@ class Comparison:
     lost: int  # Pages that always work, and that only stock Scrapy delivered.
     time_used: float  # 1 stands for all that `seconds_allowed` gives.
     given_up: int  # Pages that a limiter or a site that was down would have served later.
-    excess_controls: int
+    excess_requests: int
+    extra_seconds: float  # The crawl took this much longer than stock's.
+    pages: int
 
 
 def compare(web, run=simulate):
@@ -236,28 +237,26 @@ def compare(web, run=simulate):
         others = (mine for made, mine in sites if made.is_healthy)
         latest = max((at for times in others for at in times.values()), default=0)
         time_used = max(time_used, latest / (1.5 * usual + 30))
-    if max(map(sum, zip(ours.requests, ours.controls, strict=True))) > ENDLESS * web.pages:
+    if max(map(len, ours.requests)) > ENDLESS * web.pages:
         time_used = math.inf
-    return Comparison(str(web), lost, time_used, given_up, _excess_controls(web, ours))
+    excess, pages = _excess_requests(ours, stock), web.pages * len(web.kinds)
+    extra_seconds = ours.seconds - stock.seconds
+    return Comparison(str(web), lost, time_used, given_up, excess, extra_seconds, pages)
 
 
 def seconds_allowed(web, ours, usual):
-    """1.5 times the usual time and what the sites impose, 30 seconds, and the waits they earn."""
-    batches = -(-web.pages * len(web.kinds) // 60) if web.form == "batches" else 1
-    waits = sum(
-        batches * ONE_WAIT + made.broken
-        for made, mine in zip(ours.made, ours.delivered, strict=True)
-        if made.broken and made.robots is not RESET and (made.earns_a_wait or not mine)
-    )
+    """1.5 times the usual time and what the sites impose, 30 s, and a wait for broken pages."""
+    waits = ONE_WAIT * sum(made.broken > 0 and made.robots is not RESET for made in ours.made)
     return 1.5 * (usual + sum(made.imposed for made in ours.made)) + 30 + waits + ours.paused
 
 
-def _excess_controls(web, ours):
-    """A healthy site may get none, and a broken one a tenth of its requests and five more."""
+def _excess_requests(ours, stock):
+    """A site may get 1.5 times stock's and 15, not counting pages that only the plugin gets."""
     excess = 0
-    for made, requests, controls in zip(ours.made, ours.requests, ours.controls, strict=True):
-        if made.broken:
-            excess += max(controls - requests // 10 - 5, 0)
-        elif made.is_healthy and web.form != "proxies":
-            excess += controls
+    for at, paths in enumerate(ours.requests):
+        gained = {f"/page{n}" for n in ours.delivered[at].keys() - stock.delivered[at].keys()}
+        # A page that stock never reached was found on one of those.
+        asked = set(stock.requests[at]) if gained else set(paths)
+        counted = sum(path in asked and path not in gained for path in paths)
+        excess += max(counted - int(1.5 * len(stock.requests[at])) - 15, 0)
     return excess

@@ -5,10 +5,9 @@ import re
 import pytest
 
 from ..lab import RESET, Answer, links, page
-from ..lab.answers import DOWN, RULES, down_until, paced
+from ..lab.answers import DOWN, RULES, down_until, paced, pause
 from ..lab.limiters import FixedWindow, TokenBucket, ratelimit_header
 from ..lab.simulation import EPOCH
-from ..lab.site_kinds import LONG_AGO
 from .common import lasted
 
 REFUSAL = Answer(status=429)
@@ -89,20 +88,21 @@ def test_broken_pages_get_the_usual_tries_and_slow_nothing(either_sim):
     assert "robots_plus/refusals" not in crawl.stats
 
 
-@pytest.mark.parametrize("failure", [DOWN, REFUSAL], ids=["503", "429"])
-def test_a_next_page_chain_outlasts_a_short_outage(either_sim, failure):
-    last = down_until(either_sim, 60, failure, page())
+@pytest.mark.parametrize(("failure", "seconds"), [(DOWN, 14), (REFUSAL, 110)], ids=["503", "429"])
+def test_a_next_page_chain_outlasts_a_short_outage(either_sim, failure, seconds):
+    last = down_until(either_sim, seconds, failure, page())
     site = either_sim.site(RULES, {"/": [page(links("/next")), last], "/next": last})
     assert len(either_sim.crawl([site.url()], spider={"follow": True}).pages) == 2
 
 
-@pytest.mark.parametrize("failure", [DOWN, REFUSAL], ids=["503", "429"])
-def test_one_url_holds_a_crawl_for_two_minutes_at_most(either_sim, failure):
-    static = page(links("/next"), Last_Modified=LONG_AGO)
-    site = either_sim.site(RULES, {"/": static, "/next": failure})
+@pytest.mark.parametrize(
+    ("failure", "reason"), [(REFUSAL, "overloaded"), (pause(5), "delay_too_long")]
+)
+def test_one_url_that_says_not_now_holds_a_crawl_for_two_minutes(either_sim, failure, reason):
+    site = either_sim.site(RULES, {"/": page(links("/next")), "/next": failure})
     crawl = either_sim.crawl([site.url()], spider={"follow": True})
-    assert crawl.reasons == ["HttpError"]
-    assert 60 < lasted(crawl) <= 120
+    assert crawl.reasons == [reason]
+    assert 60 < lasted(crawl) < 123
 
 
 def test_a_url_that_times_out_gets_one_try_more_than_in_stock(sim):

@@ -116,15 +116,8 @@ class Crawling(RuleBasedStateMachine):
             "media": parts.scraping.downloads,
         }
         for host in parts.politeness.sites.hosts.values():
-            names = (
-                "turn",
-                "reservation",
-                "waiting",
-                "in_flight",
-                "test",
-                "alone",
-                "is_control_coming",
-            )
+            names = ("turn", "reservation", "in_flight", "alone")
+            found[f"{host.name} waiting"] = host.waiting.size
             found |= {f"{host.name} {name}": getattr(host, name) for name in names}
         return {name: value for name, value in found.items() if value}
 

@@ -37,7 +37,7 @@ def test_a_mixed_web_goes_as_well_as_in_stock(seed):
 @pytest.mark.parametrize("seed", [*range(12), *FOUND_LATER])
 def test_so_does_one_with_links_caches_and_bans(seed):
     comparison = compare(Web.mixed(seed))
-    assert (comparison.lost, comparison.excess_controls) == (0, 0), comparison.web
+    assert (comparison.lost, comparison.excess_requests) == (0, 0), comparison.web
     assert comparison.time_used <= 1, comparison.web
 
 
@@ -77,11 +77,11 @@ def test_broken_pages_behind_a_limiter_cost_no_page_and_are_given_up(refusal, er
 
     run = simulate(Web(0, [partial(layered, front=limiter, back=application)], 60), ADDON)
     assert run.delivered[0].keys() == set(range(60)) - set(broken)
-    assert run.requests[0] < 3 * 60 + 25 * len(broken)
+    assert len(run.requests[0]) < 3 * 60 + 25 * len(broken)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_limiter_that_never_serves_two_controls_in_a_row_does_not_keep_a_crawl_open(seed):
+def test_a_limiter_that_never_serves_two_in_a_row_does_not_keep_a_crawl_open(seed):
     def limiter(dice, pages, latency):
         return Made(TokenBucket(10, 1, headers={"Retry-After": 1}, after=0.01))
 
@@ -90,7 +90,7 @@ def test_a_limiter_that_never_serves_two_controls_in_a_row_does_not_keep_a_crawl
 
     run = simulate(Web(seed, [partial(layered, front=limiter, back=application)], 40), ADDON)
     assert len(run.delivered[0]) == 37
-    assert run.controls[0] < 100
+    assert len(run.requests[0]) < 200
 
 
 def test_one_urls_long_pause_is_not_learned_as_its_hosts_pace(sim):
@@ -104,13 +104,13 @@ def test_one_urls_long_pause_is_not_learned_as_its_hosts_pace(sim):
 def test_a_site_with_two_faults_is_not_crawled_for_ever(seed):
     """In 287, broken pages behind a cache used up each window of a quota."""
     web = replace(Web.mixed(seed), kinds=[two_faults])
-    assert simulate(web, web.setup).requests[0] < 10 * web.pages
+    assert len(simulate(web, web.setup).requests[0]) < 10 * web.pages
 
 
 def test_an_outage_whose_status_changes_does_not_end_a_chain(either_sim):
     def answer(arrival):
-        if len(site.visits) > 1 and arrival.at < site.visits[1].at + 90:
-            return Answer(status=502 if arrival.path == "/" else 504)
+        if len(site.visits) > 1 and arrival.at < site.visits[1].at + 14:
+            return Answer(status=502 if len(site.visits) % 2 else 504)
         return page(links("/next"))
 
     site = either_sim.site(RULES, {"*": answer})
@@ -226,7 +226,7 @@ def test_a_quota_that_is_refused_behind_a_proxy_loses_no_page(sim):
     site.answers["/page0"] = [Answer(headers=USED_UP), site.answers["*"]]
     requests = [{"url": url, "meta": {"proxy": "http://proxy.test"}} for url in site.urls(5)]
     assert len(sim.crawl(requests, CONCURRENT_REQUESTS=1).pages) == 5
-    assert len(site.paths) == 5 + 3  # Two refusals pause a path, and one more the host.
+    assert len(site.paths) == 5 + 4  # Two refusals pause a path, and two more paths the host.
 
 
 def test_a_request_that_waits_in_its_slot_hears_of_another_crawls_refusals(sim):
@@ -242,7 +242,7 @@ def test_a_request_that_waits_in_its_slot_hears_of_another_crawls_refusals(sim):
     assert min(later - earlier for earlier, later in pairwise(refused)) > 3
 
 
-def test_stand_ins_go_past_priorities_and_reach_a_few_sound_pages_at_the_far_end(either_sim):
+def test_probes_reach_a_few_sound_pages_at_the_far_end(either_sim):
     site = either_sim.site(RULES, {"*": DOWN} | {f"/good{number}": page() for number in range(3)})
     urgent = [{"url": url, "priority": 5} for url in site.urls(20)]
     assert len(either_sim.crawl(urgent + site.urls(100, "/old") + site.urls(3, "/good")).pages) == 3
@@ -267,7 +267,7 @@ def test_a_limiter_with_random_errors_loses_no_page(sim):
 @pytest.mark.parametrize(
     ("meta", "settings", "tries"),
     [
-        ({}, {}, 3),
+        ({}, {"ROBOTS_PLUS_MAX_PAUSE": 0}, 3),
         ({}, {"ROBOTS_PLUS_BACKOFF": False}, 3),
         ({"dont_retry": True}, {}, 1),
         ({"handle_httpstatus_list": [521]}, {}, 1),

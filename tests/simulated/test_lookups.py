@@ -19,11 +19,14 @@ def test_failures_are_retried_and_then_denied(either_sim):
     sites = [either_sim.site(answer) for answer in (Answer(status=429), Answer(status=500), RESET)]
     crawl = either_sim.crawl([*(site.url() for site in sites), "http://nowhere.invalid/"])
     assert crawl.reasons == ["unreachable"] * 4
-    assert [(intervals(site), site.paths) for site in sites] == [([1, 4, 15], [])] * 3
+    assert [site.paths for site in sites] == [[]] * 3
+    assert [intervals(site)[:2] for site in sites] == [pytest.approx([1, 4], abs=1)] * 3
+    waited = [site.log[-1].at - site.log[0].at for site in sites]
+    assert waited == pytest.approx([120, 20, 20], abs=1)
     messages = {failure.request.url: str(failure.value) for failure in crawl.errors}
     assert messages["http://nowhere.invalid/"].endswith("after 2 attempts")
     assert messages[sites[1].url()].endswith(
-        "gave HTTP 500, after 4 attempts. To go on without it, give the site "
+        f"HTTP 500, after {len(sites[1].log)} attempts. To go on without it, give the site "
         'if_unreachable = "allow" in ROBOTS_PLUS_SITES'
     )
     assert crawl.stats["robots_plus/sites/unreachable"] == 4

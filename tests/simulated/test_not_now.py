@@ -1,5 +1,6 @@
 """Pauses, outages and long delays lose nothing, and keep no crawl open for ever."""
 
+from collections import Counter
 from itertools import pairwise
 
 import pytest
@@ -43,7 +44,7 @@ def test_a_longer_pause_is_denied_and_the_advice_works(either_sim):
 
 
 def test_only_the_time_left_of_a_pause_counts(sim):
-    site = sim.site(RULES, {"*": [pause(4000)] * 2 + [page()]})
+    site = sim.site(RULES, {"*": [pause(4000)] * 8 + [page()]})
     assert not sim.crawl(site.urls(50) + busy(sim, 500)).errors
 
 
@@ -165,12 +166,22 @@ def test_without_a_job_a_host_that_never_served_is_given_up_after_max_pause(eith
 
 
 @pytest.mark.parametrize(("requests", "seconds"), [(20, 120), (300, 300)])
-def test_failing_pages_are_denied_as_overloaded(either_sim, requests, seconds):
-    site = either_sim.site(RULES, {"*": DOWN})
+def test_refused_pages_are_denied_as_overloaded(either_sim, requests, seconds):
+    site = either_sim.site(RULES, {"*": Answer(status=429)})
     crawl = either_sim.crawl(site.urls(requests))
     assert crawl.reasons == ["overloaded"] * requests
     assert seconds <= lasted(crawl) < seconds + slack(requests)
-    assert len(site.visits) < 30
+    assert len(site.visits) < 30 + 20
+
+
+@pytest.mark.parametrize(("requests", "seconds"), [(3, 45), (20, 120), (1500, 150)])
+def test_pages_that_merely_fail_go_on_as_in_stock(either_sim, requests, seconds):
+    site = either_sim.site(RULES, {"*": DOWN})
+    crawl = either_sim.crawl(site.urls(requests))
+    assert crawl.reasons == ["HttpError"] * requests
+    assert sum(one.at < site.log[0].at + seconds for one in site.visits) < 30
+    assert seconds <= lasted(crawl) < seconds + 10
+    assert min(Counter(site.paths).values()) >= 3
 
 
 def test_a_minute_without_dns_loses_nothing(either_sim):
@@ -211,7 +222,7 @@ def test_media_wait_only_their_own_time(either_sim):
 
 def test_requests_that_are_kept_hold_up_no_other_site(either_sim):
     paused, other = (
-        either_sim.site(RULES, {"*": [pause(900)] * 2 + [page()]}),
+        either_sim.site(RULES, {"*": [pause(900)] * 4 + [page()]}),
         either_sim.site(RULES),
     )
     slow = either_sim.site(RULES, {"*": Answer(after=1)})
@@ -269,8 +280,8 @@ def test_a_pause_sets_aside_those_that_were_waiting_for_an_ordinary_turn(either_
 def test_no_new_run_fetches_robots_txt_within_a_wait_that_the_site_named(either_sim):
     sites = either_sim.site(pause(86400)), either_sim.site(RULES, {"*": pause(86400)})
     for _ in range(2):
-        crawl = either_sim.crawl([sites[0].url(), *sites[1].urls(2)])
-        assert crawl.reasons == ["delay_too_long"] * 2 + ["unreachable"]
+        crawl = either_sim.crawl([sites[0].url(), *sites[1].urls(3)])
+        assert crawl.reasons == ["delay_too_long"] * 3 + ["unreachable"]
     assert [len(site.fetches) for site in sites] == [1, 1]
 
 

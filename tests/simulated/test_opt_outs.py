@@ -84,10 +84,10 @@ def test_tdmrep_is_fetched_only_if_allowed_and_for_an_ai_purpose(sim):
 
 def test_tdmrep_waits_out_a_pause_and_is_not_skipped(either_sim):
     site = either_sim.site(RULES, {"*": pause(900), TDMREP: RESERVED})
-    either_sim.crawl(site.urls(2), RETRY_ENABLED=False)
+    either_sim.crawl(site.urls(3), RETRY_ENABLED=False)
     assert either_sim.crawl(site.urls(2, "/papers/"), **TRAINING).reasons == ["purpose"] * 2
-    assert site.paths[2:] == [TDMREP]
-    assert site.gaps[1] >= 900
+    assert site.paths[3:] == [TDMREP]
+    assert site.gaps[2] >= 900
 
 
 def test_groups_of_other_named_crawlers_bind_too_but_star_does_not_twice(either_sim):

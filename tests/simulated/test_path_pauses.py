@@ -27,20 +27,31 @@ def test_what_paths_cover(paths, path, is_covered):
 @pytest.mark.parametrize(
     ("served", "refused", "paths"),
     [
-        (None, "/api/search/b", "/api/search/*"),
-        (None, "/api/sea", "/api/*"),
-        (None, "/shop", "/*"),
-        ("/shop", "/api/items", "/api/*"),
-        ("/api/users", "/api/items", "/api/items"),
-        ("/api/users", "/api/search/b", "/api/search/*"),
+        (None, ["/api/search/b"], None),
+        (None, ["/api/search/b", "/api/search/c"], "/api/search/*"),
+        (None, ["/api/search/b", "/api/sea"], "/api/*"),
+        (None, ["/api/search/b", "/shop"], "/*"),
+        (None, ["/api/users/*"], "/api/*"),
+        ("/shop", ["/api/items", "/api/users"], "/api/*"),
+        ("/api/users", ["/api/items", "/api/more"], None),
+        ("/api/users", ["/api/search/b", "/api/search/c"], "/api/search/*"),
     ],
 )
-def test_a_pause_widens_unless_the_folder_has_served(served, refused, paths):
-    earlier = Pause("/api/search/a", named_at=1)
-    earlier.note_served("/api/search/c", 0)
+def test_three_paths_widen_a_pause_unless_their_folder_has_served(served, refused, paths):
+    pauses = [Pause(path, refused_at=1) for path in ("/api/search/a", *refused)]
+    pauses[0].note_served("/api/search/d", 0)
     if served:
-        earlier.note_served(served, 2)
-    assert widened(refused, [earlier]) == paths
+        pauses[0].note_served(served, 2)
+    assert widened(pauses[-1], pauses) == paths
+
+
+@pytest.mark.parametrize("after", [0.01, 1], ids=["refused first", "served first"])
+@pytest.mark.parametrize("refused", [(20, 22), (20, 21, 22)])
+def test_urls_that_are_refused_among_served_ones_close_no_site(either_sim, refused, after):
+    later = Answer(status=503, headers={"Retry-After": 86400}, after=after)
+    site = either_sim.site(RULES, {"*": Answer(after=0.5)} | {f"/page{n}": later for n in refused})
+    assert len(either_sim.crawl(site.urls(60)).pages) == 60 - len(refused)
+    assert len(either_sim.crawl(site.urls(5, "/other")).pages) == 5
 
 
 def with_used_up_route(sim, seconds=1800):
@@ -88,10 +99,10 @@ def test_they_go_one_at_a_time_until_one_is_served(either_sim):
     assert [round(gap) for gap in site.gaps[:3]] == [60, 1, 0]
 
 
-def test_a_second_refusal_pauses_the_folder_or_the_host(either_sim):
+def test_a_third_refusal_pauses_the_folder_or_the_host(either_sim):
     site = either_sim.site(RULES, {"*": down_until(either_sim, 1800, pause(1800), page())})
     assert len(either_sim.crawl(site.urls(30), **IN_ORDER).pages) == 30
-    assert [round(gap) for gap in site.gaps[:3]] == [60, 1800, 0]
+    assert [round(gap) for gap in site.gaps[:4]] == [60, 60, 1800, 0]
 
 
 def test_a_refusal_within_a_pauses_paths_does_not_stop_the_host_again(sim):

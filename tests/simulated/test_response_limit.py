@@ -46,12 +46,12 @@ def test_it_holds_while_requests_wait(sim):
     assert 12 < len(crawl.pages) < 30  # 5 MB are 13 pages, and 16 more may be under way.
 
 
-@pytest.mark.parametrize("status", [403, 503])
-def test_failures_that_are_held_for_a_verdict_do_not_fill_it(either_sim, status):
-    answers = [page(), Answer(LARGE, status)]
-    banning = [either_sim.site(RULES, {"*": list(answers)}) for _ in range(20)]
+@pytest.mark.parametrize("status", [403, 502])
+def test_failures_that_wait_do_not_fill_it(either_sim, status):
+    answers, robots = [page(), Answer(LARGE, status)], [RULES, Answer(status=status, after=8)]
+    banning = [either_sim.site(list(robots), {"*": list(answers)}) for _ in range(20)]
     crawl = either_sim.start([url for site in banning for url in site.urls(3)])
-    either_sim.run(20)
+    either_sim.run(5)
     assert_holds_up_no_other_site(crawl)
 
 
@@ -65,7 +65,7 @@ def test_no_response_outlives_its_request(either_sim):
         spider={"failed": lambda failure: None},
         ITEM_PIPELINES={SlowPipeline: 1},
     )
-    assert all(site.controls for site in sites)
+    assert all(len(site.fetches) > 1 for site in sites)  # Each 403 was held for a check.
     assert crawl.crawler.engine.response_active_size == 0
 
 

@@ -1,18 +1,15 @@
 """The engine's answers, with the time as an argument."""
 
 import math
-from functools import partial
 
 import pytest
 
 from scrapy_robots_plus.politeness.answers import NotNow, Step, Wait, WaitKind
-from scrapy_robots_plus.politeness.backoff.judge import Judge, State
-from scrapy_robots_plus.politeness.backoff.pace import Backoff
 from scrapy_robots_plus.politeness.engine import Politeness
 from scrapy_robots_plus.politeness.failures import FetchFailure
 from scrapy_robots_plus.politeness.fetching import FetchedFile
 from scrapy_robots_plus.politeness.rules import Rules
-from scrapy_robots_plus.politeness.state import HostState, QueueHead
+from scrapy_robots_plus.politeness.state import QueueHead
 from scrapy_robots_plus.settings import Config
 from scrapy_robots_plus.urls import site_of
 
@@ -117,8 +114,8 @@ def test_a_failing_site_is_denied_only_once_it_is_given_up(engine):
     queued = engine.queued()
     for now in (0, 1, 5, 20):
         engine.fetch_failed(queued.origin, FetchFailure("HTTP 500"), now)
-    assert engine.decide(queued, 21) == Wait(NotNow.OUTAGE, queued.origin, 50)
-    assert engine.decide(engine.request(), 21) == Wait(NotNow.OUTAGE, queued.origin, 50)
+    wait = Wait(NotNow.OUTAGE, queued.origin, pytest.approx(50, abs=7.5))
+    assert engine.decide(queued, 21) == engine.decide(engine.request(), 21) == wait
     engine.give_up([queued])
     assert "HTTP 500, after 4 attempts. To go on without it" in engine.decide(queued, 21).detail
 
@@ -169,58 +166,3 @@ def test_a_visit_that_had_the_turn_and_then_waited_leaves_nothing_behind(engine)
     engine.wait(visit, 1)
     engine.ended(visit, 2)
     assert engine.decide(engine.request(), 10) is Step.SEND
-
-
-def refuse(engine, host):
-    refused = partial(Backoff.refused, seconds_in_flight=0, is_limit=True, named=False)
-    engine.change_backoff(host, refused, 0)
-
-
-def fail(engine, host):
-    host.judge = Judge(State.TESTING)
-    engine.pass_on_verdicts(host)
-
-
-def recover(engine, host):
-    host.judge.recover(0)
-    engine.pass_on_verdicts(host)
-
-
-EVENTS = {
-    "pause": lambda engine, host: engine.pause(host, 5, 5, 0),
-    "end_pause": lambda engine, host: engine.end_pause(host, host.pause),
-    "refuse": refuse,
-    "speed_up": lambda engine, host: engine.change_backoff(host, Backoff.forget_refusals, 1),
-    "lapse": lambda engine, host: engine.admitted(engine.request(), 1e6),
-    "fail": fail,
-    "recover": recover,
-    "forget": lambda engine, host: engine.forget(host, 1),
-}
-
-
-@pytest.mark.parametrize(
-    ("way_in", "before", "event", "after"),
-    [
-        ("", HostState.PLAIN, "pause", HostState.LIMITED),
-        ("", HostState.PLAIN, "refuse", HostState.SLOWED),
-        ("", HostState.PLAIN, "fail", HostState.FAILING),
-        ("pause", HostState.LIMITED, "end_pause", HostState.PLAIN),
-        ("pause", HostState.LIMITED, "refuse", HostState.SLOWED),
-        ("pause", HostState.LIMITED, "fail", HostState.FAILING),
-        ("refuse speed_up", HostState.LIMITED, "lapse", HostState.PLAIN),
-        ("refuse", HostState.SLOWED, "pause", HostState.SLOWED),
-        ("refuse", HostState.SLOWED, "speed_up", HostState.LIMITED),
-        ("refuse", HostState.SLOWED, "fail", HostState.FAILING),
-        ("fail", HostState.FAILING, "recover", HostState.PLAIN),
-        ("fail pause", HostState.FAILING, "recover", HostState.LIMITED),
-        ("fail refuse", HostState.FAILING, "recover", HostState.SLOWED),
-        ("fail refuse pause", HostState.FAILING, "forget", HostState.PLAIN),
-    ],
-)
-def test_a_hosts_transitions(engine, way_in, before, event, after):
-    host = engine.request().origin.host
-    for earlier in way_in.split():
-        EVENTS[earlier](engine, host)
-    assert host.state is before
-    EVENTS[event](engine, host)
-    assert host.state is after

@@ -99,7 +99,7 @@ def test_only_a_private_site_may_redirect_to_a_private_address(host):
         (429, quota(5, 40), None),
         (502, quota(0, 40), None),
         (429, quota(0, 7200) | {"retry-after": "1"}, 1),
-        (429, quota(0, 60) | {"retry-after": "60000"}, 60),
+        (429, quota(0, 60) | {"retry-after": "60000"}, 60000),
         (503, quota(5, 600) | {"retry-after": "601"}, None),
         (429, quota(5, 600) | {"retry-after": "601"}, 601),
         (503, quota(5, 600) | {"retry-after": "30"}, 30),
@@ -173,7 +173,7 @@ def schedule(failure, attempts):
 @pytest.mark.parametrize(
     ("failure", "expected"),
     [
-        (FetchFailure(""), [1, 4, 15, 30, 60, 120, 240, 480, 600, 600]),
+        (FetchFailure(""), [1, 4, 15, 30, 60, 120, 240, 480]),
         (FetchFailure("", retry_after=90), [90] * 9),
         (FetchFailure("", retry_after=0.1), [1, 1, 1, 1, 1, 2, 3]),
         (FetchFailure("", unresolved=True), [1, 4, 15]),
@@ -181,7 +181,13 @@ def schedule(failure, attempts):
     ],
 )
 def test_retries(failure, expected):
-    assert list(schedule(failure, len(expected))) == expected
+    assert list(schedule(failure, len(expected))) == pytest.approx(expected, rel=0.25)
+
+
+def test_retries_have_jitter_but_keep_a_named_time():
+    for failure, least in (FetchFailure(""), 0.75), (FetchFailure("", retry_after=90), 90):
+        firsts = {next(schedule(failure, 1)) for _ in range(20)}
+        assert (len(firsts), min(firsts) >= least) == (20, True)
 
 
 @pytest.mark.parametrize("path", ["/a/../no", "/a/%2e%2E/no?x", "/./no", "/no/../yes"])

@@ -22,7 +22,9 @@ def nodes(paths, kind):
 
 
 def test_only_the_engine_changes_its_states():
-    outside = (path for path in PACKAGE.rglob("*.py") if path.parent.name != "politeness")
+    outside = (
+        path for path in PACKAGE.rglob("*.py") if path.parent.name not in ("politeness", "health")
+    )
     writes = []
     for name, node in nodes(outside, ast.Attribute):
         state = STATES.get(ast.unparse(node.value).rpartition(".")[2].lstrip("_"))

@@ -65,9 +65,6 @@ class _InPage(Waiter):
             raise _TooManyOrigins
         self.lookups.start(visit, [self.render.request])
 
-    async def send_control(self, visit: Visit) -> None:
-        self.lookups.start_control(visit.origin.host)
-
     def gives_up_at(self, visit: Visit, wait: Wait, now: float) -> float:
         return for_a_browser(wait, now, self.latest)
 

@@ -21,7 +21,7 @@ from .. import hooks
 from ..common.messages import HOP, reply_of
 from ..common.wakeups import Closing, Wakeups
 from .httpcache import HttpCache
-from .requests import FetchRequests, Hop, PutOff
+from .requests import FetchRequests, Hop, PutOff, has_login
 from .resolver import Resolver
 from .servers import Servers
 
@@ -68,6 +68,7 @@ class Fetcher:
                 reply = self._reply(await self.download(request), hop)
                 if not attempt.has_left_the_site:
                     self.resolver.answered(request, site.host)
+                    attempt.had_login |= has_login(request)
                 outcome = attempt.receive(reply, time.time())
                 seconds_left = max(seconds_left - (hop.seconds or 0), 0.1)
         except Exception as error:
@@ -119,13 +120,10 @@ class Fetcher:
             if not self._transfers:
                 self._crawler.signals.disconnect(self._count_bytes, signals.bytes_received)
         if "download_stopped" in response.flags:
-            is_cut_early = response.status < 300 and not hop.is_control
-            if is_cut_early and hop.bytes_received <= self._config.max_size:
+            if response.status < 300 and hop.bytes_received <= self._config.max_size:
                 raise ValueError(f"a signal handler stopped it; skip requests with meta[{HOP!r}]")
             # Stopped on its last chunk, a connection is back in the pool while it closes.
             await self._wakeups.sleep(seconds=0.05)
-        if hop.is_control:
-            return response
         # Decompressed here, because Scrapy's middleware would give all of the body or none.
         hop.reply = reply_of(response, self._config.max_size)
         if isinstance(response, JsonResponse):  # JsonValidationMiddleware would trust its label.

@@ -1,4 +1,4 @@
-"""Runs lookups and controls in the background, and tells Scrapy what the lookups found."""
+"""Runs lookups in the background, and tells Scrapy what they found."""
 
 import logging
 import math
@@ -13,17 +13,16 @@ from scrapy.http import TextResponse
 
 from ... import signals
 from ...politeness.answers import Wait
-from ...politeness.backoff.control import Control
 from ...politeness.failures import FetchFailure
 from ...politeness.fetching import Attempt, FetchedFile, NetworkTest, Outcome
 from ...politeness.lookup import Lookup, ending_lookup
 from ...politeness.rules import Rules
 from ...politeness.sharing import Sharing
-from ...politeness.state import Asker, Host, Origin, Visit
+from ...politeness.state import Asker, Origin, Visit
 from ...robotstxt.text import printable
 from ...urls import Site
 from .. import hooks
-from ..common.messages import MAX_PROXIES, proxy_of, visits
+from ..common.messages import MAX_PROXIES, proxy_of
 from ..common.robot_parser import RobotsTxtParser
 from ..common.wakeups import Closing, OwnLimit, Wakeups
 from ..reports import trail_of
@@ -70,16 +69,6 @@ class Lookups:
         self._politeness.lookup_began(asker.origin, self._wakeups.now())
         self._wakeups.spawn(partial(self._run, asker, list(requests)))
 
-    def start_control(self, host: Host) -> None:
-        control = self._politeness.control_begins(host)
-        self._wakeups.spawn(partial(self._send_control, host, control))
-
-    async def _send_control(self, host: Host, control: Control) -> None:
-        request = self._fetcher.requests.build_control(control)
-        with suppress(Exception):  # The engine has heard of whatever matters.
-            await self._fetcher.download(request)
-        self._politeness.control_ended(host, control, visits.get(request))
-
     async def test_network(self, request: Request) -> None:
         """Ask a site that answered earlier, through the proxy of a request whose site is silent."""
         origin, started_at = self._politeness.last_to_answer, self._wakeups.now()
@@ -110,6 +99,7 @@ class Lookups:
             outcome = await self._fetcher.fetch(origin, request, attempt := new_attempt(), timeout)
             if attempt.is_for_robots_txt:
                 self._report_fetch(origin, outcome)
+                self._politeness.note_login(origin, attempt.had_login)
             is_retried_soon = attempt.is_for_robots_txt and not attempt.earlier
             if isinstance(outcome, FetchedFile) or outcome.retry_after or is_retried_soon:
                 break

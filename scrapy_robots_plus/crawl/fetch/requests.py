@@ -1,8 +1,6 @@
-"""The requests for robots.txt and controls. They get in where the page would, and leak nothing."""
+"""The requests for robots.txt. They get in where the page would, and leak nothing."""
 
-import marshal
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -15,14 +13,13 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.httpobj import urlparse_cached
 from twisted.python.failure import Failure
 
-from ...politeness.backoff.control import NO_CACHE, Control, suits_a_control
 from ...politeness.bodies import Reply
 from ...politeness.fetching import Attempt
-from ...politeness.headers import suits_robots_txt
+from ...politeness.headers import may_be_a_login, suits_robots_txt
 from ...settings import Config
 from ...urls import site_of
 from .. import hooks
-from ..common.messages import HOP, plain_headers
+from ..common.messages import HOP
 
 # A handler that cannot be stopped at the size limit gives up at this many times that size.
 OVERSIZE_FACTOR = 8
@@ -34,20 +31,11 @@ _OWN_META = {
     "dont_redirect": True,
     "dont_retry": True,
     "dont_cache": True,
-}
-_RULES_META = {
     "dont_merge_cookies": True,
     "download_maxsize": 0,
     "download_warnsize": 0,
     "download_fail_on_dataloss": True,
 }
-_PAGE_META = ("cookiejar", "dont_merge_cookies", "download_slot", "download_maxsize")
-# These are read to find a page's route. Any other key may hold an item, which a control would keep.
-_ROUTE_META = (
-    *("download_timeout", "download_handler", "zyte_api", "zyte_api_automap"),
-    *("proxy", "proxy_headers", *hooks.PROXY_META),
-)
-_RENDERING_META = frozenset({"playwright", "zyte_api", "zyte_api_automap"})
 _FOR_ANY_SITE = ("user-agent", "proxy-authorization", "accept-encoding")
 _SIGNATURE = ("signature", "signature-input", "signature-agent")
 _ZYTE_ROUTING = ("geolocation", "ipType", "tags")
@@ -68,7 +56,7 @@ class Hop:
     is_foreign: bool  # Its site is not the one that the page's headers were meant for.
     is_retry: bool
     timeout: float
-    is_control: bool = False
+    is_anonymous: bool
     bytes_received: int = 0
     seconds: float | None = None  # Its transfer took this long.
     passed_middlewares: bool = False
@@ -84,46 +72,30 @@ class FetchRequests:
         self._default_headers = Headers(crawler.settings.getdict("DEFAULT_REQUEST_HEADERS"))
         self._zyte_by_default = crawler.settings.getbool("ZYTE_API_TRANSPARENT_MODE")
         self._zyte_defaults = crawler.settings.getdict("ZYTE_API_AUTOMAP_PARAMS")
-        self._kept_meta = {*config.copy_meta, *hooks.LOGIN_META, *_PAGE_META, *_ROUTE_META}
-
-    def control_for(self, page: Request, response: Response) -> Control | None:
-        """What it takes to ask again for a page, if it answered 200 and that is safe."""
-        meta = page.meta
-        is_plain_get = page.method == "GET" and not (page.body or HOP in meta)
-        may_repeat = is_plain_get and not meta.get("dont_retry")
-        if response.status != 200 or not may_repeat:
-            return None
-        may_be_rendered = self._zyte_by_default or not _RENDERING_META.isdisjoint(meta)
-        if may_be_rendered and self._is_rendered(page):
-            return None
-        kept = {key: meta[key] for key in self._kept_meta.intersection(meta)}
-        # A broad crawl keeps one for each host, and the garbage collector does not walk bytes.
-        sent, received = (marshal.dumps(dict.copy(one.headers)) for one in (page, response))
-        return Control(page.url, (sent, kept), partial(_unpacked, received))
-
-    def build_control(self, control: Control) -> Request:
-        page = Request(control.url, headers=marshal.loads(control.page[0]), meta=control.page[1])
-        timeout = page.meta.get("download_timeout") or self._config.fetch_timeout
-        hop = Hop(page.url, page, {}, True, False, False, timeout, is_control=True)
-        headers = Headers(
-            (name, values) for name, values in page.headers.items() if suits_a_control(_lower(name))
-        )
-        headers.update(NO_CACHE)
-        return self._request(hop, headers, hooks.LOGIN_META + _PAGE_META, {})
 
     def build(self, attempt: Attempt, page: Request, timeout: float, is_retry: bool) -> Request:
         own = {name: value.encode("latin-1", "replace") for name, value in attempt.headers.items()}
         is_foreign = site_of(attempt.url) != site_of(page.url)
         takes_a_turn = attempt.has_left_the_site or not attempt.is_for_robots_txt
-        hop = Hop(attempt.url, page, own, takes_a_turn, is_foreign, is_retry, timeout)
+        hop = Hop(
+            attempt.url,
+            page,
+            own,
+            takes_a_turn,
+            is_foreign,
+            is_retry,
+            timeout,
+            attempt.is_anonymous,
+        )
         headers = Headers(
             (name, values)
             for name, values in page.headers.items()
             if (_lower(name) in _FOR_ANY_SITE or not hop.is_foreign)
             and suits_robots_txt(_lower(name))
         )
-        request = self._request(hop, headers, () if is_foreign else hooks.LOGIN_META, _RULES_META)
-        if not hop.is_foreign:
+        logs_in = not (is_foreign or attempt.is_anonymous)
+        request = self._request(hop, headers, hooks.LOGIN_META if logs_in else ())
+        if logs_in:
             self._add_cookies(request, page)
             _add_login_of_url(request, page)
         if attempt.is_for_robots_txt:
@@ -131,9 +103,7 @@ class FetchRequests:
         self._add_own_headers(request, hop)
         return request
 
-    def _request(
-        self, hop: Hop, headers: Headers, copied_keys: tuple[str, ...], more_meta: dict[str, Any]
-    ) -> Request:
+    def _request(self, hop: Hop, headers: Headers, copied_keys: tuple[str, ...]) -> Request:
         """A request that takes its page's route."""
         page, keys = hop.page, (*self._config.copy_meta, "download_handler", *copied_keys)
         meta = {key: page.meta[key] for key in keys if key in page.meta} | self._zyte_meta(page)
@@ -147,7 +117,7 @@ class FetchRequests:
             hooks.bind_proxy_password(meta, page.meta)
         if page.meta.get("playwright") and (proxy := self._browser_proxy(page)):
             meta["proxy"] = proxy
-        meta |= {**_OWN_META, **more_meta, "download_timeout": hop.timeout, HOP: hop}
+        meta |= {**_OWN_META, "download_timeout": hop.timeout, HOP: hop}
         return Request(hop.url, NO_CALLBACK, headers=headers, meta=meta, priority=1000)
 
     def finish(self, request: Request) -> None:
@@ -155,7 +125,7 @@ class FetchRequests:
         hop: Hop = request.meta[HOP]
         headers = request.headers
         # Otherwise a middleware has sent it to some API.
-        if site_of(request.url) == site_of(hop.url) and not hop.is_control:
+        if site_of(request.url) == site_of(hop.url):
             own = set(map(str.lower, hop.headers))
             for name in map(_lower, list(headers)):
                 if name in _FOR_ANY_SITE or name in own:
@@ -163,7 +133,8 @@ class FetchRequests:
                 if name in _SIGNATURE and not self._is_static_signature(name, headers):
                     continue  # A middleware made it for this hop.
                 is_harmless = name == "accept" and b"*/*" in b"".join(headers.getlist(name))
-                if hop.is_foreign or not (is_harmless or suits_robots_txt(name)):
+                is_login = hop.is_anonymous and may_be_a_login(name)
+                if hop.is_foreign or is_login or not (is_harmless or suits_robots_txt(name)):
                     del headers[name]
             if not request.meta.get("proxy"):
                 headers.pop("Proxy-Authorization", None)
@@ -216,12 +187,6 @@ class FetchRequests:
         login = ":".join(quote(proxy.get(part, ""), safe="") for part in ("username", "password"))
         return f"{scheme or 'http'}://{login + '@' if login != ':' else ''}{address}"
 
-    def _is_rendered(self, page: Request) -> bool:
-        zyte = self._zyte_parameters(page) or {}
-        return bool(
-            page.meta.get("playwright") or zyte.get("browserHtml") or zyte.get("screenshot")
-        )
-
     def _zyte_parameters(self, page: Request) -> dict[str, Any] | None:
         """None if the page does not go through scrapy-zyte-api."""
         asked = page.meta.get("zyte_api", False)
@@ -240,6 +205,10 @@ class FetchRequests:
         return {"zyte_api_automap": plain, "zyte_api_session_enabled": False}
 
 
+def has_login(request: Request) -> bool:
+    return any(may_be_a_login(_lower(name)) for name in request.headers)
+
+
 def _lower(name: bytes) -> str:
     """Since Scrapy 2.20 a header's name stays as it was spelt."""
     return name.decode("latin-1").lower()
@@ -251,10 +220,6 @@ def _add_login_of_url(request: Request, page: Request) -> None:
     if url.username or url.password:
         request.meta.setdefault("http_user", unquote(url.username or ""))
         request.meta.setdefault("http_pass", unquote(url.password or ""))
-
-
-def _unpacked(headers: bytes) -> dict[str, str]:
-    return plain_headers(Headers(marshal.loads(headers)))
 
 
 def _applies(cookie: dict[str, Any], request: Request) -> bool:

@@ -14,14 +14,16 @@ from scrapy import Request, Spider
 from scrapy_redis import picklecompat
 from scrapy_redis.defaults import SCHEDULER_DUPEFILTER_KEY
 
+from ...core.health.attempts import Probe
 from ...politeness.answers import Wait
 from ...politeness.rules import delay_in_force
 from ...settings import SettingError
 from ...signals import request_denied
 from ...stores.base import StoreError
 from ...stores.redis_connection import Connection
-from ...stores.redis_queue import Fleet, Offer, RedisQueue
+from ...stores.redis_queue import Fleet, Offer, RedisQueue, Wanted
 from .. import hooks, patches
+from ..common.history import HISTORY, priority_as_probe
 from ..common.messages import visits
 from ..common.threads import terms_changed
 from ..components import Components
@@ -29,7 +31,7 @@ from ..queue.dispatcher import Dispatcher
 from ..sending.backlog import AHEAD, MOST_AHEAD
 from ..sending.capacity import Waiting
 from ..sending.download import Download
-from .redis_requests import RemoteQueue, Serialiser, key_of
+from .redis_requests import RemoteQueue, Serialiser, key_of, name_of
 from .redis_worker import Worker
 
 logger = logging.getLogger(__name__)
@@ -41,6 +43,7 @@ OFFERS, OFFER_SECONDS = 16, 2.0
 # These count the sites that a worker has in hand, but not those that are set aside.
 FEW_SITES, MOST_SITES = 64, 5000
 LONGEST_SET_ASIDE = 60.0
+MOST_LAST_FAILED = 10_000
 
 
 class PoliteRedisQueue:
@@ -80,6 +83,8 @@ class PoliteRedisQueue:
         )
         self._round_robin = self._dispatcher.serve(self)
         self._queues: dict[bytes, RemoteQueue] = {}
+        self._last_failed: dict[bytes, Wanted] = {}  # Each is the retry that a site's probe takes.
+        self._first: dict[bytes, Wanted] = {}
         self._offer_at = self._heartbeat_at = self._feed_at = self._clock_offset = 0.0
         self._synced: tuple[int, int] | None = None
         self._took_a_turn: WeakKeyDictionary[Request, bytes] = WeakKeyDictionary()
@@ -104,9 +109,16 @@ class PoliteRedisQueue:
 
     def push(self, request: Request) -> None:
         if pushed := self._worker.push(request):
-            is_new, self.queued = pushed
-            if is_new:
+            self.queued = pushed.queued
+            if pushed.is_new:
                 self._offer_at = 0
+            if pushed.is_new and self._dispatcher.goes_first(request):
+                self._first[name_of(request.url, request.meta)] = Wanted(math.inf, head=pushed.head)
+            if HISTORY in request.meta and (priority := priority_as_probe(request)) > -math.inf:
+                if len(self._last_failed) >= MOST_LAST_FAILED:
+                    self._last_failed.clear()
+                name = name_of(request.url, request.meta)
+                self._last_failed[name] = Wanted(priority + 1, head=pushed.head)
 
     def pop(self, timeout: float = 0) -> Request | None:
         """It never blocks for `timeout`, as scrapy-redis's default queue does not."""
@@ -148,10 +160,11 @@ class PoliteRedisQueue:
         asked, learned = (visit.delay, visit.origin.host.learned_delay) if visit else (0, 0)
         is_denied = bool(visit and (visit.given_up or visit.terms.excludes_everything))
         gap = 0 if is_denied else max(asked, self._parts.slots.next_delay(queue.key.slot))
-        takes_far_end = self._dispatcher.takes_far_end(queue)
-        claim, request = self._worker.claim(queue.name, gap, max(gap, learned), takes_far_end)
+        probe = self._dispatcher.probe_for(queue)
+        wanted = self._wanted(queue.name, probe) if probe else self._first.pop(queue.name, None)
+        claim, request = self._worker.claim(queue.name, gap, max(gap, learned), wanted)
         if request:
-            self._dispatcher.handed_out(queue, request, takes_far_end)
+            self._dispatcher.handed_out(queue, request, probe)
         if request and gap:
             self._took_a_turn[request] = queue.name
         now, stays = self._wakeups.now(), bool(asked > politeness.config.max_delay)
@@ -172,6 +185,11 @@ class PoliteRedisQueue:
             if claim and (claim.left or gap):
                 self._offer_at = min(self._offer_at, now + gap)
         return request
+
+    def _wanted(self, name: bytes, probe: Probe) -> Wanted | None:
+        if probe.position is None:
+            return self._last_failed.get(name)
+        return Wanted(probe.lowest_priority, probe.position)
 
     def _left(self, download: Download, result: Any) -> None:
         self._set_aside_after_failure(download)

@@ -14,7 +14,17 @@ from scrapy_redis.dupefilter import RFPDupeFilter
 
 from ...stores.base import StoreError
 from ...stores.redis_connection import ERRORS, follow_primary
-from ...stores.redis_queue import BATCH, WORKER_SECONDS, Claim, Entry, Fleet, RedisQueue, Seen
+from ...stores.redis_queue import (
+    BATCH,
+    WORKER_SECONDS,
+    Claim,
+    Entry,
+    Fleet,
+    Pushed,
+    RedisQueue,
+    Seen,
+    Wanted,
+)
 from .. import hooks, patches
 from ..common.wakeups import Wakeups
 from ..queue.ledger import Ledger
@@ -62,7 +72,7 @@ class Worker(Ledger[bytes]):
             self._went_down(error)
             return None
 
-    def push(self, request: Request) -> tuple[bool, int] | None:
+    def push(self, request: Request) -> Pushed | None:
         name, data = name_of(request.url, request.meta), self._serialiser.dumps(request)
         pushed = self.call(
             self._queue.push, name, -request.priority, data, self._unseen.get(request)
@@ -74,10 +84,10 @@ class Worker(Ledger[bytes]):
         return pushed
 
     def claim(
-        self, name: bytes, gap: float, delay: float, takes_far_end: bool
+        self, name: bytes, gap: float, delay: float, wanted: Wanted | None
     ) -> tuple[Claim | None, Request | None]:
         done = self._done[:BATCH]
-        claim = self.call(self._queue.claim, self.id, name, gap, delay, takes_far_end, done)
+        claim = self.call(self._queue.claim, self.id, name, gap, delay, wanted, done)
         if claim:
             del self._done[:BATCH]
         request = self._read(claim.entry) if claim and claim.entry else None

@@ -9,7 +9,8 @@ from typing import Any
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from ...politeness.answers import FETCH_RULES, SEND, SEND_CONTROL, Wait, WaitKind
+from ...core.health.attempts import Probe
+from ...politeness.answers import FETCH_RULES, SEND, Wait, WaitKind
 from ...politeness.state import HostState, QueueHead
 from ...urls import Site
 from .. import hooks
@@ -22,7 +23,7 @@ from .lazy_start import LazyStart
 from .site_queue import SiteQueue
 
 # A lazy start() does not look past a queue for one of these, which end within moments.
-_PASSING_WAITS = (WaitKind.LOOKUP, WaitKind.TEST, OwnLimit.OTHER_LOOKUPS)
+_PASSING_WAITS = (WaitKind.LOOKUP, WaitKind.PROBE, WaitKind.CHECK, OwnLimit.OTHER_LOOKUPS)
 
 
 class Dispatcher(hooks.OnePerCrawl):
@@ -36,6 +37,7 @@ class Dispatcher(hooks.OnePerCrawl):
         self._lookups, self._agents = (parts.lookups if parts.obeys else None), parts.agents
         self.stored_queues: dict[QueueKey, SiteQueue] = {}  # These are the job's, under JOBDIR.
         self._engine = hooks.engine_of(crawler)
+        self._first_starts_left = max(crawler.settings.getint("CONCURRENT_REQUESTS"), 1)
 
     def serve(self, scheduler_queue: SchedulerQueue) -> RoundRobin[Any]:
         if not self.backlog.scheduler_queues:
@@ -46,6 +48,17 @@ class Dispatcher(hooks.OnePerCrawl):
     def add(self, queue: Queued) -> None:
         self._queues[queue] = None
 
+    def goes_first(self, request: Request) -> bool:
+        """Whether a request that opens its site's queue goes ahead of all that follow it.
+
+        Stock Scrapy takes its first start requests at once, and they may log in. Here they stay
+        in the queue while robots.txt is read.
+        """
+        is_start = request.meta.get("is_start_request") and "retry_times" not in request.meta
+        goes_first = bool(is_start) and self._first_starts_left > 0
+        self._first_starts_left -= goes_first
+        return goes_first
+
     def next_queue(
         self, round_robin: RoundRobin[Queue], wait_of: Callable[[Queue, float], Wait | None]
     ) -> Queue | None:
@@ -54,14 +67,15 @@ class Dispatcher(hooks.OnePerCrawl):
             self._wakeups.wake_engine_at(round_robin.next_alarm)
         return queue
 
-    def takes_far_end(self, queue: Queued) -> bool:
+    def probe_for(self, queue: Queued) -> Probe | None:
+        """The request that the queue should hand out in place of its first, to test its host."""
         head = self._queues[queue]
-        if head is None or head.origin.host.state is not HostState.FAILING:
-            return False
-        return self._politeness.takes_far_end(head, self._wakeups.now())
+        if head is None or head.origin.host.state is not HostState.FAILING or head.given_up:
+            return None
+        return head.origin.host.next_probe
 
-    def handed_out(self, queue: Queued, request: Request, is_from_far_end: bool) -> None:
-        dispatch = Dispatch(queue.key.slot, self._queues[queue], is_from_far_end)
+    def handed_out(self, queue: Queued, request: Request, probe: Probe | None) -> None:
+        dispatch = Dispatch(queue.key.slot, self._queues[queue], probe)
         self._active.handed_out(request, dispatch)
 
     def wait_of(self, queue: Queued, now: float) -> Wait | None:
@@ -102,9 +116,6 @@ class Dispatcher(hooks.OnePerCrawl):
             head = QueueHead(politeness.sites.origin(site), agent, queue.key.paused_paths)
             self.backlog.add_head(queue, head)
         answer = politeness.decide(head, now)
-        if answer is SEND_CONTROL:
-            lookups.start_control(head.origin.host)
-            answer = politeness.decide(head, now)
         if answer is SEND:
             if head.given_up:
                 politeness.may_send_again(head)

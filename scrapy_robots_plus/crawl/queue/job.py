@@ -17,6 +17,7 @@ from scrapy.utils.request import request_from_dict
 
 from ...urls import site_of
 from .. import hooks
+from ..common.history import HISTORY
 from ..common.messages import MAX_PROXIES
 from ..sending.backlog import QueueKey
 from .job_file import UNREADABLE, JobError, JobFile, Row, move_aside
@@ -98,6 +99,8 @@ class Job(hooks.OnePerCrawl):
         row, key = self._row(request.to_dict(spider=self._spider))
         self.file.added[row.id] = row
         queue = self._enqueue(row.id, key, row.rank, row.is_start)
+        if HISTORY in request.meta:
+            queue.note_retry(row.id, shared_priority(row.rank, row.is_start), request)
         if "proxy" in request.meta:
             queue.add_example(request)
         return queue

@@ -6,6 +6,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.utils.misc import build_from_crawler
 
+from ..common.history import HISTORY
 from ..sending.backlog import QueueKey
 from .dispatcher import Dispatcher
 from .site_queue import Priority, SiteQueue, shared_priority
@@ -57,6 +58,8 @@ class PoliteQueue:
         queue = self._disk.push(request) if self._disk else self._push_in_memory(request)
         self.queued += 1
         if queue.size == 1:
+            if self._dispatcher.goes_first(request):
+                queue.keep_first()
             self._add(queue)
 
     def pop(self) -> Request | None:
@@ -70,12 +73,12 @@ class PoliteQueue:
             if not self._disk and self._is_outranked_on_disk(queue):
                 self._round_robin.add(queue)
                 return None  # The scheduler asks the queue on disk next.
-            takes_far_end = self._dispatcher.takes_far_end(queue)
-            entry = queue.pop_last_untried() if takes_far_end else queue.pop()
+            probe = self._dispatcher.probe_for(queue)
+            entry = queue.pop_probe(probe) if probe else queue.pop()
             request: Request | None = self._disk.claim(entry) if self._disk else entry
             self.queued -= 1
             if request:
-                self._dispatcher.handed_out(queue, request, takes_far_end)
+                self._dispatcher.handed_out(queue, request, probe)
             if queue.size:
                 self._round_robin.add(queue)
             else:
@@ -99,7 +102,10 @@ class PoliteQueue:
         key = QueueKey.of(request.url, request.meta)
         is_start = bool(self._classes[1] and request.meta.get("is_start_request"))
         queue = self._queues.get(key) or self._queues.setdefault(key, SiteQueue(key))
-        queue.push(request, shared_priority(-request.priority, is_start), self._new_in_memory)
+        priority = shared_priority(-request.priority, is_start)
+        queue.push(request, priority, self._new_in_memory)
+        if HISTORY in request.meta:
+            queue.note_retry(request, priority, request)
         queue.add_example(request)
         return queue
 

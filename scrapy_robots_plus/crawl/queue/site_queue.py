@@ -1,18 +1,20 @@
 """Requests that all wait for the same things, in order of priority."""
 
 import heapq
+import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from queuelib.queue import LifoMemoryQueue
 from scrapy import Request
 
+from ...core.health.attempts import Probe
+from ..common.history import priority_as_probe
 from ..common.messages import MAX_PROXIES, proxy_of
 from ..sending.backlog import QueueKey
-
-MOST_LOOKED_AT = 16  # Retries seldom share a priority with untried requests.
 
 
 class Priority(NamedTuple):
@@ -25,8 +27,13 @@ class Priority(NamedTuple):
 shared_priority = lru_cache(maxsize=256)(Priority)  # A million sites need not have one each.
 
 
+class _Retry(NamedTuple):
+    priority: Priority
+    priority_as_probe: float
+
+
 class SiteQueue:
-    __slots__ = ("_examples", "_heap", "by_priority", "key", "size")
+    __slots__ = ("_examples", "_first", "_heap", "_retries", "by_priority", "key", "size")
     is_persistent = False
 
     def __init__(self, key: QueueKey) -> None:
@@ -34,6 +41,8 @@ class SiteQueue:
         self.by_priority: dict[Priority, Any] = {}
         self._heap: tuple[()] | list[Priority] = ()  # Only a queue with several priorities has one.
         self._examples: tuple[Request, ...] = ()
+        self._first: Priority | None = None  # The oldest entry of this priority goes first.
+        self._retries: dict[Any, _Retry] | None = None  # The latest of these entries is last.
 
     def examples(self) -> list[Request]:
         return list(self._examples)
@@ -57,39 +66,83 @@ class SiteQueue:
             entries.push(entry)
         self.size += 1
 
+    def keep_first(self) -> None:
+        """Its only entry stays ahead of any that follow, whatever their priority."""
+        self._first = self.next_priority if self._is_searchable else None
+
+    def note_retry(self, entry: Any, priority: Priority, request: Request) -> None:
+        """The entry that was just pushed stands for a request that has failed in this run."""
+        self._retries = self._retries or {}
+        self._retries[entry] = _Retry(priority, priority_as_probe(request))
+
     @property
     def next_priority(self) -> Priority:
         return self._heap[0] if self._heap else next(iter(self.by_priority))
 
     def pop(self) -> Any:
+        if first := self._first:
+            self._first = None
+            return self._take(first, 0)
         priority = self.next_priority
         entry = self.by_priority[priority].pop()
-        self._count_removal(priority)
+        self._count_removal(priority, entry)
         return entry
 
-    def pop_last_untried(self) -> Any:
-        """Take the untried entry that would come last, or if there is none, the first entry."""
-        for priority in sorted(self.by_priority, reverse=True):
-            entries = self.by_priority[priority]
-            # Scrapy's queues in memory keep their entries in `q`. Another class cannot be searched.
-            line = getattr(entries, "q", entries)
-            size = len(line) if isinstance(line, (deque, list)) else 0
-            is_lifo = isinstance(entries, (list, LifoMemoryQueue))
-            from_far_end = range(size) if is_lifo else range(size - 1, -1, -1)
-            for index in from_far_end[:MOST_LOOKED_AT]:
-                request = self._peek(entry := line[index])
-                if request and "retry_times" not in request.meta:
-                    del line[index]
-                    self._count_removal(priority)
-                    return entry
-        return self.pop()
+    def pop_probe(self, probe: Probe) -> Any:
+        """Take the entry that fits a probe, or if there is none, the first entry."""
+        if self._first or not self._is_searchable:
+            return self.pop()
+        if probe.position is None:
+            found = self._find_last_failed()
+        else:
+            found = self._find_untried(probe.position, probe.lowest_priority)
+            found = found or next(self._outwards_from(probe.position, self.next_priority.rank))
+        return self._take(*found) if found else self.pop()
 
-    def _peek(self, entry: Any) -> Request | None:
-        request: Request = entry
-        return request
+    @property
+    def _is_searchable(self) -> bool:
+        """A class of queue that is not Scrapy's can only be popped."""
+        return all(isinstance(_line_of(one), (deque, list)) for one in self.by_priority.values())
 
-    def _count_removal(self, priority: Priority) -> None:
+    def _take(self, priority: Priority, index: int) -> Any:
+        line = _line_of(self.by_priority[priority])
+        entry = line[index]
+        del line[index]
+        self._count_removal(priority, entry)
+        return entry
+
+    def _find_last_failed(self) -> tuple[Priority, int] | None:
+        latest_first = reversed((self._retries or {}).items())
+        suitable = (one for one in latest_first if one[1].priority_as_probe > -math.inf)
+        entry, retry = next(suitable, (None, None))
+        if retry is None or self._find_untried(0, retry.priority_as_probe + 1):
+            return None
+        return retry.priority, _line_of(self.by_priority[retry.priority]).index(entry)
+
+    def _find_untried(self, position: float, lowest: float) -> tuple[Priority, int] | None:
+        """The untried entry nearest to `position`, among those of the highest priority."""
+        retries = self._retries or {}
+        for rank in sorted({one.rank for one in self.by_priority if -one.rank >= lowest}):
+            for priority, index in self._outwards_from(position, rank):
+                if _line_of(self.by_priority[priority])[index] not in retries:
+                    return priority, index
+        return None
+
+    def _outwards_from(self, position: float, rank: int) -> Iterator[tuple[Priority, int]]:
+        """Where each entry of a rank is stored, from the one at `position` in popping order."""
+        others, starts = Priority(rank, False), Priority(rank, True)
+        ahead = len(self.by_priority.get(others, ()))
+        size = ahead + len(self.by_priority.get(starts, ()))
+        wanted = round(position * (size - 1))
+        for place in chain(range(wanted, -1, -1), range(wanted + 1, size)):
+            priority, index = (others, place) if place < ahead else (starts, place - ahead)
+            is_lifo = isinstance(self.by_priority[priority], (list, LifoMemoryQueue))
+            yield priority, -1 - index if is_lifo else index
+
+    def _count_removal(self, priority: Priority, entry: Any) -> None:
         self.size -= 1
+        if self._retries:
+            self._retries.pop(entry, None)
         if len(self.by_priority[priority]):
             return
         self.by_priority.pop(priority).close()
@@ -97,3 +150,8 @@ class SiteQueue:
             heapq.heappop(self._heap)
         elif self._heap:
             self._heap = sorted(self.by_priority)
+
+
+def _line_of(entries: Any) -> Any:
+    """Scrapy's queues in memory keep their entries in `q`."""
+    return getattr(entries, "q", entries)

@@ -136,7 +136,9 @@ class Progress:
         for origin, count in counts.most_common(SITES_SHOWN):
             if setback := self._politeness.setback(askers[origin], now):
                 why = self._politeness.denial(askers[origin], setback, now).detail
-                is_named = not setback.outage or setback.outage.asked_for
+                is_named = setback.until < math.inf and (
+                    not setback.outage or setback.outage.asked_for
+                )
                 when = f"after {_date(setback.until + 1)}" if is_named else "once the site is back"
                 lines.append(f"{count:>8}  {printable(origin.site.origin)}  {when}: {why}.")
         if len(counts) > SITES_SHOWN:

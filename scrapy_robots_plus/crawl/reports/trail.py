@@ -23,7 +23,6 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 
 from ...directives.tdmrep import TdmRep
-from ...politeness.backoff.tries import Role
 from ...politeness.fetching import FetchedFile, Outcome
 from ...politeness.pauses import WHOLE_HOST
 from ...politeness.rules import Denial, Rules
@@ -112,7 +111,6 @@ class Trail:
             **self._terms_of(visit),
             **details,
             **({"own": True} if visit.is_exempt else {}),
-            **({"control": True} if visit.role is Role.CONTROL else {}),
         )
 
     def sent_within_page(self, visit: Visit) -> None:
@@ -138,6 +136,9 @@ class Trail:
         started = self._date(started_at)
         reach = {} if paths == WHOLE_HOST else {"paths": paths}
         self._write("pause", url=site.origin, started=started, seconds=seconds, **reach)
+
+    def widened(self, host: Host, paths: str, seconds: float) -> None:
+        self.paused(host.site, paths, time.monotonic(), seconds)
 
     def forgotten(self, host: Host) -> None:
         self._write("pause_ended", url=host.site.origin, ended=host.forgotten_at)

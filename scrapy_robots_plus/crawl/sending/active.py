@@ -6,10 +6,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
-from scrapy.http import Response
 
 from ...politeness.state import Host
-from .. import hooks, patches
+from .. import hooks
 from ..common.messages import HOP, site_to_obey
 from .download import AskAgain, Dispatch, Download, Phase, Source
 from .own_download import OwnDownload
@@ -22,7 +21,7 @@ class Active:
     def __init__(self, parts: "Components") -> None:
         self.downloads: dict[Request, Download] = {}
         self.on_end: Callable[[Download, Any], None] | None = None  # It is also given the result.
-        self._parts, self._holds_403s = parts, False
+        self._parts = parts
         self._scheduled: Request | None = None
         self._dispatch: Dispatch | None = None
 
@@ -82,22 +81,6 @@ class Active:
             return await step(request)
         finally:
             download.end(None)
-
-    def hold_403s_after_middlewares(self) -> None:
-        if not self._holds_403s:
-            self._holds_403s = True
-            patches.after_process_response(hooks.engine_of(self._parts.crawler), self._hold_403)
-
-    def _hold_403(self, request: Request, response: Response) -> Response | Awaitable[Response]:
-        download = self.downloads.get(request)
-        if not (response.status == 403 and download and download.failed and download.visit):
-            return response
-
-        async def once_judged(verdict: Awaitable[None]) -> Response:
-            await verdict
-            return response
-
-        return once_judged(download.settle_failure(download.visit, download.failed))
 
     def is_from_outside(self, request: Request) -> bool:
         download = self.downloads.get(request)

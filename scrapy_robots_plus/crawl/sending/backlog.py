@@ -1,6 +1,5 @@
 """The requests that are still in our queues, as those who watch over the crawl see them."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -59,7 +58,7 @@ class Backlog:
     def __init__(self) -> None:
         self.scheduler_queues: list[SchedulerQueue] = []
         self.queues: dict[Queued, QueueHead | None] = {}  # Each gets one when it is first asked.
-        self.hosts: Counter[Host] = Counter()  # This many of each one's queues have no pause.
+        self.hosts: dict[Host, list[Queued]] = {}  # These queues wait for no pause of paths.
         self.set_aside: set[Queued] = set()
         self.held_by_site: set[Queued] = set()  # These are set aside, or have a delay.
         self.is_start_waiting = False  # start() was told to back out, and has not yielded since.
@@ -67,11 +66,16 @@ class Backlog:
     def add_head(self, queue: Queued, head: QueueHead) -> None:
         self.queues[queue] = head
         if not head.paused_paths:
-            self.hosts[head.origin.host] += 1
+            self.hosts.setdefault(head.origin.host, []).append(queue)
+
+    def count(self, host: Host) -> int:
+        """How many of a host's queued requests still wait for it."""
+        heads = ((queue, self.queues[queue]) for queue in self.hosts.get(host, ()))
+        return sum(queue.size for queue, head in heads if head and not head.given_up)
 
     def remove(self, queue: Queued) -> None:
         if (head := self.queues.pop(queue)) and not head.paused_paths:
-            self.hosts[host := head.origin.host] -= 1
+            self.hosts[host := head.origin.host].remove(queue)
             if not self.hosts[host]:
                 del self.hosts[host]
         self.set_aside.discard(queue)

@@ -18,15 +18,16 @@ from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
-from ...politeness.answers import FETCH_RULES, SEND, Wait, WaitKind
-from ...politeness.backoff.tries import Failure, Fate, Role
+from ...core.health.attempts import History, Probe, Retry
+from ...politeness.answers import FETCH_RULES, SEND, NotNow, Wait, WaitKind
 from ...politeness.failures import FetchFailure
-from ...politeness.replies import NOTABLE_HEADERS, NOTABLE_STATUSES
+from ...politeness.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Sent
 from ...politeness.rules import Denial, exclusion
 from ...politeness.state import QueueHead, Reservation, Visit
 from ...politeness.waiting import Waiter, wait_until_allowed
 from ...urls import site_of
 from .. import hooks
+from ..common.history import HISTORY, load_history, store_history
 from ..common.messages import (
     OWN_DONT_FILTER,
     PAUSED_PATHS,
@@ -67,7 +68,7 @@ class Dispatch(NamedTuple):
 
     slot: str
     queued: QueueHead | None
-    is_from_far_end: bool
+    probe: Probe | None
 
 
 class AskAgain(Exception):
@@ -134,18 +135,19 @@ class Download(Waiter):
         if site is None or bypass_of(request, site, politeness.config):
             self.refuse_if_excluded(url)
             return None
-        is_retry = "retry_times" in request.meta
-        stands_in = self.dispatch is not None and self.dispatch.is_from_far_end and not is_retry
+        history = None
+        if stored := request.meta.get(HISTORY):
+            history = load_history(stored, self.parts.wakeups, self.parts.sharing.began_on)
         self.visit = visits[request] = Visit(
             politeness.sites.origin(site),
             agent,
             url,
             ref(request),
-            request.body,
-            is_retry=is_retry,
-            is_last_try=is_retry and self.parts.retries.is_last_try(request),
+            priority=history.priority if history else request.priority,
+            history=history,
+            probe=self.dispatch.probe if self.dispatch else None,
             is_from_queue=self.dispatch is not None,
-            role=Role.STAND_IN if stands_in else Role.PAGE,
+            is_last_try=history is not None and self.parts.retries.is_last_try(request),
             given_up=self._is_given_up,
         )
         return self.visit
@@ -223,7 +225,7 @@ class Download(Waiter):
         finally:
             capacity.in_slots -= 1
             if self.failed:
-                await self._hold_before_middlewares(visit, self.failed)
+                await self._prepare_retry(visit, self.failed)
         if self.phase is Phase.IN_SLOT:
             self.parts.stop_unguarded(visit)
         return response
@@ -248,7 +250,7 @@ class Download(Waiter):
     def may_still_send(self, visit: Visit, now: float) -> bool:
         politeness, rules, delay = self.parts.politeness, visit.rules, visit.delay
         may_send = politeness.decide(visit, now) is SEND
-        if visit.origin.host.turn is not visit and politeness.leaves_turn_to_stand_in(visit):
+        if visit.origin.host.turn is not visit and politeness.must_leave_turn_to_probe(visit):
             return False  # The host began to fail during its wait.
         return may_send and visit.rules is rules and self.parts.sharing.has_turn_for(visit, delay)
 
@@ -258,17 +260,17 @@ class Download(Waiter):
     async def _transfer(self, send: hooks.Send, visit: Visit) -> Response:
         parts, request = self.parts, self.request
         parts.politeness.started(visit, parts.wakeups.now(), request.meta.get("proxy"))
+        if visit.history:  # Spiders and redirects copy meta, and only a retry may inherit this.
+            request.meta.pop(HISTORY, None)
         try:
             response = await parts.handlers.send(send, request, visit)
         except parts.retries.network_errors as error:
-            sent = parts.retries.describe(request, error)
+            sent = self._describe(error)
             self.failed = parts.outcomes.failed(visit, sent, FetchFailure.from_error(error))
             raise
         else:
             if visit.in_flight:  # Otherwise a browser has gone on to another page, and has told us.
                 response = self.answered(visit, response)
-            if control := parts.fetcher.requests.control_for(request, response):
-                parts.replies.may_be_repeated(visit, control)
             return response
         finally:
             parts.outcomes.ended(visit)
@@ -280,44 +282,42 @@ class Download(Waiter):
         is_block_page = has_test and parts.outcomes.is_block_page(request, response)
         names = map(bytes.lower, response.headers)
         is_notable = status in NOTABLE_STATUSES or not _NOTABLE_HEADERS.isdisjoint(names)
-        is_notable = is_notable or is_block_page or visit.role is Role.CONTROL
+        is_notable = is_notable or is_block_page
         if not is_notable and parts.replies.served_plainly(visit, status):
             return response
         if not visit.origin.host.has_served:
             parts.fetcher.resolver.answered(request, visit.origin.site.host)
         response = response.replace(status=503) if is_block_page else response
-        sent = parts.retries.describe(request, response.status, is_block_page)
+        sent = self._describe(response.status, is_block_page)
         headers = plain_headers(response.headers) if is_notable else {}
         self.failed = parts.outcomes.answered(visit, sent, status, headers)
         return response
 
+    def _describe(self, outcome: int | Exception, is_block_page: bool = False) -> Sent:
+        is_scheduled = self.source is Source.SCHEDULER
+        return self.parts.retries.describe(self.request, outcome, is_scheduled, is_block_page)
+
     # After a failure
 
-    async def _hold_before_middlewares(self, visit: Visit, failed: Failed) -> None:
-        """No middleware gives up on it too soon. One may log in again after a 403, though."""
-        if failed.judged.tried.failure is Failure.FORBIDDEN and not failed.sent.retries_403:
-            self.parts.active.hold_403s_after_middlewares()
-        else:
-            await self.settle_failure(visit, failed)
-        self.parts.retries.keep_from_cache(self.request, failed)
+    async def _prepare_retry(self, visit: Visit, failed: Failed) -> None:
+        if failed.judged.retry is Retry.AFTER_CHECK:
+            self.failed = await self._wait_for_check(visit, failed)
+        if self.failed:
+            self.parts.retries.prepare(self.request, self.failed)
 
-    async def settle_failure(self, visit: Visit, failed: Failed) -> None:
-        """Wait for the page's verdict if it is held for one, and get it ready for its retry."""
-        parts, host, tried = self.parts, visit.origin.host, failed.judged.tried
-        if tried.fate is Fate.HELD:
-            self.release_queue()
-            parts.capacity.waits(self, Wait(WaitKind.VERDICT, visit))
-            parts.verdicts.watch(host)
+    async def _wait_for_check(self, visit: Visit, held: Failed) -> Failed | None:
+        """Hold a 403 until robots.txt has shown whether it is a ban."""
+        parts, host = self.parts, visit.origin.host
+        self.release_queue()
+        parts.capacity.waits(self, Wait(WaitKind.CHECK, host))
         try:
-            while tried.fate is Fate.HELD and not visit.given_up:
-                if parts.wakeups.stops_at:
-                    raise Closing
-                await parts.wakeups.sleep(subject=visit)
+            while host.health and host.health.checks.is_running and not visit.given_up:
+                await parts.wakeups.sleep(subject=host)
         except Closing:
-            if self.source is Source.SCHEDULER and hooks.is_persistent(parts.crawler):
-                parts.replies.release(host, tried, Fate.FREE_TRY)
-        parts.replies.release(host, tried, Fate.AS_USUAL)
-        parts.retries.prepare(self.request, failed)
+            stays_in_job = held.sent.can_stay_in_job and held.sent.retries_allowed
+            free = held.judged._replace(retry=Retry.FREE)
+            return held._replace(judged=free) if stays_in_job else None
+        return parts.outcomes.after_check(visit, held)
 
     # Out of the downloader
 
@@ -337,6 +337,8 @@ class Download(Waiter):
                     result = copy_for_scheduler(self.request)
             elif self.failed and self.visit:
                 result = self._retry_if_due(self.visit, self.failed, result)
+            if self.visit and self.visit.history:
+                self._pass_history_on(self.visit.history, result)
             if parts.active.on_end:
                 parts.active.on_end(self, result)
             return result
@@ -346,13 +348,15 @@ class Download(Waiter):
             self.release_queue()
 
     def _retry_if_due(self, visit: Visit, failed: Failed, result: Any) -> Any:
-        # A middleware may have dealt with a 403 by itself.
-        self.parts.replies.release(visit.origin.host, failed.judged.tried, Fate.AS_USUAL)
         result = self.parts.retries.finish(self.request, failed, result)
         is_requeued = self.dispatch is not None and isinstance(result, Request)
         if is_requeued and result.url == self.request.url and (paths := self._paused_paths(visit)):
             result.meta[PAUSED_PATHS] = paths
         return result
+
+    def _pass_history_on(self, history: History, result: Any) -> None:
+        if isinstance(result, Request) and result.url == self.request.url:
+            store_history(history, result, self.parts.wakeups)
 
     def end_visit(self) -> None:
         visit, self.visit = self.visit, None
@@ -384,6 +388,8 @@ class Download(Waiter):
             is_too_far_off = wakeups.stops_at < wait.until < math.inf
             if self.source is Source.SCHEDULER or is_too_far_off:
                 raise Closing
+        if wait.kind is NotNow.SENT_TOO_OFTEN:
+            self.release_queue()
         capacity.waits(self, wait)
         self.parts.idle.wait_began(visit, wait)
         try:
@@ -393,9 +399,6 @@ class Download(Waiter):
 
     async def look_up(self, visit: Visit) -> None:
         self.parts.lookups.start(visit, [self.request])
-
-    async def send_control(self, visit: Visit) -> None:
-        self.parts.lookups.start_control(visit.origin.host)
 
     def own_wait(self, visit: Visit) -> Wait | None:
         return self.parts.capacity.ask_for_room(self) if self.waiting else None

@@ -15,8 +15,7 @@ from scrapy import Request, signals
 from scrapy.exceptions import CloseSpider, DontCloseSpider
 from twisted.python.failure import Failure
 
-from ...politeness.answers import Wait
-from ...politeness.backoff.tries import Role
+from ...politeness.answers import NotNow, Wait
 from ...politeness.patience import LONGEST_ACROSS_RUNS, Review, has_failed_too_long
 from ...politeness.state import Asker, Visit
 from .. import hooks
@@ -47,6 +46,7 @@ class Idle:
         self._idle_since, self._signalled_at = math.inf, -math.inf
         self._idle_before, self._working_since = 0.0, -math.inf
         self._looked_at, self._progress = 0, parts.progress
+        self._checks = parts.checks
         self._lookups, self._next_network_test_at, self._next_sweep_at = parts.lookups, 0.0, 0.0
 
     def wait_began(self, asker: Asker, wait: Wait) -> None:
@@ -59,6 +59,8 @@ class Idle:
         while True:
             await self._wakeups.sleep(REVIEW_SECONDS + self._looked_at / ASKERS_PER_SECOND)
             now, self._looked_at = self._wakeups.now(), len(self._capacity.uncounted)
+            self._looked_at += len(self._politeness.suspended)
+            self._checks.review()
             self._test_network(now)
             self._give_up_hosts_that_never_served(now)
             outside = self._review_outside_requests(now)
@@ -120,9 +122,7 @@ class Idle:
     def _review_outside_requests(self, now: float) -> bool:
         """Requests from download_async cannot be kept, so other work adds nothing to their wait."""
         downloads = (one for one in self._capacity.uncounted if one.source is not Source.SCHEDULER)
-        askers = (
-            one.visit for one in downloads if one.visit and one.visit.role is not Role.CONTROL
-        )
+        askers = (one.visit for one in downloads if one.visit)
         review = Review(self._replies, dict.fromkeys(askers, 1), now)
         review.make_last_tries()
         self._politeness.give_up(review.overdue)
@@ -172,11 +172,18 @@ class Idle:
             self._ask_for_more_work(backlog, now)
         if not hooks.is_persistent(self._crawler):
             self._give_up(overdue, could_keep=True)
+        elif not_kept := [asker for asker in overdue if not self._is_kept(asker, now)]:
+            self._give_up(not_kept, could_keep=False)
         elif len(overdue) == len(ends) and now >= self._signalled_at + IDLE_SIGNAL_SECONDS:
             self._signalled_at = now
             stays_open = self._send_spider_idle()
             if not stays_open and self._backlog(now, False) == backlog:
                 await self._defer(backlog, now)
+
+    def _is_kept(self, asker: Asker, now: float) -> bool:
+        health, setback = asker.origin.host.health, self._politeness.setback(asker, now)
+        is_for_failures = setback is not None and setback.kind is NotNow.REFUSALS
+        return not (is_for_failures and health) or health.is_kept_by_a_job
 
     def _ask_for_more_work(self, backlog: dict[Asker, int], now: float) -> None:
         """A spider that adds batches on spider_idle must not wait for a site's "not now"."""
@@ -210,11 +217,10 @@ class Idle:
             if asker.origin.outage or asker.origin.host.outage
         }
         ages = {host: await self._sharing.note_failure(host) for host in failing}
-        lost += [
-            asker for asker in backlog if ages.get(asker.origin.host, 0) >= LONGEST_ACROSS_RUNS
-        ]
-        if lost:
-            self._give_up(lost, could_keep=False)
+        too_old = [one for one in backlog if ages.get(one.origin.host, 0) >= LONGEST_ACROSS_RUNS]
+        if lost or too_old:
+            self._politeness.give_up(lost)
+            self._give_up(too_old, could_keep=False)
         elif not self._wakeups.stops_at:
             self._progress.deferred(backlog)
             hooks.spawn(self._engine.close_spider_async(reason=FINISH_REASON))
@@ -226,6 +232,16 @@ class Idle:
         return False
 
     def _give_up(self, overdue: list[Asker], could_keep: bool) -> None:
-        self._politeness.give_up(overdue)
-        if overdue and could_keep:
+        """Deny these requests. A host that merely fails is crawled as in stock Scrapy instead."""
+        now, denied, guessed = self._wakeups.now(), [], set()
+        for asker in overdue:
+            setback = self._politeness.setback(asker, now)
+            if setback and setback.kind is NotNow.REFUSALS and asker.origin.host.is_guessing:
+                guessed.add(asker.origin.host)
+            else:
+                denied.append(asker)
+        for host in guessed:
+            self._replies.stop_waiting(host)
+        self._politeness.give_up(denied)
+        if denied and could_keep:
             Summary.of(self._crawler).gave_up()

@@ -6,7 +6,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from ...politeness.backoff.tries import Role
+from ...core.health.attempts import Retry
 from ...politeness.failures import FetchFailure
 from ...politeness.headers import Headers
 from ...politeness.replies import Judged, Replies, Sent
@@ -16,14 +16,17 @@ from .. import hooks
 from ..common.messages import decompressed
 from ..reports import trail_of
 from ..reports.summary import Summary
+from .health_checks import HealthChecks
 from .retries import Failed
 
 
 class Outcomes:
-    def __init__(self, crawler: Crawler, sharing: Sharing, replies: Replies) -> None:
+    def __init__(
+        self, crawler: Crawler, sharing: Sharing, replies: Replies, checks: HealthChecks
+    ) -> None:
         self._summary, self._stats = Summary.of(crawler), hooks.stats_of(crawler)
         self._sharing, self._replies, self._now = sharing, replies, sharing.clock.now
-        self._trail = trail_of(crawler)
+        self._trail, self._checks = trail_of(crawler), checks
         self._largest_body = crawler.settings.getint("DOWNLOAD_MAXSIZE") or sys.maxsize // 2
 
     def is_block_page(self, request: Request, response: Response) -> bool:
@@ -31,11 +34,23 @@ class Outcomes:
         return self._replies.is_block_page(plain.replace(request=request))
 
     def answered(self, visit: Visit, sent: Sent, status: int, headers: Headers) -> Failed | None:
-        host = visit.origin.host
-        was_failing = host.outage
-        if judged := self._replies.answered(visit, sent, status, headers):
+        was_failing = visit.origin.host.outage is not None
+        judged = self._replies.answered(visit, sent, status, headers)
+        if judged and judged.retry is Retry.AFTER_CHECK and (page := visit.request()):
+            self._checks.start(visit.origin, page)
+        return self._report_answer(visit, judged, sent, was_failing)
+
+    def after_check(self, visit: Visit, held: Failed) -> Failed | None:
+        was_failing = visit.origin.host.outage is not None
+        judged = self._replies.after_check(visit, held.sent, held.judged.failure)
+        return self._report_answer(visit, judged, held.sent, was_failing)
+
+    def _report_answer(
+        self, visit: Visit, judged: Judged | None, sent: Sent, was_failing: bool
+    ) -> Failed | None:
+        if judged:
             return self._report(visit, judged, sent)
-        if was_failing and not host.outage:
+        if was_failing and not visit.origin.host.outage:
             self._summary.recovered(visit)
             if self._trail:
                 self._trail.recovered(visit)
@@ -52,8 +67,6 @@ class Outcomes:
         self._sharing.end(visit)
         if self._trail:
             self._trail.sent(visit, visit.started_at, ended_at, visit.status)
-        if visit.role is Role.CONTROL:
-            self._stats.inc_value("robots_plus/controls")
         if visit.delay:
             self._stats.inc_value("robots_plus/paced_requests")
             self._summary.visited(visit)

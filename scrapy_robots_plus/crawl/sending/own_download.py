@@ -1,9 +1,8 @@
-"""A request of the plugin's own: a control, or one for a robots.txt or a tdmrep.json.
+"""A request of the plugin's own: one for a robots.txt or a tdmrep.json.
 
 No rules apply to a fetch, and none of these is ever rescheduled or reported as denied.
 """
 
-import math
 from collections.abc import Awaitable
 from weakref import ref
 
@@ -12,8 +11,6 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
 from ...politeness.answers import Wait
-from ...politeness.backoff.tries import Role
-from ...politeness.patience import is_control_held_too_long
 from ...politeness.rules import Denial
 from ...politeness.state import FetchVisit, Visit
 from ...urls import site_of, without_query
@@ -52,9 +49,6 @@ class OwnDownload(Download):
     def _visit_for(self, request: Request, agent: str) -> Visit | None:
         """A request of a fetch takes the turn only of a site whose delay is known."""
         politeness, hop, site = self.parts.politeness, request.meta[HOP], site_of(request.url)
-        if site and hop.is_control:
-            origin = politeness.sites.origin(site)
-            return Visit(origin, agent, request.url, ref(request), role=Role.CONTROL)
         known = politeness.sites.origins.get(site) if site and hop.takes_a_turn else None
         if known is None:
             return None
@@ -71,9 +65,6 @@ class OwnDownload(Download):
 
     def error_for(self, visit: Visit, answer: Denial | Wait) -> Exception:
         return PutOff(answer.detail if isinstance(answer, Denial) else answer.kind.value)
-
-    def gives_up_at(self, visit: Visit, wait: Wait, now: float) -> float:
-        return now if is_control_held_too_long(visit, now) else math.inf
 
     def send_back(self, visit: Visit) -> Request:
         self.end_visit()

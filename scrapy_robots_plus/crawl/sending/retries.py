@@ -11,11 +11,12 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import default_settings
 from scrapy.utils.misc import load_object
 
-from ...politeness.backoff.tries import Fate
+from ...core.health.attempts import Retry
 from ...politeness.replies import Judged, Sent
+from .. import hooks
 
 OWN_DONT_CACHE = "robots_plus_dont_cache"
-_SENT_AGAIN = (Fate.FREE_TRY, Fate.SPARE_TRY)
+_SENT_AGAIN = (Retry.FREE, Retry.NEXT_RUN)
 
 
 class Failed(NamedTuple):
@@ -23,6 +24,11 @@ class Failed(NamedTuple):
 
     judged: Judged
     sent: Sent
+
+    @property
+    def is_retried(self) -> bool:
+        has_usual_try = self.judged.retry is Retry.USUAL and self.judged.retries_left > 0
+        return has_usual_try or self.judged.retry in _SENT_AGAIN
 
 
 class Retries:
@@ -40,7 +46,11 @@ class Retries:
         self._allows_all = settings.getbool("HTTPERROR_ALLOW_ALL")
 
     def describe(
-        self, request: Request, outcome: int | Exception, is_block_page: bool = False
+        self,
+        request: Request,
+        outcome: int | Exception,
+        is_scheduled: bool,
+        is_block_page: bool = False,
     ) -> Sent:
         if isinstance(outcome, int):
             is_retried = outcome in self._statuses or self._is_added(request, outcome)
@@ -53,47 +63,43 @@ class Retries:
             is_proxied=bool(request.meta.get("proxy")),
             retries_403=403 in self._statuses,
             is_block_page=is_block_page,
+            is_handled=isinstance(outcome, int) and self._spider_handles(request, outcome),
+            can_stay_in_job=is_scheduled and hooks.is_persistent(self._crawler),
         )
 
     def is_last_try(self, request: Request) -> bool:
-        return 0 < self._allowed(request) <= request.meta["retry_times"]
-
-    def keep_from_cache(self, request: Request, failed: Failed) -> None:
-        """A retry must not be answered with the failure that came before it."""
-        tried, meta = failed.judged.tried, request.meta
-        may_be_retried = tried.fate is not Fate.AS_USUAL or tried.tries_left > 0
-        if self._cache and may_be_retried and not meta.get("dont_cache"):
-            meta["dont_cache"] = meta[OWN_DONT_CACHE] = True
+        return 0 < self._allowed(request) <= request.meta.get("retry_times", 0)
 
     def prepare(self, request: Request, failed: Failed) -> None:
         """Get a failed request ready for the middleware that will retry it, if one will."""
-        meta, sent = request.meta, failed.sent
-        if failed.judged.tried.fate in _SENT_AGAIN:
+        meta, sent, retry = request.meta, failed.sent, failed.judged.retry
+        if retry in _SENT_AGAIN:
             meta["retry_times"] = min(sent.retries, sent.retries_allowed) - 1
+        elif retry is Retry.NEVER:
+            meta["retry_times"] = max(sent.retries, sent.retries_allowed)
+        # A retry must not be answered with the failure that came before it.
+        if self._cache and failed.is_retried and not meta.get("dont_cache"):
+            meta["dont_cache"] = meta[OWN_DONT_CACHE] = True
 
     def finish(self, request: Request, failed: Failed, result: Any) -> Any:
-        """Retry a failure that Scrapy does not know as one, and count the retry as is due."""
-        (failure, tried, *_), sent = failed
+        """Retry a failure that Scrapy does not know as one, and leave a free try uncounted."""
+        failure, is_free = failed.judged.failure, failed.judged.retry in _SENT_AGAIN
         is_unhandled = isinstance(result, Response) and result.status == failure.status
-        is_due = tried.fate in _SENT_AGAIN or tried.tries_left > 0
-        if is_unhandled and is_due and self._is_added(request, result.status):
+        if is_unhandled and failed.is_retried and self._is_added(request, result.status):
             assert self._crawler.spider
             retry = get_retry_request(request, spider=self._crawler.spider, reason=failure.cause)
             result = retry or result
         if isinstance(result, Request) and result.url == request.url:
-            self._count_retry(request, failed, result.meta)
+            is_counted = result.meta.get("retry_times", 0) > request.meta.get("retry_times", 0)
+            self._are_on |= is_counted and self._may_be_on
+            if is_free:
+                result.meta["retry_times"] = failed.sent.retries
         elif is_unhandled and self._cache and request.meta.pop(OWN_DONT_CACHE, False):
             request.meta.pop("dont_cache", None)
             self._cache.process_response(request, result)  # It was final after all.
-        if tried.fate in _SENT_AGAIN:
-            request.meta["retry_times"] = sent.retries
+        if is_free:
+            request.meta["retry_times"] = failed.sent.retries
         return result
-
-    def _count_retry(self, request: Request, failed: Failed, meta: dict[str, Any]) -> None:
-        is_counted = meta.get("retry_times", 0) > request.meta.get("retry_times", 0)
-        self._are_on |= is_counted and self._may_be_on
-        if (fate := failed.judged.tried.fate) in _SENT_AGAIN:
-            meta["retry_times"] = failed.sent.retries + (is_counted and fate is Fate.SPARE_TRY)
 
     def _allowed(self, request: Request) -> int:
         if not self._are_on or request.meta.get("dont_retry"):

@@ -9,7 +9,6 @@ import math
 from dataclasses import dataclass
 
 from .pace import Backoff
-from .tries import Role, Try
 
 # These are tuned for `dev.py bench floor`.
 ALARM = 5.0
@@ -19,6 +18,8 @@ LONG_RUN = 6  # Noise seldom gives this many failures together.
 MOST_WAITS = 3  # More are a window or an outage, whose length says nothing about noise.
 LEAST_PAGES, MANY_PAGES = 4, 16
 SLOWER = 1.4
+FIRST_RUN, LONGEST_RUN = 3, 24  # A probe follows this many failures in a row.
+MOST_WAITS_IN_VAIN = 2
 
 
 @dataclass(slots=True)
@@ -30,11 +31,15 @@ class Evidence:
     measured_since: float | None = None
     pages: int = 0  # These were granted since then.
     best: float = math.inf  # These are the fewest seconds for each page between two refusals.
-    recoveries: int = 0  # Since the first of these, no page was served and no control failed.
+    run: int = 0  # These failures came in a row.
+    run_needed: int = FIRST_RUN
+    waits_in_vain: int = 0  # After each, the page that had failed last failed again.
+    is_conclusive: bool = False  # The latest failure has shown that the host is failing.
 
     @property
-    def shows_refusals(self) -> bool:
-        return self.score >= ALARM
+    def shows_broken_sections(self) -> bool:
+        """Whether probes have been served lately, in the middle of runs of failures."""
+        return self.run_needed > FIRST_RUN
 
     @property
     def shows_a_limiter(self) -> bool:
@@ -45,60 +50,81 @@ class Evidence:
     def _share_if_refusing(self) -> float:
         return min(2 * self.noise + 0.4, 0.9)
 
-    def count(self, one: Try) -> None:
-        """Take in any answer, whether or not it is weighed."""
-        is_served = one.failure is None
-        self.pages += is_served and one.role is not Role.CONTROL
-        # A stand-in that fails may be broken, so only a control's failure speaks of the host.
-        if one.role is (Role.PAGE if is_served else Role.CONTROL):
-            self.recoveries = 0
-
-    def page_got_past_limit(self) -> None:
-        """It failed in a way of its own, so any limiter has granted it."""
-        self.pages += 1
-
-    def page_failed(self, says_so: bool) -> None:
-        """A host that `says_so` is believed, until slowing down has proved to be no cure."""
+    def failed(self, says_so: bool, is_test: bool, got_past_limiter: bool) -> None:
+        """Weigh a failure. A test is a probe, or a retry with no page served since it failed."""
+        # A host that says so is believed, until slowing down has proved to be no cure.
         is_believed = says_so and self.noise <= FIRST_NOISE
-        self.score += ALARM if is_believed else math.log(self._share_if_refusing / self.noise)
+        self.run += 1
+        if is_test:
+            self.failures += 1
+            self.score += math.log(0.95 / self.noise)
+        elif got_past_limiter:
+            self.pages += 1
+        else:
+            self.failures += 1
+            if is_believed:
+                self.score += ALARM
+            elif says_so or self.run == 1:  # The rest of a run may be a broken section.
+                self.score += math.log(self._share_if_refusing / self.noise)
+        is_overruled = self.shows_broken_sections and not (is_test or is_believed)
+        self.is_conclusive = self.score >= ALARM and not is_overruled
 
-    def run_ended_untested(self, run: int) -> None:
-        """Only its first failure has been weighed."""
-        for _ in range(min(run - 1, LONG_RUN)):
-            self.page_failed(says_so=False)
+    def calls_for_a_probe(self) -> bool:
+        return self.score >= ALARM or self.run >= self.run_needed
 
-    def test_failed(self) -> None:
-        self.score += math.log(0.95 / self.noise)
+    def refused(self) -> None:
+        """A request has failed while the host is suspended."""
+        self.run += 1
 
-    def test_served(self) -> None:
-        self.score /= 2  # A limiter lets a single request through now and then.
-        self.failures = 0
+    def granted(self, is_cured: bool) -> None:
+        """Count any page that was served, whether or not it is weighed."""
+        self.pages += 1
+        if is_cured:
+            self.waits_in_vain = 0
 
-    def page_served(self) -> None:
+    def late_page_served(self, is_host_failing: bool) -> None:
+        """A page from before the suspension was served, so the failures were not in a row."""
+        self.run -= is_host_failing
+
+    def served(self, is_probe: bool) -> None:
+        self.run = 0
+        if is_probe:
+            self.score /= 2  # A limiter lets a single request through now and then.
+            self.failures, self.run_needed = 0, min(2 * self.run_needed, LONGEST_RUN)
+            return
+        self.run_needed = max(self.run_needed - 1, FIRST_RUN)
         self.score += math.log((1 - self._share_if_refusing) / (1 - self.noise))
         if self.score <= 0:
-            self.clear()
+            self.score = self.failures = 0
         if self.noise > FIRST_NOISE:
             self.noise *= NOISE_KEPT
 
-    def clear(self) -> None:
-        self.score = self.failures = 0
+    def start_anew(self) -> None:
+        self.score = self.failures = self.run = 0
 
-    def recovered(self, backoff: Backoff, run: int) -> bool:
+    def waited_in_vain(self) -> bool:
+        """True once this has happened so often that the pages, and not the host, are at fault."""
+        self.waits_in_vain, self.noise = self.waits_in_vain + 1, max(self.noise, FIRST_NOISE)
+        if self.waits_in_vain < MOST_WAITS_IN_VAIN:
+            return False
+        self.run_needed = min(2 * self.run_needed, LONGEST_RUN)
+        self._raise_noise()
+        return True
+
+    def _raise_noise(self) -> None:
+        self.has_shown_noise = True
+        self.noise = min(1.5 * self.noise + 0.1, MOST_NOISE)
+
+    def recovered(self, backoff: Backoff) -> bool:
         """Learn from a run of refusals that has just ended. True if they were only noise."""
-        self.recoveries += 1
-        if self.recoveries > LONG_RUN:  # No limiter tells tests from pages so well.
-            return True
         # A limiter has nothing saved up when it refuses, so its rate shows between two refusals.
         now = backoff.refused_at
-        if run >= LONG_RUN:
+        if self.run > LONG_RUN:
             self.noise = LEAST_NOISE if self.noise <= FIRST_NOISE else self.noise / 3
         if self.measured_since is None or backoff.refusals > MOST_WAITS:
             # It may come back with a lower limit.
             self.measured_since, self.pages, self.best = now, 0, 2 * self.best
             return False
-        if not self.pages:  # Only controls are being served, so the pages may well be broken.
-            self.noise = max(self.noise, FIRST_NOISE)
         # No limiter refuses a pace that is slower than one that it has kept up.
         was_slow_enough = backoff.too_short > SLOWER * self.best
         pages, best = self.pages, self.best
@@ -108,8 +134,7 @@ class Evidence:
             return False
         self.measured_since, self.pages, self.best = now, 0, min(seconds, best)
         if backoff.pace and seconds > SLOWER * best:
-            self.has_shown_noise = True
-            self.noise = min(1.5 * self.noise + 0.1, MOST_NOISE)
+            self._raise_noise()
             self.best = min(seconds, 2 * best)  # The host may also have lowered its limit.
             return True
         if pages >= MANY_PAGES and not self.has_shown_noise:

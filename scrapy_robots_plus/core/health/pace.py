@@ -7,10 +7,11 @@ until the host refuses again or it is gone.
 """
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 
 LONGEST_DELAY = 60.0
-LONGEST_SILENCE = 900.0  # Some bans lift only after a silence.
+LONGEST_SILENCE = 600.0  # Some bans lift only after a silence.
 SHORTEST_DELAY = 0.002
 LAPSE = 600.0
 RARE = 200  # Errors that are this many requests apart are no rate limit.
@@ -18,8 +19,7 @@ RARE = 200  # Errors that are this many requests apart are no rate limit.
 FIRST_WAIT = 0.28
 MARGIN = 1.01
 FIRST_SPAN, LONGEST_SPAN = 21.0, 250.0
-# A common ban lifts after ten silent seconds. From this wait on, that comes before a page is lost.
-FIRST_WAIT_IN_A_BAN = 4.0
+FIRST_WAIT_IN_A_BAN = 4.0  # A common ban lifts only after ten silent seconds.
 SLACK = 0.82  # An estimate this far below the pace shows that the pace was too slow.
 
 
@@ -65,6 +65,7 @@ class Backoff:
         noise: float = 0,
         least_wait: float = 0,
         longest_wait: float = LONGEST_DELAY,
+        jitter: float = 1,
     ) -> None:
         """`failed_before` counts the failures that it took to confirm this refusal."""
         self.granted -= 1
@@ -78,7 +79,7 @@ class Backoff:
             self.granted -= min(failed_before, max(self.granted, 0))
         else:
             self.wait *= max(2 - 3 * noise, 1.2)  # By chance, a noisy host fails for longer.
-        self.wait = min(max(self.wait, least_wait), longest_wait)
+        self.wait = min(max(self.wait, least_wait), longest_wait) * jitter
         self.refusals, self.is_limit = self.refusals + 1, is_limit
         self.refused_at, self.next_start = now, now + self.wait
 
@@ -93,9 +94,11 @@ class Backoff:
         self.refusals, self.granted, self.recovered_at = 0, 0, last_start
         self.next_start = last_start + self.delay
 
-    def retry_now(self, now: float) -> None:
-        """Let one more request try now."""
-        self.next_start = min(self.next_start, now)
+    def become(self, now: float, other: "Backoff") -> None:
+        """Take on all of `other`, whose times are on a clock that is at 0 now."""
+        shifted = other.shifted(now)
+        for field in fields(self):
+            setattr(self, field.name, getattr(shifted, field.name))
 
     def forget_recovery(self, now: float) -> None:
         """With a fault of ours or a long pause in it, the time since then shows no pace."""
@@ -142,3 +145,7 @@ class Backoff:
         elif self.granted >= 2 * self.span:  # The delay was gone before these refusals.
             self.pace = 0
         self.estimate = estimate
+
+
+# A change is made to this process's pace, and again to the one in each store.
+PaceChange = Callable[[Backoff, float], None]

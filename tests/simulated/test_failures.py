@@ -1,4 +1,4 @@
-"""A control tells a broken URL from a host that refuses."""
+"""Broken URLs, outages and bans, one case at a time. test_guarantees.py has random ones."""
 
 import gzip
 from collections import Counter
@@ -6,14 +6,14 @@ from itertools import pairwise
 
 import pytest
 from scrapy.downloadermiddlewares.retry import get_retry_request
-from scrapy.exceptions import IgnoreRequest
 
 from scrapy_robots_plus.cli import main
 
 from ..crawls.common import with_files
 from ..lab import RESET, Answer, links, page, redirect
-from ..lab.answers import DOWN, RULES, down_until, paced, pause
+from ..lab.answers import DOWN, RULES, paced, pause
 from ..lab.limiters import TokenBucket
+from ..lab.simulation import Simulated
 from ..lab.site_kinds import LONG_AGO, Made, behind_a_cache
 from .common import lasted
 
@@ -23,14 +23,21 @@ IN_ORDER = {"CONCURRENT_REQUESTS": 1}
 
 
 def down_after(sim, pages, seconds, failure, answer=None):
-    """A site that serves that many requests, and then fails each for a while."""
+    """A site that serves that many requests, and then fails each for a while.
+
+    With 403 that is a firewall's ban, which robots.txt gets too.
+    """
 
     def answer_of(arrival):
         visits = site.visits
         is_down = len(visits) > pages and arrival.at < visits[pages].at + seconds
         return failure if is_down else answer or page()
 
-    site = sim.site(RULES, {"*": answer_of})
+    def robots(arrival):
+        is_banned = failure is FORBIDDEN and answer_of(arrival) is FORBIDDEN
+        return FORBIDDEN if is_banned else RULES
+
+    site = sim.site(robots, {"*": answer_of})
     return site
 
 
@@ -45,91 +52,66 @@ def follow(sim, site, request=None, **settings):
     return sim.crawl([{"url": site.url(), **(request or {})}], spider={"follow": True}, **settings)
 
 
-def test_a_healthy_site_gets_no_control(either_sim):
+def test_a_passing_error_draws_no_check_of_robots_txt(either_sim):
     site = either_sim.site(RULES, {"/page3": Answer(status=404), "/page5": [DOWN, page()]})
     either_sim.crawl(site.urls(100))
-    assert site.controls == []
-
-
-@pytest.mark.parametrize("failure", [DOWN, RESET, Answer(status=500), pause(5)])
-def test_a_broken_last_page_costs_no_wait(either_sim, failure):
-    site = then_broken(either_sim, broken=failure)
-    crawl = follow(either_sim, site)
-    assert crawl.pages == [site.url()]
-    assert crawl.reasons == ["ConnectionLost" if failure is RESET else "HttpError"]
-    assert site.paths.count("/next") <= 4
-    assert crawl.stats["retry/max_reached"] == 1
-    assert crawl.stats["robots_plus/controls"] == len(site.controls) <= 5
-    assert lasted(crawl) < (25 if failure == pause(5) else 2)
-
-
-def test_a_control_goes_as_its_page_did_and_is_in_the_trail(either_sim):
-    site = then_broken(either_sim, page(Set_Cookie="visit=1"))
-    site.answers["/"] = [site.answers["/"], page(Set_Cookie="visit=2"), redirect("/elsewhere")]
-    headers = {"Accept": "application/json", "X-Key": "k", "If-None-Match": '"1"'}
-    request = {"headers": headers, "meta": {"proxy": "http://p.test", "item": object()}}
-    trail = str(either_sim.folder / "trail.jsonl")
-    cache = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(either_sim.folder)}
-    follow(either_sim, site, request, ROBOTS_PLUS_REPORT=trail, **cache)
-    first, second, *_ = (one.headers for one in site.controls)
-    assert (first["accept"], first["x-key"], first["via"]) == (
-        "application/json",
-        "k",
-        "http://p.test",
-    )
-    assert "if-none-match" not in first
-    assert (first["cookie"], second["cookie"]) == ("visit=1", "visit=2")
-    assert "/elsewhere" not in [one.path for one in site.log]
-    assert main(["verify", trail]) == 0
-    assert '"control": true' in (either_sim.folder / "trail.jsonl").read_text()
-
-
-@pytest.mark.parametrize(
-    "request_",
-    [
-        {"method": "POST"},
-        {"body": "a"},
-        {"meta": {"dont_retry": True}},
-        {"meta": {"playwright": 1}},
-    ],
-)
-def test_a_request_that_may_have_an_effect_is_never_repeated(sim, request_):
-    site = then_broken(sim)
-    follow(sim, site, request_)
-    assert [one.path for one in site.visits].count("/") == 1
-
-
-class NoControls:
-    def process_request(self, request):
-        if request.headers.get("Cache-Control"):
-            raise IgnoreRequest
-
-
-def test_a_control_that_cannot_be_sent_is_none(either_sim):
-    site = then_broken(either_sim)
-    crawl = follow(either_sim, site, DOWNLOADER_MIDDLEWARES={NoControls: 500})
-    assert crawl.reasons == ["HttpError"]
-    assert site.controls == []
-
-
-def test_a_control_that_new_rules_forbid_is_not_sent(either_sim):
-    site = then_broken(either_sim, broken=Answer(status=503, after=2))
-    site.answers["/robots.txt"] = [RULES, "User-agent: *\nDisallow: /$"]
-    crawl = follow(either_sim, site, ROBOTS_PLUS_CACHE_TTL=1)
-    assert site.controls == []
-    assert crawl.reasons == ["HttpError"]
-    assert "robots_plus/denied/disallowed" not in crawl.stats
-
-
-def test_controls_are_paced_and_few(either_sim):
-    site = either_sim.site(paced(2), {f"/page{number}": DOWN for number in range(10, 60)})
-    assert len(either_sim.crawl(site.urls(60)).pages) == 10
-    assert min(site.gaps) >= 2
-    assert 0 < len(site.controls) <= len(site.paths) / 10 + 5
+    assert (len(site.fetches), len(site.visits)) == (1, 101)
 
 
 @pytest.mark.parametrize("has_job", [False, True])
-def test_the_far_end_stands_in_for_a_control(either_sim, has_job):
+@pytest.mark.parametrize("failure", [DOWN, RESET, Answer(status=500)])
+def test_a_broken_last_page_costs_15_seconds_and_fails_as_in_stock(either_sim, failure, has_job):
+    site = then_broken(either_sim, broken=failure)
+    crawl = follow(either_sim, site, JOBDIR=str(either_sim.folder) if has_job else None)
+    assert (crawl.pages, crawl.reason) == ([site.url()], "finished")
+    assert crawl.reasons == ["ConnectionLost" if failure is RESET else "HttpError"]
+    assert site.paths.count("/") == 1
+    assert site.paths.count("/next") <= 10
+    assert crawl.stats["retry/max_reached"] == 1
+    assert 15 <= lasted(crawl) < 18
+    assert [round(one.at - site.log[0].at) for one in site.fetches] in ([0, 5, 15], [0, 6, 16])
+
+
+def test_a_check_has_no_login_passes_caches_and_replaces_no_rules(either_sim):
+    site = then_broken(either_sim, page(Set_Cookie="visit=1"))
+    site.answers["/robots.txt"] = [paced(1), "User-agent: *\nDisallow: /"]
+    cache = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(either_sim.folder)}
+    headers = {"X-Key": "k", "Authorization": "Bearer b", "Accept-Language": "nl"}
+    trail = str(either_sim.folder / "trail.jsonl")
+    crawl = follow(
+        either_sim, site, DEFAULT_REQUEST_HEADERS=headers, ROBOTS_PLUS_REPORT=trail, **cache
+    )
+    first, *checks = (one.headers for one in site.fetches)
+    assert (first["x-key"], len(checks)) == ("k", 2)
+    for check in checks:
+        assert not {"x-key", "authorization", "cookie"} & check.keys()
+        assert (check["cache-control"], check["accept-language"]) == ("no-cache", "nl")
+    assert crawl.reasons == ["HttpError"]
+    assert min(later.at - earlier.at for earlier, later in pairwise(site.log[1:])) >= 1
+    assert main(["verify", trail]) == 0
+
+
+def test_no_check_is_made_where_robots_txt_is_not_read(either_sim):
+    site = either_sim.site(RULES, {"/": page(), "/page0": FORBIDDEN, "/page1": DOWN})
+    crawl = either_sim.crawl([site.url(), *site.urls(2)], ROBOTSTXT_OBEY=False, **IN_ORDER)
+    assert (site.fetches, crawl.reasons) == ([], ["HttpError"] * 2)
+
+
+def test_a_site_whose_robots_txt_fails_too_has_said_not_now(either_sim):
+    site = either_sim.site([RULES, DOWN], {"/": page(links("/next")), "/next": DOWN})
+    crawl = follow(either_sim, site)
+    assert crawl.reasons == ["overloaded"]
+    assert 120 <= lasted(crawl) < 125
+
+
+def test_probes_are_paced(either_sim):
+    site = either_sim.site(paced(2), {f"/page{number}": DOWN for number in range(10, 60)})
+    assert len(either_sim.crawl(site.urls(60)).pages) == 10
+    assert min(site.gaps) >= 2
+
+
+@pytest.mark.parametrize("has_job", [False, True])
+def test_a_probe_from_the_far_end_finds_sound_pages(either_sim, has_job):
     site = either_sim.site(RULES, {f"/old{number}": DOWN for number in range(200)})
     job = str(either_sim.folder) if has_job else None
     crawl = either_sim.crawl(site.urls(200, "/old") + site.urls(100), JOBDIR=job)
@@ -174,14 +156,8 @@ def test_a_ban_loses_no_media(either_sim):
     assert len(either_sim.crawl([request], **with_files(either_sim)).items[0]["files"]) == 60
 
 
-def test_a_cached_control_does_not_end_a_chain(either_sim):
-    site = then_broken(either_sim, broken=down_until(either_sim, 60, DOWN, page()))
-    site.answers["/"] = [site.answers["/"], page(X_Cache="HIT")]
-    assert len(follow(either_sim, site).pages) == 2
-
-
 @pytest.mark.parametrize("first", [STATIC, redirect("/next")], ids=["static", "never served"])
-def test_without_a_live_control_a_403_still_fails_at_once(either_sim, first):
+def test_a_403_that_robots_txt_does_not_get_fails_at_once(either_sim, first):
     site = either_sim.site(RULES, {"/": first, "*": FORBIDDEN})
     crawl = either_sim.crawl([site.url(), *site.urls(20)], **IN_ORDER)
     assert set(Counter(site.paths).values()) == {1}
@@ -204,40 +180,153 @@ class LogsIn:
         return response
 
 
-def test_a_middleware_sees_a_403_before_it_is_held(either_sim):
+def test_a_middleware_can_log_in_again_after_a_403(either_sim):
     site = then_broken(
         either_sim, broken=lambda one: page() if "token" in one.headers else FORBIDDEN
     )
     assert len(follow(either_sim, site, DOWNLOADER_MIDDLEWARES={LogsIn: 50}).pages) == 2
-    assert site.controls == []
+    assert site.paths == ["/", "/next", "/next"]
 
 
-def test_a_403_that_lasts_reaches_the_spider_and_its_login_goes_next(either_sim):
-    site = down_after(either_sim, 20, 9999, FORBIDDEN)
+def test_only_the_1st_2nd_4th_and_8th_403_are_checked(either_sim):
+    site = either_sim.site(RULES, {"/": page(), "*": FORBIDDEN})
+    crawl = either_sim.crawl([site.url(), *site.urls(10)], **IN_ORDER)
+    assert crawl.reasons == ["HttpError"] * 10
+    checked = [a.path for a, b in pairwise(site.log) if b.path == "/robots.txt"]
+    assert checked == ["/page0", "/page1", "/page3", "/page7"]
+    assert lasted(crawl) < 2
 
-    def log_in(arrival):
-        site.answers["*"] = page()
-        return page()
 
-    site.answers["/login"] = log_in
-    crawl = either_sim.start(site.urls(100))
-    either_sim.run(100, until=lambda: crawl.errors)
-    assert 30 <= either_sim.now - site.visits[20].at < 31
-    crawl.crawler.engine.crawl(crawl.request(site.url("/login")))
-    assert len(crawl.finish().pages) == 100
-    assert crawl.reasons == ["HttpError"]
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_robots_txt_that_needs_the_login_shows_no_ban(either_sim, is_stored):
+    site = either_sim.site(lambda one: RULES if "x-key" in one.headers else FORBIDDEN)
+    site.answers |= {"/": page(), "*": FORBIDDEN}
+    settings = {"DEFAULT_REQUEST_HEADERS": {"X-Key": "k"}, **IN_ORDER}
+    settings["ROBOTS_PLUS_STORE"] = f"sqlite:///{either_sim.folder}/db"
+    if is_stored:
+        either_sim.crawl([site.url()], **settings)
+    crawl = either_sim.crawl([site.url(), *site.urls(5)], **settings)
+    assert crawl.reasons == ["HttpError"] * 5
+    assert lasted(crawl) < 2
+
+
+def test_a_ban_that_robots_txt_does_not_show_can_be_listed_for_retries(either_sim):
+    site = down_after(either_sim, 30, 10, Answer(status=403))
+    assert len(either_sim.crawl(site.urls(100), RETRY_HTTP_CODES=[403]).pages) == 100
+
+
+def test_a_stop_keeps_a_403_that_waits_for_its_check(either_sim):
+    site = either_sim.site([RULES, Answer(RULES, after=5), RULES], {"/page3": [FORBIDDEN, page()]})
+    job = {"JOBDIR": str(either_sim.folder / "job"), **IN_ORDER}
+    first = either_sim.start(site.urls(6), **job)
+    either_sim.run(2)
+    assert first.interrupt().errors == []
+    assert len(first.pages + either_sim.crawl(**job).pages) == 6
+
+
+def with_dead_end(sim, sound, broken):
+    site = sim.site(RULES, {f"/old{number}": DOWN for number in range(broken)})
+    return site, site.urls(sound) + site.urls(broken, "/old")
+
+
+@pytest.mark.parametrize(("broken", "runs"), [(9, 1), (10, 3), (25, 3)])
+def test_a_job_keeps_ten_broken_pages_for_three_runs(either_sim, broken, runs):
+    _, urls = with_dead_end(either_sim, 20, broken)
+    job = {"JOBDIR": str(either_sim.folder / "job"), **IN_ORDER}
+    crawls = [either_sim.crawl(urls if run == 0 else [], **job) for run in range(runs)]
+    assert [one.reason for one in crawls] == ["robots_deferred"] * (runs - 1) + ["finished"]
+    assert crawls[-1].reasons == ["HttpError"] * broken
+
+
+def test_a_fleet_keeps_them_too(sim, fleet):
+    _, urls = with_dead_end(sim, 20, 12)
+    crawl = sim.crawl(urls, **fleet | {"SCHEDULER_PERSIST": True}, **IN_ORDER)
+    assert (crawl.reason, crawl.errors) == ("robots_deferred", [])
+
+
+def test_after_a_week_all_fail_as_in_stock(either_sim):
+    _, urls = with_dead_end(either_sim, 0, 200)
+    job = {"JOBDIR": str(either_sim.folder / "job")}
+    assert either_sim.crawl(urls, **job).reason == "robots_deferred"
+    either_sim.now += 7 * 86400
+    assert either_sim.crawl(**job).reasons == ["HttpError"] * 200
+
+
+def test_media_go_on_as_in_stock_while_a_job_keeps_their_hosts_pages(either_sim):
+    site, urls = with_dead_end(either_sim, 0, 40)
+    shop = {"url": either_sim.site(RULES).url(), "meta": {"file_urls": urls[:2]}}
+    job = {"JOBDIR": str(either_sim.folder / "job")}
+    crawl = either_sim.crawl([shop, *urls[2:]], **job, **with_files(either_sim))
+    assert (crawl.reason, crawl.errors) == ("robots_deferred", [])
+    assert [item["files"] for item in crawl.items] == [[]]
+    assert min(site.paths.count("/old0"), site.paths.count("/old1")) >= 3
+
+
+@pytest.mark.parametrize("has_job", [False, True])
+def test_no_request_is_sent_over_20_times(either_sim, has_job):
+    site = either_sim.site(RULES, {"*": Answer(status=429, headers={"Retry-After": 1})})
+    settings = {"JOBDIR": str(either_sim.folder) if has_job else None}
+    crawl = either_sim.crawl(site.urls(2), ROBOTS_PLUS_MAX_PAUSE=None, **settings)
+    assert Counter(site.paths) == {"/page0": 20, "/page1": 20}
+    assert crawl.reasons == ([] if has_job else ["HttpError"] * 2)
+    site.answers["*"] = page()
+    assert not has_job or len(either_sim.crawl(**settings).pages) == 2
+
+
+@pytest.mark.parametrize("robots", [RULES, DOWN], ids=["served", "failing"])
+@pytest.mark.parametrize("failure", [DOWN, Answer(status=429)], ids=["503", "429"])
+def test_a_site_that_stays_down_beside_other_work_is_left_alone(either_sim, robots, failure):
+    site = either_sim.site([RULES, robots], {"*": [page()] * 10 + [failure]})
+    either_sim.start(site.urls(100) + either_sim.site(paced(200)).urls(40), LOGSTATS_INTERVAL=0)
+    either_sim.run(7200)
+    late = [one.at for one in site.log if one.at > site.log[0].at + 1200]
+    assert len(site.log) < 80
+    assert min(later - earlier for earlier, later in pairwise(late)) >= 600
+
+
+def test_a_status_that_the_spider_handles_gets_no_extra_try(either_sim):
+    site = either_sim.site(RULES, {"*": Answer(status=429)})
+    requests = [{"url": url, "meta": {"handle_httpstatus_list": [429]}} for url in site.urls(2)]
+    assert len(either_sim.crawl(requests).pages) == 2
+    assert len(site.visits) == 6
+
+
+def test_a_history_reaches_no_callback_and_no_redirect(either_sim):
+    class Noting(Simulated):
+        def parse(self, response):
+            self.pages.append([key for key in response.meta if key.startswith("robots_plus")])
+
+    site = either_sim.site(RULES, {"/": [DOWN, redirect("/next")], "/next": [DOWN, page()]})
+    assert either_sim.crawl([site.url()], spidercls=Noting).pages == [[]]
+
+
+@pytest.mark.parametrize("queue", ["memory", "job", "fleet"])
+def test_the_first_start_request_goes_first(sim, request, queue):
+    site, settings = sim.site(RULES), {"JOBDIR": str(sim.folder)} if queue == "job" else {}
+    settings |= request.getfixturevalue("fleet") if queue == "fleet" else {}
+    urgent = [{"url": url, "priority": 1} for url in site.urls(4)]
+    sim.crawl([site.url("/login"), *urgent], **settings, **IN_ORDER)
+    assert site.paths[0] == "/login"
+
+
+def test_names_on_one_server_do_not_retry_robots_txt_together(either_sim):
+    limiter = TokenBucket(5, 3)
+    sites = [either_sim.site(limiter, {"*": limiter}) for _ in range(40)]
+    crawl = either_sim.crawl([url for site in sites for url in site.urls(3)])
+    assert len(crawl.pages) == 120
 
 
 def test_a_4xx_earns_a_longer_silence_than_a_5xx(sim):
     def longest_gap(status):
         site = down_after(sim, 5, 9999, Answer(status=status))
         sim.crawl(site.urls(3000), ROBOTS_PLUS_MAX_PAUSE=3000, CLOSESPIDER_TIMEOUT=2900)
-        return round(max(site.gaps))
+        return max(site.gaps[:20])
 
-    assert (longest_gap(429), longest_gap(503)) == (900, 60)
+    assert longest_gap(429) > 200
+    assert 55 < longest_gap(503) < 65
 
 
-def test_a_stop_keeps_held_pages_in_the_job(either_sim):
+def test_a_stop_keeps_banned_pages_in_the_job(either_sim):
     site, job = down_after(either_sim, 5, 20, FORBIDDEN), {"JOBDIR": str(either_sim.folder / "job")}
     first = either_sim.start(site.urls(30), **job)
     either_sim.run(5)
@@ -365,19 +454,11 @@ def test_a_held_403_does_not_keep_the_crawl_open(either_sim):
     assert lasted(either_sim.crawl(site.urls(5) + site.urls(2, "/bad"))) < 300
 
 
-def test_without_a_control_403s_fail_as_in_stock(either_sim):
+def test_the_403s_of_posts_fail_as_in_stock(either_sim):
     site = either_sim.site(RULES, {f"/page{n}": FORBIDDEN for n in range(50, 100)})
     crawl = either_sim.crawl([{"url": url, "method": "POST"} for url in site.urls(100)])
     assert crawl.reasons == ["HttpError"] * 50
     assert lasted(crawl) < 30
-
-
-def test_a_url_that_works_only_once_is_no_ban(either_sim):
-    site = either_sim.site(RULES, {f"/page{n}": [page(), FORBIDDEN] for n in range(19)})
-    site.answers["/page19"] = Answer(status=500)
-    crawl = either_sim.crawl(site.urls(20))
-    assert crawl.reasons == ["HttpError"]
-    assert lasted(crawl) < 10
 
 
 def test_pauses_between_errors_do_not_start_the_wait_anew(either_sim):
@@ -388,8 +469,9 @@ def test_pauses_between_errors_do_not_start_the_wait_anew(either_sim):
 def test_a_ban_that_lifts_only_after_a_silence_loses_no_page(either_sim):
     def answer(arrival):
         gaps = site.gaps[29:]
-        is_banned = len(site.visits) > 30 and max(gaps) < 13
+        is_banned = len(site.visits) > 30 and max(gaps, default=0) < 13
         return FORBIDDEN if is_banned else page()
 
-    site = either_sim.site(RULES, {"*": answer})
+    site = either_sim.site(lambda one: RULES if answer(one) is not FORBIDDEN else FORBIDDEN)
+    site.answers["*"] = answer
     assert len(either_sim.crawl(site.urls(80)).pages) == 80

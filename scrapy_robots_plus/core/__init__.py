@@ -1,0 +1,1 @@
+"""Decisions that need neither Scrapy nor I/O. They are given the time."""

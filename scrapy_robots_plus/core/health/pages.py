@@ -1,0 +1,94 @@
+"""A host's failed pages: which of them seem broken, and whether retries have been helping."""
+
+from collections import Counter
+
+from .attempts import Attempt, Failure, History
+
+MOST_REMEMBERED = 100_000
+MOST_FAILED_RUNS = 3
+LEAST_CURED, PAGES_PER_CURE = 3, 50
+MOST_NOT_CURED = 30  # After this many failed retries in a row, retries have stopped helping.
+ENOUGH_FAILED_ALONE = 3
+
+
+class FailedPages:
+    """A page is cured if a retry of it is served.
+
+    A limiter refuses with one status, so an error with another has got past it. Those errors are
+    judged apart, or each page that waiting has cured would earn a broken URL more tries.
+    """
+
+    def __init__(self, last_served_at: float) -> None:
+        self.last_served_at = last_served_at  # The start of the latest attempt that was served.
+        # Each request that awaits a retry has the start of its first failure, and its last status.
+        self._failed: dict[str, tuple[float, int]] = {}
+        self._refusals: Counter[int] = Counter()  # The statuses that came during suspensions.
+        self._refuses_with: int | None = None
+        self._cured: Counter[int] = Counter()  # They are counted by the status that they last got.
+        self._not_cured: Counter[int] = Counter()  # Retries have failed with these since a cure.
+        self._served = self._failed_alone = 0
+
+    @property
+    def last_try_goes_alone(self) -> bool:
+        """A connection limit rejects only concurrent requests, so the last retry is sent alone."""
+        return self._failed_alone < ENOUGH_FAILED_ALONE
+
+    def is_unlike_refusals(self, attempt: Attempt) -> bool:
+        return attempt.failure is Failure.ERROR and self._refuses_with not in (None, attempt.status)
+
+    def retries_help(self, shows_a_limiter: bool) -> bool:
+        """Whether they help against the limiter's status, or any status if there is none."""
+        status = self._refuses_with
+        cured = self._cured.total()
+        not_cured = self._not_cured.total() if status is None else self._not_cured[status]
+        is_enough = cured >= self._enough_cured or (shows_a_limiter and cured > 0)
+        return is_enough and not_cured < MOST_NOT_CURED
+
+    def seems_broken(self, attempt: Attempt, shows_a_limiter: bool) -> bool:
+        # Another worker of a fleet may have seen the first failure.
+        failed_at, _ = self._failed.get(attempt.history.id, (attempt.history.failed_at, 0))
+        if failed_at >= self.last_served_at or attempt.failure is Failure.BAN:
+            return False
+        if self._refuses_with is not None and self.is_unlike_refusals(attempt):
+            cured = self._cured.total() - self._cured[self._refuses_with]
+            return cured < self._enough_cured or self._not_cured[attempt.status] >= MOST_NOT_CURED
+        return not self.retries_help(shows_a_limiter)
+
+    def count_broken(self, shows_a_limiter: bool) -> int:
+        if self.retries_help(shows_a_limiter):
+            return 0
+        return sum(failed_at < self.last_served_at for failed_at, _ in self._failed.values())
+
+    def failed(self, attempt: Attempt, is_host_suspended: bool) -> None:
+        history = attempt.history
+        failed_at, _ = self._failed.get(history.id, (min(history.failed_at, attempt.started_at), 0))
+        self._not_cured[attempt.status] += failed_at < self.last_served_at and not is_host_suspended
+        self._failed_alone += attempt.went_alone
+        if len(self._failed) >= MOST_REMEMBERED:
+            self._failed.clear()  # Each history still has its latest failure.
+        self._failed[history.id] = failed_at, attempt.status
+        history.failed_runs += not history.has_failed_in_this_run
+        history.failed_at = attempt.started_at
+
+    def refused(self, attempt: Attempt) -> None:
+        """The failure has begun a suspension, or has come during one."""
+        self._refusals[attempt.status] += 1
+        if attempt.failure is Failure.TOO_MANY:
+            self._refuses_with = attempt.status
+
+    def served(self, started_at: float, history: History | None) -> None:
+        self._served += 1
+        self.last_served_at = max(self.last_served_at, started_at)
+        if history and history.has_failed_in_this_run:
+            _, status = self._failed.pop(history.id, (0, -1))
+            self._cured[status] += 1
+            self._not_cured.clear()
+            self._refuses_with = max(self._refusals, key=self._refusals.__getitem__, default=None)
+
+    def forget(self, history: History) -> None:
+        """The request will not be sent again."""
+        self._failed.pop(history.id, None)
+
+    @property
+    def _enough_cured(self) -> float:
+        return max(LEAST_CURED, self._served / PAGES_PER_CURE)

@@ -1,0 +1,53 @@
+"""For how long a host whose pages fail is waited for."""
+
+SECONDS_PER_REQUEST, ONE_WAIT = 15.0, 120.0
+SECONDS_PER_REQUEST_IN_A_BACKLOG = 0.1
+REFUND_PER_PAGE = 0.1
+SHORTEST_WAIT = 5.0
+SCRIPTS_WAIT, SCRIPTS_SHORTEST_WAIT = 2.0, 1.0
+
+
+class Patience:
+    """Waiting on a guess has paid once a retry is served. Until then it shortens the next wait.
+
+    So a site with broken URLs costs about one wait in a whole crawl.
+    """
+
+    def __init__(self, max_pause: float, is_script: bool) -> None:
+        self._max_pause, self._is_script = max_pause, is_script
+        self._unpaid = 0.0
+        self.last_wait = self._longest_paid = 0.0
+
+    @property
+    def is_used_up(self) -> bool:
+        return self._unpaid >= ONE_WAIT
+
+    def for_not_now(self, at_stake: int) -> float:
+        """A limiter's next window may be as long as the last, and is found up to twice as late."""
+        return min(max(ONE_WAIT, at_stake, 2 * self._longest_paid), self._max_pause)
+
+    def for_a_guess(self, at_stake: int) -> float:
+        for_few = min(max(SECONDS_PER_REQUEST * at_stake, 2 * self._longest_paid), ONE_WAIT)
+        for_many = SECONDS_PER_REQUEST_IN_A_BACKLOG * at_stake
+        seconds = SCRIPTS_WAIT if self._is_script else max(for_few, for_many)
+        return max(min(seconds, self._max_pause) - self._unpaid, 0)
+
+    def allows_a_guess(self, at_stake: int) -> bool:
+        shortest = SCRIPTS_SHORTEST_WAIT if self._is_script else SHORTEST_WAIT
+        return self.for_a_guess(at_stake) >= shortest
+
+    def waited(self, seconds: float, on_a_guess: bool, was_time_up: bool) -> None:
+        # A sample may find a page that was sound all along, so it must not lengthen later waits.
+        self.last_wait = min(seconds, ONE_WAIT / 2) if was_time_up else seconds
+        if on_a_guess:
+            self._unpaid += seconds
+
+    def delayed(self, seconds: float) -> None:
+        """A request has kept a learned delay, which counts only after a wait that has not paid."""
+        if self._unpaid:
+            self._unpaid += seconds
+
+    def served(self, is_a_retry: bool) -> None:
+        self._unpaid = 0 if is_a_retry else max(self._unpaid - REFUND_PER_PAGE, 0)
+        if is_a_retry:
+            self._longest_paid = max(self._longest_paid, self.last_wait)

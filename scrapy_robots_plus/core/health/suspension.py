@@ -1,0 +1,84 @@
+"""The wait for a host that fails: which request probes it next, and when its time is up."""
+
+import math
+
+from .attempts import LAST_FAILED, Attempt, Failure, Probe
+from .pace import LONGEST_DELAY, LONGEST_SILENCE
+
+SAMPLE_SIZE = 20
+
+
+class Suspension:
+    """Probes go one at a time. When the time is up, a sample of the queue gets one try each."""
+
+    def __init__(self, now: float) -> None:
+        self.began_at = now
+        self.deadline = math.inf  # It moves with the number of requests at stake.
+        self.is_time_up = False
+        self.is_overdue = False  # The time is up, and the sample has failed too.
+        self.failure = Failure.ERROR  # The latest, but a page that seems broken says nothing.
+        self.has_a_retry = False  # One of the requests that failed can go again as a probe.
+        self.is_for_refusals = True  # That failure has the status of any limiter that is known.
+        self._probes = 0
+        self._last_failed_at = now
+        self._paused_until, self._paused_seconds = now, 0.0
+        self._sample_budget = SAMPLE_SIZE
+        self._sample: list[Probe] = []  # The next one stands last.
+        self._sampled_from = 0  # This many requests were waiting for the latest sample.
+
+    @property
+    def is_sampling(self) -> bool:
+        return bool(self._sample)
+
+    @property
+    def next_of_sample(self) -> Probe | None:
+        return self._sample[-1] if self._sample else None
+
+    def seconds(self, now: float) -> float:
+        """How long the host has been waited for, beyond the pauses that it named."""
+        return max(now, self._paused_until) - self.began_at - self._paused_seconds
+
+    def note_failure(self, attempt: Attempt, now: float) -> None:
+        self._last_failed_at = now
+        self._paused_seconds += max(attempt.paused_until - max(self._paused_until, now), 0)
+        self._paused_until = max(self._paused_until, attempt.paused_until)
+
+    def choose_probe(self, lowest_priority: float) -> Probe:
+        """The next request in order, the far end and the one that failed last take turns."""
+        in_order, far_end = Probe(0, lowest_priority), Probe(1, lowest_priority)
+        self._probes += 1
+        return (LAST_FAILED, in_order, far_end)[self._probes % 3]
+
+    def limits_of_wait(self, is_about_us: bool, now: float) -> tuple[float, float]:
+        """The shortest and the longest wait before the next probe."""
+        if self.failure is Failure.PAUSE:
+            return 0, LONGEST_DELAY
+        if self.seconds(now) >= LONGEST_SILENCE:
+            return LONGEST_SILENCE, LONGEST_SILENCE
+        return 0, LONGEST_SILENCE if is_about_us else LONGEST_DELAY
+
+    def set_patience(self, seconds: float, now: float) -> None:
+        self.deadline = self.began_at + self._paused_seconds + seconds
+        self.is_time_up, self.is_overdue = now >= self.deadline, False
+
+    def sample_or_end(self, waiting: int, tried: int, size: int) -> None:
+        """The time is up, and no probe is under way. `tried` of the waiting requests failed."""
+        has_new_requests = size > 1 and waiting > max(tried, self._sampled_from)
+        needs_last_probe = self._last_failed_at < self.deadline
+        if self._sample_budget and (has_new_requests or needs_last_probe):
+            count = min(size, waiting, self._sample_budget)
+            self._sample = [Probe(step / count) for step in range(count, 0, -1)]
+            self._sampled_from = waiting
+        else:
+            self.is_overdue = True
+
+    def probe_started(self, has_just_failed: bool) -> None:
+        if self._sample:
+            self._sample_budget -= 1
+            # The sample ends once it comes round to a request that has just failed.
+            self._sample = [] if has_just_failed else self._sample[:-1]
+
+    def requests_denied(self) -> None:
+        """Requests that come later get a sample of their own."""
+        self.is_overdue, self._last_failed_at = False, -math.inf
+        self._sample_budget, self._sampled_from = SAMPLE_SIZE, 0

@@ -1,0 +1,83 @@
+"""Follows the time of suspended hosts, and asks for their robots.txt again as a test of health.
+
+Such a fetch goes past caches and without a login. Its answer never replaces the rules.
+"""
+
+from functools import partial
+
+from scrapy import Request
+
+from ...core.health.checks import CheckResult
+from ...politeness.failures import FetchFailure
+from ...politeness.fetching import HealthCheck, Outcome
+from ...politeness.lookup import SLOW_FACTOR
+from ...politeness.replies import Replies
+from ...politeness.sharing import Sharing
+from ...politeness.state import Host, Origin
+from ..common.wakeups import Wakeups
+from ..fetch.fetcher import Fetcher
+from ..fetch.requests import has_login
+from .backlog import Backlog
+
+
+class HealthChecks:
+    def __init__(
+        self,
+        sharing: Sharing,
+        replies: Replies,
+        wakeups: Wakeups,
+        backlog: Backlog,
+        fetcher: Fetcher,
+    ) -> None:
+        self._sharing, self._politeness, self._replies = sharing, sharing.politeness, replies
+        self._wakeups, self._backlog, self._fetcher = wakeups, backlog, fetcher
+
+    def review(self) -> None:
+        for host in list(self._politeness.suspended):
+            origin, request = self._one_waiting_for(host)
+            can_check = origin is not None and request is not None and self._can_check(origin)
+            if self._replies.review(host, can_check) and origin and request:
+                self.start(origin, request)
+
+    def start(self, origin: Origin, page: Request) -> None:
+        """Start a check that takes the route of `page`, unless one is under way."""
+        health = origin.host.health
+        if health and not health.checks.is_running and self._can_check(origin):
+            self._replies.check_began(origin.host)
+            self._wakeups.spawn(partial(self._run, origin, page))
+
+    def _one_waiting_for(self, host: Host) -> tuple[Origin | None, Request | None]:
+        if visit := host.waiting.first or host.alone:
+            return visit.origin, visit.request()
+        for queue in self._backlog.hosts.get(host, ()):
+            if head := self._backlog.queues[queue]:
+                return head.origin, next(iter(queue.examples()), None)
+        return None, None
+
+    def _can_check(self, origin: Origin) -> bool:
+        """A robots.txt that is not read, or that failed while pages worked, would show nothing."""
+        rules = origin.rules()
+        is_done_without = rules is not None and rules.stands_in
+        return not is_done_without and self._wakeups.now() >= origin.no_fetch_until
+
+    async def _run(self, origin: Origin, page: Request) -> None:
+        started_at, timeout = self._wakeups.now(), self._politeness.config.fetch_timeout
+        timeout *= SLOW_FACTOR if origin.is_slow else 1
+        outcome = await self._fetcher.fetch(origin, page, HealthCheck(origin.site), timeout)
+        if isinstance(outcome, FetchFailure):
+            self._sharing.pause_if_named(origin.host, outcome)
+        if has_answered := outcome.status is not None:
+            self._politeness.site_answered(origin, started_at)
+        self._replies.check_ended(origin.host, _result_of(outcome, origin, page), has_answered)
+
+
+def _result_of(outcome: Outcome, origin: Origin, page: Request) -> CheckResult:
+    if not isinstance(outcome, FetchFailure) or outcome.was_put_off or outcome.is_users_no:
+        return CheckResult.SERVED
+    if outcome.status is None or outcome.status >= 500 or outcome.is_pages_failure:
+        return CheckResult.FAILED
+    # If the file came from a store, the page shows whether the crawl logs in.
+    had_login = has_login(page) if origin.had_login is None else origin.had_login
+    rules = origin.rules()
+    was_public = not had_login and rules is not None and rules.file.status != 403
+    return CheckResult.BANNED if outcome.status == 403 and was_public else CheckResult.SERVED
