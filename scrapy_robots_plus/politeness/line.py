@@ -1,7 +1,6 @@
-"""The requests that wait for a host's turn: by priority, and then in order of arrival."""
+"""The requests that wait for a host's turn: by priority, and then the oldest first."""
 
-from bisect import insort
-from collections import OrderedDict
+from bisect import bisect_left, insort
 from collections.abc import Iterator
 from typing import Generic, Protocol, TypeVar
 
@@ -18,51 +17,39 @@ Request = TypeVar("Request", bound=InLine)
 
 
 class Line(Generic[Request]):
-    __slots__ = ("_by_priority", "_priorities", "first", "size")
+    __slots__ = ("_members", "_sorted", "first")
 
     def __init__(self) -> None:
-        self.first: Request | None = None
-        self.size = 0
-        self._by_priority: dict[int, OrderedDict[Request, None]] = {}
-        self._priorities: list[int] = []  # They are sorted, so the highest is last.
+        self.first: Request | None = None  # It is a chosen probe, or else the first in order.
+        self._members: set[Request] = set()
+        self._sorted: list[
+            Request
+        ] = []  # The first in order stands last, where it is cheap to take.
+
+    @property
+    def size(self) -> int:
+        return len(self._sorted)
 
     def __contains__(self, request: Request) -> bool:
-        return request in self._by_priority.get(request.priority, ())
+        return request in self._members
 
     def __iter__(self) -> Iterator[Request]:
-        for priority in reversed(self._priorities):
-            yield from self._by_priority[priority]
+        return reversed(self._sorted)
 
     def is_next(self, request: Request) -> bool:
-        return self.first in (None, request) or request.priority > self._priorities[-1]
+        return self.first in (None, request) or _rank(request) > _rank(self._sorted[-1])
 
-    def add(self, request: Request, goes_ahead: bool = False) -> None:
-        """With `goes_ahead`, it passes the others of its priority."""
-        is_first = self.is_next(request) or (
-            goes_ahead and request.priority >= self._priorities[-1]
-        )
-        if request.priority not in self._by_priority:
-            self._by_priority[request.priority] = OrderedDict()
-            insort(self._priorities, request.priority)
-        peers = self._by_priority[request.priority]
-        self.size += request not in peers
-        peers[request] = None
-        if goes_ahead:
-            peers.move_to_end(request, last=False)
-        if is_first:
-            self.first = request
+    def add(self, request: Request) -> None:
+        if request not in self._members:
+            self.first = request if self.is_next(request) else self.first
+            self._members.add(request)
+            insort(self._sorted, request, key=_rank)
 
     def discard(self, request: Request) -> None:
-        if request not in self:
-            return
-        peers = self._by_priority[request.priority]
-        del peers[request]
-        self.size -= 1
-        if not peers:
-            del self._by_priority[request.priority]
-            self._priorities.remove(request.priority)
-        if request is self.first:
-            self.first = next(iter(self), None)
+        if request in self._members:
+            self._members.remove(request)
+            del self._sorted[bisect_left(self._sorted, _rank(request), key=_rank)]
+            self.first = next(iter(self), None) if request is self.first else self.first
 
     def choose(self, probe: Probe) -> Request | None:
         """Make the request that fits a probe the first, if there is one."""
@@ -74,7 +61,6 @@ class Line(Generic[Request]):
             fits = highest is not None and highest >= probe.lowest_priority
             candidates = untried if fits else list(self)
             peers = [one for one in candidates if one.priority == candidates[0].priority]
-            peers.sort(key=lambda one: one.number)
             chosen = peers[round(probe.position * (len(peers) - 1))]
         self.first = chosen or self.first
         return chosen
@@ -87,3 +73,7 @@ class Line(Generic[Request]):
             if lowest_priority is None or one.priority >= lowest_priority
         }
         return suitable[max(suitable)] if suitable else None
+
+
+def _rank(request: InLine) -> tuple[int, int]:
+    return request.priority, -request.number
