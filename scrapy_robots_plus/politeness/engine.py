@@ -104,10 +104,10 @@ class Politeness(Questions):
         return True
 
     def must_wait_again(self, visit: Visit) -> None:
-        """Another process was first, so it gives up the turn and waits ahead of the others."""
+        """The visit was let go, but may not start after all."""
         host = visit.origin.host
-        host.turn = None
-        host.waiting.add(visit, goes_ahead=True)
+        host.turn = None if host.turn is visit else host.turn
+        host.waiting.add(visit)
         self.changed(host)  # A request that skips the line may be waiting for the turn.
 
     def started(self, visit: Visit, now: float, proxy: str | None = None) -> None:

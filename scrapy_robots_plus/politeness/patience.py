@@ -16,7 +16,7 @@ from .state import Asker, Host, Origin, Visit
 LEAST_FOR_ROBOTS_TXT = 20.0
 LONGEST_FOR_ONE_REQUEST = 120.0
 LONGEST_IN_A_BROWSER = 15.0  # Playwright gives a navigation 30 seconds.
-LONGEST_FOR_A_DEAD_HOST = 5.0
+LONGEST_FOR_A_DEAD_HOST = 3.0
 A_MOMENT = 0.01
 LONGEST_FOR_A_VERDICT = 5.0
 LONGEST_ACROSS_RUNS = 7 * 86400.0
@@ -131,20 +131,16 @@ class Review:
             return self._now + 1
         least = 0 if is_dead_link else LEAST_FOR_ROBOTS_TXT
         is_rate_limited = outage.last is not None and outage.last.status in REJECTIONS
-        end = self._end_after(ONE_WAIT if is_rate_limited else least, origin, outage)
+        least = ONE_WAIT if is_rate_limited else least
+        group = self._group_of(outage)
+        # Each waiting request adds a second.
+        end = self._began_at[group] + min(max(least, self._requests[group]), self._config.max_pause)
         is_minute_over = self._now >= outage.tried_at + LATER_RETRY - 1
         is_recent = self._now < outage.began_at + LONGEST_RETRY
-        if is_on_its_own and is_minute_over and is_recent and end > self._now:
-            self._due[outage] = origin
-        return end
-
-    def _end_after(self, least: float, origin: Origin, outage: Outage) -> float:
-        """Each waiting request adds a second."""
-        group = self._group_of(outage)
-        end = self._began_at[group] + min(max(least, self._requests[group]), self._config.max_pause)
-        if outage.tried_at >= end:
+        is_worth_another_look = is_on_its_own and is_minute_over and is_recent
+        if outage.tried_at >= end and not is_worth_another_look:
             return min(end, self._now)
-        if self._now >= end:
+        if self._now >= end or is_worth_another_look:
             self._due[outage] = origin
         return max(end, self._now + 1)
 

@@ -2,12 +2,11 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import NamedTuple
 
 from ..core.health.attempts import Attempt, Failure, History, Retry
 from ..core.health.checks import CheckResult
-from ..core.health.pace import LAPSE
+from ..core.health.pace import LAPSE, Backoff
 from .failures import (
     CHALLENGE_HEADERS,
     LONGEST_PAUSE,
@@ -90,6 +89,10 @@ class Replies:
         is_listed = status == 500 or (status == 403 and sent.retries_403)
         if failure.is_pages_failure or (has_worked and is_listed):
             return self.failed(visit, sent, failure)
+        if is_listed and self._is_crawl:  # Its page will seem broken once another is served.
+            visit.history = _history_of(visit, sent)
+            visit.history.note_failure(visit.started_at)
+            return None
         if status == 403 and has_worked and self._config.backoff and not visit.is_exempt:
             checks = self.politeness.health_of(host).checks
             if checks.is_banned(visit.started_at):
@@ -133,7 +136,7 @@ class Replies:
             return Judged(failure, Retry.USUAL, attempt.retries_left, pauses=pauses)
         health = self.politeness.health_of(host)
         visit.history = attempt.history
-        retry = health.failed(attempt, partial(self._count_waiting, host), now)
+        retry = health.failed(attempt, self._count_waiting(host), now)
         is_refusal = health.suspension is not None and attempt.failure is not Failure.LONG_PAUSE
         if is_refusal:
             host.refusals, host.outage = (
@@ -170,7 +173,7 @@ class Replies:
         health, now = self.politeness.health_of(host), self._clock.now()
         health.checks.ended(result, now)
         if not has_answered:  # Our own network may be down, so this wait shows no pace.
-            health.forget_recovery(now)
+            health.pace.change(Backoff.forget_recovery, now)
         self._sharing.health_changed(host)
 
     def stop_waiting(self, host: Host) -> None:
@@ -191,7 +194,7 @@ class Replies:
         is_worth_waiting = self._is_crawl or kind is not Failure.ERROR
         may_get_more = sent.retries_allowed > 0 and not sent.is_handled
         return Attempt(
-            visit.history or History(visit.priority, sends=sent.retries + 1),
+            _history_of(visit, sent),
             visit.started_at,
             kind,
             failure.status or 0,
@@ -278,3 +281,7 @@ class Replies:
             quota.remaining, quota.reported_at = quota.remaining - 1, now
         self.politeness.changed(host)
         return answer
+
+
+def _history_of(visit: Visit, sent: Sent) -> History:
+    return visit.history or History(visit.priority, sends=sent.retries + 1)

@@ -285,7 +285,7 @@ class Sharing:
 
     def health_changed(self, host: Host, cause: Cause | None = None) -> None:
         """Follow an event of the host's health, and share a pace that the site has asked for."""
-        for event in host.health.take_pace_changes() if host.health else ():
+        for event in host.health.pace.take_changes() if host.health else ():
             starts, host.unshared_starts = host.unshared_starts, 0
             host.backoff_changes += 1
             if not _has_own_pace(host):
@@ -433,7 +433,7 @@ def _update(key: str, change: Callable[[Document, float], T]) -> Callable[[Store
 
 
 def _has_own_pace(host: Host) -> bool:
-    return host.health is not None and not host.health.is_pace_shared
+    return host.health is not None and not host.health.pace.is_shared
 
 
 def _only_repeats_own_start(stored: Backoff, host: Host) -> bool:

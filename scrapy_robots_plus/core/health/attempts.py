@@ -59,6 +59,10 @@ class History:
     def has_failed_in_this_run(self) -> bool:
         return self.failed_at < math.inf
 
+    def note_failure(self, started_at: float) -> None:
+        self.failed_runs += not self.has_failed_in_this_run
+        self.failed_at = started_at
+
 
 @dataclass(slots=True)
 class Attempt:

@@ -7,18 +7,18 @@ or until the crawl stops waiting for it.
 
 import math
 import random
-from collections.abc import Callable
 from functools import partial
 
 from .attempts import LAST_FAILED, Attempt, Failure, History, Probe, Retry
 from .checks import CheckResult, RobotsChecks
 from .evidence import Evidence
-from .pace import FIRST_WAIT_IN_A_BAN, LONGEST_DELAY, LONGEST_SILENCE, Backoff, PaceChange
+from .learned_pace import LearnedPace
+from .pace import FIRST_WAIT_IN_A_BAN, LONGEST_DELAY, LONGEST_SILENCE, Backoff
 from .pages import MOST_FAILED_RUNS, FailedPages
 from .patience import SCRIPTS_SHORTEST_WAIT, SECONDS_PER_REQUEST, Patience
+from .retries import Findings
 from .suspension import SAMPLE_SIZE, Suspension
 
-MOST_SENDS, MOST_SENDS_ON_A_GUESS = 20, 10
 ENOUGH_FOR_A_JOB = 10  # After a guess, a job keeps a host's requests only if there are this many.
 LONE_GROWTH = 4  # A lone request has few sends, so the waits between them grow faster.
 JITTER = 0.05
@@ -28,8 +28,7 @@ LONGEST_OWN_GAP = 5.0
 
 class Health:
     def __init__(self, max_pause: float, is_script: bool, last_served_at: float) -> None:
-        self.backoff: Backoff | None = None
-        self.is_pace_shared = True  # A pace that rests on a guess binds only this crawl.
+        self.pace = LearnedPace()
         self.suspension: Suspension | None = None
         self.checks = RobotsChecks()
         self.probe_wanted_at = -math.inf
@@ -44,9 +43,12 @@ class Health:
         self._failed_in_a_row: set[str] = set()  # These pages are at stake.
         self._at_stake = 0
         self._has_stopped_waiting = False  # Until a page is served, errors go as in stock Scrapy.
-        self._pace_changes: list[PaceChange] = []
 
     # What the host's requests must do
+
+    @property
+    def backoff(self) -> Backoff | None:
+        return self.pace.backoff
 
     @property
     def next_probe(self) -> Probe | None:
@@ -72,6 +74,11 @@ class Health:
         return merely_fails and self.checks.result is CheckResult.SERVED
 
     @property
+    def has_had_its_wait(self) -> bool:
+        """Whether the wait on a guess is over, although the crawl still has other work."""
+        return self.suspension is not None and self.suspension.is_overdue and self.is_guessing
+
+    @property
     def names_times(self) -> bool:
         """Whether the host is waited for by the times that it names, and not by `review`."""
         return self.suspension is not None and self.suspension.failure is Failure.PAUSE
@@ -93,11 +100,6 @@ class Health:
 
     def waits_to_go_alone(self, is_last_try: bool) -> bool:
         return is_last_try and self._pages.last_try_goes_alone and not self._is_script
-
-    def take_pace_changes(self) -> list[PaceChange]:
-        """The changes that other processes have yet to hear of."""
-        changes, self._pace_changes = self._pace_changes, []
-        return changes
 
     # What happens to a request
 
@@ -139,47 +141,35 @@ class Health:
         self._patience.served(is_cured)
         self._drop_unpaid_pace(now)
 
-    def failed(self, attempt: Attempt, waiting: Callable[[], int], now: float) -> Retry:
+    def failed(self, attempt: Attempt, waiting: int, now: float) -> Retry:
         """`waiting` counts the host's requests that are queued or under way."""
-        history, was_suspended = attempt.history, self.suspension is not None
-        is_repeated, seems_broken = (
-            history.id in self._failed_in_a_row,
-            self._pages.seems_broken(attempt, self._evidence.shows_a_limiter),
-        )
-        self._pages.failed(attempt, was_suspended)
-        is_a_guess = attempt.failure is Failure.ERROR or seems_broken
-        is_worn_out = attempt.failure is Failure.ERROR and history.failed_runs >= MOST_FAILED_RUNS
-        is_at_stake = not is_worn_out and (not seems_broken or attempt.failure is Failure.TOO_MANY)
-        is_at_stake &= not (is_a_guess and self._has_stopped_waiting)
-        if is_at_stake:
-            self._failed_in_a_row.add(history.id)
+        history, found = attempt.history, self._examine(attempt, waiting)
         had_fair_test = attempt.probe is LAST_FAILED and self._fair_retry_at >= self._changed_at
-        if had_fair_test and seems_broken and not was_suspended:
+        if had_fair_test and found.seems_broken and not self.suspension:
             self._waited_in_vain(now)
 
-        is_news = attempt.started_at >= self._changed_at
-        got_past_limiter = seems_broken and self._pages.is_unlike_refusals(attempt)
         if attempt.failure is Failure.LONG_PAUSE:
-            self._change_pace(Backoff.forget_recovery, now)
-        elif is_news and self.suspension and got_past_limiter and self.suspension.is_for_refusals:
+            self.pace.change(Backoff.forget_recovery, now)
+        elif found.is_news and self._got_past_limiter(found):
             self._evidence.granted(is_cured=False)
             self._recover(attempt.started_at, now)
-            was_suspended = False
-        elif is_news and is_at_stake and not was_suspended:
-            is_at_stake = self._weigh(attempt, is_a_guess, is_repeated, waiting, now)
+            found.was_suspended = False
+        elif found.is_news and found.is_at_stake and not self.suspension:
+            self._weigh(found, waiting, now)
         if self.suspension:
-            self._wait_longer(self.suspension, attempt, is_news, is_a_guess, seems_broken, now)
+            self.suspension.note_failure(attempt, now)
+            self.suspension.has_a_retry |= found.suits_a_probe
+        if self.suspension and attempt.failure is not Failure.LONG_PAUSE:
+            self._choose_next_probe(self.suspension, found, now)
+            self._wait_longer(self.suspension, found, now)
         self._drop_unpaid_pace(now)
 
-        is_last_try = attempt.retries_left <= 0
-        is_free = is_at_stake and (was_suspended or is_last_try or attempt.probe is LAST_FAILED)
-        is_free |= is_last_try and attempt.probe is LAST_FAILED
-        is_free |= attempt.failure is Failure.LONG_PAUSE and is_at_stake
-        retry = self._decide(attempt, is_free, is_worn_out, is_a_guess)
-        has_tries_to_spare = retry is Retry.FREE or attempt.may_be_free or attempt.retries_left > 1
-        history.suits_a_probe = has_tries_to_spare and not (seems_broken or is_worn_out)
-        if self.suspension and history.suits_a_probe:
-            self.suspension.has_a_retry = True
+        if self.suspension:
+            retry = found.decide(self.is_guessing, self.is_kept_by_a_job)
+        else:
+            retry = found.decide(found.is_a_guess, is_kept_by_a_job=not found.is_a_guess)
+        # The far end may be broken by itself, so it cannot show whether waiting helps the others.
+        history.suits_a_probe = found.suits_a_probe and not found.is_from_far_end
         history.waits_for_next_run = retry is Retry.NEXT_RUN
         if retry is Retry.NEVER or (retry is Retry.USUAL and attempt.retries_left <= 0):
             self._pages.forget(history)
@@ -213,13 +203,13 @@ class Health:
         """The crawl goes on as in stock Scrapy."""
         self._end_suspension(now)
         self._has_stopped_waiting = True
-        self._change_pace(Backoff.forget_refusals, now)
+        self.pace.change(Backoff.forget_refusals, now)
         if not self.has_a_limiter:
-            self._change_pace(Backoff.forget_pace, now)
+            self.pace.change(Backoff.forget_pace, now)
 
     def adopt(self, backoff: Backoff, now: float) -> None:
         """Take on the pace that all processes have learned together."""
-        self.backoff, self.is_pace_shared = backoff, True
+        self.pace.backoff, self.pace.is_shared = backoff, True
         if backoff.refusals:
             if not self.suspension:
                 self.suspension = Suspension(now)
@@ -228,12 +218,9 @@ class Health:
         elif self.suspension:
             self._end_suspension(now)
 
-    def forget_recovery(self, now: float) -> None:
-        self._change_pace(Backoff.forget_recovery, now)
-
     def forget_lapsed_pace(self, now: float) -> None:
         if self.backoff and self.backoff.has_lapsed(now):
-            self.backoff = self.suspension = self._probe = None
+            self.pace.backoff = self.suspension = self._probe = None
             self._failed_in_a_row.clear()
 
     # The steps of those events
@@ -244,77 +231,101 @@ class Health:
 
     @property
     def _has_earned_pace(self) -> bool:
-        return self.is_pace_shared or self._retries_help
+        return self.pace.is_shared or self._retries_help
 
     def _count_at_stake(self, waiting: int) -> int:
         broken = self._pages.count_broken(self._evidence.shows_a_limiter)
         return max(waiting - broken, len(self._failed_in_a_row))
 
-    def _weigh(
-        self,
-        attempt: Attempt,
-        is_a_guess: bool,
-        is_repeated: bool,
-        waiting: Callable[[], int],
-        now: float,
-    ) -> bool:
-        """Suspend the host or probe it, if that is due. False if no time is left to wait."""
+    def _examine(self, attempt: Attempt, waiting: int) -> Findings:
+        """Note a failed page, and say what is known of it."""
+        history, in_a_row = attempt.history, self._failed_in_a_row
+        is_out_of_order = bool(attempt.probe and attempt.probe.position)
+        is_from_far_end = is_out_of_order and not history.has_failed_in_this_run
+        seems_broken = self._pages.seems_broken(attempt, self._evidence.shows_a_limiter)
+        self._pages.failed(attempt, is_host_suspended=self.suspension is not None)
+        has_company = waiting > 1 and len(in_a_row) > (history.id in in_a_row)
+        found = Findings(
+            attempt,
+            is_news=attempt.started_at >= self._changed_at,
+            was_suspended=self.suspension is not None,
+            is_repeated=history.id in in_a_row,
+            is_from_far_end=is_from_far_end,
+            is_lone=not has_company,
+            seems_broken=seems_broken,
+            is_worn_out=attempt.failure is Failure.ERROR
+            and history.failed_runs >= MOST_FAILED_RUNS,
+        )
+        is_own_fault = found.is_worn_out or (
+            seems_broken and attempt.failure is not Failure.TOO_MANY
+        )
+        goes_as_in_stock = found.is_a_guess and self._has_stopped_waiting
+        found.is_at_stake = not (is_own_fault or goes_as_in_stock)
+        if found.is_at_stake:
+            in_a_row.add(history.id)
+        return found
+
+    def _got_past_limiter(self, found: Findings) -> bool:
+        """Whether a probe has failed only by itself, and so shows that the host has recovered."""
+        waits_for_limiter = self.suspension is not None and self.suspension.is_for_refusals
+        may_be_broken = found.seems_broken or found.is_from_far_end
+        return waits_for_limiter and may_be_broken and self._pages.is_unlike_refusals(found.attempt)
+
+    def _weigh(self, found: Findings, waiting: int, now: float) -> None:
+        """Suspend the host or probe it, if that is due."""
+        attempt = found.attempt
         self._evidence.failed(
             says_so=attempt.failure is not Failure.ERROR,
-            is_test=is_repeated or _is_untried(attempt.probe),
+            is_test=found.is_repeated or _is_untried(attempt.probe),
             got_past_limiter=self._pages.is_unlike_refusals(attempt),
         )
         if self._evidence.is_conclusive or attempt.failure is Failure.BAN:
-            self._at_stake = self._count_at_stake(waiting())
+            self._at_stake = self._count_at_stake(waiting)
             is_worth_a_sample = self._at_stake >= ENOUGH_FOR_A_JOB and not self._is_script
-            if is_a_guess and not (
-                is_worth_a_sample or self._patience.allows_a_guess(self._at_stake)
-            ):
-                return False
-            self.suspension, self._has_stopped_waiting = Suspension(now), False
+            has_time_left = not found.is_a_guess or self._patience.allows_a_guess(self._at_stake)
+            if is_worth_a_sample or has_time_left:
+                self.suspension, self._has_stopped_waiting = Suspension(now), False
+            else:
+                found.is_at_stake = False
         elif self._evidence.calls_for_a_probe():
             self._probe, self.probe_wanted_at = Probe(1, attempt.history.priority), now
-        return True
 
-    def _wait_longer(
-        self,
-        suspension: Suspension,
-        attempt: Attempt,
-        is_news: bool,
-        is_a_guess: bool,
-        seems_broken: bool,
-        now: float,
-    ) -> None:
-        suspension.note_failure(attempt, now)
-        if attempt.failure is Failure.LONG_PAUSE:
-            return
+    def _choose_next_probe(self, suspension: Suspension, found: Findings, now: float) -> None:
+        attempt = found.attempt
         self._evidence.refused()
         self._pages.refused(attempt)
-        is_lone = len(self._failed_in_a_row) <= 1
-        if is_news:
-            self._changed_at = now
-            if attempt.failure is Failure.ERROR or not seems_broken:
-                suspension.failure = attempt.failure
-                suspension.is_for_refusals = not self._pages.is_unlike_refusals(attempt)
-            self._share_pace(suspension.failure in (Failure.TOO_MANY, Failure.PAUSE), now)
-            # Requests of a lower priority wait only as long as the failed ones are worth.
-            own_seconds = SECONDS_PER_REQUEST * len(self._failed_in_a_row)
-            has_had_its_time = suspension.seconds(now) >= own_seconds
-            lowest = -math.inf if has_had_its_time else attempt.history.priority
-            self._probe = suspension.choose_probe(lowest)
+        if not found.is_news:
+            return
+        self._changed_at = now
+        if attempt.failure is Failure.ERROR or not found.seems_broken:
+            suspension.failure = attempt.failure
+            suspension.is_for_refusals = not self._pages.is_unlike_refusals(attempt)
+        elif self.names_times and attempt.failure is not Failure.PAUSE:
+            suspension.failure = Failure.ERROR
+        self.pace.share(suspension.failure in (Failure.TOO_MANY, Failure.PAUSE), now)
+        # Requests of a lower priority wait only as long as the failed ones are worth.
+        own_seconds = SECONDS_PER_REQUEST * len(self._failed_in_a_row)
+        has_had_its_time = suspension.seconds(now) >= own_seconds
+        lowest_priority = -math.inf if has_had_its_time else attempt.history.priority
+        self._probe = suspension.choose_probe(lowest_priority)
+
+    def _wait_longer(self, suspension: Suspension, found: Findings, now: float) -> None:
+        attempt = found.attempt
         if suspension.is_time_up or not suspension.is_for_refusals:  # Such a wait shows no pace.
-            self._change_pace(Backoff.forget_recovery, now)
+            self.pace.change(Backoff.forget_recovery, now)
         if suspension.is_sampling and self.backoff:
             return
+        backoff = self.pace.backoff = self.backoff or Backoff()
         is_about_us = 400 <= attempt.status < 500
         shortest, longest = suspension.limits_of_wait(is_about_us, now)
         shortest = max(shortest, min(self._gap, LONGEST_OWN_GAP))
         if attempt.failure is Failure.BAN:
             shortest = max(shortest, FIRST_WAIT_IN_A_BAN)
-        elif is_a_guess and self._is_script:
+        elif found.is_a_guess and self._is_script:
             shortest = max(shortest, SCRIPTS_SHORTEST_WAIT)
-        elif is_a_guess and is_lone and self.backoff and self.backoff.refusals:
-            shortest, longest = max(shortest, LONE_GROWTH * self.backoff.wait), LONGEST_SILENCE
+        elif found.is_a_guess and found.is_lone and backoff.refusals:
+            shortest, longest = max(shortest, LONE_GROWTH * backoff.wait), LONGEST_SILENCE
+        least_jitter = 1 - JITTER if shortest < LONGEST_SILENCE else 1
         refused = partial(
             Backoff.refused,
             seconds_in_flight=now - attempt.started_at,
@@ -324,38 +335,19 @@ class Health:
             noise=self._evidence.noise,
             least_wait=shortest,
             longest_wait=longest,
-            jitter=random.uniform(1 - JITTER * (shortest < LONGEST_SILENCE), 1 + JITTER),
+            jitter=random.uniform(least_jitter, 1 + JITTER),
         )
-        self.backoff = self.backoff or Backoff()
-        self._change_pace(refused, now)
-
-    def _decide(
-        self, attempt: Attempt, is_free: bool, is_worn_out: bool, is_a_guess: bool
-    ) -> Retry:
-        history = attempt.history
-        if is_worn_out and history.failed_runs > attempt.retries_allowed:
-            return Retry.NEVER
-        if not (is_free and attempt.may_be_free):
-            return Retry.USUAL
-        is_one_of_several = self.suspension is not None and len(self._failed_in_a_row) > 1
-        rests_on_a_guess = self.is_guessing if self.suspension else is_a_guess
-        most = MOST_SENDS_ON_A_GUESS if rests_on_a_guess and not is_one_of_several else MOST_SENDS
-        retries_left = max(attempt.retries_left, 0)
-        if history.sends + retries_left < most:
-            return Retry.FREE
-        is_kept = self.is_kept_by_a_job if self.suspension else not is_a_guess
-        stays = is_kept and attempt.can_stay_in_job and not retries_left
-        return Retry.NEXT_RUN if stays else Retry.USUAL
+        self.pace.change(refused, now)
 
     def _recover(self, started_at: float, now: float) -> None:
         assert self.backoff
         was_noise = self._evidence.recovered(self.backoff)
         self._end_suspension(now)
         self._probe = LAST_FAILED  # Its answer shows whether waiting has helped.
-        self._change_pace(partial(Backoff.served, seconds_in_flight=now - started_at), now)
+        self.pace.change(partial(Backoff.served, seconds_in_flight=now - started_at), now)
         is_too_slow_for_a_guess = self._is_script and self.backoff.delay > SCRIPTS_SHORTEST_WAIT
-        if was_noise or (is_too_slow_for_a_guess and not self.is_pace_shared):
-            self._change_pace(Backoff.forget_pace, now)
+        if was_noise or (is_too_slow_for_a_guess and not self.pace.is_shared):
+            self.pace.change(Backoff.forget_pace, now)
 
     def _give_retry_a_fair_test(self, unserved_seconds: float, now: float) -> None:
         """A limiter may have just granted its only request, and need as long again for the next."""
@@ -378,23 +370,12 @@ class Health:
 
     def _waited_in_vain(self, now: float) -> None:
         if self._evidence.waited_in_vain():
-            self._change_pace(Backoff.forget_pace, now)
+            self.pace.change(Backoff.forget_pace, now)
 
     def _drop_unpaid_pace(self, now: float) -> None:
         is_slowed = self.backoff and self.backoff.delay and not self.orders_requests
         if is_slowed and self._patience.is_used_up and not self._has_earned_pace:
-            self._change_pace(Backoff.forget_pace, now)
-
-    def _share_pace(self, is_shared: bool, now: float) -> None:
-        if is_shared and not self.is_pace_shared and self.backoff and self.backoff.delay:
-            # The stores have not followed this pace, so they are given all of it.
-            self._pace_changes.append(partial(Backoff.become, other=self.backoff.shifted(-now)))
-        self.is_pace_shared = is_shared
-
-    def _change_pace(self, change: PaceChange, now: float) -> None:
-        if self.backoff:
-            change(self.backoff, now)
-            self._pace_changes.append(change)
+            self.pace.change(Backoff.forget_pace, now)
 
 
 def _is_untried(probe: Probe | None) -> bool:

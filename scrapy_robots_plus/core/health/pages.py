@@ -67,8 +67,7 @@ class FailedPages:
         if len(self._failed) >= MOST_REMEMBERED:
             self._failed.clear()  # Each history still has its latest failure.
         self._failed[history.id] = failed_at, attempt.status
-        history.failed_runs += not history.has_failed_in_this_run
-        history.failed_at = attempt.started_at
+        history.note_failure(attempt.started_at)
 
     def refused(self, attempt: Attempt) -> None:
         """The failure has begun a suspension, or has come during one."""

@@ -34,6 +34,7 @@ class OwnLimit(Enum):
     SCRAPER = auto()
     EQUAL_REQUEST = auto()
     OWN_DELAY = auto()
+    HIGHER_PRIORITY = auto()
 
 
 class Closing(IgnoreRequest):

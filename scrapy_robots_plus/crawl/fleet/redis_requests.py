@@ -59,6 +59,7 @@ class RemoteQueue:
     size: int
     example: Request | Exception
     is_persistent: bool = True
+    highest_priority: None = None  # Only Redis knows it.
     is_marked: bool = False  # Redis tells the other workers that it is set aside.
 
     def examples(self) -> list[Request]:

@@ -24,6 +24,7 @@ from .site_queue import SiteQueue
 
 # A lazy start() does not look past a queue for one of these, which end within moments.
 _PASSING_WAITS = (WaitKind.LOOKUP, WaitKind.PROBE, WaitKind.CHECK, OwnLimit.OTHER_LOOKUPS)
+MOST_COMPARED = 8  # A host with more queues, such as one for each proxy, takes them in turn.
 
 
 class Dispatcher(hooks.OnePerCrawl):
@@ -76,6 +77,8 @@ class Dispatcher(hooks.OnePerCrawl):
 
     def handed_out(self, queue: Queued, request: Request, probe: Probe | None) -> None:
         dispatch = Dispatch(queue.key.slot, self._queues[queue], probe)
+        if dispatch.queued and len(self.backlog.hosts.get(dispatch.queued.origin.host, ())) > 1:
+            self._wakeups.wake((dispatch.queued.origin.host, OwnLimit.HIGHER_PRIORITY))
         self._active.handed_out(request, dispatch)
 
     def wait_of(self, queue: Queued, now: float) -> Wait | None:
@@ -86,10 +89,28 @@ class Dispatcher(hooks.OnePerCrawl):
         wait = self._wait_for_site(queue, site, now)
         if wait or self.backlog.held_by_site:
             self._note(queue, wait)
-        return wait or self._slots.wait_for(slot, now) or self._scraping.wait_for(site, now)
+        wait = wait or self._slots.wait_for(slot, now) or self._scraping.wait_for(site, now)
+        return wait or self._wait_for_higher_priority(queue, now)
 
     def wait_for_lookups(self, now: float) -> Wait | None:
         return self._lookups.wait_to_start(now) if self._lookups else None
+
+    def _wait_for_higher_priority(self, queue: Queued, now: float) -> Wait | None:
+        """A host's sites, such as http and https, have a queue each but one order of priority."""
+        head = self._queues[queue]
+        others = self.backlog.hosts.get(head.origin.host, ()) if head else ()
+        if not (head and 1 < len(others) <= MOST_COMPARED):
+            return None
+        if (own := queue.highest_priority) is None:
+            return None
+        for other in others:
+            is_higher = other.highest_priority is not None and other.highest_priority > own
+            if is_higher and self.wait_of(other, now) is None:
+                # Its site may have to wait after all, and then it wakes nobody.
+                return Wait(
+                    OwnLimit.HIGHER_PRIORITY, (head.origin.host, OwnLimit.HIGHER_PRIORITY), now + 1
+                )
+        return None
 
     def _note(self, queue: Queued, wait: Wait | None) -> None:
         backlog, head = self.backlog, self._queues[queue]

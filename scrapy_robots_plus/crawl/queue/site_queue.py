@@ -79,6 +79,10 @@ class SiteQueue:
     def next_priority(self) -> Priority:
         return self._heap[0] if self._heap else next(iter(self.by_priority))
 
+    @property
+    def highest_priority(self) -> float:
+        return math.inf if self._first else -self.next_priority.rank
+
     def pop(self) -> Any:
         if first := self._first:
             self._first = None

@@ -38,6 +38,10 @@ class Queued(Protocol):
     @property
     def is_persistent(self) -> bool: ...
 
+    @property
+    def highest_priority(self) -> float | None:
+        """It is None if the queue cannot tell cheaply."""
+
     def examples(self) -> list[Request]:
         """Some of its requests. The robots.txt fetch takes its headers and proxy from them."""
 

@@ -138,8 +138,11 @@ class Download(Waiter):
         history = None
         if stored := request.meta.get(HISTORY):
             history = load_history(stored, self.parts.wakeups, self.parts.sharing.began_on)
+        origin = politeness.sites.origin(site)
+        # No job can keep a request from outside, so it does not wait for the crawl's other work.
+        health = origin.host.health if self.source is Source.OUTSIDE else None
         self.visit = visits[request] = Visit(
-            politeness.sites.origin(site),
+            origin,
             agent,
             url,
             ref(request),
@@ -148,7 +151,7 @@ class Download(Waiter):
             probe=self.dispatch.probe if self.dispatch else None,
             is_from_queue=self.dispatch is not None,
             is_last_try=history is not None and self.parts.retries.is_last_try(request),
-            given_up=self._is_given_up,
+            given_up=self._is_given_up or (health is not None and health.has_had_its_wait),
         )
         return self.visit
 
