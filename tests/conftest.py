@@ -1,4 +1,5 @@
 import os
+import random
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -38,6 +39,7 @@ def either(request, lab):
 
 @pytest.fixture
 def sim(tmp_path):
+    random.seed(0)  # Jitter comes from this generator.
     with Simulation(tmp_path) as simulation:
         yield simulation
 

@@ -253,18 +253,17 @@ def test_no_use_of_a_session_deadlocks(site):
 
 
 @each_library
-def test_a_control_shows_a_broken_url_and_the_call_returns(library, site):
+def test_a_broken_url_gets_its_usual_tries_and_nothing_else_is_sent(library, site):
     served = site(RULES, {"/bad": Answer("last", status=502)})
     with library() as request:
-        request("GET", served.url("/good"), headers={"X-Key": "k"})
+        request("GET", served.url("/good"))
         assert request("GET", served.url("/bad")).text == "last"
-    assert served.paths == ["/good", *["/bad"] * 3]
-    assert [(one.path, one.headers["x-key"]) for one in served.controls] == [("/good", "k")]
+    assert [one.path for one in served.log] == ["/robots.txt", "/good", *["/bad"] * 3]
 
 
 @each_library
-def test_a_call_waits_if_its_control_fails_too(library, site):
-    served = site(RULES, {"*": [page(), *[Answer(status=502)] * 5, page("back")]})
+def test_a_call_waits_out_a_429(library, site):
+    served = site(RULES, {"*": [page(), *[Answer(status=429)] * 3, page("back")]})
     with library() as request:
         request("GET", served.url("/good"))
         assert request("GET", served.url("/next")).text == "back"
@@ -272,12 +271,19 @@ def test_a_call_waits_if_its_control_fails_too(library, site):
 
 
 @each_library
-def test_a_limiter_that_has_failed_a_control_earns_a_call_more_tries(library, site):
-    answers = {"/good": [page(), DOWN, page()], "/refused": [DOWN] * 3 + [page()]}
-    answers |= {"/a": [DOWN, page()], "/b": [DOWN, page()], "/unlucky": [DOWN] * 4 + [page()]}
-    served = site(RULES, answers)
+def test_a_polled_url_that_dies_closes_no_host(library, site):
+    served = site(RULES, {"/poll": [page(), DOWN]})
     with library() as request:
-        assert {request("GET", served.url(path)).status_code for path in list(answers)} == {200}
+        polled = [request("GET", served.url("/poll")).status_code for _ in range(5)]
+        assert polled == [200, *[503] * 4]
+        assert {request("GET", url).status_code for url in served.urls(20)} == {200}
+
+
+@each_library
+def test_the_body_of_an_error_arrives_whole(library, site):
+    served = site(RULES, {"/": Answer("x" * 3_000_000, status=500)})
+    with library() as request:
+        assert len(request("GET", served.url()).content) == 3_000_000
 
 
 @each_library
@@ -288,19 +294,7 @@ def test_is_refusal_gets_the_librarys_response(library, site):
 
 
 @each_library
-def test_a_control_has_the_login_and_the_timeout_of_the_call_that_waits(library, site):
-    logins = {f"/{name}": page(Set_Cookie=f"s={name}") for name in ("first", "second")}
-    served = site(RULES, {**logins, "/good": [page(), Answer(after=99), page()], "/bad": DOWN})
-    with library() as request:
-        for method, path in ("POST", "/first"), ("GET", "/good"), ("POST", "/second"):
-            request(method, served.url(path), timeout=None, headers={"Range": "bytes=0-"})
-        assert request("GET", served.url("/bad"), timeout=1).status_code == 503
-    assert served.controls[0].headers["cookie"] == "s=second"
-    assert "range" not in served.controls[0].headers
-
-
-@each_library
-def test_broken_urls_cost_no_wait_even_without_a_control(library, site):
+def test_broken_urls_get_only_their_usual_tries(library, site):
     served = site(RULES, {"*": DOWN})
     with library(max_pause=0) as request:
         assert [request("GET", url).status_code for url in served.urls(6)] == [503] * 6

@@ -97,7 +97,7 @@ def test_priority_and_start_order_hold_within_a_site(lab, on_disk):
     priorities = [0, 0, 5, -1, 0, 5]
     requests = [{"url": u, "priority": p} for u, p in zip(site.urls(6), priorities, strict=True)]
     lab.crawl(requests, JOBDIR="job" if on_disk else None)
-    assert site.paths == [f"/page{number}" for number in (2, 5, 0, 1, 4, 3)]
+    assert site.paths == [f"/page{number}" for number in (0, 2, 5, 1, 4, 3)]
 
 
 def test_a_tiny_cache_refetches_nothing(either):

@@ -65,7 +65,7 @@ def test_priorities_hold_and_nothing_is_left_behind(lab, fleet, redis_server):
     lab.crawl(
         [{"url": site.url(f"/{n}"), "priority": p} for n, p in enumerate(priorities)], **fleet
     )
-    assert site.paths == ["/2", "/5", "/0", "/1", "/4", "/3"]
+    assert site.paths == ["/0", "/2", "/5", "/1", "/4", "/3"]
     assert not redis_server.client.keys("robots_plus:queue:*")
 
 

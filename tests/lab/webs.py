@@ -216,10 +216,7 @@ class Comparison:
 
 def compare(web, run=simulate):
     stock, ours = run(web, STOCK), run(web, web.setup)
-    lost = sum(
-        len(theirs.keys() - mine.keys() - made.unsound)
-        for made, theirs, mine in zip(ours.made, stock.delivered, ours.delivered, strict=True)
-    )
+    lost = sum(map(_lost, ours.made, stock.delivered, ours.delivered))
     if web.form == "proxies":  # Any page can meet the banned proxy on each of its tries.
         lost = min(lost, max(sum(map(len, stock.delivered)) - sum(map(len, ours.delivered)), 0))
     sites = list(zip(ours.made, ours.delivered, strict=True))
@@ -242,6 +239,13 @@ def compare(web, run=simulate):
     excess, pages = _excess_requests(ours, stock), web.pages * len(web.kinds)
     extra_seconds = ours.seconds - stock.seconds
     return Comparison(str(web), lost, time_used, given_up, excess, extra_seconds, pages)
+
+
+def _lost(made, theirs, mine):
+    """An outage hits whichever pages come then, so others that arrived in their place count."""
+    missing = len(theirs.keys() - mine.keys() - made.unsound)
+    in_their_place = len(mine.keys() - theirs.keys()) if made.imposed else 0
+    return max(missing - in_their_place, 0)
 
 
 def seconds_allowed(web, ours, usual):

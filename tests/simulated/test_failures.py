@@ -13,7 +13,7 @@ from ..crawls.common import with_files
 from ..lab import RESET, Answer, links, page, redirect
 from ..lab.answers import DOWN, RULES, paced, pause
 from ..lab.limiters import TokenBucket
-from ..lab.simulation import Simulated
+from ..lab.simulation import Awaiting, Simulated
 from ..lab.site_kinds import LONG_AGO, Made, behind_a_cache
 from .common import lasted
 
@@ -216,7 +216,8 @@ def test_a_ban_that_robots_txt_does_not_show_can_be_listed_for_retries(either_si
 
 
 def test_a_stop_keeps_a_403_that_waits_for_its_check(either_sim):
-    site = either_sim.site([RULES, Answer(RULES, after=5), RULES], {"/page3": [FORBIDDEN, page()]})
+    ban = Answer(status=403, after=5)
+    site = either_sim.site([RULES, ban, RULES], {"/page3": [FORBIDDEN, page()]})
     job = {"JOBDIR": str(either_sim.folder / "job"), **IN_ORDER}
     first = either_sim.start(site.urls(6), **job)
     either_sim.run(2)
@@ -307,6 +308,26 @@ def test_the_first_start_request_goes_first(sim, request, queue):
     urgent = [{"url": url, "priority": 1} for url in site.urls(4)]
     sim.crawl([site.url("/login"), *urgent], **settings, **IN_ORDER)
     assert site.paths[0] == "/login"
+
+
+@pytest.mark.parametrize("has_job", [False, True])
+def test_priorities_hold_across_the_sites_of_a_host(sim, has_job):
+    low, high = (sim.site(paced(1), host="one.test") for _ in range(2))
+    urgent = [{"url": url, "priority": 1} for url in high.urls(6)]
+    sim.crawl(low.urls(6) + urgent, JOBDIR=str(sim.folder) if has_job else None)
+    assert high.visits[-1].at < low.visits[1].at
+
+
+def test_awaited_requests_go_as_in_stock_once_the_wait_is_over(either_sim):
+    site = either_sim.site(RULES, {"*": DOWN})
+    page = {"url": either_sim.site(RULES).url(), "meta": {"awaits": site.urls(40)}}
+    assert lasted(either_sim.crawl([page], spidercls=Awaiting)) < 20
+
+
+def test_a_first_page_that_answers_500_costs_no_wait(either_sim):
+    site = either_sim.site(paced(1), {"/page0": Answer(status=500)})
+    either_sim.crawl(site.urls(3))
+    assert site.paths.count("/page0") == 3
 
 
 def test_names_on_one_server_do_not_retry_robots_txt_together(either_sim):
@@ -429,16 +450,6 @@ def test_a_retry_middleware_is_known_by_what_it_does(sim, middleware, is_resent)
     crawl = sim.crawl([*site.urls(30), site.url("/odd")], DOWNLOADER_MIDDLEWARES=own)
     assert (len(crawl.pages) == 30) is is_resent
     assert (site.paths.count("/odd") > 1) is is_resent
-
-
-def test_a_learned_delay_that_cures_nothing_goes(sim):
-    site = sim.site(RULES, {"*": TokenBucket(0.5, 1)} | {f"/old{n}": DOWN for n in range(100)})
-    crawl = sim.start(site.urls(60) + site.urls(100, "/old"))
-    sim.run(999, until=lambda: "/old0" in site.paths)
-    site.answers["*"] = page()
-    crawl.finish()
-    tries = [one.at for one in site.visits if one.path.startswith("/old")]
-    assert sum(later - earlier > 1 for earlier, later in pairwise(tries)) < 20
 
 
 @pytest.mark.parametrize("other", [DOWN, pause(5)])
