@@ -104,6 +104,22 @@ def test_what_0_3_0_left_queued(stored, kind, request, sim):
     assert kind == "fleet" or busy.log[0].at > 1085  # Its long pause still binds the whole host.
 
 
-@pytest.mark.parametrize("stored", ["52557b1"], indirect=True)
-def test_a_trail_of_0_3_0(stored):
+@pytest.mark.parametrize("stored", ["34a8b7e"], indirect=True)
+@pytest.mark.parametrize("kind", ["job", "fleet"])
+def test_what_0_4_0_left_queued_for_sites_that_failed(stored, kind, request, sim):
+    sites = [sim.site() for _ in range(3)]
+    sim.epoch = 3_798_710_025 - sim.now
+    if scrapy.version_info < (2, 15):  # it cannot read this file of a later Scrapy's
+        (stored / "job" / "requests.seen").unlink()
+    settings = {"JOBDIR": str(stored / "job"), "ROBOTS_PLUS_MAX_PAUSE": None}
+    settings["ROBOTS_PLUS_STORE"] = f"sqlite:///{stored}/store.sqlite3"
+    if kind == "fleet":  # Redis is on another clock, so its pauses would never end.
+        settings = request.getfixturevalue("fleet") | {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": False}
+    assert sim.crawl(**settings).errors == []
+    assert [sorted(site.paths) for site in sites] == [["/page1", "/page2", "/page3"]] * 3
+    assert kind == "fleet" or sites[2].visits[-1].at > 1970
+
+
+@pytest.mark.parametrize("stored", ["52557b1", "34a8b7e"], indirect=True)
+def test_a_trail(stored):
     assert main(["verify", str(stored / "trail.jsonl")]) == 0
