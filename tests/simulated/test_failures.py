@@ -136,6 +136,15 @@ def test_an_outage_or_a_ban_loses_no_page(either_sim, failure, answer):
     assert len(site.visits) < 240
 
 
+def test_a_limit_that_follows_a_long_outage_gets_its_own_two_minutes(either_sim):
+    def answer(arrival):
+        seconds = arrival.at - site.log[0].at
+        return DOWN if seconds < 100 else Answer(status=429) if seconds < 170 else page()
+
+    site = either_sim.site(RULES, {"*": answer})
+    assert len(either_sim.crawl(site.urls(30)).pages) == 30
+
+
 def test_a_ban_behind_a_cache_loses_no_page(either_sim):
     site = down_after(either_sim, 30, 10, FORBIDDEN)
     site.answers["*"] = behind_a_cache(Made(site.answers["*"])).answer

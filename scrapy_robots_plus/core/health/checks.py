@@ -35,9 +35,11 @@ class RobotsChecks:
             self._next_checked_403 *= 2
         return is_due or self.is_running
 
-    def is_due(self, failing_since: float, is_time_up: bool, now: float) -> bool:
+    def is_due(self, failing_since: float, deadline: float, is_time_up: bool, now: float) -> bool:
         if self._checked_at < failing_since - FIRST_CHECK_AFTER:
             return is_time_up or now >= failing_since + FIRST_CHECK_AFTER
+        if self.result is not CheckResult.SERVED and self._checked_at < deadline:
+            return is_time_up  # No request is denied on an old answer.
         # The gap doubles, so that a deadline which keeps moving draws few checks.
         gap = max(self._checked_at - failing_since, FIRST_CHECK_AFTER)
         return is_time_up and now >= self._checked_at + gap

@@ -183,12 +183,17 @@ class Health:
         if not suspension or self.names_times or self.checks.is_running:
             return False
         self._at_stake = at_stake = self._count_at_stake(waiting)
-        patience = self._patience.for_a_guess if self.is_guessing else self._patience.for_not_now
+        if self.is_guessing:
+            seconds = self._patience.for_a_guess(at_stake)
+        else:
+            seconds = self._patience.for_not_now(at_stake, suspension.said_not_now_after or 0)
         was_overdue = suspension.is_overdue
-        suspension.set_patience(patience(at_stake), now)
+        suspension.set_patience(seconds, now)
         has_sampled = was_overdue or suspension.is_sampling
         is_time_up = suspension.is_time_up and not has_sampled
-        if can_check and self.checks.is_due(suspension.began_at, is_time_up, now):
+        if can_check and self.checks.is_due(
+            suspension.began_at, suspension.deadline, is_time_up, now
+        ):
             return True
         if self._is_script and self.is_guessing and suspension.is_time_up:
             self.stop_waiting(now)
@@ -298,7 +303,7 @@ class Health:
             return
         self._changed_at = now
         if attempt.failure is Failure.ERROR or not found.seems_broken:
-            suspension.failure = attempt.failure
+            suspension.set_failure(attempt.failure, now)
             suspension.is_for_refusals = not self._pages.is_unlike_refusals(attempt)
         elif self.names_times and attempt.failure is not Failure.PAUSE:
             suspension.failure = Failure.ERROR

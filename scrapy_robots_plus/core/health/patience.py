@@ -22,9 +22,10 @@ class Patience:
     def is_used_up(self) -> bool:
         return self._unpaid >= ONE_WAIT
 
-    def for_not_now(self, at_stake: int) -> float:
+    def for_not_now(self, at_stake: int, spent_on_a_guess: float) -> float:
         """A limiter's next window may be as long as the last, and is found up to twice as late."""
-        return min(max(ONE_WAIT, at_stake, 2 * self._longest_paid), self._max_pause)
+        seconds = max(ONE_WAIT, at_stake, 2 * self._longest_paid)
+        return min(spent_on_a_guess + seconds, self._max_pause)
 
     def for_a_guess(self, at_stake: int) -> float:
         for_few = min(max(SECONDS_PER_REQUEST * at_stake, 2 * self._longest_paid), ONE_WAIT)

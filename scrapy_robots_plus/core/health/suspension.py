@@ -19,6 +19,7 @@ class Suspension:
         self.failure = Failure.ERROR  # The latest, but a page that seems broken says nothing.
         self.has_a_retry = False  # One of the requests that failed can go again as a probe.
         self.is_for_refusals = True  # That failure has the status of any limiter that is known.
+        self.said_not_now_after: float | None = None  # A page said so after this many seconds.
         self._probes = 0
         self._last_failed_at = now
         self._paused_until, self._paused_seconds = now, 0.0
@@ -42,6 +43,13 @@ class Suspension:
         self._last_failed_at = now
         self._paused_seconds += max(attempt.paused_until - max(self._paused_until, now), 0)
         self._paused_until = max(self._paused_until, attempt.paused_until)
+
+    def set_failure(self, failure: Failure, now: float) -> None:
+        """A host's first "not now" gets its own time, however long a guess has taken."""
+        self.failure = failure
+        if failure not in (Failure.ERROR, Failure.PAUSE) and self.said_not_now_after is None:
+            self.said_not_now_after, self.is_time_up = self.seconds(now), False
+            self._sample, self._sample_budget, self._sampled_from = [], SAMPLE_SIZE, 0
 
     def choose_probe(self, lowest_priority: float) -> Probe:
         """The next request in order, the far end and the one that failed last take turns."""
