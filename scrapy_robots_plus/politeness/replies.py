@@ -85,7 +85,8 @@ class Replies:
             failure = self._follow_quota(visit, sent, failure, headers)
         if sent.is_block_page:
             failure = failure._replace(cause="a block page", status=503, is_challenge=True)
-        has_worked = self._is_crawl and (host.has_served or host.outage is not None)
+        is_known_to_fail = host.outage is not None or host.has_failed_before
+        has_worked = self._is_crawl and (host.has_served or is_known_to_fail)
         is_listed = status == 500 or (status == 403 and sent.retries_403)
         if failure.is_pages_failure or (has_worked and is_listed):
             return self.failed(visit, sent, failure)

@@ -248,6 +248,56 @@ def test_a_job_keeps_ten_broken_pages_for_three_runs(either_sim, broken, runs):
     assert crawls[-1].reasons == ["HttpError"] * broken
 
 
+@pytest.mark.parametrize("robots", [RULES, Answer(status=404)], ids=["rules", "none"])
+@pytest.mark.parametrize("failure", [Answer(status=500), FORBIDDEN], ids=["500", "ban"])
+@pytest.mark.parametrize("later", [5, 120, 90_000])
+def test_a_job_that_resumes_while_its_site_still_fails_loses_no_page(
+    either_sim, failure, robots, later
+):
+    def is_down():
+        return len(site.visits) > 10 and len(crawls) < 2
+
+    site, crawls = either_sim.site(), []
+    site.answers["/robots.txt"] = lambda _: (
+        failure if is_down() and failure is FORBIDDEN else robots
+    )
+    site.answers["*"] = lambda _: failure if is_down() else page()
+    job = {"JOBDIR": str(either_sim.folder / "job"), **IN_ORDER}
+    for urls in site.urls(60), [], []:
+        crawls.append(either_sim.crawl(urls, **job))
+        either_sim.now += later
+    assert [one.reason for one in crawls] == ["robots_deferred", "robots_deferred", "finished"]
+    assert sum(len(one.pages) for one in crawls) == 60
+
+
+@pytest.mark.parametrize(("other_pages", "runs"), [(0, 5), (3, 3)])
+def test_one_url_that_always_names_a_time_does_not_keep_a_job_for_ever(
+    either_sim, other_pages, runs
+):
+    site, reasons = either_sim.site(RULES, {"/odd": pause(3600)}), []
+    job = {"JOBDIR": str(either_sim.folder / "job"), **IN_ORDER}
+    for run in range(runs):
+        others = [{"url": url, "priority": 1} for url in site.urls(other_pages, f"/{run}-")]
+        reasons.append(either_sim.crawl([*others, site.url("/odd")], **job).reason)
+        either_sim.now += 2 * 86400
+    assert reasons == ["robots_deferred"] * (runs - 1) + ["finished"]
+
+
+@pytest.mark.parametrize("odd", [pause(20), Answer(status=429)], ids=["pause", "429"])
+@pytest.mark.parametrize("place", [12, 25, 39])
+def test_one_not_now_among_broken_urls_earns_them_no_new_wait(either_sim, odd, place):
+    broken = {f"/page{number}": Answer(status=502) for number in range(10, 40)}
+    site = either_sim.site(RULES, broken | {f"/page{place}": odd})
+    either_sim.crawl(site.urls(40), DOWNLOAD_DELAY=1, CONCURRENT_REQUESTS_PER_DOMAIN=1)
+    assert len(site.log) <= 1.5 * (10 + 3 * 30) + 15
+
+
+def test_one_dropped_check_denies_nothing(either_sim):
+    site = either_sim.site([RULES, RULES, RESET, RULES], {"*": DOWN, "/page51": page()})
+    crawl = either_sim.crawl(site.urls(100), **IN_ORDER)
+    assert (len(crawl.pages), set(crawl.reasons)) == (1, {"HttpError"})
+
+
 def test_a_fleet_keeps_them_too(sim, fleet):
     _, urls = with_dead_end(sim, 20, 12)
     crawl = sim.crawl(urls, **fleet | {"SCHEDULER_PERSIST": True}, **IN_ORDER)

@@ -19,6 +19,7 @@ class CheckResult(Enum):
 class RobotsChecks:
     def __init__(self) -> None:
         self.is_running = False
+        self._is_unconfirmed = False  # A single failure may be chance, so another check follows.
         self.result = CheckResult.SERVED
         self._checked_at = self._ban_ended_at = -math.inf
         self._forbidden, self._next_checked_403 = 0, 1
@@ -36,6 +37,8 @@ class RobotsChecks:
         return is_due or self.is_running
 
     def is_due(self, failing_since: float, deadline: float, is_time_up: bool, now: float) -> bool:
+        if self._is_unconfirmed:
+            return True
         if self._checked_at < failing_since - FIRST_CHECK_AFTER:
             return is_time_up or now >= failing_since + FIRST_CHECK_AFTER
         if self.result is not CheckResult.SERVED and self._checked_at < deadline:
@@ -48,11 +51,14 @@ class RobotsChecks:
         self.is_running = True
 
     def ended(self, result: CheckResult, now: float) -> None:
-        self.is_running, self.result, self._checked_at = False, result, now
+        is_first_failure = result is CheckResult.FAILED and self.result is CheckResult.SERVED
+        self._is_unconfirmed = is_first_failure and not self._is_unconfirmed
+        self.is_running, self._checked_at = False, now
+        self.result = self.result if self._is_unconfirmed else result
 
     def page_served(self, started_at: float) -> None:
         if started_at < self._checked_at:
             return
         if self.result is CheckResult.BANNED:
             self._ban_ended_at, self._forbidden, self._next_checked_403 = started_at, 0, 1
-        self.result = CheckResult.SERVED
+        self.result, self._is_unconfirmed = CheckResult.SERVED, False

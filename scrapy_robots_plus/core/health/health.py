@@ -136,8 +136,8 @@ class Health:
         else:
             self._evidence.served(is_probe=_is_untried(probe))
             self._failed_in_a_row.clear()
-            self._has_stopped_waiting = False
             self._probe = None if _is_untried(self._probe) else self._probe
+        self._has_stopped_waiting = False
         self._patience.served(is_cured)
         self._drop_unpaid_pace(now)
 
@@ -150,6 +150,8 @@ class Health:
 
         if attempt.failure is Failure.LONG_PAUSE:
             self.pace.change(Backoff.forget_recovery, now)
+        elif found.is_news and self.suspension and self._has_stopped_waiting and found.is_a_guess:
+            self.stop_waiting(now)  # Another page's "not now" earns this one no new wait.
         elif found.is_news and self._got_past_limiter(found):
             self._evidence.granted(is_cured=False)
             self._recover(attempt.started_at, now)
@@ -249,6 +251,7 @@ class Health:
         is_from_far_end = is_out_of_order and not history.has_failed_in_this_run
         seems_broken = self._pages.seems_broken(attempt, self._evidence.shows_a_limiter)
         self._pages.failed(attempt, is_host_suspended=self.suspension is not None)
+        may_be_its_own = attempt.failure is Failure.ERROR or self._pages.last_served_at > -math.inf
         has_company = waiting > 1 and len(in_a_row) > (history.id in in_a_row)
         found = Findings(
             attempt,
@@ -258,8 +261,7 @@ class Health:
             is_from_far_end=is_from_far_end,
             is_lone=not has_company,
             seems_broken=seems_broken,
-            is_worn_out=attempt.failure is Failure.ERROR
-            and history.failed_runs >= MOST_FAILED_RUNS,
+            is_worn_out=may_be_its_own and history.failed_runs >= MOST_FAILED_RUNS,
         )
         is_own_fault = found.is_worn_out or (
             seems_broken and attempt.failure is not Failure.TOO_MANY
@@ -289,7 +291,7 @@ class Health:
             is_worth_a_sample = self._at_stake >= ENOUGH_FOR_A_JOB and not self._is_script
             has_time_left = not found.is_a_guess or self._patience.allows_a_guess(self._at_stake)
             if is_worth_a_sample or has_time_left:
-                self.suspension, self._has_stopped_waiting = Suspension(now), False
+                self.suspension = Suspension(now)
             else:
                 found.is_at_stake = False
         elif self._evidence.calls_for_a_probe():

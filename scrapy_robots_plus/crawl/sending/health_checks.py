@@ -58,7 +58,9 @@ class HealthChecks:
         """A robots.txt that is not read, or that failed while pages worked, would show nothing."""
         rules = origin.rules()
         is_done_without = rules is not None and rules.stands_in
-        return not is_done_without and self._wakeups.now() >= origin.no_fetch_until
+        is_withheld = rules is not None and rules.file.withheld_since is not None
+        is_put_off = self._wakeups.now() < origin.no_fetch_until and not is_withheld
+        return not (is_done_without or is_put_off)
 
     async def _run(self, origin: Origin, page: Request) -> None:
         started_at, timeout = self._wakeups.now(), self._politeness.config.fetch_timeout
@@ -79,5 +81,7 @@ def _result_of(outcome: Outcome, origin: Origin, page: Request) -> CheckResult:
     # If the file came from a store, the page shows whether the crawl logs in.
     had_login = has_login(page) if origin.had_login is None else origin.had_login
     rules = origin.rules()
-    was_public = not had_login and rules is not None and rules.file.status != 403
+    # A run that begins during a ban has never seen another answer, but the run before it did.
+    had_other_answer = origin.host.has_failed_before or (rules and rules.file.status != 403)
+    was_public = had_other_answer and not had_login
     return CheckResult.BANNED if outcome.status == 403 and was_public else CheckResult.SERVED

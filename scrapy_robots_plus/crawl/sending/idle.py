@@ -214,7 +214,7 @@ class Idle:
         failing = {
             asker.origin.host
             for asker in backlog
-            if asker.origin.outage or asker.origin.host.outage
+            if asker.origin.outage or asker.origin.host.outage or now < asker.pause.until
         }
         ages = {host: await self._sharing.note_failure(host) for host in failing}
         too_old = [one for one in backlog if ages.get(one.origin.host, 0) >= LONGEST_ACROSS_RUNS]
