@@ -35,7 +35,8 @@ def read_public_key(path: Path) -> Ed25519PublicKey:
 
 
 def jwk_of(key: Ed25519PublicKey) -> dict[str, str]:
-    return {"crv": "Ed25519", "kty": "OKP", "x": _encode(key.public_bytes_raw())}
+    raw = key.public_bytes(serialization.Encoding.Raw, serialization.PublicFormat.Raw)
+    return {"crv": "Ed25519", "kty": "OKP", "x": _encode(raw)}
 
 
 def thumbprint(key: Ed25519PublicKey) -> str:

@@ -149,7 +149,7 @@ class SqliteStore:
 
     def _new_connection(self) -> sqlite3.Connection:
         return sqlite3.connect(
-            self._path or "", TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
+            self._path or "", timeout=TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
         )
 
 
