@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from .agents import covering_names
 from .groups import Group, remember
 from .html import is_html, page_text
+from .legacy import legacy_spellings
 from .lines import RECORD_LINE, Line, read
-from .paths import PLAIN_URL, path_of
-from .patterns import NO_MATCH, TOO_COSTLY
+from .paths import NON_ASCII_ESCAPES, PLAIN_URL, path_of
+from .patterns import NO_MATCH, TOO_COSTLY, Matcher
 from .sections import Sections
 from .text import as_lines, decode, printable
 from .values import RequestRate, VisitTime
@@ -62,17 +63,27 @@ class RobotsTxt:
         if plain := PLAIN_URL(url):
             pattern = matcher.best(path := plain[1])
         else:
-            pattern = matcher.best_for_escaped(path := path_of(url))
+            pattern = self._deciding_pattern(matcher, path := path_of(url))
         return pattern in matcher.allowing or ("/robots.txt" in path and _is_robots_txt(path))
 
     def explain(self, url: str, user_agent: str) -> Verdict:
         group, path = self.group(user_agent), path_of(url)
-        pattern = NO_MATCH if _is_robots_txt(path) else group.rules.matcher.best_for_escaped(path)
-        allowed = pattern in group.rules.matcher.allowing
+        matcher = group.rules.matcher
+        pattern = NO_MATCH if _is_robots_txt(path) else self._deciding_pattern(matcher, path)
+        allowed = pattern in matcher.allowing
         if pattern in (NO_MATCH, TOO_COSTLY):
             return Verdict(allowed, group.name)
         line = group.rules.line_of(pattern)
         return Verdict(allowed, group.name, str(line), line.number)
+
+    def _deciding_pattern(self, matcher: Matcher, path: str) -> str:
+        best = matcher.best_for_escaped(path)
+        if not self._sections.own_bytes or best == TOO_COSTLY:
+            return best
+        # A rule stands in the file's own bytes too, so the path is tried in each likely encoding.
+        others = map(matcher.best_for_escaped, sorted(legacy_spellings(path)))
+        patterns = [best, *filter(NON_ASCII_ESCAPES.search, others)]
+        return max(patterns, key=lambda pattern: (len(pattern), pattern in matcher.allowing))
 
     def crawl_delay(self, user_agent: str) -> float | None:
         return self.group(user_agent).records.crawl_delay

@@ -16,7 +16,7 @@ SPELLINGS = {
     "crawl-delay": ("crawl delay", "crawldelay"),
     "request-rate": ("request rate",),
     "visit-time": ("visit time",),
-    "content-signal": (),
+    "content-signal": ("content-signals",),
     "content-usage": (),
     "sitemap": ("sitemaps", "site-map"),
     "host": (),

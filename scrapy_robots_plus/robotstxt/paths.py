@@ -11,6 +11,8 @@ PLAIN_IN_RULES = r'[!"&-~]'
 # Most URLs are already spelt so, and one match then does all the work.
 PLAIN_URL = re.compile(r'https?://[^/?#]*(/[!"&-)+-~]*)').fullmatch
 
+NON_ASCII_ESCAPES = re.compile(r"(?:%[89A-F][0-9A-F])+")
+
 _PATH = re.compile(r"(?:(?:[A-Za-z][A-Za-z0-9+.-]*:)?//[^/?#]*)?([^#]*)")
 _IN_URLS = re.compile(r"%[0-9A-Fa-f]{2}|[%$*]|[^!-~]+")
 # A percent sign that ends a literal part is the start of any escape, as in `/*%`.

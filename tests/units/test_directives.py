@@ -119,7 +119,7 @@ ROBOTS = RobotsTxt.parse(
 Content-Signal: search=no
 User-agent: *
 Content-Signal: search=yes,AI-Input = no, use=reference
-Content-Signal: /blog/ search=no
+Content-Signals: /blog/ search=no
 Content-Usage: train-ai=n
 Content-Usage: /open/ train-ai=y
 Content-Usage: /open/*.jpg$\ttrain-ai=y

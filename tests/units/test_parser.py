@@ -312,3 +312,20 @@ def test_a_plain_file_with_angle_brackets_is_untouched():
     robots = RobotsTxt.parse("# <html><br>\nUser-agent: *\nDisallow: /<b>&amp;\nCrawldelay: 7")
     assert robots.explain("/<b>&amp;", "bot").rule == "Disallow: /<b>&amp;"
     assert robots.crawl_delay("bot") == 7
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word", "other"),
+    [
+        ("cp1251", "вход", "выход"),
+        ("gbk", "登录", "新闻"),
+        ("cp932", "表示", "検索"),
+        ("cp1250", "příliš", "pole"),
+    ],
+)
+def test_a_rule_in_a_legacy_encoding_without_a_charset(encoding, word, other):
+    text = f"User-agent: *\nDisallow: /{word}\nAllow: /{word}/{other}\n"
+    robots = RobotsTxt.parse(text.encode(encoding))
+    for path, is_allowed in (word, False), (other, True), (f"{word}/{other}", True):
+        assert robots.can_fetch(f"http://a.test/{path}", "Bot") is is_allowed
+        assert robots.explain(f"http://a.test/{path}", "Bot").allowed is is_allowed
