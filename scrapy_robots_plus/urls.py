@@ -40,7 +40,7 @@ def site_of(url: str) -> Site | None:
 @lru_cache(maxsize=4096)
 def _site(authority: str) -> Site | None:
     try:
-        parts = urlsplit(authority if authority.isascii() else safe_url_string(authority))
+        parts = urlsplit(safe_url_string(authority))  # Scrapy sends it so, as 127.0.0.9 for 127.9.
         port, host = parts.port, (parts.hostname or "").removesuffix(".")
         host = ipaddress.IPv6Address(host).compressed if ":" in host else host
     except ValueError:

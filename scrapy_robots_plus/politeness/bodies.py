@@ -18,7 +18,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-MAX_MEMBERS = 1000
+MAX_MEMBERS, MAX_CODINGS = 1000, 4
 
 
 class Reply(NamedTuple):
@@ -42,7 +42,10 @@ def bounded_reply(status: int, headers: Headers, raw: bytes, limit: int) -> Repl
 def decoded(raw: bytes, encodings: str, limit: int) -> tuple[bytes, bool]:
     """A body without its Content-Encoding, and whether it is cut at the limit."""
     body, is_cut = raw, len(raw) > limit
-    for encoding in map(str.strip, encodings.lower().split(",")[::-1]):
+    names = [name.strip() for name in reversed(encodings.lower().split(","))]
+    if sum(name in _DECODERS for name in names) > MAX_CODINGS:
+        raise ValueError(f"a body that is compressed more than {MAX_CODINGS} times over")
+    for encoding in names:
         if encoding == "compress":
             raise ValueError(f"no decoder for Content-Encoding: {encoding}")
         if body and encoding in _DECODERS:  # Some servers put a charset here.

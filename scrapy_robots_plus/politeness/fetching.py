@@ -156,7 +156,8 @@ class Attempt:
 
     def _follow(self, location: str | None, now: float) -> Outcome | None:
         try:
-            url = urljoin(self.url, safe_url_string((location or "").encode("latin-1")))
+            joined = urljoin(self.url, safe_url_string((location or "").encode("latin-1")))
+            url = safe_url_string(joined)  # Only a whole URL is spelt as it will be sent.
         except ValueError:
             url = ""
         url, target = without_credentials(url), site_of(url)

@@ -2,9 +2,11 @@
 
 import gzip
 import zlib
+from functools import reduce
 
 import brotli
 import pytest
+from w3lib.url import safe_url_string
 
 from scrapy_robots_plus import robots_url
 from scrapy_robots_plus.politeness.bodies import Reply, bounded_reply, zstd
@@ -111,6 +113,25 @@ def test_only_a_private_site_may_redirect_to_a_private_address(host):
 )
 def test_retry_after(status, headers, seconds):
     assert FetchFailure.from_answer("", status, headers, NOW).retry_after == seconds
+
+
+@pytest.mark.parametrize(
+    "location", ["//127.9/", "//%31%32%37.0.0.1/", "//0x7f.1/", "//２１３０７０６４３３/"]
+)
+def test_another_spelling_of_a_private_address_is_not_followed(location):
+    attempt = Attempt(SITE)
+    outcome = moved(attempt, location.encode().decode("latin-1"))
+    assert outcome or not is_private(site_of(safe_url_string(attempt.url)).host)
+
+
+def test_a_body_may_be_compressed_four_times_over():
+    def stacked(count):
+        body = reduce(lambda data, _: gzip.compress(data), range(count), b"rules")
+        return bounded_reply(200, {"content-encoding": ",".join(["gzip"] * count)}, body, 9999)
+
+    assert stacked(4).body == b"rules"
+    with pytest.raises(ValueError, match="more than 4 times"):
+        stacked(5)
 
 
 def test_bodies_are_bounded():
