@@ -30,7 +30,7 @@ def check(tmp_path, monkeypatch, capsys):
         ("items.jsonl.gz", packed(b"/a\n" * 99)[:-9], 2, "cut off"),
         ("map.xml", SITEMAP.encode("utf-16"), 1, "/no?a=1&b=é"),
         ("map.xml.gz", packed(SITEMAP.encode()), 1, "/no?a=1&b=é"),
-        ("map.xml", SITEMAP[:-5].encode(), 2, "not a valid sitemap"),
+        ("map.xml", SITEMAP[:-5].encode(), 2, "not valid XML"),
         ("map.xml", b"<sitemapindex/>", 2, "the sitemaps that it lists"),
         ("list.txt", b"\xef\xbb\xbf/caf\xe9", 2, "Save the file as UTF-8"),
         ("itmes.jsonl", None, 2, "there is no file"),

@@ -46,13 +46,14 @@ def test_sitemaps_are_followed_politely_and_a_broken_one_spoils_no_other(site, p
         "/empty.xml": "Not found",
         "/gone.xml": Answer(status=404),
         "/page.xml": page("<html><p>Sign in</html>"),
-        "/cut.xml.gz": gzip.compress(sitemap(served.urls(99, "/x")).encode())[:-20],
+        "/cut.xml.gz": gzip.compress(sitemap(served.urls(99, "/x")).encode())[:20],
         "/b.txt": "\n".join(served.urls(5) + other.urls(40)),
     }
     status, (slow, fast), said = plan(served.origin)
     assert status == 0
     assert (slow["site"], slow["urls"], slow["allowed"]) == (served.origin, 24, 21)
     assert (slow["denied"], slow["delay"], slow["seconds"]) == ({"Disallow: /private": 3}, 0.1, 2)
+    assert slow["complete"] is False
     assert (fast["site"], fast["allowed"], fast["seconds"]) == (other.origin, 40, 0)
     assert [path for path in broken if served.url(path) not in said] == []
     assert sorted(served.paths) == sorted({*listed} - {"/private.xml"})
@@ -125,3 +126,47 @@ def test_a_report_covers_each_run_and_is_a_crawls_own_page(sim, capsys):
     for words in "only the 2 runs below", "&lt;Later&gt;", slow.origin, "site2.test":
         assert words in made.read_text()
     assert main(["report", str(made), "-o", str(own)]) == main(["report", "a", "-o", "b"]) == 2
+
+
+def rss(urls):
+    items = "".join(f"<item><title>A</title><link>{url}</link></item>" for url in urls)
+    return f"<rss><channel><link>/</link>{items}</channel></rss>"
+
+
+def atom(urls):
+    entries = (f'<entry><link rel="edit" href="/x"/><link href="{url}"/></entry>' for url in urls)
+    return f'<feed xmlns="http://www.w3.org/2005/Atom">{"".join(entries)}</feed>'
+
+
+AS_SERVED = {
+    "plain": (sitemap, True),
+    "a comment first": (lambda urls: f"<!-- made by a template -->{sitemap(urls)}", True),
+    "a comment in a URL": (lambda urls: sitemap(f"<!-- a -->{url}" for url in urls), True),
+    "paths": (lambda urls: sitemap(f"/{url.rpartition('/')[2]}" for url in urls), True),
+    "UTF-16": (lambda urls: sitemap(urls).strip().replace("-8", "-16").encode("utf-16"), True),
+    "RSS": (rss, True),
+    "Atom": (atom, True),
+    "text with commas": (lambda urls: "\r\n".join(f"{url},a" for url in urls), True),
+    "a bare ampersand": (lambda urls: sitemap([f"{urls[0]}?a&b", *urls[1:]]), False),
+    "no end": (lambda urls: sitemap(urls).removesuffix("</urlset>"), False),
+    "gzip with a bad sum": (
+        lambda urls: gzip.compress(sitemap(urls).encode())[:-8] + bytes(8),
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize(("make", "is_complete"), AS_SERVED.values(), ids=AS_SERVED)
+def test_a_sitemap_as_sites_serve_it(site, plan, make, is_complete):
+    served = site(RULES)
+    served.answers["/sitemap.xml"] = make(served.urls(20))
+    status, (found,), said = plan(served.origin)
+    assert (status, found["allowed"], found["complete"]) == (0, 20, is_complete)
+    assert bool(said) != is_complete
+
+
+def test_a_sitemap_is_read_in_the_encoding_that_it_declares(site, plan):
+    served = site("User-agent: *\nDisallow: /вход")
+    text = sitemap([served.url("/вход"), served.url("/a")]).strip()
+    served.answers["/sitemap.xml"] = text.replace("UTF-8", "windows-1251").encode("cp1251")
+    assert plan(served.origin)[1][0]["allowed"] == 1

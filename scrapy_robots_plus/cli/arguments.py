@@ -36,11 +36,12 @@ def urls_in(
     name: str,
     column: str | None,
     on_sitemap: Callable[[str], object] | None = None,
+    base: str = "",
 ) -> Iterator[Listed]:
     with unpacked(file, name) as content:
         lines = partial(lines_of, content, name)
         if looks_like_xml(lines()):
-            yield from read_sitemap(lines(), name, on_sitemap)
+            yield from read_sitemap(content, name, base, on_sitemap)
         else:
             yield from read_list(lines, column)
 

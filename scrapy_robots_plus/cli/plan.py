@@ -55,23 +55,27 @@ def run(options: Namespace) -> int:
             if files
             else by_sites(listed, client) as (urls, decide)
         ):
-            plans = _plans(urls, agents, decide)
+            plans, has_left_out = _plans(urls, agents, decide)
+    is_complete = not (sources.is_partial or has_left_out)
     if not (plans or sources.has_unread):
         complain("no URL was found. Give a site, a sitemap or a list")
     if options.json:
-        print_json([vars(plan) | {"seconds": plan.seconds} for plan in plans])
+        print_json(
+            [vars(plan) | {"seconds": plan.seconds, "complete": is_complete} for plan in plans]
+        )
     elif plans:
         for agent in agents:
             heading = [coloured(printable(agent), "bold")] if agents[1:] else []
             print(
                 *heading, *_as_text([one for one in plans if one.agent == agent], config), sep="\n"
             )
-        if sources.is_partial:
+        if not is_complete:
             print("Not all could be read, so the real figures may be higher.")
     return 2 if sources.has_unread or not typed else 0
 
 
-def _plans(urls: Iterable[Listed], agents: list[str], decide: Decide) -> list[Plan]:
+def _plans(urls: Iterable[Listed], agents: list[str], decide: Decide) -> tuple[list[Plan], bool]:
+    """The plans, and whether any entry had to be left out."""
     plans: dict[tuple[str, str], Plan] = {}
     seen: set[int] = set()  # A crawl asks for each URL once. Hashes keep a million of them small.
     bad_lines, first_problem = 0, ""
@@ -97,7 +101,7 @@ def _plans(urls: Iterable[Listed], agents: list[str], decide: Decide) -> list[Pl
                 plan.denied[decision.rule or str(decision.reason)] += 1
     if bad_lines:
         complain(f"entries that are left out: {bad_lines:,}. The first is on {first_problem}")
-    return sorted(plans.values(), key=lambda plan: (-plan.seconds, -plan.urls))
+    return sorted(plans.values(), key=lambda plan: (-plan.seconds, -plan.urls)), bad_lines > 0
 
 
 def _as_text(plans: list[Plan], config: Config) -> list[str]:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from tempfile import TemporaryFile
 from typing import IO
 from urllib.parse import urljoin
@@ -15,9 +16,9 @@ from ..robotstxt.paths import path_of
 from ..urls import is_private, require_site, site_of, without_password
 from .arguments import is_a_list, urls_in
 from .lines import opened, unpacked
-from .sitemaps import MAX_CHARACTERS
+from .sitemaps import MAX_BYTES, TOO_LARGE
 from .terminal import CommandError, complain
-from .url_lists import Listed, cleaned
+from .url_lists import WHOLE_LINE, Listed, cleaned
 
 MAX_SITEMAPS = 1000
 TIMEOUT_SECONDS = 60
@@ -45,8 +46,12 @@ class Sources:
         is_local = is_list or is_private(require_site(cleaned(typed)).host)
         for url in self._with_progress(sitemaps):
             is_typed = not is_list and url == cleaned(typed)
-            with self._going_on_after_errors(is_typed), self._fetched(url, is_local) as file:
-                for listed in _read(file, url, sitemaps):
+            with (
+                self._going_on_after_errors(is_typed),
+                self._fetched(url, is_local) as (file, base),
+            ):
+                # A text sitemap has a URL on each line, but the user may have typed a table's URL.
+                for listed in _read(file, base, sitemaps, self._column if is_typed else WHOLE_LINE):
                     has_a_url = True
                     yield listed
         self.has_unread |= not has_a_url and self._has_failed
@@ -75,7 +80,8 @@ class Sources:
             )
 
     @contextmanager
-    def _fetched(self, url: str, is_local: bool) -> Iterator[IO[bytes]]:
+    def _fetched(self, url: str, is_local: bool) -> Iterator[tuple[IO[bytes], str]]:
+        """A sitemap's content, and its URL after any redirect."""
         name = without_password(url)
         if is_private(require_site(url).host) and not is_local:
             raise CommandError(f"{name} is a private address, which a public site may not list")
@@ -83,11 +89,13 @@ class Sources:
             with self._session.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response:
                 if not response.ok:
                     raise CommandError(f"{name} answered {response.status_code}, and is no sitemap")
-                _copy(response.iter_content(65536), sent, name)
-            with unpacked(sent, name) as content:
+                # As much is used as could be read.
+                with self._going_on_after_errors(is_source=False):
+                    _copy(response.iter_content(65536), sent, name)
+            with self._going_on_after_errors(is_source=False), unpacked(sent, name) as content:
                 content.seek(0)
-                _copy(iter(lambda: content.read(65536), b""), plain, name)
-            yield plain
+                _copy(iter(partial(content.read1, 65536), b""), plain, name)  # type: ignore[attr-defined]
+            yield plain, response.url
 
     @contextmanager
     def _going_on_after_errors(self, is_source: bool) -> Iterator[None]:
@@ -99,10 +107,11 @@ class Sources:
             _say(str(error))
 
 
-def _read(file: IO[bytes], url: str, sitemaps: deque[str]) -> Iterator[Listed]:
+def _read(file: IO[bytes], url: str, sitemaps: deque[str], column: str | None) -> Iterator[Listed]:
     name, known, has_a_url = without_password(url), len(sitemaps), False
-    for listed in urls_in(file, name, None, lambda one: sitemaps.append(urljoin(url, one))):
-        if has_a_url := has_a_url or site_of(listed.url) is not None:
+    for listed in urls_in(file, name, column, sitemaps.append, url):
+        has_a_url |= site_of(listed.url) is not None
+        if has_a_url or len(sitemaps) > known:
             yield listed
     if not has_a_url and len(sitemaps) == known:
         raise CommandError(f"{name} lists no URL, and so is no sitemap")
@@ -110,8 +119,9 @@ def _read(file: IO[bytes], url: str, sitemaps: deque[str]) -> Iterator[Listed]:
 
 def _copy(chunks: Iterator[bytes], file: IO[bytes], name: str) -> None:
     for chunk in chunks:
-        if file.tell() + file.write(chunk) > MAX_CHARACTERS:
-            raise CommandError(f"{name} is larger than the 50 MB that a sitemap may have")
+        if file.tell() + len(chunk) > MAX_BYTES:
+            raise CommandError(f"{name} {TOO_LARGE}, so its end is not read")
+        file.write(chunk)
 
 
 def _say(message: str) -> None:

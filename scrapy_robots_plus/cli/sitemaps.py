@@ -1,18 +1,29 @@
-"""The URLs in a sitemap, which is read entry by entry, since its tree would take much memory."""
+"""The URLs in an XML sitemap or feed, read entry by entry, with lxml's recovery as in Scrapy."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import IO, Any
+from urllib.parse import urljoin
 
 from lxml import etree
 
 from .terminal import CommandError
 from .url_lists import Listed
 
-MAX_CHARACTERS = 50 * 1024 * 1024  # This is the limit of the sitemap protocol.
+MAX_BYTES = 50 * 1024 * 1024  # This is the limit of the sitemap protocol.
+TOO_LARGE = "is larger than the 50 MB that a sitemap may have"
 
-_CHUNK = 65536
-_DECLARATION = re.compile(r"^\s*<\?xml[^>]*>")
+# Each kind of root has the names of its entries, and that of the element with an entry's URL.
+_KINDS = {
+    "urlset": (("url", "sitemap"), "loc"),
+    "sitemapindex": (("url", "sitemap"), "loc"),
+    "rss": (("item",), "link"),
+    "RDF": (("item",), "link"),
+    "feed": (("entry",), "link"),
+}
+_ENTRIES = [f"{{*}}{name}" for name in ("url", "sitemap", "item", "entry")]
+# These cost no URL. The first is a declaration that does not stand at the very start.
+_HARMLESS_ERRORS = ("ERR_RESERVED_XML_NAME", "NS_ERR_UNDEFINED_NAMESPACE", "WAR_NS_URI")
 
 
 def looks_like_xml(lines: Iterable[str]) -> bool:
@@ -21,51 +32,70 @@ def looks_like_xml(lines: Iterable[str]) -> bool:
 
 
 def read_sitemap(
-    lines: Iterable[str], name: str, on_sitemap: Callable[[str], object] | None = None
+    file: IO[bytes], name: str, base: str = "", on_sitemap: Callable[[str], object] | None = None
 ) -> Iterator[Listed]:
     """An index is refused, unless there is an `on_sitemap` for each sitemap that it lists."""
-    for entry in _entries(lines, name, ("urlset", "sitemapindex") if on_sitemap else ("urlset",)):
-        location = next(entry.iterchildren("{*}loc"), None)
-        is_plain = location is not None and len(location) == 0
-        if location is None or not (is_plain and (url := (location.text or "").strip())):
-            yield Listed("", entry.sourceline, problem="its entry has no plain <loc>")
-        elif entry.tag.endswith("url"):
-            yield Listed(url, location.sourceline)
-        elif on_sitemap:
-            on_sitemap(url)
-
-
-def _entries(lines: Iterable[str], name: str, kinds: tuple[str, ...]) -> Iterator[Any]:
-    parser = etree.XMLPullParser(tag=("{*}url", "{*}sitemap"), resolve_entities=False)
-    root = None
+    file.seek(0)
+    entries = etree.iterparse(
+        file,
+        tag=_ENTRIES,
+        recover=True,
+        remove_comments=True,
+        remove_pis=True,
+        resolve_entities=False,
+    )
+    kind = None
     try:
-        for chunk in _chunks(lines, name):
-            parser.feed(chunk)
-            for _, entry in parser.read_events():
-                root = (
-                    _checked(entry.getroottree().getroot(), name, kinds) if root is None else root
-                )
-                if entry.getparent() is root:
-                    yield entry
-                    del root[: root.index(entry)]
-        _checked(parser.close(), name, kinds)
-    except (etree.XMLSyntaxError, ValueError) as error:
+        for _, entry in entries:
+            if file.tell() > MAX_BYTES:
+                raise CommandError(f"{name} {TOO_LARGE}")
+            kind = kind or _kind_of(entry.getroottree().getroot(), name, bool(on_sitemap))
+            entry_names, url_name = _KINDS[kind]
+            if _name_of(entry) not in entry_names:
+                continue
+            listed = _listed(entry, url_name, base)
+            if on_sitemap and kind == "sitemapindex" and not listed.problem:
+                on_sitemap(listed.url)
+            else:
+                yield listed
+            _forget(entry)
+    except etree.XMLSyntaxError as error:
         raise CommandError(f"{name} is not a valid sitemap: {error}") from None
+    _kind_of(entries.root, name, bool(on_sitemap))
+    errors = entries.error_log.filter_from_errors()
+    if first := next((one for one in errors if one.type_name not in _HARMLESS_ERRORS), None):
+        problem = f"{name} is not valid XML, so URLs may be missing or wrong: {first.message}"
+        yield Listed("", first.line, problem=problem)
 
 
-def _chunks(lines: Iterable[str], name: str) -> Iterator[str]:
-    size, has_begun = 0, False
-    for line in lines:
-        if (size := size + len(line)) > MAX_CHARACTERS:
-            raise CommandError(f"{name} is larger than the 50 MB that a sitemap may have")
-        if not has_begun:
-            has_begun, line = bool(line.strip()), _DECLARATION.sub("", line)
-        for start in range(0, len(line), _CHUNK):
-            yield line[start : start + _CHUNK]
+def _listed(entry: Any, url_name: str, base: str) -> Listed:
+    for child in entry.iterchildren(f"{{*}}{url_name}"):
+        is_the_page = child.get("rel", "alternate") == "alternate"
+        if is_the_page and (url := (child.text or "").strip() or child.get("href")):
+            try:
+                return Listed(urljoin(base, url), child.sourceline)
+            except ValueError as error:
+                return Listed("", child.sourceline, problem=str(error))
+    return Listed("", entry.sourceline, problem=f"its entry has no plain <{url_name}>")
 
 
-def _checked(root: Any, name: str, kinds: tuple[str, ...]) -> Any:
-    if (kind := etree.QName(root).localname) not in kinds:
+def _forget(entry: Any) -> None:
+    """The whole tree would take much memory."""
+    entry.clear()
+    while entry.getprevious() is not None and entry.getparent() is not None:
+        del entry.getparent()[0]
+
+
+def _name_of(element: Any) -> str:
+    name: str = element.tag.rpartition("}")[2].rpartition(":")[2]
+    return name
+
+
+def _kind_of(root: Any, name: str, reads_indexes: bool) -> str:
+    if root is None:
+        raise CommandError(f"{name} is not a valid sitemap: it has no XML element")
+    kind = _name_of(root)
+    if kind not in _KINDS or (kind == "sitemapindex" and not reads_indexes):
         advice = "Give the sitemaps that it lists" if kind == "sitemapindex" else "Give a sitemap"
         raise CommandError(f"{name} is a <{kind}>, which lists no pages. {advice}")
-    return root
+    return kind
