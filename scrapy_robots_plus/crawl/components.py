@@ -15,6 +15,7 @@ from ..politeness.replies import Replies
 from ..politeness.sharing import Sharing
 from ..politeness.state import Visit
 from . import hooks, patches
+from .common.media import mark_media_requests
 from .common.messages import Agents, config_of
 from .common.threads import CrawlStores, follow_terms
 from .common.wakeups import Wakeups
@@ -92,10 +93,13 @@ class Components(hooks.OnePerCrawl):
         if trail := trail_of(self.crawler):
             self.sharing.on_forgotten, self.sharing.on_widened = trail.forgotten, trail.widened
 
-    def spider_opened(self) -> None:
+    def spider_opened(self, middleware: type) -> None:
         """Our queues say which requests are the scheduler's. Any other scheduler is watched."""
         self.handlers.warn_of_unknown_handlers()
         self.response_limit.install()
+        mark_media_requests(self._engine)
+        ahead = hooks.middlewares_ahead_of(self._engine, middleware)
+        self.backlog.may_be_answered_ahead = any(map(_may_answer, ahead))
         hooks.have_sitemap_spider_fetch_robots_txt(self.crawler.spider)
         if not (self.backlog.scheduler_queues and hooks.has_usual_scheduler(self._engine)):
             patches.after_next_request(self._engine, self.active.scheduler_gave)
@@ -123,3 +127,8 @@ class Components(hooks.OnePerCrawl):
         if visit:
             self.politeness.is_rendered(visit)
         return self._guard.transfer(send, request, visit)
+
+
+def _may_answer(middleware: object) -> bool:
+    is_scrapys = type(middleware).__module__.startswith("scrapy.")
+    return isinstance(middleware, HttpCacheMiddleware) or not is_scrapys

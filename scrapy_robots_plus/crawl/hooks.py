@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from operator import attrgetter
 from typing import Any, TypeVar, cast
 
@@ -43,6 +44,7 @@ Send = Callable[[Request], Awaitable[Response]]
 robots_parsed: object | None = getattr(signals, "robots_parsed", None)
 # Scrapy 2.14 lets Twisted's own exception through.
 NAME_ERRORS = (DNSLookupError, getattr(scrapy.exceptions, "CannotResolveHostError", DNSLookupError))
+NETWORK_ERRORS = tuple(map(load_object, default_settings.RETRY_EXCEPTIONS))
 # The clock behind Slot.lastseen, which was the wall clock at first.
 slot_clock: Callable[[], float] = getattr(scrapy.core.downloader, "monotonic", time.time)
 # Scrapy 2.14 holds a place in the slot for a tenth of a second after each error.
@@ -75,8 +77,8 @@ _NEEDED = (
     *("scraper.start_itemproc_async", "downloader.fetch", "downloader.active"),
     *("downloader.needs_backout", "downloader._enqueue_request", "downloader.middleware.methods"),
     *("downloader.handlers.download_request_async", "downloader.handlers._get_handler"),
-    *("scraper.itemproc.middlewares", "signals"),
     *("_slot.scheduler.next_request", "_slot.scheduler.enqueue_request", "download_async"),
+    "signals",
 )
 _NEEDED_TO_LIMIT_RESPONSES = (
     *("middleware._max_active_size", "middleware._response_active_size"),
@@ -119,10 +121,15 @@ def close_if_asked(engine: ExecutionEngine, error: object) -> None:
         spawn(engine.close_spider_async(reason=error.reason, error=error.error))
 
 
-def close_spider(engine: ExecutionEngine, reason: str) -> None:
+def close_spider(engine: ExecutionEngine, reason: str, has_failed: bool = False) -> None:
     """Begin to close it, unless it is closing already."""
     if engine._slot and not engine._slot.closing:
-        spawn(engine.close_spider_async(reason=reason))
+        closing = close_as_failed if has_failed else _close
+        spawn(closing(engine, reason))
+
+
+def _close(engine: ExecutionEngine, reason: str) -> Coroutine[Any, Any, None]:
+    return engine.close_spider_async(reason=reason)
 
 
 def verify(crawler: Crawler) -> None:
@@ -328,7 +335,8 @@ def have_sitemap_spider_fetch_robots_txt(spider: object) -> None:
 
 
 def pipelines(engine: ExecutionEngine) -> Sequence[Any]:
-    return engine.scraper.itemproc.middlewares
+    """An ITEM_PROCESSOR of the user's own may have none."""
+    return getattr(engine.scraper.itemproc, "middlewares", ())
 
 
 def has_usual_scheduler(engine: ExecutionEngine) -> bool:
@@ -429,6 +437,44 @@ def _lift_connection_limit(handler: Any) -> None:
         with suppress(AttributeError):
             client._transport._pool._max_connections = sys.maxsize
             handler._limits.max_connections = None  # This is for the clients of proxies.
+
+
+def add_to_connection_limit(handler: Any, fetches: int) -> None:
+    """aiohttp's and httpx's make a page wait for a connection, even behind a silent robots.txt."""
+    if not (_HAS_CONNECTION_LIMIT and (limit := getattr(handler, "_pool_size_total", 0))):
+        return
+    if hasattr(getattr(handler, "_session", None), "_retry_connection"):
+        handler._session.connector._limit = limit + fetches
+    elif hasattr(handler, "_default_client"):
+        with suppress(AttributeError):
+            handler._limits.max_connections = limit + fetches  # This is for new proxies.
+            for client in handler._default_client, *handler._proxy_clients.values():
+                client._transport._pool._max_connections = limit + fetches
+
+
+def middlewares_ahead_of(engine: ExecutionEngine, cls: type) -> Iterator[Any]:
+    """The downloader middlewares that see a request before this one does."""
+    all_of_them = getattr(engine.downloader.middleware, "middlewares", ())
+    ahead = takewhile(lambda one: not isinstance(one, cls), all_of_them)
+    return (one for one in ahead if hasattr(one, "process_request"))
+
+
+def id_of(request: Request | None) -> int | None:
+    """Since Scrapy 2.20 each request has an id, and `follow` notes that of its page's request."""
+    return getattr(request, "id", None)
+
+
+def parent_id_of(request: Request) -> int | None:
+    return getattr(request, "parent_id", None)
+
+
+def is_made_from(page: Response, request: Request) -> bool:
+    return parent_id_of(request) is not None and parent_id_of(request) == id_of(page.request)
+
+
+def is_a_sitemap_spiders(request: Request) -> bool:
+    """Whether its response will only be searched for more sitemaps or pages."""
+    return getattr(request.callback, "__func__", None) is SitemapSpider._parse_sitemap
 
 
 def zyte_retry_policy(handler: Any) -> Any:

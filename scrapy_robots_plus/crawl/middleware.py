@@ -6,6 +6,7 @@ from functools import cached_property
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
+from scrapy.http import Response
 
 from . import hooks
 from .common.messages import config_of, signer_of
@@ -41,7 +42,7 @@ class RobotsPlusMiddleware:
     def from_crawler(cls, crawler: Crawler) -> "RobotsPlusMiddleware":
         return cls(crawler)
 
-    async def process_request(self, request: Request) -> Request | None:
+    async def process_request(self, request: Request) -> Request | Response | None:
         return await self._parts.active.before_middlewares(request)
 
     @cached_property
@@ -51,7 +52,7 @@ class RobotsPlusMiddleware:
     def _opened(self) -> None:
         config = self._config
         try:
-            self._parts.spider_opened()  # This puts the hooks in, before any request.
+            self._parts.spider_opened(type(self))  # This puts the hooks in, before any request.
         except hooks.HookError as error:
             hooks.stop(self._crawler, error)
             return

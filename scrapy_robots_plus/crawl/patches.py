@@ -13,8 +13,10 @@ from typing import Any
 
 from scrapy import Request, signals
 from scrapy.core.engine import ExecutionEngine
+from scrapy.crawler import Crawler
 from scrapy.dupefilters import RFPDupeFilter
 from scrapy.utils.defer import ensure_awaitable
+from twisted.internet.defer import maybeDeferred
 
 from .hooks import DOWNLOADER_LIMITS_RESPONSES, TESTED_RELEASES, scheduler_of
 
@@ -36,19 +38,19 @@ def around_fetch(engine: ExecutionEngine, begin: Callable[[Request], Any]) -> No
 
     def fetch(original: Wrapper, request: Request, *args: Any) -> Any:
         download = begin(request)
-        return original(download.request, *args).addBoth(download.end)
+        return maybeDeferred(original, download.request, *args).addBoth(download.end)
 
     _around(engine.downloader, "fetch", fetch)
 
 
-def before_closing(engine: ExecutionEngine, callback: Callable[[bool], None]) -> None:
+def before_closing(engine: ExecutionEngine, callback: Callable[[str, bool], None]) -> None:
     """spider_closed comes only after the last waiting request, too late to release them.
 
-    The callback is told whether the stop is fast, as after a second Ctrl-C in Scrapy 2.20.
+    The callback is told the reason, and whether the stop is fast, as after a second Ctrl-C.
     """
 
     def close(original: Wrapper, *args: Any, **kwargs: Any) -> Any:
-        callback(kwargs.get("mode") == "fast")
+        callback(str(kwargs.get("reason")), kwargs.get("mode") == "fast")
         return original(*args, **kwargs)
 
     _around(engine, "close_spider_async", close)
@@ -101,6 +103,24 @@ def around_cache_wait(
 
     if hasattr(cache, "_wait_for_download"):
         _around(cache, "_wait_for_download", wait_for_download)
+
+
+def around_signals(crawler: Crawler, wrapper: Wrapper) -> Callable[[], None]:
+    """Any handler can stop any download, and none can overrule it. Returns what undoes this."""
+    fields = vars(crawler.signals)
+    earlier = {name: fields[name] for name in fields.keys() & {"send_catch_log"}}
+    _around(crawler.signals, "send_catch_log", wrapper)
+
+    def undo() -> None:
+        del fields["send_catch_log"]
+        fields.update(earlier)
+
+    return undo
+
+
+def around_media_download(pipeline: object, wrapper: Wrapper) -> None:
+    """Nothing else tells its requests from awaited ones."""
+    _around(pipeline, "media_to_download", wrapper)
 
 
 def around_scrape(engine: ExecutionEngine, wrapper: Wrapper) -> None:

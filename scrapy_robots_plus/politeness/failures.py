@@ -48,7 +48,7 @@ class FetchFailure(NamedTuple):
     resolver_works: bool = False  # Other names resolved at that moment.
     is_bad_certificate: bool = False
     was_put_off: bool = False  # The site was never asked.
-    is_users_no: bool = False  # One of the user's middlewares dropped the request.
+    is_users_no: bool = False  # One of the user's middlewares dropped the request, or failed.
 
     @classmethod
     def from_error(cls, error: BaseException, unresolved: bool = False) -> "FetchFailure":

@@ -99,7 +99,7 @@ class Review:
         if setback.kind is NotNow.STORE:
             return now - setback.waited + self._config.max_pause
         if outage and self._config.interactive:
-            attempts_for_a_person = 2 if outage.unresolved else 4
+            attempts_for_a_person = 2 if outage.unresolved else LEAST_ATTEMPTS
             if outage.attempts >= attempts_for_a_person:
                 return -math.inf
         health = asker.origin.host.health

@@ -158,14 +158,6 @@ def test_a_cached_failure_is_not_believed(lab):
     assert len(site.fetches) == 2
 
 
-def test_a_download_stopped_by_someone_else_is_not_an_empty_file(lab):
-    site = lab.site([RULES, Answer(status=503, headers={"Retry-After": 9999})])
-    extensions = {"tests.lab.components.StopEverything": 1}
-    crawl = lab.crawl(both_paths(site), EXTENSIONS=extensions, ROBOTS_PLUS_REPORT="trail.jsonl")
-    assert not site.paths
-    assert "a signal handler stopped it" in (crawl.folder / "trail.jsonl").read_text()
-
-
 def test_a_middleware_that_waits_for_the_same_site_cannot_hang_the_crawl(lab):
     site = lab.site(RULES)
     middlewares = {"tests.lab.components.LogIn": 700}

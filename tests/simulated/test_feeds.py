@@ -184,7 +184,7 @@ def test_a_resume_leaves_a_file_alone_that_is_not_known_to_be_plain(sim, format)
 def test_a_feed_that_cannot_be_opened_loses_no_item(sim, options):
     site = sim.site(paced(1))
     (sim.folder / "feeds").touch()
-    assert start(sim, sim.folder, options, site.urls(3)).finish().reason == "robots_deferred"
+    assert start(sim, sim.folder, options, site.urls(3)).finish().reason == "robots_error"
     forget_tracebacks(sim)
     (sim.folder / "feeds").unlink()
     start(sim, sim.folder, options).finish()
@@ -325,8 +325,26 @@ def test_a_feed_that_may_only_be_created_loses_no_item_if_it_exists(sim):
     site, options = sim.site(RULES), {"format": "jsonlines", "mode": "create"}
     (sim.folder / "feeds").mkdir()
     (sim.folder / "feeds/items").touch()
-    assert start(sim, sim.folder, options, site.urls(5)).finish().reason == "robots_deferred"
-    forget_tracebacks(sim)
+    assert start(sim, sim.folder, options, site.urls(5)).finish().reason == "robots_error"
+    assert 'set FEED_MODE = "append"' in sim.log
+    assert site.paths == []
     (sim.folder / "feeds/items").unlink()
-    start(sim, sim.folder, options).finish()
+    start(sim, sim.folder, options, site.urls(5)).finish()
     assert urls_in(sim.folder, options) == set(site.urls(5))
+
+
+@since_2_20
+@pytest.mark.parametrize("end", ["stop", "kill"])
+@pytest.mark.parametrize("mode", ["create", "overwrite", "append"])
+def test_a_job_appends_to_the_feed_that_it_created(sim, mode, end):
+    site, options, folder = sim.site(paced(1)), {"format": "jsonlines"}, sim.folder / "first"
+    crawl = start(sim, folder, options, site.urls(PAGES), FEED_MODE=mode)
+    sim.run(5.5)
+    killed = shutil.copytree(folder, sim.folder / "killed")
+    crawl.interrupt()
+    if end == "kill":
+        shutil.rmtree(folder)
+        killed.rename(folder)
+    assert start(sim, folder, options, FEED_MODE=mode).finish().reason == "finished"
+    assert urls_in(folder, options) == set(site.urls(PAGES))
+    assert "would lose items" not in sim.log

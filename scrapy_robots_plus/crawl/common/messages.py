@@ -3,11 +3,12 @@
 import logging
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.http import Headers, Response
+from scrapy.http import Headers, Response, TextResponse
 from scrapy.responsetypes import responsetypes
 from scrapy.settings import BaseSettings
 
@@ -76,6 +77,12 @@ def body_of(response: Response) -> bytes:
     return getattr(response, "body", b"")
 
 
+def remove_body_file(response: Response) -> None:
+    if path := getattr(response, "body_file", None):
+        with suppress(OSError):  # The callback may have moved it.
+            Path(path).unlink()
+
+
 def reply_of(response: Response, max_size: int) -> Reply:
     return bounded_reply(response.status, plain_headers(response.headers), response.body, max_size)
 
@@ -91,6 +98,17 @@ def decompressed(response: Response, max_size: int) -> Response:
             cls = responsetypes.from_args(headers, response.url, body=body)
             return cls(response.url, response.status, headers, body)
     return response
+
+
+def robots_txt_for_sitemap_spider(request: Request, visit: Visit) -> Response | None:
+    """The file that has just been read, so that the site need not serve it twice."""
+    rules, is_for_the_file = visit.rules, request.url == visit.origin.site.robots_url
+    if not (rules and is_for_the_file and hooks.is_a_sitemap_spiders(request)):
+        return None
+    if rules.stands_in or rules.file.truncated:
+        return None
+    url = rules.file.url if rules.file.url.endswith("/robots.txt") else request.url
+    return TextResponse(url, rules.file.status, body=rules.file.body, flags=["cached"])
 
 
 def sent_agent(headers: Headers) -> str:

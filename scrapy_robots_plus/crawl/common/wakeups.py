@@ -1,5 +1,6 @@
 """All that waits in a crawl, so that one call wakes it and a stopping crawl can end every wait."""
 
+import asyncio
 import logging
 import math
 import time
@@ -46,7 +47,7 @@ class Wakeups:
 
     def __init__(self, crawler: Crawler) -> None:
         self.stops_at: float | None = None  # It is None until the crawl begins to stop.
-        self.closing = False
+        self.closing = self.is_cancelled = False
         self.now, self.date = time.monotonic, time.time
         self._engine = hooks.engine_of(crawler)
         self._sleepers = Sleepers()
@@ -65,12 +66,14 @@ class Wakeups:
                 await function()
             except Closing:
                 pass
+            except asyncio.CancelledError:  # The event loop is shutting down under the crawl.
+                self.closing = self.is_cancelled = True
             except Exception:  # Whatever waits for this task would wait for ever.
                 logger.exception("A background task failed, so the crawl stops.")
                 if not self.closing:
                     await hooks.close_as_failed(self._engine, "robots_error")
 
-        call_later(0, lambda: hooks.spawn(run()))
+        call_later(0, lambda: None if self.is_cancelled else hooks.spawn(run()))
 
     def new_round_robin(self) -> RoundRobin[Any]:
         self._round_robins.append(RoundRobin())
@@ -94,6 +97,8 @@ class Wakeups:
             raise Closing
 
     def wake(self, subject: Hashable) -> None:
+        if self.is_cancelled:
+            return
         self._sleepers.wake(subject)
         for round_robin in self._round_robins:
             if round_robin.wake(subject):

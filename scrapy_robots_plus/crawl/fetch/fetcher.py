@@ -1,12 +1,15 @@
 """Makes one attempt at a robots.txt through Scrapy's engine."""
 
+import logging
 import time
+from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Any
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
-from scrapy.exceptions import IgnoreRequest, StopDownload
+from scrapy.exceptions import CloseSpider, IgnoreRequest, StopDownload
 from scrapy.http import JsonResponse, Response, TextResponse
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
@@ -16,14 +19,17 @@ from ...politeness.bodies import Reply
 from ...politeness.failures import FetchFailure
 from ...politeness.fetching import Attempt, Outcome
 from ...politeness.state import Origin
+from ...robotstxt.text import printable
 from ...settings import Config
-from .. import hooks
+from .. import hooks, patches
 from ..common.messages import HOP, reply_of
 from ..common.wakeups import Closing, Wakeups
 from .httpcache import HttpCache
 from .requests import FetchRequests, Hop, PutOff, has_login
 from .resolver import Resolver
 from .servers import Servers
+
+logger = logging.getLogger(__name__)
 
 
 class Fetcher:
@@ -33,6 +39,8 @@ class Fetcher:
         self._stats = hooks.stats_of(crawler)
         self.requests = FetchRequests(crawler, config)
         self._transfers: set[Deferred[Response]] = set()
+        self._unwatch: Callable[[], None] = lambda: None
+        self._logged_errors: set[type] = set()
 
     @cached_property
     def http_cache(self) -> HttpCache | None:
@@ -65,7 +73,7 @@ class Fetcher:
             while outcome is None:
                 request = self.requests.build(attempt, waiting, seconds_left, bool(origin.outage))
                 hop: Hop = request.meta[HOP]
-                reply = self._reply(await self.download(request), hop)
+                reply = await self._reply_to(request, hop)
                 if not attempt.has_left_the_site:
                     self.resolver.answered(request, site.host)
                     attempt.had_login |= has_login(request)
@@ -83,11 +91,27 @@ class Fetcher:
                 return failure._replace(unresolved=True, resolver_works=await self.resolver.works())
             if isinstance(error, PutOff):
                 return failure._replace(was_put_off=True)
-            is_dropped = isinstance(error, IgnoreRequest) and not hop.passed_middlewares
-            return failure._replace(is_users_no=is_dropped)
+            may_be_passing = isinstance(error, (*hooks.NETWORK_ERRORS, CloseSpider))
+            if hop.passed_middlewares or may_be_passing or self._wakeups.stops_at:
+                return failure
+            if not isinstance(error, IgnoreRequest):
+                self._log_own_error(error, hop)
+            return failure._replace(is_users_no=True)
         count("response_count")
         count(f"response_status_count/{reply.status}")
         return outcome
+
+    def _log_own_error(self, error: Exception, hop: Hop) -> None:
+        if type(error) not in self._logged_errors:
+            self._logged_errors.add(type(error))
+            logger.error(
+                "A downloader middleware failed on the request for %s, so that site's requests are "
+                "denied. Have it skip requests with meta[%r]. If it needs a meta key of the "
+                "page's, add that key to ROBOTS_PLUS_COPY_META.",
+                printable(hop.url),
+                HOP,
+                exc_info=error,
+            )
 
     def note_admitted(self, request: Request) -> None:
         if hop := request.meta.get(HOP):
@@ -100,13 +124,14 @@ class Fetcher:
         hop: Hop = request.meta[HOP]
         self.note_admitted(request)
         self.requests.finish(request)
-        # It is connected only for now, since it is called for every chunk of every page.
-        if not self._transfers:
-            self._crawler.signals.connect(self._count_bytes, signals.bytes_received)
+        hop.reply = None  # A middleware may be sending it again.
+        if not self._transfers:  # It is in place only for now, since every signal passes it.
+            self._unwatch = patches.around_signals(self._crawler, self._send_signal)
         started_at = time.monotonic()
         # Ended through a Deferred of our own, since a handler may ignore timeouts and cancelling.
         done: Deferred[Response] = Deferred()
         self._transfers.add(done)
+        self._make_room(request)
         timeout = TimeoutError(f"no answer within {hop.timeout:.3g} s")
         timer = self._wakeups.call_later(hop.timeout, partial(_end, done, timeout))
         transfer = deferred_from_coro(send(request)).addBoth(partial(_end, done))
@@ -117,11 +142,12 @@ class Fetcher:
             transfer.cancel()
             hop.seconds = time.monotonic() - started_at
             self._transfers.remove(done)
+            self._make_room(request)
             if not self._transfers:
-                self._crawler.signals.disconnect(self._count_bytes, signals.bytes_received)
+                self._unwatch()
         if "download_stopped" in response.flags:
             if response.status < 300 and hop.bytes_received <= self._config.max_size:
-                raise ValueError(f"a signal handler stopped it; skip requests with meta[{HOP!r}]")
+                raise ValueError("its download handler stopped it")
             # Stopped on its last chunk, a connection is back in the pool while it closes.
             await self._wakeups.sleep(seconds=0.05)
         # Decompressed here, because Scrapy's middleware would give all of the body or none.
@@ -153,7 +179,13 @@ class Fetcher:
             response.raiseException()
         return response
 
-    def _reply(self, response: Response, hop: Hop) -> Reply:
+    async def _reply_to(self, request: Request, hop: Hop) -> Reply:
+        try:
+            response = await self.download(request)
+        except Exception:
+            if hop.reply is None or self._wakeups.closing:
+                raise
+            return hop.reply  # It arrived whole, and then a middleware dropped it or failed on it.
         # A middleware may have answered in the site's place, or changed the answer.
         reply = reply_of(response, self._config.max_size)
         return reply._replace(truncated=reply.truncated or bool(hop.reply and hop.reply.truncated))
@@ -162,11 +194,23 @@ class Fetcher:
         hop.result = result
         self._wakeups.wake(request)
 
-    def _count_bytes(self, data: bytes, request: Request) -> None:
-        if hop := request.meta.get(HOP):
-            hop.bytes_received += len(data)
-            if hop.bytes_received > self._config.max_size:
-                raise StopDownload(fail=False)
+    def _make_room(self, request: Request) -> None:
+        for handler in hooks.inner_handlers(
+            hooks.handler_for(self._crawler, hooks.handler_name(request))
+        ):
+            hooks.add_to_connection_limit(handler, len(self._transfers))
+
+    def _send_signal(self, send: Callable[..., Any], signal: object, **arguments: Any) -> Any:
+        """Only our own limit on its size may stop a request of ours."""
+        results = send(signal, **arguments)
+        may_stop = signal is signals.bytes_received or signal is signals.headers_received
+        if not (may_stop and (hop := arguments["request"].meta.get(HOP))):
+            return results
+        hop.bytes_received += len(arguments.get("data", b""))
+        if hop.bytes_received <= self._config.max_size:
+            return []
+        stop = Failure(StopDownload(fail=False))  # type: ignore[no-untyped-call]
+        return [(self._send_signal, stop)]
 
 
 def _end(done: Deferred[Response], result: Response | Failure | Exception) -> None:

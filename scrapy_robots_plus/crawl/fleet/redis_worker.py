@@ -26,6 +26,7 @@ from ...stores.redis_queue import (
     Wanted,
 )
 from .. import hooks, patches
+from ..common.messages import OWN_DONT_FILTER
 from ..common.wakeups import Wakeups
 from ..queue.ledger import Ledger
 from ..queue.unbuilt import Saved
@@ -63,6 +64,7 @@ class Worker(Ledger[bytes]):
         engine = hooks.engine_of(crawler)
         self._scheduler: Any = hooks.scheduler_of(engine)
         patches.around_enqueue(engine, self._enqueue)
+        crawler.signals.connect(_let_retry_past_filter, signals.request_scheduled)
 
     def call(self, call: Callable[..., T], *arguments: Any) -> T | None:
         """Make a call to Redis, or return None while it is away."""
@@ -259,3 +261,10 @@ class Worker(Ledger[bytes]):
             logger.warning("Cannot use the queue in %s: %s. Waiting for it.", name, error)
         self.is_down, self._retry_at = True, self._wakeups.now() + RETRY_SECONDS
         hooks.stats_of(self._crawler).inc_value("robots_plus/store/errors")
+
+
+def _let_retry_past_filter(request: Request) -> None:
+    """scrapy-redis does not know this key, and Scrapy would set dont_filter for good, and warn."""
+    if request.meta.pop("skip_dupefilter_once", False):
+        request.meta.setdefault(OWN_DONT_FILTER, request.dont_filter)
+        request.dont_filter = True

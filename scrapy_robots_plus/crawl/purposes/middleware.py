@@ -28,12 +28,21 @@ class PurposeMiddleware:
 
     def process_spider_output(self, response: Response, result: Iterable[Any]) -> Iterator[Any]:
         keeps = self._enforcement.filter_for(response)
-        yield from filter(keeps, result) if keeps else result
+        try:
+            yield from filter(keeps, result) if keeps else result
+        finally:
+            self._enforcement.remove_file_if_refused(response)
 
     async def process_spider_output_async(
         self, response: Response, result: AsyncIterator[Any]
     ) -> AsyncIterator[Any]:
         keeps = self._enforcement.filter_for(response)
-        async for output in result:
-            if keeps is None or keeps(output):
-                yield output
+        try:
+            async for output in result:
+                if keeps is None or keeps(output):
+                    yield output
+        finally:
+            self._enforcement.remove_file_if_refused(response)
+
+    def process_spider_exception(self, response: Response, exception: Exception) -> None:
+        self._enforcement.remove_file_if_refused(response)

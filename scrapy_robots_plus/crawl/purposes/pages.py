@@ -1,6 +1,7 @@
 """What a response says about its use, for callbacks and for the purpose middleware."""
 
 import mimetypes
+import re
 import time
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary
@@ -9,9 +10,11 @@ from scrapy.http import HtmlResponse, Response
 
 from ...directives.page import HEADERS, Directives, metas_of, of_an_image, read_directives
 from ...robotstxt import RobotsTxt
-from ..common.messages import sent_agent, visits
+from .. import hooks
+from ..common.messages import body_of, sent_agent, visits
 
 _HEADERS = {name.encode(): name for name in HEADERS}
+_SITEMAP_START = re.compile(rb"[^<]*(?:<[?!][^>]*>\s*)*<(?:\w+:)?(?:urlset|sitemapindex)\b")
 _read: WeakKeyDictionary[Response, tuple[str, Directives]] = WeakKeyDictionary()
 
 
@@ -45,6 +48,16 @@ def get_directives(response: Response, user_agent: str | None = None) -> Directi
 
 def header_directives(response: Response, user_agent: str) -> Directives:
     return read_directives(_headers(response), (), user_agent, time.time())
+
+
+def is_for_crawlers(response: Response) -> bool:
+    """Whether it is a sitemap or a robots.txt, whose URLs are there to be followed."""
+    if response.request and hooks.is_a_sitemap_spiders(response.request):
+        return True
+    if _SITEMAP_START.match(body_of(response)[:2000]) or response.url.endswith("/robots.txt"):
+        return True
+    robots = None if isinstance(response, HtmlResponse) else get_robots_txt(response)
+    return robots is not None and response.url in robots.sitemaps
 
 
 def is_image(response: Response) -> bool:

@@ -10,7 +10,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from ...core.health.attempts import Probe
-from ...politeness.answers import FETCH_RULES, SEND, Wait, WaitKind
+from ...politeness.answers import FETCH_RULES, SEND, NotNow, Wait, WaitKind
 from ...politeness.state import HostState, QueueHead
 from ...urls import Site
 from .. import hooks
@@ -24,6 +24,7 @@ from .site_queue import SiteQueue
 
 # A lazy start() does not look past a queue for one of these, which end within moments.
 _PASSING_WAITS = (WaitKind.LOOKUP, WaitKind.PROBE, WaitKind.CHECK, OwnLimit.OTHER_LOOKUPS)
+MOST_WITHOUT_RULES = 1000
 MOST_COMPARED = 8  # A host with more queues, such as one for each proxy, takes them in turn.
 
 
@@ -76,7 +77,9 @@ class Dispatcher(hooks.OnePerCrawl):
         return head.origin.host.next_probe
 
     def handed_out(self, queue: Queued, request: Request, probe: Probe | None) -> None:
-        dispatch = Dispatch(queue.key.slot, self._queues[queue], probe)
+        head = self._queues[queue]
+        lacks_rules = head is not None and head.origin.valid_until < self._wakeups.now()
+        dispatch = Dispatch(queue.key.slot, head, probe, lacks_rules)
         if dispatch.queued and len(self.backlog.hosts.get(dispatch.queued.origin.host, ())) > 1:
             self._wakeups.wake((dispatch.queued.origin.host, OwnLimit.HIGHER_PRIORITY))
         self._active.handed_out(request, dispatch)
@@ -144,13 +147,22 @@ class Dispatcher(hooks.OnePerCrawl):
         if answer is FETCH_RULES and not lookups.is_offline(site):
             if wait := lookups.wait_to_start(now):
                 return wait
+            if self._goes_without_rules():
+                return None  # It starts the lookup itself, if it gets as far as our middleware.
             lookups.start(head, _examples(queue, site))
             answer = politeness.decide(head, now)
         if not isinstance(answer, Wait):
             return None  # The request is handed out to be denied, or to be answered by the cache.
+        if answer.kind is NotNow.OUTAGE and self._goes_without_rules():
+            return None
         politeness.waits(head, answer)
         self._parts.idle.wait_began(head, answer)
         return answer
+
+    def _goes_without_rules(self) -> bool:
+        """A request that a middleware ahead of ours answers needs no robots.txt."""
+        has_room = len(self._parts.capacity.uncounted) < MOST_WITHOUT_RULES
+        return self.backlog.may_be_answered_ahead and has_room
 
 
 def _has_a_delay(head: QueueHead | None) -> bool:

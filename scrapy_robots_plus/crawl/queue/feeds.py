@@ -20,9 +20,15 @@ from ...urls import without_credentials
 from .. import hooks, patches
 from ..common.pages import current_page, follow_items
 from ..sending.idle import FINISH_REASON
+from .feed_modes import OwnFeeds, would_be_refused
 from .line_files import LineFile, line_end_of_csv, remove_torn_csv_row, remove_torn_json_line
 
 logger = logging.getLogger(__name__)
+
+_EXISTS = (
+    'it exists, and its mode is "create". Remove it, give the feed another name, or set '
+    'FEED_MODE = "append"'
+)
 
 
 class Safety(Enum):
@@ -38,6 +44,7 @@ class Batch:
     """One of Scrapy's feed slots: the part of a feed that goes into one file."""
 
     name: str
+    template: str
     safety: Safety
     requests: set[Request] = field(default_factory=set)  # These wait for it.
     has_failed: bool = False
@@ -57,8 +64,10 @@ class Feeds:
         self._batches: WeakKeyDictionary[FeedSlot, Batch] = WeakKeyDictionary()
         self._unstored: dict[Request, set[Batch]] = {}
         self._held: set[Request] = set()
+        self._opened: set[str] = set()  # These are the templates of the feeds that have worked.
         self._has_failed = False
         if self._exporter:
+            self._own = OwnFeeds(crawler.settings)
             # Scrapy may rename a resumed job's feeds while the spider opens.
             crawler.signals.connect(self._started, signals.engine_started)
 
@@ -72,23 +81,41 @@ class Feeds:
         if not hooks.is_persistent(self._crawler):
             return
         for slot in self._exporter.slots:
-            if (safety := _safety_of(slot)) is Safety.NEVER:
+            if (safety := self._safety_of(slot)) is Safety.NEVER:
                 _warn_of_loss(slot)
             elif safety is Safety.WRITTEN and self._follows_a_kill:
                 _remove_torn_record(slot)
             self._watch(slot)
+            if would_be_refused(slot):
+                self._fail(self._batches[slot], _EXISTS)
         patches.after_new_batch(self._exporter, self._watch)
         follow_items(self._crawler)
         self._crawler.signals.connect(self._slot_closed, signals.feed_slot_closed)
         self._crawler.signals.connect(self._closed, signals.feed_exporter_closed)
 
     def _watch(self, slot: FeedSlot) -> None:
-        self._batches[slot] = batch = Batch(without_credentials(slot.uri), _safety_of(slot))
+        self._batches[slot] = batch = Batch(
+            without_credentials(slot.uri), slot.uri_template, self._safety_of(slot)
+        )
         steps = self._starting, self._exporting, self._writing
         patches.around_export(slot, *(partial(step, batch) for step in steps))
         patches.after_store(slot.storage, partial(self._stored, batch))
+        if self._own.may_append_to(slot):
+            self._own.append_if_own(slot)
+            patches.around_open(slot.storage, partial(self._open_as_own, slot.storage))
         if batch.safety is Safety.WRITTEN:
             patches.around_open(slot.storage, partial(self._open, batch, _line_end(slot)))
+
+    def _safety_of(self, slot: FeedSlot) -> Safety:
+        is_overwritten = slot.feed_options.get("overwrite") and not self._own.may_append_to(slot)
+        return _safety_of(slot, bool(is_overwritten))
+
+    def _open_as_own(
+        self, storage: Any, original: Callable[..., IO[bytes]], spider: Spider
+    ) -> IO[bytes]:
+        file = original(spider)
+        self._own.note_opened(storage)
+        return file
 
     def _open(
         self,
@@ -107,11 +134,12 @@ class Feeds:
         try:
             yield
         except Exception as error:
-            self._fail(batch, error)
+            self._fail(batch, _EXISTS if isinstance(error, FileExistsError) else error)
             self._hold_page_if_needed(batch)
             if isinstance(error, FileExistsError):  # Scrapy would skip its later items unseen.
                 raise OSError(str(error)) from error
             raise
+        self._opened.add(batch.template)
 
     @contextmanager
     def _exporting(self, batch: Batch) -> Iterator[None]:
@@ -171,16 +199,19 @@ class Feeds:
                 batch.name,
                 printable(str(cause)),
             )
-            hooks.close_spider(hooks.engine_of(self._crawler), FINISH_REASON)
+            # A script that runs a deferred job again would never end if no run can write.
+            is_at_start = batch.template not in self._opened
+            reason = "robots_error" if is_at_start else FINISH_REASON
+            hooks.close_spider(hooks.engine_of(self._crawler), reason, has_failed=is_at_start)
 
 
-def _safety_of(slot: FeedSlot) -> Safety:
+def _safety_of(slot: FeedSlot, is_overwritten: bool) -> Safety:
     """A subclass may do anything with its file, so only Scrapy's own classes count as plain."""
     options = slot.feed_options
     has_a_new_name = "%(batch_time)s" in slot.uri_template or "%(time)s" in slot.uri_template
     writes_lines = slot.exporters[slot.format] in (JsonLinesItemExporter, CsvItemExporter)
     if writes_lines and type(slot.storage) is FileFeedStorage and not options.get("postprocessing"):
-        return Safety.NEVER if options.get("overwrite") and not has_a_new_name else Safety.WRITTEN
+        return Safety.NEVER if is_overwritten and not has_a_new_name else Safety.WRITTEN
     return Safety.STORED if options["batch_item_count"] and has_a_new_name else Safety.NEVER
 
 

@@ -26,6 +26,17 @@ class JobLock(hooks.OnePerCrawl):
                 problem = "another crawl is using it. Stop that one, or set JOBDIR to a new folder"
                 raise JobError(problem) from None
         crawler.signals.connect(self.release, signals.engine_stopped)
+        crawler.signals.connect(self._release_if_never_started, signals.spider_closed)
+        crawler.signals.connect(self._note_start, signals.engine_started)
+        self._has_started = False
+
+    def _note_start(self) -> None:
+        self._has_started = True
+
+    def _release_if_never_started(self) -> None:
+        """Such an engine never says that it has stopped."""
+        if not self._has_started:
+            self.release()
 
     def release(self) -> None:
         self._lock.release()

@@ -88,8 +88,12 @@ class Denials(hooks.OnePerCrawl):
         self._record(kind, site, url, denial, visit)
 
     def _close_if_nothing_was_allowed(self) -> None:
-        """Scrapy's own middleware gives this reason."""
+        """Scrapy's own middleware gives this reason, and alerts may look for its words."""
         if self._is_start_forbidden and not Summary.of(self._crawler).has_a_page:
+            logger.error(
+                "Stopping the crawl: no start request could be crawled, and at least one of them "
+                "was rejected based on robots.txt rules. `robots-plus check URL` shows which rule."
+            )
             raise CloseSpider("robotstxt_denied")
 
     def _record(self, kind: str, site: Site, url: str, denial: Denial, visit: Visit | None) -> None:

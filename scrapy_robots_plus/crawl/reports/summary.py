@@ -2,11 +2,12 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
+from scrapy.utils.asyncio import call_later
 
 from ...politeness.failures import FetchFailure
 from ...politeness.rules import Denial
@@ -34,6 +35,7 @@ class Summary(hooks.OnePerCrawl):
         self._causes: dict[str, str] = {}  # This has each host's latest refusal.
         self._challenged: set[str] = set()
         self._learned: dict[str, float] = {}
+        self._disconnected: set[object] = set()
         self.has_a_page = self._has_followed_a_link = self._could_have_kept = False
         self._first_drops: dict[str, str] = {}  # Each kind of drop has its first site and source.
         if config_of(crawler).purposes:
@@ -44,12 +46,18 @@ class Summary(hooks.OnePerCrawl):
     def _received(self, request: Request) -> None:
         if HOP not in request.meta:
             self.has_a_page = True
-            self._crawler.signals.disconnect(self._received, signals.response_received)
+            self._disconnect_soon(self._received, signals.response_received)
 
     def _scheduled(self, request: Request) -> None:
         if request.meta.get("depth", 0) > 0:
             self._has_followed_a_link = True
-            self._crawler.signals.disconnect(self._scheduled, signals.request_scheduled)
+            self._disconnect_soon(self._scheduled, signals.request_scheduled)
+
+    def _disconnect_soon(self, receiver: Callable[[Request], None], signal: object) -> None:
+        """While a signal is being sent, that would make it skip its next receiver."""
+        if signal not in self._disconnected:
+            self._disconnected.add(signal)
+            call_later(0, self._crawler.signals.disconnect, receiver, signal)
 
     def fetch_failed(self, site: Site, failure: FetchFailure) -> None:
         self._stats.inc_value("robots_plus/fetch_failures")

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
+from scrapy.http import Response
 
 from ...politeness.state import Host
 from .. import hooks
@@ -50,7 +51,7 @@ class Active:
         self.downloads[request] = download
         return download
 
-    def before_middlewares(self, request: Request) -> Awaitable[Request | None]:
+    def before_middlewares(self, request: Request) -> Awaitable[Request | Response | None]:
         if download := self.downloads.get(request):
             return download.check()
         return self._begin_late(request, self.before_middlewares)

@@ -65,6 +65,7 @@ class Backlog:
         self.hosts: dict[Host, list[Queued]] = {}  # These queues wait for no pause of paths.
         self.set_aside: set[Queued] = set()
         self.held_by_site: set[Queued] = set()  # These are set aside, or have a delay.
+        self.may_be_answered_ahead = False  # A middleware ahead of ours may answer a request.
         self.is_start_waiting = False  # start() was told to back out, and has not yielded since.
 
     def add_head(self, queue: Queued, head: QueueHead) -> None:

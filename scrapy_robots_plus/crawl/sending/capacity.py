@@ -135,7 +135,8 @@ class Capacity:
         if wait and (wait.is_set_aside or kind not in (WaitKind.LOOKUP, WaitKind.DELAY)):
             return Waiting.HELD
         is_paced = download.visit is not None and download.visit.origin.delay > 0
-        is_brief = kind is WaitKind.LOOKUP and not (download.dispatch and is_paced)
+        may_take_long = download.dispatch and (is_paced or download.dispatch.lacks_rules)
+        is_brief = kind is WaitKind.LOOKUP and not may_take_long
         if is_brief:
             return None
         return Waiting.UNCOUNTED if download.dispatch else Waiting.COUNTED

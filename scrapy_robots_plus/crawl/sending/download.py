@@ -34,6 +34,7 @@ from ..common.messages import (
     bypass_of,
     copy_for_scheduler,
     plain_headers,
+    robots_txt_for_sitemap_spider,
     visits,
 )
 from ..common.wakeups import Closing, OwnLimit
@@ -69,6 +70,7 @@ class Dispatch(NamedTuple):
     slot: str
     queued: QueueHead | None
     probe: Probe | None
+    lacks_rules: bool  # Its site's rules are not known yet.
 
 
 class AskAgain(Exception):
@@ -97,7 +99,7 @@ class Download(Waiter):
 
     # In our middleware
 
-    async def check(self) -> Request | None:
+    async def check(self) -> Request | Response | None:
         """Raise RobotsDenied if the URL is forbidden. A request that is returned is rescheduled."""
         parts, request, meta = self.parts, self.request, self.request.meta
         if OWN_DONT_FILTER in meta:
@@ -109,11 +111,14 @@ class Download(Waiter):
             parts.others.release_outer_turn()
         if (visit := self.begin_visit(parts.agents.expected(request), request.url)) is None:
             return None
+        url_is_robots_txt = request.url.endswith("/robots.txt")
         if self.source is Source.OUTSIDE:
             parts.scraping.download_began(self, visit.origin)
             parts.response_limit.backout.warn_if_dead()
         try:
             await self.ensure_allowed(visit)
+            if url_is_robots_txt and (copy := robots_txt_for_sitemap_spider(request, visit)):
+                return copy
             has_paused_paths = self.dispatch and visit.origin.host.path_pauses
             if has_paused_paths and not visit.given_up and self._paused_paths(visit):
                 return self.send_back(visit)  # It waits in a queue of its own.
@@ -267,7 +272,7 @@ class Download(Waiter):
             request.meta.pop(HISTORY, None)
         try:
             response = await parts.handlers.send(send, request, visit)
-        except parts.retries.network_errors as error:
+        except hooks.NETWORK_ERRORS as error:
             sent = self._describe(error)
             self.failed = parts.outcomes.failed(visit, sent, FetchFailure.from_error(error))
             raise
@@ -383,7 +388,12 @@ class Download(Waiter):
 
     def error_for(self, visit: Visit, answer: Denial | Wait) -> Exception:
         assert isinstance(answer, Denial)
-        return self.parts.denials.deny(self.request, visit.origin.site, answer, visit)
+        error = self.parts.denials.deny(self.request, visit.origin.site, answer, visit)
+        failure = visit.origin.outage.last if visit.origin.outage else None
+        is_dead = failure is not None and failure.status is None and not failure.is_users_no
+        if is_dead and self.parts.politeness.config.interactive:
+            return RuntimeError(str(error))  # The shell would take an IgnoreRequest for a success.
+        return error
 
     async def sleep(self, visit: Visit, wait: Wait) -> None:
         wakeups, capacity = self.parts.wakeups, self.parts.capacity
@@ -391,7 +401,7 @@ class Download(Waiter):
             is_too_far_off = wakeups.stops_at < wait.until < math.inf
             if self.source is Source.SCHEDULER or is_too_far_off:
                 raise Closing
-        if wait.kind is NotNow.SENT_TOO_OFTEN:
+        if wait.kind in (NotNow.SENT_TOO_OFTEN, NotNow.OUTAGE):
             self.release_queue()
         capacity.waits(self, wait)
         self.parts.idle.wait_began(visit, wait)
@@ -411,7 +421,7 @@ class Download(Waiter):
         self.end_visit()
         if self.source is Source.OUTSIDE:  # download_async would only send it again.
             self.parts.stopping.keep_page_of(self)
-            denial = Denial("shutdown", "its turn is further off than ROBOTS_PLUS_MAX_DELAY")
+            denial = Denial("shutdown", "its turn is further off than a stop waits")
             raise self.error_for(visit, denial)
         request = copy_for_scheduler(self.request)
         if paths := self._paused_paths(visit):

@@ -16,7 +16,7 @@ from twisted.python.failure import Failure
 
 from ...politeness.state import Visit
 from ...robotstxt.text import printable
-from ..common.messages import HOP, visits
+from ..common.messages import HOP, remove_body_file, visits
 from ..common.wakeups import Closing
 from .download import Download, Phase, Source
 
@@ -106,6 +106,9 @@ class OtherClients:
             await download.ensure_allowed(visit)
         except Closing:
             return download.send_back(visit)
+        except IgnoreRequest:
+            remove_body_file(response)
+            raise
         if visit.delay and "cached" not in response.flags:
             self._parts.sharing.space(visit.origin, visit.delay)
         return response

@@ -1,22 +1,25 @@
 """Scrapy's retries: whether a failure gets them, and how it gets one more."""
 
+import logging
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.downloadermiddlewares.retry import RetryMiddleware, get_retry_request
 from scrapy.http import Response
-from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import default_settings
 from scrapy.utils.misc import load_object
 
 from ...core.health.attempts import Retry
 from ...politeness.replies import Judged, Sent
 from .. import hooks
+from ..common.media import MEDIA
 
 OWN_DONT_CACHE = "robots_plus_dont_cache"
 _SENT_AGAIN = (Retry.FREE, Retry.NEXT_RUN)
+_free: WeakSet[Request] = WeakSet()  # These have just had a try that does not count.
 
 
 class Failed(NamedTuple):
@@ -33,7 +36,7 @@ class Failed(NamedTuple):
 
 class Retries:
     def __init__(self, crawler: Crawler) -> None:
-        self.network_errors = _classes(default_settings.RETRY_EXCEPTIONS)
+        logging.getLogger(RetryMiddleware.__module__).addFilter(_reword_free_try)
         self._crawler, settings = crawler, crawler.settings
         self._times = settings.getint("RETRY_TIMES")
         self._cache = crawler.get_downloader_middleware(HttpCacheMiddleware)
@@ -41,7 +44,7 @@ class Retries:
         self._are_on = crawler.get_downloader_middleware(RetryMiddleware) is not None
         self._may_be_on = settings.getbool("RETRY_ENABLED")
         self._statuses = set(map(int, settings.getlist("RETRY_HTTP_CODES")))
-        self._errors = _classes(settings.getlist("RETRY_EXCEPTIONS"))
+        self._errors = tuple(map(load_object, settings.getlist("RETRY_EXCEPTIONS")))
         self._allowed_codes = list(map(int, settings.getlist("HTTPERROR_ALLOWED_CODES")))
         self._allows_all = settings.getbool("HTTPERROR_ALLOW_ALL")
 
@@ -75,6 +78,7 @@ class Retries:
         meta, sent, retry = request.meta, failed.sent, failed.judged.retry
         if retry in _SENT_AGAIN:
             meta["retry_times"] = min(sent.retries, sent.retries_allowed) - 1
+            _free.add(request)
         elif retry is Retry.NEVER:
             meta["retry_times"] = max(sent.retries, sent.retries_allowed)
         # A retry must not be answered with the failure that came before it.
@@ -98,6 +102,7 @@ class Retries:
             request.meta.pop("dont_cache", None)
             self._cache.process_response(request, result)  # It was final after all.
         if is_free:
+            _free.discard(request)
             request.meta["retry_times"] = failed.sent.retries
         return result
 
@@ -114,7 +119,7 @@ class Retries:
     def _spider_handles(self, request: Request, status: int) -> bool:
         """Follow HttpErrorMiddleware. A media pipeline takes any status, but handles none."""
         listed = request.meta.get("handle_httpstatus_list")
-        if request.callback is NO_CALLBACK:
+        if MEDIA in request.meta:
             return isinstance(listed, (list, tuple, set)) and status in listed
         if request.meta.get("handle_httpstatus_all"):
             return True
@@ -124,5 +129,8 @@ class Retries:
         return self._allows_all or status in listed
 
 
-def _classes(paths: list[Any]) -> tuple[type[Exception], ...]:
-    return tuple(map(load_object, paths))
+def _reword_free_try(record: logging.LogRecord) -> bool:
+    """Scrapy would say that the request had failed a number of times that never grows."""
+    if isinstance(record.args, dict) and record.args.get("request") in _free:
+        record.msg = "Sending %(request)s again, without counting this try: %(reason)s"
+    return True

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 LOOK_SECONDS = 0.05
+LONGEST_AFTER_A_LIMIT = 30.0
 WORTH_A_LINE_SECONDS = 1.0
 
 
@@ -27,8 +28,10 @@ class Stopping:
         self._has_logged = False
         self._kept: set[Request] = set()
 
-    def begin(self, is_fast: bool) -> None:
+    def begin(self, reason: str, is_fast: bool) -> None:
         if is_fast or self._wakeups.stops_at is None:
+            if reason.startswith("closespider_"):  # The user has set a limit, and means it.
+                self._longest = min(self._longest, LONGEST_AFTER_A_LIMIT)
             self._wakeups.stop_within(0 if is_fast else self._longest)
             self._look()
 

@@ -1,0 +1,52 @@
+"""The files that a job's feeds have created. Later runs append to them, whatever FEED_MODE says."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from scrapy.extensions.feedexport import FeedSlot, FileFeedStorage
+from scrapy.settings import BaseSettings
+
+FILE_NAME = "robots_plus.feeds"
+
+
+class OwnFeeds:
+    def __init__(self, settings: BaseSettings) -> None:
+        self._record = Path(settings["JOBDIR"], FILE_NAME) if settings["JOBDIR"] else None
+        self._lines: set[str] = set()
+        # These have an option of their own, as from -O, and the user has the last word.
+        self._overwritten = {
+            str(uri.absolute() if isinstance(uri, Path) else uri)
+            for uri, options in settings.getdict("FEEDS").items()
+            if options.get("overwrite") or options.get("mode") == "overwrite"
+        }
+        if self._record:
+            with suppress(FileNotFoundError):
+                self._lines.update(self._record.read_text(errors="replace").splitlines())
+
+    def may_append_to(self, slot: FeedSlot) -> bool:
+        is_local = isinstance(slot.storage, FileFeedStorage)
+        return bool(self._record) and is_local and slot.uri_template not in self._overwritten
+
+    def append_if_own(self, slot: FeedSlot) -> None:
+        storage: Any = slot.storage
+        if self.may_append_to(slot) and _line_for(storage) in self._lines:
+            storage.write_mode = "ab"
+
+    def note_opened(self, storage: FileFeedStorage) -> None:
+        if self._record and (line := _line_for(storage)) not in self._lines:
+            self._lines.add(line)
+            with self._record.open("a") as file:
+                file.write(f"\n{line}")  # A kill may have cut the line before it short.
+
+
+def would_be_refused(slot: FeedSlot) -> bool:
+    """Whether its mode is "create", and its file exists."""
+    storage = slot.storage
+    is_to_be_created = isinstance(storage, FileFeedStorage) and storage.write_mode == "xb"
+    return is_to_be_created and Path(getattr(storage, "path", "")).exists()
+
+
+def _line_for(storage: FileFeedStorage) -> str:
+    return json.dumps(str(Path(storage.path).resolve()))

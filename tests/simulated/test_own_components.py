@@ -1,0 +1,259 @@
+"""A project's own middlewares, processors and spiders work as they do in stock Scrapy."""
+
+import logging
+from contextlib import suppress
+
+import pytest
+from scrapy import Request, signals
+from scrapy.core.downloader import Downloader
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import HtmlResponse
+from scrapy.spiders import SitemapSpider
+from scrapy.utils.defer import maybe_deferred_to_future
+
+from ..crawls.common import both_paths, since_2_20, with_files
+from ..lab import RESET, Answer, links, page
+from ..lab.answers import DOWN, RULES, paced
+from ..lab.simulation import Awaiting, Simulated
+from .common import lasted
+
+SITEMAP = '<?xml version="1.0"?><!-- made --><urlset><url><loc>{}</loc></url></urlset>'
+
+
+class OnlyHtml:
+    def process_response(self, request, response):
+        if b"html" not in response.headers.get("Content-Type", b""):
+            raise IgnoreRequest
+        return response
+
+
+class ReadsAHeader:
+    def process_response(self, request, response):
+        response.headers["Content-Type"].decode()
+        return response
+
+
+@pytest.mark.parametrize("middleware", [OnlyHtml, ReadsAHeader])
+def test_a_robots_txt_that_a_middleware_drops_is_obeyed(either_sim, middleware):
+    site = either_sim.site(RULES)
+    crawl = either_sim.crawl(both_paths(site), DOWNLOADER_MIDDLEWARES={middleware: 543})
+    assert (crawl.pages, crawl.reasons) == ([site.url("/a")], ["disallowed"])
+
+
+class NeedsAShop:
+    def process_request(self, request):
+        request.headers["X-Shop"] = request.meta["shop"]
+
+
+@pytest.mark.parametrize("has_job", [False, True])
+def test_a_middlewares_own_error_is_shown_once_with_a_fix_that_works(either_sim, has_job):
+    requests = [{"url": either_sim.site(RULES).url(), "meta": {"shop": "a"}} for _ in range(3)]
+    settings = {"DOWNLOADER_MIDDLEWARES": {NeedsAShop: 543}}
+    began_at, job = either_sim.now, str(either_sim.folder / "job") if has_job else None
+    crawl = either_sim.crawl(requests, JOBDIR=job, **settings)
+    assert crawl.reasons == ["unreachable"] * 3
+    assert crawl.closed_at - began_at < 1
+    (logged,) = [one for one in either_sim.records if one.exc_info]
+    either_sim.records.remove(logged)
+    assert logged.exc_info[0] is KeyError
+    assert "ROBOTS_PLUS_COPY_META" in logged.getMessage()
+    assert len(either_sim.crawl(requests, ROBOTS_PLUS_COPY_META=["shop"], **settings).pages) == 3
+
+
+class Archive:
+    def process_request(self, request):
+        return HtmlResponse(request.url) if "/old" in request.url else None
+
+
+@pytest.mark.parametrize("has_job", [False, True])
+def test_what_a_middleware_ahead_answers_needs_no_robots_txt(sim, has_job):
+    site, job = sim.site(DOWN), str(sim.folder) if has_job else None
+    crawl = sim.crawl(site.urls(40, "/old"), JOBDIR=job, DOWNLOADER_MIDDLEWARES={Archive: 50})
+    assert (len(crawl.pages), site.log) == (40, [])
+
+
+def test_nor_does_it_wait_behind_requests_that_do(sim):
+    site = sim.site(DOWN)
+    job = {"JOBDIR": str(sim.folder), "DOWNLOADER_MIDDLEWARES": {Archive: 50}}
+    crawl = sim.crawl(site.urls(40) + site.urls(40, "/old"), **job)
+    assert (len(crawl.pages), crawl.reason) == (40, "robots_deferred")
+    site.answers["/robots.txt"] = paced(1)
+    assert len(sim.crawl(**job).pages) == 40
+    assert min(site.gaps) >= 1
+
+
+def test_with_such_a_middleware_silent_sites_still_hold_up_no_other(sim):
+    silent, fast = [sim.site(Answer(after=999)) for _ in range(40)], sim.site(RULES)
+    urls = [url for site in silent for url in site.urls(3)] + fast.urls(50)
+    crawl = sim.start(urls, DOWNLOADER_MIDDLEWARES={Archive: 50})
+    sim.run(3)
+    assert len(crawl.pages) == 50
+
+
+class Counting(Simulated):
+    async def start(self):
+        self.received = []
+        self.crawler.signals.connect(self.note, signals.response_received)
+        async for request in super().start():
+            yield request
+
+    def note(self, response):
+        self.received.append(response.url)
+
+
+def test_a_signal_handler_misses_no_response(either_sim):
+    site = either_sim.site(RULES)
+    assert either_sim.crawl(site.urls(3), spidercls=Counting).received[1:] == site.urls(3)
+
+
+class Processor:
+    async def open_spider_async(self):
+        pass
+
+    async def close_spider_async(self):
+        pass
+
+    async def process_item_async(self, item):
+        return item
+
+
+@pytest.mark.parametrize("purposes", [[], ["search"]])
+def test_an_item_processor_of_ones_own(sim, purposes):
+    settings = {"ITEM_PROCESSOR": Processor, "ROBOTS_PLUS_PURPOSES": purposes}
+    assert sim.crawl(sim.site(RULES).urls(1), spider={"yields_urls": True}, **settings).items
+
+
+class AsyncDownloader(Downloader):
+    async def fetch(self, request):
+        return await maybe_deferred_to_future(super().fetch(request))
+
+
+def test_a_downloader_whose_fetch_is_async(either_sim):
+    site = either_sim.site(paced(1))
+    crawl = either_sim.crawl([*site.urls(3), site.url("/private")], DOWNLOADER=AsyncDownloader)
+    assert (len(crawl.pages), crawl.reasons) == (3, ["disallowed"])
+    assert min(site.gaps) >= 1
+
+
+class Maps(Simulated, SitemapSpider):
+    start = SitemapSpider.start
+
+
+def with_sitemap(sim, **headers):
+    site = sim.site()
+    site.answers["/robots.txt"] = Answer(f"{RULES}\nSitemap: /map.xml", headers=headers)
+    site.answers["/map.xml"] = Answer(SITEMAP.format(site.url("/a")), headers=headers)
+    return site
+
+
+def test_a_sitemap_spider_gets_the_robots_txt_that_was_read(either_sim):
+    site = with_sitemap(either_sim)
+    crawl = either_sim.crawl(spidercls=Maps, spider={"sitemap_urls": [site.url("/robots.txt")]})
+    assert (crawl.pages, len(site.fetches)) == ([site.url("/a")], 1)
+
+
+class OwnMaps(Simulated):
+    def parse(self, response):
+        self.pages.append(response.url)
+        yield from map(Request, response.selector.re("<loc>(.*)</loc>"))
+
+
+@pytest.mark.parametrize("spidercls", [Maps, OwnMaps])
+def test_nofollow_on_a_sitemap_drops_nothing(sim, spidercls):
+    site = with_sitemap(sim, **{"X-Robots-Tag": "noindex, nofollow"})
+    spider = {"sitemap_urls": [site.url("/robots.txt")]}
+    settings = {"ROBOTS_PLUS_PURPOSES": ["search"]}
+    sim.crawl([site.url("/map.xml")], spidercls=spidercls, spider=spider, **settings)
+    assert "/a" in site.paths
+
+
+def test_a_page_that_only_mentions_a_sitemap_keeps_its_nofollow(sim):
+    site = sim.site(RULES, {"/": page(f"<p><urlset>{links('/a')}", X_Robots_Tag="nofollow")})
+    sim.crawl([site.url()], spider={"follow": True}, ROBOTS_PLUS_PURPOSES=["search"])
+    assert site.paths == ["/"]
+
+
+def awaiting(site, *urls):
+    return [{"url": site.url(), "meta": {"awaits": urls}}]
+
+
+@pytest.mark.parametrize(("tag", "items"), [("noindex", 0), ("noarchive", 1)])
+def test_an_awaited_pages_meta_tags_count(either_sim, tag, items):
+    site = either_sim.site(RULES, {"/a": page(f'<meta name="robots" content="{tag}">')})
+    settings = {"ROBOTS_PLUS_PURPOSES": ["search"]}
+    settings["SPIDER_MIDDLEWARES"] = {"scrapy_robots_plus.PurposeMiddleware": 100}
+    crawl = either_sim.crawl(awaiting(site, site.url("/a")), spidercls=Awaiting, **settings)
+    assert len(crawl.items) == items
+
+
+class Inline(Simulated):
+    handle_httpstatus_list = [430]
+
+    async def parse(self, response):
+        self.pages.append((await response.follow("/odd")).status)
+
+
+@since_2_20
+def test_an_awaited_status_that_the_spider_handles_gets_no_extra_try(either_sim):
+    site = either_sim.site(RULES, {"/odd": Answer(status=430)})
+    crawl = either_sim.crawl([site.url()], spidercls=Inline)
+    assert (crawl.pages, site.paths) == ([430], ["/", "/odd"])
+
+
+class Following(Simulated):
+    async def parse(self, response):
+        with suppress(IgnoreRequest):
+            second = await response.follow("/second")
+            yield second.follow("/yielded", callback=lambda response: None)
+            await second.follow("/awaited")
+
+
+@since_2_20
+@pytest.mark.parametrize(("tagged", "paths"), [("/", ["/"]), ("/second", ["/", "/second"])])
+def test_nofollow_binds_awaited_requests_and_their_links(sim, tagged, paths):
+    site = sim.site(RULES, {tagged: page('<meta name="robots" content="nofollow">')})
+    sim.crawl([site.url()], spidercls=Following, ROBOTS_PLUS_PURPOSES=["search"])
+    assert site.paths == paths
+
+
+def test_a_media_pipeline_handles_no_status(either_sim):
+    site = either_sim.site(RULES, {"/a": [Answer(status=430), page()]})
+    request = {"url": site.url(), "meta": {"file_urls": [site.url("/a")]}}
+    assert either_sim.crawl([request], **with_files(either_sim)).items[0]["files"]
+
+
+@pytest.mark.parametrize("kind", ["awaits", "file_urls"])
+def test_after_a_closespider_limit_downloads_get_30_seconds_and_their_page_stays(sim, kind):
+    site, slow = sim.site(RULES), sim.site(paced(10))
+    request = {"url": site.url(), "meta": {kind: slow.urls(20)}}
+    settings = {"JOBDIR": str(sim.folder / "job"), **with_files(sim)}
+    settings["spidercls"] = Awaiting if kind == "awaits" else Simulated
+    assert lasted(sim.crawl([request], CLOSESPIDER_TIMEOUT=5, **settings)) < 36
+    assert sim.crawl(**settings).items
+    assert site.paths == ["/", "/"]
+
+
+@since_2_20
+def test_a_crawl_whose_every_start_is_forbidden_logs_stocks_error(either_sim):
+    either_sim.crawl([either_sim.site(RULES).url("/private")])
+    assert "ERROR: Stopping the crawl: no start request could be crawled" in either_sim.log
+
+
+def test_the_log_counts_only_the_usual_tries_as_retries(sim):
+    sim.setLevel(logging.DEBUG)
+    logging.root.setLevel(logging.DEBUG)
+    sim.crawl([sim.site(RULES, {"/": RESET}).url()])
+    assert sim.log.count("Retrying") == 2
+    assert "again, without counting this try" in sim.log
+
+
+@since_2_20
+def test_a_fleets_retry_draws_no_warning_and_keeps_its_filter(sim, fleet, recwarn):
+    class Noting(Simulated):
+        def parse(self, response):
+            self.pages.append(response.request.dont_filter)
+
+    site = sim.site(RULES, {"/": [DOWN, page()]})
+    assert sim.crawl([site.url()], spidercls=Noting, **fleet).pages == [False]
+    assert len(site.visits) == 2
+    assert not [one for one in recwarn if "skip_dupefilter_once" in str(one.message)]
