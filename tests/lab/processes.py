@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import runpy
 import sys
+import warnings
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
@@ -33,6 +34,8 @@ def _run(command, folder, environment):
     os.environ.update(environment)
     for number, name in enumerate([os.devnull, "out", "log"]):
         os.dup2(os.open(name, os.O_RDWR), number)
+    warnings.filterwarnings("error", ".*deprecat", module="scrapy_robots_plus")
+    warnings.filterwarnings("error", category=DeprecationWarning, module="scrapy_robots_plus")
     sys.argv[1:] = command
     sys.path.insert(0, str(folder))
     runpy.run_module("scrapy", run_name="__main__")

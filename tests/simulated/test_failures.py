@@ -492,9 +492,16 @@ def test_a_page_that_is_broken_for_good_is_cached_as_in_stock(sim):
 
 
 class Again:
-    def process_response(self, request, response, spider):
+    def __init__(self, crawler):
+        self.crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        return cls(crawler)
+
+    def process_response(self, request, response):
         is_failure = response.status == 429
-        return (is_failure and get_retry_request(request, spider=spider)) or response
+        return (is_failure and get_retry_request(request, spider=self.crawler.spider)) or response
 
 
 class RetryStatistics:
