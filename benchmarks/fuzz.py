@@ -14,16 +14,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from scrapy_robots_plus import RobotsTxt, cli
-from scrapy_robots_plus.directives.page import HEADERS, read_directives
-from scrapy_robots_plus.directives.tdmrep import TdmRep
-from scrapy_robots_plus.directives.usage import robots_preferences
-from scrapy_robots_plus.politeness.bodies import Reply, bounded_reply
-from scrapy_robots_plus.politeness.fetching import Attempt, FetchedFile
-from scrapy_robots_plus.politeness.pauses import Pause, covers, widened
-from scrapy_robots_plus.politeness.quotas import announced_quota
-from scrapy_robots_plus.politeness.rules import Rules
+from scrapy_robots_plus.core.pacing.pauses import Pause, covers, widened
+from scrapy_robots_plus.core.rules.bodies import Reply, bounded_reply
+from scrapy_robots_plus.core.rules.fetching import Attempt, FetchedFile
+from scrapy_robots_plus.core.rules.quotas import announced_quota
+from scrapy_robots_plus.core.rules.rules import Rules
+from scrapy_robots_plus.features.purposes.directives import HEADERS, read_directives
+from scrapy_robots_plus.features.purposes.tdmrep import TdmRep
+from scrapy_robots_plus.features.purposes.usage import robots_preferences
+from scrapy_robots_plus.features.signing.keys import new_pem
 from scrapy_robots_plus.robotstxt.lint import lint
-from scrapy_robots_plus.signing.keys import new_pem
 from scrapy_robots_plus.urls import site_of
 from tests.lab.crawl import private_home
 

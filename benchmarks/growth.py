@@ -4,8 +4,8 @@ import gc
 import time
 import tracemalloc
 
-from scrapy_robots_plus.politeness.fetching import FetchedFile
-from scrapy_robots_plus.politeness.rules import Rules
+from scrapy_robots_plus.core.rules.fetching import FetchedFile
+from scrapy_robots_plus.core.rules.rules import Rules
 from tests.lab import ADDON, Answer
 from tests.lab.answers import RULES
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from timeit import timeit
 
-from scrapy_robots_plus.terms.source import SiteTerms
+from scrapy_robots_plus.features.terms.source import SiteTerms
 from scrapy_robots_plus.urls import site_of
 
 from .fuzz import RUN

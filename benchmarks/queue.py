@@ -12,9 +12,9 @@ from scrapy.crawler import Crawler
 from scrapy.utils.reactor import install_reactor
 from twisted.internet.defer import succeed
 
+from scrapy_robots_plus.core.rules.fetching import FetchedFile
+from scrapy_robots_plus.core.rules.rules import Rules
 from scrapy_robots_plus.crawl.components import Components
-from scrapy_robots_plus.politeness.fetching import FetchedFile
-from scrapy_robots_plus.politeness.rules import Rules
 from scrapy_robots_plus.urls import site_of
 from tests.lab import ADDON, STOCK
 from tests.lab.answers import RULES

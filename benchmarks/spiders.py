@@ -5,7 +5,7 @@ import time
 from scrapy import Request, Spider, signals
 from scrapy.exceptions import IgnoreRequest
 
-from scrapy_robots_plus.stores.sqlite import SqliteStore
+from scrapy_robots_plus.core.stores.sqlite import SqliteStore
 from tests.lab.components import Component
 from tests.lab.spiders import Noting, note
 

@@ -15,17 +15,17 @@ if TYPE_CHECKING:
     from .client.transports import PoliteTransport as PoliteTransport
     from .client.with_requests import PoliteAdapter as PoliteAdapter
     from .crawl.addon import Addon as Addon
-    from .crawl.browser.render import Blocked as Blocked
-    from .crawl.browser.render import get_blocked as get_blocked
     from .crawl.common.robot_parser import RobotsTxtParser as RobotsTxtParser
-    from .crawl.fleet.polite_redis_queue import PoliteRedisQueue as PoliteRedisQueue
     from .crawl.middleware import RobotsPlusMiddleware as RobotsPlusMiddleware
-    from .crawl.purposes.middleware import PurposeMiddleware as PurposeMiddleware
-    from .crawl.purposes.pages import get_robots_txt as get_robots_txt
     from .crawl.queue.polite_queue import PoliteQueue as PoliteQueue
     from .crawl.reports.denials import RobotsDenied as RobotsDenied
-    from .directives.labels import Preference as Preference
-    from .directives.page import Directives as Directives
+    from .features.browser.render import Blocked as Blocked
+    from .features.browser.render import get_blocked as get_blocked
+    from .features.fleet.polite_redis_queue import PoliteRedisQueue as PoliteRedisQueue
+    from .features.purposes.directives import Directives as Directives
+    from .features.purposes.labels import Preference as Preference
+    from .features.purposes.middleware import PurposeMiddleware as PurposeMiddleware
+    from .features.purposes.pages import get_robots_txt as get_robots_txt
     from .responses import get_directives as get_directives
     from .robotstxt import RobotsTxt as RobotsTxt
     from .robotstxt import Verdict as Verdict
@@ -40,17 +40,17 @@ _NAMES = {
     "client.transports": ["AsyncPoliteTransport", "PoliteTransport"],
     "client.decisions": ["Decision", "RobotsRefused", "RobotsUnreachable"],
     "crawl.addon": ["Addon"],
-    "crawl.browser.render": ["Blocked", "get_blocked"],
-    "crawl.purposes.pages": ["get_robots_txt"],
+    "features.browser.render": ["Blocked", "get_blocked"],
+    "features.purposes.pages": ["get_robots_txt"],
     "responses": ["get_directives"],
-    "crawl.purposes.middleware": ["PurposeMiddleware"],
+    "features.purposes.middleware": ["PurposeMiddleware"],
     "crawl.reports.denials": ["RobotsDenied"],
     "crawl.middleware": ["RobotsPlusMiddleware"],
     "crawl.queue.polite_queue": ["PoliteQueue"],
-    "crawl.fleet.polite_redis_queue": ["PoliteRedisQueue"],
+    "features.fleet.polite_redis_queue": ["PoliteRedisQueue"],
     "crawl.common.robot_parser": ["RobotsTxtParser"],
-    "directives.page": ["Directives"],
-    "directives.labels": ["Preference"],
+    "features.purposes.directives": ["Directives"],
+    "features.purposes.labels": ["Preference"],
     "robotstxt": ["RobotsTxt", "Verdict"],
     "signals": ["request_denied", "robots_changed"],
     "urls": ["robots_url"],

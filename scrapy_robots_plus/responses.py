@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .directives.page import Directives
+from .features.purposes.directives import Directives
 
 
 def get_directives(response: Any, user_agent: str | None = None) -> Directives:
@@ -15,6 +15,6 @@ def get_directives(response: Any, user_agent: str | None = None) -> Directives:
         from .client.pages import directives_of
 
         return directives_of(response, user_agent)
-    from .crawl.purposes import pages
+    from .features.purposes import pages
 
     return pages.get_directives(response, user_agent)

@@ -13,15 +13,15 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from .directives import tdmrep
-from .directives.labels import PURPOSES
+from .features.purposes import tdmrep
+from .features.purposes.labels import PURPOSES
+from .features.signing import SigningError, Signs, require_extra
 from .robotstxt.agents import name_of
-from .signing import SigningError, Signs, require_extra
 from .terms import NO_TERMS, Terms, TermsError
 from .urls import Site, registered_domain, site_of, without_www
 
 if TYPE_CHECKING:
-    from .terms.source import SiteTerms
+    from .features.terms.source import SiteTerms
 
 PREFIX = "ROBOTS_PLUS_"
 PRIVATE_STORE = "private"
@@ -82,8 +82,8 @@ class Config:
             )
         try:
             require_extra()
-            from .signing.keys import read_private_key
-            from .signing.signer import Signer
+            from .features.signing.keys import read_private_key
+            from .features.signing.signer import Signer
 
             key = read_private_key(self.signing_key)
         except SigningError as error:
@@ -244,7 +244,9 @@ def _store(value: Any) -> str | None:
 def _sites(value: Any) -> "SiteTerms | None":
     if not value or _is_none(value):
         return None
-    from .terms.source import SiteTerms  # Most crawls have no terms, and need not load this.
+    from .features.terms.source import (
+        SiteTerms,
+    )  # Most crawls have no terms, and need not load this.
 
     return SiteTerms(value)
 

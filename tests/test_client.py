@@ -195,7 +195,7 @@ def test_a_server_that_trickles_leaves_no_thread_behind(head):
 
 @pytest.mark.parametrize(("status", "reason"), [(429, "unreachable"), (500, None)])
 def test_check_asks_three_times_for_a_tdmrep_file(lab, status, reason, monkeypatch):
-    monkeypatch.setattr("scrapy_robots_plus.politeness.outages.FIRST_RETRIES", (0.01, 0.01, 99, 99))
+    monkeypatch.setattr("scrapy_robots_plus.core.rules.outages.FIRST_RETRIES", (0.01, 0.01, 99, 99))
     site = lab.site(RULES, {"/.well-known/tdmrep.json": Answer(status=status)}, host="127.0.0.1")
     with RobotsClient(purposes=["ai-train"]) as client:
         assert client.check(site.url()).reason == reason

@@ -16,9 +16,9 @@ from tqdm import tqdm
 
 from ..client import DEFAULT_USER_AGENT, RobotsClient
 from ..client.decisions import Decision, explain
-from ..directives.tdmrep import TdmRep
-from ..politeness.outages import Outage
-from ..politeness.rules import Rules
+from ..core.rules.outages import Outage
+from ..core.rules.rules import Rules
+from ..features.purposes.tdmrep import TdmRep
 from ..robotstxt.text import printable, refuse_if_undecoded
 from ..settings import Config
 from ..urls import Site, require_site, site_of, without_password

@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from ..politeness import host_documents
-from ..politeness.protocols import Store
+from ..core.interfaces import Store
+from ..core.pacing import host_documents
 from ..robotstxt.text import printable
 from ..urls import Site, registered_domain, site_of, without_www
 from .named_stores import stores_named

@@ -5,8 +5,8 @@ from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
-from ..signing import require_extra
-from ..signing.keys import new_pem, read_private_key, read_public_key, thumbprint
+from ..features.signing import require_extra
+from ..features.signing.keys import new_pem, read_private_key, read_public_key, thumbprint
 from ..urls import require_site
 from .terminal import CommandError, print_json
 
@@ -26,7 +26,7 @@ def keygen(options: Namespace) -> int:
 
 def directory(options: Namespace) -> int:
     require_extra()
-    from ..signing.signer import DIRECTORY_PATH, Signer
+    from ..features.signing.signer import DIRECTORY_PATH, Signer
 
     site = require_site(options.url)
     if not site.origin.startswith("https:"):

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from ..directives.usage import read_usage
+from ..features.purposes.usage import read_usage
 from ..robotstxt.lint import lint
 from ..robotstxt.text import printable
 from .sources import read_source

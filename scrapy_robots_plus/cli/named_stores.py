@@ -5,16 +5,16 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..politeness.protocols import Store
+from ..core.interfaces import Store
+from ..core.stores.base import StoreError
+from ..core.stores.user import user_file
 from ..settings import REDIS_SCHEMES, Config
 from ..stores import JOBDIR_FILE, open_store, require_redis
-from ..stores.base import StoreError
-from ..stores.user import user_file
 from ..urls import without_password
 from .terminal import CommandError
 
 if TYPE_CHECKING:
-    from ..stores.redis_queue import RedisQueue
+    from ..features.fleet.redis_queue import RedisQueue
 
 
 @contextmanager
@@ -36,8 +36,8 @@ def queues_at(url: str, key: str | None) -> Iterator[list["RedisQueue"]]:
         )
     try:
         require_redis()
-        from ..stores.redis_connection import Connection
-        from ..stores.redis_queue import RedisQueue
+        from ..features.fleet.redis_queue import RedisQueue
+        from ..features.redis_store.connection import Connection
 
         connection = Connection.from_url(url)
         with closing(connection.client):

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ..report_page import Report
+from ..features.audit.report_page import Report
 from ..robotstxt.text import printable
 from .terminal import CommandError, complain
 from .trails.reading import MALFORMED, merged_lines

@@ -7,9 +7,9 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from ..client import DEFAULT_USER_AGENT, RobotsClient
-from ..politeness.fetching import FetchedFile
-from ..politeness.outages import Outage
-from ..politeness.rules import Rules
+from ..core.rules.fetching import FetchedFile
+from ..core.rules.outages import Outage
+from ..core.rules.rules import Rules
 from ..robotstxt.html import is_html, page_text
 from ..robotstxt.lines import RECORDS, RULES, read
 from ..robotstxt.paths import path_of

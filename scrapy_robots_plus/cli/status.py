@@ -6,17 +6,17 @@ from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..politeness import host_documents
-from ..politeness.failures import Cause
-from ..politeness.leases import Document
-from ..politeness.protocols import Store
+from ..core.interfaces import Store
+from ..core.pacing import host_documents
+from ..core.pacing.leases import Document
+from ..core.rules.failures import Cause
 from ..robotstxt.text import printable
 from ..settings import REDIS_SCHEMES
 from .named_stores import queues_at, stores_named
 from .terminal import coloured, duration, print_json
 
 if TYPE_CHECKING:
-    from ..stores.redis_queue import RedisQueue
+    from ..features.fleet.redis_queue import RedisQueue
 
 SITES_SHOWN, PACED_SHOWN = 10, 50
 

@@ -13,9 +13,9 @@ from weakref import WeakSet, finalize
 
 import requests
 
-from ..politeness.outages import Outage
-from ..politeness.protocols import T
-from ..politeness.rules import Rules
+from ..core.interfaces import T
+from ..core.rules.outages import Outage
+from ..core.rules.rules import Rules
 from ..robotstxt import RobotsTxt
 from ..settings import PREFIX, Config, SettingError
 from ..stores import open_stores

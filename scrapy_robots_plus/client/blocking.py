@@ -10,10 +10,10 @@ from concurrent.futures import Future
 from threading import TIMEOUT_MAX, Condition, Lock, Thread, Timer, get_ident
 from typing import Any
 
-from ..politeness.answers import Wait
-from ..politeness.protocols import Store, T
-from ..politeness.waiting import Sleepers
-from ..stores.calls import TolerantCalls
+from ..core.interfaces import Store, T
+from ..core.pacing.answers import Wait
+from ..core.pacing.waiting import Sleepers
+from ..core.stores.calls import TolerantCalls
 
 
 class Blocking:

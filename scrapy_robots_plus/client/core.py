@@ -8,22 +8,22 @@ from functools import partial
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
-from ..politeness.answers import Wait
-from ..politeness.denials import pause_advice
-from ..politeness.engine import Politeness
-from ..politeness.failures import FetchFailure
-from ..politeness.fetching import Attempt, Outcome
-from ..politeness.headers import by_name
-from ..politeness.lookup import Lookup, ending_lookup
-from ..politeness.outages import Outage
-from ..politeness.patience import for_a_lone_request, for_a_verdict
-from ..politeness.pauses import bare_path_of
-from ..politeness.protocols import Clock, Store, StoreCalls, T
-from ..politeness.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Judged, Replies, Sent
-from ..politeness.rules import Denial, Rules
-from ..politeness.sharing import NOTICE_SECONDS, Sharing
-from ..politeness.state import FetchVisit, Host, Visit
-from ..politeness.waiting import Sleepers, Waiter, wait_until_allowed
+from ..core.interfaces import Clock, Store, StoreCalls, T
+from ..core.lookup import Lookup, ending_lookup
+from ..core.pacing.answers import Wait
+from ..core.pacing.denials import pause_advice
+from ..core.pacing.engine import Politeness
+from ..core.pacing.patience import for_a_lone_request, for_a_verdict
+from ..core.pacing.pauses import bare_path_of
+from ..core.pacing.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Judged, Replies, Sent
+from ..core.pacing.sharing import NOTICE_SECONDS, Sharing
+from ..core.pacing.state import FetchVisit, Host, Visit
+from ..core.pacing.waiting import Sleepers, Waiter, wait_until_allowed
+from ..core.rules.failures import FetchFailure
+from ..core.rules.fetching import Attempt, Outcome
+from ..core.rules.headers import by_name
+from ..core.rules.outages import Outage
+from ..core.rules.rules import Denial, Rules
 from ..robotstxt.text import printable
 from ..settings import Config
 from ..stores import Stores

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from ..directives.labels import Preference
-from ..politeness.denials import unreachable
-from ..politeness.outages import Outage
-from ..politeness.rules import Reason, Rules, exclusion
+from ..core.pacing.denials import unreachable
+from ..core.rules.outages import Outage
+from ..core.rules.rules import Reason, Rules, exclusion
+from ..features.purposes.labels import Preference
 from ..robotstxt import RobotsTxt
 from ..settings import Config
 from ..urls import Site, require_site, site_of, without_credentials

@@ -17,10 +17,10 @@ from requests.utils import get_auth_from_url
 from urllib3 import HTTPResponse
 from w3lib.http import basic_auth_header
 
-from ..politeness.bodies import Reply, bounded_reply
-from ..politeness.failures import FetchFailure
-from ..politeness.fetching import Attempt, Outcome
-from ..politeness.headers import by_name, suits_robots_txt
+from ..core.rules.bodies import Reply, bounded_reply
+from ..core.rules.failures import FetchFailure
+from ..core.rules.fetching import Attempt, Outcome
+from ..core.rules.headers import by_name, suits_robots_txt
 from ..settings import Config
 from ..urls import Site, site_of, without_query
 

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from ..politeness.answers import Wait
-from ..politeness.protocols import Store, T
-from ..politeness.waiting import Sleepers
-from ..stores.calls import TolerantCalls
+from ..core.interfaces import Store, T
+from ..core.pacing.answers import Wait
+from ..core.pacing.waiting import Sleepers
+from ..core.stores.calls import TolerantCalls
 
 MOST_THREADS = 256  # A silent site holds one for a timeout, and must not keep others waiting.
 

@@ -6,9 +6,9 @@ from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 from ..core.health.attempts import History, Retry
-from ..politeness.failures import FetchFailure
-from ..politeness.replies import IDEMPOTENT_METHODS, Judged, Sent
-from ..politeness.state import Visit
+from ..core.pacing.replies import IDEMPOTENT_METHODS, Judged, Sent
+from ..core.pacing.state import Visit
+from ..core.rules.failures import FetchFailure
 from .core import Core, Route
 from .decisions import Decision, RobotsRefused
 

@@ -6,8 +6,14 @@ from typing import Any
 
 from parsel import Selector
 
-from ..directives.page import HEADERS, Directives, metas_of, of_an_image, read_directives
-from ..politeness.rules import Rules
+from ..core.rules.rules import Rules
+from ..features.purposes.directives import (
+    HEADERS,
+    Directives,
+    metas_of,
+    of_an_image,
+    read_directives,
+)
 from ..urls import site_of
 from . import clients
 from .exchange import visits

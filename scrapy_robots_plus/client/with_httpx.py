@@ -10,9 +10,9 @@ from functools import cache, partial
 from threading import Event
 from typing import Any, NamedTuple
 
-from ..politeness.bodies import Reply, bounded_reply
-from ..politeness.fetching import Attempt, Outcome
-from ..politeness.headers import by_name
+from ..core.rules.bodies import Reply, bounded_reply
+from ..core.rules.fetching import Attempt, Outcome
+from ..core.rules.headers import by_name
 from ..urls import site_of, without_password
 from . import AsyncRobotsClient, RobotsClient
 from .core import Core

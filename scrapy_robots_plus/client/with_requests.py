@@ -18,8 +18,8 @@ from requests.hooks import dispatch_hook
 from requests.structures import CaseInsensitiveDict
 from requests.utils import default_user_agent, get_environ_proxies, select_proxy
 
-from ..politeness.bodies import Reply
-from ..politeness.fetching import Attempt, Outcome
+from ..core.rules.bodies import Reply
+from ..core.rules.fetching import Attempt, Outcome
 from ..urls import site_of, without_password
 from . import RobotsClient
 from .decisions import SITE_IS_DOWN, Decision, RobotsRefused

@@ -1,1 +1,1 @@
-"""Decisions that need neither Scrapy nor I/O. They are given the time."""
+"""Decisions that need no Scrapy. They are given the time, and only `stores` does I/O."""

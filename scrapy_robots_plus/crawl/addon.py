@@ -7,7 +7,7 @@ from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.misc import load_object
 
 from ..stores import FLEET_SCHEDULER, uses_scrapy_redis
-from . import hooks
+from .compat import hooks
 
 STOCK = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
 DEFAULT_POSITION = 100

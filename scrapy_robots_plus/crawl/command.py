@@ -38,7 +38,7 @@ class Command(ScrapyCommand):
         from ..client import RobotsClient
         from ..settings import obeys_robots_txt
         from .common.messages import default_agent, plain_headers
-        from .hooks import verifies_certificates
+        from .compat.hooks import verifies_certificates
 
         assert self.settings is not None
         settings, spider = self.settings.copy(), None

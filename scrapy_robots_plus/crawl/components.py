@@ -10,36 +10,36 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.http import Response
 
-from ..politeness.engine import Politeness
-from ..politeness.replies import Replies
-from ..politeness.sharing import Sharing
-from ..politeness.state import Visit
-from . import hooks, patches
+from ..core.pacing.engine import Politeness
+from ..core.pacing.replies import Replies
+from ..core.pacing.sharing import Sharing
+from ..core.pacing.state import Visit
 from .common.media import mark_media_requests
 from .common.messages import Agents, config_of
 from .common.threads import CrawlStores, follow_terms
 from .common.wakeups import Wakeups
+from .compat import hooks, patches
 from .fetch.fetcher import Fetcher
 from .fetch.lookups import Lookups
+from .flow.active import Active
+from .flow.backlog import Backlog
+from .flow.capacity import Capacity
+from .flow.handlers import Handlers
+from .flow.health_checks import HealthChecks
+from .flow.idle import Idle
+from .flow.other_clients import OtherClients
+from .flow.outcomes import Outcomes
+from .flow.response_limit import ResponseLimit
+from .flow.retries import Retries
+from .flow.scraping import Scraping
+from .flow.slots import slots_of
+from .flow.stopping import Stopping
 from .reports import trail_of
 from .reports.denials import Denials
 from .reports.progress import Progress
-from .sending.active import Active
-from .sending.backlog import Backlog
-from .sending.capacity import Capacity
-from .sending.handlers import Handlers
-from .sending.health_checks import HealthChecks
-from .sending.idle import Idle
-from .sending.other_clients import OtherClients
-from .sending.outcomes import Outcomes
-from .sending.response_limit import ResponseLimit
-from .sending.retries import Retries
-from .sending.scraping import Scraping
-from .sending.slots import slots_of
-from .sending.stopping import Stopping
 
 if TYPE_CHECKING:
-    from .browser.guard import Guard
+    from ..features.browser.guard import Guard
 
 
 class Components(hooks.OnePerCrawl):
@@ -115,8 +115,8 @@ class Components(hooks.OnePerCrawl):
 
     @cached_property
     def _guard(self) -> "Guard":
-        from .browser.guard import Guard
-        from .browser.permits import Permits
+        from ..features.browser.guard import Guard
+        from ..features.browser.permits import Permits
 
         permits = Permits(self.crawler, self.sharing, self.wakeups, self.lookups, self.outcomes)
         return Guard(self.crawler, permits)

@@ -8,11 +8,11 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.http import Response
 
-from . import hooks
+from ..features.purposes.middleware import PurposeMiddleware
 from .common.messages import config_of, signer_of
 from .common.threads import CrawlStores
+from .compat import hooks
 from .components import Components
-from .purposes.middleware import PurposeMiddleware
 from .reports import start_reports
 
 logger = logging.getLogger(__name__)
@@ -25,14 +25,14 @@ class RobotsPlusMiddleware:
         config = config_of(crawler)
         signer_of(crawler)  # A bad key must stop the crawl before it starts.
         if crawler.settings["JOBDIR"]:
-            from .queue.job_lock import open_job
+            from ..features.jobs.job_lock import open_job
 
             open_job(crawler)
         start_reports(crawler, config)
         self._crawler, self._config = crawler, config
         CrawlStores.of(crawler)
         if config.purposes:  # Other crawls are spared a call for each response.
-            from .purposes.enforcement import Enforcement
+            from ..features.purposes.enforcement import Enforcement
 
             self.process_response = Enforcement.of(crawler).check_early_download
             crawler.signals.connect(Enforcement.of(crawler).spider_opened, signals.spider_opened)

@@ -8,8 +8,8 @@ from functools import partial
 
 import pytest
 
-from scrapy_robots_plus.politeness import host_documents
-from scrapy_robots_plus.stores.sqlite import SqliteStore
+from scrapy_robots_plus.core.pacing import host_documents
+from scrapy_robots_plus.core.stores.sqlite import SqliteStore
 
 from ..lab import Answer, eventually
 from ..lab.answers import RULES, paced

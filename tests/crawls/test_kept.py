@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import pytest
 
-from scrapy_robots_plus.stores.redis_connection import Connection
-from scrapy_robots_plus.stores.redis_queue import RedisQueue
+from scrapy_robots_plus.features.fleet.redis_queue import RedisQueue
+from scrapy_robots_plus.features.redis_store.connection import Connection
 
 from ..lab import Answer, eventually
 from ..lab.answers import RULES, paced

@@ -9,7 +9,7 @@ from threading import Lock
 import pytest
 from scrapy import Request
 
-from scrapy_robots_plus.stores.redis_connection import Connection
+from scrapy_robots_plus.features.redis_store.connection import Connection
 
 from ..lab import Answer, RedisServer, eventually, links, page
 from ..lab.answers import RULES, paced

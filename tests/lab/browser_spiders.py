@@ -1,7 +1,7 @@
 from scrapy_playwright.page import PageMethod
 
 from scrapy_robots_plus import get_blocked, get_robots_txt
-from scrapy_robots_plus.crawl import hooks
+from scrapy_robots_plus.crawl.compat import hooks
 
 from . import spiders
 from .spiders import note

@@ -6,7 +6,7 @@ from base64 import b64decode
 
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from scrapy_robots_plus.signing.keys import new_pem
+from scrapy_robots_plus.features.signing.keys import new_pem
 
 AGENT = "https://bot.example"
 

@@ -29,10 +29,10 @@ from twisted.internet.defer import CancelledError, succeed
 from twisted.internet.selectreactor import SelectReactor
 from twisted.internet.task import deferLater
 
-from scrapy_robots_plus.crawl import hooks
+from scrapy_robots_plus.core.pacing.questions import Questions
+from scrapy_robots_plus.core.stores import calls
+from scrapy_robots_plus.crawl.compat import hooks
 from scrapy_robots_plus.crawl.fetch import resolver
-from scrapy_robots_plus.politeness.questions import Questions
-from scrapy_robots_plus.stores import calls
 from scrapy_robots_plus.urls import without_credentials
 
 from .crawl import ADDON, STOCK, private_home, with_setup

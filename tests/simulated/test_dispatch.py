@@ -12,9 +12,9 @@ from scrapy.http import Response
 from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.defer import CancelledError
 
+from scrapy_robots_plus.core.pacing.answers import Wait
 from scrapy_robots_plus.crawl.common.round_robin import RoundRobin
 from scrapy_robots_plus.crawl.components import Components
-from scrapy_robots_plus.politeness.answers import Wait
 
 from ..lab import ADDON, MIDDLEWARE, Answer, page, redirect
 from ..lab.answers import paced, pause

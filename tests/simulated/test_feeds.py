@@ -17,7 +17,7 @@ import pytest
 from scrapy.exporters import BaseItemExporter, CsvItemExporter, JsonLinesItemExporter
 from scrapy.extensions.feedexport import FileFeedStorage
 
-from scrapy_robots_plus.crawl.queue.line_files import (
+from scrapy_robots_plus.features.jobs.line_files import (
     LineFile,
     remove_torn_csv_row,
     remove_torn_json_line,

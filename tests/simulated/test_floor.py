@@ -9,7 +9,7 @@ from itertools import pairwise
 import pytest
 from scrapy.exceptions import IgnoreRequest
 
-from scrapy_robots_plus.crawl import hooks
+from scrapy_robots_plus.crawl.compat import hooks
 
 from ..crawls.common import with_files
 from ..lab import ADDON, MIDDLEWARE, RESET, Answer, links, page

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from scrapy_robots_plus import RobotsTxt
-from scrapy_robots_plus.politeness import state
+from scrapy_robots_plus.core.pacing import state
 
 from ..lab import RESET, Answer
 from ..lab.answers import RULES, paced

@@ -7,7 +7,7 @@ import pytest
 import scrapy
 from scrapy import signals
 
-from scrapy_robots_plus.crawl.sending import capacity
+from scrapy_robots_plus.crawl.flow import capacity
 
 from ..crawls.common import with_files
 from ..lab import RESET, Answer, links, page

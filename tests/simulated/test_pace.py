@@ -97,7 +97,7 @@ def test_a_dead_proxy_does_not_keep_old_rules_in_force(either_sim):
 
 def test_a_user_without_a_home_folder_can_crawl(sim, monkeypatch):
     monkeypatch.setattr(
-        "scrapy_robots_plus.stores.user.user_cache_path", Mock(side_effect=RuntimeError)
+        "scrapy_robots_plus.core.stores.user.user_cache_path", Mock(side_effect=RuntimeError)
     )
     assert len(sim.crawl(sim.site(paced(1), host="no-home.test").urls(2)).pages) == 2
     assert "there is no cache folder" in sim.log

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from scrapy_robots_plus.cli import main
-from scrapy_robots_plus.crawl.sending import capacity
-from scrapy_robots_plus.politeness.pauses import Pause, covers, widened
+from scrapy_robots_plus.core.pacing.pauses import Pause, covers, widened
+from scrapy_robots_plus.crawl.flow import capacity
 
 from ..lab import Answer, page
 from ..lab.answers import RULES, down_until, pause

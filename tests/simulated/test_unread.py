@@ -10,7 +10,7 @@ from scrapy.exceptions import IgnoreRequest
 
 from scrapy_robots_plus import RobotsClient
 from scrapy_robots_plus.client.download import Downloader
-from scrapy_robots_plus.politeness.fetching import FetchedFile
+from scrapy_robots_plus.core.rules.fetching import FetchedFile
 
 from ..lab import MIDDLEWARE, RESET, Answer, page, redirect
 from ..lab.answers import CHALLENGE, RULES, TDMREP, TRAINING, paced

@@ -4,12 +4,12 @@ import math
 
 import pytest
 
-from scrapy_robots_plus.politeness.answers import NotNow, Step, Wait, WaitKind
-from scrapy_robots_plus.politeness.engine import Politeness
-from scrapy_robots_plus.politeness.failures import FetchFailure
-from scrapy_robots_plus.politeness.fetching import FetchedFile
-from scrapy_robots_plus.politeness.rules import Rules
-from scrapy_robots_plus.politeness.state import QueueHead
+from scrapy_robots_plus.core.pacing.answers import NotNow, Step, Wait, WaitKind
+from scrapy_robots_plus.core.pacing.engine import Politeness
+from scrapy_robots_plus.core.pacing.state import QueueHead
+from scrapy_robots_plus.core.rules.failures import FetchFailure
+from scrapy_robots_plus.core.rules.fetching import FetchedFile
+from scrapy_robots_plus.core.rules.rules import Rules
 from scrapy_robots_plus.settings import Config
 from scrapy_robots_plus.urls import site_of
 

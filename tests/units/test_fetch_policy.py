@@ -9,13 +9,13 @@ import pytest
 from w3lib.url import safe_url_string
 
 from scrapy_robots_plus import robots_url
-from scrapy_robots_plus.politeness.bodies import Reply, bounded_reply, zstd
-from scrapy_robots_plus.politeness.failures import FetchFailure
-from scrapy_robots_plus.politeness.fetching import Attempt, FetchedFile
-from scrapy_robots_plus.politeness.headers import by_name, freshness
-from scrapy_robots_plus.politeness.outages import Outage
-from scrapy_robots_plus.politeness.quotas import announced_quota
-from scrapy_robots_plus.politeness.rules import Rules
+from scrapy_robots_plus.core.rules.bodies import Reply, bounded_reply, zstd
+from scrapy_robots_plus.core.rules.failures import FetchFailure
+from scrapy_robots_plus.core.rules.fetching import Attempt, FetchedFile
+from scrapy_robots_plus.core.rules.headers import by_name, freshness
+from scrapy_robots_plus.core.rules.outages import Outage
+from scrapy_robots_plus.core.rules.quotas import announced_quota
+from scrapy_robots_plus.core.rules.rules import Rules
 from scrapy_robots_plus.urls import is_private, site_of
 
 SITE = site_of("https://example.com/")

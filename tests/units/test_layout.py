@@ -6,8 +6,8 @@ import sys
 from dataclasses import fields
 from importlib.metadata import packages_distributions
 
-from scrapy_robots_plus.politeness.outages import Outage
-from scrapy_robots_plus.politeness.state import Host, Origin, Visit
+from scrapy_robots_plus.core.pacing.state import Host, Origin, Visit
+from scrapy_robots_plus.core.rules.outages import Outage
 
 from ..lab.crawl import ROOT
 
@@ -23,7 +23,9 @@ def nodes(paths, kind):
 
 def test_only_the_engine_changes_its_states():
     outside = (
-        path for path in PACKAGE.rglob("*.py") if path.parent.name not in ("politeness", "health")
+        path
+        for path in PACKAGE.rglob("*.py")
+        if path.parent.name not in ("core", "pacing", "health")
     )
     writes = []
     for name, node in nodes(outside, ast.Attribute):

@@ -1,7 +1,7 @@
 """Turns and pauses in a store's documents."""
 
-from scrapy_robots_plus.politeness import host_documents, leases
-from scrapy_robots_plus.politeness.leases import TimeLeft
+from scrapy_robots_plus.core.pacing import host_documents, leases
+from scrapy_robots_plus.core.pacing.leases import TimeLeft
 
 
 def take(turn, now, token, delay=5):

@@ -1,4 +1,4 @@
-from scrapy_robots_plus.report_page import Report, Run, SiteRecord
+from scrapy_robots_plus.features.audit.report_page import Report, Run, SiteRecord
 
 
 def test_the_page_stays_small_and_shows_the_sites_that_matter():

@@ -8,12 +8,12 @@ from contextlib import closing
 
 import pytest
 
-from scrapy_robots_plus.politeness import host_documents, leases
-from scrapy_robots_plus.politeness.fetching import FetchedFile
+from scrapy_robots_plus.core.pacing import host_documents, leases
+from scrapy_robots_plus.core.rules.fetching import FetchedFile
+from scrapy_robots_plus.core.stores.base import StoreError
+from scrapy_robots_plus.core.stores.sqlite import SqliteStore
 from scrapy_robots_plus.settings import Config, SettingError
 from scrapy_robots_plus.stores import open_store
-from scrapy_robots_plus.stores.base import StoreError
-from scrapy_robots_plus.stores.sqlite import SqliteStore
 
 FILE = FetchedFile(
     "https://a.test/robots.txt", 200, 5.0, b"\xff\n\0", "cp1252", True, '"1"', "then", 60
@@ -172,7 +172,7 @@ def test_a_bad_redis_url_does_not_show_its_password(url):
 
 def test_a_missing_extra_names_the_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "redis", None)
-    monkeypatch.delitem(sys.modules, "scrapy_robots_plus.stores.redis", raising=False)
+    monkeypatch.delitem(sys.modules, "scrapy_robots_plus.features.redis_store.store", raising=False)
     with pytest.raises(SettingError, match="pip install redis"):
         opened("redis://host.invalid")
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import NamedTuple
 
-from ...politeness.failures import LONGEST_PAUSE
-from ...politeness.pauses import WHOLE_HOST, bare_path_of, covers
-from ...politeness.rules import Rules, delay_in_force, exclusion
+from ...core.pacing.pauses import WHOLE_HOST, bare_path_of, covers
+from ...core.rules.failures import LONGEST_PAUSE
+from ...core.rules.rules import Rules, delay_in_force, exclusion
 from ...settings import Config
 from ...terms import NO_TERMS, Terms
 from ...urls import Site, is_loopback, require_site, without_www

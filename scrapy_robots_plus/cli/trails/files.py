@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ...directives.tdmrep import TdmRep
-from ...politeness.fetching import FetchedFile
-from ...politeness.rules import Rules
+from ...core.rules.fetching import FetchedFile
+from ...core.rules.rules import Rules
+from ...features.purposes.tdmrep import TdmRep
 from ...settings import Config
 
 KEPT_FILES, KEPT_BYTES = 2000, 10_000_000

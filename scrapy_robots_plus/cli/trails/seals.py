@@ -6,7 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from ...signing.keys import is_sealed_by, read_public_key
+from ...features.signing.keys import is_sealed_by, read_public_key
 from . import Event, Problem
 
 _SEAL = ("digest", "keyid", "signature")

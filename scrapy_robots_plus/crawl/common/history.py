@@ -9,7 +9,7 @@ from typing import Any
 from scrapy import Request
 
 from ...core.health.attempts import History
-from ...politeness.protocols import Clock
+from ...core.interfaces import Clock
 
 HISTORY = "robots_plus_history"
 

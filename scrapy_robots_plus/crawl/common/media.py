@@ -7,7 +7,7 @@ from scrapy import Request
 from scrapy.core.engine import ExecutionEngine
 from scrapy.pipelines.media import MediaPipeline
 
-from .. import hooks, patches
+from ..compat import hooks, patches
 
 MEDIA = "robots_plus_media"  # It is in meta, so that retries and redirects have it too.
 

@@ -12,13 +12,13 @@ from scrapy.http import Headers, Response, TextResponse
 from scrapy.responsetypes import responsetypes
 from scrapy.settings import BaseSettings
 
-from ...politeness.bodies import Reply, bounded_reply, decoded
-from ...politeness.headers import by_name
-from ...politeness.state import Visit
+from ...core.pacing.state import Visit
+from ...core.rules.bodies import Reply, bounded_reply, decoded
+from ...core.rules.headers import by_name
+from ...features.signing import Signs
 from ...settings import Config, obeys_robots_txt
-from ...signing import Signs
 from ...urls import Site, site_of
-from .. import hooks
+from ..compat import hooks
 
 logger = logging.getLogger(__name__)
 

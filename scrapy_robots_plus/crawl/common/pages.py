@@ -8,7 +8,7 @@ from weakref import ref
 
 from scrapy.crawler import Crawler
 
-from .. import hooks, patches
+from ..compat import hooks, patches
 
 # So do timers and open connections, which must not keep the page in memory.
 _page: ContextVar[ref[Any] | None] = ContextVar("page", default=None)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable
 from itertools import count
 from typing import Generic, TypeVar
 
-from ...politeness.answers import Wait
+from ...core.pacing.answers import Wait
 
 Queue = TypeVar("Queue")
 

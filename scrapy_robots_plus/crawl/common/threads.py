@@ -10,11 +10,11 @@ from scrapy.crawler import Crawler
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
-from ...politeness.engine import Politeness
-from ...politeness.protocols import T
+from ...core.interfaces import T
+from ...core.pacing.engine import Politeness
+from ...core.stores.calls import TolerantCalls, new_thread, run_in
 from ...stores import open_stores
-from ...stores.calls import TolerantCalls, new_thread, run_in
-from .. import hooks
+from ..compat import hooks
 from .messages import config_of
 from .wakeups import Wakeups
 

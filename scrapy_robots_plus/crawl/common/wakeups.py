@@ -15,8 +15,8 @@ from scrapy.utils.asyncio import CallLaterResult, call_later
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
-from ...politeness.waiting import Sleepers
-from .. import hooks
+from ...core.pacing.waiting import Sleepers
+from ..compat import hooks
 from .round_robin import RoundRobin
 
 logger = logging.getLogger(__name__)

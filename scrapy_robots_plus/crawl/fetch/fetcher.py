@@ -15,15 +15,15 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from ...politeness.bodies import Reply
-from ...politeness.failures import FetchFailure
-from ...politeness.fetching import Attempt, Outcome
-from ...politeness.state import Origin
+from ...core.pacing.state import Origin
+from ...core.rules.bodies import Reply
+from ...core.rules.failures import FetchFailure
+from ...core.rules.fetching import Attempt, Outcome
 from ...robotstxt.text import printable
 from ...settings import Config
-from .. import hooks, patches
 from ..common.messages import HOP, reply_of
 from ..common.wakeups import Closing, Wakeups
+from ..compat import hooks, patches
 from .httpcache import HttpCache
 from .requests import FetchRequests, Hop, PutOff, has_login
 from .resolver import Resolver

@@ -14,8 +14,8 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.http import Response
 
-from ...politeness.fetching import Attempt, FetchedFile
-from ...politeness.headers import http_date
+from ...core.rules.fetching import Attempt, FetchedFile
+from ...core.rules.headers import http_date
 from ...urls import Site
 from ..common.messages import reply_of
 

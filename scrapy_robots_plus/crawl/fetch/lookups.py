@@ -12,19 +12,19 @@ from scrapy.crawler import Crawler
 from scrapy.http import TextResponse
 
 from ... import signals
-from ...politeness.answers import Wait
-from ...politeness.failures import FetchFailure
-from ...politeness.fetching import Attempt, FetchedFile, NetworkTest, Outcome
-from ...politeness.lookup import Lookup, ending_lookup
-from ...politeness.rules import Rules
-from ...politeness.sharing import Sharing
-from ...politeness.state import Asker, Origin, Visit
+from ...core.lookup import Lookup, ending_lookup
+from ...core.pacing.answers import Wait
+from ...core.pacing.sharing import Sharing
+from ...core.pacing.state import Asker, Origin, Visit
+from ...core.rules.failures import FetchFailure
+from ...core.rules.fetching import Attempt, FetchedFile, NetworkTest, Outcome
+from ...core.rules.rules import Rules
 from ...robotstxt.text import printable
 from ...urls import Site
-from .. import hooks
 from ..common.messages import MAX_PROXIES, proxy_of
 from ..common.robot_parser import RobotsTxtParser
 from ..common.wakeups import Closing, OwnLimit, Wakeups
+from ..compat import hooks
 from ..reports import trail_of
 from ..reports.summary import Summary
 from .fetcher import Fetcher

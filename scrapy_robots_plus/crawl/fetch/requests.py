@@ -13,13 +13,13 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.httpobj import urlparse_cached
 from twisted.python.failure import Failure
 
-from ...politeness.bodies import Reply
-from ...politeness.fetching import Attempt
-from ...politeness.headers import may_be_a_login, suits_robots_txt
+from ...core.rules.bodies import Reply
+from ...core.rules.fetching import Attempt
+from ...core.rules.headers import may_be_a_login, suits_robots_txt
 from ...settings import Config
 from ...urls import site_of
-from .. import hooks
 from ..common.messages import HOP
+from ..compat import hooks
 
 # A handler that cannot be stopped at the size limit gives up at this many times that size.
 OVERSIZE_FACTOR = 8

@@ -5,7 +5,7 @@ from functools import partial
 
 from scrapy import Request
 
-from ...stores.calls import new_thread, run_in
+from ...core.stores.calls import new_thread, run_in
 from ...urls import is_dns_name, resolves
 from ..common.threads import awaitable_of
 from ..common.wakeups import Wakeups

@@ -14,8 +14,8 @@ from scrapy.crawler import Crawler
 from scrapy.utils.httpobj import urlparse_cached
 
 from ...urls import is_dns_name, without_credentials
-from .. import hooks
 from ..common.wakeups import Wakeups
+from ..compat import hooks
 
 MAX_OPEN = 255
 ALL = None

@@ -10,15 +10,15 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from ...core.health.attempts import Probe
-from ...politeness.answers import FETCH_RULES, SEND, NotNow, Wait, WaitKind
-from ...politeness.state import HostState, QueueHead
+from ...core.pacing.answers import FETCH_RULES, SEND, NotNow, Wait, WaitKind
+from ...core.pacing.state import HostState, QueueHead
 from ...urls import Site
-from .. import hooks
 from ..common.round_robin import Queue, RoundRobin
 from ..common.wakeups import OwnLimit
+from ..compat import hooks
 from ..components import Components
-from ..sending.backlog import Queued, QueueKey, SchedulerQueue
-from ..sending.download import Dispatch
+from ..flow.backlog import Queued, QueueKey, SchedulerQueue
+from ..flow.download import Dispatch
 from .lazy_start import LazyStart
 from .site_queue import SiteQueue
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from scrapy.core.engine import ExecutionEngine
 
-from .. import patches
 from ..common.wakeups import Wakeups
-from ..sending.backlog import AHEAD, MOST_AHEAD, Backlog
+from ..compat import patches
+from ..flow.backlog import AHEAD, MOST_AHEAD, Backlog
 
 # With a backlog, running the engine's loop after each start request would only cost time.
 BATCH, DISPATCH_SECONDS = 100, 0.01

@@ -7,12 +7,12 @@ from scrapy.crawler import Crawler
 from scrapy.utils.misc import build_from_crawler
 
 from ..common.history import HISTORY
-from ..sending.backlog import QueueKey
+from ..flow.backlog import QueueKey
 from .dispatcher import Dispatcher
 from .site_queue import Priority, SiteQueue, shared_priority
 
 if TYPE_CHECKING:
-    from .job_ledger import JobLedger
+    from ...features.jobs.job_ledger import JobLedger
 
 
 class PoliteQueue:
@@ -114,6 +114,8 @@ class PoliteQueue:
 
 
 def _open_ledger(crawler: Crawler) -> "JobLedger":
-    from .job_ledger import JobLedger  # Only a crawl with JOBDIR loads the code for jobs.
+    from ...features.jobs.job_ledger import (
+        JobLedger,
+    )  # Only a crawl with JOBDIR loads the code for jobs.
 
     return JobLedger(crawler)

@@ -14,7 +14,7 @@ from scrapy import Request
 from ...core.health.attempts import Probe
 from ..common.history import priority_as_probe
 from ..common.messages import MAX_PROXIES, proxy_of
-from ..sending.backlog import QueueKey
+from ..flow.backlog import QueueKey
 
 
 class Priority(NamedTuple):

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from scrapy.crawler import Crawler
 
 from ...settings import Config, SettingError
-from .. import hooks
+from ..compat import hooks
 from .summary import Summary
 
 if TYPE_CHECKING:
-    from .trail import Trail
+    from ...features.audit.trail import Trail
 
 _PARAMETER = re.compile(r"%\((\w+)\)s")
 
@@ -22,7 +22,7 @@ def start_reports(crawler: Crawler, config: Config) -> None:
     paths = [_writable(_expanded(path, crawler)) for path in config.report]
     Summary.of(crawler)
     if paths:
-        from .trail import Trail
+        from ...features.audit.trail import Trail
 
         hooks.shared_by(crawler)["trail"] = Trail(crawler, paths, config)
 

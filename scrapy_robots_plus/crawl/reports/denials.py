@@ -8,11 +8,11 @@ from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.signals import spider_idle
 
 from ... import signals
-from ...politeness.rules import Denial, Reason
-from ...politeness.state import Visit
+from ...core.pacing.state import Visit
+from ...core.rules.rules import Denial, Reason
 from ...robotstxt.text import printable
 from ...urls import Site, without_credentials
-from .. import hooks
+from ..compat import hooks
 from . import trail_of
 from .summary import Summary
 

@@ -13,14 +13,14 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import create_looping_call
 
-from ...politeness.answers import NotNow, Wait
-from ...politeness.denials import pause_advice
-from ...politeness.engine import Politeness
-from ...politeness.pauses import LONGEST_FOR_HOST
-from ...politeness.state import Asker, Host, Origin
+from ...core.pacing.answers import NotNow, Wait
+from ...core.pacing.denials import pause_advice
+from ...core.pacing.engine import Politeness
+from ...core.pacing.pauses import LONGEST_FOR_HOST
+from ...core.pacing.state import Asker, Host, Origin
 from ...robotstxt.text import printable
-from .. import hooks
 from ..common.wakeups import OwnLimit
+from ..compat import hooks
 
 logger = logging.getLogger(__name__)
 

@@ -9,13 +9,13 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import call_later
 
-from ...politeness.failures import FetchFailure
-from ...politeness.rules import Denial
-from ...politeness.state import Visit
+from ...core.pacing.state import Visit
+from ...core.rules.failures import FetchFailure
+from ...core.rules.rules import Denial
 from ...robotstxt.text import printable
 from ...urls import Site
-from .. import hooks
 from ..common.messages import HOP, config_of
+from ..compat import hooks
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,67 @@
+"""What a crawl or a client supplies to the engine, which has no I/O and no clock of its own."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol, TypeVar
+
+from .pacing.leases import Document
+from .rules.fetching import FetchedFile
+
+T = TypeVar("T")
+
+
+class Store(Protocol):
+    """Every method may block, is safe to call from any thread, and raises only StoreError."""
+
+    name: str  # Logs show it, so it has no password.
+    shared: bool  # Other processes, or later ones, see it.
+    tells_ports_apart: bool  # Each port of loopback has a pace of its own.
+    threads: int  # This many calls are worth making at once.
+
+    def open(self) -> None:
+        """Connect, or connect again, and check the format version."""
+
+    def load(self, origin: str) -> FetchedFile | None: ...
+
+    def save(self, origin: str, file: FetchedFile, seconds_kept: float) -> None: ...
+
+    def update(self, key: str, change: Callable[[Document, float], T]) -> T:
+        """Let `change` edit a document, atomically and given the store's time.
+
+        A document that is missing, or past its "expires_at", comes as an empty one. `change` may
+        be called more than once.
+        """
+
+    def documents(self, prefix: str) -> list[str]:
+        """The keys that start with `prefix`."""
+
+    def delete_files(self, is_chosen: Callable[[str], bool]) -> int:
+        """How many there were."""
+
+    def add_notice(self, host: str) -> None:
+        """Tell other processes that a host's document has changed."""
+
+    def notices(self, cursor: str | None) -> tuple[str | None, set[str]]:
+        """The next cursor, and the hosts of the notices after this one."""
+
+    def close(self) -> None: ...
+
+
+class StoreCalls(Protocol):
+    """Calls about one subject are made in order. While the store is down they give None."""
+
+    store: Store  # Callers may read its attributes, but must not call it.
+
+    def ask(self, subject: str, call: Callable[[Store], T]) -> Awaitable[T | None]:
+        """Where calls are made on other threads, this one starts before it is awaited."""
+
+    def tell(self, subject: str, call: Callable[[Store], object]) -> None: ...
+
+
+class Clock(Protocol):
+    now: Callable[[], float]  # This is the engine's time, which never goes back.
+    date: Callable[[], float]  # This gives the seconds since the epoch.
+
+    def call_later(self, seconds: float, call: Callable[[], None]) -> Any:
+        """Returns something with `cancel`."""
+
+    async def sleep(self, seconds: float) -> None: ...

@@ -1,0 +1,293 @@
+"""Gets an origin's rules from memory, the store or the site, once however many processes ask."""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Protocol
+
+from ..features.purposes.labels import TDMREP_PATH
+from ..features.purposes.tdmrep import TdmRep
+from ..robotstxt.text import printable
+from ..urls import Site
+from .interfaces import Clock
+from .pacing.engine import Politeness
+from .pacing.leases import LEASE
+from .pacing.sharing import Lease, Sharing
+from .pacing.state import Asker, Origin
+from .rules.failures import FetchFailure
+from .rules.fetching import (
+    WALL_STATUSES,
+    WITHHOLDING_STATUSES,
+    Attempt,
+    FetchedFile,
+    Outcome,
+    TdmRepAttempt,
+)
+from .rules.outages import LATER_RETRY, LEAST_ATTEMPTS
+from .rules.rules import NO_FILE, Rules
+
+logger = logging.getLogger(__name__)
+
+SHORTEST_MAX_AGE = 300
+SLOW_FACTOR = 3
+REREAD_SECONDS = 1.0
+LARGE_BYTES = 50_000
+TRUSTED_BEFORE_START = 60.0  # An older file of another run is revalidated before its first use.
+LONGEST_WITHHELD = 86400.0
+LONGEST_FOR_A_BAN = 600.0  # An answer that a ban may have caused counts for this long.
+LONGEST_KEPT = 30 * 86400  # RFC 9309 allows this, in section 2.3.1.4.
+
+
+class HttpCache(Protocol):
+    def load(self, site: Site) -> tuple[FetchedFile | None, bool]:
+        """Its file, and whether its policy would have that revalidated."""
+
+    def save(self, site: Site, file: FetchedFile) -> None: ...
+
+
+@contextmanager
+def ending_lookup(politeness: Politeness, origin: Origin, clock: Clock) -> Iterator[None]:
+    """Whatever goes wrong within it counts as a failed fetch, so that no request hangs."""
+    try:
+        yield
+    except Exception as error:
+        logger.exception("Cannot get %s", origin.site.robots_url)
+        politeness.fetch_failed(origin, FetchFailure.from_error(error), clock.now())
+    finally:
+        politeness.lookup_ended(origin)
+
+
+class Lookup:
+    """`fetch` makes an attempt, within a timeout."""
+
+    def __init__(
+        self,
+        sharing: Sharing,
+        asker: Asker,
+        fetch: Callable[[Callable[[], Attempt], float], Awaitable[Outcome]],
+        cache: HttpCache | None = None,
+    ) -> None:
+        self.fetched = False
+        self.replaced: Rules | None = None  # These are the rules of a different, earlier file.
+        self._sharing, self._politeness = sharing, sharing.politeness
+        self._store, self._clock = sharing.files, sharing.clock
+        self._config = sharing.politeness.config
+        self._origin, self._agent, self._key = asker.origin, asker.agent, asker.origin.site.origin
+        self._fetch, self._cache, self._is_patient = fetch, cache, asker.is_patient
+        self._cached, self._is_stale_in_cache = (
+            cache.load(self._origin.site) if cache else (None, False)
+        )
+        self._last_served: FetchedFile | None = None  # This is the newest with a 2xx status.
+
+    async def run(self) -> Rules | None:
+        """Tell the engine what was found. Returns the rules if they are new to it."""
+        rules = await self._robots_txt()
+        current = self._origin.rules()
+        if current and self._config.reads_tdmrep_under(self._origin.terms):
+            await self._tdmrep(current)
+        return rules
+
+    async def _tdmrep(self, rules: Rules) -> None:
+        origin, key = self._origin, self._key + TDMREP_PATH
+
+        def allows(url: str) -> bool:
+            return not rules.denial(url, self._agent, terms=origin.terms)
+
+        def use(tdmrep: TdmRep, valid_until: float = math.inf) -> None:
+            self._politeness.tdmrep_found(origin, rules, tdmrep, valid_until)
+
+        stored = await self._store.ask(self._key, lambda store: store.load(key))
+        stored = stored if stored and stored.fetched_at >= origin.host.forgotten_at else None
+        earlier = TdmRep(stored.body, stored.status) if stored else rules.tdmrep
+        if earlier and stored and self._clock.now() < self._expires_at(stored):
+            return use(earlier)
+        if not allows(key):
+            return use(TdmRep(error="robots.txt forbids it"))
+        outcome: Outcome = FetchFailure("a pause", was_put_off=True)
+        if not self._politeness.must_wait_long(Asker(origin, self._agent), self._clock.now()):
+            attempt = partial(TdmRepAttempt, origin.site, allows)
+            outcome = await self._fetch(attempt, self._config.fetch_timeout)
+        now = self._clock.now()
+        if isinstance(outcome, FetchedFile):
+            self._save(key, file := self._to_keep(outcome, stored))
+            is_withheld = outcome.status in WITHHOLDING_STATUSES
+            valid_until = now + LONGEST_FOR_A_BAN if is_withheld else math.inf
+            return use(TdmRep(file.body, file.status), valid_until)
+        self._sharing.pause_if_named(origin.host, outcome)
+        if earlier:
+            return use(earlier, now + max(LATER_RETRY, outcome.retry_after or 0))
+        if outcome.was_put_off:
+            return None
+        self._politeness.fetch_failed(origin, outcome, now, TDMREP_PATH)
+        has_failed_enough = origin.outage and origin.outage.other_failures >= LEAST_ATTEMPTS
+        if outcome.is_users_no or (has_failed_enough and not outcome.says_not_now):
+            # Many sites fail on any path that they do not know.
+            logger.info("%s gave %s, so it states nothing.", printable(key), outcome.cause)
+            return use(TdmRep(status=outcome.status, error=outcome.cause))
+        if self._does_without():
+            return use(TdmRep(status=outcome.status, error=outcome.cause), now + LATER_RETRY)
+        return None
+
+    def _does_without(self) -> bool:
+        """Whether the user lets the site be crawled although its file keeps failing."""
+        origin, held = self._origin, self._origin.rules()
+        has_failed_enough = origin.outage is not None and origin.outage.attempts >= LEAST_ATTEMPTS
+        did_without = held is not None and held.stands_in
+        return origin.terms.does_without_rules and (has_failed_enough or did_without)
+
+    def _go_on_without_file(self, until: float) -> None:
+        held = self._origin.rules()
+        rules = held if held and held.stands_in else Rules(NO_FILE)
+        self._politeness.rules_found(self._origin, rules, self._agent, until)
+
+    def _to_keep(self, answer: FetchedFile, earlier: FetchedFile | None) -> FetchedFile:
+        """A 401 or 403 does not replace a served file until it has lasted for a day."""
+        if not (answer.status in WITHHOLDING_STATUSES and earlier and earlier.status < 300):
+            return answer
+        since = earlier.withheld_since or answer.fetched_at
+        has_lasted = answer.fetched_at >= since + LONGEST_WITHHELD
+        return answer if has_lasted else replace(earlier, withheld_since=since)
+
+    def _save(self, key: str, file: FetchedFile) -> None:
+        # It may have to stand in during an outage.
+        kept = max(self._config.cache_ttl, LONGEST_KEPT)
+        self._store.tell(self._key, lambda store: store.save(key, file, kept))
+        if self._cache and key == self._key:
+            self._cache.save(self._origin.site, file)
+
+    async def _robots_txt(self) -> Rules | None:
+        origin, host = self._origin, self._origin.host
+        snapshots = await self._sharing.read(origin)
+        if self._config.waives_robots_txt:
+            self._go_on_without_file(self._clock.now() + self._config.cache_ttl)
+            return None
+        file = await self._newest_file()
+        now = self._clock.now()
+        must_wait = self._is_patient and not (file or origin.outage)
+        for known in snapshots if must_wait else ():
+            if left := known.fetch_after.get(self._key):
+                failure = FetchFailure("a Retry-After to another run", 503, left, known.pause_cause)
+                self._politeness.fetch_failed(origin, failure, now)
+                return None
+        if host.pause.until > now:  # A pause holds for robots.txt too.
+            self._politeness.put_off_fetch(origin, host.pause.until, now)
+            if must_wait:
+                return None
+        if self._is_valid(file) or not self._sharing.shares_files:
+            return await self._use_or_fetch(file)
+        lease = Lease(self._sharing, self._store, f"fetch:{self._key}", self._key)
+        # Failures are not shared, so a process waits out only one other's attempt.
+        patient_until = self._clock.now() + self._config.fetch_timeout + LEASE
+        try:
+            while not self._is_valid(file) and self._clock.now() < patient_until:
+                if taken := await lease.take(0, math.inf):
+                    await self._clock.sleep(taken.seconds)
+                file = await self._newest_file()
+                if not taken:
+                    break
+            return await self._use_or_fetch(file)
+        finally:
+            lease.release(0)
+
+    async def _use_or_fetch(self, earlier: FetchedFile | None) -> Rules | None:
+        if earlier and self._is_valid(earlier):
+            is_paced_and_evicted = self._origin.delay and not self._origin.rules()
+            if is_paced_and_evicted and len(earlier.body) > LARGE_BYTES:
+                now = self._clock.now()
+                read_at = self._politeness.sites.book_reading(len(earlier.body), now)
+                await self._clock.sleep(read_at - now)
+            return self._use(earlier, earlier)
+        is_patient = self._origin.is_slow and not self._config.interactive
+        timeout = self._config.fetch_timeout * (SLOW_FACTOR if is_patient else 1)
+        started_at = self._clock.now()
+        outcome = await self._fetch(partial(Attempt, self._origin.site, earlier), timeout)
+        self.fetched = True
+        now = self._clock.now()
+        self._origin.is_slow |= now - started_at >= 0.99 * timeout
+        if not isinstance(outcome, FetchFailure):
+            self._politeness.site_answered(self._origin, started_at)
+            self._save(self._key, kept := self._to_keep(outcome, self._last_served))
+            if kept is outcome or outcome.status in self._config.disallow_statuses:
+                return self._use(outcome, earlier)
+            if not (earlier and earlier.withheld_since):
+                url, answer = printable(self._origin.site.robots_url), outcome.status_text
+                logger.info("%s answered %s, so its earlier rules hold for a day.", url, answer)
+            self._politeness.put_off_fetch(self._origin, now + LATER_RETRY, now)
+            return self._use(kept, earlier)
+        self._origin.failed_fetches += 1
+        self._sharing.pause_if_named(self._origin.host, outcome)
+        if earlier:
+            retry_at = now + max(LATER_RETRY, outcome.retry_after or 0)
+            self._politeness.put_off_fetch(self._origin, retry_at, now)
+            return self._use(earlier, earlier)
+        self._politeness.fetch_failed(self._origin, outcome, now)
+        if outcome.retry_after:
+            self._sharing.put_off_fetch(self._origin, outcome.retry_after)
+        if self._does_without() and not outcome.is_users_no:
+            self._go_on_without_file(now + max(LATER_RETRY, outcome.retry_after or 0))
+        return None
+
+    def _use(self, file: FetchedFile, earlier: FetchedFile | None) -> Rules | None:
+        origin, held = self._origin, self._origin.rules()
+        if held and held.file.says_the_same_as(file):
+            (rules := held).confirm(file)
+        else:
+            rules = Rules.under(self._config, file)
+        self._politeness.rules_found(origin, rules, self._agent, self._next_lookup_at(file))
+        if not held and earlier and not earlier.says_the_same_as(file):
+            # They are from before a restart or an eviction.
+            held = Rules.under(self._config, earlier)
+        is_longer = held and held.delay_seconds(self._agent) < rules.delay_seconds(self._agent)
+        if is_longer and origin.delay > origin.terms.own_delay:
+            # The last visit was spaced for the old delay, so a longer one starts from now.
+            self._sharing.space(origin, origin.delay)
+        self.replaced = None if rules is held else held
+        return None if rules is held else rules
+
+    async def _newest_file(self) -> FetchedFile | None:
+        stored = await self._store.ask(self._key, lambda store: store.load(self._key))
+        held = self._origin.rules()
+        own = held.file if held and not held.stands_in else None
+        found = filter(None, (own, stored, self._cached))
+        # An earlier release stored a firewall's answer as the site's file.
+        files = (file for file in found if file.status not in WALL_STATUSES)
+        by_age = sorted(
+            (file for file in files if file.fetched_at >= self._origin.host.forgotten_at),
+            key=lambda file: (-file.fetched_at, file.withheld_since is None),
+        )
+        self._last_served = next((file for file in by_age if file.status < 300), None)
+        return next((file for file in by_age if file is own or self._may_stand_in(file)), None)
+
+    def _may_stand_in(self, file: FetchedFile) -> bool:
+        """A ban that an earlier run met is no rule, and nor is a file of a site that has closed."""
+        closing = self._config.disallow_statuses
+        if file.withheld_since and closing & WITHHOLDING_STATUSES:
+            return False
+        is_of_earlier_run = file.fetched_at < self._sharing.began_on
+        return not (is_of_earlier_run and file.status in WITHHOLDING_STATUSES | closing)
+
+    def _is_valid(self, file: FetchedFile | None) -> bool:
+        if file is None:
+            return False
+        return self._clock.now() < max(self._expires_at(file), self._origin.no_fetch_until)
+
+    def _next_lookup_at(self, file: FetchedFile) -> float:
+        """While an expired file stands in, another worker may store a new one."""
+        soon = self._clock.now() + REREAD_SECONDS if self._sharing.shares_files else math.inf
+        stands_in_until = max(min(self._origin.no_fetch_until, soon), self._clock.now())
+        return max(self._expires_at(file), stands_in_until)
+
+    def _expires_at(self, file: FetchedFile) -> float:
+        config, age_at_start = self._config, self._sharing.began_on - file.fetched_at
+        may_be_a_ban = file.status in WITHHOLDING_STATUSES | config.disallow_statuses
+        is_old = age_at_start > TRUSTED_BEFORE_START and not config.is_cache_ttl_set
+        is_doubted = age_at_start > 0 and (may_be_a_ban or self._is_stale_in_cache)
+        if is_old or is_doubted or file.withheld_since:
+            return -math.inf
+        lifetime = min(config.cache_ttl, LONGEST_FOR_A_BAN) if may_be_a_ban else config.cache_ttl
+        if file.max_age is not None:
+            lifetime = min(lifetime, max(file.max_age, SHORTEST_MAX_AGE))
+        return self._clock.now() + lifetime - max(self._clock.date() - file.fetched_at, 0)

@@ -1,0 +1,1 @@
+"""When a request may go: each host's turn, its waiting requests, its pauses and its quota."""

@@ -1,0 +1,72 @@
+"""What the engine can say to a request, apart from a `Denial`."""
+
+import math
+from collections.abc import Hashable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ..rules.outages import Outage
+from ..rules.rules import Denial
+from .pauses import Pause
+
+LASTING_SECONDS = 5.0
+
+
+class Step(Enum):
+    SEND = auto()
+    FETCH_RULES = auto()
+
+
+class WaitKind(Enum):
+    """The ordinary waits. Each value completes "Requests wait because", for the log."""
+
+    LOOKUP = "its rules are being read"
+    DELAY = "that is its delay"
+    LEARNED_DELAY = "that is the delay learned from its refusals"
+    QUOTA = "its quota is used up"
+    PROBE = "one request is testing whether it works"
+    CHECK = "its robots.txt is being asked for again, to test whether it works"
+    FIRST_AFTER_PAUSE = "one request is asking whether its pause is over"
+
+
+class NotNow(Enum):
+    """The waits that may be too long to make. Their values are for the log too."""
+
+    OUTAGE = "its robots.txt keeps failing"
+    PAUSE = "it asked for a pause"
+    REFUSALS = "its pages keep failing"
+    LONG_DELAY = "its delay is that long"
+    STORE = "the store is away"
+    SENT_TOO_OFTEN = "they have been sent too often for one run"
+
+
+class Wait(NamedTuple):
+    """Ask again at `until`, or when `subject` is woken. A crawl adds kinds for its own limits."""
+
+    kind: Enum
+    subject: Hashable
+    until: float = math.inf
+
+    @property
+    def is_set_aside(self) -> bool:
+        """Whether patience.py says how long to make it, once there is nothing else to do."""
+        return type(self.kind) is NotNow
+
+
+class Setback(NamedTuple):
+    """A site's "not now"."""
+
+    kind: NotNow
+    until: float
+    outage: Outage | None = None
+    waited: float = 0  # The seconds spent on times that the site named before this one.
+    pause: Pause | None = None
+
+    def is_lasting(self, now: float) -> bool:
+        """Whether it is more than the short wait that a limiter or a single failure leads to."""
+        began_at = self.outage.began_at if self.outage else now
+        return max(self.until, now) - began_at >= LASTING_SECONDS
+
+
+Answer = Step | Wait | Denial
+SEND, FETCH_RULES = Step

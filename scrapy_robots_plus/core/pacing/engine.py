@@ -1,0 +1,390 @@
+"""The engine: the questions in questions.py, and the events that change their answers.
+
+Nothing outside this package changes a `Host`, an `Origin`, an `Outage` or an `Asker`. Within it,
+the events here and in replies.py do, and `decide` notes its verdict on the asker. Whatever a
+`Wait` waits for, `wake` is called with its subject once the answer may differ.
+"""
+
+import math
+import weakref
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+from ...features.purposes.tdmrep import TdmRep
+from ...settings import Config
+from ...urls import Site
+from ..health.health import Health
+from ..rules.failures import Cause, FetchFailure
+from ..rules.outages import REMEMBERED, Outage, Unanswered
+from ..rules.rules import Rules, delay_in_force
+from .answers import FETCH_RULES, Answer, NotNow, Wait
+from .pauses import WHOLE_HOST, Pause, covers
+from .questions import Questions, unpaced_queues_of
+from .state import Asker, Host, HostState, Origin, QueueHead, Reservation, Sites, Visit
+
+
+class Politeness(Questions):
+    def __init__(
+        self, config: Config, wake: Callable[[Hashable], None], is_script: bool = False
+    ) -> None:
+        super().__init__(config)
+        self._wake, self.is_script = wake, is_script
+        self.suspended: weakref.WeakKeyDictionary[Host, None] = weakref.WeakKeyDictionary()
+        self.sites = Sites(config)
+        self.unanswered: Unanswered[Origin | Host] = Unanswered(self.changed)
+        self.has_served = False  # Some host has served a page.
+        self.last_to_answer: Origin | None = None
+
+    def visit(self, site: Site, agent: str, url: str, **details: Any) -> Visit:
+        return Visit(self.sites.origin(site), agent, url, **details)
+
+    # What happens to a request
+
+    def dispatched(self, queued: QueueHead) -> Reservation | None:
+        """A queue handed out a request. If it is paced, no other follows until `release`.
+
+        That is not yet the turn, since a middleware may first download from the same host.
+        """
+        host, queued.accepts_expired = queued.origin.host, False
+        is_paced = queued.delay or (host.state is not HostState.PLAIN and host.spaces_starts)
+        if queued.given_up or not is_paced:
+            return None
+        host.reservation = Reservation(host, queued.delay)
+        return host.reservation
+
+    def release(self, reservation: Reservation) -> None:
+        if (host := reservation.host).reservation is reservation:
+            host.reservation = None
+            self.changed(host)
+
+    def waits(self, asker: Asker, answer: Answer) -> None:
+        origin, asker.accepts_expired = asker.origin, False
+        origin.delay = max(origin.delay, asker.delay)
+        subject = answer.subject if isinstance(answer, Wait) else None
+        if waits_for_rules := answer is FETCH_RULES or subject is origin:
+            origin.waiting[asker] = None
+        if not isinstance(asker, Visit):
+            return
+        asker.waits_for_turn = isinstance(answer, Wait) and not answer.is_set_aside
+        # A fetch may need a turn itself, and requests for other paths go past a pause.
+        is_spent = isinstance(answer, Wait) and answer.kind is NotNow.SENT_TOO_OFTEN
+        if waits_for_rules or isinstance(subject, Pause) or is_spent or asker.skips_health:
+            self._leave_line(asker)
+        else:
+            origin.host.waiting.add(asker)
+            origin.host.update_state()
+
+    def may_send_again(self, queued: QueueHead) -> None:
+        """A queue's site has no setback any more, so the queue is no longer given up."""
+        queued.given_up = queued.skips_health
+
+    def admitted(self, visit: Visit, now: float) -> bool:
+        """The visit was told to send. False if another goes in its place.
+
+        It has the turn until it ends or, without a Crawl-delay, until it starts.
+        """
+        host = visit.origin.host
+        visit.origin.delay = max(visit.origin.delay, visit.delay)
+        if host.health and host.backoff and host.backoff.has_lapsed(now):
+            host.health.forget_lapsed_pace(now)
+            self.health_changed(host, now)
+        if (probe := host.next_probe) and self.must_leave_turn_to_probe(visit):
+            host.waiting.add(visit)
+            chosen = host.waiting.choose(probe) or visit
+            chosen.probe = probe
+            if chosen is not visit:
+                self._wake(chosen)
+                return False
+        visit.accepts_expired = True
+        if visit.delay or (host.spaces_starts and not visit.skips_health):
+            host.turn = visit
+        if visit in host.waiting:
+            host.waiting.discard(visit)
+            self.changed(host)
+        return True
+
+    def must_wait_again(self, visit: Visit) -> None:
+        """The visit was let go, but may not start after all."""
+        host = visit.origin.host
+        host.turn = None if host.turn is visit else host.turn
+        host.waiting.add(visit)
+        self.changed(host)  # A request that skips the line may be waiting for the turn.
+
+    def started(self, visit: Visit, now: float, proxy: str | None = None) -> None:
+        host = visit.origin.host
+        visit.started_at, visit.in_flight = now, True
+        host.in_flight, host.last_started_at = host.in_flight + 1, now
+        if proxy not in host.proxies:
+            host.proxies = (*host.proxies[:1], proxy)
+        if visit.history:
+            visit.history.sends += 1
+        if (health := host.health) and not visit.skips_health:
+            if health.goes_alone(visit.probe, visit.is_last_try):
+                host.alone = visit
+            health.started(visit.probe, visit.history, now)
+            host.update_state()
+        if host.turn is visit and not visit.delay:
+            host.turn = None
+            if host.reservation and not host.reservation.delay:
+                host.reservation = None
+            self.changed(host)
+
+    def is_rendered(self, visit: Visit) -> None:
+        """The visit is a page in a browser, and so covers all that the page loads."""
+        visit.is_render = True
+
+    def ended(self, visit: Visit, now: float) -> None:
+        """The visit was answered, or it failed, or it was never sent."""
+        host = visit.origin.host
+        visit.origin.waiting.pop(visit, None)
+        if visit.in_flight:
+            visit.in_flight, host.in_flight = False, host.in_flight - 1
+            host.alone = None if host.alone is visit else host.alone
+            if visit.delay:
+                self.space(host, visit.delay, now)
+        if host.turn is visit or host.waiting.first:
+            self._leave_line(visit)
+        if host.quota or host.pause.length or host.health:
+            self.changed(host)
+
+    def _leave_line(self, visit: Visit) -> None:
+        host = visit.origin.host
+        if host.turn is visit or visit in host.waiting:
+            host.turn = None if host.turn is visit else host.turn
+            host.waiting.discard(visit)
+            self.changed(host)
+
+    def give_up(self, askers: Iterable[Asker]) -> None:
+        """Their setback has been waited for long enough, so they are denied while it lasts.
+
+        Those whose host is suspended on a guess are sent instead, as in stock Scrapy.
+        """
+        origins = set()
+        for asker in askers:
+            asker.given_up = True
+            origins.add(asker.origin)
+            self._wake(asker)
+        for origin in origins:
+            health = origin.host.health
+            if health and health.suspension and not health.is_guessing:
+                health.suspension.requests_denied()
+            for pause in origin.host.path_pauses:
+                self._wake(pause)
+            self.changed(origin)
+            self.changed(origin.host)
+
+    def health_of(self, host: Host) -> Health:
+        if host.health is None:
+            host.health = Health(self.config.max_pause, self.is_script, host.last_served[0])
+        return host.health
+
+    def health_changed(self, host: Host, now: float) -> None:
+        if not (host.health and host.health.suspension):
+            self.suspended.pop(host, None)
+            self.end_outage(host)
+        elif host not in self.suspended:
+            self.suspended[host] = None
+            host.outage = host.outage or Outage("refusals to another process", now, retry_at=now)
+            self._wake_all(host)
+        self.changed(host)
+
+    # What happens to a site
+
+    def space(
+        self, host: Host, delay: float, now: float, seconds_left: float | None = None
+    ) -> None:
+        """Let no paced request start until a delay is over."""
+        until = now + (delay if seconds_left is None else seconds_left)
+        if until > host.free_at:
+            host.free_at, host.delay = until, delay
+            self.sites.keep(host, until, now)
+            if delay > self.config.max_delay:
+                self._wake_all(host)
+
+    def pause(
+        self,
+        host: Host,
+        seconds_left: float,
+        length: float,
+        now: float,
+        cause: Cause | None = None,
+        paths: str = WHOLE_HOST,
+        refused_at: float | None = None,
+    ) -> None:
+        pause = next((one for one in (host.pause, *host.path_pauses) if one.paths == paths), None)
+        pause = pause or Pause(paths)
+        if now + seconds_left <= pause.until:
+            return
+        if now >= pause.until:
+            # Back-off may have kept the site waiting for longer than it asked.
+            extra = min(now - pause.until, host.learned_delay) if pause.length else 0
+            pause.waited += pause.length + extra
+            self._wake_all(host)
+        pause.until, pause.length, pause.cause = now + seconds_left, length, cause
+        pause.refused_at, pause.served_folder = now if refused_at is None else refused_at, ""
+        if pause is not host.pause and pause not in host.path_pauses:
+            host.path_pauses += (pause,)
+        for other in host.path_pauses:
+            is_narrower = other is not pause and covers(paths, other.paths)
+            if is_narrower and other.until <= pause.until:
+                self.end_pause(host, other)
+        self.sites.keep(host, pause.until + REMEMBERED, now)
+        self.changed(host)
+
+    def end_pause(self, host: Host, pause: Pause) -> None:
+        host.pause = Pause() if pause is host.pause else host.pause
+        host.path_pauses = tuple(one for one in host.path_pauses if one is not pause)
+        self._wake(pause)
+        self.changed(host)
+
+    def terms_changed(self, now: float) -> list[Origin]:
+        """Returns the origins whose delay is another now."""
+        delay_changed = []
+        for origin in list(self.sites.origins.values()):
+            if (terms := self.config.terms_of(origin.site)) == origin.terms:
+                continue
+            earlier, origin.terms = origin.terms, terms
+            if (delay := delay_in_force(origin.asked_delay, terms, self.config)) != origin.delay:
+                self._change_delay(origin, delay, now)
+                delay_changed.append(origin)
+            if earlier.does_without_rules and not terms.does_without_rules:
+                origin.valid_until = min(origin.valid_until, now)
+            if terms.does_without_rules and origin.outage and not origin.outage.asked_for:
+                origin.outage.retry_now()
+            self._ask_all_again(origin.host, [origin])
+        return delay_changed
+
+    def _change_delay(self, origin: Origin, delay: float, now: float) -> None:
+        """The wait that is under way becomes one of the new length."""
+        host, earlier, origin.delay = origin.host, origin.delay, delay
+        if host.turn and host.turn.in_flight and host.turn.origin is origin:
+            host.turn.delay = delay or host.turn.delay
+        if earlier and host.delay == earlier:
+            host.free_at, host.delay = host.free_at - earlier + delay, delay
+            self.sites.keep(host, host.free_at, now)
+        elif delay > earlier and origin.has_answered:
+            self.space(host, delay, now)
+
+    def forget(self, host: Host, date: float) -> None:
+        """The user has cleared all that was learned of a host, and its files of rules."""
+        host.forgotten_at = date
+        for pause in (host.pause, *host.path_pauses):
+            self.end_pause(host, pause)
+        host.health = host.quota = host.quotas_hold = None
+        self.suspended.pop(host, None)
+        origins = [one for one in self.sites.origins.values() if one.host is host]
+        self.end_outage(host)
+        for origin in origins:
+            self.end_outage(origin)
+            origin.valid_until = origin.no_fetch_until = -math.inf
+        self._ask_all_again(host, origins)
+
+    def _ask_all_again(self, host: Host, origins: list[Origin]) -> None:
+        for visit in host.waiting:
+            self._wake(visit)
+        self.changed(host)
+        for origin in origins:
+            self.changed(origin)
+
+    def store_lost(self, now: float) -> None:
+        self.store_lost_at, self._store_retry_at = self.store_lost_at or now, now + 1
+
+    def store_is_back(self) -> None:
+        self.store_lost_at = None
+
+    def lookup_began(self, origin: Origin, now: float) -> None:
+        self.lookups[origin] = now
+
+    def rules_found(self, origin: Origin, rules: Rules, agent: str, valid_until: float) -> None:
+        was_evicted = origin.rules() is None and origin.valid_until > -math.inf
+        if rules is not origin.rules():
+            origin.rules, origin.asked_delay = weakref.ref(rules), rules.delay_seconds(agent)
+            origin.delay = delay_in_force(origin.asked_delay, origin.terms, self.config)
+        if origin.outage and not origin.outage.is_of_tdmrep:
+            self.end_outage(origin)
+        origin.valid_until = valid_until
+        self.sites.cache(origin, rules, was_evicted)
+        for asker in origin.waiting:
+            asker.accepts_expired, asker.given_up = True, asker.given_up and bool(origin.outage)
+            if isinstance(asker, Visit):  # It gets the rules now, so no eviction comes between.
+                asker.rules, asker.allowed = rules, False
+        origin.waiting.clear()
+
+    def tdmrep_found(
+        self, origin: Origin, rules: Rules, tdmrep: TdmRep, valid_until: float
+    ) -> None:
+        rules.tdmrep, origin.valid_until = tdmrep, min(origin.valid_until, valid_until)
+        if origin.outage and origin.outage.is_of_tdmrep:
+            self.end_outage(origin)
+
+    def fetch_failed(
+        self, origin: Origin, failure: FetchFailure, now: float, path: str = "/robots.txt"
+    ) -> None:
+        """A fetch has failed, and there is no earlier file to go by."""
+        origin.outage = outage = origin.outage or Outage(failure.cause, now)
+        outage.path = path
+        self.failed(outage, origin, failure, self.lookups.get(origin, now), now)
+        self.sites.keep(origin, outage.retry_at + REMEMBERED, now)
+
+    def failed(
+        self,
+        outage: Outage,
+        state: Origin | Host,
+        failure: FetchFailure,
+        started_at: float,
+        now: float,
+    ) -> None:
+        outage.add(failure, started_at, now)
+        if failure.status is None:
+            self.unanswered.failed(outage, state, now)
+        else:
+            self._reached(outage)
+            self.unanswered.answered(started_at)
+            if isinstance(state, Origin):
+                state.has_answered = True
+
+    def site_answered(self, origin: Origin, started_at: float) -> None:
+        origin.has_answered, self.last_to_answer = True, origin
+        if self.unanswered.silent:
+            self.unanswered.answered(started_at)
+
+    def note_login(self, origin: Origin, had_login: bool) -> None:
+        origin.had_login = had_login
+
+    def retry_now(self, origin: Origin, outage: Outage) -> None:
+        outage.retry_now()
+        self.changed(origin)
+
+    def end_outage(self, state: Origin | Host) -> None:
+        if state.outage:
+            self._reached(state.outage)
+            state.outage = None
+
+    def _reached(self, outage: Outage) -> None:
+        """The site can be reached, whatever it answers."""
+        if outage in self.unanswered.unresolved:
+            self.unanswered.names_resolve()
+        self.unanswered.discard(outage)
+        outage.probe_at = -math.inf
+
+    def put_off_fetch(self, origin: Origin, until: float, now: float) -> None:
+        origin.no_fetch_until = until
+        self.sites.keep(origin, until, now)
+
+    def lookup_ended(self, origin: Origin) -> None:
+        del self.lookups[origin]
+        self._wake(origin)
+
+    def _wake_all(self, host: Host) -> None:
+        """Visits that wait for an ordinary turn must learn that they are now set aside."""
+        for visit in host.waiting:
+            if visit.waits_for_turn:
+                self._wake(visit)
+
+    def changed(self, state: Origin | Host) -> None:
+        self._wake(state)
+        if isinstance(state, Host):
+            state.update_state()
+            self._wake(unpaced_queues_of(state))
+            if state.waiting.first:
+                self._wake(state.waiting.first)

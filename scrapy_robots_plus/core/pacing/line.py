@@ -1,0 +1,79 @@
+"""The requests that wait for a host's turn: by priority, and then the oldest first."""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from typing import Generic, Protocol, TypeVar
+
+from ..health.attempts import History, Probe
+
+
+class InLine(Protocol):
+    priority: int
+    number: int  # Requests that were made later have higher ones.
+    history: History | None
+
+
+Request = TypeVar("Request", bound=InLine)
+
+
+class Line(Generic[Request]):
+    __slots__ = ("_members", "_sorted", "first")
+
+    def __init__(self) -> None:
+        self.first: Request | None = None  # It is a chosen probe, or else the first in order.
+        self._members: set[Request] = set()
+        self._sorted: list[
+            Request
+        ] = []  # The first in order stands last, where it is cheap to take.
+
+    @property
+    def size(self) -> int:
+        return len(self._sorted)
+
+    def __contains__(self, request: Request) -> bool:
+        return request in self._members
+
+    def __iter__(self) -> Iterator[Request]:
+        return reversed(self._sorted)
+
+    def is_next(self, request: Request) -> bool:
+        return self.first in (None, request) or _rank(request) > _rank(self._sorted[-1])
+
+    def add(self, request: Request) -> None:
+        if request not in self._members:
+            self.first = request if self.is_next(request) else self.first
+            self._members.add(request)
+            insort(self._sorted, request, key=_rank)
+
+    def discard(self, request: Request) -> None:
+        if request in self._members:
+            self._members.remove(request)
+            del self._sorted[bisect_left(self._sorted, _rank(request), key=_rank)]
+            self.first = next(iter(self), None) if request is self.first else self.first
+
+    def choose(self, probe: Probe) -> Request | None:
+        """Make the request that fits a probe the first, if there is one."""
+        untried = [one for one in self if not (one.history and one.history.has_failed_in_this_run)]
+        highest = untried[0].priority if untried else None
+        if probe.position is None:
+            chosen = self._last_failed(highest)
+        else:
+            fits = highest is not None and highest >= probe.lowest_priority
+            candidates = untried if fits else list(self)
+            peers = [one for one in candidates if one.priority == candidates[0].priority]
+            chosen = peers[round(probe.position * (len(peers) - 1))]
+        self.first = chosen or self.first
+        return chosen
+
+    def _last_failed(self, lowest_priority: int | None) -> Request | None:
+        suitable = {
+            one.history.failed_at: one
+            for one in self
+            if one.history and one.history.suits_a_probe
+            if lowest_priority is None or one.priority >= lowest_priority
+        }
+        return suitable[max(suitable)] if suitable else None
+
+
+def _rank(request: InLine) -> tuple[int, int]:
+    return request.priority, -request.number

@@ -1,0 +1,217 @@
+"""How long a "not now" is waited for, once there is nothing else to do."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+from ..health.health import Health
+from ..health.patience import ONE_WAIT
+from ..rules.failures import REJECTIONS
+from ..rules.outages import LATER_RETRY, LEAST_ATTEMPTS, LONGEST_RETRY, Outage
+from .answers import NotNow, Setback, Wait
+from .pauses import Pause
+from .replies import Replies
+from .state import Asker, Host, Origin, Visit
+
+LEAST_FOR_ROBOTS_TXT = 20.0
+LONGEST_FOR_ONE_REQUEST = 120.0
+LONGEST_IN_A_BROWSER = 15.0  # Playwright gives a navigation 30 seconds.
+LONGEST_FOR_A_DEAD_HOST = 3.0
+A_MOMENT = 0.01
+LONGEST_FOR_A_VERDICT = 5.0
+LONGEST_ACROSS_RUNS = 7 * 86400.0
+
+
+class Review:
+    """One look at the requests that are set back. Building it changes nothing.
+
+    `backlog` says how many requests each asker stands for, and `ends` until when each is worth
+    waiting for. A failing robots.txt has time until `make_last_tries` has had it fetched again.
+    """
+
+    def __init__(
+        self,
+        replies: Replies,
+        backlog: Mapping[Asker, int],
+        now: float,
+        idle_since: float = -math.inf,
+        keeps_crawl_open: bool = True,
+    ) -> None:
+        self._politeness = replies.politeness
+        self._config, self._now, self._idle_since = replies.politeness.config, now, idle_since
+        self._due: dict[Outage, Origin] = {}
+        # The sites that count as one are kept under None.
+        self._requests: Counter[Outage | Pause | Host | None] = Counter()
+        self._began_at: dict[Outage | None, float] = {}
+        setbacks = {
+            asker: setback for asker in backlog if (setback := self._politeness.setback(asker, now))
+        }
+        for asker, setback in setbacks.items():
+            if setback.pause:
+                self._requests[_paused_together(asker, setback.pause)] += backlog[asker]
+            elif outage := setback.outage:
+                group = self._group_of(outage)
+                self._requests[group] += backlog[asker]
+                self._began_at[group] = min(self._began_at.get(group, math.inf), outage.began_at)
+        self.ends = {asker: self._end(asker, setback) for asker, setback in setbacks.items()}
+        if keeps_crawl_open and self._config.max_pause < math.inf:
+            self._limit_pauses_of_one_request(setbacks)
+
+    @property
+    def overdue(self) -> list[Asker]:
+        return [asker for asker, end in self.ends.items() if end <= self._now]
+
+    def make_last_tries(self) -> None:
+        for outage, origin in self._due.items():
+            self._politeness.retry_now(origin, outage)
+
+    def _limit_pauses_of_one_request(self, setbacks: Mapping[Asker, Setback]) -> None:
+        """Such a request is still kept for as long as the crawl stays open for others."""
+        too_long = {
+            asker
+            for asker, setback in setbacks.items()
+            if (named := _named_wait(asker, setback))
+            and self._requests[named] == 1
+            and self._seconds_paused(setback) > LONGEST_FOR_ONE_REQUEST
+        }
+        others = (end for asker, end in self.ends.items() if asker not in too_long)
+        latest = max(others, default=-math.inf)
+        for asker in too_long:
+            # Through the host's own minute, the user can still clear a pause that is wrong.
+            host = asker.origin.host
+            minute_ends = (
+                host.pause.until if setbacks[asker].pause in host.path_pauses else -math.inf
+            )
+            self.ends[asker] = min(self.ends[asker], max(latest, minute_ends))
+
+    def _seconds_paused(self, setback: Setback) -> float:
+        """The time that is left of a pause, and the idle time that earlier ones took."""
+        waited = min(setback.waited, self._now - self._idle_since)
+        return waited + max(setback.until - self._now, 0)
+
+    def _group_of(self, outage: Outage) -> Outage | None:
+        return None if self._politeness.unanswered.counts_with_others(outage) else outage
+
+    def _end(self, asker: Asker, setback: Setback) -> float:
+        outage, now = setback.outage, self._now
+        if setback.kind in (NotNow.LONG_DELAY, NotNow.SENT_TOO_OFTEN):
+            return -math.inf
+        if setback.kind is NotNow.STORE:
+            return now - setback.waited + self._config.max_pause
+        if outage and self._config.interactive:
+            attempts_for_a_person = 2 if outage.unresolved else LEAST_ATTEMPTS
+            if outage.attempts >= attempts_for_a_person:
+                return -math.inf
+        health = asker.origin.host.health
+        if setback.kind is NotNow.REFUSALS and health and not health.names_times:
+            return self._end_for_pages(health, outage)
+        if outage is None or outage.asked_for or setback.kind is NotNow.REFUSALS:
+            is_worth_it = self._seconds_paused(setback) <= self._config.max_pause
+            return max(setback.until, now + 1) if is_worth_it else -math.inf
+        return self._end_for_rules(asker.origin, outage)
+
+    def _end_for_pages(self, health: Health, outage: Outage | None) -> float:
+        assert health.suspension
+        if not health.suspension.is_overdue:
+            deadline = health.suspension.deadline
+            return max(deadline, self._now + 1) if deadline < math.inf else self._now + 1
+        if health.is_guessing or outage is None or self._group_of(outage):
+            return self._now
+        # Our own network may be down, so the requests of all silent sites count.
+        return self._began_at[None] + min(self._requests[None], self._config.max_pause)
+
+    def _end_for_rules(self, origin: Origin, outage: Outage) -> float:
+        is_on_its_own = self._group_of(outage) is not None
+        is_dead_link = is_on_its_own and self._politeness.has_served and not origin.has_answered
+        ends_by_attempts = is_dead_link or outage.is_of_tdmrep or origin.terms.does_without_rules
+        if ends_by_attempts and outage.attempts < LEAST_ATTEMPTS:
+            return self._now + 1
+        if outage.times_missing == 1:  # One more attempt shows whether the name exists.
+            self._due[outage] = origin
+            return self._now + 1
+        least = 0 if is_dead_link else LEAST_FOR_ROBOTS_TXT
+        is_rate_limited = outage.last is not None and outage.last.status in REJECTIONS
+        least = ONE_WAIT if is_rate_limited else least
+        group = self._group_of(outage)
+        # Each waiting request adds a second.
+        end = self._began_at[group] + min(max(least, self._requests[group]), self._config.max_pause)
+        is_minute_over = self._now >= outage.tried_at + LATER_RETRY - 1
+        is_recent = self._now < outage.began_at + LONGEST_RETRY
+        is_worth_another_look = is_on_its_own and is_minute_over and is_recent
+        if outage.tried_at >= end and not is_worth_another_look:
+            return min(end, self._now)
+        if self._now >= end or is_worth_another_look:
+            self._due[outage] = origin
+        return max(end, self._now + 1)
+
+
+def _paused_together(asker: Asker, pause: Pause) -> Pause | Host:
+    """Until its host serves another page, a pause of one path may be the whole host's."""
+    return pause if pause.served_folder else asker.origin.host
+
+
+def _named_wait(asker: Asker, setback: Setback) -> Pause | Host | Outage | None:
+    """What a request is counted under, if it waits for a time that a page named."""
+    if setback.pause:
+        return _paused_together(asker, setback.pause)
+    outage = setback.outage if setback.kind is NotNow.REFUSALS else None
+    return outage if outage and outage.asked_for else None
+
+
+def for_a_lone_request(replies: Replies, visit: Visit, wait: Wait, now: float) -> float:
+    """Until when a request waits that has no crawl to watch over it. It has a last try made."""
+    host = visit.origin.host
+    if host.health and (suspension := host.health.suspension) and not visit.is_exempt:
+        was_sampling = suspension.is_sampling
+        replies.review(host, can_check=False)
+        if not host.health.suspension or suspension.is_sampling != was_sampling:
+            return now + A_MOMENT  # The wait may be over, so the request must ask again.
+        if host.is_guessing and wait.kind is not NotNow.PAUSE:
+            return max(suspension.deadline, now + A_MOMENT)
+    if not wait.is_set_aside:
+        return math.inf
+    if _has_had_usual_tries(visit.origin, wait):
+        return now
+    review = Review(replies, {visit: 1}, now, keeps_crawl_open=False)
+    review.make_last_tries()
+    return review.ends[visit]
+
+
+def _has_had_usual_tries(origin: Origin, wait: Wait) -> bool:
+    """A program waits out a failing robots.txt only if the site has named a time or said 429."""
+    outage = origin.outage
+    if not (outage and outage.last) or wait.until == math.inf:
+        return False
+    may_be_done_without = outage.is_of_tdmrep or origin.terms.does_without_rules
+    if may_be_done_without or outage.asked_for or outage.last.status in REJECTIONS:
+        return False
+    first_try_at = min(outage.began_at, outage.tried_at)
+    is_dead = not origin.has_answered and wait.until >= first_try_at + LONGEST_FOR_A_DEAD_HOST
+    return outage.last.is_bad_certificate or is_dead or outage.attempts >= LEAST_ATTEMPTS
+
+
+def for_a_verdict(visit: Visit, wait: Wait, now: float) -> float:
+    """Until when a caller waits that wants only the rules, and no turn."""
+    outage = visit.origin.outage
+    is_being_read = wait.subject is visit.origin and wait.until == math.inf
+    may_end = outage is not None and (outage.is_of_tdmrep or visit.terms.does_without_rules)
+    is_unsettled = outage is not None and may_end and outage.attempts < LEAST_ATTEMPTS
+    is_retried_soon = is_unsettled and wait.until <= now + LONGEST_FOR_A_VERDICT
+    return math.inf if is_being_read or is_retried_soon else now
+
+
+def for_a_browser(wait: Wait, now: float, latest: float) -> float:
+    """Until when a page's own request waits, if the page can wait no longer than `latest`."""
+    is_long_setback = wait.is_set_aside and wait.until > now + LONGEST_IN_A_BROWSER
+    is_known_to_be_late = latest < wait.until < math.inf
+    if wait.kind is NotNow.OUTAGE or is_long_setback or is_known_to_be_late:
+        return -math.inf
+    return latest
+
+
+def has_failed_too_long(setback: Setback, origin: Origin, now: float, max_pause: float) -> bool:
+    """Whether a host that never served a page is no longer worth keeping beside other work."""
+    outage = setback.outage
+    if outage is None or outage.asked_for or origin.host.has_served:
+        return False
+    return now >= outage.began_at + max_pause

@@ -1,0 +1,288 @@
+"""What the reply to a page teaches about its host: a pause, a quota, a refusal or a recovery."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from ..health.attempts import Attempt, Failure, History, Retry
+from ..health.checks import CheckResult
+from ..health.pace import LAPSE, Backoff
+from ..rules.failures import (
+    CHALLENGE_HEADERS,
+    LONGEST_PAUSE,
+    MAY_NAME_A_TIME,
+    REJECTIONS,
+    STATUSES,
+    Cause,
+    FetchFailure,
+)
+from ..rules.headers import Headers
+from ..rules.outages import REMEMBERED, Outage
+from ..rules.quotas import HEADERS as QUOTA_HEADERS
+from ..rules.quotas import Quota, announced_quota
+from .pauses import LONGEST_FOR_HOST, bare_path_of, covers
+from .sharing import Sharing
+from .state import Host, HostState, Visit
+
+logger = logging.getLogger(__name__)
+
+IDEMPOTENT_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
+NOTABLE_STATUSES = STATUSES | MAY_NAME_A_TIME | {500}
+NOTABLE_HEADERS = frozenset({*QUOTA_HEADERS, *CHALLENGE_HEADERS})
+
+
+class Sent(NamedTuple):
+    """What the sender knows of a request, beyond its visit."""
+
+    method: str = "GET"
+    retries: int = 0  # The tries that it has spent.
+    retries_allowed: int = 0  # It is 0 if this failure may not be sent again.
+    is_proxied: bool = False
+    retries_403: bool = False
+    is_block_page: bool = False  # The user's test of refusals says so.
+    is_handled: bool = False  # The spider handles this status, so it gets no extra try.
+    can_stay_in_job: bool = False
+
+
+class Judged(NamedTuple):
+    failure: FetchFailure
+    retry: Retry
+    retries_left: int  # Those that it would have in stock Scrapy.
+    is_refusal: bool = False
+    pauses: Mapping[str, float] = {}  # These are the seconds for each of the paths that it paused.
+
+
+class Replies:
+    """Call one of `answered` and `failed` before the visit has ended.
+
+    `count_queued` counts a host's requests that a queue still holds.
+    """
+
+    def __init__(self, sharing: Sharing, count_queued: Callable[[Host], int] = lambda _: 0) -> None:
+        self.politeness, self._sharing = sharing.politeness, sharing
+        self._is_crawl, self._count_queued = not sharing.politeness.is_script, count_queued
+        self._config, self._clock = sharing.politeness.config, sharing.clock
+        self._has_test_raised = False
+
+    def is_block_page(self, response: object) -> bool:
+        """Put a response to the user's test of refusals."""
+        try:
+            return bool(self._config.is_refusal and self._config.is_refusal(response))
+        except Exception:
+            if not self._has_test_raised:
+                logger.exception("ROBOTS_PLUS_IS_REFUSAL raised an error. Such responses pass.")
+            self._has_test_raised = True
+            return False
+
+    def answered(self, visit: Visit, sent: Sent, status: int, headers: Headers) -> Judged | None:
+        """Learn from an answer, and judge it if it is a failure. Only notable `headers` count."""
+        host, url, visit.status = visit.origin.host, visit.url, status
+        self.politeness.site_answered(visit.origin, visit.started_at)
+        if not self._config.obey_crawl_delay:
+            return None
+        failure = FetchFailure.from_answer(url, status, headers, self._clock.date())
+        if self._config.backoff and (headers or host.quota):
+            failure = self._follow_quota(visit, sent, failure, headers)
+        if sent.is_block_page:
+            failure = failure._replace(cause="a block page", status=503, is_challenge=True)
+        is_known_to_fail = host.outage is not None or host.has_failed_before
+        has_worked = self._is_crawl and (host.has_served or is_known_to_fail)
+        is_listed = status == 500 or (status == 403 and sent.retries_403)
+        if failure.is_pages_failure or (has_worked and is_listed):
+            return self.failed(visit, sent, failure)
+        if is_listed and self._is_crawl:  # Its page will seem broken once another is served.
+            visit.history = _history_of(visit, sent)
+            visit.history.note_failure(visit.started_at)
+            return None
+        if status == 403 and has_worked and self._config.backoff and not visit.is_exempt:
+            checks = self.politeness.health_of(host).checks
+            if checks.is_banned(visit.started_at):
+                return self.failed(visit, sent, failure)
+            if checks.holds_403():
+                return Judged(failure, Retry.AFTER_CHECK, 0)
+        self._served(visit, status)
+        return None
+
+    def after_check(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Judged | None:
+        """Judge a 403 that has waited for a check of robots.txt."""
+        if self.politeness.health_of(visit.origin.host).checks.is_banned(visit.started_at):
+            return self.failed(visit, sent, failure)
+        self._served(visit, 403)
+        return None
+
+    def served_plainly(self, visit: Visit, status: int) -> bool:
+        """A cheap `answered`, for an answer with no notable status or header.
+
+        False if the host has a history, so that `answered` is needed after all.
+        """
+        host, visit.status = visit.origin.host, status
+        has_history = host.health or host.has_failed_before
+        if has_history or not (host.has_served and host.state is HostState.PLAIN):
+            return False
+        if visit.started_at > host.last_served[0]:
+            host.last_served = visit.started_at, visit.url
+        self.politeness.site_answered(visit.origin, visit.started_at)
+        return True
+
+    def failed(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Judged | None:
+        host, now = visit.origin.host, self._clock.now()
+        if not self._config.obey_crawl_delay:
+            return None
+        host.site, seconds, cause = visit.origin.site, failure.retry_after, failure.named_by
+        pauses = self._sharing.pause_for_page(visit, seconds, cause) if seconds else {}
+        self._widen_pause(host)
+        attempt = self._attempt_of(visit, sent, failure)
+        may_be_the_proxy = failure.status is None and sent.is_proxied and len(host.proxies) > 1
+        if may_be_the_proxy or visit.skips_health or not self._config.backoff:
+            return Judged(failure, Retry.USUAL, attempt.retries_left, pauses=pauses)
+        health = self.politeness.health_of(host)
+        visit.history = attempt.history
+        retry = health.failed(attempt, self._count_waiting(host), now)
+        is_refusal = health.suspension is not None and attempt.failure is not Failure.LONG_PAUSE
+        if is_refusal:
+            host.refusals, host.outage = (
+                host.refusals + 1,
+                host.outage or Outage(failure.cause, now),
+            )
+            started_at = max(visit.started_at, host.outage.tried_at)
+            self.politeness.failed(host.outage, host, failure, started_at, now)
+            self.politeness.sites.keep(host, now + LAPSE + host.learned_delay, now)
+        self._sharing.health_changed(host, cause or Cause.of(visit.url, failure.status))
+        return Judged(failure, retry, attempt.retries_left, is_refusal, pauses)
+
+    def review(self, host: Host, can_check: bool) -> bool:
+        """Follow the time of a suspended host. True if its robots.txt must be checked."""
+        health, now = host.health, self._clock.now()
+        if not (health and (suspension := health.suspension)) or now < host.pause.until:
+            return False
+        before = suspension.is_sampling, suspension.is_time_up
+        is_asking = self.politeness.is_script  # The call that asks may not be in the line yet.
+        if not (waiting := max(self._count_waiting(host), is_asking)):
+            return False
+        needs_check = health.review(waiting, host.in_flight, can_check, now)
+        if suspension.is_sampling and host.outage:
+            host.outage.retry_now()
+        if not health.suspension or before != (suspension.is_sampling, suspension.is_time_up):
+            self._sharing.health_changed(host)
+        return needs_check
+
+    def check_began(self, host: Host) -> None:
+        self.politeness.health_of(host).checks.began()
+        self._sharing.health_changed(host)
+
+    def check_ended(self, host: Host, result: CheckResult, has_answered: bool) -> None:
+        health, now = self.politeness.health_of(host), self._clock.now()
+        health.checks.ended(result, now)
+        if not has_answered:  # Our own network may be down, so this wait shows no pace.
+            health.pace.change(Backoff.forget_recovery, now)
+        self._sharing.health_changed(host)
+
+    def stop_waiting(self, host: Host) -> None:
+        """A host that is suspended on a guess is crawled as in stock Scrapy from now on."""
+        if host.health and host.is_guessing:
+            host.health.stop_waiting(self._clock.now())
+            self._sharing.health_changed(host)
+
+    def _count_waiting(self, host: Host) -> int:
+        return self._count_queued(host) + host.waiting.size + host.in_flight
+
+    def _attempt_of(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Attempt:
+        host, kind = visit.origin.host, self._kind_of(visit, sent, failure)
+        is_retried = kind is not Failure.BAN or sent.retries_403
+        is_limiters = failure.status == 503 and host.health and host.health.has_a_limiter
+        had_no_effect = failure.had_no_effect or kind is Failure.BAN or bool(is_limiters)
+        may_repeat = sent.method in IDEMPOTENT_METHODS or had_no_effect
+        is_worth_waiting = self._is_crawl or kind is not Failure.ERROR
+        may_get_more = sent.retries_allowed > 0 and not sent.is_handled
+        return Attempt(
+            _history_of(visit, sent),
+            visit.started_at,
+            kind,
+            failure.status or 0,
+            visit.probe,
+            went_alone=visit.is_last_try and host.alone is visit and not host.outage,
+            retries_allowed=sent.retries_allowed,
+            retries_left=sent.retries_allowed - sent.retries if is_retried else 0,
+            may_be_free=may_get_more and may_repeat and is_worth_waiting,
+            can_stay_in_job=sent.can_stay_in_job,
+            paused_until=host.pause.until,
+        )
+
+    def _kind_of(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Failure:
+        host = visit.origin.host
+        if failure.retry_after:
+            return Failure.LONG_PAUSE if failure.retry_after > LONGEST_FOR_HOST else Failure.PAUSE
+        if failure.status in REJECTIONS:  # Of several proxies, only one may be banned.
+            return Failure.TOO_MANY if len(host.proxies) < 2 else Failure.ERROR
+        if failure.is_challenge:  # A script waits only for a named time or a 429.
+            return Failure.BLOCKED if self._is_crawl else Failure.ERROR
+        is_banned = host.health is not None and host.health.checks.is_banned(visit.started_at)
+        return Failure.BAN if failure.status == 403 and is_banned else Failure.ERROR
+
+    def _served(self, visit: Visit, status: int) -> None:
+        if visit.is_exempt:  # A file of rules says nothing about the host's pages.
+            return
+        host, self.politeness.has_served = visit.origin.host, True
+        host.has_served |= status < 300
+        host.last_served = max(host.last_served, (visit.started_at, visit.url))
+        self._end_pauses(visit)
+        self._widen_pause(host)
+        if host.has_failed_before:
+            self._sharing.forget_failure(host)
+        if host.health:
+            host.health.served(visit.probe, visit.history, visit.started_at, self._clock.now())
+            self._sharing.health_changed(host)
+
+    def _widen_pause(self, host: Host) -> None:
+        if host.may_widen and host.in_flight <= 1:
+            self._sharing.widen_pause(host)
+
+    def _end_pauses(self, served: Visit) -> None:
+        host, path = served.origin.host, bare_path_of(served.url)
+        for pause in (host.pause, *host.path_pauses):
+            is_over = served.started_at >= pause.until
+            is_stale = served.started_at >= pause.until + REMEMBERED
+            if pause.length and (is_stale or (is_over and covers(pause.paths, path))):
+                self.politeness.end_pause(host, pause)
+            else:
+                pause.note_served(path, served.started_at)
+
+    def _follow_quota(
+        self, visit: Visit, sent: Sent, answer: FetchFailure, headers: Headers
+    ) -> FetchFailure:
+        """Take in an answer's quota. Returns the answer, with the time that a quota names."""
+        host, now, url = visit.origin.host, self._clock.now(), visit.url
+        quota, announced = host.quota, announced_quota(headers, self._clock.date())
+        is_test = quota is not None and quota.is_tested_by(visit.started_at)
+        is_used_up = announced.remaining == 0 if announced else is_test
+        is_refused = answer.status in MAY_NAME_A_TIME and is_used_up
+        may_be_the_proxys = sent.is_proxied and not (announced or answer.retry_after)
+        if is_refused and may_be_the_proxys and quota and not quota.was_refused_once:
+            quota.was_refused_once, quota.reported_at = True, now
+            answer = answer.naming(1, quota.header, url)  # Its retry is the second test.
+        elif is_refused:
+            host.quotas_hold, host.quota = True, None
+            if quota and not announced and "retry-after" not in headers:
+                answer = answer.naming(max(quota.resets_at - now, 1), quota.header, url)
+            if answer.retry_after and (known := announced or quota):
+                host.quota = Quota(0, now + answer.retry_after, now, known.header)
+        elif is_test and is_used_up and not answer.is_pages_failure:
+            host.quotas_hold, host.quota = False, None
+        elif announced and host.quotas_hold is not False:
+            if quota is None or quota.gives_way_to(announced.remaining, visit.started_at):
+                seconds = min(announced.seconds, LONGEST_PAUSE)
+                host.quota = Quota(announced.remaining, now + seconds, now, announced.header)
+                if is_used_up and host.quotas_hold:
+                    cause = Cause.of(url, answer.status, announced.header)
+                    self._sharing.pause_for_page(visit, seconds, cause, is_forecast=True)
+        elif quota and now >= quota.resets_at:
+            host.quota = None
+        elif quota and quota.remaining and not host.quotas_hold:
+            # If the quota is one route's, the answers of other routes use it up and disprove it.
+            quota.remaining, quota.reported_at = quota.remaining - 1, now
+        self.politeness.changed(host)
+        return answer
+
+
+def _history_of(visit: Visit, sent: Sent) -> History:
+    return visit.history or History(visit.priority, sends=sent.retries + 1)

@@ -1,0 +1,444 @@
+"""Keeps the engine in step with other processes, through a store.
+
+The engine always decides first, and a store can only add to a wait. So a process that is alone
+goes on without the store, and one that has seen others there holds its paced sites. A crawl and
+the client each supply the `Clock` and the `StoreCalls`.
+"""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from operator import methodcaller
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+from ...robotstxt.text import printable
+from ...urls import Site, is_loopback, site_of
+from ..health.pace import Backoff
+from ..interfaces import Clock, Store, StoreCalls, T
+from ..rules.failures import Cause, FetchFailure
+from . import host_documents, leases
+from .answers import SEND
+from .denials import pause_advice
+from .engine import Politeness
+from .host_documents import Snapshot
+from .leases import Document, TimeLeft
+from .pauses import LONGEST_FOR_HOST, WHOLE_HOST, bare_path_of, covers, widened
+from .state import Host, Origin, Visit
+
+logger = logging.getLogger(__name__)
+
+NOTICE_SECONDS = 1 / 3
+OTHERS_SECONDS = 600.0  # Once seen, other workers are taken to be there for this long.
+_SAME_TIME_SECONDS = 0.05  # Our own times come back from the store a moment later.
+
+
+class _Reading(NamedTuple):
+    """A call for a host's document, and what this process knew of the host when it made it."""
+
+    answer: Awaitable[Snapshot | None]
+    is_for_a_start: bool
+    is_main: bool  # Any other document can only add to a wait.
+    store_name: str
+    backoff_changes: int
+    forgotten_at: float
+
+
+class Lease:
+    """One claim on a shared turn, renewed for as long as it is held."""
+
+    def __init__(self, sharing: "Sharing", store: StoreCalls, key: str, subject: str) -> None:
+        self.reached_store = False
+        self._sharing, self._store, self._clock = sharing, store, sharing.clock
+        self._subject, self._key, self._token = subject, key, sharing.id + uuid4().hex[:20]
+        self._renewal: Any = None
+        self._may_hold = False
+        self._held_since = self._times()
+
+    @property
+    def may_have_lapsed(self) -> bool:
+        """The date counts too, since the engine's clock stands still while a machine sleeps."""
+        ages = (now - then for now, then in zip(self._times(), self._held_since, strict=True))
+        return self.reached_store and max(ages) > leases.SURELY_HELD
+
+    async def take(
+        self, delay: float, max_delay: float, is_agreed: bool = False
+    ) -> TimeLeft | None:
+        """Take the turn, or say how long it is another's. A store that is away says nothing."""
+
+        def take(turn: Document, now: float) -> tuple[TimeLeft | None, bool]:
+            is_shared = any(not one.startswith(self._sharing.id) for one in leases.tokens(turn))
+            if is_agreed:
+                leases.shorten(turn, delay)
+            return leases.take(
+                turn, now, token=self._token, delay=delay, max_delay=max_delay
+            ), is_shared
+
+        self._held_since = self._times()
+        self._may_hold = True  # If this call is cancelled, the store gives the turn all the same.
+        answer = await self._store.ask(self._subject, lambda store: store.update(self._key, take))
+        taken, is_shared = answer or (None, False)
+        self.reached_store, self._may_hold = answer is not None, taken is None
+        if is_shared and self._store is self._sharing.paces[0]:
+            self._sharing.met_others(delay)
+        if taken is None and not self._renewal:
+            self._renewal = self._clock.call_later(leases.RENEWAL, partial(self._renew, delay))
+        return taken
+
+    def release(self, delay: float) -> None:
+        if renewal := self._renewal:
+            self._renewal = None
+            renewal.cancel()
+        if self._may_hold:
+            self._may_hold = False
+            self._store.tell(self._subject, self._change(leases.release, delay=delay))
+
+    def _renew(self, delay: float) -> None:
+        if self._renewal:
+            self._renewal = self._clock.call_later(leases.RENEWAL, partial(self._renew, delay))
+            asked_at, renew = self._times(), self._change(leases.renew, delay=delay)
+
+            def renew_and_note(store: Store) -> None:
+                if renew(store):
+                    self._held_since = asked_at
+
+            self._store.tell(self._subject, renew_and_note)
+
+    def _times(self) -> tuple[float, float]:
+        return self._clock.now(), self._clock.date()
+
+    def _change(self, change: Callable[..., T], **details: float) -> Callable[[Store], T]:
+        return _update(self._key, partial(change, token=self._token, **details))
+
+
+class Sharing:
+    """The engine's events that other processes must hear of. Each of `paces` has its say."""
+
+    def __init__(
+        self, politeness: Politeness, files: StoreCalls, paces: Sequence[StoreCalls], clock: Clock
+    ) -> None:
+        self.politeness, self.files, self.paces, self.clock = politeness, files, paces, clock
+        self.began_on = clock.date()
+        self.shares_files = files is paces[0] and files.store.shared  # Workers then fetch once.
+        self._cursors: dict[StoreCalls, str | None] = dict.fromkeys(paces)
+        self._shares_pace = politeness.config.obey_crawl_delay
+        self._leases: dict[Visit, list[Lease]] = {}
+        self.id, self._others_until = uuid4().hex[:12], -math.inf
+        self._store_id: str | None = None
+        self.on_forgotten: Callable[[Host], None] = lambda host: None
+        self.on_widened: Callable[[Host, str, float], None] = lambda host, paths, seconds: None
+
+    async def admit(self, visit: Visit) -> bool:
+        """Let go a request that was told to send, unless another process's news makes it wait."""
+        politeness, host = self.politeness, visit.origin.host
+        if not politeness.admitted(visit, self.clock.now()):
+            return False
+        if not (host.turn is visit and (self._shares_pace or visit.delay)):
+            host.unshared_starts += bool(host.backoff)
+            return True
+        delay = visit.delay
+        if delay and not await self._take_turn(visit):
+            politeness.must_wait_again(visit)
+            return False
+        if await self._start(visit) and self.has_turn_for(visit, delay):
+            return True
+        self._release(visit, 0)
+        politeness.must_wait_again(visit)
+        return False
+
+    async def _start(self, visit: Visit) -> bool:
+        """Whether the stores' news lets a request start. If so, they have counted its start."""
+        origin, host = visit.origin, visit.origin.host
+        counts_start = self._shares_pace and not (_has_own_pace(host) or visit.skips_health)
+        # If one store counted a start that another held back, they could block each other for ever.
+        if counts_start and host.backoff and len(self.paces) > 1:
+            await self.read(origin, is_for_a_start=True)
+            if self.politeness.decide(visit, self.clock.now()) is not SEND:
+                return False
+        change = host_documents.start if counts_start else host_documents.read
+        await self.read(origin, change, is_for_a_start=counts_start)
+        return self.politeness.decide(visit, self.clock.now()) is SEND
+
+    def has_turn_for(self, visit: Visit, earlier_delay: float) -> bool:
+        """Whether a turn that was taken under `earlier_delay`, or not needed then, still does.
+
+        The site's delay may have grown since, or the process may have stalled past its lease.
+        """
+        may_have_lapsed = any(lease.may_have_lapsed for lease in self._leases.get(visit, ()))
+        return visit.delay <= earlier_delay and not may_have_lapsed
+
+    async def _take_turn(self, visit: Visit) -> bool:
+        politeness, origin, host = self.politeness, visit.origin, visit.origin.host
+        if visit not in self._leases:
+            self._leases[visit] = [
+                Lease(self, pace, _key(pace, "turn", host, origin.site), host.name)
+                for pace in self.paces
+            ]
+        own, longest = self._leases[visit], politeness.longest_delay(origin)
+        for pace, lease in zip(self.paces, own, strict=True):
+            taken = await self._wait_after_loss(pace, visit) or await lease.take(
+                visit.delay, longest, visit.terms.delay is not None
+            )
+            if taken:
+                own[0].release(0)  # One store's turn is of no use without the other's.
+                if taken.length and host.free_at == -math.inf:
+                    self._log_wait(host, taken, pace.store.name)
+                politeness.space(host, taken.length, self.clock.now(), taken.seconds)
+                break
+        if not (taken or own[0].reached_store) and (now := self.clock.now()) < self._others_until:
+            self._others_until = now + OTHERS_SECONDS
+            self._release(visit, 0)
+            politeness.store_lost(now)
+            return False
+        politeness.store_is_back()
+        return not taken
+
+    def _release(self, visit: Visit, delay: float) -> None:
+        for lease in self._leases.pop(visit, ()):
+            lease.release(delay)
+
+    async def _wait_after_loss(self, pace: StoreCalls, visit: Visit) -> TimeLeft | None:
+        """A store that came back empty has forgotten each site's last visit."""
+        if not (pace is self.files and self.shares_files):
+            return None
+        change = partial(leases.age_of_store, known=self._store_id, new=self.id)
+        found = await pace.ask(visit.origin.host.name, lambda store: store.update("store", change))
+        if found is None:
+            return None
+        self._store_id, age = found
+        return TimeLeft(visit.delay - age, visit.delay) if age < visit.delay else None
+
+    def met_others(self, delay: float) -> None:
+        self._others_until = max(self._others_until, self.clock.now() + OTHERS_SECONDS + delay)
+
+    def end(self, visit: Visit) -> None:
+        delay = visit.delay if visit.in_flight else 0
+        self.politeness.ended(visit, self.clock.now())
+        if self._leases:
+            self._release(visit, delay)
+
+    def space(self, origin: Origin, delay: float) -> None:
+        self.politeness.space(host := origin.host, delay, self.clock.now())
+        release = partial(leases.release, token="", delay=delay)
+        for pace in self.paces if self._shares_pace else ():
+            pace.tell(host.name, _update(_key(pace, "turn", host, origin.site), release))
+
+    def pause_if_named(self, host: Host, failure: FetchFailure) -> None:
+        """Pause a whole host, if it named a time in answer to a request for its rules."""
+        seconds, cause = failure.retry_after, failure.named_by
+        site = site_of(cause.url) if cause else None
+        if seconds and site and self.politeness.config.pace_name(site) == host.name:
+            host.site = site
+            self._pause(host, WHOLE_HOST, seconds, cause)
+
+    def pause_for_page(
+        self, visit: Visit, seconds: float, cause: Cause | None, is_forecast: bool = False
+    ) -> dict[str, float]:
+        """Pause what a page's answer binds, and return the seconds for each of those paths."""
+        host, path = visit.origin.host, bare_path_of(visit.url)
+        host.site = visit.origin.site
+        own = next((one for one in host.path_pauses if covers(one.paths, path)), None)
+        if seconds <= LONGEST_FOR_HOST or host.pause.length > LONGEST_FOR_HOST:
+            pauses = {WHOLE_HOST: seconds}
+        elif own:
+            pauses = {own.paths: seconds}
+        else:
+            pauses = {WHOLE_HOST: LONGEST_FOR_HOST} | {path: seconds}
+        for paths, length in pauses.items():
+            self._pause(host, paths, length, cause, is_forecast, visit.started_at)
+        if not own and (new := next((one for one in host.path_pauses if one.paths == path), None)):
+            served_at, served_url = host.last_served
+            new.note_served(bare_path_of(served_url), served_at)
+            host.may_widen = new
+        return pauses
+
+    def widen_pause(self, host: Host) -> None:
+        """Pause a folder if that is due. No answer that could refute it may be under way."""
+        latest, host.may_widen = host.may_widen, None
+        if latest and (folder := widened(latest, host.path_pauses)):
+            seconds = latest.until - self.clock.now()
+            self._pause(host, folder, seconds, latest.cause, refused_at=latest.refused_at)
+            self.on_widened(host, folder, seconds)
+
+    def _pause(
+        self,
+        host: Host,
+        paths: str,
+        seconds: float,
+        cause: Cause | None,
+        is_forecast: bool = False,
+        refused_at: float | None = None,
+    ) -> None:
+        if self._shares_pace:
+            self.politeness.pause(
+                host, seconds, seconds, self.clock.now(), cause, paths, refused_at
+            )
+        if not is_forecast:
+            change = partial(host_documents.pause, seconds=seconds, cause=cause, paths=paths)
+            self._announce(host, change)
+
+    def put_off_fetch(self, origin: Origin, seconds: float) -> None:
+        change = partial(host_documents.put_off_fetch, origin=origin.site.origin, seconds=seconds)
+        origin.host.site = origin.site
+        self._announce(origin.host, change)
+
+    def health_changed(self, host: Host, cause: Cause | None = None) -> None:
+        """Follow an event of the host's health, and share a pace that the site has asked for."""
+        for event in host.health.pace.take_changes() if host.health else ():
+            starts, host.unshared_starts = host.unshared_starts, 0
+            host.backoff_changes += 1
+            if not _has_own_pace(host):
+                change = partial(host_documents.change, event=event, starts=starts, cause=cause)
+                self._announce(host, change)
+        self.politeness.health_changed(host, self.clock.now())
+
+    async def note_failure(self, host: Host) -> float:
+        """For how long runs have been ending with this host failing."""
+        if not self._shares_pace:  # Nothing would note that the host had been back.
+            return 0
+        key = _key(pace := self.paces[0], "host", host, host.site)
+        return await pace.ask(host.name, _update(key, host_documents.failed)) or 0
+
+    def forget_failure(self, host: Host) -> None:
+        host.has_failed_before = False
+        self._announce(host, host_documents.served)
+
+    async def read(
+        self,
+        origin: Origin,
+        change: Callable[[Document, float], Snapshot] = host_documents.read,
+        is_for_a_start: bool = False,
+    ) -> list[Snapshot]:
+        """Take in what other processes have learned about an origin's host."""
+        readings = [
+            self._begin_reading(pace, origin, change, is_for_a_start) for pace in self.paces
+        ]
+        return [known for one in readings if (known := await self._take_in(origin.host, one))]
+
+    def _begin_reading(
+        self,
+        pace: StoreCalls,
+        origin: Origin,
+        change: Callable[[Document, float], Snapshot],
+        is_for_a_start: bool = False,
+    ) -> _Reading:
+        key = _key(pace, "host", host := origin.host, origin.site)
+        return _Reading(
+            pace.ask(host.name, _update(key, change)),
+            is_for_a_start=is_for_a_start,
+            is_main=pace is self.paces[0] and key == _key(pace, "host", host, host.site),
+            store_name=pace.store.name,
+            backoff_changes=host.backoff_changes,
+            forgotten_at=host.forgotten_at,
+        )
+
+    async def _take_in(self, host: Host, reading: _Reading) -> Snapshot | None:
+        if (known := await reading.answer) is None:
+            return None
+        was_forgotten_since = host.forgotten_at > max(reading.forgotten_at, known.forgotten_at)
+        if was_forgotten_since:
+            return None
+        if reading.is_main:
+            host.has_failed_before = known.has_failed
+        if known.forgotten_at > host.forgotten_at:
+            self.politeness.forget(host, known.forgotten_at)
+            self.on_forgotten(host)
+        if not self._shares_pace:
+            return None
+        if known.pause:
+            self._take_in_pause(host, WHOLE_HOST, known.pause, known.pause_cause, reading)
+        for paths, (left, cause) in known.path_pauses.items():
+            self._take_in_pause(host, paths, left, cause, reading)
+        is_up_to_date = reading.backoff_changes == host.backoff_changes
+        if known.backoff and self.politeness.config.backoff and is_up_to_date:
+            stored, ours = known.backoff.shifted(now := self.clock.now()), host.backoff
+            waits_longer = not ours or stored.next_start > ours.next_start + _SAME_TIME_SECONDS
+            is_news = reading.is_for_a_start or not _only_repeats_own_start(stored, host)
+            if ours and _has_own_pace(host):  # Only a new refusal outranks our own guess.
+                is_news = stored.refused_at > ours.refused_at + _SAME_TIME_SECONDS
+            if is_news and (reading.is_main or waits_longer):
+                self.politeness.health_of(host).adopt(stored, now)
+                self.politeness.health_changed(host, now)
+        return known
+
+    def _take_in_pause(
+        self, host: Host, paths: str, left: TimeLeft, cause: Cause | None, reading: _Reading
+    ) -> None:
+        now, ours = self.clock.now(), host.pause if paths == WHOLE_HOST else host.pause_of(paths)
+        if now + left.seconds > ours.until + _SAME_TIME_SECONDS:
+            is_news = not ours.length or ours.paths != paths
+            self.politeness.pause(host, *left, now, cause, paths)
+            if is_news:
+                advice = f". {pause_advice(host, host.pause_of(paths))}."
+                self._log_wait(host, left, reading.store_name, advice)
+
+    async def follow(self) -> None:
+        """Keep up with other processes, without a call for each request or each host."""
+        while True:
+            await self.clock.sleep(NOTICE_SECONDS)
+            await self.catch_up()
+
+    async def catch_up(self) -> None:
+        for pace in self.paces:
+            if notices := await pace.ask("", methodcaller("notices", self._cursors[pace])):
+                if pace is self.paces[0]:
+                    self.politeness.store_is_back()
+                self._cursors[pace], names = notices
+                await self._read_hosts(pace, names)
+
+    async def _read_hosts(self, pace: StoreCalls, names: set[str]) -> None:
+        sites = self.politeness.sites
+        origins = [sites.origin(host.site) for name in names if (host := sites.hosts.get(name))]
+        if pace.store.tells_ports_apart and any(map(is_loopback, names)):
+            origins = [one for one in sites.origins.values() if one.host.name in names]
+        # One after another, each would wait for a busy event loop, and a pause would come late.
+        readings = {one: self._begin_reading(pace, one, host_documents.read) for one in origins}
+        for origin, reading in readings.items():
+            await self._take_in(origin.host, reading)
+
+    def _announce(self, host: Host, change: Callable[[Document, float], None]) -> None:
+        def change_and_mark(document: Document, now: float) -> None:
+            change(document, now)
+            if self.politeness.config.pace_by == "domain":  # `forget` must know.
+                document["is_domain"] = True
+
+        def announce(key: str, store: Store) -> None:
+            store.update(key, change_and_mark)
+            store.add_notice(host.name)
+
+        # It goes in order with the host's turn, so that the next holder misses nothing.
+        for pace in self.paces if self._shares_pace else ():
+            pace.tell(host.name, partial(announce, _key(pace, "host", host, host.site)))
+
+    def _log_wait(self, host: Host, left: TimeLeft, store_name: str, advice: str = "") -> None:
+        logger.info(
+            "Requests to %s wait %.1f more seconds, of a delay or pause that another run began. "
+            "It is kept in %s%s",
+            printable(host.name),
+            left.seconds,
+            store_name,
+            advice,
+        )
+
+
+def _key(pace: StoreCalls, kind: str, host: Host, site: Site) -> str:
+    if pace.store.tells_ports_apart and is_loopback(host.name):
+        return f"{kind}:{host.name} {site.port}"
+    return f"{kind}:{host.name}"
+
+
+def _update(key: str, change: Callable[[Document, float], T]) -> Callable[[Store], T]:
+    return lambda store: store.update(key, change)
+
+
+def _has_own_pace(host: Host) -> bool:
+    return host.health is not None and not host.health.pace.is_shared
+
+
+def _only_repeats_own_start(stored: Backoff, host: Host) -> bool:
+    """The store has counted the start of a request that was let go, which must not hold it up."""
+    is_about_to_send = host.turn is not None and not host.turn.in_flight
+    if not (is_about_to_send and host.backoff):
+        return False
+    return stored.refused_at <= host.backoff.refused_at + _SAME_TIME_SECONDS

@@ -1,0 +1,84 @@
+"""How a request waits: one loop and one table, for a crawl, a browser's page and the clients."""
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Protocol
+
+from ..rules.rules import Denial
+from .answers import SEND, Wait
+from .sharing import Sharing
+from .state import Visit
+
+
+class Sleepers:
+    """Who sleeps until which subject is woken. Each sleeper is the function that wakes it."""
+
+    def __init__(self) -> None:
+        self._by_subject: dict[Hashable, dict[Callable[[], object], None]] = {}
+
+    def add(self, subject: Hashable, sleeper: Callable[[], object]) -> None:
+        self._by_subject.setdefault(subject, {})[sleeper] = None
+
+    def discard(self, subject: Hashable, sleeper: Callable[[], object]) -> None:
+        if sleepers := self._by_subject.get(subject):
+            sleepers.pop(sleeper, None)
+            if not sleepers:
+                del self._by_subject[subject]
+
+    def wake(self, subject: Hashable) -> None:
+        for sleeper in self._by_subject.pop(subject, ()):
+            sleeper()
+
+    def wake_first(self, subject: Hashable) -> None:
+        if sleepers := self._by_subject.get(subject):
+            self.discard(subject, first := next(iter(sleepers)))
+            first()
+
+    def wake_all(self) -> None:
+        for subject in list(self._by_subject):
+            self.wake(subject)
+
+
+class Waiter(Protocol):
+    """What differs from caller to caller. Each method may raise, to end the wait."""
+
+    async def sleep(self, visit: Visit, wait: Wait) -> None:
+        """Return at `wait.until` or when its subject is woken. To return sooner does no harm."""
+
+    async def look_up(self, visit: Visit) -> None:
+        """Get the origin's rules, or start to."""
+
+    def gives_up_at(self, visit: Visit, wait: Wait, now: float) -> float:
+        """Until when this wait is worth making. patience.py has the rules for that."""
+        return math.inf
+
+    def own_wait(self, visit: Visit) -> Wait | None:
+        """What the caller's own limits have a request wait for, once the engine would let it go."""
+        return None
+
+
+async def wait_until_allowed(
+    sharing: Sharing, visit: Visit, waiter: Waiter, needs_turn: bool
+) -> Denial | Wait | None:
+    """Return None once the request may go, or else its denial or a wait not worth making.
+
+    However this ends, the caller must end the visit.
+    """
+    politeness = sharing.politeness
+    while True:
+        now = sharing.clock.now()
+        answer = politeness.decide(visit, now, needs_turn)
+        if isinstance(answer, Denial):
+            return answer
+        if isinstance(answer, Wait):
+            if (latest := waiter.gives_up_at(visit, answer, now)) <= now:
+                return answer
+            politeness.waits(visit, answer)
+            await waiter.sleep(visit, answer._replace(until=min(answer.until, latest)))
+        elif answer is not SEND:
+            politeness.waits(visit, answer)
+            await waiter.look_up(visit)
+        elif own_wait := waiter.own_wait(visit):
+            await waiter.sleep(visit, own_wait)
+        elif not needs_turn or await sharing.admit(visit):
+            return None

@@ -1,0 +1,215 @@
+"""The outcome table: from the replies to one robots.txt attempt to a file or a failure."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from email.message import Message
+from http.cookiejar import CookieJar
+from types import SimpleNamespace
+from typing import Any
+from urllib.parse import urljoin
+from urllib.request import Request
+
+from w3lib.encoding import http_content_type_encoding
+from w3lib.url import safe_url_string
+
+from ...features.purposes.labels import TDMREP_PATH
+from ...robotstxt.text import printable
+from ...settings import FAILURE_STATUSES
+from ...urls import Site, is_private, site_of, without_credentials
+from .bodies import Reply
+from .failures import FetchFailure
+from .headers import Headers, freshness
+
+logger = logging.getLogger(__name__)
+
+MAX_REDIRECTS = 10
+WITHHOLDING_STATUSES = frozenset({401, 403})  # Firewalls give these during a ban.
+WALL_STATUSES = frozenset({202, 430})  # Firewalls answer with these, and files never do.
+
+
+@dataclass(frozen=True, slots=True)
+class FetchedFile:
+    """A site's answer: its file, or a 4xx status that says there is none."""
+
+    url: str
+    status: int
+    fetched_at: float
+    body: bytes = b""
+    charset: str | None = None
+    truncated: bool = False
+    etag: str | None = None
+    last_modified: str | None = None
+    max_age: int | None = None
+    led_nowhere: bool = False  # Such a redirect counts as 404.
+    states_lifetime: bool = False  # Otherwise `max_age` comes from its Age alone.
+    withheld_since: float | None = None  # The site has answered 401 or 403 since this date.
+
+    @property
+    def status_text(self) -> str:
+        return "redirects that lead nowhere" if self.led_nowhere else f"HTTP {self.status}"
+
+    def says_the_same_as(self, other: "FetchedFile") -> bool:
+        mine = (self.status, self.body, self.charset, self.truncated)
+        return mine == (other.status, other.body, other.charset, other.truncated)
+
+
+Outcome = FetchedFile | FetchFailure
+
+
+class Attempt:
+    """One try at a site's robots.txt: request `url` with `headers` until `receive` has an end."""
+
+    is_for_robots_txt = True
+    is_anonymous = False
+
+    def __init__(self, site: Site, earlier: FetchedFile | None = None) -> None:
+        self.url = site.robots_url
+        self._site, self.earlier = site, earlier
+        self.had_login = False  # The sender sets this if it gave the site a login.
+        self._redirects = 0
+        self._cookies: CookieJar | None = None
+
+    @property
+    def has_left_the_site(self) -> bool:
+        return site_of(self.url) != self._site
+
+    @property
+    def headers(self) -> dict[str, str]:
+        if not self._cookies:
+            return self._validators()
+        self._cookies.add_cookie_header(request := Request(self.url))
+        return {**request.unredirected_hdrs, **self._validators()}
+
+    def receive(self, reply: Reply, now: float) -> Outcome | None:
+        status, headers = reply.status, reply.headers
+        failure = FetchFailure.from_answer(self.url, status, headers, now)
+        if (
+            failure.is_challenge
+            or failure.retry_after
+            or status in FAILURE_STATUSES | WALL_STATUSES
+        ):
+            return failure
+        is_stated = freshness({**headers, "age": ""}, now) is not None
+        lifetime = freshness(headers, now)
+        file = FetchedFile(self.url, status, now, max_age=lifetime, states_lifetime=is_stated)
+        if 200 <= status < 300:
+            return replace(
+                file,
+                body=reply.body,
+                charset=http_content_type_encoding(headers.get("content-type")),
+                truncated=reply.truncated,
+                etag=headers.get("etag"),
+                last_modified=headers.get("last-modified"),
+            )
+        if status == 304 and self.earlier and self._validators():
+            kept = self.earlier if file.max_age is None else file
+            confirmed = replace(self.earlier, fetched_at=now, withheld_since=None)
+            return replace(confirmed, max_age=kept.max_age, states_lifetime=kept.states_lifetime)
+        if 300 <= status < 400 and status != 304:
+            self._keep_cookies(headers)
+            return self._follow(headers.get("location"), now)
+        return file if 400 <= status < 500 else failure
+
+    def log_doubts(self, outcome: Outcome, closing_statuses: frozenset[int]) -> None:
+        """Speak up where rules may exist that were not read, once for each such answer."""
+        if isinstance(outcome, FetchFailure) or outcome.status in closing_statuses:
+            return
+        if self.earlier and self.earlier.says_the_same_as(outcome):
+            return
+        url, answer = printable(self._site.robots_url), outcome.status_text
+        if outcome.truncated:
+            logger.warning("%s is larger than ROBOTS_PLUS_MAX_SIZE, so its end is not obeyed.", url)
+        elif outcome.led_nowhere:
+            logger.info("%s gave %s, so everything is allowed.", url, answer)
+        elif outcome.status in WITHHOLDING_STATUSES and not self._has_earlier_rules:
+            logger.info(
+                "%s answered %s, so everything is allowed. To stay off such sites, set "
+                "ROBOTS_PLUS_DISALLOW_STATUSES = [401, 403].",
+                url,
+                answer,
+            )
+
+    @property
+    def _has_earlier_rules(self) -> bool:
+        return self.earlier is not None and self.earlier.status < 300
+
+    def _keep_cookies(self, headers: Headers) -> None:
+        if "set-cookie" in headers:
+            message, self._cookies = Message(), self._cookies or CookieJar()
+            for line in headers["set-cookie"].split("\n"):
+                message["Set-Cookie"] = line
+            response: Any = SimpleNamespace(info=lambda: message)
+            self._cookies.extract_cookies(response, Request(self.url))
+
+    def _may_follow(self, url: str) -> bool:
+        return True
+
+    def _validators(self) -> dict[str, str]:
+        if not self.earlier or self.earlier.url != self.url:
+            return {}
+        known = {
+            "If-None-Match": self.earlier.etag,
+            "If-Modified-Since": self.earlier.last_modified,
+        }
+        return {name: value for name, value in known.items() if value and value.isprintable()}
+
+    def _follow(self, location: str | None, now: float) -> Outcome | None:
+        try:
+            joined = urljoin(self.url, safe_url_string((location or "").encode("latin-1")))
+            url = safe_url_string(joined)  # Only a whole URL is spelt as it will be sent.
+        except ValueError:
+            url = ""
+        url, target = without_credentials(url), site_of(url)
+        # A URL may come twice, as at a gate that sets a cookie.
+        has_hops_left = self._redirects < MAX_REDIRECTS
+        if not (location and target and has_hops_left and self._may_follow(url)):
+            if self._has_earlier_rules:
+                return FetchFailure("redirects that lead nowhere")  # That is no reason to drop it.
+            # RFC 9309 allows this, in section 2.3.1.2.
+            return FetchedFile(self._site.robots_url, 404, now, led_nowhere=True)
+        if is_private(target.host) and not is_private(self._site.host):
+            return FetchFailure(f"a redirect to the private address {target.host}")
+        self.url, self._redirects = url, self._redirects + 1
+        return None
+
+
+class NetworkTest(Attempt):
+    """Asks a site that answered earlier for its robots.txt, only to see whether it answers."""
+
+    is_for_robots_txt = False
+
+    def receive(self, reply: Reply, now: float) -> Outcome:
+        if reply.status < 400:
+            return FetchedFile(self.url, reply.status, now)
+        return FetchFailure.from_answer(self.url, reply.status, reply.headers, now)
+
+    def log_doubts(self, outcome: Outcome, closing_statuses: frozenset[int]) -> None:
+        """No rules are taken from its answer."""
+
+
+class HealthCheck(NetworkTest):
+    """Asks a failing site for its robots.txt, past any cache, and without a login."""
+
+    is_anonymous = True
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Cache-Control": "no-cache"}
+
+
+class TdmRepAttempt(Attempt):
+    """Unlike robots.txt, this file is a page like any other, so it stays within the rules."""
+
+    is_for_robots_txt = False
+
+    def __init__(self, site: Site, allows: Callable[[str], bool]) -> None:
+        super().__init__(site)
+        self.url, self._allows = site.origin + TDMREP_PATH, allows
+
+    def log_doubts(self, outcome: Outcome, closing_statuses: frozenset[int]) -> None:
+        if isinstance(outcome, FetchedFile) and outcome.truncated:
+            logger.warning("%s is too large, so it states nothing.", printable(self.url))
+
+    def _may_follow(self, url: str) -> bool:
+        return site_of(url) == self._site and self._allows(url)

@@ -1,0 +1,147 @@
+"""Sites that keep failing: when each is tried again, and when the fault may be ours."""
+
+import math
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from ...features.purposes.labels import TDMREP_PATH
+from ...robotstxt.text import printable
+from ...urls import Site
+from .failures import FetchFailure
+
+FIRST_RETRIES = (1.0, 4.0, 15.0, 30.0)
+LATER_RETRY = 60.0
+LONGEST_RETRY = 600.0  # Once a site has failed for this long, its retries are this far apart.
+JITTER = 0.25  # Without it, all names on one server would be retried together.
+REMEMBERED = 600.0
+LEAST_ATTEMPTS = 3
+FEW_SITES = 3
+LONGEST_BETWEEN_PROBES = 10.0
+
+State = TypeVar("State")
+
+
+@dataclass(eq=False, slots=True)
+class Outage:
+    """A run of failures, of an origin's robots.txt or of a host's pages."""
+
+    cause: str
+    began_at: float
+    attempts: int = 0
+    tried_at: float = -math.inf  # The latest attempt started then.
+    retry_at: float = -math.inf
+    probe_at: float = -math.inf  # This is its turn among the sites that count as one.
+    asked_for: float = 0  # The site asked for this many seconds, if it named a time.
+    waited: float = 0  # These seconds went to times that it named before.
+    excused: float = 0  # These are the ones since its last failure that named none.
+    unresolved: bool = False
+    # At this many attempts in a row its name did not resolve, and others did.
+    times_missing: int = 0
+    is_users_no: bool = False
+    last: FetchFailure | None = None
+    path: str = "/robots.txt"  # This is the file that could not be read, unless pages failed.
+    other_failures: int = 0  # These are the attempts that did not say "not now".
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it is a "no": the user's own, or a name that does not exist.
+
+        One attempt is no proof of the latter, since the resolver may be only just back.
+        """
+        return self.times_missing >= 2 or self.is_users_no
+
+    @property
+    def is_of_tdmrep(self) -> bool:
+        return self.path == TDMREP_PATH
+
+    @property
+    def due_at(self) -> float:
+        return max(self.retry_at, self.probe_at)
+
+    def describe(self, site: Site) -> str:
+        tries = f", after {self.attempts} attempts" if self.attempts > 1 else ""
+        named_by = self.last and self.last.named_by
+        pause = f". {named_by.advice(site)}" if named_by else ""
+        return f"{printable(site.origin + self.path)} gave {self.cause}{tries}{pause}"
+
+    def retry_now(self) -> None:
+        self.retry_at = self.probe_at = -math.inf
+
+    def add(self, failure: FetchFailure, started_at: float, now: float) -> None:
+        # The wait for a named time is not held against it.
+        self.excused += self.asked_for
+        if self.excused and not failure.retry_after:
+            self.began_at, self.excused = min(self.began_at + self.excused, now), 0
+        self.cause, self.tried_at, self.attempts = failure.cause, started_at, self.attempts + 1
+        self.other_failures += not failure.says_not_now
+        self.waited += self.asked_for
+        self.asked_for = failure.retry_after or 0
+        self.unresolved, self.is_users_no = failure.unresolved, failure.is_users_no
+        self.last = failure
+        self.times_missing = self.times_missing + 1 if failure.resolver_works else 0
+        if self.asked_for:
+            self.asked_for = max(self.asked_for, 1, min(self.attempts - 4, LATER_RETRY))
+            seconds = self.asked_for + min(self.asked_for, LATER_RETRY) * random.uniform(0, JITTER)
+        elif self.is_final:
+            seconds = LATER_RETRY
+        elif (later := self.attempts - len(FIRST_RETRIES) - 1) < 0:
+            seconds = FIRST_RETRIES[self.attempts - 1] * random.uniform(1 - JITTER, 1 + JITTER)
+        elif now < self.began_at + LONGEST_RETRY:
+            seconds = LATER_RETRY * 2 ** min(later, 3) * random.uniform(1 - JITTER, 1)
+        else:
+            seconds = LONGEST_RETRY + random.uniform(0, LATER_RETRY)
+        self.retry_at = now + seconds
+
+
+class Unanswered(Generic[State]):
+    """The sites that have failed only since the last answer from anywhere, or while no name is
+    known to resolve. They count as one, and take turns at being tried.
+    """
+
+    def __init__(self, wake: Callable[[State], None]) -> None:
+        self._wake = wake
+        self.silent: dict[Outage, State] = {}  # They are in order of first failure.
+        self.unresolved: dict[Outage, State] = {}
+        self._next_probe_at, self._probes = -math.inf, 0
+
+    def __contains__(self, outage: Outage) -> bool:
+        return outage in self.silent or outage in self.unresolved
+
+    def counts_with_others(self, outage: Outage) -> bool:
+        is_one_of_several_silent = outage in self.silent and len(self.silent) > 1
+        return is_one_of_several_silent or outage in self.unresolved
+
+    def failed(self, outage: Outage, state: State, now: float) -> None:
+        """An attempt got no answer."""
+        if outage.is_users_no:
+            self.discard(outage)
+        elif outage.times_missing:
+            self.names_resolve()
+            self.silent.pop(outage, None)
+        elif outage.unresolved:
+            self.unresolved[outage] = state
+        elif outage.attempts == 1:
+            self.silent[outage] = state
+        if outage in self and len(self.silent) + len(self.unresolved) > FEW_SITES:
+            self._probes += 1
+            gap = min(self._probes / 2, LONGEST_BETWEEN_PROBES)
+            self._next_probe_at = outage.probe_at = max(self._next_probe_at, now) + gap
+
+    def answered(self, started_at: float) -> None:
+        """A request that started then got an answer, so failures before it were not our fault."""
+        while self.silent and (outage := next(iter(self.silent))).began_at <= started_at:
+            self._release(outage, self.silent.pop(outage))
+
+    def names_resolve(self) -> None:
+        while self.unresolved:
+            self._release(*self.unresolved.popitem())
+
+    def discard(self, outage: Outage) -> None:
+        self.silent.pop(outage, None)
+        self.unresolved.pop(outage, None)
+
+    def _release(self, outage: Outage, state: State) -> None:
+        self._next_probe_at, self._probes, outage.probe_at = -math.inf, 0, -math.inf
+        self._wake(state)

@@ -1,0 +1,112 @@
+"""Where a user's crawls share their pace, unless they use Redis: one file in the cache folder."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from ..interfaces import Store, T
+from ..pacing import host_documents, leases
+from ..pacing.leases import Document
+from .base import StoreError
+from .sqlite import SqliteStore
+
+logger = logging.getLogger(__name__)
+
+RETRY_SECONDS = 30.0
+
+_this_process = SqliteStore(None)
+
+
+def user_file() -> Path:
+    """The path is relative if there is no cache folder, as in some containers."""
+    with suppress(RuntimeError, KeyError):
+        return user_cache_path("scrapy-robots-plus", appauthor=False) / "pace.sqlite3"
+    return Path("pace.sqlite3")
+
+
+class UserStore(SqliteStore):
+    """A `job` keeps its own copy of each document too, since it may move to another machine."""
+
+    tells_ports_apart = True  # A user's test servers must not affect each other.
+
+    def __init__(self, job: Store | None) -> None:
+        self._file = user_file()
+        super().__init__(str(self._file))
+        self._job = job
+        self._copied: set[str] = set()  # From here on, the job knows nothing newer about these.
+        self._failed_at = -math.inf
+
+    def update(self, key: str, change: Callable[[Document, float], T]) -> T:
+        if self._job is None:
+            return self._use(lambda store: SqliteStore.update(store, key, change))
+        job_key = key.partition(" ")[0]
+        saved: Document = {}
+        latest: Document = {}
+        with suppress(StoreError):  # The crawl reports that store's faults itself.
+            saved = self._job.update(job_key, lambda document, now: document)
+
+        def change_both(shared: Document, now: float) -> T:
+            if key not in self._copied:
+                leases.merge(shared, saved)
+                host_documents.merge(shared, saved)
+            # How long a site has failed counts for each job alone.
+            if saved.get("failing_since", 0) > shared.get("forgotten_at", 0):
+                shared["failing_since"] = saved["failing_since"]
+            result = change(shared, now)
+            latest.clear()
+            latest.update(deepcopy(shared))
+            shared.pop("failing_since", None)
+            return result
+
+        result = self._use(lambda store: SqliteStore.update(store, key, change_both))
+        if latest != saved:
+            self._copied.add(key)
+            with suppress(StoreError):
+                self._job.update(job_key, lambda document, now: _replace(document, latest))
+        return result
+
+    def add_notice(self, host: str) -> None:
+        self._use(lambda store: SqliteStore.add_notice(store, host))
+
+    def notices(self, cursor: str | None) -> tuple[str | None, set[str]]:
+        """Each of the two databases numbers its own notices, so a cursor names its database."""
+        name, _, number = (cursor or "").rpartition(" ")
+
+        def read(store: SqliteStore) -> tuple[str, set[str]]:
+            last, hosts = SqliteStore.notices(store, number if name == store.name else None)
+            return f"{store.name} {last or 0}", hosts
+
+        return self._use(read)
+
+    def _use(self, call: Callable[[SqliteStore], T]) -> T:
+        if time.monotonic() >= self._failed_at + RETRY_SECONDS:
+            try:
+                if not self._file.is_absolute():
+                    raise StoreError("there is no cache folder")
+                if self._db is None:
+                    self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
+                    if not self._file.exists():
+                        self._file.touch(0o600)
+                return call(self)
+            except (StoreError, OSError) as error:
+                if self._failed_at == -math.inf:
+                    logger.warning(
+                        "Cannot use %s: %s. Delays are kept, but not jointly with other processes. "
+                        "Delete that file, or give them one ROBOTS_PLUS_STORE.",
+                        self._file,
+                        error,
+                    )
+                self._failed_at = time.monotonic()
+                self.close()
+        return call(_this_process)
+
+
+def _replace(document: Document, content: Document) -> None:
+    document.clear()
+    document.update(content)

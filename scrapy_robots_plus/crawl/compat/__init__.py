@@ -1,0 +1,1 @@
+"""Each patch and private name of Scrapy's, and how its releases differ."""

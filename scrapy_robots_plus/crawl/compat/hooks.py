@@ -1,0 +1,504 @@
+"""Every use of Scrapy's private names, but for the patches, and how its releases differ."""
+
+import asyncio
+import logging
+import math
+import sys
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import takewhile
+from operator import attrgetter
+from typing import Any, TypeVar, cast
+
+import scrapy.core.downloader
+import scrapy.exceptions
+import scrapy.pqueues
+from scrapy import Request, signals
+from scrapy.core.downloader import Downloader, Slot
+from scrapy.core.engine import ExecutionEngine
+from scrapy.core.scheduler import BaseScheduler
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.settings import BaseSettings, default_settings
+from scrapy.spiders import SitemapSpider
+from scrapy.statscollectors import StatsCollector
+from scrapy.utils.asyncio import is_asyncio_available
+from scrapy.utils.defer import deferred_from_coro
+from scrapy.utils.misc import load_object
+from scrapy.utils.reactor import is_reactor_installed
+from twisted.internet.defer import CancelledError, Deferred
+from twisted.internet.error import DNSLookupError
+from twisted.python.failure import Failure
+
+from ...urls import without_credentials
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Send = Callable[[Request], Awaitable[Response]]
+
+# New in Scrapy 2.18.
+robots_parsed: object | None = getattr(signals, "robots_parsed", None)
+# Scrapy 2.14 lets Twisted's own exception through.
+NAME_ERRORS = (DNSLookupError, getattr(scrapy.exceptions, "CannotResolveHostError", DNSLookupError))
+NETWORK_ERRORS = tuple(map(load_object, default_settings.RETRY_EXCEPTIONS))
+# The clock behind Slot.lastseen, which was the wall clock at first.
+slot_clock: Callable[[], float] = getattr(scrapy.core.downloader, "monotonic", time.time)
+# Scrapy 2.14 holds a place in the slot for a tenth of a second after each error.
+SLOT_SLEEPS_AFTER_ERRORS = hasattr(scrapy.core.downloader, "_defer_sleep_async")
+# Before Scrapy 2.20 the scraper had the limit on responses, and counted only its own.
+DOWNLOADER_LIMITS_RESPONSES = hasattr(Downloader, "_exceeds_max_active_size")
+# Scrapy 2.20 also brought the meta keys delay and download_handler, and new ends for a crawl.
+_HAS_DELAYS = _HAS_NAMED_HANDLERS = HAS_FAILED_CRAWLS = scrapy.version_info >= (2, 20)
+_HAS_CONNECTION_LIMIT = hasattr(default_settings, "CONCURRENT_CONNECTIONS_PER_HANDLER")
+_CANCELLATIONS = (
+    CancelledError,
+    asyncio.CancelledError,
+    getattr(scrapy.exceptions, "DownloadCancelledError", CancelledError),
+)
+
+_HTTP11, _HTTP2 = "http11.HTTP11DownloadHandler", "http2.H2DownloadHandler"
+_HTTPX, _AIOHTTP = "_httpx.HttpxDownloadHandler", "_aiohttp.AiohttpDownloadHandler"
+_STREAMING = "_base_streaming.BaseStreamingDownloadHandler"
+
+PROXY_META = ("_auth_proxy", "_scheme_proxy", "_rotating_proxy")
+# The last key keeps a login from the sites that its page is redirected to.
+LOGIN_META = ("http_user", "http_pass", "http_auth_domain", "_auth_origin")
+
+TESTED_RELEASES = "2.14 to 2.20"
+# What these functions and the patches rely on, as paths from the engine.
+_NEEDED = (
+    *("_slot.nextcall.schedule", "_slot.closing", "_slot.close_if_idle", "_slot.scheduler"),
+    *("_slot.nextcall._func", "_slot.inprogress", "_slot.remove_request", "scraper.enqueue_scrape"),
+    *("_start", "_start_request_processing_awaitable", "close_spider_async", "scraper.slot"),
+    *("scraper.start_itemproc_async", "downloader.fetch", "downloader.active"),
+    *("downloader.needs_backout", "downloader._enqueue_request", "downloader.middleware.methods"),
+    *("downloader.handlers.download_request_async", "downloader.handlers._get_handler"),
+    *("_slot.scheduler.next_request", "_slot.scheduler.enqueue_request", "download_async"),
+    "signals",
+)
+_NEEDED_TO_LIMIT_RESPONSES = (
+    *("middleware._max_active_size", "middleware._response_active_size"),
+    *("middleware._unscheduled_requests", "_unscheduled_size_exceeded", "_record_backout"),
+)
+_NEEDED_FOR_SLOTS = ("_get_slot", "slots", "ip_concurrency", "domain_concurrency")
+_NEEDED_OF_A_SLOT = (
+    "queue",
+    "active",
+    "lastseen",
+    "download_delay",
+    "free_transfer_slots",
+    "close",
+)
+
+
+class HookError(RuntimeError):
+    def __init__(self, crawler: Crawler, problem: str) -> None:
+        super().__init__(
+            f"scrapy-robots-plus cannot keep requests from going out early: {problem}. This is "
+            f"Scrapy {scrapy.__version__} with DOWNLOADER = {crawler.settings['DOWNLOADER']!r}. "
+            f"It is tested with Scrapy {TESTED_RELEASES} and the default DOWNLOADER."
+        )
+
+
+def stop(crawler: Crawler, error: HookError) -> None:
+    logger.error("%s", error, extra={"spider": crawler.spider})
+    spawn(close_as_failed(engine_of(crawler), "robots_unguarded"))
+
+
+def close_as_failed(engine: ExecutionEngine, reason: str) -> Coroutine[Any, Any, None]:
+    """`scrapy crawl` then exits with 1, where Scrapy allows for that."""
+    flag: dict[str, Any] = {"error": True} if HAS_FAILED_CRAWLS else {}
+    return engine.close_spider_async(reason=reason, **flag)
+
+
+def close_if_asked(engine: ExecutionEngine, error: object) -> None:
+    """A downloader middleware can raise CloseSpider since Scrapy 2.20."""
+    if HAS_FAILED_CRAWLS and isinstance(error, scrapy.exceptions.CloseSpider):
+        spawn(engine.close_spider_async(reason=error.reason, error=error.error))
+
+
+def close_spider(engine: ExecutionEngine, reason: str, has_failed: bool = False) -> None:
+    """Begin to close it, unless it is closing already."""
+    if engine._slot and not engine._slot.closing:
+        closing = close_as_failed if has_failed else _close
+        spawn(closing(engine, reason))
+
+
+def _close(engine: ExecutionEngine, reason: str) -> Coroutine[Any, Any, None]:
+    return engine.close_spider_async(reason=reason)
+
+
+def verify(crawler: Crawler) -> None:
+    if missing := _missing(engine_of(crawler), _NEEDED):
+        raise HookError(crawler, f"Scrapy's engine has no {missing}")
+    missing = _missing(engine_of(crawler).downloader, _NEEDED_TO_LIMIT_RESPONSES)
+    if missing and DOWNLOADER_LIMITS_RESPONSES:
+        raise HookError(crawler, f"Scrapy's downloader has no {missing}")
+    if missing := _missing(scrapy.pqueues, ("_path_safe",)):
+        raise HookError(crawler, f"scrapy.pqueues has no {missing}")
+
+
+def missing_for_slots(downloader: Downloader) -> str:
+    if missing := _missing(downloader, _NEEDED_FOR_SLOTS):
+        return missing
+    name, slot = downloader._get_slot(Request("data:,", meta={"download_slot": __name__}))
+    del downloader.slots[name]
+    return _missing(slot, _NEEDED_OF_A_SLOT)
+
+
+def _missing(owner: object, paths: tuple[str, ...]) -> str:
+    def exists(path: str) -> bool:
+        try:
+            attrgetter(path)(owner)
+        except AttributeError:
+            return False
+        return True
+
+    return ", ".join(path for path in paths if not exists(path))
+
+
+def verifies_certificates(settings: BaseSettings) -> bool:
+    """Before Scrapy 2.15 only the context factory could ask for that."""
+    with suppress(ValueError, NameError, TypeError):  # Later releases name no class there.
+        verifying = load_object("scrapy.core.downloader.contextfactory.BrowserLikeContextFactory")
+        if issubclass(load_object(settings["DOWNLOADER_CLIENTCONTEXTFACTORY"]), verifying):
+            return True
+    return settings.getbool("DOWNLOAD_VERIFY_CERTIFICATES")
+
+
+def bind_proxy_password(meta: dict[str, Any], source: dict[str, Any]) -> None:
+    """HttpProxyMiddleware takes the header off on a change of proxy only if this key is there."""
+    proxy = source.get("_auth_proxy") or without_credentials(source["proxy"])
+    meta["_auth_proxy"] = proxy.rstrip("/")
+
+
+def has_automatic_proxy(request: Request) -> bool:
+    """Whether the environment or scrapy-rotating-proxies chooses its proxy, anew each time."""
+    return bool(request.meta.get("_scheme_proxy") or request.meta.get("_rotating_proxy"))
+
+
+def engine_of(crawler: Crawler) -> ExecutionEngine:
+    """Older releases type the engine, and the stats, as optional."""
+    assert crawler.engine
+    return crawler.engine
+
+
+def stats_of(crawler: Crawler) -> StatsCollector:
+    assert crawler.stats
+    return crawler.stats
+
+
+def shared_by(crawler: Crawler) -> dict[object, Any]:
+    """Where a crawl's components find each other: a queue is built long after a middleware."""
+    shared: dict[object, Any] = vars(crawler).setdefault("robots_plus", {})
+    return shared
+
+
+def once_per_crawl(build: Callable[[Crawler], T]) -> Callable[[Crawler], T]:
+    def built(crawler: Crawler) -> T:
+        if build not in (shared := shared_by(crawler)):
+            shared[build] = build(crawler)
+        return cast(T, shared[build])
+
+    return built
+
+
+class OnePerCrawl:
+    @classmethod
+    def of(cls: Callable[[Crawler], T], crawler: Crawler) -> T:
+        return once_per_crawl(cls)(crawler)
+
+
+def spawn(coroutine: Coroutine[Any, Any, None]) -> None:
+    """Run a coroutine in the background, on any reactor or none."""
+    deferred_from_coro(coroutine)
+
+
+def thread_safe_caller() -> Callable[..., object]:
+    """A function by which another thread has the event loop call something."""
+    if is_asyncio_available():
+        return asyncio.get_event_loop().call_soon_threadsafe
+    from twisted.internet import reactor  # It is installed by now, since asyncio is not in use.
+
+    caller: Callable[..., object] = reactor.callFromThread
+    return caller
+
+
+def queue_folder(slot: str) -> str:
+    """The default queue's name for a slot's folder. Jobs move between queues by sharing it."""
+    return scrapy.pqueues._path_safe(slot)
+
+
+def wake(engine: ExecutionEngine) -> None:
+    """Have the engine ask its scheduler again. Left alone it would after five seconds."""
+    if engine._slot and not engine._slot.closing:
+        engine._slot.nextcall.schedule()
+
+
+def scheduler_of(engine: ExecutionEngine) -> BaseScheduler:
+    """The scheduler is public only since Scrapy 2.19."""
+    assert engine._slot
+    return engine._slot.scheduler
+
+
+def is_persistent(crawler: Crawler) -> bool:
+    """Whether the scheduler keeps its requests: under JOBDIR, or with SCHEDULER_PERSIST."""
+    scheduler = scheduler_of(engine_of(crawler))
+    return bool(getattr(scheduler, "dqdir", None) or getattr(scheduler, "persist", False))
+
+
+def is_interactive(crawler: Crawler) -> bool:
+    """Whether this is `scrapy shell`, which never closes, or `fetch`, which replaces start()."""
+    slot, start = engine_of(crawler)._slot, getattr(crawler.spider, "start", None)
+    return bool(slot and not slot.close_if_idle) or start.__module__ == "scrapy.commands.fetch"
+
+
+def is_a_look_at_one_page(crawler: Crawler) -> bool:
+    """`is_interactive`, before there is an engine. The shell does not even have a spider yet."""
+    callers = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)}
+    start = getattr(crawler.spidercls, "start", None)
+    return "scrapy.commands.shell" in callers or start.__module__ == "scrapy.commands.fetch"
+
+
+def is_starting(engine: ExecutionEngine) -> bool:
+    """Whether start() is still running. In the shell it never does."""
+    return engine._start is not None and engine._start_request_processing_awaitable is not None
+
+
+def is_scraping(engine: ExecutionEngine) -> bool:
+    return not (engine.scraper.slot is None or engine.scraper.slot.is_idle())
+
+
+def in_progress(engine: ExecutionEngine) -> set[Request]:
+    """The requests that are being downloaded or scraped."""
+    return engine._slot.inprogress if engine._slot else set()
+
+
+def response_limit(engine: ExecutionEngine) -> float:
+    if DOWNLOADER_LIMITS_RESPONSES:
+        return engine.downloader.middleware._max_active_size or math.inf
+    return engine.scraper.slot.max_active_size if engine.scraper.slot else math.inf
+
+
+def size_of_responses(engine: ExecutionEngine) -> int:
+    """This leaves out what Scrapy 2.20 guesses for the requests that have no response yet."""
+    if DOWNLOADER_LIMITS_RESPONSES:
+        return engine.downloader.middleware._response_active_size
+    return engine.scraper.slot.active_size if engine.scraper.slot else 0
+
+
+def has_too_many_responses(downloader: Downloader) -> bool:
+    return DOWNLOADER_LIMITS_RESPONSES and downloader._exceeds_max_active_size()
+
+
+def count_as_no_backout(downloader: Downloader) -> None:
+    """This ends the time that the stat request_backout_seconds adds up."""
+    if DOWNLOADER_LIMITS_RESPONSES:
+        downloader._record_backout(None)
+
+
+def exempt_from_media_limit(engine: ExecutionEngine, request: Request) -> None:
+    """Scrapy 2.20 has a second limit on responses, which holds back what download_async gets."""
+    if DOWNLOADER_LIMITS_RESPONSES:
+        engine.downloader.middleware._unscheduled_requests.discard(request)
+
+
+def was_dropped_by_fast_stop(engine: ExecutionEngine, result: object) -> bool:
+    """The engine would forget the request, and tell no errback."""
+    is_cancelled = isinstance(result, Failure) and isinstance(result.value, _CANCELLATIONS)
+    return is_cancelled and getattr(engine, "_stop_mode", None) == "fast"
+
+
+def own_delay_left(request: Request) -> float:
+    """The seconds for which the meta key delay still holds it."""
+    if not _HAS_DELAYS:
+        return 0
+    scrapy.core.downloader._start_delay_countdown(request)
+    delay, deadline = request.meta.get("_delay_deadline", (0, 0))
+    return float(delay and max(min(deadline - time.time(), delay), 0))
+
+
+def chosen_slot(meta: Mapping[str, Any]) -> str | None:
+    """The download slot that a request asks for. Scrapy 2.20 marks one that it gave by itself."""
+    slot: str | None = meta.get("download_slot")
+    return None if slot == meta.get("_download_slot_stamp") else slot
+
+
+def have_sitemap_spider_fetch_robots_txt(spider: object) -> None:
+    """It would count on robots_parsed, which never comes for a site whose rules are not read."""
+    if isinstance(spider, SitemapSpider):
+        spider._obey_robotstxt = False
+
+
+def pipelines(engine: ExecutionEngine) -> Sequence[Any]:
+    """An ITEM_PROCESSOR of the user's own may have none."""
+    return getattr(engine.scraper.itemproc, "middlewares", ())
+
+
+def has_usual_scheduler(engine: ExecutionEngine) -> bool:
+    """Whether its requests all come from its queues, as Scrapy's and scrapy-redis's do."""
+    module = type(scheduler_of(engine)).next_request.__module__
+    return module in ("scrapy.core.scheduler", "scrapy_redis.scheduler")
+
+
+def queued_in(slot: Slot) -> Iterator[Request]:
+    return (entry[0] for entry in slot.queue)
+
+
+def address_of(name: str) -> Deferred[str]:
+    """Ask Scrapy's resolver where there is one, so that the download finds the name cached."""
+    if is_reactor_installed():
+        from twisted.internet import reactor
+
+        return cast(Deferred[str], cast(Any, reactor).resolve(name))
+    asking = asyncio.ensure_future(asyncio.get_event_loop().getaddrinfo(name, None))
+    return Deferred.fromFuture(asking).addCallback(lambda found: str(min(a[4][0] for a in found)))
+
+
+def slot_for(downloader: Downloader, request: Request) -> Slot:
+    """A request's download slot, which Scrapy would create only after the middlewares."""
+    return downloader._get_slot(request)[1]
+
+
+def count_delay_as_served(slot: Slot) -> None:
+    """Let the next request straight through. The slot would draw its jitter again, and hold it."""
+    slot.close()
+    slot.lastseen = slot_clock() - 2 * slot.delay
+
+
+def waiting_in_slots(downloader: Downloader) -> list[tuple[Request, Callable[[Exception], None]]]:
+    """Each request that waits in a slot, and a function that ends its wait with an error."""
+
+    def fail(slot: Slot, entry: Any, error: Exception) -> None:
+        slot.queue.remove(entry)
+        entry[1].errback(error)
+
+    slots = downloader.slots.values()
+    return [(entry[0], partial(fail, slot, entry)) for slot in slots for entry in slot.queue]
+
+
+def names_wait_to_be_resolved() -> bool:
+    """Whether the threads that look up host names have a backlog. It counts against timeouts."""
+    if is_reactor_installed():
+        from twisted.internet import reactor
+
+        return _has_backlog(reactor.getThreadPool(), "_queue")
+    return _has_backlog(getattr(asyncio.get_event_loop(), "_default_executor", None), "_work_queue")
+
+
+def _has_backlog(threads: object, queue: str) -> bool:
+    return hasattr(threads, queue) and bool(getattr(threads, queue).qsize())
+
+
+def inner_handlers(handler: object, depth: int = 3) -> Iterator[Any]:
+    """A download handler, and those that it keeps under any name, as tracing handlers do."""
+    yield handler
+    for value in getattr(handler, "__dict__", {}).values() if depth else ():
+        values: Any = [value]
+        if type(value) in (dict, list):
+            values = value.values() if type(value) is dict else value
+        for inner in values:
+            if inner is not handler and hasattr(type(inner), "download_request"):
+                yield from inner_handlers(inner, depth - 1)
+
+
+def is_scrapys_http_handler(handler: object) -> bool:
+    return isinstance(handler, _handler_classes(_HTTP11, _HTTP2, _HTTPX, _AIOHTTP))
+
+
+def _handler_classes(*paths: str) -> tuple[type, ...]:
+    """A class whose module is not loaded has no instances, and may need a missing package."""
+    paths = tuple(f"scrapy.core.downloader.handlers.{path}" for path in paths)
+    return tuple(load_object(path) for path in paths if path.rpartition(".")[0] in sys.modules)
+
+
+def adjust_http_client(handler: Any, may_resend: bool) -> None:
+    """Twisted's and aiohttp's resend a request at once if its connection drops.
+
+    Before Scrapy 2.20, aiohttp's and httpx's also have CONCURRENT_REQUESTS connections in all,
+    which a few silent robots.txt files would use up.
+    """
+    if hasattr(getattr(handler, "_pool", None), "retryAutomatically"):
+        handler._pool.retryAutomatically = may_resend
+    elif hasattr(getattr(handler, "_session", None), "_retry_connection"):
+        handler._session._retry_connection = may_resend
+    if not _HAS_CONNECTION_LIMIT:
+        _lift_connection_limit(handler)
+
+
+def _lift_connection_limit(handler: Any) -> None:
+    if hasattr(getattr(handler, "_session", None), "_retry_connection"):
+        handler._session.connector._limit = 0
+    elif client := getattr(handler, "_default_client", getattr(handler, "_client", None)):
+        with suppress(AttributeError):
+            client._transport._pool._max_connections = sys.maxsize
+            handler._limits.max_connections = None  # This is for the clients of proxies.
+
+
+def add_to_connection_limit(handler: Any, fetches: int) -> None:
+    """aiohttp's and httpx's make a page wait for a connection, even behind a silent robots.txt."""
+    if not (_HAS_CONNECTION_LIMIT and (limit := getattr(handler, "_pool_size_total", 0))):
+        return
+    if hasattr(getattr(handler, "_session", None), "_retry_connection"):
+        handler._session.connector._limit = limit + fetches
+    elif hasattr(handler, "_default_client"):
+        with suppress(AttributeError):
+            handler._limits.max_connections = limit + fetches  # This is for new proxies.
+            for client in handler._default_client, *handler._proxy_clients.values():
+                client._transport._pool._max_connections = limit + fetches
+
+
+def middlewares_ahead_of(engine: ExecutionEngine, cls: type) -> Iterator[Any]:
+    """The downloader middlewares that see a request before this one does."""
+    all_of_them = getattr(engine.downloader.middleware, "middlewares", ())
+    ahead = takewhile(lambda one: not isinstance(one, cls), all_of_them)
+    return (one for one in ahead if hasattr(one, "process_request"))
+
+
+def id_of(request: Request | None) -> int | None:
+    """Since Scrapy 2.20 each request has an id, and `follow` notes that of its page's request."""
+    return getattr(request, "id", None)
+
+
+def parent_id_of(request: Request) -> int | None:
+    return getattr(request, "parent_id", None)
+
+
+def is_made_from(page: Response, request: Request) -> bool:
+    return parent_id_of(request) is not None and parent_id_of(request) == id_of(page.request)
+
+
+def is_a_sitemap_spiders(request: Request) -> bool:
+    """Whether its response will only be searched for more sitemaps or pages."""
+    return getattr(request.callback, "__func__", None) is SitemapSpider._parse_sitemap
+
+
+def zyte_retry_policy(handler: Any) -> Any:
+    """The policy by which scrapy-zyte-api's handler retries bans. None for any other handler."""
+    if not hasattr(handler, "_retry_policy"):
+        return None
+    return handler._retry_policy or load_object("zyte_api.zyte_api_retrying")
+
+
+def handler_name(request: Request) -> str:
+    """The name that a request's download handler has in the settings, which is mostly a scheme."""
+    named = request.meta.get("download_handler") if _HAS_NAMED_HANDLERS else None
+    return named or request.url.partition(":")[0].lower()
+
+
+def handler_for(crawler: Crawler, name: str) -> Any:
+    return engine_of(crawler).downloader.handlers._get_handler(name)
+
+
+def has_devtools(browser: Any) -> bool:
+    return bool(browser.browser_type.name == "chromium")
+
+
+def signals_each_chunk(handler: object) -> bool:
+    """Whether it is known to send bytes_received. The HTTP/2 one does since Scrapy 2.18."""
+    known = (_HTTP11, _HTTPX, _STREAMING, *([_HTTP2] if scrapy.version_info >= (2, 18) else []))
+    return isinstance(handler, _handler_classes(*known))

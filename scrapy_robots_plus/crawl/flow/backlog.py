@@ -1,0 +1,87 @@
+"""The requests that are still in our queues, as those who watch over the crawl see them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+from scrapy import Request
+
+from ...core.pacing.state import Host, QueueHead
+from ...urls import Site, site_of
+from ..common.messages import PAUSED_PATHS
+from ..compat import hooks
+
+AHEAD = 1000  # A lazy start() reads about this many requests ahead.
+MOST_AHEAD = 100_000  # It reads up to this many, if those wait for their sites.
+
+
+class QueueKey(NamedTuple):
+    """All that decides when a request can start: its site, if obeyed, its slot and its pause."""
+
+    site: Site | None
+    slot: str
+    paused_paths: str | None = None
+
+    @classmethod
+    def of(cls, url: str, meta: Mapping[str, Any]) -> "QueueKey":
+        site, slot = site_of(url), hooks.chosen_slot(meta)
+        if slot is None:
+            slot = site.host if site else ""
+        return cls(None if meta.get("dont_obey_robotstxt") else site, slot, meta.get(PAUSED_PATHS))
+
+
+class Queued(Protocol):
+    """One site's queue, in memory, on disk or in Redis."""
+
+    key: QueueKey
+    size: int
+
+    @property
+    def is_persistent(self) -> bool: ...
+
+    @property
+    def highest_priority(self) -> float | None:
+        """It is None if the queue cannot tell cheaply."""
+
+    def examples(self) -> list[Request]:
+        """Some of its requests. The robots.txt fetch takes its headers and proxy from them."""
+
+
+class SchedulerQueue(Protocol):
+    """PoliteQueue or PoliteRedisQueue, which has a queue for each site."""
+
+    queued: int
+
+    @property
+    def has_unseen_work(self) -> bool:
+        """Whether it has more to do than the site queues that are in the backlog."""
+
+
+class Backlog:
+    """A backlog stays empty in a crawl that has neither of our queues."""
+
+    def __init__(self) -> None:
+        self.scheduler_queues: list[SchedulerQueue] = []
+        self.queues: dict[Queued, QueueHead | None] = {}  # Each gets one when it is first asked.
+        self.hosts: dict[Host, list[Queued]] = {}  # These queues wait for no pause of paths.
+        self.set_aside: set[Queued] = set()
+        self.held_by_site: set[Queued] = set()  # These are set aside, or have a delay.
+        self.may_be_answered_ahead = False  # A middleware ahead of ours may answer a request.
+        self.is_start_waiting = False  # start() was told to back out, and has not yielded since.
+
+    def add_head(self, queue: Queued, head: QueueHead) -> None:
+        self.queues[queue] = head
+        if not head.paused_paths:
+            self.hosts.setdefault(head.origin.host, []).append(queue)
+
+    def count(self, host: Host) -> int:
+        """How many of a host's queued requests still wait for it."""
+        heads = ((queue, self.queues[queue]) for queue in self.hosts.get(host, ()))
+        return sum(queue.size for queue, head in heads if head and not head.given_up)
+
+    def remove(self, queue: Queued) -> None:
+        if (head := self.queues.pop(queue)) and not head.paused_paths:
+            self.hosts[host := head.origin.host].remove(queue)
+            if not self.hosts[host]:
+                del self.hosts[host]
+        self.set_aside.discard(queue)
+        self.held_by_site.discard(queue)

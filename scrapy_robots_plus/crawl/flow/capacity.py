@@ -1,0 +1,184 @@
+"""Our own limits, where the engine has the sites'. This one is CONCURRENT_REQUESTS.
+
+Scrapy counts a request against it from the first middleware on. Here robots.txt fetches never
+count, and neither do waiting requests whose number is bounded by something else: those from
+download_async, those that one of our queues handed out, and up to MAX_HELD whose site said "not
+now". Any other waiting request counts, or Scrapy would empty its scheduler into the middleware.
+"""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Callable
+from enum import Enum, auto
+
+from scrapy.core.scheduler import Scheduler
+from scrapy.crawler import Crawler
+
+from ...core.pacing.answers import Wait, WaitKind
+from ...core.pacing.state import Visit
+from ...stores import uses_scrapy_redis
+from ..common.wakeups import OwnLimit, Wakeups
+from ..compat import hooks, patches
+from .download import Download, Source
+from .slots import NoSlots
+
+logger = logging.getLogger(__name__)
+
+MAX_HELD = 10_000
+
+
+class Waiting(Enum):
+    """How a request that waits bears on CONCURRENT_REQUESTS."""
+
+    COUNTED = auto()  # It takes up one of them, and so holds up other sites.
+    UNCOUNTED = auto()
+    HELD = auto()  # It is uncounted, and stays so until there is room to send it.
+
+
+class Capacity:
+    def __init__(self, crawler: Crawler, wakeups: Wakeups, slots: NoSlots) -> None:
+        self.uncounted: set[Download] = set()  # Some of these are held.
+        self.waiting_for_sites: set[Download] = set()  # These may be counted or not.
+        self.fetches = self._waiting_fetches = 0
+        self.in_slots = 0  # This many wait in their download slot, or are being transferred.
+        self._crawler, self._wakeups, self._slots = crawler, wakeups, slots
+        self._engine = hooks.engine_of(crawler)
+        self._active = self._engine.downloader.active
+        self._limit = crawler.settings.getint("CONCURRENT_REQUESTS")
+        self._counts = dict.fromkeys(Waiting, 0)
+        self._wanting_room: OrderedDict[Download, None] = OrderedDict()
+        self._has_advised = False
+        self.backout = patches.BackoutPatch(self._engine, self._needs_backout)
+
+    @property
+    def is_full(self) -> bool:
+        return self._counts[Waiting.HELD] >= MAX_HELD
+
+    def _needs_backout(self, original: Callable[[], bool]) -> bool:
+        """Scrapy's own answer stands, unless it is a yes only because of uncounted requests."""
+        if not (self.uncounted or self.fetches):
+            return original()
+        return self.is_full or (original() and self._is_full_without_uncounted())
+
+    def _is_full_without_uncounted(self) -> bool:
+        downloader = self._engine.downloader
+        if 0 < self._limit <= self._counted_requests() or hooks.has_too_many_responses(downloader):
+            return True
+        hooks.count_as_no_backout(downloader)
+        return False
+
+    def enters_slot(self, download: Download, visit: Visit) -> None:
+        """A wait there counts as in Scrapy, but for media requests and the pages behind them."""
+        self.in_slots += 1
+        if download.source is not Source.SCHEDULER:
+            is_uncounted = self._slots.must_wait(download.request)
+        else:
+            may_be_behind_media = bool(self.uncounted) and download.dispatch is not None
+            is_uncounted = may_be_behind_media and self._slots.is_behind_others(
+                download.request, visit.origin.site.host, download.parts.active.is_from_outside
+            )
+        if is_uncounted:
+            self.waits(download)
+
+    def waits(self, download: Download, wait: Wait | None = None) -> None:
+        """The request waits for its site, or without a `wait` in its slot, until `wait_ended`."""
+        if wait:
+            self.waiting_for_sites.add(download)
+        if wait is None or wait.kind is not OwnLimit.ROOM:
+            self._stop_wanting_room(download)
+        if download.waiting is not Waiting.HELD:
+            self._set(download, self._how_it_waits(download, wait))
+        if download.waiting is Waiting.COUNTED:
+            self._advise_if_filled()
+            self._wake_next_for_room()  # If it came back from its slot, none may be sending now.
+        elif download.waiting and download.visit:
+            # A redirect keeps its source's slot, and would block it.
+            if download.slot not in (None, download.visit.origin.site.host):
+                self._slots.leave(download)
+            self.backout.warn_if_dead()
+            hooks.wake(self._engine)
+            if wait is None or wait.kind is not OwnLimit.ROOM:
+                self._wake_next_for_room()  # This one may have taken up the room till now.
+
+    def wait_ended(self, download: Download) -> None:
+        self.waiting_for_sites.discard(download)
+        if download.waiting is not Waiting.HELD:
+            self._set(download, None)
+
+    def ask_for_room(self, download: Download) -> Wait | None:
+        """Let a held request go, or say what it waits for. Thousands must not set out at once."""
+        if download.waiting is not Waiting.HELD:
+            return None
+        self._wanting_room.setdefault(download)
+        is_next = next(iter(self._wanting_room)) is download
+        # With none sending, those that count may all be waiting behind this one.
+        is_at_limit = self.in_slots > 0 and 0 < self._limit <= self._counted_requests()
+        if is_at_limit or not is_next:
+            return Wait(OwnLimit.ROOM, download)
+        self._set(download, None)
+        self._stop_wanting_room(download)
+        return None
+
+    def left(self, download: Download) -> None:
+        self.waiting_for_sites.discard(download)
+        self.fetches -= download.source is Source.FETCH
+        if download.waiting:
+            self._set(download, None)
+        if self._wanting_room:
+            self._wanting_room.pop(download, None)
+            self._wake_next_for_room()
+
+    def _how_it_waits(self, download: Download, wait: Wait | None) -> Waiting | None:
+        if download.source is not Source.SCHEDULER:
+            return Waiting.UNCOUNTED
+        kind = wait.kind if wait else None
+        if wait and (wait.is_set_aside or kind not in (WaitKind.LOOKUP, WaitKind.DELAY)):
+            return Waiting.HELD
+        is_paced = download.visit is not None and download.visit.origin.delay > 0
+        may_take_long = download.dispatch and (is_paced or download.dispatch.lacks_rules)
+        is_brief = kind is WaitKind.LOOKUP and not may_take_long
+        if is_brief:
+            return None
+        return Waiting.UNCOUNTED if download.dispatch else Waiting.COUNTED
+
+    def _set(self, download: Download, waiting: Waiting | None) -> None:
+        if download.waiting:
+            self._counts[download.waiting] -= 1
+        if waiting:
+            self._counts[waiting] += 1
+        if download.source is Source.FETCH:
+            self._waiting_fetches += bool(waiting) - bool(download.waiting)
+        download.waiting = waiting
+        if waiting in (Waiting.UNCOUNTED, Waiting.HELD):
+            self.uncounted.add(download)
+        else:
+            self.uncounted.discard(download)
+
+    def _counted_requests(self) -> int:
+        return len(self._active) - len(self.uncounted) - self.fetches + self._waiting_fetches
+
+    def _stop_wanting_room(self, download: Download) -> None:
+        if download in self._wanting_room:
+            del self._wanting_room[download]
+            self._wake_next_for_room()
+
+    def _wake_next_for_room(self) -> None:
+        if self._wanting_room:
+            self._wakeups.wake(next(iter(self._wanting_room)))
+
+    def _advise_if_filled(self) -> None:
+        if self._has_advised or self._counts[Waiting.COUNTED] != self._limit:
+            return
+        self._has_advised = True
+        advice = 'Add SCHEDULER_PRIORITY_QUEUE = "scrapy_robots_plus.PoliteQueue" to your settings'
+        # isinstance would say yes to any scheduler.
+        if Scheduler not in type(hooks.scheduler_of(self._engine)).__mro__:
+            advice = "This scheduler cannot use PoliteQueue, so raise CONCURRENT_REQUESTS"
+        if uses_scrapy_redis(self._crawler.settings):
+            advice = 'Set SCHEDULER_QUEUE_CLASS = "scrapy_robots_plus.PoliteRedisQueue"'
+        logger.warning(
+            "Requests that wait for their site have filled the downloader, so other sites must "
+            "wait too. %(advice)s.",
+            {"advice": advice},
+            extra={"spider": self._crawler.spider},
+        )

@@ -1,0 +1,87 @@
+"""Follows the time of suspended hosts, and asks for their robots.txt again as a test of health.
+
+Such a fetch goes past caches and without a login. Its answer never replaces the rules.
+"""
+
+from functools import partial
+
+from scrapy import Request
+
+from ...core.health.checks import CheckResult
+from ...core.lookup import SLOW_FACTOR
+from ...core.pacing.replies import Replies
+from ...core.pacing.sharing import Sharing
+from ...core.pacing.state import Host, Origin
+from ...core.rules.failures import FetchFailure
+from ...core.rules.fetching import HealthCheck, Outcome
+from ..common.wakeups import Wakeups
+from ..fetch.fetcher import Fetcher
+from ..fetch.requests import has_login
+from .backlog import Backlog
+
+
+class HealthChecks:
+    def __init__(
+        self,
+        sharing: Sharing,
+        replies: Replies,
+        wakeups: Wakeups,
+        backlog: Backlog,
+        fetcher: Fetcher,
+    ) -> None:
+        self._sharing, self._politeness, self._replies = sharing, sharing.politeness, replies
+        self._wakeups, self._backlog, self._fetcher = wakeups, backlog, fetcher
+
+    def review(self) -> None:
+        for host in list(self._politeness.suspended):
+            origin, request = self._one_waiting_for(host)
+            can_check = origin is not None and request is not None and self._can_check(origin)
+            if self._replies.review(host, can_check) and origin and request:
+                self.start(origin, request)
+
+    def start(self, origin: Origin, page: Request) -> None:
+        """Start a check that takes the route of `page`, unless one is under way."""
+        health = origin.host.health
+        if health and not health.checks.is_running and self._can_check(origin):
+            self._replies.check_began(origin.host)
+            self._wakeups.spawn(partial(self._run, origin, page))
+
+    def _one_waiting_for(self, host: Host) -> tuple[Origin | None, Request | None]:
+        if visit := host.waiting.first or host.alone:
+            return visit.origin, visit.request()
+        for queue in self._backlog.hosts.get(host, ()):
+            if head := self._backlog.queues[queue]:
+                return head.origin, next(iter(queue.examples()), None)
+        return None, None
+
+    def _can_check(self, origin: Origin) -> bool:
+        """A robots.txt that is not read, or that failed while pages worked, would show nothing."""
+        rules = origin.rules()
+        is_done_without = rules is not None and rules.stands_in
+        is_withheld = rules is not None and rules.file.withheld_since is not None
+        is_put_off = self._wakeups.now() < origin.no_fetch_until and not is_withheld
+        return not (is_done_without or is_put_off)
+
+    async def _run(self, origin: Origin, page: Request) -> None:
+        started_at, timeout = self._wakeups.now(), self._politeness.config.fetch_timeout
+        timeout *= SLOW_FACTOR if origin.is_slow else 1
+        outcome = await self._fetcher.fetch(origin, page, HealthCheck(origin.site), timeout)
+        if isinstance(outcome, FetchFailure):
+            self._sharing.pause_if_named(origin.host, outcome)
+        if has_answered := outcome.status is not None:
+            self._politeness.site_answered(origin, started_at)
+        self._replies.check_ended(origin.host, _result_of(outcome, origin, page), has_answered)
+
+
+def _result_of(outcome: Outcome, origin: Origin, page: Request) -> CheckResult:
+    if not isinstance(outcome, FetchFailure) or outcome.was_put_off or outcome.is_users_no:
+        return CheckResult.SERVED
+    if outcome.status is None or outcome.status >= 500 or outcome.is_pages_failure:
+        return CheckResult.FAILED
+    # If the file came from a store, the page shows whether the crawl logs in.
+    had_login = has_login(page) if origin.had_login is None else origin.had_login
+    rules = origin.rules()
+    # A run that begins during a ban has never seen another answer, but the run before it did.
+    had_other_answer = origin.host.has_failed_before or (rules and rules.file.status != 403)
+    was_public = had_other_answer and not had_login
+    return CheckResult.BANNED if outcome.status == 403 and was_public else CheckResult.SERVED

@@ -1,0 +1,247 @@
+"""What becomes of requests that were set aside, once the crawl has nothing else to do.
+
+They are waited for as long as patience.py says. Then a persistent scheduler keeps them, and the
+spider closes as robots_deferred. Otherwise they are denied.
+"""
+
+import math
+import pickle
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from scrapy import Request, signals
+from scrapy.exceptions import CloseSpider, DontCloseSpider
+from twisted.python.failure import Failure
+
+from ...core.pacing.answers import NotNow, Wait
+from ...core.pacing.patience import LONGEST_ACROSS_RUNS, Review, has_failed_too_long
+from ...core.pacing.state import Asker, Visit
+from ..common.wakeups import SET_ASIDE
+from ..compat import hooks
+from ..reports.summary import Summary
+from .backlog import MOST_AHEAD
+from .download import Source
+
+if TYPE_CHECKING:
+    from ..components import Components
+
+FINISH_REASON = "robots_deferred"
+REVIEW_SECONDS = 0.5
+ASKERS_PER_SECOND = 5000  # A large backlog is reviewed less often.
+SILENCE_SECONDS, NETWORK_TEST_SECONDS = 1.0, 15.0
+SWEEP_SECONDS = 5.0
+BRIEF_WORK_SECONDS = 10.0
+IDLE_SIGNAL_SECONDS = 5  # Scrapy sends it as often.
+
+
+class Idle:
+    def __init__(self, parts: "Components") -> None:
+        self._crawler, self._engine = parts.crawler, hooks.engine_of(parts.crawler)
+        self._sharing, self._replies = parts.sharing, parts.replies
+        self._politeness, self._wakeups = parts.politeness, parts.wakeups
+        self._capacity, self._downloads = parts.capacity, parts.active.downloads
+        self._queued, self._queues = parts.backlog, parts.backlog.queues
+        self._idle_since, self._signalled_at = math.inf, -math.inf
+        self._idle_before, self._working_since = 0.0, -math.inf
+        self._looked_at, self._progress = 0, parts.progress
+        self._checks = parts.checks
+        self._lookups, self._next_network_test_at, self._next_sweep_at = parts.lookups, 0.0, 0.0
+
+    def wait_began(self, asker: Asker, wait: Wait) -> None:
+        if wait.is_set_aside:
+            self._wakeups.wake(SET_ASIDE)
+        self._progress.wait_began(asker, wait)
+
+    async def watch(self) -> None:
+        await self._wakeups.sleep(subject=SET_ASIDE)
+        while True:
+            await self._wakeups.sleep(REVIEW_SECONDS + self._looked_at / ASKERS_PER_SECOND)
+            now, self._looked_at = self._wakeups.now(), len(self._capacity.uncounted)
+            self._looked_at += len(self._politeness.suspended)
+            self._checks.review()
+            self._test_network(now)
+            self._give_up_hosts_that_never_served(now)
+            outside = self._review_outside_requests(now)
+            if (backlog := self._backlog(now, items_may_wait=outside)) is None:
+                self._note_work(now)
+            elif self._idle_since == math.inf:  # A moment between two requests is not idle.
+                self._idle_since = now
+            else:
+                await self._review(backlog, now)
+
+    def _note_work(self, now: float) -> None:
+        """Brief work does not start the wait anew, since a fleet's every try looks like work."""
+        if self._idle_since < now:
+            self._idle_before += now - self._idle_since
+            self._idle_since, self._working_since = math.inf, now
+        elif now > self._working_since + BRIEF_WORK_SECONDS:
+            self._idle_before = 0
+
+    def _set_aside(self) -> Iterator[tuple[Asker, Request | None]]:
+        """Each queue or request that waits for its site, with one request of its own."""
+        for download in self._capacity.uncounted:
+            if download.visit:
+                yield download.visit, download.request
+        for queue in self._queued.set_aside:
+            if asker := self._queues[queue]:
+                yield asker, next(iter(queue.examples()), None)
+
+    def _test_network(self, now: float) -> None:
+        """Silent sites count as one only if a site that answered earlier is silent too."""
+        silent = self._politeness.unanswered.silent
+        if len(silent) < 2 or now < self._next_network_test_at:
+            return
+        if now < next(iter(silent)).began_at + SILENCE_SECONDS:
+            return
+        for asker, request in self._set_aside():
+            if request and (asker.origin.outage or asker.origin.host.outage) in silent:
+                self._next_network_test_at = now + NETWORK_TEST_SECONDS
+                self._wakeups.spawn(partial(self._run_network_test, request))
+                return
+
+    async def _run_network_test(self, request: Request) -> None:
+        oldest = next(iter(self._politeness.unanswered.silent), None)
+        await self._lookups.test_network(request)
+        if oldest not in self._politeness.unanswered.silent:  # Others may have failed meanwhile.
+            self._next_network_test_at = self._wakeups.now() + SILENCE_SECONDS
+
+    def _give_up_hosts_that_never_served(self, now: float) -> None:
+        """Without this, their requests would pile up in memory for as long as the crawl runs."""
+        if now < self._next_sweep_at or hooks.is_persistent(self._crawler):
+            return
+        self._next_sweep_at, longest = now + SWEEP_SECONDS, self._politeness.config.max_pause
+        overdue = []
+        for asker, _ in self._set_aside():
+            setback = self._politeness.setback(asker, now)
+            if setback and has_failed_too_long(setback, asker.origin, now, longest):
+                overdue.append(asker)
+        self._give_up(overdue, could_keep=True)
+
+    def _review_outside_requests(self, now: float) -> bool:
+        """Requests from download_async cannot be kept, so other work adds nothing to their wait."""
+        downloads = (one for one in self._capacity.uncounted if one.source is not Source.SCHEDULER)
+        askers = (one.visit for one in downloads if one.visit)
+        review = Review(self._replies, dict.fromkeys(askers, 1), now)
+        review.make_last_tries()
+        self._politeness.give_up(review.overdue)
+        return bool(review.ends)
+
+    def _backlog(self, now: float, items_may_wait: bool) -> dict[Asker, int] | None:
+        """How many requests each asker stands for. None if there is other work."""
+        if self._engine.paused or self._wakeups.stops_at:
+            return None
+        if hooks.is_starting(self._engine) and not self._queued.is_start_waiting:
+            return None
+        if any(queue.has_unseen_work for queue in self._queued.scheduler_queues):
+            return None
+        if hooks.is_scraping(self._engine) and not items_may_wait:
+            return None
+        sees_the_scheduled = self._queued.scheduler_queues or self._capacity.is_full
+        if not sees_the_scheduled and hooks.scheduler_of(self._engine).has_pending_requests():
+            return None
+        backlog: dict[Asker, int] = {}
+        for download in self._downloads.values():
+            if download.source is Source.FETCH:
+                continue
+            if not (download.visit and self._is_set_back(download.visit, now)):
+                return None
+            backlog[download.visit] = 1
+        for queue, asker in self._queues.items():
+            if not (asker and self._is_set_back(asker, now)):
+                return None
+            backlog[asker] = queue.size
+        return backlog or None
+
+    def _is_set_back(self, asker: Asker, now: float) -> bool:
+        self._looked_at += 1
+        if not (setback := self._politeness.setback(asker, now)):
+            return False
+        if not (isinstance(asker, Visit) and asker.in_flight):
+            return True
+        # A request in flight is work, unless it only tries whether a failing site is back.
+        return setback.outage is not None and asker.started_at > setback.outage.began_at
+
+    async def _review(self, backlog: dict[Asker, int], now: float) -> None:
+        review = Review(self._replies, backlog, now, self._idle_since - self._idle_before)
+        review.make_last_tries()
+        ends, overdue = review.ends, review.overdue
+        if len(overdue) < len(ends):
+            self._progress.idle(self._idle_since, max(ends.values()), backlog)
+            self._ask_for_more_work(backlog, now)
+        if not hooks.is_persistent(self._crawler):
+            self._give_up(overdue, could_keep=True)
+        elif not_kept := [asker for asker in overdue if not self._is_kept(asker, now)]:
+            self._give_up(not_kept, could_keep=False)
+        elif len(overdue) == len(ends) and now >= self._signalled_at + IDLE_SIGNAL_SECONDS:
+            self._signalled_at = now
+            stays_open = self._send_spider_idle()
+            if not stays_open and self._backlog(now, False) == backlog:
+                await self._defer(backlog, now)
+
+    def _is_kept(self, asker: Asker, now: float) -> bool:
+        health, setback = asker.origin.host.health, self._politeness.setback(asker, now)
+        is_for_failures = setback is not None and setback.kind is NotNow.REFUSALS
+        return not (is_for_failures and health) or health.is_kept_by_a_job
+
+    def _ask_for_more_work(self, backlog: dict[Asker, int], now: float) -> None:
+        """A spider that adds batches on spider_idle must not wait for a site's "not now"."""
+        is_due = (
+            self._signalled_at < self._idle_since or now >= self._signalled_at + IDLE_SIGNAL_SECONDS
+        )
+        setbacks = (self._politeness.setback(asker, now) for asker in backlog)
+        are_lasting = all(setback and setback.is_lasting(now) for setback in setbacks)
+        if is_due and are_lasting and sum(backlog.values()) < MOST_AHEAD:
+            self._signalled_at = now
+            self._send_spider_idle()
+
+    def _send_spider_idle(self) -> bool:
+        """Scrapy sends it only once its scheduler is empty. True if a handler keeps it open."""
+        results = self._crawler.signals.send_catch_log(
+            signals.spider_idle,
+            spider=self._crawler.spider,
+            dont_log=(DontCloseSpider, CloseSpider),
+        )
+        return any(
+            isinstance(one, Failure) and isinstance(one.value, DontCloseSpider)
+            for _, one in results
+        )
+
+    async def _defer(self, backlog: dict[Asker, int], now: float) -> None:
+        in_memory = {asker for queue, asker in self._queues.items() if not queue.is_persistent}
+        lost = [asker for asker in backlog if asker in in_memory or not self._can_store(asker)]
+        failing = {
+            asker.origin.host
+            for asker in backlog
+            if asker.origin.outage or asker.origin.host.outage or now < asker.pause.until
+        }
+        ages = {host: await self._sharing.note_failure(host) for host in failing}
+        too_old = [one for one in backlog if ages.get(one.origin.host, 0) >= LONGEST_ACROSS_RUNS]
+        if lost or too_old:
+            self._politeness.give_up(lost)
+            self._give_up(too_old, could_keep=False)
+        elif not self._wakeups.stops_at:
+            self._progress.deferred(backlog)
+            hooks.spawn(self._engine.close_spider_async(reason=FINISH_REASON))
+
+    def _can_store(self, asker: Asker) -> bool:
+        request: Request | None = asker.request() if isinstance(asker, Visit) else None
+        with suppress(Exception):  # Scrapy's disk queues would fail in the same way.
+            return not request or bool(pickle.dumps(request.to_dict(spider=self._crawler.spider)))
+        return False
+
+    def _give_up(self, overdue: list[Asker], could_keep: bool) -> None:
+        """Deny these requests. A host that merely fails is crawled as in stock Scrapy instead."""
+        now, denied, guessed = self._wakeups.now(), [], set()
+        for asker in overdue:
+            setback = self._politeness.setback(asker, now)
+            if setback and setback.kind is NotNow.REFUSALS and asker.origin.host.is_guessing:
+                guessed.add(asker.origin.host)
+            else:
+                denied.append(asker)
+        for host in guessed:
+            self._replies.stop_waiting(host)
+        self._politeness.give_up(denied)
+        if denied and could_keep:
+            Summary.of(self._crawler).gave_up()

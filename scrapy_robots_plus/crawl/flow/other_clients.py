@@ -1,0 +1,120 @@
+"""Requests that someone else makes for us: a middleware that answers, a handler that redirects.
+
+Once a later middleware has answered a request by itself, it may be a browser that visits sites.
+From then on the turn is taken before the middlewares, and its answers count as visits.
+"""
+
+import logging
+from collections.abc import Awaitable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from scrapy import Request
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
+from twisted.python.failure import Failure
+
+from ...core.pacing.state import Visit
+from ...robotstxt.text import printable
+from ..common.messages import HOP, remove_body_file, visits
+from ..common.wakeups import Closing
+from .download import Download, Phase, Source
+
+if TYPE_CHECKING:
+    from ..components import Components
+
+logger = logging.getLogger(__name__)
+
+# This is the request on whose behalf a middleware is downloading another.
+_outer: ContextVar[Download | None] = ContextVar("outer", default=None)
+
+
+class OtherClients:
+    def __init__(self, parts: "Components") -> None:
+        self.middlewares_answer = False
+        self._parts, self._downloads = parts, parts.active.downloads
+
+    async def take_turn(self, download: Download, visit: Visit) -> None:
+        await download.wait(visit, needs_turn=True)
+        _outer.set(download)
+
+    def release_outer_turn(self) -> None:
+        """If a middleware downloads for a request that has the turn, neither could go on."""
+        outer = _outer.get()
+        if outer and outer.visit and outer.phase is Phase.IN_MIDDLEWARES:
+            self._parts.sharing.end(outer.visit)
+
+    def ended_in_middlewares(self, download: Download, result: object) -> None:
+        """The request left the downloader without having reached its slot or got a response."""
+        if download.visit and _shows_an_error(result, download.request):
+            self._made_elsewhere(download, download.visit, None)
+
+    def responded(self, request: Request, response: Response) -> Response | Awaitable[Any]:
+        if (download := self._downloads.get(request)) is None:
+            return response
+        if download.phase is not Phase.SENT:
+            self._answered_by_middleware(download, response)
+        if response.url != request.url:
+            return self._check_final_url(download, response)
+        return response
+
+    def _answered_by_middleware(self, download: Download, response: Response) -> None:
+        is_visit = "cached" not in response.flags
+        if download.source is Source.FETCH:
+            self.middlewares_answer |= (
+                is_visit and not download.request.meta[HOP].passed_middlewares
+            )
+        elif download.phase is Phase.IN_MIDDLEWARES and (visit := download.visit):
+            download.phase = Phase.SENT
+            if is_visit:
+                if visit.delay and not self.middlewares_answer:
+                    self._warn_of_early_requests(visit)
+                self.middlewares_answer = True
+                self._made_elsewhere(download, visit, response)
+            download.end_visit()
+
+    def _made_elsewhere(self, download: Download, visit: Visit, response: Response | None) -> None:
+        """A middleware answered the request, or failed to, and may have visited the site."""
+        had_turn = visit.origin.host.turn is visit
+        self._parts.politeness.started(visit, download.checked_at)
+        if response:
+            download.answered(visit, response)
+        self._parts.outcomes.ended(visit)
+        if visit.delay and not had_turn:
+            self._parts.sharing.space(visit.origin, visit.delay)
+
+    def _warn_of_early_requests(self, first: Visit) -> None:
+        downloads = self._downloads.values()
+        others = (one.visit for one in downloads if one.phase is Phase.IN_MIDDLEWARES and one.visit)
+        if early := sum(one.origin.host is first.origin.host for one in others):
+            logger.warning(
+                "A downloader middleware answers requests by itself, and took %d for %s before "
+                "that was known. Later ones wait for their turn. With PoliteQueue, all would.",
+                early + 1,
+                printable(first.origin.host.name),
+            )
+
+    async def _check_final_url(self, download: Download, response: Response) -> Response | Request:
+        """It is too late to keep off the site, but not to keep the page from its callback."""
+        first = visits.get(download.request)
+        if first and first.url == response.url.partition("#")[0]:
+            return response  # The browser's guard has checked this URL.
+        agent = first.agent if first else self._parts.agents.expected(download.request)
+        if (visit := download.begin_visit(agent, response.url)) is None:
+            return response
+        try:
+            await download.ensure_allowed(visit)
+        except Closing:
+            return download.send_back(visit)
+        except IgnoreRequest:
+            remove_body_file(response)
+            raise
+        if visit.delay and "cached" not in response.flags:
+            self._parts.sharing.space(visit.origin, visit.delay)
+        return response
+
+
+def _shows_an_error(result: object, request: Request) -> bool:
+    if isinstance(result, Request):
+        return bool(result.meta.get("retry_times", 0) > request.meta.get("retry_times", 0))
+    return isinstance(result, Failure) and not isinstance(result.value, IgnoreRequest)

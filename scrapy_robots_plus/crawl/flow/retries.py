@@ -1,0 +1,136 @@
+"""Scrapy's retries: whether a failure gets them, and how it gets one more."""
+
+import logging
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
+from scrapy.downloadermiddlewares.retry import RetryMiddleware, get_retry_request
+from scrapy.http import Response
+from scrapy.settings import default_settings
+from scrapy.utils.misc import load_object
+
+from ...core.health.attempts import Retry
+from ...core.pacing.replies import Judged, Sent
+from ..common.media import MEDIA
+from ..compat import hooks
+
+OWN_DONT_CACHE = "robots_plus_dont_cache"
+_SENT_AGAIN = (Retry.FREE, Retry.NEXT_RUN)
+_free: WeakSet[Request] = WeakSet()  # These have just had a try that does not count.
+
+
+class Failed(NamedTuple):
+    """A failure, and the tries that its request had spent before it."""
+
+    judged: Judged
+    sent: Sent
+
+    @property
+    def is_retried(self) -> bool:
+        has_usual_try = self.judged.retry is Retry.USUAL and self.judged.retries_left > 0
+        return has_usual_try or self.judged.retry in _SENT_AGAIN
+
+
+class Retries:
+    def __init__(self, crawler: Crawler) -> None:
+        logging.getLogger(RetryMiddleware.__module__).addFilter(_reword_free_try)
+        self._crawler, settings = crawler, crawler.settings
+        self._times = settings.getint("RETRY_TIMES")
+        self._cache = crawler.get_downloader_middleware(HttpCacheMiddleware)
+        # A retry middleware that does not derive from Scrapy's is known by its first retry.
+        self._are_on = crawler.get_downloader_middleware(RetryMiddleware) is not None
+        self._may_be_on = settings.getbool("RETRY_ENABLED")
+        self._statuses = set(map(int, settings.getlist("RETRY_HTTP_CODES")))
+        self._errors = tuple(map(load_object, settings.getlist("RETRY_EXCEPTIONS")))
+        self._allowed_codes = list(map(int, settings.getlist("HTTPERROR_ALLOWED_CODES")))
+        self._allows_all = settings.getbool("HTTPERROR_ALLOW_ALL")
+
+    def describe(
+        self,
+        request: Request,
+        outcome: int | Exception,
+        is_scheduled: bool,
+        is_block_page: bool = False,
+    ) -> Sent:
+        if isinstance(outcome, int):
+            is_retried = outcome in self._statuses or self._is_added(request, outcome)
+        else:
+            is_retried = isinstance(outcome, self._errors)
+        return Sent(
+            request.method,
+            request.meta.get("retry_times", 0),
+            self._allowed(request) if is_retried else 0,
+            is_proxied=bool(request.meta.get("proxy")),
+            retries_403=403 in self._statuses,
+            is_block_page=is_block_page,
+            is_handled=isinstance(outcome, int) and self._spider_handles(request, outcome),
+            can_stay_in_job=is_scheduled and hooks.is_persistent(self._crawler),
+        )
+
+    def is_last_try(self, request: Request) -> bool:
+        return 0 < self._allowed(request) <= request.meta.get("retry_times", 0)
+
+    def prepare(self, request: Request, failed: Failed) -> None:
+        """Get a failed request ready for the middleware that will retry it, if one will."""
+        meta, sent, retry = request.meta, failed.sent, failed.judged.retry
+        if retry in _SENT_AGAIN:
+            meta["retry_times"] = min(sent.retries, sent.retries_allowed) - 1
+            _free.add(request)
+        elif retry is Retry.NEVER:
+            meta["retry_times"] = max(sent.retries, sent.retries_allowed)
+        # A retry must not be answered with the failure that came before it.
+        if self._cache and failed.is_retried and not meta.get("dont_cache"):
+            meta["dont_cache"] = meta[OWN_DONT_CACHE] = True
+
+    def finish(self, request: Request, failed: Failed, result: Any) -> Any:
+        """Retry a failure that Scrapy does not know as one, and leave a free try uncounted."""
+        failure, is_free = failed.judged.failure, failed.judged.retry in _SENT_AGAIN
+        is_unhandled = isinstance(result, Response) and result.status == failure.status
+        if is_unhandled and failed.is_retried and self._is_added(request, result.status):
+            assert self._crawler.spider
+            retry = get_retry_request(request, spider=self._crawler.spider, reason=failure.cause)
+            result = retry or result
+        if isinstance(result, Request) and result.url == request.url:
+            is_counted = result.meta.get("retry_times", 0) > request.meta.get("retry_times", 0)
+            self._are_on |= is_counted and self._may_be_on
+            if is_free:
+                result.meta["retry_times"] = failed.sent.retries
+        elif is_unhandled and self._cache and request.meta.pop(OWN_DONT_CACHE, False):
+            request.meta.pop("dont_cache", None)
+            self._cache.process_response(request, result)  # It was final after all.
+        if is_free:
+            _free.discard(request)
+            request.meta["retry_times"] = failed.sent.retries
+        return result
+
+    def _allowed(self, request: Request) -> int:
+        if not self._are_on or request.meta.get("dont_retry"):
+            return 0
+        times: int | None = request.meta.get("max_retry_times")
+        return self._times if times is None else times
+
+    def _is_added(self, request: Request, status: int) -> bool:
+        is_scrapys = status in self._statuses or status in default_settings.RETRY_HTTP_CODES
+        return not (is_scrapys or self._spider_handles(request, status))
+
+    def _spider_handles(self, request: Request, status: int) -> bool:
+        """Follow HttpErrorMiddleware. A media pipeline takes any status, but handles none."""
+        listed = request.meta.get("handle_httpstatus_list")
+        if MEDIA in request.meta:
+            return isinstance(listed, (list, tuple, set)) and status in listed
+        if request.meta.get("handle_httpstatus_all"):
+            return True
+        if listed is not None:
+            return status in listed
+        listed = getattr(self._crawler.spider, "handle_httpstatus_list", self._allowed_codes)
+        return self._allows_all or status in listed
+
+
+def _reword_free_try(record: logging.LogRecord) -> bool:
+    """Scrapy would say that the request had failed a number of times that never grows."""
+    if isinstance(record.args, dict) and record.args.get("request") in _free:
+        record.msg = "Sending %(request)s again, without counting this try: %(reason)s"
+    return True

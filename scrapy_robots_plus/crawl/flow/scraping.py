@@ -1,0 +1,122 @@
+"""The pages that are being scraped, and the downloads that they wait for.
+
+Scrapy keeps a response until its items are through the pipelines. So the pages of a site whose
+items wait for media are held back, before they pile up.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.utils.asyncio import is_asyncio_available
+from twisted.internet.defer import Deferred
+
+from ...core.pacing.answers import Wait
+from ...core.pacing.state import Origin
+from ...urls import Site, site_of
+from ..common.messages import body_of
+from ..common.pages import as_current, current_page, follow_items
+from ..common.wakeups import OwnLimit, Wakeups
+from ..compat import hooks, patches
+from .download import Download
+
+LONGEST_BACKLOG_SECONDS = 60.0
+RECHECK_SECONDS = 1.0
+
+
+class Media(NamedTuple):
+    """A download from outside the scheduler: the page that waits for it, and its own site."""
+
+    page: object
+    origin: Origin
+
+
+class Scraping:
+    def __init__(self, crawler: Crawler, wakeups: Wakeups) -> None:
+        self.size = 0  # The pages that are being scraped have this many bytes.
+        self.waiting_size = 0  # This many of those belong to pages that wait for a download.
+        self._crawler = crawler
+        self._wakeups, self._engine = wakeups, hooks.engine_of(crawler)
+        self._by_page: Counter[object] = Counter()
+        self._by_origin: Counter[Origin] = Counter()
+        self._by_page_site: dict[Site | None, Counter[Origin]] = {}
+        self._answered: WeakSet[object] = WeakSet()  # Each of these pages has had a download.
+
+    @property
+    def downloads(self) -> int:
+        return self._by_origin.total()
+
+    def follow_pages(self) -> None:
+        """From now on, know the pages' size, and which page each outside download is for."""
+        patches.around_scrape(self._engine, self._scrape)
+        if not is_asyncio_available():  # Items then go through tasks that take nothing along.
+            follow_items(self._crawler)
+
+    def wait_for(self, site: Site, now: float) -> Wait | None:
+        if not (origins := self._by_page_site.get(site)):
+            return None
+        if max(self._seconds(one, now) for one in origins) > LONGEST_BACKLOG_SECONDS:
+            return Wait(OwnLimit.MEDIA, site, now + RECHECK_SECONDS)
+        is_half_full = 2 * self.size > hooks.response_limit(self._engine)
+        return Wait(OwnLimit.SCRAPER, site, now + RECHECK_SECONDS) if is_half_full else None
+
+    def seconds_left(self, now: float) -> float:
+        return max((self._seconds(origin, now) for origin in self._by_origin), default=0)
+
+    def download_began(self, download: Download, origin: Origin) -> None:
+        if (page := current_page()) in self._answered:  # It may free nothing until it has this one.
+            hooks.exempt_from_media_limit(self._engine, download.request)
+        download.media, site = Media(page, origin), _site_of_page(page)
+        self.waiting_size += 0 if self._by_page[page] else _size_of(page)
+        self._by_page[page] += 1
+        self._by_origin[origin] += 1
+        self._by_page_site.setdefault(site, Counter())[origin] += 1
+        hooks.wake(self._engine)  # The scraper may have room now.
+
+    def download_ended(self, download: Download) -> None:
+        assert download.media
+        page, origin = download.media
+        site = _site_of_page(page)
+        if page is not None:
+            self._answered.add(page)
+        _count_down(self._by_page, page)
+        _count_down(self._by_origin, origin)
+        _count_down(self._by_page_site[site], origin)
+        self.waiting_size -= 0 if self._by_page[page] else _size_of(page)
+        if not self._by_page_site[site]:
+            del self._by_page_site[site]
+            self._wakeups.wake(site)
+
+    def _seconds(self, origin: Origin, now: float) -> float:
+        return origin.host.seconds_for(self._by_origin[origin], origin.delay, now)
+
+    def _scrape(
+        self, original: Callable[..., Deferred[None]], page: object, request: Request, *rest: Any
+    ) -> Deferred[None]:
+        self.size += (size := _size_of(page))
+        with as_current(page):
+            return original(page, request, *rest).addBoth(self._scraped, request, size)
+
+    def _scraped(self, result: Any, request: Request, size: int) -> Any:
+        self.size -= size
+        if self._by_page:
+            self._wakeups.wake(site_of(request.url))
+        return result
+
+
+def _size_of(page: object) -> int:
+    return len(body_of(page)) if isinstance(page, Response) else 0
+
+
+def _site_of_page(page: object) -> Site | None:
+    return site_of(page.url) if isinstance(page, Response) else None
+
+
+def _count_down(counts: Counter[Any], key: object) -> None:
+    counts[key] -= 1
+    if not counts[key]:
+        del counts[key]

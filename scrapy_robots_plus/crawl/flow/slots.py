@@ -1,0 +1,151 @@
+"""Scrapy's download slots, so that a queue hands out no request that would only wait in one."""
+
+import logging
+from collections.abc import Callable
+
+from scrapy import Request, signals
+from scrapy.core.downloader import Slot
+from scrapy.crawler import Crawler
+
+from ...core.pacing.answers import Wait
+from ..common.wakeups import OwnLimit, Wakeups
+from ..compat import hooks
+from .download import Download
+
+logger = logging.getLogger(__name__)
+
+
+class NoSlots:
+    """These stand in if Scrapy's slots cannot be seen. Requests then wait there, as in stock."""
+
+    def wait_for(self, name: str, now: float) -> Wait | None:
+        """What a queue must wait for before it hands out a request for this slot."""
+        return None
+
+    def dispatched(self, download: Download, name: str) -> None:
+        """The request counts against this slot from now on."""
+
+    def leave(self, download: Download) -> None:
+        """The request no longer counts against the slot that it was handed out for."""
+
+    def moved(self, download: Download) -> None:
+        """A middleware has given the request another slot."""
+
+    def next_delay(self, name: str) -> float:
+        """The delay that will follow the request that is about to be handed out for this slot."""
+        return 0
+
+    def of(self, name: str) -> Slot | None:
+        return None
+
+    def has_a_delay(self, request: Request) -> bool:
+        return False
+
+    def must_wait(self, request: Request) -> bool:
+        return False
+
+    def is_behind_others(
+        self, request: Request, host: str, is_outside: Callable[[Request], bool]
+    ) -> bool:
+        """Whether requests from outside the scheduler wait in its host's slot."""
+        return False
+
+    def waiting(self) -> list[tuple[Request, Callable[[Exception], None]]]:
+        return []
+
+
+class Slots(NoSlots):
+    def __init__(self, crawler: Crawler, wakeups: Wakeups) -> None:
+        self._crawler, self._wakeups = crawler, wakeups
+        self._downloader = downloader = hooks.engine_of(crawler).downloader
+        self._concurrency = downloader.ip_concurrency or downloader.domain_concurrency
+        self._requests: dict[str, set[Request]] = {}
+        self._jitter: dict[str, float] = {}  # It is drawn for a slot's next delay.
+        self._next_jitter: dict[str, float] = {}  # This is for the delay after that.
+        self._watches = self._are_moved = False
+
+    def wait_for(self, name: str, now: float) -> Wait | None:
+        slot, ours = self._downloader.slots.get(name), self._requests.get(name, ())
+        if len(ours) >= (slot.concurrency if slot else self._concurrency):
+            return Wait(OwnLimit.SLOT_CONCURRENCY, name)
+        if slot is None or not slot.delay:
+            return None
+        if ours and (slot.queue or not slot.active.issuperset(ours)):
+            return Wait(OwnLimit.SLOT_DELAY, name)  # The delay runs from when that request starts.
+        if slot.queue:
+            return None  # Media requests have a backlog there, and a page joins it.
+        if name not in self._jitter:
+            self._jitter[name] = slot.download_delay() / slot.delay
+        seconds = slot.lastseen + slot.delay * self._jitter[name] - hooks.slot_clock()
+        return Wait(OwnLimit.SLOT_DELAY, name, now + seconds) if seconds > 0 else None
+
+    def dispatched(self, download: Download, name: str) -> None:
+        request, download.slot = download.request, name
+        self._requests.setdefault(name, set()).add(request)
+        slot = self._downloader.slots.get(name) or hooks.slot_for(self._downloader, request)
+        if self._jitter and self._jitter.pop(name, None) is not None and not slot.queue:
+            hooks.count_delay_as_served(slot)
+        if self._next_jitter and (jitter := self._next_jitter.pop(name, None)) is not None:
+            self._jitter[name] = jitter
+        if slot.delay and not self._watches:  # Signals cost, so other crawls go without.
+            self._watches = True
+            self._crawler.signals.connect(self._reached, signals.request_reached_downloader)
+
+    def leave(self, download: Download) -> None:
+        name, download.slot = download.slot or download.request.meta.get("download_slot", ""), None
+        if ours := self._requests.get(name):
+            ours.discard(download.request)
+            if not ours:
+                del self._requests[name]
+        self._wakeups.wake(name)
+
+    def moved(self, download: Download) -> None:
+        self._are_moved = True
+        self.leave(download)
+
+    def next_delay(self, name: str) -> float:
+        slot = self._downloader.slots.get(name) or hooks.slot_for(
+            self._downloader, Request("data:,", meta={"download_slot": name})
+        )
+        if self._are_moved or not slot.delay:
+            return 0
+        return slot.delay * self._next_jitter.setdefault(name, slot.download_delay() / slot.delay)
+
+    def of(self, name: str) -> Slot | None:
+        return self._downloader.slots.get(name)
+
+    def has_a_delay(self, request: Request) -> bool:
+        return bool(hooks.slot_for(self._downloader, request).delay)
+
+    def must_wait(self, request: Request) -> bool:
+        slot = hooks.slot_for(self._downloader, request)
+        return bool(slot.delay) or slot.free_transfer_slots() <= 0
+
+    def is_behind_others(
+        self, request: Request, host: str, is_outside: Callable[[Request], bool]
+    ) -> bool:
+        own = self._downloader.slots.get(host)
+        return bool(
+            own
+            and own.queue
+            and any(map(is_outside, hooks.queued_in(own)))
+            and own is hooks.slot_for(self._downloader, request)
+        )
+
+    def waiting(self) -> list[tuple[Request, Callable[[Exception], None]]]:
+        return hooks.waiting_in_slots(self._downloader)
+
+    def _reached(self, request: Request) -> None:
+        self._wakeups.wake(request.meta["download_slot"])
+
+
+def slots_of(crawler: Crawler, wakeups: Wakeups) -> NoSlots:
+    if missing := hooks.missing_for_slots(hooks.engine_of(crawler).downloader):
+        logger.warning(
+            "This Scrapy's download slots have no %s. robots.txt is obeyed all the same, but a "
+            "site with a DOWNLOAD_DELAY can slow others. The plugin is tested with Scrapy %s.",
+            missing,
+            hooks.TESTED_RELEASES,
+        )
+        return NoSlots()
+    return Slots(crawler, wakeups)

@@ -1,1 +1,0 @@
-"""Enforces what sites say about the use of their pages."""

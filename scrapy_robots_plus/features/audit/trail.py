@@ -1,0 +1,240 @@
+"""The audit trail: a line of JSON for each event, written as it happens.
+
+It holds all that `robots-plus verify` needs, and a report page is drawn from the same events.
+docs/formats.md has the format.
+"""
+
+import json
+import logging
+import time
+from base64 import b64encode
+from contextlib import suppress
+from datetime import datetime, timezone
+from functools import lru_cache
+from hashlib import sha256
+from importlib.metadata import version
+from io import FileIO
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+from weakref import WeakKeyDictionary, WeakSet
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+
+from ...core.pacing.pauses import WHOLE_HOST
+from ...core.pacing.state import Host, Origin, Visit
+from ...core.rules.fetching import FetchedFile, Outcome
+from ...core.rules.rules import Denial, Rules
+from ...crawl.common.messages import default_agent, signer_of
+from ...crawl.common.threads import terms_changed
+from ...settings import PRIVATE_STORE, Config, obeys_robots_txt
+from ...stores import uses_scrapy_redis
+from ...terms import NO_TERMS, Terms
+from ...urls import Site, without_credentials, without_query
+from ..purposes.tdmrep import TdmRep
+from .report_page import Report
+
+logger = logging.getLogger(__name__)
+
+_SETTINGS = (
+    *("purposes", "also_obey", "obey_crawl_delay", "pace_by", "check_subresources"),
+    *("disallow_statuses", "ignore_hosts", "cache_ttl", "max_size"),
+)
+_encode = json.JSONEncoder(check_circular=False, default=sorted).encode
+
+
+class Trail:
+    def __init__(self, crawler: Crawler, paths: list[Path], config: Config) -> None:
+        self._crawler, self._run = crawler, uuid4().hex[:8]
+        self._files: list[FileIO] = []
+        # It is read once, so that no change of the clock alters a gap.
+        self._epoch = time.time() - time.monotonic()
+        self._hashes: WeakKeyDictionary[Rules, str] = WeakKeyDictionary()
+        self._tdmreps: WeakSet[TdmRep] = WeakSet()
+        self._written: set[str] = set()
+        self._digest = sha256()
+        self._terms: dict[Terms, int] = {}
+        self._pages = [path for path in paths if path.suffix.lower() == ".html"]
+        self._report = Report() if self._pages else None
+        for path in (path for path in paths if path not in self._pages):
+            # Whole lines are appended, so that runs and workers can share a file.
+            self._files.append(file := FileIO(path, "a+"))
+            if path.is_file() and _ends_within_a_line(file):
+                file.write(b"\n")  # A run was killed within a line.
+        crawler.signals.connect(self._delays_changed, terms_changed)
+        crawler.signals.connect(self._close, signals.spider_closed)
+        agent = default_agent(crawler.settings, crawler.spider)
+        self._write(
+            "run",
+            version=version("scrapy-robots-plus"),
+            spider=getattr(crawler.spider, "name", None),
+            agent=crawler.settings["ROBOTSTXT_USER_AGENT"] or agent,
+            has_store=config.store != PRIVATE_STORE
+            and bool(config.store or uses_scrapy_redis(crawler.settings)),
+            sealed=True,
+            obey=obeys_robots_txt(crawler.settings),
+            **{name: getattr(config, name) for name in _SETTINGS},
+        )
+
+    def rules_in_force(self, site: Site, rules: Rules) -> str:
+        if (digest := self._hashes.get(rules)) is None:
+            file = rules.file
+            about = {"status": file.status, "charset": file.charset, "truncated": file.truncated}
+            digest = self._hashes[rules] = self._write_file("rules", site, file.body, **about)
+        if (tdmrep := rules.tdmrep) and tdmrep not in self._tdmreps:
+            self._tdmreps.add(tdmrep)
+            error = {"error": tdmrep.error} if tdmrep.error else {}
+            self._write_file("tdmrep", site, tdmrep.body, status=tdmrep.status, **error)
+        return digest
+
+    def sent(
+        self, visit: Visit, started_at: float, ended_at: float, status: int | None, **details: Any
+    ) -> None:
+        if not (rules := visit.rules or visit.origin.rules()) or (
+            visit.is_exempt and rules.denial(visit.url, visit.agent, terms=visit.terms)
+        ):
+            self.bypassed(visit.url, started_at, "a redirect of robots.txt", status)
+            return
+        verdict = rules.robots.explain(visit.url, visit.agent)
+        self._write(
+            "request",
+            url=_without_secrets(visit.url),
+            agent=visit.agent,
+            started=self._date(started_at),
+            ended=self._date(ended_at),
+            sha256=self.rules_in_force(visit.origin.site, rules),
+            rule=verdict.rule,
+            line=verdict.line,
+            delay=visit.delay,
+            status=status,
+            **self._terms_of(visit),
+            **details,
+            **({"own": True} if visit.is_exempt else {}),
+        )
+
+    def sent_within_page(self, visit: Visit) -> None:
+        now = time.monotonic()
+        self.sent(visit, now, now, None, within_page=True)
+
+    def bypassed(
+        self, url: str, started_at: float, bypass: str | None, status: int | None = None
+    ) -> None:
+        started, ended = self._date(started_at), self._date(time.monotonic())
+        url = _without_secrets(url, has_query=False)
+        self._write("request", url=url, started=started, ended=ended, status=status, bypass=bypass)
+
+    def refused(self, visit: Visit, cause: str) -> None:
+        url, delay = visit.origin.site.origin, round(visit.origin.host.learned_delay, 6)
+        self._write("refusal", url=url, cause=cause, learned_delay=delay)
+
+    def recovered(self, visit: Visit) -> None:
+        url, delay = visit.origin.site.origin, round(visit.origin.host.learned_delay, 6)
+        self._write("recovery", url=url, learned_delay=delay)
+
+    def paused(self, site: Site, paths: str, started_at: float, seconds: float) -> None:
+        started = self._date(started_at)
+        reach = {} if paths == WHOLE_HOST else {"paths": paths}
+        self._write("pause", url=site.origin, started=started, seconds=seconds, **reach)
+
+    def widened(self, host: Host, paths: str, seconds: float) -> None:
+        self.paused(host.site, paths, time.monotonic(), seconds)
+
+    def forgotten(self, host: Host) -> None:
+        self._write("pause_ended", url=host.site.origin, ended=host.forgotten_at)
+
+    def _delays_changed(self, origins: list[Origin]) -> None:
+        started = self._date(time.monotonic())
+        for origin in origins:
+            self._write("delay", url=origin.site.origin, started=started, seconds=origin.delay)
+
+    def _date(self, at: float) -> float:
+        return round(self._epoch + at, 6)
+
+    def _terms_of(self, visit: Visit) -> dict[str, int]:
+        """Each set of terms is written once, and other events give its number."""
+        if (terms := visit.terms) is NO_TERMS:
+            return {}
+        if terms not in self._terms:
+            self._terms[terms] = len(self._terms)
+            self._write("terms", number=self._terms[terms], terms=terms.stated())
+        return {"terms": self._terms[terms]}
+
+    def denied(self, kind: str, url: str, denial: Denial, visit: Visit | None) -> None:
+        details, url = denial._asdict(), _without_secrets(url, has_query=visit is not None)
+        if visit and visit.rules:
+            digest = self.rules_in_force(visit.origin.site, visit.rules)
+            details |= {"agent": visit.agent, "sha256": digest}
+        if visit:
+            details |= self._terms_of(visit)
+        self._write("denial" if kind == denial.reason else f"dropped_{kind}", url=url, **details)
+
+    def fetched(self, site: Site, outcome: Outcome) -> None:
+        details: dict[str, Any]
+        if isinstance(outcome, FetchedFile):
+            details = {"sha256": sha256(outcome.body).hexdigest(), "bytes": len(outcome.body)}
+        else:
+            details = {"error": outcome.cause}
+        self._write("fetch", url=site.robots_url, status=outcome.status, **details)
+
+    def _write_file(self, event: str, site: Site, body: bytes, **details: Any) -> str:
+        if (digest := sha256(body).hexdigest()) not in self._written:
+            self._written.add(digest)
+            try:
+                details["text"] = body.decode()
+            except UnicodeDecodeError:
+                details["base64"] = b64encode(body).decode()
+        self._write(event, url=site.origin, sha256=digest, **details)
+        return digest
+
+    def _write(self, event: str, **details: Any) -> None:
+        self._append(self._line(event, details))
+
+    def _line(self, event: str, details: dict[str, Any]) -> bytes:
+        seconds, fraction = divmod(self._epoch + time.monotonic(), 1)
+        stamp = f"{_to_the_second(seconds)}.{int(fraction * 1000):03}+00:00"
+        members = {"time": stamp, "event": event, "run": self._run, **details}
+        if self._report:
+            self._report.add(members)
+        line = f"{_encode(members)}\n".encode()
+        self._digest.update(line)
+        return line
+
+    def _append(self, line: bytes) -> None:
+        for file in tuple(self._files):
+            try:
+                if file.write(line) != len(line):
+                    raise OSError("the disk is full")
+            except OSError as error:
+                logger.error("The audit trail in %s ends here: %s", file.name, error)
+                self._files.remove(file)
+                with suppress(OSError):
+                    file.close()
+
+    def _close(self, reason: str) -> None:
+        # The digest covers this line too, as it stands without the digest and the signature.
+        end = json.loads(self._line("end", {"finish_reason": reason}))
+        signer = signer_of(self._crawler)
+        seal = signer.seal(self._digest.digest()) if signer else {}
+        self._append(f"{_encode({**end, 'digest': self._digest.hexdigest(), **seal})}\n".encode())
+        while self._files:
+            with suppress(OSError):
+                self._files.pop().close()
+        for path in self._pages:
+            assert self._report
+            path.write_text(self._report.page(), encoding="utf-8", errors="replace")
+
+
+def _ends_within_a_line(file: FileIO) -> bool:
+    file.seek(max(file.tell() - 1, 0))
+    return file.read(1) not in (b"", b"\n")
+
+
+def _without_secrets(url: str, has_query: bool = True) -> str:
+    """A query may hold an API's key, so it stays only where a verdict depends on it."""
+    return without_credentials(url).partition("#")[0] if has_query else without_query(url)
+
+
+@lru_cache(maxsize=1)
+def _to_the_second(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, timezone.utc):%Y-%m-%dT%H:%M:%S}"

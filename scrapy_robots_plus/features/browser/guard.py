@@ -1,0 +1,185 @@
+"""Watches the page of each rendered request, through scrapy-playwright's page callback."""
+
+import asyncio
+import re
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.utils.misc import load_object
+
+from ...core.pacing.state import Visit
+from ...crawl.common.messages import Agents, signer_of
+from ...crawl.compat import hooks
+from ..purposes.directives import HEADERS
+from .chromium import Chromium
+from .permits import Answered, Permit, Permits
+from .render import Asked, Render, signed
+
+CALLBACK = "playwright_page_init_callback"
+ANY_URL = re.compile("")
+# Nothing can stop what these two send, and a page works without either.
+WITHOUT_UNSEEN_REQUESTS = """
+delete window.WebSocketStream;
+new MutationObserver(() => {
+    for (const script of [...document.scripts]) {
+        if (script.type.trim().toLowerCase() == "speculationrules") script.remove();
+    }
+}).observe(document, {childList: true, subtree: true});
+"""
+
+
+class Guard:
+    def __init__(self, crawler: Crawler, permits: Permits) -> None:
+        self._crawler, self._permits, self._agents = crawler, permits, Agents.of(crawler)
+        self._renders: dict[Any, Render] = {}  # The keys are Playwright's pages.
+        self._browsers: WeakKeyDictionary[Any, asyncio.Future[Chromium]] = WeakKeyDictionary()
+        self._contexts: WeakKeyDictionary[Any, asyncio.Future[None]] = WeakKeyDictionary()
+        self._latest: Render | None = None
+
+    async def transfer(self, send: hooks.Send, request: Request, visit: Visit | None) -> Response:
+        self._loop = asyncio.get_running_loop()
+        render = Render(request, self._agents.final(request), visit, self._loop.create_future())
+        own_callback = request.meta.get(CALLBACK)
+        request.meta[CALLBACK] = partial(self._page_opened, render, own_callback)
+        download = asyncio.ensure_future(send(request))
+        try:
+            await asyncio.wait([download, render.ending], return_when=asyncio.FIRST_COMPLETED)
+            if render.ending.done():
+                # Cancelled, not failed, so that scrapy-playwright logs no traceback.
+                download.cancel()
+                await asyncio.gather(download, return_exceptions=True)
+                is_denied = render.ending.exception() is not None
+                goes_to_errback = is_denied and request.meta.get("playwright_include_page")
+                if not goes_to_errback:
+                    await self._close(render.page)
+                return render.ending.result()
+            if "playwright" in download.result().flags and render.page is None:
+                problem = f"scrapy-playwright did not call its {CALLBACK}"
+                hooks.stop(self._crawler, hooks.HookError(self._crawler, problem))
+            return _with_robots_headers(download.result(), render.headers)
+        finally:
+            download.cancel()
+            render.ending.cancel()
+            del request.meta[CALLBACK]  # JOBDIR could not keep it.
+            request.meta.update({CALLBACK: own_callback} if own_callback else {})
+
+    async def _page_opened(
+        self, render: Render, callback: Any, page: Any, request: Request
+    ) -> None:
+        is_new = page not in self._renders
+        render.page, render.has_navigated, self._renders[page] = page, False, render
+        self._latest = self._latest if render.is_exempt else render
+        self._page_loop = asyncio.get_running_loop()
+        try:
+            await asyncio.gather(self._watch_requests(render), self._watch_sockets(page, is_new))
+        except Exception as error:  # scrapy-playwright would go on with the page unwatched.
+            if not page.is_closed():
+                self._loop.call_soon_threadsafe(_fail, render.ending, error)
+                await page.close()
+            return
+        try:
+            if callback:
+                await load_object(callback)(page, request)
+        finally:
+            page.once("domcontentloaded", lambda _: setattr(render, "has_loaded", True))
+
+    async def _watch_requests(self, render: Render) -> None:
+        page, browser = render.page, render.page.context.browser
+        if browser and hooks.has_devtools(browser):
+            if browser not in self._browsers:
+                self._browsers[browser] = asyncio.ensure_future(self._connect(browser))
+            await (await asyncio.shield(self._browsers[browser])).watch(render)
+        else:
+            await page.route("**", partial(self._routed, page))
+
+    async def _connect(self, browser: Any) -> Chromium:
+        await (chromium := Chromium(self._ask, signer_of(self._crawler))).connect(browser)
+        return chromium
+
+    async def _watch_sockets(self, page: Any, is_new: bool) -> None:
+        if page.context not in self._contexts:
+            self._contexts[page.context] = asyncio.ensure_future(self._watch_pop_ups(page.context))
+        await asyncio.shield(self._contexts[page.context])
+        if is_new:
+            page.on("close", self._page_closed)
+            page.on("crash", self._page_closed)
+            await page.route_web_socket(ANY_URL, partial(self._socket_opened, page))
+
+    async def _watch_pop_ups(self, context: Any) -> None:
+        await context.add_init_script(WITHOUT_UNSEEN_REQUESTS)
+        await context.route_web_socket(ANY_URL, partial(self._socket_opened, None))
+        if not (context.browser and hooks.has_devtools(context.browser)):
+            await context.route("**", partial(self._routed, None))
+
+    async def _routed(self, page: Any, route: Any) -> None:
+        request, kind = route.request, "subresource"
+        if request.is_navigation_request() and page is None:
+            kind = "pop-up"
+        elif request.is_navigation_request() and not request.frame.parent_frame:
+            kind = "navigation"
+        render = self._renders.get(page, self._latest)
+        permit = (
+            await self._ask(render, Asked(request.url, kind, request.method)) if render else True
+        )
+        headers = signed(signer_of(self._crawler), request.url, request.headers)
+        with suppress(Exception):  # Its page has closed.
+            await (route.fallback(headers=headers) if permit else route.abort("blockedbyclient"))
+        if callable(permit):
+            asyncio.ensure_future(request.response()).add_done_callback(partial(_then, permit))
+
+    async def _socket_opened(self, page: Any, socket: Any) -> None:
+        render = self._renders.get(page, self._latest)
+        if not render or await self._ask(render, Asked("http" + socket.url.removeprefix("ws"))):
+            socket.connect_to_server()
+        else:
+            with suppress(Exception):
+                await socket.close(code=1008, reason="Forbidden by robots.txt")
+
+    async def _ask(self, render: Render, asked: Asked) -> Permit:
+        if asyncio.get_running_loop() is self._loop:
+            permit = await self._permits.ask(render, asked)
+        else:  # On Windows, Playwright has a thread of its own.
+            asking = asyncio.run_coroutine_threadsafe(self._permits.ask(render, asked), self._loop)
+            permit = await asyncio.wrap_future(asking)
+        if not permit and asked.kind == "navigation":
+            await asyncio.sleep(0.01)  # This lets the download be cancelled before it can fail.
+        return partial(_call_in, self._loop, permit) if callable(permit) else permit
+
+    def _page_closed(self, page: Any) -> None:
+        if render := self._renders.pop(page, None):
+            self._loop.call_soon_threadsafe(self._permits.page_closed, render)
+
+    async def _close(self, page: Any) -> None:
+        with suppress(Exception):
+            await asyncio.wrap_future(
+                asyncio.run_coroutine_threadsafe(page.close(), self._page_loop)
+            )
+
+
+def _fail(ending: "asyncio.Future[Response]", error: Exception) -> None:
+    if not ending.done():
+        ending.set_exception(error)
+
+
+def _call_in(loop: asyncio.AbstractEventLoop, call: Answered, *arguments: Any) -> None:
+    loop.call_soon_threadsafe(call, *arguments)
+
+
+def _then(answered: Answered, done: "asyncio.Future[Any]") -> None:
+    if response := not (done.cancelled() or done.exception()) and done.result():
+        answered(response.status, list(response.headers.items()))
+    else:
+        answered(0, [])
+
+
+def _with_robots_headers(response: Response, headers: list[tuple[str, str]]) -> Response:
+    """scrapy-playwright gives the last page's body with the first page's headers."""
+    for name, value in headers:
+        if name.lower() in HEADERS and value.encode() not in response.headers.getlist(name):
+            response.headers.appendlist(name, value)
+    return response

@@ -1,0 +1,71 @@
+"""One request's use of a page, and what was blocked on it."""
+
+import asyncio
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from scrapy import Request
+from scrapy.http import Response
+
+from ...core.pacing.state import Visit
+from ...core.rules.rules import Reason
+from ...urls import Site
+from ..signing import HEADERS, Signs
+
+
+class Blocked(NamedTuple):
+    """A request that a page made and the browser did not send."""
+
+    url: str
+    reason: Reason
+    rule: str | None
+    line: int | None
+
+
+blocked_by_request: WeakKeyDictionary[Request, list[Blocked]] = WeakKeyDictionary()
+
+
+def get_blocked(response: Response) -> list[Blocked]:
+    """What the rendered page asked for and did not get. Empty for any other response."""
+    return list(blocked_by_request.get(response.request, ())) if response.request else []
+
+
+@dataclass(eq=False)
+class Render:
+    """A render lasts as long as its page, which a callback may keep."""
+
+    request: Request
+    agent: str
+    visit: Visit | None  # It belongs to the page that is showing.
+    # It gets an outcome if a navigation cuts the download short.
+    ending: "asyncio.Future[Response]"
+    page: Any = None
+    has_navigated: bool = False
+    is_in_first_navigation: bool = True  # That includes its redirects.
+    looked_up: set[Site] = field(default_factory=set)
+    urls: set[str] = field(default_factory=set)  # Playwright has reported these for it.
+    waits: set[Hashable] = field(default_factory=set)  # Its requests waited for these subjects.
+    turns: list[Visit] = field(default_factory=list)  # Its own navigations took these.
+    # It belongs to the page that is showing.
+    headers: list[tuple[str, str]] = field(default_factory=list)
+    has_loaded: bool = False
+    is_closed: bool = False
+
+    @property
+    def is_exempt(self) -> bool:
+        return bool(self.request.meta.get("dont_obey_robotstxt"))
+
+
+class Asked(NamedTuple):
+    url: str
+    kind: str = "subresource"  # The other kinds are "navigation" and "pop-up".
+    method: str = "GET"
+    is_redirect: bool = False
+
+
+def signed(signer: Signs | None, url: str, headers: dict[str, str]) -> dict[str, str] | None:
+    """A browser request's headers with a signature. None if they are to stay as they are."""
+    added = signer.headers_for(url, headers) if signer else {}
+    return {**headers, **{name: added[name] for name in HEADERS}} if added else None

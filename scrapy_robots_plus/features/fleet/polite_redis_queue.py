@@ -1,0 +1,323 @@
+"""The queue as scrapy-redis's scheduler sees it.
+
+Redis offers each worker the sites that are due. The worker puts them to its own dispatcher, as
+PoliteQueue does, and claims a request from the one that may go.
+"""
+
+import logging
+import math
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from scrapy import Request, Spider
+from scrapy_redis import picklecompat
+from scrapy_redis.defaults import SCHEDULER_DUPEFILTER_KEY
+
+from ...core.health.attempts import Probe
+from ...core.pacing.answers import Wait
+from ...core.rules.rules import delay_in_force
+from ...core.stores.base import StoreError
+from ...crawl.common.history import HISTORY, priority_as_probe
+from ...crawl.common.messages import visits
+from ...crawl.common.threads import terms_changed
+from ...crawl.compat import hooks, patches
+from ...crawl.components import Components
+from ...crawl.flow.backlog import AHEAD, MOST_AHEAD
+from ...crawl.flow.capacity import Waiting
+from ...crawl.flow.download import Download
+from ...crawl.queue.dispatcher import Dispatcher
+from ...settings import SettingError
+from ...signals import request_denied
+from ..redis_store.connection import Connection
+from .redis_queue import Fleet, Offer, RedisQueue, Wanted
+from .redis_requests import RemoteQueue, Serialiser, key_of, name_of
+from .redis_worker import Worker
+
+logger = logging.getLogger(__name__)
+
+LOOK_SECONDS = 0.5
+HEARTBEAT_SECONDS = 3.0
+# A worker is offered this many sites at a time, and has them to itself for this long.
+OFFERS, OFFER_SECONDS = 16, 2.0
+# These count the sites that a worker has in hand, but not those that are set aside.
+FEW_SITES, MOST_SITES = 64, 5000
+LONGEST_SET_ASIDE = 60.0
+MOST_LAST_FAILED = 10_000
+
+
+class PoliteRedisQueue:
+    """A SCHEDULER_QUEUE_CLASS that takes sites in turn, skips those that must wait, and keeps each
+    request in Redis until it is done.
+    """
+
+    def __init__(self, server: Any, spider: Spider, key: str, serializer: Any = None) -> None:
+        self.server, self.spider, self.key = server, spider, key % {"spider": spider.name}
+        self._engine = hooks.engine_of(crawler := spider.crawler)
+        self._parts = parts = Components.of(crawler)
+        self._dispatcher, self._wakeups = Dispatcher.of(crawler), parts.wakeups
+        try:
+            self._queue = RedisQueue(Connection.from_scrapy_redis(crawler.settings), self.key)
+            self._queue.connection.reconnect()
+            seen_key = crawler.settings.get("SCHEDULER_DUPEFILTER_KEY", SCHEDULER_DUPEFILTER_KEY)
+            self._queue.check_permissions(seen_key % {"spider": spider.name})
+            self._fleet = self._queue.heartbeat()
+        except StoreError as error:
+            raise SettingError(
+                f"PoliteRedisQueue cannot use scrapy-redis's server: {error}."
+            ) from None
+        if policy := self._queue.eviction_policy():
+            logger.warning(
+                "Redis has maxmemory-policy %s, so it may evict queued requests when it is full. "
+                "Set it to noeviction.",
+                policy,
+            )
+        self.queued = self._fleet.queued
+        self._serialiser = Serialiser(spider, serializer or picklecompat)
+        self._worker = Worker(
+            crawler,
+            self._wakeups,
+            self._queue,
+            self._serialiser,
+            bool(self._fleet.alive or self._fleet.dead),
+        )
+        self._round_robin = self._dispatcher.serve(self)
+        self._queues: dict[bytes, RemoteQueue] = {}
+        self._last_failed: dict[bytes, Wanted] = {}  # Each is the retry that a site's probe takes.
+        self._first: dict[bytes, Wanted] = {}
+        self._offer_at = self._heartbeat_at = self._feed_at = self._clock_offset = 0.0
+        self._synced: tuple[int, int] | None = None
+        self._took_a_turn: WeakKeyDictionary[Request, bytes] = WeakKeyDictionary()
+        parts.active.on_end = self._left
+        # A denial frees its site's queue at once, and its request may leave only later.
+        crawler.signals.connect(self._give_back_unused_turn, request_denied)
+        self._wakeups.spawn(self._watch)
+        crawler.signals.connect(self._shorten_delays, terms_changed)
+        patches.around_scheduler_close(self._engine, self._close)
+
+    def __len__(self) -> int:
+        """Claims count too, so that no worker closes while another may yet find more requests."""
+        return self._worker.count()
+
+    @property
+    def has_unseen_work(self) -> bool:
+        fleet, own = self._fleet, self._worker.id
+        others_work = any(is_busy for worker, is_busy in fleet.alive.items() if worker != own)
+        is_known = fleet.sites == fleet.set_aside == len(self._queues)
+        is_unsettled = self._worker.is_down or bool(self._worker.suspects.waiting)
+        return is_unsettled or others_work or fleet.has_theirs or not is_known
+
+    def push(self, request: Request) -> None:
+        if pushed := self._worker.push(request):
+            self.queued = pushed.queued
+            if pushed.is_new:
+                self._offer_at = 0
+            if pushed.is_new and self._dispatcher.goes_first(request):
+                self._first[name_of(request.url, request.meta)] = Wanted(math.inf, head=pushed.head)
+            if HISTORY in request.meta and (priority := priority_as_probe(request)) > -math.inf:
+                if len(self._last_failed) >= MOST_LAST_FAILED:
+                    self._last_failed.clear()
+                name = name_of(request.url, request.meta)
+                self._last_failed[name] = Wanted(priority + 1, head=pushed.head)
+
+    def pop(self, timeout: float = 0) -> Request | None:
+        """It never blocks for `timeout`, as scrapy-redis's default queue does not."""
+        self._take_offers(FEW_SITES)
+        suspects = self._worker.suspects
+        while not self._worker.is_down:
+            if (suspect := suspects.take()) or suspects.hold_the_queue:
+                return suspect
+            if queue := self._dispatcher.next_queue(self._round_robin, self._wait_of):
+                if queue.size and (request := self._claim(queue)):
+                    return request
+            elif not self._take_offers(MOST_SITES):
+                break
+        if self._offer_at > self._wakeups.now():
+            self._wakeups.wake_engine_at(self._offer_at)
+        self._feed()
+        return None
+
+    def clear(self) -> None:
+        self._worker.call(self._queue.clear)
+        self.queued = 0
+
+    @property
+    def _sites_in_hand(self) -> int:
+        return len(self._queues) - len(self._parts.backlog.set_aside)
+
+    def _wait_of(self, queue: RemoteQueue, now: float) -> Wait | None:
+        wait = self._dispatcher.wait_of(queue, now) if queue.size else None
+        if wait and wait.is_set_aside and not queue.is_marked:
+            queue.is_marked = True
+            self._set_aside(queue.name, wait.until - now)
+        return wait
+
+    def _set_aside(self, name: bytes, seconds: float) -> None:
+        self._worker.call(self._queue.set_aside, name, min(seconds, LONGEST_SET_ASIDE))
+
+    def _claim(self, queue: RemoteQueue) -> Request | None:
+        visit, politeness = self._parts.backlog.queues[queue], self._parts.politeness
+        asked, learned = (visit.delay, visit.origin.host.learned_delay) if visit else (0, 0)
+        is_denied = bool(visit and (visit.given_up or visit.terms.excludes_everything))
+        gap = 0 if is_denied else max(asked, self._parts.slots.next_delay(queue.key.slot))
+        probe = self._dispatcher.probe_for(queue)
+        wanted = self._wanted(queue.name, probe) if probe else self._first.pop(queue.name, None)
+        claim, request = self._worker.claim(queue.name, gap, max(gap, learned), wanted)
+        if request:
+            self._dispatcher.handed_out(queue, request, probe)
+        if request and gap:
+            self._took_a_turn[request] = queue.name
+        now, stays = self._wakeups.now(), bool(asked > politeness.config.max_delay)
+        if claim and claim.entry:
+            self.queued, queue.size, queue.is_marked = claim.queued, claim.left, False
+            is_spare = not gap and self._sites_in_hand <= FEW_SITES
+            stays = bool(claim.left) and (stays or is_denied or is_spare)
+        elif claim and claim.left:  # Another worker was first.
+            gap = claim.left / 1000
+            if visit and stays:
+                politeness.space(visit.origin.host, asked, now, gap)
+        else:
+            stays = False
+        if stays:
+            self._round_robin.add(queue)
+        else:
+            self._forget(queue)
+            if claim and (claim.left or gap):
+                self._offer_at = min(self._offer_at, now + gap)
+        return request
+
+    def _wanted(self, name: bytes, probe: Probe) -> Wanted | None:
+        if probe.position is None:
+            return self._last_failed.get(name)
+        return Wanted(probe.lowest_priority, probe.position)
+
+    def _left(self, download: Download, result: Any) -> None:
+        self._set_aside_after_failure(download)
+        self._give_back_unused_turn(download.request, "cached" in getattr(result, "flags", ()))
+
+    def _set_aside_after_failure(self, download: Download) -> None:
+        """No worker has a paced site in hand until its next turn, so it would count as work."""
+        name, now = self._took_a_turn.get(download.request), self._wakeups.now()
+        if not (name and download.failed and download.visit):
+            return
+        if setback := self._parts.politeness.setback(download.visit, now):
+            self._set_aside(name, max(setback.until - now, 0))
+
+    def _give_back_unused_turn(self, request: Request, is_cached: bool = False) -> None:
+        """A request that was denied, or answered by a cache, costs its site no delay."""
+        name, visit = self._took_a_turn.pop(request, None), visits.get(request)
+        was_never_sent = not visit.has_started if visit else is_cached
+        if name and was_never_sent:
+            self._worker.call(self._queue.give_back_turn, name)
+            self._offer_at = 0
+
+    def _take_offers(self, most: int) -> bool:
+        now = self._wakeups.now()
+        if now < self._offer_at or self._sites_in_hand >= most:
+            return False
+        if wait := self._dispatcher.wait_for_lookups(now):
+            self._wakeups.wake_engine_at(wait.until)
+            return False
+        soonest, offers = self._worker.call(self._queue.offer, OFFERS, OFFER_SECONDS) or (None, [])
+        self._offer_at = math.inf if soonest is None else now + soonest
+        for offer in offers:
+            self._adopt(offer)
+        return bool(offers)
+
+    def _adopt(self, offer: Offer) -> None:
+        name, _, data = offer.first
+        if known := self._queues.get(name):
+            known.size = offer.size
+        else:
+            queue = RemoteQueue(name, key_of(name), offer.size, self._serialiser.loads(data))
+            self._queues[name] = queue
+            self._dispatcher.add(queue)
+            self._round_robin.add(queue)
+
+    def _forget(self, queue: RemoteQueue) -> None:
+        queue.size = 0  # The round robin may still hold it.
+        self._parts.backlog.remove(self._queues.pop(queue.name))
+
+    def _feed(self) -> None:
+        """A RedisSpider reads start URLs on spider_idle, which waiting sites keep from coming."""
+        now, before = self._wakeups.now(), self.queued
+        feed = getattr(self.spider, "schedule_next_requests", None)
+        is_waiting = before or self._fleet.claimed or self._worker.claims
+        # Without persistence, what has been read is lost at a stop.
+        most = MOST_AHEAD if hooks.is_persistent(self.spider.crawler) else AHEAD
+        is_time_for_more = now >= self._feed_at and before < most
+        if not (feed and is_waiting and is_time_for_more):
+            return
+        is_due = now >= self._offer_at or self._parts.politeness.lookups
+        held = {
+            one.request for one in self._parts.capacity.uncounted if one.waiting is Waiting.HELD
+        }
+        claimed = (visits.get(one) for one in self._worker.claims if one not in held)
+        if not is_due and all(visit and visit.delay for visit in claimed):
+            self._worker.call(feed)
+            self._feed_at = now + (0 if self.queued > before else HEARTBEAT_SECONDS)
+
+    def _shorten_delays(self) -> None:
+        """Redis holds a site back for the delay that it had under the earlier settings or terms."""
+        config = self._parts.politeness.config
+
+        def is_shorter(name: bytes, delay: float) -> bool:
+            terms = config.terms_of(key_of(name).site)
+            return terms.excludes_everything or delay_in_force(delay, terms, config) < delay
+
+        if config.sites or not config.obey_crawl_delay:
+            self._worker.call(self._queue.shorten_delays, is_shorter)
+            self._offer_at = 0
+
+    async def _watch(self) -> None:
+        self._shorten_delays()
+        while True:
+            if self._worker.is_down:
+                self._worker.reconnect()
+                self._offer_at = self._heartbeat_at = 0
+            now = self._wakeups.now()
+            if now >= self._heartbeat_at and (fleet := self._worker.heartbeat(self._is_busy(now))):
+                self._heartbeat_at = now + HEARTBEAT_SECONDS
+                self._note(fleet, now)
+            if self._fleet.has_theirs and self._worker.take_over():
+                self._offer_at = 0
+                hooks.wake(self._engine)
+                await self._wakeups.sleep(0)
+                continue
+            self._fleet = self._fleet._replace(has_theirs=False)
+            if now < self._offer_at and (soonest := self._worker.call(self._queue.soonest)):
+                self._offer_at = min(
+                    self._offer_at, soonest - self._clock_offset, now + LONGEST_SET_ASIDE
+                )
+            if not self._worker.is_down:
+                self._wakeups.wake_engine_at(self._offer_at)
+            await self._wakeups.sleep(LOOK_SECONDS)
+
+    def _note(self, fleet: Fleet, now: float) -> None:
+        was_open = self._fleet.queued or self._fleet.claimed
+        self._fleet, self.queued, self._clock_offset = fleet, fleet.queued, fleet.now - now
+        state = fleet.queued, fleet.sites
+        are_all_known = state == self._synced and len(self._queues) == fleet.sites
+        if fleet.sites == fleet.set_aside and not are_all_known:
+            # Nothing else is left, so every worker must know them all to decide how long to wait.
+            offers = self._worker.call(self._queue.all_set_aside) if fleet.sites else []
+            for name in self._queues.keys() - {offer.first.name for offer in offers or ()}:
+                self._forget(self._queues[name])
+            for offer in offers or ():
+                self._adopt(offer)
+            self._synced = state
+        if was_open or fleet.queued or fleet.held:
+            hooks.wake(self._engine)
+
+    def _is_busy(self, now: float) -> bool:
+        """Whether any of its claims is more than a request that waits out a setback."""
+        setback, waiting = self._parts.politeness.setback, self._parts.capacity.uncounted
+        set_back = {one.request for one in waiting if one.visit and setback(one.visit, now)}
+        return not set_back.issuperset(self._worker.claims)
+
+    def _close(self, original: Callable[[str], object], reason: str) -> object:
+        self._worker.leave()
+        try:
+            return self._worker.call(original, reason)
+        finally:
+            self._queue.connection.client.close()

@@ -1,0 +1,1 @@
+"""JOBDIR: requests and their items survive a stop or a kill."""

@@ -1,0 +1,55 @@
+"""Keeps a second crawl out of a JOBDIR. The system frees the lock when a process dies."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from scrapy import signals
+from scrapy.core.scheduler import Scheduler
+from scrapy.crawler import Crawler
+from scrapy.utils.misc import load_object
+
+from ...crawl.compat import hooks
+from ...crawl.queue.polite_queue import PoliteQueue
+from .job import Job
+from .job_file import JobError
+
+
+class JobLock(hooks.OnePerCrawl):
+    def __init__(self, crawler: Crawler) -> None:
+        self._lock = FileLock(Path(crawler.settings["JOBDIR"], "robots_plus.lock"), timeout=1)
+        # A disk without locks is no reason to refuse a job that Scrapy would run.
+        with suppress(OSError, NotImplementedError):
+            try:
+                self._lock.acquire()
+            except Timeout:
+                problem = "another crawl is using it. Stop that one, or set JOBDIR to a new folder"
+                raise JobError(problem) from None
+        crawler.signals.connect(self.release, signals.engine_stopped)
+        crawler.signals.connect(self._release_if_never_started, signals.spider_closed)
+        crawler.signals.connect(self._note_start, signals.engine_started)
+        self._has_started = False
+
+    def _note_start(self) -> None:
+        self._has_started = True
+
+    def _release_if_never_started(self) -> None:
+        """Such an engine never says that it has stopped."""
+        if not self._has_started:
+            self.release()
+
+    def release(self) -> None:
+        self._lock.release()
+
+
+def open_job(crawler: Crawler) -> None:
+    """Lock and check a job before the engine exists, since closing one writes to JOBDIR."""
+    queue = load_object(crawler.settings["SCHEDULER_PRIORITY_QUEUE"])
+    scheduler = load_object(crawler.settings["SCHEDULER"])
+    lock = JobLock.of(crawler)
+    try:
+        if PoliteQueue in getattr(queue, "__mro__", ()) and Scheduler in scheduler.__mro__:
+            Job.of(crawler)
+    except BaseException:
+        lock.release()
+        raise

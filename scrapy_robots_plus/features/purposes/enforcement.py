@@ -1,0 +1,161 @@
+"""Enforces purposes on what callbacks yield, on media pipelines and on download_async."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.pipelines.images import ImagesPipeline
+from scrapy.utils.misc import arg_to_iter
+
+from ...core.rules.rules import Denial
+from ...crawl.common.media import MEDIA
+from ...crawl.common.messages import HOP, Agents, config_of, remove_body_file, visits
+from ...crawl.common.pages import current_page, follow_items
+from ...crawl.compat import hooks, patches
+from ...crawl.reports.denials import Denials, RobotsDenied
+from ...robotstxt.text import printable
+from ...settings import Config
+from ...urls import Site, site_of
+from .directives import Directives, of_an_image
+from .labels import Preference, first_refusal
+from .pages import get_directives, header_directives, is_for_crawlers, is_image
+
+
+class _Nofollow(NamedTuple):
+    site: Site
+    url: str
+    denial: Denial
+
+
+class Enforcement(hooks.OnePerCrawl):
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler, self._config = crawler, config_of(crawler)
+        self._agents, self._denials = Agents.of(crawler), Denials.of(crawler)
+        self._images: WeakSet[Request] = WeakSet()
+        self._awaited_nofollow: dict[int | None, _Nofollow] = {}  # The keys are ids of requests.
+        self._is_early = True
+
+    def filter_for(self, response: object) -> Callable[[Any], bool] | None:
+        """The filter for a response's output, or None if all of that may stay."""
+        if not isinstance(response, Response) or response.request is None:
+            return None
+        if not (purposes := self._config.purposes_at(response.url)):
+            return None
+        directives = get_directives(response, self._agents.expected(response.request))
+        drops = {}
+        if refusal := first_refusal(directives.preferences, purposes):
+            drops["item"] = denial_for(refusal)
+        if denial := _denial_of_links(response, directives):
+            drops["nofollow"] = denial
+        if drops and (site := site_that_counts(response, self._config)):
+            return partial(self._keeps, site, response, drops)
+        return None
+
+    def _keeps(self, site: Site, page: Response, drops: dict[str, Denial], output: Any) -> bool:
+        kind = "nofollow" if isinstance(output, Request) else "item"
+        if output is None or kind not in drops:
+            return True
+        visit = visits.get(page.request) if page.request else None
+        self._denials.drop(kind, site, page.url, drops[kind], visit)
+        return False
+
+    def check_early_download(self, request: Request, response: Response) -> Response:
+        """A pipeline's open_spider can download before `install` has been called."""
+        return self._check(request, response) if self._is_early else response
+
+    def spider_opened(self) -> None:
+        self._is_early = False
+
+    def install(self) -> None:
+        engine = hooks.engine_of(self._crawler)
+        if not hooks.is_interactive(self._crawler):  # The shell is there to look at any page.
+            patches.around_download(engine, self._download)
+            self._crawler.signals.connect(self._refuse_link_of_awaited, signals.request_scheduled)
+        pipelines = hooks.pipelines(engine)
+        if images := [one for one in pipelines if isinstance(one, ImagesPipeline)]:
+            follow_items(self._crawler)
+            for pipeline in images:
+                patches.around_media_requests(pipeline, self._image_requests)
+
+    async def _download(self, download: hooks.Send, request: Request) -> Response:
+        page, is_a_page = current_page(), MEDIA not in request.meta and HOP not in request.meta
+        is_a_link = isinstance(page, Response) and hooks.is_made_from(page, request)
+        if is_a_page and is_a_link and (nofollow := self._nofollow_of(page)):
+            self._refuse(nofollow)
+        self._refuse_link_of_awaited(request)
+        response = self._check(request, await download(request))
+        id = hooks.id_of(response.request)
+        if is_a_page and id is not None and (nofollow := self._nofollow_of(response)):
+            self._awaited_nofollow[id] = nofollow
+        return response
+
+    def _refuse_link_of_awaited(self, request: Request) -> None:
+        if nofollow := self._awaited_nofollow.get(hooks.parent_id_of(request)):
+            self._refuse(nofollow)
+
+    def _nofollow_of(self, page: Any) -> _Nofollow | None:
+        site = site_that_counts(page, self._config)
+        if not (site and self._config.purposes_at(page.url)):
+            return None
+        denial = _denial_of_links(page, get_directives(page, self._agents.expected(page.request)))
+        return _Nofollow(site, page.url, denial) if denial else None
+
+    def _refuse(self, nofollow: _Nofollow) -> None:
+        self._denials.drop("nofollow", *nofollow)
+        raise RobotsDenied(
+            "purpose", f"Not followed: {nofollow.denial.detail}", nofollow.denial.rule
+        )
+
+    def _check(self, request: Request, response: Response) -> Response:
+        if HOP in request.meta or not (site := site_that_counts(response, self._config)):
+            return response
+        agent, is_media = self._agents.expected(request), MEDIA in request.meta
+        directives = (header_directives if is_media else get_directives)(response, agent)
+        if request in self._images or (is_media and is_image(response)):
+            directives = of_an_image(directives)
+        if refusal := first_refusal(directives.preferences, self._config.purposes_at(response.url)):
+            remove_body_file(response)
+            raise self._denials.deny(request, site, denial_for(refusal))
+        return response
+
+    def remove_file_if_refused(self, response: object) -> None:
+        """The callback has had the file of a page whose items were dropped."""
+        if isinstance(response, Response) and response.request and hasattr(response, "body_file"):
+            said = get_directives(response, self._agents.expected(response.request)).preferences
+            is_refused = first_refusal(said, self._config.purposes_at(response.url))
+            if is_refused and site_that_counts(response, self._config):
+                remove_body_file(response)
+
+    def _image_requests(self, original: Callable[..., Any], *arguments: Any) -> list[Request]:
+        requests, page = list(arg_to_iter(original(*arguments))), current_page()
+        if requests and isinstance(page, Response) and page.request:
+            said = get_directives(page, self._agents.expected(page.request)).image_preferences
+            refusal = first_refusal(said, self._config.purposes_at(page.url))
+            if refusal and (site := site_that_counts(page, self._config)):
+                for _ in requests:
+                    self._denials.drop(
+                        "image", site, page.url, denial_for(refusal), visits.get(page.request)
+                    )
+                return []
+        self._images.update(requests)
+        return requests
+
+
+def _denial_of_links(page: Response, directives: Directives) -> Denial | None:
+    if not directives.nofollow or is_for_crawlers(page):
+        return None
+    rule = f"nofollow ({printable(directives.flags['nofollow'])})"
+    return Denial("purpose", rule, rule)
+
+
+def site_that_counts(response: Response, config: Config) -> Site | None:
+    site = site_of(response.url)
+    return None if site is None or config.ignores(site) else site
+
+
+def denial_for(refusal: Preference) -> Denial:
+    return Denial("purpose", str(refusal), f"{refusal.text} ({refusal.source})", refusal.line)

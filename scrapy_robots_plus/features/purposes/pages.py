@@ -1,0 +1,80 @@
+"""What a response says about its use, for callbacks and for the purpose middleware."""
+
+import mimetypes
+import re
+import time
+from collections.abc import Iterator
+from weakref import WeakKeyDictionary
+
+from scrapy.http import HtmlResponse, Response
+
+from ...crawl.common.messages import body_of, sent_agent, visits
+from ...crawl.compat import hooks
+from ...robotstxt import RobotsTxt
+from .directives import HEADERS, Directives, metas_of, of_an_image, read_directives
+
+_HEADERS = {name.encode(): name for name in HEADERS}
+_SITEMAP_START = re.compile(rb"[^<]*(?:<[?!][^>]*>\s*)*<(?:\w+:)?(?:urlset|sitemapindex)\b")
+_read: WeakKeyDictionary[Response, tuple[str, Directives]] = WeakKeyDictionary()
+
+
+def get_robots_txt(response: Response) -> RobotsTxt | None:
+    """The robots.txt that let a response through, or None if its request was not checked."""
+    visit = visits.get(response.request) if response.request else None
+    return visit.rules.robots if visit and visit.rules and not visit.rules.stands_in else None
+
+
+def get_directives(response: Response, user_agent: str | None = None) -> Directives:
+    """What robots.txt, the headers and the meta tags say about the use of a page.
+
+    `user_agent` defaults to the name under which the page was requested.
+    """
+    request = response.request
+    visit = visits.get(request) if request else None
+    if user_agent is None:
+        in_header = sent_agent(request.headers) if request else ""
+        user_agent = visit.agent if visit else in_header
+    if (known := _read.get(response)) and known[0] == user_agent:
+        return known[1]
+    said = visit.rules.preferences(response.url, user_agent) if visit and visit.rules else ()
+    directives = read_directives(
+        _headers(response), _metas(response), user_agent, time.time(), said
+    )
+    if directives.flags and is_image(response):
+        directives = of_an_image(directives)
+    _read[response] = (user_agent, directives)
+    return directives
+
+
+def header_directives(response: Response, user_agent: str) -> Directives:
+    return read_directives(_headers(response), (), user_agent, time.time())
+
+
+def is_for_crawlers(response: Response) -> bool:
+    """Whether it is a sitemap or a robots.txt, whose URLs are there to be followed."""
+    if response.request and hooks.is_a_sitemap_spiders(response.request):
+        return True
+    if _SITEMAP_START.match(body_of(response)[:2000]) or response.url.endswith("/robots.txt"):
+        return True
+    robots = None if isinstance(response, HtmlResponse) else get_robots_txt(response)
+    return robots is not None and response.url in robots.sitemaps
+
+
+def is_image(response: Response) -> bool:
+    declared = (response.headers.get("Content-Type") or b"").decode("latin-1").strip().lower()
+    if not declared or "octet-stream" in declared:
+        declared = mimetypes.guess_type(response.url.partition("?")[0])[0] or ""
+    return declared.startswith("image/")
+
+
+def _headers(response: Response) -> Iterator[tuple[str, str]]:
+    for spelt in response.headers:
+        if name := _HEADERS.get(spelt.lower()):
+            for value in response.headers.getlist(spelt):
+                yield name, value.decode("latin-1")
+
+
+def _metas(response: Response) -> Iterator[tuple[str, str]]:
+    # Walking the tree that the callback's selectors share costs far less than a query of our own.
+    if isinstance(response, HtmlResponse) and response.selector.type == "html":
+        yield from metas_of(response.selector.root)

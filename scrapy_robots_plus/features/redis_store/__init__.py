@@ -1,0 +1,1 @@
+"""A store in Redis, through which several machines share files and turns."""

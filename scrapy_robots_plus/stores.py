@@ -1,0 +1,86 @@
+"""Where robots.txt files and each host's turn are kept. docs/formats.md has the format."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from .core.interfaces import Store
+from .core.stores.base import StoreError
+from .core.stores.sqlite import SqliteStore
+from .core.stores.user import UserStore
+from .settings import PRIVATE_STORE, Config, SettingError
+
+JOBDIR_FILE = "robots_plus.sqlite3"
+# The shell sets a fleet's scheduler aside under this name, and still shares the fleet's turns.
+FLEET_SCHEDULER = "_ROBOTS_PLUS_FLEET_SCHEDULER"
+
+
+class Stores(NamedTuple):
+    files: Store
+    paces: tuple[Store, ...]  # Each keeps turns, pauses and learned delays, and each one binds.
+
+    @property
+    def all(self) -> list[Store]:
+        """In this order they can be closed, since a store of paces may write to the files'."""
+        return [*(one for one in self.paces if one is not self.files), self.files]
+
+
+def open_stores(config: Config, settings: Mapping[Any, Any]) -> Stores:
+    files = open_store(config, settings)
+    if config.store and config.store.startswith("sqlite:///"):
+        return Stores(files, (files, UserStore(job=None)))
+    if config.store or uses_scrapy_redis(settings):
+        return Stores(files, (files,))
+    return Stores(files, (UserStore(job=files if files.shared else None),))
+
+
+def open_store(config: Config, settings: Mapping[Any, Any]) -> Store:
+    """The store in ROBOTS_PLUS_STORE, else scrapy-redis's, else JOBDIR's, else a private one."""
+    try:
+        store = _choose(config.store, settings)
+    except StoreError as error:
+        raise SettingError(f"ROBOTS_PLUS_STORE cannot be used: {error}.") from None
+    try:
+        store.open()
+    except StoreError as error:
+        store.close()
+        raise SettingError(
+            f"Cannot open {store.name}: {error}. Nothing in it was changed. "
+            "Fix that, or point ROBOTS_PLUS_STORE at another store."
+        ) from None
+    return store
+
+
+def _choose(url: str | None, settings: Mapping[Any, Any]) -> Store:
+    if url == PRIVATE_STORE:
+        return SqliteStore(None)
+    if url and url.startswith("sqlite:///"):
+        return SqliteStore(url.removeprefix("sqlite:///"))
+    if url or uses_scrapy_redis(settings):
+        require_redis()
+        from .features.redis_store.connection import Connection
+        from .features.redis_store.store import RedisStore
+
+        return RedisStore(
+            Connection.from_url(url) if url else Connection.from_scrapy_redis(settings)
+        )
+    jobdir = settings.get("JOBDIR")
+    return SqliteStore(str(Path(jobdir, JOBDIR_FILE)) if jobdir else None)
+
+
+def require_redis() -> None:
+    try:
+        import_module("redis")
+    except ModuleNotFoundError:
+        raise StoreError(
+            "Redis needs the redis extra of scrapy-robots-plus. Run: pip install redis"
+        ) from None
+
+
+def uses_scrapy_redis(settings: Mapping[Any, Any]) -> bool:
+    if (scheduler := settings.get(FLEET_SCHEDULER) or settings.get("SCHEDULER")) is None:
+        return False
+    cls: type = resolve_name(scheduler) if isinstance(scheduler, str) else scheduler
+    return any(base.__module__.startswith("scrapy_redis.") for base in cls.__mro__)
