@@ -20,6 +20,7 @@ from scrapy_robots_plus.core.rules.fetching import Attempt, FetchedFile
 from scrapy_robots_plus.core.rules.quotas import announced_quota
 from scrapy_robots_plus.core.rules.rules import Rules
 from scrapy_robots_plus.features.purposes.directives import HEADERS, read_directives
+from scrapy_robots_plus.features.purposes.policy import preferences
 from scrapy_robots_plus.features.purposes.tdmrep import TdmRep
 from scrapy_robots_plus.features.purposes.usage import robots_preferences
 from scrapy_robots_plus.features.signing.keys import new_pem
@@ -108,7 +109,9 @@ def exercise(content, charset, tag, url):
         said = robots_preferences(robots, url, agent)
     robots.as_dict()
     lint(content, charset)
-    Rules(FetchedFile("", 200, 0, content, charset)).denial(url, "bot", ["search"])
+    rules = Rules(FetchedFile("", 200, 0, content, charset))
+    rules.denial(url, "bot")
+    preferences(rules, url, "bot")
     read_directives([(name, tag) for name in HEADERS], [("robots", tag)], "bot", 0, said)
     names = "retry-after date cache-control expires age content-type set-cookie ratelimit"
     headers = dict.fromkeys([*names.split(), "x-ratelimit-remaining", "x-ratelimit-reset"], tag)

@@ -6,6 +6,7 @@ import tracemalloc
 
 from scrapy_robots_plus.core.rules.fetching import FetchedFile
 from scrapy_robots_plus.core.rules.rules import Rules
+from scrapy_robots_plus.features.purposes.policy import preferences
 from tests.lab import ADDON, Answer
 from tests.lab.answers import RULES
 
@@ -50,7 +51,8 @@ LONG_URL = "https://h.test/" + "aaaab" + "a" * 9000 + "b" * 9000 + "%2F?%2F" * 2
 def ask(rules, url, agent):
     """All that the middleware asks about one request."""
     began = time.process_time()
-    rules.denial(url, agent, ["search"])
+    rules.denial(url, agent)
+    preferences(rules, url, agent)
     rules.delay_seconds(agent)
     return time.process_time() - began
 

@@ -8,16 +8,13 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from .features.purposes import tdmrep
-from .features.purposes.labels import PURPOSES
-from .features.signing import SigningError, Signs, require_extra
 from .robotstxt.agents import name_of
-from .terms import NO_TERMS, Terms, TermsError
+from .terms import NO_TERMS, PURPOSES, Terms, TermsError
 from .urls import Site, registered_domain, site_of, without_www
 
 if TYPE_CHECKING:
@@ -25,6 +22,8 @@ if TYPE_CHECKING:
 
 PREFIX = "ROBOTS_PLUS_"
 PRIVATE_STORE = "private"
+# The shell keeps a fleet's scheduler under this name, and so still shares the fleet's turns.
+FLEET_SCHEDULER = "_ROBOTS_PLUS_FLEET_SCHEDULER"
 REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
 FAILURE_STATUSES = frozenset({407, 408, 420, 429})  # On a robots.txt these are failures, as 5xx is.
 
@@ -73,38 +72,12 @@ class Config:
     def ignores(self, site: Site) -> bool:
         return site.host in self.ignore_hosts or site.origin in self.ignore_hosts
 
-    def new_signer(self) -> Signs | None:
-        if not (self.signing_key or self.signature_agent):
-            return None
-        if not self.signing_key:
-            raise SettingError(
-                f"{PREFIX}SIGNATURE_AGENT needs {PREFIX}SIGNING_KEY too, the path of your key."
-            )
-        try:
-            require_extra()
-            from .features.signing.keys import read_private_key
-            from .features.signing.signer import Signer
-
-            key = read_private_key(self.signing_key)
-        except SigningError as error:
-            raise SettingError(f"{PREFIX}SIGNING_KEY: {error}.") from None
-        return Signer(key, self.signature_agent or "", self.signature_form)
-
     def terms_of(self, site: Site | None) -> Terms:
         return self.sites.of(site) if self.sites and site else NO_TERMS
 
     def purposes_at(self, url: str) -> Sequence[str]:
         """The purposes for which the opt-outs of a URL's site count."""
         return self.terms_of(site_of(url)).binding(self.purposes) if self.sites else self.purposes
-
-    def reads_tdmrep_under(self, terms: Terms) -> bool:
-        return self.reads_tdmrep and not set(terms.binding(self.purposes)).isdisjoint(
-            tdmrep.PURPOSES
-        )
-
-    @cached_property
-    def reads_tdmrep(self) -> bool:
-        return not set(self.purposes).isdisjoint(tdmrep.PURPOSES)
 
     def pace_name(self, site: Site) -> str:
         """The name under which a site shares turns, pauses and learned delays with others."""
@@ -114,6 +87,13 @@ class Config:
 def obeys_robots_txt(settings: Any) -> bool:
     """Installing the plugin means obey, unless the user has said otherwise."""
     return not settings.getpriority("ROBOTSTXT_OBEY") or bool(settings.getbool("ROBOTSTXT_OBEY"))
+
+
+def uses_scrapy_redis(settings: Mapping[Any, Any]) -> bool:
+    if (scheduler := settings.get(FLEET_SCHEDULER) or settings.get("SCHEDULER")) is None:
+        return False
+    cls: type = resolve_name(scheduler) if isinstance(scheduler, str) else scheduler
+    return any(base.__module__.startswith("scrapy_redis.") for base in cls.__mro__)
 
 
 def _read(name: str, value: Any) -> Any:

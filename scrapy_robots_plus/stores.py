@@ -3,18 +3,15 @@
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from .core.interfaces import Store
 from .core.stores.base import StoreError
 from .core.stores.sqlite import SqliteStore
 from .core.stores.user import UserStore
-from .settings import PRIVATE_STORE, Config, SettingError
+from .settings import PRIVATE_STORE, Config, SettingError, uses_scrapy_redis
 
 JOBDIR_FILE = "robots_plus.sqlite3"
-# The shell sets a fleet's scheduler aside under this name, and still shares the fleet's turns.
-FLEET_SCHEDULER = "_ROBOTS_PLUS_FLEET_SCHEDULER"
 
 
 class Stores(NamedTuple):
@@ -77,10 +74,3 @@ def require_redis() -> None:
         raise StoreError(
             "Redis needs the redis extra of scrapy-robots-plus. Run: pip install redis"
         ) from None
-
-
-def uses_scrapy_redis(settings: Mapping[Any, Any]) -> bool:
-    if (scheduler := settings.get(FLEET_SCHEDULER) or settings.get("SCHEDULER")) is None:
-        return False
-    cls: type = resolve_name(scheduler) if isinstance(scheduler, str) else scheduler
-    return any(base.__module__.startswith("scrapy_redis.") for base in cls.__mro__)

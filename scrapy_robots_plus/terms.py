@@ -5,10 +5,12 @@ from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from typing import Any
 
-from .features.purposes.labels import TDMREP_PATH
 from .robotstxt.paths import path_of, patterns_of, without_dot_segments
 from .robotstxt.patterns import NO_MATCH, TOO_COSTLY, Matcher
 from .robotstxt.text import printable
+
+PURPOSES = ("search", "ai-input", "ai-train")
+TDMREP_PATH = "/.well-known/tdmrep.json"
 
 
 class TermsError(ValueError):

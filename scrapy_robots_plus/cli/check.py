@@ -17,8 +17,7 @@ from tqdm import tqdm
 from ..client import DEFAULT_USER_AGENT, RobotsClient
 from ..client.decisions import Decision, explain
 from ..core.rules.outages import Outage
-from ..core.rules.rules import Rules
-from ..features.purposes.tdmrep import TdmRep
+from ..core.rules.rules import ExtraFile, Rules
 from ..robotstxt.text import printable, refuse_if_undecoded
 from ..settings import Config
 from ..urls import Site, require_site, site_of, without_password
@@ -65,7 +64,7 @@ def settings_of(options: Namespace) -> dict[str, Any]:
 
 def by_file(name: str, config: Config) -> Decide:
     rules = Rules.under(config, read_file(name, must_have_rules=True).file)
-    rules.tdmrep = TdmRep()  # Nothing is fetched.
+    rules.extra_file = ExtraFile()  # Nothing is fetched.
 
     def decide(url: str, agent: str) -> Decision:
         if not (url.startswith("/") or site_of(url)):

@@ -6,9 +6,8 @@ from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..core.interfaces import Store
+from ..core.interfaces import Document, Store
 from ..core.pacing import host_documents
-from ..core.pacing.leases import Document
 from ..core.rules.failures import Cause
 from ..robotstxt.text import printable
 from ..settings import REDIS_SCHEMES

@@ -24,6 +24,7 @@ from ..core.rules.fetching import Attempt, Outcome
 from ..core.rules.headers import by_name
 from ..core.rules.outages import Outage
 from ..core.rules.rules import Denial, Rules
+from ..features.purposes.policy import PurposePolicy
 from ..robotstxt.text import printable
 from ..settings import Config
 from ..stores import Stores
@@ -82,7 +83,8 @@ class Core:
     ) -> None:
         self.config, self.runtime, self.downloader = config, runtime, downloader
         calls = {store: runtime.calls_to(store) for store in stores.all}
-        self.politeness = Politeness(config, runtime.sleepers.wake, is_script=True)
+        policy = PurposePolicy(config.purposes) if config.purposes else None
+        self.politeness = Politeness(config, runtime.sleepers.wake, policy, is_script=True)
         paces = [calls[store] for store in stores.paces]
         self.sharing = Sharing(self.politeness, calls[stores.files], paces, runtime)
         self.replies = Replies(self.sharing)

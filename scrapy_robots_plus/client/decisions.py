@@ -6,6 +6,7 @@ from ..core.pacing.denials import unreachable
 from ..core.rules.outages import Outage
 from ..core.rules.rules import Reason, Rules, exclusion
 from ..features.purposes.labels import Preference
+from ..features.purposes.policy import PurposePolicy, preferences
 from ..robotstxt import RobotsTxt
 from ..settings import Config
 from ..urls import Site, require_site, site_of, without_credentials
@@ -68,8 +69,9 @@ def explain(url: str, agent: str, rules: Rules | Outage | None, config: Config) 
         return Decision(url, True, None, "the host is in ROBOTS_PLUS_IGNORE_HOSTS")
     if isinstance(rules, Outage):
         return Decision(url, False, "unreachable", unreachable(require_site(url), rules).detail)
-    status, denial = rules.file.status, rules.denial(url, agent, config.purposes, terms)
-    if config.reads_tdmrep_under(terms) and rules.tdmrep is None and not denial:
+    status, policy = rules.file.status, PurposePolicy(config.purposes)
+    denial = rules.denial(url, agent, terms) or policy.denial(rules, url, agent, terms)
+    if policy.extra_file(terms) and rules.extra_file is None and not denial:
         detail = "its tdmrep.json cannot be read yet, since the site asks for a wait"
         return Decision(url, False, "unreachable", detail, status)
     delay = terms.delay_instead_of(rules.delay_seconds(agent)) or None
@@ -94,5 +96,5 @@ def explain(url: str, agent: str, rules: Rules | Outage | None, config: Config) 
         rule=decided_by.rule,
         line=decided_by.line,
         delay=delay,
-        preferences=tuple(rules.preferences(url, agent)),
+        preferences=tuple(preferences(rules, url, agent)),
     )

@@ -21,6 +21,7 @@ from ..core.rules.bodies import Reply, bounded_reply
 from ..core.rules.failures import FetchFailure
 from ..core.rules.fetching import Attempt, Outcome
 from ..core.rules.headers import by_name, suits_robots_txt
+from ..features.signing.loading import new_signer
 from ..settings import Config
 from ..urls import Site, site_of, without_query
 
@@ -75,7 +76,7 @@ class _Adapter(HTTPAdapter):
 
 class Downloader:
     def __init__(self, config: Config, headers: Mapping[str, str], verify: bool) -> None:
-        self._config, self._verify, self.signer = config, verify, config.new_signer()
+        self._config, self._verify, self.signer = config, verify, new_signer(config)
         self._headers = headers
         self.for_any_site = {
             name: headers[name] for name in filter(_FOR_ANY_SITE.fullmatch, headers)

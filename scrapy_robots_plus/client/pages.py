@@ -14,6 +14,7 @@ from ..features.purposes.directives import (
     of_an_image,
     read_directives,
 )
+from ..features.purposes.policy import preferences
 from ..urls import site_of
 from . import clients
 from .exchange import visits
@@ -23,7 +24,7 @@ def directives_of(response: Any, user_agent: str | None) -> Directives:
     url = str(response.url)
     rules, agent = _rules_and_agent(response.request, url)
     agent = user_agent or agent
-    said = rules.preferences(url, agent) if rules else ()
+    said = preferences(rules, url, agent) if rules else ()
     # Each line of a repeated header may name a crawler of its own, so they must stay apart.
     is_httpx = hasattr(response.headers, "multi_items")
     lines = response.headers.multi_items() if is_httpx else response.raw.headers.iteritems()

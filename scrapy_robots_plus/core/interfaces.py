@@ -1,12 +1,23 @@
-"""What a crawl or a client supplies to the engine, which has no I/O and no clock of its own."""
+"""What a crawl, a client or a feature supplies to the core."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol, TypeVar
 
-from .pacing.leases import Document
+from ..terms import Terms
 from .rules.fetching import FetchedFile
+from .rules.rules import Denial, Rules
 
 T = TypeVar("T")
+Document = dict[str, Any]
+
+
+class Policy(Protocol):
+    """Has a say on each URL that robots.txt allows."""
+
+    def extra_file(self, terms: Terms) -> str | None:
+        """The path of a file that must be read from the site first, as `Rules.extra_file`."""
+
+    def denial(self, rules: Rules, url: str, agent: str, terms: Terms) -> Denial | None: ...
 
 
 class Store(Protocol):

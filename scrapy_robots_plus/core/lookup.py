@@ -8,8 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
-from ..features.purposes.labels import TDMREP_PATH
-from ..features.purposes.tdmrep import TdmRep
 from ..robotstxt.text import printable
 from ..urls import Site
 from .interfaces import Clock
@@ -22,12 +20,12 @@ from .rules.fetching import (
     WALL_STATUSES,
     WITHHOLDING_STATUSES,
     Attempt,
+    ExtraFileAttempt,
     FetchedFile,
     Outcome,
-    TdmRepAttempt,
 )
 from .rules.outages import LATER_RETRY, LEAST_ATTEMPTS
-from .rules.rules import NO_FILE, Rules
+from .rules.rules import NO_FILE, ExtraFile, Rules
 
 logger = logging.getLogger(__name__)
 
@@ -86,49 +84,50 @@ class Lookup:
         """Tell the engine what was found. Returns the rules if they are new to it."""
         rules = await self._robots_txt()
         current = self._origin.rules()
-        if current and self._config.reads_tdmrep_under(self._origin.terms):
-            await self._tdmrep(current)
+        policy = self._politeness.policy
+        if current and policy and (path := policy.extra_file(self._origin.terms)):
+            await self._extra_file(current, path)
         return rules
 
-    async def _tdmrep(self, rules: Rules) -> None:
-        origin, key = self._origin, self._key + TDMREP_PATH
+    async def _extra_file(self, rules: Rules, path: str) -> None:
+        origin, key = self._origin, self._key + path
 
         def allows(url: str) -> bool:
             return not rules.denial(url, self._agent, terms=origin.terms)
 
-        def use(tdmrep: TdmRep, valid_until: float = math.inf) -> None:
-            self._politeness.tdmrep_found(origin, rules, tdmrep, valid_until)
+        def use(file: ExtraFile, valid_until: float = math.inf) -> None:
+            self._politeness.extra_file_found(origin, rules, file, valid_until)
 
         stored = await self._store.ask(self._key, lambda store: store.load(key))
         stored = stored if stored and stored.fetched_at >= origin.host.forgotten_at else None
-        earlier = TdmRep(stored.body, stored.status) if stored else rules.tdmrep
+        earlier = ExtraFile(stored.body, stored.status) if stored else rules.extra_file
         if earlier and stored and self._clock.now() < self._expires_at(stored):
             return use(earlier)
         if not allows(key):
-            return use(TdmRep(error="robots.txt forbids it"))
+            return use(ExtraFile(error="robots.txt forbids it"))
         outcome: Outcome = FetchFailure("a pause", was_put_off=True)
         if not self._politeness.must_wait_long(Asker(origin, self._agent), self._clock.now()):
-            attempt = partial(TdmRepAttempt, origin.site, allows)
+            attempt = partial(ExtraFileAttempt, origin.site, path, allows)
             outcome = await self._fetch(attempt, self._config.fetch_timeout)
         now = self._clock.now()
         if isinstance(outcome, FetchedFile):
             self._save(key, file := self._to_keep(outcome, stored))
             is_withheld = outcome.status in WITHHOLDING_STATUSES
             valid_until = now + LONGEST_FOR_A_BAN if is_withheld else math.inf
-            return use(TdmRep(file.body, file.status), valid_until)
+            return use(ExtraFile(file.body, file.status), valid_until)
         self._sharing.pause_if_named(origin.host, outcome)
         if earlier:
             return use(earlier, now + max(LATER_RETRY, outcome.retry_after or 0))
         if outcome.was_put_off:
             return None
-        self._politeness.fetch_failed(origin, outcome, now, TDMREP_PATH)
+        self._politeness.fetch_failed(origin, outcome, now, path)
         has_failed_enough = origin.outage and origin.outage.other_failures >= LEAST_ATTEMPTS
         if outcome.is_users_no or (has_failed_enough and not outcome.says_not_now):
             # Many sites fail on any path that they do not know.
             logger.info("%s gave %s, so it states nothing.", printable(key), outcome.cause)
-            return use(TdmRep(status=outcome.status, error=outcome.cause))
+            return use(ExtraFile(status=outcome.status, error=outcome.cause))
         if self._does_without():
-            return use(TdmRep(status=outcome.status, error=outcome.cause), now + LATER_RETRY)
+            return use(ExtraFile(status=outcome.status, error=outcome.cause), now + LATER_RETRY)
         return None
 
     def _does_without(self) -> bool:

@@ -6,7 +6,7 @@ from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.misc import load_object
 
-from ..stores import FLEET_SCHEDULER, uses_scrapy_redis
+from ..settings import FLEET_SCHEDULER, uses_scrapy_redis
 from .compat import hooks
 
 STOCK = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"

@@ -14,6 +14,7 @@ from ..core.pacing.engine import Politeness
 from ..core.pacing.replies import Replies
 from ..core.pacing.sharing import Sharing
 from ..core.pacing.state import Visit
+from ..features.purposes.policy import PurposePolicy
 from .common.media import mark_media_requests
 from .common.messages import Agents, config_of
 from .common.threads import CrawlStores, follow_terms
@@ -52,7 +53,12 @@ class Components(hooks.OnePerCrawl):
             longest = min(config.max_pause, config.max_delay)
             config = replace(config, interactive=True, backoff=False, max_pause=longest)
         self.wakeups = wakeups = Wakeups(crawler)
-        self.politeness, self.agents = Politeness(config, wakeups.wake), Agents.of(crawler)
+        self.politeness, self.agents = (
+            Politeness(
+                config, wakeups.wake, PurposePolicy(config.purposes) if config.purposes else None
+            ),
+            Agents.of(crawler),
+        )
         self.backlog, self.slots = Backlog(), slots_of(crawler, wakeups)
         self.capacity, self.active = Capacity(crawler, wakeups, self.slots), Active(self)
         self.scraping = Scraping(crawler, wakeups)

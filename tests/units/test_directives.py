@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from scrapy_robots_plus import RobotsTxt
 from scrapy_robots_plus.features.purposes.directives import read_directives
-from scrapy_robots_plus.features.purposes.labels import PURPOSES
 from scrapy_robots_plus.features.purposes.usage import robots_preferences
+from scrapy_robots_plus.terms import PURPOSES
 
 AGENT = "Mozilla/5.0 (compatible; MyBot/1.0)"
 NOW = datetime(2020, 1, 1, tzinfo=timezone.utc).timestamp()

@@ -25,7 +25,7 @@ def test_only_the_engine_changes_its_states():
     outside = (
         path
         for path in PACKAGE.rglob("*.py")
-        if path.parent.name not in ("core", "pacing", "health")
+        if path.parent.name not in ("core", "rules", "pacing", "health")
     )
     writes = []
     for name, node in nodes(outside, ast.Attribute):

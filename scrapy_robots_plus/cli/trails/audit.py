@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ...core.pacing.pauses import WHOLE_HOST, bare_path_of, covers
 from ...core.rules.failures import LONGEST_PAUSE
 from ...core.rules.rules import Rules, delay_in_force, exclusion
+from ...features.purposes.policy import PurposePolicy
 from ...settings import Config
 from ...terms import NO_TERMS, Terms
 from ...urls import Site, is_loopback, require_site, without_www
@@ -138,7 +139,8 @@ class Audit:
         url, agent, terms = event["url"], event["agent"], self._terms_of(event)
         purposes = () if event.get("own") else self._runs[event["run"]].purposes
         excluded = None if event.get("own") else exclusion(terms, url)
-        denial = excluded or rules.denial(url, agent, purposes, terms)
+        denial = excluded or rules.denial(url, agent, terms)
+        denial = denial or PurposePolicy(purposes).denial(rules, url, agent, terms)
         if event["event"] != "request":
             return [] if denial else [f"{url} was denied, but is allowed"]
         if denial:
@@ -165,7 +167,8 @@ class Audit:
         problems, terms = self._judge(event, file, place), self._terms_of(event)
         if event.get("within_page"):
             return problems
-        if config.reads_tdmrep_under(terms) and not (file.tdmrep or event.get("own")):
+        needs_tdmrep = PurposePolicy(config.purposes).extra_file(terms)
+        if needs_tdmrep and not (file.tdmrep or event.get("own")):
             problems.append(f"{url} was sent under a tdmrep.json that is not in the trail")
         delay = delay_in_force(self.files.delay(file, event["agent"]), terms, config)
         span = _Span(event["run"], event["started"], event["ended"], delay, origin=site.origin)

@@ -11,8 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ...core.rules.fetching import FetchedFile
-from ...core.rules.rules import Rules
-from ...features.purposes.tdmrep import TdmRep
+from ...core.rules.rules import ExtraFile, Rules
 from ...settings import Config
 
 KEPT_FILES, KEPT_BYTES = 2000, 10_000_000
@@ -77,5 +76,5 @@ class Files:
         body = self.body(file.sha256) or b""
         fetched = FetchedFile("", file.status, 0, body, file.charset, file.truncated)
         rules = Rules.under(self._configs[file.run], fetched)
-        rules.tdmrep = TdmRep(self.body(file.tdmrep) or b"")
+        rules.extra_file = ExtraFile(self.body(file.tdmrep) or b"")
         return rules

@@ -10,13 +10,13 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from ...features.purposes.tdmrep import TdmRep
 from ...settings import Config
 from ...urls import Site
 from ..health.health import Health
+from ..interfaces import Policy
 from ..rules.failures import Cause, FetchFailure
 from ..rules.outages import REMEMBERED, Outage, Unanswered
-from ..rules.rules import Rules, delay_in_force
+from ..rules.rules import ExtraFile, Rules, delay_in_force
 from .answers import FETCH_RULES, Answer, NotNow, Wait
 from .pauses import WHOLE_HOST, Pause, covers
 from .questions import Questions, unpaced_queues_of
@@ -25,9 +25,13 @@ from .state import Asker, Host, HostState, Origin, QueueHead, Reservation, Sites
 
 class Politeness(Questions):
     def __init__(
-        self, config: Config, wake: Callable[[Hashable], None], is_script: bool = False
+        self,
+        config: Config,
+        wake: Callable[[Hashable], None],
+        policy: Policy | None = None,
+        is_script: bool = False,
     ) -> None:
-        super().__init__(config)
+        super().__init__(config, policy)
         self._wake, self.is_script = wake, is_script
         self.suspended: weakref.WeakKeyDictionary[Host, None] = weakref.WeakKeyDictionary()
         self.sites = Sites(config)
@@ -300,7 +304,7 @@ class Politeness(Questions):
         if rules is not origin.rules():
             origin.rules, origin.asked_delay = weakref.ref(rules), rules.delay_seconds(agent)
             origin.delay = delay_in_force(origin.asked_delay, origin.terms, self.config)
-        if origin.outage and not origin.outage.is_of_tdmrep:
+        if origin.outage and not origin.outage.is_of_extra_file:
             self.end_outage(origin)
         origin.valid_until = valid_until
         self.sites.cache(origin, rules, was_evicted)
@@ -310,11 +314,11 @@ class Politeness(Questions):
                 asker.rules, asker.allowed = rules, False
         origin.waiting.clear()
 
-    def tdmrep_found(
-        self, origin: Origin, rules: Rules, tdmrep: TdmRep, valid_until: float
+    def extra_file_found(
+        self, origin: Origin, rules: Rules, file: ExtraFile, valid_until: float
     ) -> None:
-        rules.tdmrep, origin.valid_until = tdmrep, min(origin.valid_until, valid_until)
-        if origin.outage and origin.outage.is_of_tdmrep:
+        rules.extra_file, origin.valid_until = file, min(origin.valid_until, valid_until)
+        if origin.outage and origin.outage.is_of_extra_file:
             self.end_outage(origin)
 
     def fetch_failed(

@@ -8,8 +8,9 @@ from dataclasses import asdict
 from typing import NamedTuple
 
 from ..health.pace import LAPSE, Backoff, PaceChange
+from ..interfaces import Document
 from ..rules.failures import LONGEST_PAUSE, Cause
-from .leases import Document, TimeLeft
+from .leases import TimeLeft
 from .pauses import WHOLE_HOST, covers
 
 FAILURE_KEPT = 90 * 86400.0

@@ -5,7 +5,9 @@ stops renewing it, it ends as though the request had ended when the lease ran ou
 in vain are served in the order in which they first asked, as long as they keep coming back.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from ..interfaces import Document
 
 LEASE = 10.0
 RENEWAL = 3.0
@@ -13,8 +15,6 @@ SURELY_HELD = LEASE - 1  # The rest is left for the request to get under way.
 _LATENESS_ALLOWED = 1.0
 _LONGEST_POLL = 2.0
 _STORE_KEPT = 30 * 86400
-
-Document = dict[str, Any]
 
 
 class TimeLeft(NamedTuple):

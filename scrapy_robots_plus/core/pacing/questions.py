@@ -10,6 +10,7 @@ from collections.abc import Hashable
 
 from ...settings import Config
 from ..health.health import Health
+from ..interfaces import Policy
 from ..rules.failures import LONGEST_PAUSE
 from ..rules.rules import Denial, delay_in_force, exclusion
 from .answers import FETCH_RULES, SEND, Answer, NotNow, Setback, Wait, WaitKind
@@ -21,8 +22,8 @@ GATHERING_SECONDS = 0.02  # Requests get this long to join a line, before its fa
 
 
 class Questions:
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self, config: Config, policy: Policy | None) -> None:
+        self.config, self.policy = config, policy
         self.lookups: dict[Origin, float] = {}  # Those that are under way, and when they began.
         self.store_lost_at: float | None = None  # Other workers' turns are unknown since then.
         self._store_retry_at = -math.inf
@@ -104,16 +105,18 @@ class Questions:
             return self._without_rules(visit, now)
         elif rules is not visit.rules or not visit.allowed:
             visit.rules, visit.allowed = rules, False
-            if denial := rules.denial(visit.url, visit.agent, self.config.purposes, terms):
+            if denial := rules.denial(visit.url, visit.agent, terms):
+                return denial
+            if self.policy and (denial := self.policy.denial(rules, visit.url, visit.agent, terms)):
                 return denial
             asked = rules.delay_seconds(visit.agent)
             visit.allowed, visit.delay = True, delay_in_force(asked, terms, self.config)
-        return self._by_tdmrep(asker, now) if self.config.reads_tdmrep else None
+        return self._by_extra_file(asker, self.policy, now) if self.policy else None
 
-    def _by_tdmrep(self, asker: Asker, now: float) -> Answer | None:
+    def _by_extra_file(self, asker: Asker, policy: Policy, now: float) -> Answer | None:
         origin, rules = asker.origin, asker.origin.rules()
-        is_unread = rules is not None and rules.tdmrep is None
-        if not (is_unread and self.config.reads_tdmrep_under(origin.terms)):
+        is_unread = rules is not None and rules.extra_file is None
+        if not (is_unread and policy.extra_file(origin.terms)):
             return None
         if isinstance(asker, Visit):
             asker.allowed = False

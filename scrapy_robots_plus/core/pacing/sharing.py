@@ -16,14 +16,14 @@ from uuid import uuid4
 from ...robotstxt.text import printable
 from ...urls import Site, is_loopback, site_of
 from ..health.pace import Backoff
-from ..interfaces import Clock, Store, StoreCalls, T
+from ..interfaces import Clock, Document, Store, StoreCalls, T
 from ..rules.failures import Cause, FetchFailure
 from . import host_documents, leases
 from .answers import SEND
 from .denials import pause_advice
 from .engine import Politeness
 from .host_documents import Snapshot
-from .leases import Document, TimeLeft
+from .leases import TimeLeft
 from .pauses import LONGEST_FOR_HOST, WHOLE_HOST, bare_path_of, covers, widened
 from .state import Host, Origin, Visit
 

@@ -13,7 +13,6 @@ from urllib.request import Request
 from w3lib.encoding import http_content_type_encoding
 from w3lib.url import safe_url_string
 
-from ...features.purposes.labels import TDMREP_PATH
 from ...robotstxt.text import printable
 from ...settings import FAILURE_STATUSES
 from ...urls import Site, is_private, site_of, without_credentials
@@ -198,14 +197,14 @@ class HealthCheck(NetworkTest):
         return {"Cache-Control": "no-cache"}
 
 
-class TdmRepAttempt(Attempt):
+class ExtraFileAttempt(Attempt):
     """Unlike robots.txt, this file is a page like any other, so it stays within the rules."""
 
     is_for_robots_txt = False
 
-    def __init__(self, site: Site, allows: Callable[[str], bool]) -> None:
+    def __init__(self, site: Site, path: str, allows: Callable[[str], bool]) -> None:
         super().__init__(site)
-        self.url, self._allows = site.origin + TDMREP_PATH, allows
+        self.url, self._allows = site.origin + path, allows
 
     def log_doubts(self, outcome: Outcome, closing_statuses: frozenset[int]) -> None:
         if isinstance(outcome, FetchedFile) and outcome.truncated:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from ...features.purposes.labels import TDMREP_PATH
 from ...robotstxt.text import printable
 from ...urls import Site
 from .failures import FetchFailure
@@ -53,8 +52,8 @@ class Outage:
         return self.times_missing >= 2 or self.is_users_no
 
     @property
-    def is_of_tdmrep(self) -> bool:
-        return self.path == TDMREP_PATH
+    def is_of_extra_file(self) -> bool:
+        return self.path != "/robots.txt"
 
     @property
     def due_at(self) -> float:

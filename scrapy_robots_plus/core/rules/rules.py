@@ -1,13 +1,10 @@
 """What a site's robots.txt means for one request."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 from weakref import WeakValueDictionary
 
-from ...features.purposes.labels import Preference, first_refusal
-from ...features.purposes.tdmrep import TdmRep
-from ...features.purposes.usage import robots_preferences
 from ...robotstxt import RobotsTxt
 from ...robotstxt.paths import without_dot_segments
 from ...robotstxt.text import printable
@@ -63,13 +60,22 @@ class _Parsed:
 _parsed: WeakValueDictionary[tuple[bytes, str | None, bool], _Parsed] = WeakValueDictionary()
 
 
+@dataclass(eq=False)
+class ExtraFile:
+    """A file that a policy reads beside robots.txt. It is empty if the site has none."""
+
+    body: bytes = b""
+    status: int | None = None
+    error: str | None = None  # This is why it is empty, if the site gave no answer to go by.
+
+
 class Rules:
     """A parsed file. It is `closed` if its status is one that the user reads as a ban.
 
     The groups that name a crawler in `also` bind every agent too.
     """
 
-    __slots__ = ("__weakref__", "also", "closed", "file", "parsed", "robots", "tdmrep")
+    __slots__ = ("__weakref__", "also", "closed", "extra_file", "file", "parsed", "robots")
 
     def __init__(self, file: FetchedFile, closed: bool = False, also: Sequence[str] = ()) -> None:
         content = b"User-agent: *\nDisallow: /" if closed else file.body
@@ -77,7 +83,7 @@ class Rules:
         self.parsed = _parsed.get(key) or _parsed.setdefault(key, _Parsed(*key))
         self.robots, self.closed = self.parsed.robots, closed
         self.also = tuple(name for name in also if self.robots.group(name).name not in (None, "*"))
-        self.tdmrep: TdmRep | None = None  # It is None until it has been read.
+        self.extra_file: ExtraFile | None = None  # It is None until it has been read.
         self.confirm(file)
 
     @classmethod
@@ -93,17 +99,14 @@ class Rules:
         """Take the dates of a file that says the same."""
         self.file = file if self.closed else replace(file, body=self.parsed.body)
 
-    def denial(
-        self, url: str, agent: str, purposes: Sequence[str] = (), terms: Terms = NO_TERMS
-    ) -> Denial | None:
+    def denial(self, url: str, agent: str, terms: Terms = NO_TERMS) -> Denial | None:
         """An `exclusion` needs no rules, and comes before this."""
-        purposes = terms.binding(purposes) if purposes else purposes
-        denial = self._denial(url, agent, purposes, terms)
+        denial = self._denial(url, agent, terms)
         if denial is None and (resolved := without_dot_segments(url)) != url:
-            return self._denial(resolved, agent, purposes, terms)
+            return self._denial(resolved, agent, terms)
         return denial
 
-    def _denial(self, url: str, agent: str, purposes: Sequence[str], terms: Terms) -> Denial | None:
+    def _denial(self, url: str, agent: str, terms: Terms) -> Denial | None:
         for name in () if terms.allow and terms.allows(url) else (agent, *self.also):
             if self.robots.can_fetch(url, name):
                 continue
@@ -112,15 +115,7 @@ class Rules:
                 return Denial("disallowed", f"{cause}, which is in ROBOTS_PLUS_DISALLOW_STATUSES")
             verdict = self.robots.explain(url, name)
             return Denial("disallowed", str(verdict), verdict.rule, verdict.line)
-        if purposes and (refusal := first_refusal(self.preferences(url, agent), purposes)):
-            return Denial("purpose", str(refusal), refusal.text, refusal.line)
         return None
-
-    def preferences(self, url: str, agent: str) -> list[Preference]:
-        said = self.tdmrep.preferences(url) if self.tdmrep else []
-        for name in (*self.also, agent):
-            said = robots_preferences(self.robots, url, name) + said
-        return said
 
     def delay_seconds(self, agent: str) -> float:
         """The longer of Crawl-delay and Request-rate."""

@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields
 
 from ...urls import without_www
-from ..interfaces import T
+from ..interfaces import Document, T
 from ..pacing import host_documents, leases
-from ..pacing.leases import Document
 from ..rules.fetching import FetchedFile
 
 FORMAT_VERSION = 2

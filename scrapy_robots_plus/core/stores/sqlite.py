@@ -8,8 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from threading import RLock
 
-from ..interfaces import T
-from ..pacing.leases import Document
+from ..interfaces import Document, T
 from ..rules.fetching import FetchedFile
 from .base import (
     MAX_NOTICES,

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from ..interfaces import Store, T
+from ..interfaces import Document, Store, T
 from ..pacing import host_documents, leases
-from ..pacing.leases import Document
 from .base import StoreError
 from .sqlite import SqliteStore
 

@@ -16,6 +16,7 @@ from ...core.pacing.state import Visit
 from ...core.rules.bodies import Reply, bounded_reply, decoded
 from ...core.rules.headers import by_name
 from ...features.signing import Signs
+from ...features.signing.loading import new_signer
 from ...settings import Config, obeys_robots_txt
 from ...urls import Site, site_of
 from ..compat import hooks
@@ -39,7 +40,7 @@ def config_of(crawler: Crawler) -> Config:
 
 @hooks.once_per_crawl
 def signer_of(crawler: Crawler) -> Signs | None:
-    return config_of(crawler).new_signer()
+    return new_signer(config_of(crawler))
 
 
 def site_to_obey(request: Request, config: Config) -> Site | None:

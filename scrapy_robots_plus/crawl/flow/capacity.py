@@ -16,7 +16,7 @@ from scrapy.crawler import Crawler
 
 from ...core.pacing.answers import Wait, WaitKind
 from ...core.pacing.state import Visit
-from ...stores import uses_scrapy_redis
+from ...settings import uses_scrapy_redis
 from ..common.wakeups import OwnLimit, Wakeups
 from ..compat import hooks, patches
 from .download import Download, Source

@@ -25,14 +25,12 @@ from scrapy.crawler import Crawler
 from ...core.pacing.pauses import WHOLE_HOST
 from ...core.pacing.state import Host, Origin, Visit
 from ...core.rules.fetching import FetchedFile, Outcome
-from ...core.rules.rules import Denial, Rules
+from ...core.rules.rules import Denial, ExtraFile, Rules
 from ...crawl.common.messages import default_agent, signer_of
 from ...crawl.common.threads import terms_changed
-from ...settings import PRIVATE_STORE, Config, obeys_robots_txt
-from ...stores import uses_scrapy_redis
+from ...settings import PRIVATE_STORE, Config, obeys_robots_txt, uses_scrapy_redis
 from ...terms import NO_TERMS, Terms
 from ...urls import Site, without_credentials, without_query
-from ..purposes.tdmrep import TdmRep
 from .report_page import Report
 
 logger = logging.getLogger(__name__)
@@ -51,7 +49,7 @@ class Trail:
         # It is read once, so that no change of the clock alters a gap.
         self._epoch = time.time() - time.monotonic()
         self._hashes: WeakKeyDictionary[Rules, str] = WeakKeyDictionary()
-        self._tdmreps: WeakSet[TdmRep] = WeakSet()
+        self._tdmreps: WeakSet[ExtraFile] = WeakSet()
         self._written: set[str] = set()
         self._digest = sha256()
         self._terms: dict[Terms, int] = {}
@@ -82,7 +80,7 @@ class Trail:
             file = rules.file
             about = {"status": file.status, "charset": file.charset, "truncated": file.truncated}
             digest = self._hashes[rules] = self._write_file("rules", site, file.body, **about)
-        if (tdmrep := rules.tdmrep) and tdmrep not in self._tdmreps:
+        if (tdmrep := rules.extra_file) and tdmrep not in self._tdmreps:
             self._tdmreps.add(tdmrep)
             error = {"error": tdmrep.error} if tdmrep.error else {}
             self._write_file("tdmrep", site, tdmrep.body, status=tdmrep.status, **error)

@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from ...robotstxt.agents import covering_names
-from .labels import LABELS, PURPOSES, Preference, first_refusal
+from ...terms import PURPOSES
+from .labels import LABELS, Preference, first_refusal
 from .tags import read_date, read_tag, skim_tag
 from .usage import FIELDS, read_usage
 

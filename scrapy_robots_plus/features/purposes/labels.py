@@ -5,9 +5,6 @@ from typing import NamedTuple
 
 from ...robotstxt.text import printable
 
-PURPOSES = ("search", "ai-input", "ai-train")
-TDMREP_PATH = "/.well-known/tdmrep.json"
-
 LABELS: dict[str, dict[str, tuple[str, ...]]] = {
     "content-signal": {
         "search": ("search",),

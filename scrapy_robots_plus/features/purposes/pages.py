@@ -12,6 +12,7 @@ from ...crawl.common.messages import body_of, sent_agent, visits
 from ...crawl.compat import hooks
 from ...robotstxt import RobotsTxt
 from .directives import HEADERS, Directives, metas_of, of_an_image, read_directives
+from .policy import preferences
 
 _HEADERS = {name.encode(): name for name in HEADERS}
 _SITEMAP_START = re.compile(rb"[^<]*(?:<[?!][^>]*>\s*)*<(?:\w+:)?(?:urlset|sitemapindex)\b")
@@ -36,7 +37,7 @@ def get_directives(response: Response, user_agent: str | None = None) -> Directi
         user_agent = visit.agent if visit else in_header
     if (known := _read.get(response)) and known[0] == user_agent:
         return known[1]
-    said = visit.rules.preferences(response.url, user_agent) if visit and visit.rules else ()
+    said = preferences(visit.rules, response.url, user_agent) if visit and visit.rules else ()
     directives = read_directives(
         _headers(response), _metas(response), user_agent, time.time(), said
     )

@@ -27,9 +27,7 @@ class _Location:
 class TdmRep:
     """A file that cannot be read states nothing, and neither does such an entry."""
 
-    def __init__(self, body: bytes = b"", status: int | None = None, error: str | None = None):
-        """`error` says why it states nothing, if the site gave no answer to go by."""
-        self.body, self.status, self.error = body, status, error
+    def __init__(self, body: bytes) -> None:
         try:
             entries = json.loads(body)
         except (ValueError, RecursionError):

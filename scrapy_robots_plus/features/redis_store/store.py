@@ -4,9 +4,8 @@ import json
 import math
 from collections.abc import Callable
 
-from ...core.interfaces import T
+from ...core.interfaces import Document, T
 from ...core.lookup import LONGEST_KEPT
-from ...core.pacing.leases import Document
 from ...core.rules.fetching import FetchedFile
 from ...core.stores.base import (
     FORMAT_VERSION,

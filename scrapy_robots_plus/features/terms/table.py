@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from ...terms import Terms, TermsError
+from ...terms import PURPOSES, Terms, TermsError
 from ...urls import Site, site_of, without_password, without_www
-from ..purposes.labels import PURPOSES
 
 _KEY = re.compile(
     r"(?P<scheme>https?://)?(?P<wild>\*\.)?"
