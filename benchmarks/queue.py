@@ -14,7 +14,7 @@ from twisted.internet.defer import succeed
 
 from scrapy_robots_plus.core.rules.fetching import FetchedFile
 from scrapy_robots_plus.core.rules.rules import Rules
-from scrapy_robots_plus.crawl.components import Components
+from scrapy_robots_plus.crawl.wiring import dispatcher_of
 from scrapy_robots_plus.urls import site_of
 from tests.lab import ADDON, STOCK
 from tests.lab.answers import RULES
@@ -48,7 +48,7 @@ def requests_for(hosts, each=2):
 
 
 def learn_rules(crawler, hosts):
-    politeness, agent = Components.of(crawler).politeness, crawler.settings["USER_AGENT"]
+    politeness, agent = dispatcher_of(crawler).capacity.politeness, crawler.settings["USER_AGENT"]
     for number in range(hosts):
         origin = politeness.sites.origin(site_of(f"http://h{number}.test"))
         rules = Rules(FetchedFile("", 200, time.time(), RULES.encode()))

@@ -1,7 +1,7 @@
 """Sends one request of an HTTP library in its site's turn, and again if that is due."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -9,6 +9,7 @@ from ..core.health.attempts import History, Retry
 from ..core.pacing.replies import IDEMPOTENT_METHODS, Judged, Sent
 from ..core.pacing.state import Visit
 from ..core.rules.failures import FetchFailure
+from .blocking import Blocking
 from .core import Core, Route
 from .decisions import Decision, RobotsRefused
 
@@ -52,6 +53,20 @@ class Call(Route, Protocol, Generic[Response]):
 
     async def preload(self, response: Response) -> None:
         """Read a body that the library would read next, too late to ask for it again."""
+
+
+class BlockingClient(Protocol):
+    """What a protected session needs of a RobotsClient."""
+
+    user_agent: str
+
+    @property
+    def core(self) -> Core: ...
+
+    @property
+    def runtime(self) -> Blocking: ...
+
+    def run(self, coroutine: Coroutine[Any, Any, Response]) -> Response: ...
 
 
 class ErrorBody(bytearray):

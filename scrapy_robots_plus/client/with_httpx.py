@@ -14,11 +14,10 @@ from ..core.rules.bodies import Reply, bounded_reply
 from ..core.rules.fetching import Attempt, Outcome
 from ..core.rules.headers import by_name
 from ..urls import site_of, without_password
-from . import AsyncRobotsClient, RobotsClient
 from .core import Core
 from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
 from .download import OwnFault, cause_of, failure_from, timed_out
-from .exchange import ErrorBody, Exchange
+from .exchange import BlockingClient, ErrorBody, Exchange
 
 
 class Setup(NamedTuple):
@@ -40,14 +39,14 @@ class Protected:
     def handle_request(self, request: Any) -> Any:
         if request.url.scheme not in ("http", "https"):
             return self.transport.handle_request(request)
-        client: RobotsClient = self.setup.client
+        client: BlockingClient = self.setup.client
         core = client.core
         return client.run(Exchange(core, _BlockingCall(core, self, request)).run())
 
     async def handle_async_request(self, request: Any) -> Any:
         if request.url.scheme not in ("http", "https"):
             return await self.transport.handle_async_request(request)
-        client: AsyncRobotsClient = self.setup.client
+        client = self.setup.client
         core = await client.opened()
         return await Exchange(core, _AsyncCall(core, self, request)).run()
 

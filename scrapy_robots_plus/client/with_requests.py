@@ -21,10 +21,9 @@ from requests.utils import default_user_agent, get_environ_proxies, select_proxy
 from ..core.rules.bodies import Reply
 from ..core.rules.fetching import Attempt, Outcome
 from ..urls import site_of, without_password
-from . import RobotsClient
 from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
 from .download import OwnFault, prepared_get, reply_of
-from .exchange import ErrorBody, Exchange
+from .exchange import BlockingClient, ErrorBody, Exchange
 from .urllib3_retries import retries_in_turns
 
 _DEFAULT_AGENT = default_user_agent()
@@ -48,7 +47,7 @@ class PoliteAdapter(HTTPAdapter):
 
     __attrs__ = [*HTTPAdapter.__attrs__, "client"]
 
-    def __init__(self, client: RobotsClient, *arguments: Any, **options: Any) -> None:
+    def __init__(self, client: BlockingClient, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.client = client
 
@@ -56,7 +55,7 @@ class PoliteAdapter(HTTPAdapter):
         return _Protected(self, self.client, None).send(request, *arguments, **options)
 
 
-def protect(session: requests.Session, client: RobotsClient) -> None:
+def protect(session: requests.Session, client: BlockingClient) -> None:
     """The session asks `get_adapter` before each hop. A copy or a pickle keeps the wrapper."""
     own = vars(session).get("get_adapter")
     original = own.original if isinstance(own, _GetAdapter) else own
@@ -68,7 +67,7 @@ class _GetAdapter:
     def __init__(
         self,
         original: Callable[[str], BaseAdapter] | None,
-        client: RobotsClient,
+        client: BlockingClient,
         session: requests.Session,
     ) -> None:
         self.original, self._client, self._session = original, client, session
@@ -92,12 +91,12 @@ class _Protected:
     """It stands for its adapter in all but `send`."""
 
     adapter: Any
-    client: RobotsClient
+    client: BlockingClient
     session: requests.Session | None
     own_send: Callable[..., Response]
 
     def __init__(
-        self, adapter: Any, client: RobotsClient, session: requests.Session | None
+        self, adapter: Any, client: BlockingClient, session: requests.Session | None
     ) -> None:
         is_ours = isinstance(adapter, PoliteAdapter)
         send = partial(HTTPAdapter.send, adapter) if is_ours else adapter.send
@@ -129,7 +128,7 @@ class _Protected:
 
 
 @lru_cache(maxsize=8)
-def _over_polite_adapter(cls: type, client: RobotsClient) -> type:
+def _over_polite_adapter(cls: type, client: BlockingClient) -> type:
     return type(cls.__name__, (cls, PoliteAdapter), {"client": client})
 
 

@@ -1,12 +1,13 @@
 """The whole install in one line of ADDONS."""
 
+from functools import partial
 from typing import Any
 
 from scrapy.crawler import Crawler
-from scrapy.settings import BaseSettings, default_settings
+from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
-from ..settings import FLEET_SCHEDULER, uses_scrapy_redis
+from . import wiring
 from .compat import hooks
 
 STOCK = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
@@ -26,11 +27,10 @@ class Addon:
 
     def update_settings(self, settings: BaseSettings) -> None:
         if self._crawler and hooks.is_a_look_at_one_page(self._crawler):
-            _leave_the_job_alone(settings)
+            wiring.leave_stored_requests_alone(settings)
         settings.set("ROBOTSTXT_OBEY", True, "addon")
         settings.set("SCHEDULER_PRIORITY_QUEUE", "scrapy_robots_plus.PoliteQueue", "addon")
-        if uses_scrapy_redis(settings):
-            settings.set("SCHEDULER_QUEUE_CLASS", "scrapy_robots_plus.PoliteRedisQueue", "addon")
+        wiring.add_feature_components(settings, partial(_add_to_setting, settings))
 
         downloader = settings.getdict("DOWNLOADER_MIDDLEWARES")
         # A subclass of the stock middleware is the user's own, and only draws a warning.
@@ -39,22 +39,16 @@ class Addon:
         downloader[STOCK] = None  # Scrapy 2.14 takes only its path as the key.
         position = next(filter(None, moved_to), DEFAULT_POSITION)
         _add(downloader, "scrapy_robots_plus.RobotsPlusMiddleware", position)
-        spider = settings.getdict("SPIDER_MIDDLEWARES")
-        _add(spider, "scrapy_robots_plus.PurposeMiddleware", DEFAULT_POSITION)
-
-        for name, value in ("DOWNLOADER_MIDDLEWARES", downloader), ("SPIDER_MIDDLEWARES", spider):
-            settings.set(name, value, settings.getpriority(name) or 0)
+        _set(settings, "DOWNLOADER_MIDDLEWARES", downloader)
 
 
-def _leave_the_job_alone(settings: BaseSettings) -> None:
-    """The shell and fetch would take a job's requests, and fetch them with the wrong spider."""
-    changes: dict[str, Any] = {"JOBDIR": None}
-    if uses_scrapy_redis(settings):
-        changes[FLEET_SCHEDULER] = settings["SCHEDULER"]
-        changes["SCHEDULER"] = default_settings.SCHEDULER
-        changes["DUPEFILTER_CLASS"] = default_settings.DUPEFILTER_CLASS
-    for name, value in changes.items():
-        settings.set(name, value, settings.maxpriority())
+def _add_to_setting(settings: BaseSettings, name: str, path: str) -> None:
+    _add(components := settings.getdict(name), path, DEFAULT_POSITION)
+    _set(settings, name, components)
+
+
+def _set(settings: BaseSettings, name: str, value: object) -> None:
+    settings.set(name, value, settings.getpriority(name) or 0)
 
 
 def _add(components: dict[Any, int | None], path: str, position: int) -> None:

@@ -1,7 +1,7 @@
 from scrapy_playwright.page import PageMethod
 
 from scrapy_robots_plus import get_blocked, get_robots_txt
-from scrapy_robots_plus.crawl.compat import hooks
+from scrapy_robots_plus.features.browser import guard
 
 from . import spiders
 from .spiders import note
@@ -31,7 +31,7 @@ class Rendering(spiders.Plain):
 
     def request(self, url, **arguments):
         if not self.has_devtools:  # as with Firefox and WebKit
-            hooks.has_devtools = lambda browser: False
+            guard.has_devtools = lambda browser: False
         methods = arguments.get("meta", {}).pop("methods", ())
         steps = [PageMethod(globals().get(name, name), *rest) for name, *rest in methods]
         request = super().request(url, **arguments)

@@ -14,7 +14,7 @@ from twisted.internet.defer import CancelledError
 
 from scrapy_robots_plus.core.pacing.answers import Wait
 from scrapy_robots_plus.crawl.common.round_robin import RoundRobin
-from scrapy_robots_plus.crawl.components import Components
+from scrapy_robots_plus.crawl.wiring import dispatcher_of
 
 from ..lab import ADDON, MIDDLEWARE, Answer, page, redirect
 from ..lab.answers import paced, pause
@@ -108,12 +108,13 @@ class Crawling(RuleBasedStateMachine):
         return done == len(self.asked_at) + self.forbidden - len(self.cancelled)
 
     def left_behind(self):
-        parts = Components.of(self.crawl.crawler)
+        dispatcher = dispatcher_of(self.crawl.crawler)
+        parts = dispatcher.capacity
         found = {
-            "downloads": parts.active.downloads,
-            "uncounted": parts.capacity.uncounted,
-            "fetches": parts.capacity.fetches,
-            "media": parts.scraping.downloads,
+            "downloads": parts.downloads,
+            "uncounted": parts.uncounted,
+            "fetches": parts.fetches,
+            "media": dispatcher._scraping.downloads,
         }
         for host in parts.politeness.sites.hosts.values():
             names = ("turn", "reservation", "in_flight", "alone")

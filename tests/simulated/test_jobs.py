@@ -7,7 +7,7 @@ import pytest
 from scrapy import squeues
 from scrapy.dupefilters import RFPDupeFilter
 
-from scrapy_robots_plus.crawl.components import Components
+from scrapy_robots_plus.crawl.wiring import dispatcher_of
 
 from ..crawls.common import since_2_20
 from ..lab import links, page
@@ -79,7 +79,7 @@ def test_a_damaged_queue_file_is_read_as_far_as_it_goes(sim, is_cut):
     site, job, killed = sim.site(paced(100)), sim.folder / "job", sim.folder / "killed"
     crawl = sim.start(site.urls(600), JOBDIR=str(job))
     sim.run(1)
-    crawl.crawler.engine._slot.scheduler.dqs._disk.job.file.db.execute("PRAGMA wal_checkpoint")
+    crawl.crawler.engine._slot.scheduler.dqs._storage.job.file.db.execute("PRAGMA wal_checkpoint")
     killed.mkdir()
     with shutil.copy(job / "robots_plus.queue.sqlite3", killed / "robots_plus.queue.sqlite3").open(
         "r+b"
@@ -153,7 +153,7 @@ def test_a_background_task_that_raises_stops_the_crawl(sim):
 
     crawl = sim.start(sim.site(paced(100)).urls(3))
     sim.sleep(1)
-    Components.of(crawl.crawler).wakeups.spawn(fail)
+    dispatcher_of(crawl.crawler).capacity.wakeups.spawn(fail)
     assert crawl.finish().reason == "robots_error"
     assert "A background task failed" in sim.log
     sim.records.clear()  # Its traceback was expected.

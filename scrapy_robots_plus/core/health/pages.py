@@ -45,7 +45,7 @@ class FailedPages:
         return is_enough and not_cured < MOST_NOT_CURED
 
     def seems_broken(self, attempt: Attempt, shows_a_limiter: bool) -> bool:
-        # Another worker of a fleet may have seen the first failure.
+        # Another worker may have seen the first failure.
         failed_at, _ = self._failed.get(attempt.history.id, (attempt.history.failed_at, 0))
         if failed_at >= self.last_served_at or attempt.failure is Failure.BAN:
             return False

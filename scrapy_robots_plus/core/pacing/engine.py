@@ -133,9 +133,9 @@ class Politeness(Questions):
                 host.reservation = None
             self.changed(host)
 
-    def is_rendered(self, visit: Visit) -> None:
-        """The visit is a page in a browser, and so covers all that the page loads."""
-        visit.is_render = True
+    def shares_turn(self, visit: Visit) -> None:
+        """The request loads others while it is in flight, and its turn covers them too."""
+        visit.loads_others = True
 
     def ended(self, visit: Visit, now: float) -> None:
         """The visit was answered, or it failed, or it was never sent."""

@@ -15,7 +15,6 @@ from .state import Asker, Host, Origin, Visit
 
 LEAST_FOR_ROBOTS_TXT = 20.0
 LONGEST_FOR_ONE_REQUEST = 120.0
-LONGEST_IN_A_BROWSER = 15.0  # Playwright gives a navigation 30 seconds.
 LONGEST_FOR_A_DEAD_HOST = 3.0
 A_MOMENT = 0.01
 LONGEST_FOR_A_VERDICT = 5.0
@@ -200,15 +199,6 @@ def for_a_verdict(visit: Visit, wait: Wait, now: float) -> float:
     is_unsettled = outage is not None and may_end and outage.attempts < LEAST_ATTEMPTS
     is_retried_soon = is_unsettled and wait.until <= now + LONGEST_FOR_A_VERDICT
     return math.inf if is_being_read or is_retried_soon else now
-
-
-def for_a_browser(wait: Wait, now: float, latest: float) -> float:
-    """Until when a page's own request waits, if the page can wait no longer than `latest`."""
-    is_long_setback = wait.is_set_aside and wait.until > now + LONGEST_IN_A_BROWSER
-    is_known_to_be_late = latest < wait.until < math.inf
-    if wait.kind is NotNow.OUTAGE or is_long_setback or is_known_to_be_late:
-        return -math.inf
-    return latest
 
 
 def has_failed_too_long(setback: Setback, origin: Origin, now: float, max_pause: float) -> bool:

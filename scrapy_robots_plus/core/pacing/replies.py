@@ -59,7 +59,7 @@ class Replies:
     """
 
     def __init__(self, sharing: Sharing, count_queued: Callable[[Host], int] = lambda _: 0) -> None:
-        self.politeness, self._sharing = sharing.politeness, sharing
+        self.politeness, self.sharing = sharing.politeness, sharing
         self._is_crawl, self._count_queued = not sharing.politeness.is_script, count_queued
         self._config, self._clock = sharing.politeness.config, sharing.clock
         self._has_test_raised = False
@@ -129,7 +129,7 @@ class Replies:
         if not self._config.obey_crawl_delay:
             return None
         host.site, seconds, cause = visit.origin.site, failure.retry_after, failure.named_by
-        pauses = self._sharing.pause_for_page(visit, seconds, cause) if seconds else {}
+        pauses = self.sharing.pause_for_page(visit, seconds, cause) if seconds else {}
         self._widen_pause(host)
         attempt = self._attempt_of(visit, sent, failure)
         may_be_the_proxy = failure.status is None and sent.is_proxied and len(host.proxies) > 1
@@ -147,7 +147,7 @@ class Replies:
             started_at = max(visit.started_at, host.outage.tried_at)
             self.politeness.failed(host.outage, host, failure, started_at, now)
             self.politeness.sites.keep(host, now + LAPSE + host.learned_delay, now)
-        self._sharing.health_changed(host, cause or Cause.of(visit.url, failure.status))
+        self.sharing.health_changed(host, cause or Cause.of(visit.url, failure.status))
         return Judged(failure, retry, attempt.retries_left, is_refusal, pauses)
 
     def review(self, host: Host, can_check: bool) -> bool:
@@ -163,25 +163,25 @@ class Replies:
         if suspension.is_sampling and host.outage:
             host.outage.retry_now()
         if not health.suspension or before != (suspension.is_sampling, suspension.is_time_up):
-            self._sharing.health_changed(host)
+            self.sharing.health_changed(host)
         return needs_check
 
     def check_began(self, host: Host) -> None:
         self.politeness.health_of(host).checks.began()
-        self._sharing.health_changed(host)
+        self.sharing.health_changed(host)
 
     def check_ended(self, host: Host, result: CheckResult, has_answered: bool) -> None:
         health, now = self.politeness.health_of(host), self._clock.now()
         health.checks.ended(result, now)
         if not has_answered:  # Our own network may be down, so this wait shows no pace.
             health.pace.change(Backoff.forget_recovery, now)
-        self._sharing.health_changed(host)
+        self.sharing.health_changed(host)
 
     def stop_waiting(self, host: Host) -> None:
         """A host that is suspended on a guess is crawled as in stock Scrapy from now on."""
         if host.health and host.is_guessing:
             host.health.stop_waiting(self._clock.now())
-            self._sharing.health_changed(host)
+            self.sharing.health_changed(host)
 
     def _count_waiting(self, host: Host) -> int:
         return self._count_queued(host) + host.waiting.size + host.in_flight
@@ -228,14 +228,14 @@ class Replies:
         self._end_pauses(visit)
         self._widen_pause(host)
         if host.has_failed_before:
-            self._sharing.forget_failure(host)
+            self.sharing.forget_failure(host)
         if host.health:
             host.health.served(visit.probe, visit.history, visit.started_at, self._clock.now())
-            self._sharing.health_changed(host)
+            self.sharing.health_changed(host)
 
     def _widen_pause(self, host: Host) -> None:
         if host.may_widen and host.in_flight <= 1:
-            self._sharing.widen_pause(host)
+            self.sharing.widen_pause(host)
 
     def _end_pauses(self, served: Visit) -> None:
         host, path = served.origin.host, bare_path_of(served.url)
@@ -274,7 +274,7 @@ class Replies:
                 host.quota = Quota(announced.remaining, now + seconds, now, announced.header)
                 if is_used_up and host.quotas_hold:
                     cause = Cause.of(url, answer.status, announced.header)
-                    self._sharing.pause_for_page(visit, seconds, cause, is_forecast=True)
+                    self.sharing.pause_for_page(visit, seconds, cause, is_forecast=True)
         elif quota and now >= quota.resets_at:
             host.quota = None
         elif quota and quota.remaining and not host.quotas_hold:

@@ -126,8 +126,8 @@ class Sharing:
         self._leases: dict[Visit, list[Lease]] = {}
         self.id, self._others_until = uuid4().hex[:12], -math.inf
         self._store_id: str | None = None
-        self.on_forgotten: Callable[[Host], None] = lambda host: None
-        self.on_widened: Callable[[Host, str, float], None] = lambda host, paths, seconds: None
+        self.on_forgotten: list[Callable[[Host], None]] = []
+        self.on_widened: list[Callable[[Site, str, float], None]] = []
 
     async def admit(self, visit: Visit) -> bool:
         """Let go a request that was told to send, unless another process's news makes it wait."""
@@ -259,7 +259,8 @@ class Sharing:
         if latest and (folder := widened(latest, host.path_pauses)):
             seconds = latest.until - self.clock.now()
             self._pause(host, folder, seconds, latest.cause, refused_at=latest.refused_at)
-            self.on_widened(host, folder, seconds)
+            for callback in self.on_widened:
+                callback(host.site, folder, seconds)
 
     def _pause(
         self,
@@ -343,7 +344,8 @@ class Sharing:
             host.has_failed_before = known.has_failed
         if known.forgotten_at > host.forgotten_at:
             self.politeness.forget(host, known.forgotten_at)
-            self.on_forgotten(host)
+            for callback in self.on_forgotten:
+                callback(host)
         if not self._shares_pace:
             return None
         if known.pause:

@@ -195,7 +195,7 @@ class Visit(Asker):
     started_at: float = -math.inf
     in_flight: bool = False
     status: int | None = None
-    is_render: bool = False  # It is a page in a browser, with all that it loads.
+    loads_others: bool = False  # Its turn covers them too, as for a page in a browser.
 
     priority: int = 0  # A retry counts with its first priority.
     history: History | None = None  # There is one once the request has failed.

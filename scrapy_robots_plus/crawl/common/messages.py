@@ -15,8 +15,6 @@ from scrapy.settings import BaseSettings
 from ...core.pacing.state import Visit
 from ...core.rules.bodies import Reply, bounded_reply, decoded
 from ...core.rules.headers import by_name
-from ...features.signing import Signs
-from ...features.signing.loading import new_signer
 from ...settings import Config, obeys_robots_txt
 from ...urls import Site, site_of
 from ..compat import hooks
@@ -36,11 +34,6 @@ visits: WeakKeyDictionary[Request, Visit] = WeakKeyDictionary()
 def config_of(crawler: Crawler) -> Config:
     config = Config.from_settings(crawler.settings)
     return replace(config, waives_robots_txt=not obeys_robots_txt(crawler.settings))
-
-
-@hooks.once_per_crawl
-def signer_of(crawler: Crawler) -> Signs | None:
-    return new_signer(config_of(crawler))
 
 
 def site_to_obey(request: Request, config: Config) -> Site | None:

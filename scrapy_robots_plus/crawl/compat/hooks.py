@@ -15,12 +15,12 @@ from typing import Any, TypeVar, cast
 
 import scrapy.core.downloader
 import scrapy.exceptions
-import scrapy.pqueues
 from scrapy import Request, signals
 from scrapy.core.downloader import Downloader, Slot
 from scrapy.core.engine import ExecutionEngine
 from scrapy.core.scheduler import BaseScheduler
 from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.http import Response
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.spiders import SitemapSpider
@@ -138,8 +138,6 @@ def verify(crawler: Crawler) -> None:
     missing = _missing(engine_of(crawler).downloader, _NEEDED_TO_LIMIT_RESPONSES)
     if missing and DOWNLOADER_LIMITS_RESPONSES:
         raise HookError(crawler, f"Scrapy's downloader has no {missing}")
-    if missing := _missing(scrapy.pqueues, ("_path_safe",)):
-        raise HookError(crawler, f"scrapy.pqueues has no {missing}")
 
 
 def missing_for_slots(downloader: Downloader) -> str:
@@ -226,11 +224,6 @@ def thread_safe_caller() -> Callable[..., object]:
 
     caller: Callable[..., object] = reactor.callFromThread
     return caller
-
-
-def queue_folder(slot: str) -> str:
-    """The default queue's name for a slot's folder. Jobs move between queues by sharing it."""
-    return scrapy.pqueues._path_safe(slot)
 
 
 def wake(engine: ExecutionEngine) -> None:
@@ -452,11 +445,16 @@ def add_to_connection_limit(handler: Any, fetches: int) -> None:
                 client._transport._pool._max_connections = limit + fetches
 
 
-def middlewares_ahead_of(engine: ExecutionEngine, cls: type) -> Iterator[Any]:
-    """The downloader middlewares that see a request before this one does."""
-    all_of_them = getattr(engine.downloader.middleware, "middlewares", ())
-    ahead = takewhile(lambda one: not isinstance(one, cls), all_of_them)
-    return (one for one in ahead if hasattr(one, "process_request"))
+def may_be_answered_ahead_of(engine: ExecutionEngine, cls: type) -> bool:
+    """Whether a downloader middleware that may answer a request stands ahead of this one."""
+    middlewares = getattr(engine.downloader.middleware, "middlewares", ())
+    for one in takewhile(lambda one: not isinstance(one, cls), middlewares):
+        is_scrapys = type(one).__module__.startswith("scrapy.")
+        if isinstance(one, HttpCacheMiddleware) or (
+            hasattr(one, "process_request") and not is_scrapys
+        ):
+            return True
+    return False
 
 
 def id_of(request: Request | None) -> int | None:
@@ -477,13 +475,6 @@ def is_a_sitemap_spiders(request: Request) -> bool:
     return getattr(request.callback, "__func__", None) is SitemapSpider._parse_sitemap
 
 
-def zyte_retry_policy(handler: Any) -> Any:
-    """The policy by which scrapy-zyte-api's handler retries bans. None for any other handler."""
-    if not hasattr(handler, "_retry_policy"):
-        return None
-    return handler._retry_policy or load_object("zyte_api.zyte_api_retrying")
-
-
 def handler_name(request: Request) -> str:
     """The name that a request's download handler has in the settings, which is mostly a scheme."""
     named = request.meta.get("download_handler") if _HAS_NAMED_HANDLERS else None
@@ -492,10 +483,6 @@ def handler_name(request: Request) -> str:
 
 def handler_for(crawler: Crawler, name: str) -> Any:
     return engine_of(crawler).downloader.handlers._get_handler(name)
-
-
-def has_devtools(browser: Any) -> bool:
-    return bool(browser.browser_type.name == "chromium")
 
 
 def signals_each_chunk(handler: object) -> bool:

@@ -1,1 +1,1 @@
-"""Gets robots.txt and tdmrep.json through Scrapy's engine."""
+"""Fetches files of rules through Scrapy's downloader."""

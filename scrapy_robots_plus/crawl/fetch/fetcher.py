@@ -24,6 +24,7 @@ from ...settings import Config
 from ..common.messages import HOP, reply_of
 from ..common.wakeups import Closing, Wakeups
 from ..compat import hooks, patches
+from ..interfaces import FetchPreparer
 from .httpcache import HttpCache
 from .requests import FetchRequests, Hop, PutOff, has_login
 from .resolver import Resolver
@@ -33,11 +34,13 @@ logger = logging.getLogger(__name__)
 
 
 class Fetcher:
-    def __init__(self, crawler: Crawler, config: Config, wakeups: Wakeups) -> None:
+    def __init__(
+        self, crawler: Crawler, config: Config, wakeups: Wakeups, prepare: FetchPreparer
+    ) -> None:
         self.resolver, self.servers = Resolver(wakeups), Servers(crawler, wakeups)
         self._crawler, self._config, self._wakeups = crawler, config, wakeups
         self._stats = hooks.stats_of(crawler)
-        self.requests = FetchRequests(crawler, config)
+        self.requests = FetchRequests(crawler, config, prepare)
         self._transfers: set[Deferred[Response]] = set()
         self._unwatch: Callable[[], None] = lambda: None
         self._logged_errors: set[type] = set()

@@ -25,7 +25,7 @@ from ..common.messages import MAX_PROXIES, proxy_of
 from ..common.robot_parser import RobotsTxtParser
 from ..common.wakeups import Closing, OwnLimit, Wakeups
 from ..compat import hooks
-from ..reports import trail_of
+from ..interfaces import observers_of
 from ..reports.summary import Summary
 from .fetcher import Fetcher
 
@@ -43,7 +43,7 @@ class Lookups:
         self, crawler: Crawler, sharing: Sharing, wakeups: Wakeups, fetcher: Fetcher
     ) -> None:
         self._crawler, self._sharing, self._politeness = crawler, sharing, sharing.politeness
-        self._wakeups, self._fetcher, self._trail = wakeups, fetcher, trail_of(crawler)
+        self._wakeups, self._fetcher, self._observers = wakeups, fetcher, observers_of(crawler)
         self._allowance = max(ALLOWANCE, crawler.settings.getint("CONCURRENT_REQUESTS"))
 
     def wait_to_start(self, now: float) -> Wait | None:
@@ -115,8 +115,9 @@ class Lookups:
         fetch = partial(self._fetch, origin, requests)
         lookup = Lookup(self._sharing, asker, fetch, cache)
         new_rules = await lookup.run()
-        if self._trail and (current := origin.rules()):
-            self._trail.rules_in_force(origin.site, current)
+        if current := origin.rules():
+            for observer in self._observers:
+                observer.rules_found(origin.site, current)
         if new_rules is None:
             return
         if lookup.replaced:
@@ -132,8 +133,8 @@ class Lookups:
             )
 
     def _report_fetch(self, origin: Origin, outcome: Outcome) -> None:
-        if self._trail:
-            self._trail.fetched(origin.site, outcome)
+        for observer in self._observers:
+            observer.fetched(origin.site, outcome)
         if isinstance(outcome, FetchFailure):
             Summary.of(self._crawler).fetch_failed(origin.site, outcome)
             is_news = outcome.is_challenge and not origin.failed_fetches

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -20,6 +20,7 @@ from ...settings import Config
 from ...urls import site_of
 from ..common.messages import HOP
 from ..compat import hooks
+from ..interfaces import FetchPreparer
 
 # A handler that cannot be stopped at the size limit gives up at this many times that size.
 OVERSIZE_FACTOR = 8
@@ -38,7 +39,6 @@ _OWN_META = {
 }
 _FOR_ANY_SITE = ("user-agent", "proxy-authorization", "accept-encoding")
 _SIGNATURE = ("signature", "signature-input", "signature-agent")
-_ZYTE_ROUTING = ("geolocation", "ipType", "tags")
 
 
 class PutOff(IgnoreRequest):
@@ -57,6 +57,7 @@ class Hop:
     is_retry: bool
     timeout: float
     is_anonymous: bool
+    server: str | None = None  # This names a service that gets it in place of its site.
     bytes_received: int = 0
     seconds: float | None = None  # Its transfer took this long.
     passed_middlewares: bool = False
@@ -66,12 +67,10 @@ class Hop:
 
 
 class FetchRequests:
-    def __init__(self, crawler: Crawler, config: Config) -> None:
-        self._crawler, self._config = crawler, config
+    def __init__(self, crawler: Crawler, config: Config, prepare: FetchPreparer) -> None:
+        self._crawler, self._config, self._prepare = crawler, config, prepare
         self._cookies = crawler.get_downloader_middleware(CookiesMiddleware)
         self._default_headers = Headers(crawler.settings.getdict("DEFAULT_REQUEST_HEADERS"))
-        self._zyte_by_default = crawler.settings.getbool("ZYTE_API_TRANSPARENT_MODE")
-        self._zyte_defaults = crawler.settings.getdict("ZYTE_API_AUTOMAP_PARAMS")
 
     def build(self, attempt: Attempt, page: Request, timeout: float, is_retry: bool) -> Request:
         own = {name: value.encode("latin-1", "replace") for name, value in attempt.headers.items()}
@@ -95,6 +94,7 @@ class FetchRequests:
         )
         logs_in = not (is_foreign or attempt.is_anonymous)
         request = self._request(hop, headers, hooks.LOGIN_META if logs_in else ())
+        self._prepare(request, page)
         if logs_in:
             self._add_cookies(request, page)
             _add_login_of_url(request, page)
@@ -106,7 +106,7 @@ class FetchRequests:
     def _request(self, hop: Hop, headers: Headers, copied_keys: tuple[str, ...]) -> Request:
         """A request that takes its page's route."""
         page, keys = hop.page, (*self._config.copy_meta, "download_handler", *copied_keys)
-        meta = {key: page.meta[key] for key in keys if key in page.meta} | self._zyte_meta(page)
+        meta = {key: page.meta[key] for key in keys if key in page.meta}
         if "proxy_headers" in page.meta and "proxy" in keys:
             meta["proxy_headers"] = page.meta["proxy_headers"]
         if hooks.has_automatic_proxy(page):
@@ -115,8 +115,6 @@ class FetchRequests:
             headers.pop("Proxy-Authorization", None)
         elif meta.get("proxy") and "Proxy-Authorization" in headers:
             hooks.bind_proxy_password(meta, page.meta)
-        if page.meta.get("playwright") and (proxy := self._browser_proxy(page)):
-            meta["proxy"] = proxy
         meta |= {**_OWN_META, "download_timeout": hop.timeout, HOP: hop}
         return Request(hop.url, NO_CALLBACK, headers=headers, meta=meta, priority=1000)
 
@@ -140,13 +138,9 @@ class FetchRequests:
                 headers.pop("Proxy-Authorization", None)
                 request.meta.pop("proxy_headers", None)
         request.meta.pop("body_file", None)
-        cap = OVERSIZE_FACTOR * self._config.max_size
-        if request.meta.get("impersonate"):
-            options = request.meta.get("impersonate_curl_options", {})
-            request.meta["impersonate_curl_options"] = {**options, "MAXFILESIZE_LARGE": cap}
         handler = hooks.handler_for(self._crawler, hooks.handler_name(request))
         if not hooks.signals_each_chunk(handler):
-            request.meta["download_maxsize"] = cap
+            request.meta["download_maxsize"] = OVERSIZE_FACTOR * self._config.max_size
 
     def _is_static_signature(self, name: str, headers: Headers) -> bool:
         is_from_settings = headers.getlist(name) == self._default_headers.getlist(name)
@@ -172,37 +166,6 @@ class FetchRequests:
                     _set_cookie(request, *cookie.partition(b"=")[::2])
             else:
                 request.headers[name] = value
-
-    def _browser_proxy(self, page: Request) -> str | None:
-        """scrapy-playwright takes it from its context's options, or else its browser's."""
-        settings, name = self._crawler.settings, page.meta.get("playwright_context", "default")
-        context = settings.getdict("PLAYWRIGHT_CONTEXTS").get(name)
-        options = context or page.meta.get("playwright_context_kwargs") or {}
-        launch = settings.getdict("PLAYWRIGHT_LAUNCH_OPTIONS")
-        proxy = options.get("proxy") or launch.get("proxy") or {}
-        scheme, _, address = proxy.get("server", "").rpartition("://")
-        # It is empty, or a stand-in such as per-context.
-        if "." not in address and ":" not in address:
-            return None
-        login = ":".join(quote(proxy.get(part, ""), safe="") for part in ("username", "password"))
-        return f"{scheme or 'http'}://{login + '@' if login != ':' else ''}{address}"
-
-    def _zyte_parameters(self, page: Request) -> dict[str, Any] | None:
-        """None if the page does not go through scrapy-zyte-api."""
-        asked = page.meta.get("zyte_api", False)
-        if asked is False:
-            asked = page.meta.get("zyte_api_automap", self._zyte_by_default)
-        if asked is False:
-            return None
-        return self._zyte_defaults | (asked if isinstance(asked, dict) else {})
-
-    def _zyte_meta(self, page: Request) -> dict[str, Any]:
-        """scrapy-zyte-api must not render it, nor wait for a session that waits for robots.txt."""
-        if (known := self._zyte_parameters(page)) is None:
-            return {"zyte_api_automap": False} if self._zyte_by_default else {}
-        routing = {name: known[name] for name in _ZYTE_ROUTING if name in known}
-        plain = dict.fromkeys(self._zyte_defaults) | routing
-        return {"zyte_api_automap": plain, "zyte_api_session_enabled": False}
 
 
 def has_login(request: Request) -> bool:

@@ -14,6 +14,7 @@ from scrapy.crawler import Crawler
 from scrapy.utils.httpobj import urlparse_cached
 
 from ...urls import is_dns_name, without_credentials
+from ..common.messages import HOP
 from ..common.wakeups import Wakeups
 from ..compat import hooks
 
@@ -56,8 +57,8 @@ class Servers:
     async def _server_of(self, request: Request, timeout: float) -> str:
         if proxy := request.meta.get("proxy"):
             return without_credentials(proxy)
-        if isinstance(request.meta.get("zyte_api_automap"), dict):
-            return "Zyte API"
+        if service := request.meta[HOP].server:
+            return str(service)
         name = urlparse_cached(request).hostname or ""
         if not is_dns_name(name.removesuffix(".")):
             return name

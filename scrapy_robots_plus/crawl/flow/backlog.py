@@ -1,36 +1,18 @@
 """The requests that are still in our queues, as those who watch over the crawl see them."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
 from scrapy import Request
 
 from ...core.pacing.state import Host, QueueHead
-from ...urls import Site, site_of
-from ..common.messages import PAUSED_PATHS
-from ..compat import hooks
+from ..queue.site_queue import QueueKey
 
 AHEAD = 1000  # A lazy start() reads about this many requests ahead.
 MOST_AHEAD = 100_000  # It reads up to this many, if those wait for their sites.
 
 
-class QueueKey(NamedTuple):
-    """All that decides when a request can start: its site, if obeyed, its slot and its pause."""
-
-    site: Site | None
-    slot: str
-    paused_paths: str | None = None
-
-    @classmethod
-    def of(cls, url: str, meta: Mapping[str, Any]) -> "QueueKey":
-        site, slot = site_of(url), hooks.chosen_slot(meta)
-        if slot is None:
-            slot = site.host if site else ""
-        return cls(None if meta.get("dont_obey_robotstxt") else site, slot, meta.get(PAUSED_PATHS))
-
-
 class Queued(Protocol):
-    """One site's queue, in memory, on disk or in Redis."""
+    """One site's queue, wherever its requests are stored."""
 
     key: QueueKey
     size: int
@@ -47,7 +29,7 @@ class Queued(Protocol):
 
 
 class SchedulerQueue(Protocol):
-    """PoliteQueue or PoliteRedisQueue, which has a queue for each site."""
+    """One of our queues as a scheduler has it, which has a queue for each site."""
 
     queued: int
 

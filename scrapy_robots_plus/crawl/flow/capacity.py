@@ -9,40 +9,36 @@ now". Any other waiting request counts, or Scrapy would empty its scheduler into
 import logging
 from collections import OrderedDict
 from collections.abc import Callable
-from enum import Enum, auto
+from typing import Any
 
+from scrapy import Request
 from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
 
 from ...core.pacing.answers import Wait, WaitKind
+from ...core.pacing.engine import Politeness
 from ...core.pacing.state import Visit
 from ...settings import uses_scrapy_redis
 from ..common.wakeups import OwnLimit, Wakeups
 from ..compat import hooks, patches
-from .download import Download, Source
-from .slots import NoSlots
+from .download import Download, Downloads, Source, Waiting
+from .slots import slots_of
 
 logger = logging.getLogger(__name__)
 
 MAX_HELD = 10_000
 
 
-class Waiting(Enum):
-    """How a request that waits bears on CONCURRENT_REQUESTS."""
-
-    COUNTED = auto()  # It takes up one of them, and so holds up other sites.
-    UNCOUNTED = auto()
-    HELD = auto()  # It is uncounted, and stays so until there is room to send it.
-
-
 class Capacity:
-    def __init__(self, crawler: Crawler, wakeups: Wakeups, slots: NoSlots) -> None:
+    def __init__(self, crawler: Crawler, politeness: Politeness, wakeups: Wakeups) -> None:
+        self.politeness, self.wakeups = politeness, wakeups
+        self.downloads, self.slots = Downloads(), slots_of(crawler, wakeups)
+        self.on_left: Callable[[Download, Any], None] | None = None  # It also gets the result.
         self.uncounted: set[Download] = set()  # Some of these are held.
         self.waiting_for_sites: set[Download] = set()  # These may be counted or not.
         self.fetches = self._waiting_fetches = 0
         self.in_slots = 0  # This many wait in their download slot, or are being transferred.
-        self._crawler, self._wakeups, self._slots = crawler, wakeups, slots
-        self._engine = hooks.engine_of(crawler)
+        self._crawler, self._engine = crawler, hooks.engine_of(crawler)
         self._active = self._engine.downloader.active
         self._limit = crawler.settings.getint("CONCURRENT_REQUESTS")
         self._counts = dict.fromkeys(Waiting, 0)
@@ -67,15 +63,34 @@ class Capacity:
         hooks.count_as_no_backout(downloader)
         return False
 
+    def begin(self, request: Request) -> Download:
+        """The request has entered the downloader."""
+        download = self.downloads.begin(request)
+        if dispatch := download.dispatch:
+            self.slots.dispatched(download, dispatch.slot)
+            if dispatch.queued:
+                download.reservation = self.politeness.dispatched(dispatch.queued)
+        elif download.source is Source.FETCH:
+            self.fetches += 1
+            hooks.exempt_from_media_limit(self._engine, download.request)
+        return download
+
+    def release_queue(self, download: Download) -> None:
+        """The request no longer keeps its queue from handing out the next one."""
+        reservation, download.reservation = download.reservation, None
+        self.slots.leave(download)
+        if reservation:
+            self.politeness.release(reservation)
+
     def enters_slot(self, download: Download, visit: Visit) -> None:
         """A wait there counts as in Scrapy, but for media requests and the pages behind them."""
         self.in_slots += 1
         if download.source is not Source.SCHEDULER:
-            is_uncounted = self._slots.must_wait(download.request)
+            is_uncounted = self.slots.must_wait(download.request)
         else:
             may_be_behind_media = bool(self.uncounted) and download.dispatch is not None
-            is_uncounted = may_be_behind_media and self._slots.is_behind_others(
-                download.request, visit.origin.site.host, download.parts.active.is_from_outside
+            is_uncounted = may_be_behind_media and self.slots.is_behind_others(
+                download.request, visit.origin.site.host, self.downloads.is_from_outside
             )
         if is_uncounted:
             self.waits(download)
@@ -94,7 +109,7 @@ class Capacity:
         elif download.waiting and download.visit:
             # A redirect keeps its source's slot, and would block it.
             if download.slot not in (None, download.visit.origin.site.host):
-                self._slots.leave(download)
+                self.slots.leave(download)
             self.backout.warn_if_dead()
             hooks.wake(self._engine)
             if wait is None or wait.kind is not OwnLimit.ROOM:
@@ -119,7 +134,10 @@ class Capacity:
         self._stop_wanting_room(download)
         return None
 
-    def left(self, download: Download) -> None:
+    def left(self, download: Download, result: Any) -> None:
+        if self.on_left:
+            self.on_left(download, result)
+        self.downloads.pop(download.request, None)
         self.waiting_for_sites.discard(download)
         self.fetches -= download.source is Source.FETCH
         if download.waiting:
@@ -127,6 +145,7 @@ class Capacity:
         if self._wanting_room:
             self._wanting_room.pop(download, None)
             self._wake_next_for_room()
+        self.release_queue(download)
 
     def _how_it_waits(self, download: Download, wait: Wait | None) -> Waiting | None:
         if download.source is not Source.SCHEDULER:
@@ -164,7 +183,7 @@ class Capacity:
 
     def _wake_next_for_room(self) -> None:
         if self._wanting_room:
-            self._wakeups.wake(next(iter(self._wanting_room)))
+            self.wakeups.wake(next(iter(self._wanting_room)))
 
     def _advise_if_filled(self) -> None:
         if self._has_advised or self._counts[Waiting.COUNTED] != self._limit:

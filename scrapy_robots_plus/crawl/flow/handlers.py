@@ -1,39 +1,29 @@
-"""Gives a request to its download handler: signed, guarded, and never to be resent too soon."""
+"""Gives a request to its download handler, which must not resend it too soon."""
 
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
-from scrapy.utils.asyncio import is_asyncio_available
-from scrapy.utils.misc import load_object
 
 from ...core.pacing.state import Visit
-from ...features.signing import Signs
 from ...urls import site_of
-from ..common.messages import HOP, bypass_of, config_of, plain_headers, signer_of
+from ..common.messages import HOP, bypass_of, config_of
 from ..compat import hooks
 from ..fetch.fetcher import Fetcher
-from ..reports import trail_of
+from ..interfaces import SendWrapper, observers_of
 
 logger = logging.getLogger(__name__)
 
-_ZYTE_POLICY = "zyte_api_retry_policy"
-
-
-Render = Callable[[hooks.Send, Request, Visit | None], Awaitable[Response]]
-
 
 class Handlers:
-    """`render` sends a request of scrapy-playwright's, under the browser's guard."""
-
-    def __init__(self, crawler: Crawler, fetcher: Fetcher, render: Render) -> None:
-        self._crawler, self._fetcher, self._render = crawler, fetcher, render
-        self._signer, self._trail = signer_of(crawler), trail_of(crawler)
+    def __init__(self, crawler: Crawler, fetcher: Fetcher, wrap: SendWrapper) -> None:
+        self._crawler, self.fetcher, self._wrap = crawler, fetcher, wrap
+        self._observers = observers_of(crawler)
         self._allowed: dict[str, bool] = {}  # This is how each handler is set now, by its name.
         self._wrapped: set[str] = set()  # These are wrappers, and have had a paced request.
         self._unknown: set[type] = set()
@@ -57,18 +47,17 @@ class Handlers:
 
     def send(self, send: hooks.Send, request: Request, visit: Visit | None) -> Awaitable[Response]:
         """Every request leaves from here, after its last wait."""
-        meta, name = request.meta, hooks.handler_name(request)
-        is_rendered = meta.get("playwright") and HOP not in meta and is_asyncio_available()
-        if self._signer and not is_rendered:  # The guard signs each request of a browser.
-            send = partial(_send_signed, self._signer, send)
+        name = hooks.handler_name(request)
         if visit and (visit.delay or visit.origin.host.backoff):
-            delay = max(visit.delay, visit.origin.host.learned_delay)
-            send = partial(self._send_paced, send, name=name, delay=delay)
+            send = partial(self._send_paced, send, name)
         elif not self._allowed.get(name) and name not in self._wrapped:
             self._set(name, may_resend=True)  # That is how stock Scrapy has it.
-        if HOP in meta:
-            return self._fetcher.transfer(send, request)
-        return self._render(send, request, visit) if is_rendered else send(request)
+        send = self._wrap(send, request, visit)
+        return self.fetcher.transfer(send, request) if HOP in request.meta else send(request)
+
+    def stop(self, problem: str) -> None:
+        """End a crawl in which requests could go out early."""
+        hooks.stop(self._crawler, hooks.HookError(self._crawler, problem))
 
     async def send_unchecked(self, send: hooks.Send, request: Request) -> Response:
         started_at, status = time.monotonic(), None
@@ -77,17 +66,13 @@ class Handlers:
             status = response.status
             return response
         finally:
-            if self._trail and (site := site_of(request.url)):
+            if self._observers and (site := site_of(request.url)):
                 bypass = bypass_of(request, site, config_of(self._crawler))
-                self._trail.bypassed(request.url, started_at, bypass, status)
+                for observer in self._observers:
+                    observer.bypassed(request.url, started_at, bypass, status)
 
-    def _send_paced(
-        self, send: hooks.Send, request: Request, name: str, delay: float
-    ) -> Awaitable[Response]:
-        handlers = self._set(name, may_resend=False)
-        if policy := next(filter(None, map(hooks.zyte_retry_policy, handlers)), None):
-            return _send_through_zyte(send, request, policy, delay)
-        if len(handlers) > 1:
+    def _send_paced(self, send: hooks.Send, name: str, request: Request) -> Awaitable[Response]:
+        if len(self._set(name, may_resend=False)) > 1:
             # A wrapper may wait before it sends, and another request must not undo this meanwhile.
             self._wrapped.add(name)
         return send(request)
@@ -101,31 +86,3 @@ class Handlers:
         for handler in handlers:
             hooks.adjust_http_client(handler, may_resend)
         return handlers
-
-
-async def _send_signed(signer: Signs, send: hooks.Send, request: Request) -> Response:
-    """No retry, redirect, cache or job sees the signature, and a user's own is left alone."""
-    headers = request.headers
-    signed = signer.headers_for(request.url, plain_headers(headers))
-    earlier = {name: headers.getlist(name) for name in signed if name in headers}
-    headers.update(signed)
-    try:
-        return await send(request)
-    finally:
-        for name in signed:
-            request.headers.pop(name, None)
-        request.headers.update(earlier)
-
-
-async def _send_through_zyte(
-    send: hooks.Send, request: Request, policy: Any, delay: float
-) -> Response:
-    """Scrapy does not retry a ban, so Zyte's client still does, but a full delay later."""
-    own = request.meta.get(_ZYTE_POLICY)
-    policy = load_object(own) if isinstance(own, str) else own or policy
-    request.meta[_ZYTE_POLICY] = policy.copy(wait=lambda state: max(policy.wait(state), delay))
-    try:
-        return await send(request)
-    finally:
-        del request.meta[_ZYTE_POLICY]  # JOBDIR could not keep it.
-        request.meta.update({_ZYTE_POLICY: own} if own else {})

@@ -9,23 +9,24 @@ import pickle
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from scrapy import Request, signals
+from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider, DontCloseSpider
 from twisted.python.failure import Failure
 
-from ...core.pacing.answers import NotNow, Wait
+from ...core.pacing.answers import NotNow
 from ...core.pacing.patience import LONGEST_ACROSS_RUNS, Review, has_failed_too_long
+from ...core.pacing.replies import Replies
 from ...core.pacing.state import Asker, Visit
 from ..common.wakeups import SET_ASIDE
 from ..compat import hooks
+from ..reports.progress import Progress
 from ..reports.summary import Summary
-from .backlog import MOST_AHEAD
+from .backlog import MOST_AHEAD, Backlog
 from .download import Source
-
-if TYPE_CHECKING:
-    from ..components import Components
+from .health_checks import HealthChecks
+from .wait import Waits
 
 FINISH_REASON = "robots_deferred"
 REVIEW_SECONDS = 0.5
@@ -37,22 +38,28 @@ IDLE_SIGNAL_SECONDS = 5  # Scrapy sends it as often.
 
 
 class Idle:
-    def __init__(self, parts: "Components") -> None:
-        self._crawler, self._engine = parts.crawler, hooks.engine_of(parts.crawler)
-        self._sharing, self._replies = parts.sharing, parts.replies
-        self._politeness, self._wakeups = parts.politeness, parts.wakeups
-        self._capacity, self._downloads = parts.capacity, parts.active.downloads
-        self._queued, self._queues = parts.backlog, parts.backlog.queues
+    def __init__(
+        self,
+        crawler: Crawler,
+        replies: Replies,
+        waits: Waits,
+        backlog: Backlog,
+        progress: Progress,
+        checks: HealthChecks,
+    ) -> None:
+        self._crawler, self._engine = crawler, hooks.engine_of(crawler)
+        self._replies, self._sharing, self._politeness = (
+            replies,
+            replies.sharing,
+            replies.politeness,
+        )
+        self._capacity, self._lookups = waits.capacity, waits.lookups
+        self._wakeups, self._downloads = waits.capacity.wakeups, waits.capacity.downloads
+        self._queued, self._queues = backlog, backlog.queues
+        self._progress, self._checks = progress, checks
         self._idle_since, self._signalled_at = math.inf, -math.inf
         self._idle_before, self._working_since = 0.0, -math.inf
-        self._looked_at, self._progress = 0, parts.progress
-        self._checks = parts.checks
-        self._lookups, self._next_network_test_at, self._next_sweep_at = parts.lookups, 0.0, 0.0
-
-    def wait_began(self, asker: Asker, wait: Wait) -> None:
-        if wait.is_set_aside:
-            self._wakeups.wake(SET_ASIDE)
-        self._progress.wait_began(asker, wait)
+        self._looked_at, self._next_network_test_at, self._next_sweep_at = 0, 0.0, 0.0
 
     async def watch(self) -> None:
         await self._wakeups.sleep(subject=SET_ASIDE)
@@ -72,7 +79,7 @@ class Idle:
                 await self._review(backlog, now)
 
     def _note_work(self, now: float) -> None:
-        """Brief work does not start the wait anew, since a fleet's every try looks like work."""
+        """Brief work does not start the wait anew, since another worker's probe looks like work."""
         if self._idle_since < now:
             self._idle_before += now - self._idle_since
             self._idle_since, self._working_since = math.inf, now

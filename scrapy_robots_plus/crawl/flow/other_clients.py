@@ -7,21 +7,21 @@ From then on the turn is taken before the middlewares, and its answers count as 
 import logging
 from collections.abc import Awaitable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from twisted.python.failure import Failure
 
+from ...core.pacing.sharing import Sharing
 from ...core.pacing.state import Visit
 from ...robotstxt.text import printable
 from ..common.messages import HOP, remove_body_file, visits
 from ..common.wakeups import Closing
 from .download import Download, Phase, Source
-
-if TYPE_CHECKING:
-    from ..components import Components
+from .outcomes import Outcomes
+from .wait import Waits
 
 logger = logging.getLogger(__name__)
 
@@ -30,19 +30,20 @@ _outer: ContextVar[Download | None] = ContextVar("outer", default=None)
 
 
 class OtherClients:
-    def __init__(self, parts: "Components") -> None:
+    def __init__(self, sharing: Sharing, waits: Waits, outcomes: Outcomes) -> None:
         self.middlewares_answer = False
-        self._parts, self._downloads = parts, parts.active.downloads
+        self._sharing, self._waits, self._outcomes = sharing, waits, outcomes
+        self._states, self._downloads = waits.states, waits.capacity.downloads
 
     async def take_turn(self, download: Download, visit: Visit) -> None:
-        await download.wait(visit, needs_turn=True)
+        await self._waits.for_turn(download, visit)
         _outer.set(download)
 
     def release_outer_turn(self) -> None:
         """If a middleware downloads for a request that has the turn, neither could go on."""
         outer = _outer.get()
         if outer and outer.visit and outer.phase is Phase.IN_MIDDLEWARES:
-            self._parts.sharing.end(outer.visit)
+            self._sharing.end(outer.visit)
 
     def ended_in_middlewares(self, download: Download, result: object) -> None:
         """The request left the downloader without having reached its slot or got a response."""
@@ -71,17 +72,17 @@ class OtherClients:
                     self._warn_of_early_requests(visit)
                 self.middlewares_answer = True
                 self._made_elsewhere(download, visit, response)
-            download.end_visit()
+            self._states.end(download)
 
     def _made_elsewhere(self, download: Download, visit: Visit, response: Response | None) -> None:
         """A middleware answered the request, or failed to, and may have visited the site."""
         had_turn = visit.origin.host.turn is visit
-        self._parts.politeness.started(visit, download.checked_at)
+        self._sharing.politeness.started(visit, download.checked_at)
         if response:
-            download.answered(visit, response)
-        self._parts.outcomes.ended(visit)
+            self._outcomes.responded(download, visit, response)
+        self._outcomes.ended(visit)
         if visit.delay and not had_turn:
-            self._parts.sharing.space(visit.origin, visit.delay)
+            self._sharing.space(visit.origin, visit.delay)
 
     def _warn_of_early_requests(self, first: Visit) -> None:
         downloads = self._downloads.values()
@@ -99,18 +100,18 @@ class OtherClients:
         first = visits.get(download.request)
         if first and first.url == response.url.partition("#")[0]:
             return response  # The browser's guard has checked this URL.
-        agent = first.agent if first else self._parts.agents.expected(download.request)
-        if (visit := download.begin_visit(agent, response.url)) is None:
+        agent = first.agent if first else self._states.agents.expected(download.request)
+        if (visit := self._states.begin(download, agent, response.url)) is None:
             return response
         try:
-            await download.ensure_allowed(visit)
+            await self._waits.for_rules(download, visit)
         except Closing:
-            return download.send_back(visit)
+            return self._waits.send_back(download, visit)
         except IgnoreRequest:
             remove_body_file(response)
             raise
         if visit.delay and "cached" not in response.flags:
-            self._parts.sharing.space(visit.origin, visit.delay)
+            self._sharing.space(visit.origin, visit.delay)
         return response
 
 

@@ -1,4 +1,4 @@
-"""Tells the engine and the reports how a visit went: a download's, or one of a browser's page."""
+"""Tells the core and the reports how a request went."""
 
 import sys
 
@@ -7,79 +7,109 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from ...core.health.attempts import Retry
-from ...core.pacing.replies import Judged, Replies, Sent
-from ...core.pacing.sharing import Sharing
+from ...core.pacing.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Judged, Replies, Sent
 from ...core.pacing.state import Visit
 from ...core.rules.failures import FetchFailure
 from ...core.rules.headers import Headers
-from ..common.messages import decompressed
-from ..compat import hooks
-from ..reports import trail_of
+from ..common.messages import decompressed, plain_headers
+from ..fetch.resolver import Resolver
+from ..interfaces import observers_of
 from ..reports.summary import Summary
+from .download import Download, Source
 from .health_checks import HealthChecks
-from .retries import Failed
+from .retries import Failed, Retries
+
+_NOTABLE_HEADERS = frozenset(name.encode() for name in NOTABLE_HEADERS)
 
 
 class Outcomes:
     def __init__(
-        self, crawler: Crawler, sharing: Sharing, replies: Replies, checks: HealthChecks
+        self,
+        crawler: Crawler,
+        replies: Replies,
+        retries: Retries,
+        checks: HealthChecks,
+        resolver: Resolver,
     ) -> None:
-        self._summary, self._stats = Summary.of(crawler), hooks.stats_of(crawler)
-        self._sharing, self._replies, self._now = sharing, replies, sharing.clock.now
-        self._trail, self._checks = trail_of(crawler), checks
+        self._summary, self._observers = Summary.of(crawler), observers_of(crawler)
+        self._replies, self.retries, self._checks = replies, retries, checks
+        self._sharing, self._resolver = replies.sharing, resolver
+        self._knows_block_pages = replies.politeness.config.is_refusal is not None
         self._largest_body = crawler.settings.getint("DOWNLOAD_MAXSIZE") or sys.maxsize // 2
 
-    def is_block_page(self, request: Request, response: Response) -> bool:
-        plain = decompressed(response, self._largest_body)
-        return self._replies.is_block_page(plain.replace(request=request))
+    def responded(self, download: Download, visit: Visit, response: Response) -> Response:
+        """Returns the response, which has the status 503 if it is a block page."""
+        request, status = download.request, response.status
+        is_block_page = self._knows_block_pages and self._is_block_page(request, response)
+        has_notable_header = not _NOTABLE_HEADERS.isdisjoint(map(bytes.lower, response.headers))
+        is_notable = status in NOTABLE_STATUSES or has_notable_header or is_block_page
+        if not is_notable and self._replies.served_plainly(visit, status):
+            return response
+        if not visit.origin.host.has_served:
+            self._resolver.answered(request, visit.origin.site.host)
+        response = response.replace(status=503) if is_block_page else response
+        sent = self._describe(download, response.status, is_block_page)
+        headers = plain_headers(response.headers) if is_notable else {}
+        download.failed = self.answered(visit, sent, status, headers)
+        return response
 
     def answered(self, visit: Visit, sent: Sent, status: int, headers: Headers) -> Failed | None:
         was_failing = visit.origin.host.outage is not None
         judged = self._replies.answered(visit, sent, status, headers)
         if judged and judged.retry is Retry.AFTER_CHECK and (page := visit.request()):
             self._checks.start(visit.origin, page)
-        return self._report_answer(visit, judged, sent, was_failing)
+        return self._report(visit, judged, sent, was_failing)
 
-    def after_check(self, visit: Visit, held: Failed) -> Failed | None:
+    def failed(self, download: Download, visit: Visit, error: Exception) -> None:
+        sent = self._describe(download, error)
+        judged = self._replies.failed(visit, sent, FetchFailure.from_error(error))
+        download.failed = self._report(visit, judged, sent, was_failing=False)
+
+    def checked(self, download: Download, visit: Visit) -> None:
+        """The check of robots.txt for which a 403 was held has ended."""
+        held = download.failed
+        assert held
         was_failing = visit.origin.host.outage is not None
         judged = self._replies.after_check(visit, held.sent, held.judged.failure)
-        return self._report_answer(visit, judged, held.sent, was_failing)
+        download.failed = self._report(visit, judged, held.sent, was_failing)
 
-    def _report_answer(
-        self, visit: Visit, judged: Judged | None, sent: Sent, was_failing: bool
-    ) -> Failed | None:
-        if judged:
-            return self._report(visit, judged, sent)
-        if was_failing and not visit.origin.host.outage:
-            self._summary.recovered(visit)
-            if self._trail:
-                self._trail.recovered(visit)
-        return None
-
-    def failed(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Failed | None:
-        judged = self._replies.failed(visit, sent, failure)
-        return self._report(visit, judged, sent) if judged else None
+    def check_cut_short(self, download: Download) -> None:
+        """The crawl stops while a 403 is held. It may be a ban, so a job keeps the request."""
+        held, download.failed = download.failed, None
+        if held and held.sent.can_stay_in_job and held.sent.retries_allowed:
+            download.failed = held._replace(judged=held.judged._replace(retry=Retry.FREE))
 
     def ended(self, visit: Visit) -> None:
-        if not visit.in_flight:  # A page may have moved on from it.
+        if not visit.in_flight:  # A browser's page may have moved on from it.
             return
-        ended_at = self._now()  # This is not later than the moment from which the delay runs.
+        ended_at = self._sharing.clock.now()  # The next delay runs from no earlier than this.
         self._sharing.end(visit)
-        if self._trail:
-            self._trail.sent(visit, visit.started_at, ended_at, visit.status)
+        for observer in self._observers:
+            observer.sent(visit, ended_at)
         if visit.delay:
-            self._stats.inc_value("robots_plus/paced_requests")
-            self._summary.visited(visit)
+            self._summary.paced(visit)
 
-    def _report(self, visit: Visit, judged: Judged, sent: Sent) -> Failed:
-        if judged.pauses:
-            self._stats.inc_value("robots_plus/pauses")
-        if self._trail:
-            for paths, seconds in judged.pauses.items():
-                self._trail.paused(visit.origin.site, paths, self._now(), seconds)
-            if judged.is_refusal:
-                self._trail.refused(visit, judged.failure.cause)
-        if judged.is_refusal:
-            self._stats.inc_value("robots_plus/refusals")
-            self._summary.refused(visit, judged.failure.cause)
-        return Failed(judged, sent)
+    def _is_block_page(self, request: Request, response: Response) -> bool:
+        plain = decompressed(response, self._largest_body)
+        return self._replies.is_block_page(plain.replace(request=request))
+
+    def _describe(
+        self, download: Download, outcome: int | Exception, is_block_page: bool = False
+    ) -> Sent:
+        is_scheduled = download.source is Source.SCHEDULER
+        return self.retries.describe(download.request, outcome, is_scheduled, is_block_page)
+
+    def _report(
+        self, visit: Visit, judged: Judged | None, sent: Sent, was_failing: bool
+    ) -> Failed | None:
+        if judged and judged.pauses:
+            self._summary.count_pause()
+        for observer in *self._observers, self._summary:
+            if judged:
+                for paths, seconds in judged.pauses.items():
+                    observer.paused(visit.origin.site, paths, seconds)
+                if judged.is_refusal:
+                    observer.refused(visit, judged.failure.cause)
+            elif was_failing and not visit.origin.host.outage:
+                observer.recovered(visit)
+        return Failed(judged, sent) if judged else None

@@ -6,24 +6,28 @@ waits for one. So while something waits, only the pages that are being worked on
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+
+from scrapy.core.engine import ExecutionEngine
 
 from ..compat import hooks, patches
-
-if TYPE_CHECKING:
-    from ..components import Components
+from .backlog import Backlog
+from .capacity import Capacity
+from .scraping import Scraping
 
 MOST_TIMES_THE_LIMIT = 50  # At this multiple every response counts, or memory would have no bound.
 
 
 class ResponseLimit:
-    def __init__(self, parts: "Components") -> None:
-        self._engine, self._backlog = hooks.engine_of(parts.crawler), parts.backlog
-        self._capacity, self._scraping = parts.capacity, parts.scraping
+    def __init__(
+        self, engine: ExecutionEngine, backlog: Backlog, capacity: Capacity, scraping: Scraping
+    ) -> None:
+        self._engine, self._backlog = engine, backlog
+        self._capacity, self._scraping = capacity, scraping
         self.backout = patches.BackoutPatch(self._engine, self._holds_pages_back)
 
     def install(self) -> None:
         self.backout.put_on_responses()
+        self._scraping.on_download = self.backout.warn_if_dead
         patches.around_media_limit(self._engine, self._holds_media_back)
 
     def _holds_pages_back(self, is_reached: Callable[[], bool]) -> bool:

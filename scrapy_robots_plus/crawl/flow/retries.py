@@ -29,6 +29,10 @@ class Failed(NamedTuple):
     sent: Sent
 
     @property
+    def waits_for_check(self) -> bool:
+        return self.judged.retry is Retry.AFTER_CHECK
+
+    @property
     def is_retried(self) -> bool:
         has_usual_try = self.judged.retry is Retry.USUAL and self.judged.retries_left > 0
         return has_usual_try or self.judged.retry in _SENT_AGAIN

@@ -6,7 +6,7 @@ items wait for media are held back, before they pile up.
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakSet
 
 from scrapy import Request
@@ -22,23 +22,17 @@ from ..common.messages import body_of
 from ..common.pages import as_current, current_page, follow_items
 from ..common.wakeups import OwnLimit, Wakeups
 from ..compat import hooks, patches
-from .download import Download
+from .download import Download, Media
 
 LONGEST_BACKLOG_SECONDS = 60.0
 RECHECK_SECONDS = 1.0
-
-
-class Media(NamedTuple):
-    """A download from outside the scheduler: the page that waits for it, and its own site."""
-
-    page: object
-    origin: Origin
 
 
 class Scraping:
     def __init__(self, crawler: Crawler, wakeups: Wakeups) -> None:
         self.size = 0  # The pages that are being scraped have this many bytes.
         self.waiting_size = 0  # This many of those belong to pages that wait for a download.
+        self.on_download: Callable[[], None] = lambda: None
         self._crawler = crawler
         self._wakeups, self._engine = wakeups, hooks.engine_of(crawler)
         self._by_page: Counter[object] = Counter()
@@ -76,6 +70,7 @@ class Scraping:
         self._by_origin[origin] += 1
         self._by_page_site.setdefault(site, Counter())[origin] += 1
         hooks.wake(self._engine)  # The scraper may have room now.
+        self.on_download()
 
     def download_ended(self, download: Download) -> None:
         assert download.media

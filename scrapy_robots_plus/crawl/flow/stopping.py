@@ -1,17 +1,18 @@
 """A stop. Scheduled requests go back at once. Unless it is fast, the media of items finish."""
 
 import logging
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any
 
 from scrapy import Request
+from scrapy.crawler import Crawler
 
 from ..common.messages import HOP, copy_for_scheduler
 from ..common.wakeups import Closing
 from ..compat import hooks
+from .capacity import Capacity
 from .download import Download, Source
-
-if TYPE_CHECKING:
-    from ..components import Components
+from .scraping import Scraping
 
 logger = logging.getLogger(__name__)
 
@@ -21,10 +22,11 @@ WORTH_A_LINE_SECONDS = 1.0
 
 
 class Stopping:
-    def __init__(self, parts: "Components") -> None:
-        self._parts, self._engine = parts, hooks.engine_of(parts.crawler)
-        self._wakeups, self._scraping = parts.wakeups, parts.scraping
-        self._longest = parts.politeness.config.max_delay
+    def __init__(self, crawler: Crawler, capacity: Capacity, scraping: Scraping) -> None:
+        self.capacity, self.scraping = capacity, scraping
+        self.on_closed: Callable[[], None] = lambda: None  # The last wait has been ended.
+        self._crawler, self._engine = crawler, hooks.engine_of(crawler)
+        self._wakeups, self._longest = capacity.wakeups, capacity.politeness.config.max_delay
         self._has_logged = False
         self._kept: set[Request] = set()
 
@@ -39,13 +41,24 @@ class Stopping:
         """Whether a download's result only says that a fast stop has cancelled it."""
         return self._wakeups.closing and hooks.was_dropped_by_fast_stop(self._engine, result)
 
+    def take_back(self, download: Download, result: Any) -> Any:
+        """Keep a download that a fast stop has dropped. Returns what the engine gets for it."""
+        self.keep_page_of(download)
+        is_scheduled = download.source is Source.SCHEDULER
+        return copy_for_scheduler(download.request) if is_scheduled else result
+
+    def end_unchecked(self, result: Any, download: Download) -> Any:
+        """A download ends so in a crawl that has our queue, but not our middleware."""
+        self.capacity.left(download, result)
+        return self.take_back(download, result) if self.has_dropped(result) else result
+
     def keep_page_of(self, cut_short: Download) -> None:
         """The page that waits for this download would lack a file or an item, so it goes again."""
         page = getattr(cut_short.media.page, "request", None) if cut_short.media else None
         if page not in hooks.in_progress(self._engine) or page in self._kept:
             return
         has_no_effect = page.method == "GET" and not page.meta.get("dont_retry")
-        if has_no_effect and hooks.is_persistent(self._parts.crawler):
+        if has_no_effect and hooks.is_persistent(self._crawler):
             self._kept.add(page)
             self._engine.crawl(copy_for_scheduler(page))
 
@@ -59,23 +72,25 @@ class Stopping:
             self._wakeups.call_later(LOOK_SECONDS, self._look)
         else:
             self._wakeups.close()
-            self._parts.fetcher.cancel()
+            self.on_closed()
         self._end_waits_in_slots()
 
     def _end_waits_in_slots(self) -> None:
-        for request, fail in self._parts.slots.waiting():
-            download = self._parts.active.downloads.get(request)
+        for request, fail in self.capacity.slots.waiting():
+            download = self.capacity.downloads.get(request)
             is_ours = download and (download.visit or download.source is Source.FETCH)
-            may_finish = self._parts.active.is_from_outside(request) and not self._wakeups.closing
+            may_finish = (
+                self.capacity.downloads.is_from_outside(request) and not self._wakeups.closing
+            )
             if is_ours and not may_finish:
                 fail(Closing())
 
     def _log_time_left(self, now: float) -> None:
-        left = self._scraping.seconds_left(now)
+        left = self.scraping.seconds_left(now)
         if left > WORTH_A_LINE_SECONDS and not self._has_logged:
             self._has_logged = True
             logger.info(
                 "Stopping in about %.0f s, once %d downloads for scraped items have had a turn.",
                 min(left, self._longest),
-                self._scraping.downloads,
+                self.scraping.downloads,
             )

@@ -13,14 +13,18 @@ from ...core.health.attempts import Probe
 from ...core.pacing.answers import FETCH_RULES, SEND, NotNow, Wait, WaitKind
 from ...core.pacing.state import HostState, QueueHead
 from ...urls import Site
+from ..common.messages import Agents
 from ..common.round_robin import Queue, RoundRobin
 from ..common.wakeups import OwnLimit
 from ..compat import hooks
-from ..components import Components
-from ..flow.backlog import Queued, QueueKey, SchedulerQueue
+from ..fetch.lookups import Lookups
+from ..flow.backlog import Backlog, Queued, SchedulerQueue
+from ..flow.capacity import Capacity
 from ..flow.download import Dispatch
+from ..flow.scraping import Scraping
+from ..reports.progress import Progress
 from .lazy_start import LazyStart
-from .site_queue import SiteQueue
+from .site_queue import QueueKey, SiteQueue
 
 # A lazy start() does not look past a queue for one of these, which end within moments.
 _PASSING_WAITS = (WaitKind.LOOKUP, WaitKind.PROBE, WaitKind.CHECK, OwnLimit.OTHER_LOOKUPS)
@@ -28,18 +32,25 @@ MOST_WITHOUT_RULES = 1000
 MOST_COMPARED = 8  # A host with more queues, such as one for each proxy, takes them in turn.
 
 
-class Dispatcher(hooks.OnePerCrawl):
+class Dispatcher:
     """One dispatcher serves the queue in memory and the one on disk, since they share sites."""
 
-    def __init__(self, crawler: Crawler) -> None:
-        self._parts = parts = Components.of(crawler)
-        self.backlog, self._queues = parts.backlog, parts.backlog.queues
-        self._politeness, self._wakeups = parts.politeness, parts.wakeups
-        self._active, self._slots, self._scraping = parts.active, parts.slots, parts.scraping
-        self._lookups, self._agents = (parts.lookups if parts.obeys else None), parts.agents
+    def __init__(
+        self, crawler: Crawler, backlog: Backlog, capacity: Capacity, scraping: Scraping
+    ) -> None:
+        self.backlog, self._queues = backlog, backlog.queues
+        self.capacity, self._scraping, self._agents = capacity, scraping, Agents.of(crawler)
+        self._politeness, self._wakeups = capacity.politeness, capacity.wakeups
+        self._slots = capacity.slots
+        self._lookups: Lookups | None = None  # Without the middleware, a crawl has none.
+        self._on_wait: Callable[[QueueHead, Wait], None] = lambda head, wait: None
         self.stored_queues: dict[QueueKey, SiteQueue] = {}  # These are the job's, under JOBDIR.
         self._engine = hooks.engine_of(crawler)
         self._first_starts_left = max(crawler.settings.getint("CONCURRENT_REQUESTS"), 1)
+
+    def obey(self, lookups: Lookups, progress: Progress) -> None:
+        """From now on, a queue waits for its site too."""
+        self._lookups, self._on_wait = lookups, progress.wait_began
 
     def serve(self, scheduler_queue: SchedulerQueue) -> RoundRobin[Any]:
         if not self.backlog.scheduler_queues:
@@ -79,10 +90,12 @@ class Dispatcher(hooks.OnePerCrawl):
     def handed_out(self, queue: Queued, request: Request, probe: Probe | None) -> None:
         head = self._queues[queue]
         lacks_rules = head is not None and head.origin.valid_until < self._wakeups.now()
-        dispatch = Dispatch(queue.key.slot, head, probe, lacks_rules)
+        dispatch = Dispatch(
+            queue.key.slot, head, probe, lacks_rules, head is not None and head.given_up
+        )
         if dispatch.queued and len(self.backlog.hosts.get(dispatch.queued.origin.host, ())) > 1:
             self._wakeups.wake((dispatch.queued.origin.host, OwnLimit.HIGHER_PRIORITY))
-        self._active.handed_out(request, dispatch)
+        self.capacity.downloads.handed_out(request, dispatch)
 
     def wait_of(self, queue: Queued, now: float) -> Wait | None:
         """What the queue must wait for. Its site's rules are looked up if they are not known."""
@@ -156,12 +169,12 @@ class Dispatcher(hooks.OnePerCrawl):
         if answer.kind is NotNow.OUTAGE and self._goes_without_rules():
             return None
         politeness.waits(head, answer)
-        self._parts.idle.wait_began(head, answer)
+        self._on_wait(head, answer)
         return answer
 
     def _goes_without_rules(self) -> bool:
         """A request that a middleware ahead of ours answers needs no robots.txt."""
-        has_room = len(self._parts.capacity.uncounted) < MOST_WITHOUT_RULES
+        has_room = len(self.capacity.uncounted) < MOST_WITHOUT_RULES
         return self.backlog.may_be_answered_ahead and has_room
 
 

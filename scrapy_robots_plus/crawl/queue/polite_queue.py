@@ -1,18 +1,14 @@
 """The queue as Scrapy's scheduler sees it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.utils.misc import build_from_crawler
 
-from ..common.history import HISTORY
-from ..flow.backlog import QueueKey
-from .dispatcher import Dispatcher
-from .site_queue import Priority, SiteQueue, shared_priority
-
-if TYPE_CHECKING:
-    from ...features.jobs.job_ledger import JobLedger
+from .. import wiring
+from ..interfaces import QueueStorage
+from .in_memory import InMemory
+from .site_queue import SiteQueue
 
 
 class PoliteQueue:
@@ -31,14 +27,15 @@ class PoliteQueue:
         start_queue_cls: Any = None,
     ) -> None:
         self.queued = 0
-        self._crawler, self._classes = crawler, (downstream_queue_cls, start_queue_cls)
-        self._dispatcher = Dispatcher.of(crawler)
-        self._backlog = self._dispatcher.backlog
-        self._round_robin = self._dispatcher.serve(self)
-        self._disk = _open_ledger(crawler) if key else None
-        self._queues = self._disk.job.queues if self._disk else {}
-        if self._disk:
-            self._dispatcher.stored_queues = self._queues
+        self._dispatcher = wiring.dispatcher_of(crawler)
+        self._round_robin, self._is_on_disk = self._dispatcher.serve(self), bool(key)
+        self._storage: QueueStorage
+        if self._is_on_disk:
+            self._storage = wiring.storage_on_disk(crawler)
+            self._dispatcher.stored_queues = self._storage.queues
+        else:
+            self._storage = InMemory(crawler, downstream_queue_cls, start_queue_cls)
+        self._queues = self._storage.queues
         for queue in self._queues.values():
             self.queued += queue.size
             self._add(queue)
@@ -49,13 +46,13 @@ class PoliteQueue:
 
     @property
     def has_unseen_work(self) -> bool:
-        return bool(self._disk and self._disk.suspects.waiting)
+        return self._storage.held_apart > 0
 
     def __len__(self) -> int:
-        return self.queued + (len(self._disk.suspects.waiting) if self._disk else 0)
+        return self.queued + self._storage.held_apart
 
     def push(self, request: Request) -> None:
-        queue = self._disk.push(request) if self._disk else self._push_in_memory(request)
+        queue = self._storage.push(request)
         self.queued += 1
         if queue.size == 1:
             if self._dispatcher.goes_first(request):
@@ -63,19 +60,20 @@ class PoliteQueue:
             self._add(queue)
 
     def pop(self) -> Request | None:
-        suspects = self._disk.suspects if self._disk and self._disk.job.was_killed else None
         while True:
-            if suspects and ((suspect := suspects.take()) or suspects.hold_the_queue):
-                return suspect
+            if self._is_on_disk:
+                own, holds_queues = self._storage.pop_own()
+                if own or holds_queues:
+                    return own
             queue = self._dispatcher.next_queue(self._round_robin, self._dispatcher.wait_of)
             if queue is None:
                 return None
-            if not self._disk and self._is_outranked_on_disk(queue):
+            if not self._is_on_disk and self._is_outranked_on_disk(queue):
                 self._round_robin.add(queue)
                 return None  # The scheduler asks the queue on disk next.
             probe = self._dispatcher.probe_for(queue)
             entry = queue.pop_probe(probe) if probe else queue.pop()
-            request: Request | None = self._disk.claim(entry) if self._disk else entry
+            request = self._storage.claim(entry)
             self.queued -= 1
             if request:
                 self._dispatcher.handed_out(queue, request, probe)
@@ -83,12 +81,12 @@ class PoliteQueue:
                 self._round_robin.add(queue)
             else:
                 del self._queues[queue.key]
-                self._backlog.remove(queue)
+                self._dispatcher.backlog.remove(queue)
             if request:
                 return request
 
     def close(self) -> dict[str, list[int]]:
-        return self._disk.close() if self._disk else {}
+        return self._storage.close()
 
     def _is_outranked_on_disk(self, queue: SiteQueue) -> bool:
         stored = self._dispatcher.stored_queues.get(queue.key)
@@ -97,25 +95,3 @@ class PoliteQueue:
     def _add(self, queue: SiteQueue) -> None:
         self._dispatcher.add(queue)
         self._round_robin.add(queue)
-
-    def _push_in_memory(self, request: Request) -> SiteQueue:
-        key = QueueKey.of(request.url, request.meta)
-        is_start = bool(self._classes[1] and request.meta.get("is_start_request"))
-        queue = self._queues.get(key) or self._queues.setdefault(key, SiteQueue(key))
-        priority = shared_priority(-request.priority, is_start)
-        queue.push(request, priority, self._new_in_memory)
-        if HISTORY in request.meta:
-            queue.note_retry(request, priority, request)
-        queue.add_example(request)
-        return queue
-
-    def _new_in_memory(self, priority: Priority) -> Any:
-        return build_from_crawler(self._classes[priority.is_start], self._crawler, "")
-
-
-def _open_ledger(crawler: Crawler) -> "JobLedger":
-    from ...features.jobs.job_ledger import (
-        JobLedger,
-    )  # Only a crawl with JOBDIR loads the code for jobs.
-
-    return JobLedger(crawler)

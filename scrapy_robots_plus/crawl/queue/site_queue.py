@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
@@ -12,9 +12,25 @@ from queuelib.queue import LifoMemoryQueue
 from scrapy import Request
 
 from ...core.health.attempts import Probe
+from ...urls import Site, site_of
 from ..common.history import priority_as_probe
-from ..common.messages import MAX_PROXIES, proxy_of
-from ..flow.backlog import QueueKey
+from ..common.messages import MAX_PROXIES, PAUSED_PATHS, proxy_of
+from ..compat import hooks
+
+
+class QueueKey(NamedTuple):
+    """All that decides when a request can start: its site, if obeyed, its slot and its pause."""
+
+    site: Site | None
+    slot: str
+    paused_paths: str | None = None
+
+    @classmethod
+    def of(cls, url: str, meta: Mapping[str, Any]) -> "QueueKey":
+        site, slot = site_of(url), hooks.chosen_slot(meta)
+        if slot is None:
+            slot = site.host if site else ""
+        return cls(None if meta.get("dont_obey_robotstxt") else site, slot, meta.get(PAUSED_PATHS))
 
 
 class Priority(NamedTuple):

@@ -13,7 +13,7 @@ from ...core.rules.rules import Denial, Reason
 from ...robotstxt.text import printable
 from ...urls import Site, without_credentials
 from ..compat import hooks
-from . import trail_of
+from ..interfaces import observers_of
 from .summary import Summary
 
 logger = logging.getLogger(__name__)
@@ -26,13 +26,6 @@ _HEADINGS = {
     "purpose": ("Refused for this crawl's purpose", logging.INFO),
     "excluded": ("Excluded by the terms for its site", logging.INFO),
     "shutdown": ("Dropped, since the crawl is stopping", logging.WARNING),
-    "subresource": (
-        "Blocked in the browser (ROBOTS_PLUS_CHECK_SUBRESOURCES = False would load it)",
-        logging.INFO,
-    ),
-    "item": ("Dropped an item of a page that refuses", logging.INFO),
-    "image": ("Kept the images of a page that refuses from ImagesPipeline", logging.INFO),
-    "nofollow": ("Dropped a request from a nofollow page", logging.INFO),
 }
 
 
@@ -53,7 +46,6 @@ class Denials(hooks.OnePerCrawl):
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self._stats = hooks.stats_of(crawler)
-        self._trail = trail_of(crawler)
         self._logged: set[int] = set()  # Hashes keep a broad crawl's set small.
         self._is_start_forbidden = False
         if hooks.HAS_FAILED_CRAWLS:
@@ -68,7 +60,14 @@ class Denials(hooks.OnePerCrawl):
         if denial.reason == "disallowed":
             self._stats.inc_value("robotstxt/forbidden")
             self._is_start_forbidden |= bool(request.meta.get("is_start_request"))
-        self._record(denial.reason, site, (visit and visit.url) or request.url, denial, visit)
+        self._record(
+            denial.reason,
+            *_HEADINGS[denial.reason],
+            site,
+            (visit and visit.url) or request.url,
+            denial,
+            visit,
+        )
         message = f"{_HEADINGS[denial.reason][0]}: {denial.detail}"
         error = RobotsDenied(denial.reason, message, denial.rule, denial.line)
         self._crawler.signals.send_catch_log(
@@ -81,11 +80,17 @@ class Denials(hooks.OnePerCrawl):
         return error
 
     def drop(
-        self, kind: str, site: Site, url: str, denial: Denial, visit: Visit | None = None
+        self,
+        kind: str,
+        heading: str,
+        site: Site,
+        url: str,
+        denial: Denial,
+        visit: Visit | None = None,
     ) -> None:
-        """Record a "subresource", or an "item", "image" or "nofollow" request of a page."""
+        """Record that a part of a page was dropped, such as an item. `heading` is for the log."""
         self._stats.inc_value(f"robots_plus/dropped/{kind}")
-        self._record(kind, site, url, denial, visit)
+        self._record(kind, heading, logging.INFO, site, url, denial, visit)
 
     def _close_if_nothing_was_allowed(self) -> None:
         """Scrapy's own middleware gives this reason, and alerts may look for its words."""
@@ -96,9 +101,17 @@ class Denials(hooks.OnePerCrawl):
             )
             raise CloseSpider("robotstxt_denied")
 
-    def _record(self, kind: str, site: Site, url: str, denial: Denial, visit: Visit | None) -> None:
+    def _record(
+        self,
+        kind: str,
+        heading: str,
+        level: int,
+        site: Site,
+        url: str,
+        denial: Denial,
+        visit: Visit | None,
+    ) -> None:
         url = without_credentials(url)
-        heading, level = _HEADINGS[kind]
         if visit and visit.origin.outage and visit.origin.outage.is_users_no:
             level = logging.INFO  # The user's own middleware said so, and nothing has gone wrong.
         note = " Later ones on this site are logged at DEBUG."
@@ -111,9 +124,8 @@ class Denials(hooks.OnePerCrawl):
             {"heading": heading, "url": printable(url), "detail": denial.detail, "note": note},
             extra={"spider": self._crawler.spider},
         )
-        Summary.of(self._crawler).denied(kind, site, denial)
-        if self._trail:
-            self._trail.denied(kind, url, denial, visit)
+        for observer in Summary.of(self._crawler), *observers_of(self._crawler):
+            observer.denied(kind, site, url, denial, visit)
 
 
 def _with_note(denial: Denial, visit: Visit | None) -> Denial:

@@ -19,7 +19,7 @@ from ...core.pacing.engine import Politeness
 from ...core.pacing.pauses import LONGEST_FOR_HOST
 from ...core.pacing.state import Asker, Host, Origin
 from ...robotstxt.text import printable
-from ..common.wakeups import OwnLimit
+from ..common.wakeups import SET_ASIDE, OwnLimit, Wakeups
 from ..compat import hooks
 
 logger = logging.getLogger(__name__)
@@ -31,9 +31,14 @@ NOTABLE_IDLE_SECONDS = 15.0  # A limiter's refusals are mostly over sooner.
 
 class Progress:
     def __init__(
-        self, crawler: Crawler, politeness: Politeness, queues: Mapping[Any, Asker | None]
+        self,
+        crawler: Crawler,
+        politeness: Politeness,
+        wakeups: Wakeups,
+        queues: Mapping[Any, Asker | None],
     ) -> None:
         self._crawler, self._politeness, self._queues = crawler, politeness, queues
+        self._wakeups = wakeups
         self._logged: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
         self._waited_for: WeakSet[Host] = WeakSet()
         if interval := crawler.settings.getfloat("LOGSTATS_INTERVAL"):
@@ -97,6 +102,8 @@ class Progress:
         return slot.delay if slot else self._crawler.settings.getfloat("DOWNLOAD_DELAY")
 
     def wait_began(self, asker: Asker, wait: Wait) -> None:
+        if wait.is_set_aside:
+            self._wakeups.wake(SET_ASIDE)
         is_long = time.monotonic() + LONG_WAIT <= wait.until < math.inf
         if not is_long or wait.kind is OwnLimit.OWN_DELAY:
             return

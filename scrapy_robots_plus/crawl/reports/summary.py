@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 
 from scrapy import Request, signals
@@ -16,6 +16,7 @@ from ...robotstxt.text import printable
 from ...urls import Site
 from ..common.messages import HOP, config_of
 from ..compat import hooks
+from ..interfaces import Observer, observers_of
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ RULES_COUNTED = 5000
 TERMS_SHOWN = 10
 
 
-class Summary(hooks.OnePerCrawl):
+class Summary(Observer, hooks.OnePerCrawl):
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._stats = crawler, hooks.stats_of(crawler)
         self._seen: set[int] = set()
@@ -35,40 +36,33 @@ class Summary(hooks.OnePerCrawl):
         self._causes: dict[str, str] = {}  # This has each host's latest refusal.
         self._challenged: set[str] = set()
         self._learned: dict[str, float] = {}
-        self._disconnected: set[object] = set()
-        self.has_a_page = self._has_followed_a_link = self._could_have_kept = False
-        self._first_drops: dict[str, str] = {}  # Each kind of drop has its first site and source.
-        if config_of(crawler).purposes:
-            crawler.signals.connect(self._scheduled, signals.request_scheduled)
+        self.has_a_page = self._could_have_kept = False
         crawler.signals.connect(self._received, signals.response_received)
         crawler.signals.connect(self._log, signals.spider_closed)
 
     def _received(self, request: Request) -> None:
-        if HOP not in request.meta:
+        if HOP not in request.meta and not self.has_a_page:
             self.has_a_page = True
-            self._disconnect_soon(self._received, signals.response_received)
-
-    def _scheduled(self, request: Request) -> None:
-        if request.meta.get("depth", 0) > 0:
-            self._has_followed_a_link = True
-            self._disconnect_soon(self._scheduled, signals.request_scheduled)
-
-    def _disconnect_soon(self, receiver: Callable[[Request], None], signal: object) -> None:
-        """While a signal is being sent, that would make it skip its next receiver."""
-        if signal not in self._disconnected:
-            self._disconnected.add(signal)
-            call_later(0, self._crawler.signals.disconnect, receiver, signal)
+            # While the signal is being sent, this would make it skip its next receiver.
+            call_later(
+                0, self._crawler.signals.disconnect, self._received, signals.response_received
+            )
 
     def fetch_failed(self, site: Site, failure: FetchFailure) -> None:
         self._stats.inc_value("robots_plus/fetch_failures")
         if failure.is_challenge:
             self._challenged.add(site.origin)
 
-    def visited(self, visit: Visit) -> None:
+    def count_pause(self) -> None:
+        self._stats.inc_value("robots_plus/pauses")
+
+    def paced(self, visit: Visit) -> None:
+        self._stats.inc_value("robots_plus/paced_requests")
         self._count_site("paced", visit.origin.site.origin)
 
     def refused(self, visit: Visit, cause: str) -> None:
         name = visit.origin.host.name
+        self._stats.inc_value("robots_plus/refusals")
         self._refusals[name] += 1
         self._causes[name] = cause
         self._learned.setdefault(name, visit.origin.host.learned_delay)
@@ -87,9 +81,8 @@ class Summary(hooks.OnePerCrawl):
     def gave_up(self) -> None:
         self._could_have_kept = True
 
-    def denied(self, kind: str, site: Site, denial: Denial) -> None:
+    def denied(self, kind: str, site: Site, url: str, denial: Denial, visit: Visit | None) -> None:
         self._kinds[kind] += 1
-        self._first_drops.setdefault(kind, f"{printable(site.origin)}: {denial.detail}")
         if denial.reason == "unreachable":
             self._count_site("unreachable", site.origin)
         elif denial.rule:
@@ -137,17 +130,8 @@ class Summary(hooks.OnePerCrawl):
         denied = ("disallowed", "unreachable", "delay_too_long", "purpose")
         if any(map(self._kinds.get, denied)) and not self.has_a_page:
             yield "No page was fetched, because of robots.txt. `scrapy robots URL` says why."
-        has_an_item = self._stats.get_value("item_scraped_count")
-        for kind, name, has_any in (
-            ("item", "items", has_an_item),
-            ("nofollow", "links", self._has_followed_a_link),
-            ("purpose", "pages", self.has_a_page),
-        ):
-            if self._kinds[kind] and not has_any:
-                yield (
-                    f"ROBOTS_PLUS_PURPOSES left this crawl no {name}. The first refusal was from "
-                    f"{self._first_drops[kind]}."
-                )
+        for observer in observers_of(self._crawler):
+            yield from observer.warnings()
         if self._could_have_kept:
             yield (
                 'Requests were dropped although their sites only said "not now". Set JOBDIR (with '

@@ -26,11 +26,12 @@ from ...core.pacing.pauses import WHOLE_HOST
 from ...core.pacing.state import Host, Origin, Visit
 from ...core.rules.fetching import FetchedFile, Outcome
 from ...core.rules.rules import Denial, ExtraFile, Rules
-from ...crawl.common.messages import default_agent, signer_of
-from ...crawl.common.threads import terms_changed
+from ...crawl.common.messages import default_agent
+from ...crawl.interfaces import Observer
 from ...settings import PRIVATE_STORE, Config, obeys_robots_txt, uses_scrapy_redis
 from ...terms import NO_TERMS, Terms
 from ...urls import Site, without_credentials, without_query
+from ..signing import Signs
 from .report_page import Report
 
 logger = logging.getLogger(__name__)
@@ -42,8 +43,11 @@ _SETTINGS = (
 _encode = json.JSONEncoder(check_circular=False, default=sorted).encode
 
 
-class Trail:
-    def __init__(self, crawler: Crawler, paths: list[Path], config: Config) -> None:
+class Trail(Observer):
+    def __init__(
+        self, crawler: Crawler, paths: list[Path], config: Config, signer: Signs | None
+    ) -> None:
+        self._signer = signer
         self._crawler, self._run = crawler, uuid4().hex[:8]
         self._files: list[FileIO] = []
         # It is read once, so that no change of the clock alters a gap.
@@ -60,7 +64,6 @@ class Trail:
             self._files.append(file := FileIO(path, "a+"))
             if path.is_file() and _ends_within_a_line(file):
                 file.write(b"\n")  # A run was killed within a line.
-        crawler.signals.connect(self._delays_changed, terms_changed)
         crawler.signals.connect(self._close, signals.spider_closed)
         agent = default_agent(crawler.settings, crawler.spider)
         self._write(
@@ -75,6 +78,9 @@ class Trail:
             **{name: getattr(config, name) for name in _SETTINGS},
         )
 
+    def rules_found(self, site: Site, rules: Rules) -> None:
+        self.rules_in_force(site, rules)
+
     def rules_in_force(self, site: Site, rules: Rules) -> str:
         if (digest := self._hashes.get(rules)) is None:
             file = rules.file
@@ -86,7 +92,10 @@ class Trail:
             self._write_file("tdmrep", site, tdmrep.body, status=tdmrep.status, **error)
         return digest
 
-    def sent(
+    def sent(self, visit: Visit, ended_at: float) -> None:
+        self._sent(visit, visit.started_at, ended_at, visit.status)
+
+    def _sent(
         self, visit: Visit, started_at: float, ended_at: float, status: int | None, **details: Any
     ) -> None:
         if not (rules := visit.rules or visit.origin.rules()) or (
@@ -113,7 +122,7 @@ class Trail:
 
     def sent_within_page(self, visit: Visit) -> None:
         now = time.monotonic()
-        self.sent(visit, now, now, None, within_page=True)
+        self._sent(visit, now, now, None, within_page=True)
 
     def bypassed(
         self, url: str, started_at: float, bypass: str | None, status: int | None = None
@@ -130,18 +139,15 @@ class Trail:
         url, delay = visit.origin.site.origin, round(visit.origin.host.learned_delay, 6)
         self._write("recovery", url=url, learned_delay=delay)
 
-    def paused(self, site: Site, paths: str, started_at: float, seconds: float) -> None:
-        started = self._date(started_at)
+    def paused(self, site: Site, paths: str, seconds: float) -> None:
+        started = self._date(time.monotonic())
         reach = {} if paths == WHOLE_HOST else {"paths": paths}
         self._write("pause", url=site.origin, started=started, seconds=seconds, **reach)
-
-    def widened(self, host: Host, paths: str, seconds: float) -> None:
-        self.paused(host.site, paths, time.monotonic(), seconds)
 
     def forgotten(self, host: Host) -> None:
         self._write("pause_ended", url=host.site.origin, ended=host.forgotten_at)
 
-    def _delays_changed(self, origins: list[Origin]) -> None:
+    def terms_changed(self, origins: list[Origin]) -> None:
         started = self._date(time.monotonic())
         for origin in origins:
             self._write("delay", url=origin.site.origin, started=started, seconds=origin.delay)
@@ -158,7 +164,7 @@ class Trail:
             self._write("terms", number=self._terms[terms], terms=terms.stated())
         return {"terms": self._terms[terms]}
 
-    def denied(self, kind: str, url: str, denial: Denial, visit: Visit | None) -> None:
+    def denied(self, kind: str, site: Site, url: str, denial: Denial, visit: Visit | None) -> None:
         details, url = denial._asdict(), _without_secrets(url, has_query=visit is not None)
         if visit and visit.rules:
             digest = self.rules_in_force(visit.origin.site, visit.rules)
@@ -212,7 +218,7 @@ class Trail:
     def _close(self, reason: str) -> None:
         # The digest covers this line too, as it stands without the digest and the signature.
         end = json.loads(self._line("end", {"finish_reason": reason}))
-        signer = signer_of(self._crawler)
+        signer = self._signer
         seal = signer.seal(self._digest.digest()) if signer else {}
         self._append(f"{_encode({**end, 'digest': self._digest.hexdigest(), **seal})}\n".encode())
         while self._files:

@@ -13,9 +13,10 @@ from scrapy.http import Response
 from scrapy.utils.misc import load_object
 
 from ...core.pacing.state import Visit
-from ...crawl.common.messages import Agents, signer_of
+from ...crawl.common.messages import Agents
 from ...crawl.compat import hooks
 from ..purposes.directives import HEADERS
+from ..signing import Signs
 from .chromium import Chromium
 from .permits import Answered, Permit, Permits
 from .render import Asked, Render, signed
@@ -34,7 +35,8 @@ new MutationObserver(() => {
 
 
 class Guard:
-    def __init__(self, crawler: Crawler, permits: Permits) -> None:
+    def __init__(self, crawler: Crawler, permits: Permits, signer: Signs | None) -> None:
+        self._signer = signer
         self._crawler, self._permits, self._agents = crawler, permits, Agents.of(crawler)
         self._renders: dict[Any, Render] = {}  # The keys are Playwright's pages.
         self._browsers: WeakKeyDictionary[Any, asyncio.Future[Chromium]] = WeakKeyDictionary()
@@ -42,6 +44,8 @@ class Guard:
         self._latest: Render | None = None
 
     async def transfer(self, send: hooks.Send, request: Request, visit: Visit | None) -> Response:
+        if visit:
+            self._permits.note_rendered(visit)
         self._loop = asyncio.get_running_loop()
         render = Render(request, self._agents.final(request), visit, self._loop.create_future())
         own_callback = request.meta.get(CALLBACK)
@@ -90,7 +94,7 @@ class Guard:
 
     async def _watch_requests(self, render: Render) -> None:
         page, browser = render.page, render.page.context.browser
-        if browser and hooks.has_devtools(browser):
+        if browser and has_devtools(browser):
             if browser not in self._browsers:
                 self._browsers[browser] = asyncio.ensure_future(self._connect(browser))
             await (await asyncio.shield(self._browsers[browser])).watch(render)
@@ -98,7 +102,7 @@ class Guard:
             await page.route("**", partial(self._routed, page))
 
     async def _connect(self, browser: Any) -> Chromium:
-        await (chromium := Chromium(self._ask, signer_of(self._crawler))).connect(browser)
+        await (chromium := Chromium(self._ask, self._signer)).connect(browser)
         return chromium
 
     async def _watch_sockets(self, page: Any, is_new: bool) -> None:
@@ -113,7 +117,7 @@ class Guard:
     async def _watch_pop_ups(self, context: Any) -> None:
         await context.add_init_script(WITHOUT_UNSEEN_REQUESTS)
         await context.route_web_socket(ANY_URL, partial(self._socket_opened, None))
-        if not (context.browser and hooks.has_devtools(context.browser)):
+        if not (context.browser and has_devtools(context.browser)):
             await context.route("**", partial(self._routed, None))
 
     async def _routed(self, page: Any, route: Any) -> None:
@@ -126,7 +130,7 @@ class Guard:
         permit = (
             await self._ask(render, Asked(request.url, kind, request.method)) if render else True
         )
-        headers = signed(signer_of(self._crawler), request.url, request.headers)
+        headers = signed(self._signer, request.url, request.headers)
         with suppress(Exception):  # Its page has closed.
             await (route.fallback(headers=headers) if permit else route.abort("blockedbyclient"))
         if callable(permit):
@@ -183,3 +187,7 @@ def _with_robots_headers(response: Response, headers: list[tuple[str, str]]) -> 
         if name.lower() in HEADERS and value.encode() not in response.headers.getlist(name):
             response.headers.appendlist(name, value)
     return response
+
+
+def has_devtools(browser: Any) -> bool:
+    return bool(browser.browser_type.name == "chromium")

@@ -13,8 +13,7 @@ from weakref import ref
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from ...core.pacing.answers import Wait
-from ...core.pacing.patience import LONGEST_IN_A_BROWSER, for_a_browser
+from ...core.pacing.answers import NotNow, Wait
 from ...core.pacing.replies import Sent
 from ...core.pacing.sharing import Sharing
 from ...core.pacing.state import Visit
@@ -25,7 +24,7 @@ from ...crawl.common.messages import bypass_of, visits
 from ...crawl.common.wakeups import Closing, Wakeups
 from ...crawl.fetch.lookups import Lookups
 from ...crawl.flow.outcomes import Outcomes
-from ...crawl.reports import trail_of
+from ...crawl.interfaces import observers_of
 from ...crawl.reports.denials import Denials
 from ...urls import Site, site_of, without_credentials
 from .render import Asked, Blocked, Render, blocked_by_request
@@ -33,6 +32,8 @@ from .render import Asked, Blocked, Render, blocked_by_request
 MAX_ORIGINS = 200  # One page can have this many robots.txt files fetched.
 MAX_LISTED = 1000
 LONGEST_TURN = 60.0
+LONGEST_IN_A_BROWSER = 15.0  # Playwright gives a navigation 30 seconds.
+_BLOCKED = "Blocked in the browser (ROBOTS_PLUS_CHECK_SUBRESOURCES = False would load it)"
 
 # A function is a yes. It is told the status and the headers, or 0 if there was no answer.
 Answered = Callable[[int, list[tuple[str, str]]], None]
@@ -66,7 +67,11 @@ class _InPage(Waiter):
         self.lookups.start(visit, [self.render.request])
 
     def gives_up_at(self, visit: Visit, wait: Wait, now: float) -> float:
-        return for_a_browser(wait, now, self.latest)
+        is_long_setback = wait.is_set_aside and wait.until > now + LONGEST_IN_A_BROWSER
+        is_known_to_be_late = self.latest < wait.until < math.inf
+        if wait.kind is NotNow.OUTAGE or is_long_setback or is_known_to_be_late:
+            return -math.inf
+        return self.latest
 
 
 class Permits:
@@ -81,7 +86,10 @@ class Permits:
         self._sharing, self._politeness = sharing, sharing.politeness
         self._config, self._denials = sharing.politeness.config, Denials.of(crawler)
         self._wakeups, self._lookups, self._outcomes = wakeups, lookups, outcomes
-        self._trail = trail_of(crawler)
+        self._observers = observers_of(crawler)
+
+    def note_rendered(self, visit: Visit) -> None:
+        self._politeness.shares_turn(visit)
 
     async def ask(self, render: Render, asked: Asked) -> Permit:
         is_navigation, site = asked.kind == "navigation", site_of(asked.url)
@@ -95,8 +103,8 @@ class Permits:
             return True
         is_excluded = self._config.terms_of(site).excluding(asked.url)
         if not is_excluded and (bypass := self._bypass(render, site, asked)):
-            if self._trail:
-                self._trail.bypassed(asked.url, self._wakeups.now(), bypass)
+            for observer in self._observers:
+                observer.bypassed(asked.url, self._wakeups.now(), bypass)
             return True
         visit = self._politeness.visit(site, render.agent, asked.url, request=ref(render.request))
         is_same_host = render.visit and render.visit.origin.host is visit.origin.host
@@ -147,12 +155,13 @@ class Permits:
 
     def _permit(self, render: Render, visit: Visit, asked: Asked, takes_turn: bool) -> Permit:
         if takes_turn:
-            self._politeness.is_rendered(visit)
+            self.note_rendered(visit)
             self._politeness.started(visit, self._wakeups.now())
             render.turns = [visit, *(other for other in render.turns if other.in_flight)]
             self._wakeups.call_later(LONGEST_TURN, partial(self._outcomes.ended, visit))
-        elif self._trail:
-            self._trail.sent_within_page(visit)
+        else:
+            for observer in self._observers:
+                observer.sent_within_page(visit)
         if asked.kind == "navigation":
             visits[render.request] = visit
             render.visit = visit if takes_turn else render.visit
@@ -188,7 +197,7 @@ class Permits:
                 render.ending.set_exception(denied)
                 return
         else:
-            self._denials.drop("subresource", visit.origin.site, asked.url, answer, visit)
+            self._denials.drop("subresource", _BLOCKED, visit.origin.site, asked.url, answer, visit)
         if len(blocked := blocked_by_request.setdefault(render.request, [])) < MAX_LISTED:
             url = without_credentials(asked.url)
             blocked.append(Blocked(url, answer.reason, answer.rule, answer.line))

@@ -16,20 +16,20 @@ from scrapy_redis.defaults import SCHEDULER_DUPEFILTER_KEY
 
 from ...core.health.attempts import Probe
 from ...core.pacing.answers import Wait
+from ...core.pacing.state import Origin
 from ...core.rules.rules import delay_in_force
 from ...core.stores.base import StoreError
+from ...crawl import wiring
 from ...crawl.common.history import HISTORY, priority_as_probe
 from ...crawl.common.messages import visits
-from ...crawl.common.threads import terms_changed
-from ...crawl.compat import hooks, patches
-from ...crawl.components import Components
+from ...crawl.compat import hooks
 from ...crawl.flow.backlog import AHEAD, MOST_AHEAD
-from ...crawl.flow.capacity import Waiting
-from ...crawl.flow.download import Download
-from ...crawl.queue.dispatcher import Dispatcher
+from ...crawl.flow.download import Download, Waiting
+from ...crawl.interfaces import Observer, observers_of
 from ...settings import SettingError
 from ...signals import request_denied
 from ..redis_store.connection import Connection
+from . import patches
 from .redis_queue import Fleet, Offer, RedisQueue, Wanted
 from .redis_requests import RemoteQueue, Serialiser, key_of, name_of
 from .redis_worker import Worker
@@ -46,7 +46,7 @@ LONGEST_SET_ASIDE = 60.0
 MOST_LAST_FAILED = 10_000
 
 
-class PoliteRedisQueue:
+class PoliteRedisQueue(Observer):
     """A SCHEDULER_QUEUE_CLASS that takes sites in turn, skips those that must wait, and keeps each
     request in Redis until it is done.
     """
@@ -54,8 +54,9 @@ class PoliteRedisQueue:
     def __init__(self, server: Any, spider: Spider, key: str, serializer: Any = None) -> None:
         self.server, self.spider, self.key = server, spider, key % {"spider": spider.name}
         self._engine = hooks.engine_of(crawler := spider.crawler)
-        self._parts = parts = Components.of(crawler)
-        self._dispatcher, self._wakeups = Dispatcher.of(crawler), parts.wakeups
+        self._dispatcher = wiring.dispatcher_of(crawler)
+        self._backlog, self._capacity = self._dispatcher.backlog, self._dispatcher.capacity
+        self._politeness, self._wakeups = self._capacity.politeness, self._capacity.wakeups
         try:
             self._queue = RedisQueue(Connection.from_scrapy_redis(crawler.settings), self.key)
             self._queue.connection.reconnect()
@@ -76,7 +77,7 @@ class PoliteRedisQueue:
         self._serialiser = Serialiser(spider, serializer or picklecompat)
         self._worker = Worker(
             crawler,
-            self._wakeups,
+            self._capacity,
             self._queue,
             self._serialiser,
             bool(self._fleet.alive or self._fleet.dead),
@@ -88,11 +89,11 @@ class PoliteRedisQueue:
         self._offer_at = self._heartbeat_at = self._feed_at = self._clock_offset = 0.0
         self._synced: tuple[int, int] | None = None
         self._took_a_turn: WeakKeyDictionary[Request, bytes] = WeakKeyDictionary()
-        parts.active.on_end = self._left
+        self._capacity.on_left = self._left
         # A denial frees its site's queue at once, and its request may leave only later.
         crawler.signals.connect(self._give_back_unused_turn, request_denied)
         self._wakeups.spawn(self._watch)
-        crawler.signals.connect(self._shorten_delays, terms_changed)
+        observers_of(crawler).append(self)
         patches.around_scheduler_close(self._engine, self._close)
 
     def __len__(self) -> int:
@@ -137,13 +138,16 @@ class PoliteRedisQueue:
         self._feed()
         return None
 
+    def terms_changed(self, origins: list[Origin]) -> None:
+        self._shorten_delays()
+
     def clear(self) -> None:
         self._worker.call(self._queue.clear)
         self.queued = 0
 
     @property
     def _sites_in_hand(self) -> int:
-        return len(self._queues) - len(self._parts.backlog.set_aside)
+        return len(self._queues) - len(self._backlog.set_aside)
 
     def _wait_of(self, queue: RemoteQueue, now: float) -> Wait | None:
         wait = self._dispatcher.wait_of(queue, now) if queue.size else None
@@ -156,10 +160,10 @@ class PoliteRedisQueue:
         self._worker.call(self._queue.set_aside, name, min(seconds, LONGEST_SET_ASIDE))
 
     def _claim(self, queue: RemoteQueue) -> Request | None:
-        visit, politeness = self._parts.backlog.queues[queue], self._parts.politeness
+        visit, politeness = self._backlog.queues[queue], self._politeness
         asked, learned = (visit.delay, visit.origin.host.learned_delay) if visit else (0, 0)
         is_denied = bool(visit and (visit.given_up or visit.terms.excludes_everything))
-        gap = 0 if is_denied else max(asked, self._parts.slots.next_delay(queue.key.slot))
+        gap = 0 if is_denied else max(asked, self._capacity.slots.next_delay(queue.key.slot))
         probe = self._dispatcher.probe_for(queue)
         wanted = self._wanted(queue.name, probe) if probe else self._first.pop(queue.name, None)
         claim, request = self._worker.claim(queue.name, gap, max(gap, learned), wanted)
@@ -200,7 +204,7 @@ class PoliteRedisQueue:
         name, now = self._took_a_turn.get(download.request), self._wakeups.now()
         if not (name and download.failed and download.visit):
             return
-        if setback := self._parts.politeness.setback(download.visit, now):
+        if setback := self._politeness.setback(download.visit, now):
             self._set_aside(name, max(setback.until - now, 0))
 
     def _give_back_unused_turn(self, request: Request, is_cached: bool = False) -> None:
@@ -236,7 +240,7 @@ class PoliteRedisQueue:
 
     def _forget(self, queue: RemoteQueue) -> None:
         queue.size = 0  # The round robin may still hold it.
-        self._parts.backlog.remove(self._queues.pop(queue.name))
+        self._backlog.remove(self._queues.pop(queue.name))
 
     def _feed(self) -> None:
         """A RedisSpider reads start URLs on spider_idle, which waiting sites keep from coming."""
@@ -248,10 +252,8 @@ class PoliteRedisQueue:
         is_time_for_more = now >= self._feed_at and before < most
         if not (feed and is_waiting and is_time_for_more):
             return
-        is_due = now >= self._offer_at or self._parts.politeness.lookups
-        held = {
-            one.request for one in self._parts.capacity.uncounted if one.waiting is Waiting.HELD
-        }
+        is_due = now >= self._offer_at or self._politeness.lookups
+        held = {one.request for one in self._capacity.uncounted if one.waiting is Waiting.HELD}
         claimed = (visits.get(one) for one in self._worker.claims if one not in held)
         if not is_due and all(visit and visit.delay for visit in claimed):
             self._worker.call(feed)
@@ -259,7 +261,7 @@ class PoliteRedisQueue:
 
     def _shorten_delays(self) -> None:
         """Redis holds a site back for the delay that it had under the earlier settings or terms."""
-        config = self._parts.politeness.config
+        config = self._politeness.config
 
         def is_shorter(name: bytes, delay: float) -> bool:
             terms = config.terms_of(key_of(name).site)
@@ -311,7 +313,7 @@ class PoliteRedisQueue:
 
     def _is_busy(self, now: float) -> bool:
         """Whether any of its claims is more than a request that waits out a setback."""
-        setback, waiting = self._parts.politeness.setback, self._parts.capacity.uncounted
+        setback, waiting = self._politeness.setback, self._capacity.uncounted
         set_back = {one.request for one in waiting if one.visit and setback(one.visit, now)}
         return not set_back.issuperset(self._worker.claims)
 

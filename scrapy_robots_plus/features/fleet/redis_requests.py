@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote
 from scrapy import Request, Spider
 from scrapy.utils.request import request_from_dict
 
-from ...crawl.flow.backlog import QueueKey
+from ...crawl.queue.site_queue import QueueKey
 from ...urls import site_of
 from ..jobs.unbuilt import Saved, is_request, outline_of
 

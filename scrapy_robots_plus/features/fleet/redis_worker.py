@@ -14,11 +14,12 @@ from scrapy_redis.dupefilter import RFPDupeFilter
 
 from ...core.stores.base import StoreError
 from ...crawl.common.messages import OWN_DONT_FILTER
-from ...crawl.common.wakeups import Wakeups
-from ...crawl.compat import hooks, patches
+from ...crawl.compat import hooks
+from ...crawl.flow.capacity import Capacity
 from ..jobs.ledger import Ledger
 from ..jobs.unbuilt import Saved
 from ..redis_store.connection import ERRORS, follow_primary
+from . import patches
 from .redis_queue import (
     BATCH,
     WORKER_SECONDS,
@@ -45,15 +46,15 @@ class Worker(Ledger[bytes]):
     def __init__(
         self,
         crawler: Crawler,
-        wakeups: Wakeups,
+        capacity: Capacity,
         queue: RedisQueue,
         serialiser: Serialiser,
         follows_a_kill: bool,
     ) -> None:
-        super().__init__(crawler, follows_a_kill)
+        super().__init__(crawler, capacity, follows_a_kill)
         self.id = uuid4().hex[:12].encode()
         self.is_down = False
-        self._crawler, self._wakeups = crawler, wakeups
+        self._crawler, self._wakeups = crawler, capacity.wakeups
         self._queue, self._serialiser = queue, serialiser
         self._unseen: WeakKeyDictionary[Request, Seen] = WeakKeyDictionary()
         self._has_filter = False

@@ -16,10 +16,11 @@ from scrapy.exporters import CsvItemExporter, JsonLinesItemExporter
 from scrapy.extensions.feedexport import FeedExporter, FeedSlot, FileFeedStorage
 
 from ...crawl.common.pages import current_page, follow_items
-from ...crawl.compat import hooks, patches
+from ...crawl.compat import hooks
 from ...crawl.flow.idle import FINISH_REASON
 from ...robotstxt.text import printable
 from ...urls import without_credentials
+from . import patches
 from .feed_modes import OwnFeeds, would_be_refused
 from .line_files import LineFile, line_end_of_csv, remove_torn_csv_row, remove_torn_json_line
 

@@ -18,10 +18,10 @@ from scrapy.utils.request import request_from_dict
 from ...crawl.common.history import HISTORY
 from ...crawl.common.messages import MAX_PROXIES
 from ...crawl.compat import hooks
-from ...crawl.flow.backlog import QueueKey
-from ...crawl.queue.site_queue import Priority, SiteQueue, shared_priority
+from ...crawl.queue.site_queue import Priority, QueueKey, SiteQueue, shared_priority
 from ...urls import site_of
 from .job_file import UNREADABLE, JobError, JobFile, Row, move_aside
+from .patches import queue_folder
 from .scrapy_files import ScrapyFiles
 from .unbuilt import Saved, outline_of
 
@@ -149,7 +149,7 @@ class Job(hooks.OnePerCrawl):
         for number, queue in enumerate(self.queues.values()):
             for priority, ids in queue.by_priority.items():
                 slots[f"robots_plus@{number % MAX_FOLDERS}"][priority] += ids
-        folders = {slot: hooks.queue_folder(slot) for slot in slots}
+        folders = {slot: queue_folder(slot) for slot in slots}
         try:
             if slots and not self.commit():
                 raise OSError("the disk is full")

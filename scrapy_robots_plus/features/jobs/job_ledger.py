@@ -8,9 +8,10 @@ from typing import IO, Any
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
-from ...crawl.compat import hooks, patches
-from ...crawl.components import Components
+from ...crawl.compat import hooks
+from ...crawl.flow.capacity import Capacity
 from ...crawl.queue.site_queue import SiteQueue
+from . import patches
 from .job import Job
 from .ledger import Ledger
 
@@ -19,14 +20,24 @@ COMMIT_REQUESTS = 1000  # A long start() or callback keeps timers from running.
 
 
 class JobLedger(Ledger[int]):
-    def __init__(self, crawler: Crawler) -> None:
+    def __init__(self, crawler: Crawler, capacity: Capacity) -> None:
         self.job = Job.of(crawler)
-        super().__init__(crawler, self.job.was_killed)
-        self._crawler, self._wakeups = crawler, Components.of(crawler).wakeups
+        self.queues = self.job.queues
+        super().__init__(crawler, capacity, self.job.was_killed)
+        self._crawler, self._wakeups = crawler, capacity.wakeups
         self._fingerprints: dict[Request, bytes] = {}  # Middlewares may change a request.
         self._timer: Any = None
         self._is_closed = self._has_claimed = False
         self._seen = patches.take_over_seen(hooks.engine_of(crawler), _SeenFile)
+
+    @property
+    def held_apart(self) -> int:
+        return len(self.suspects.waiting)
+
+    def pop_own(self) -> tuple[Request | None, bool]:
+        if not self.job.was_killed:
+            return None, False
+        return self.suspects.take(), self.suspects.hold_the_queue
 
     def push(self, request: Request) -> SiteQueue:
         queue = self.job.push(request)

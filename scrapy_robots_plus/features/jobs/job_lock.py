@@ -10,7 +10,6 @@ from scrapy.crawler import Crawler
 from scrapy.utils.misc import load_object
 
 from ...crawl.compat import hooks
-from ...crawl.queue.polite_queue import PoliteQueue
 from .job import Job
 from .job_file import JobError
 
@@ -42,13 +41,12 @@ class JobLock(hooks.OnePerCrawl):
         self._lock.release()
 
 
-def open_job(crawler: Crawler) -> None:
+def open_job(crawler: Crawler, has_our_queue: bool) -> None:
     """Lock and check a job before the engine exists, since closing one writes to JOBDIR."""
-    queue = load_object(crawler.settings["SCHEDULER_PRIORITY_QUEUE"])
     scheduler = load_object(crawler.settings["SCHEDULER"])
     lock = JobLock.of(crawler)
     try:
-        if PoliteQueue in getattr(queue, "__mro__", ()) and Scheduler in scheduler.__mro__:
+        if has_our_queue and Scheduler in scheduler.__mro__:
             Job.of(crawler)
     except BaseException:
         lock.release()

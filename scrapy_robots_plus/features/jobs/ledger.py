@@ -15,10 +15,11 @@ from typing import Any, Generic, TypeVar
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from ...crawl.compat import hooks, patches
-from ...crawl.components import Components
+from ...crawl.compat import hooks
+from ...crawl.flow.capacity import Capacity
 from ...robotstxt.text import printable
 from ...urls import without_credentials
+from . import patches
 from .feeds import Feeds
 from .unbuilt import Unbuilt
 
@@ -34,10 +35,10 @@ Id = TypeVar("Id")
 class Ledger(ABC, Generic[Id]):
     """A subclass writes each change to where its requests are stored."""
 
-    def __init__(self, crawler: Crawler, follows_a_kill: bool) -> None:
+    def __init__(self, crawler: Crawler, capacity: Capacity, follows_a_kill: bool) -> None:
         self.claims: dict[Request, Id] = {}
         self.held: dict[Request, Id] = {}  # These are finished, but wait for a feed.
-        self.suspects, self.unbuilt = Suspects(crawler, self), Unbuilt(crawler)
+        self.suspects, self.unbuilt = Suspects(crawler, capacity, self), Unbuilt(crawler)
         self._feeds = Feeds(crawler, self._items_stored, follows_a_kill)
         self._struck: set[Request] = set()
         patches.when_finished(hooks.engine_of(crawler), self._finished)
@@ -83,9 +84,9 @@ class Suspects:
     They go one at a time, and at the last strike alone, so that none pays for another.
     """
 
-    def __init__(self, crawler: Crawler, ledger: Ledger[Any]) -> None:
+    def __init__(self, crawler: Crawler, capacity: Capacity, ledger: Ledger[Any]) -> None:
         self.waiting: deque[tuple[Request, int]] = deque()
-        self._crawler, self._ledger, self._parts = crawler, ledger, Components.of(crawler)
+        self._crawler, self._ledger, self._capacity = crawler, ledger, capacity
         self._running: Request | None = None
         self._runs_alone = False
         self._waits_until = math.inf
@@ -110,7 +111,7 @@ class Suspects:
         return bool(self.waiting) and self.waiting[0][1] == MOST_STRIKES - 1
 
     def take(self) -> Request | None:
-        wakeups = self._parts.wakeups
+        wakeups = self._capacity.wakeups
         if self._running and wakeups.now() >= self._waits_until:
             if self._runs_alone:  # Others may go now, but no suspect, for whom it could pay.
                 self._runs_alone, self._waits_until = False, wakeups.now() + LAST_STRIKE_SECONDS
@@ -128,7 +129,7 @@ class Suspects:
         request, strikes = self.waiting.popleft()
         self._running, self._waits_until = request, wakeups.now() + PATIENCE_SECONDS
         self._ledger.note_strikes(request, strikes + 1)
-        self._parts.active.scheduler_gave(request)
+        self._capacity.downloads.scheduler_gave(request)
         return request
 
     def finished(self, request: Request) -> None:

@@ -1,5 +1,6 @@
 """Enforces purposes on what callbacks yield, on media pipelines and on download_async."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,14 +16,25 @@ from ...core.rules.rules import Denial
 from ...crawl.common.media import MEDIA
 from ...crawl.common.messages import HOP, Agents, config_of, remove_body_file, visits
 from ...crawl.common.pages import current_page, follow_items
-from ...crawl.compat import hooks, patches
+from ...crawl.compat import hooks
+from ...crawl.interfaces import observers_of
 from ...crawl.reports.denials import Denials, RobotsDenied
 from ...robotstxt.text import printable
 from ...settings import Config
 from ...urls import Site, site_of
+from . import patches
 from .directives import Directives, of_an_image
 from .labels import Preference, first_refusal
 from .pages import get_directives, header_directives, is_for_crawlers, is_image
+from .warnings import EmptyCrawlWarnings
+
+logger = logging.getLogger(__name__)
+
+_HEADINGS = {
+    "item": "Dropped an item of a page that refuses",
+    "image": "Kept the images of a page that refuses from ImagesPipeline",
+    "nofollow": "Dropped a request from a nofollow page",
+}
 
 
 class _Nofollow(NamedTuple):
@@ -37,7 +49,8 @@ class Enforcement(hooks.OnePerCrawl):
         self._agents, self._denials = Agents.of(crawler), Denials.of(crawler)
         self._images: WeakSet[Request] = WeakSet()
         self._awaited_nofollow: dict[int | None, _Nofollow] = {}  # The keys are ids of requests.
-        self._is_early = True
+        self._is_early, self.has_middleware = True, False
+        observers_of(crawler).append(EmptyCrawlWarnings(crawler))
 
     def filter_for(self, response: object) -> Callable[[Any], bool] | None:
         """The filter for a response's output, or None if all of that may stay."""
@@ -60,15 +73,25 @@ class Enforcement(hooks.OnePerCrawl):
         if output is None or kind not in drops:
             return True
         visit = visits.get(page.request) if page.request else None
-        self._denials.drop(kind, site, page.url, drops[kind], visit)
+        self._denials.drop(kind, _HEADINGS[kind], site, page.url, drops[kind], visit)
         return False
 
-    def check_early_download(self, request: Request, response: Response) -> Response:
-        """A pipeline's open_spider can download before `install` has been called."""
+    def watch_early_downloads(self) -> Callable[[Request, Response], Response]:
+        """Returns a process_response, for what a pipeline downloads before `install` is called."""
+        self._crawler.signals.connect(self._spider_opened, signals.spider_opened)
+        return self._check_early_download
+
+    def _check_early_download(self, request: Request, response: Response) -> Response:
         return self._check(request, response) if self._is_early else response
 
-    def spider_opened(self) -> None:
+    def _spider_opened(self) -> None:
         self._is_early = False
+        if not self.has_middleware:
+            logger.warning(
+                "ROBOTS_PLUS_PURPOSES is set, but nothing enforces what pages say. Use the add-on, "
+                "or add this line to SPIDER_MIDDLEWARES: "
+                '"scrapy_robots_plus.PurposeMiddleware": 100'
+            )
 
     def install(self) -> None:
         engine = hooks.engine_of(self._crawler)
@@ -105,7 +128,7 @@ class Enforcement(hooks.OnePerCrawl):
         return _Nofollow(site, page.url, denial) if denial else None
 
     def _refuse(self, nofollow: _Nofollow) -> None:
-        self._denials.drop("nofollow", *nofollow)
+        self._denials.drop("nofollow", _HEADINGS["nofollow"], *nofollow)
         raise RobotsDenied(
             "purpose", f"Not followed: {nofollow.denial.detail}", nofollow.denial.rule
         )
@@ -138,7 +161,12 @@ class Enforcement(hooks.OnePerCrawl):
             if refusal and (site := site_that_counts(page, self._config)):
                 for _ in requests:
                     self._denials.drop(
-                        "image", site, page.url, denial_for(refusal), visits.get(page.request)
+                        "image",
+                        _HEADINGS["image"],
+                        site,
+                        page.url,
+                        denial_for(refusal),
+                        visits.get(page.request),
                     )
                 return []
         self._images.update(requests)

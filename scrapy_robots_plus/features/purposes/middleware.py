@@ -9,6 +9,7 @@ from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 
 from ...crawl.common.messages import config_of
+from .enforcement import Enforcement
 
 
 class PurposeMiddleware:
@@ -17,9 +18,8 @@ class PurposeMiddleware:
     def __init__(self, crawler: Crawler) -> None:
         if not config_of(crawler).purposes:
             raise NotConfigured
-        from .enforcement import Enforcement  # The add-on lists this middleware in every crawl.
-
         self._enforcement = Enforcement.of(crawler)
+        self._enforcement.has_middleware = True
         crawler.signals.connect(self._enforcement.install, signals.spider_opened)
 
     @classmethod

@@ -1,0 +1,52 @@
+"""The first step: a request's URL is checked in our middleware, before later ones see it."""
+
+from scrapy import Request
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
+
+from ..common.messages import OWN_DONT_FILTER, PAUSED_PATHS, robots_txt_for_sitemap_spider
+from ..common.wakeups import Closing
+from .download import Download, Phase, Source
+from .other_clients import OtherClients
+from .retries import OWN_DONT_CACHE
+from .scraping import Scraping
+from .wait import Waits
+
+
+class Check:
+    def __init__(self, waits: Waits, others: OtherClients, scraping: Scraping) -> None:
+        self._waits, self._others, self._scraping = waits, others, scraping
+        self._states, self._capacity, self._now = waits.states, waits.capacity, waits.now
+
+    async def run(self, download: Download) -> Request | Response | None:
+        """Raise RobotsDenied if the URL is forbidden. A request that is returned is rescheduled."""
+        request, meta, waits = download.request, download.request.meta, self._waits
+        if OWN_DONT_FILTER in meta:
+            request.dont_filter = meta.pop(OWN_DONT_FILTER)
+        if meta.pop(OWN_DONT_CACHE, False):
+            meta.pop("dont_cache", None)
+        meta.pop(PAUSED_PATHS, None)
+        if self._others.middlewares_answer:
+            self._others.release_outer_turn()
+        visit = self._states.begin(download, self._states.agents.expected(request), request.url)
+        if visit is None:
+            return None
+        if download.source is Source.OUTSIDE:
+            self._scraping.download_began(download, visit.origin)
+        try:
+            await waits.for_rules(download, visit)
+            is_for_robots_txt = request.url.endswith("/robots.txt")
+            if is_for_robots_txt and (copy := robots_txt_for_sitemap_spider(request, visit)):
+                return copy
+            may_be_paused = download.dispatch and visit.origin.host.path_pauses
+            if may_be_paused and not visit.given_up and waits.paused_paths(visit):
+                return waits.send_back(download, visit)  # It waits in a queue of its own.
+            if self._others.middlewares_answer:
+                await self._others.take_turn(download, visit)
+        except Closing:
+            return waits.send_back(download, visit)
+        except IgnoreRequest:
+            self._capacity.release_queue(download)  # Scrapy 2.14 ends it only 0.1 s later.
+            raise
+        download.phase, download.checked_at = Phase.IN_MIDDLEWARES, self._now()
+        return None

@@ -1,0 +1,158 @@
+"""The third step: a request takes its host's turn, passes Scrapy's download slot, and is sent."""
+
+from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
+
+from scrapy import Request
+from scrapy.http import Response
+
+from ...core.pacing.answers import SEND
+from ...core.pacing.sharing import Sharing
+from ...core.pacing.state import Host, Visit
+from ..common.history import HISTORY
+from ..common.messages import HOP
+from ..common.wakeups import Closing
+from ..compat import hooks
+from .download import Download, Phase, Source
+from .handlers import Handlers
+from .outcomes import Outcomes
+from .wait import Waits
+
+
+class AskAgain(Exception):
+    """What a request was let go on no longer holds. Only an error gets it out of Scrapy's slot."""
+
+
+class Send:
+    def __init__(
+        self, sharing: Sharing, waits: Waits, handlers: Handlers, outcomes: Outcomes
+    ) -> None:
+        self._sharing, self._politeness, self._now = sharing, sharing.politeness, waits.now
+        self._waits, self._handlers, self._outcomes = waits, handlers, outcomes
+        self._states, self._capacity = waits.states, waits.capacity
+        self._slots, self._wakeups = waits.capacity.slots, waits.capacity.wakeups
+
+    async def take_turn(self, download: Download, pass_slot: hooks.Send) -> Response | Request:
+        """Wait for the host's turn, and then go through Scrapy's slot to `leave_slot`."""
+        request = download.request
+        if download.source is Source.FETCH:
+            self._handlers.fetcher.note_admitted(request)
+            pass_slot = partial(self._pass_when_server_has_room, pass_slot)
+        if own_delay := hooks.own_delay_left(request):
+            self._capacity.release_queue(download)  # Its site's other requests go meanwhile.
+        if download.slot and hooks.chosen_slot(request.meta) not in (None, download.slot):
+            self._slots.moved(download)  # A proxy rotator does that.
+        if (visit := self._states.final(download)) is None:
+            download.phase = Phase.IN_SLOT
+            return await pass_slot(request)
+        needs_wait = own_delay > 0 or not self._politeness.may_skip_turn(visit, self._now())
+        try:
+            if own_delay:
+                await self._waits.for_own_delay(download, visit, own_delay)
+            while True:
+                if needs_wait:
+                    download.phase = Phase.TAKING_TURN
+                    await self._waits.for_turn(download, visit)
+                with suppress(AskAgain):
+                    return await self._enter_slot(download, visit, pass_slot)
+                self._sharing.end(visit)  # This gives the turn back.
+                needs_wait = True
+                # Scrapy clears up after the request in a moment, and would end its next transfer.
+                await self._wakeups.sleep(0)
+        except Closing:
+            return self._waits.send_back(download, visit)
+
+    def leave_slot(self, download: Download, send: hooks.Send) -> Awaitable[Response]:
+        request, visit = download.request, download.visit
+        if visit is None:
+            self._states.refuse_if_excluded(download, request.url)
+            if download.source is Source.FETCH:
+                return self._handlers.send(send, request, None)
+            return self._handlers.send_unchecked(send, request)
+        if download.waiting:
+            self._capacity.wait_ended(download)
+        now = self._now()
+        if not (self._politeness.may_skip_turn(visit, now) or self._may_still_send(visit, now)):
+            if hooks.SLOT_SLEEPS_AFTER_ERRORS or self._slots.has_a_delay(request):
+                self._ask_again_in_slots(visit.origin.host)
+            raise AskAgain
+        download.phase = Phase.SENT
+        return self._transfer(download, visit, send)
+
+    async def _enter_slot(
+        self, download: Download, visit: Visit, pass_slot: hooks.Send
+    ) -> Response:
+        download.phase = Phase.IN_SLOT
+        self._capacity.enters_slot(download, visit)
+        try:
+            response = await pass_slot(download.request)
+        finally:
+            self._capacity.in_slots -= 1
+            if download.failed:
+                await self._prepare_retry(download, visit)
+        if download.phase is Phase.IN_SLOT:
+            self._stop_unguarded(visit)
+        return response
+
+    async def _transfer(self, download: Download, visit: Visit, send: hooks.Send) -> Response:
+        request, outcomes = download.request, self._outcomes
+        self._politeness.started(visit, self._now(), request.meta.get("proxy"))
+        if visit.history:  # Spiders and redirects copy meta, and only a retry may inherit this.
+            request.meta.pop(HISTORY, None)
+        try:
+            response = await self._handlers.send(send, request, visit)
+        except hooks.NETWORK_ERRORS as error:
+            outcomes.failed(download, visit, error)
+            raise
+        else:
+            if visit.in_flight:  # Otherwise a browser has gone on to another page, and has told us.
+                response = outcomes.responded(download, visit, response)
+            return response
+        finally:
+            outcomes.ended(visit)
+
+    async def _prepare_retry(self, download: Download, visit: Visit) -> None:
+        """This comes before any middleware sees the failure."""
+        if download.failed and download.failed.waits_for_check:
+            try:
+                await self._waits.for_check(download, visit)
+            except Closing:
+                self._outcomes.check_cut_short(download)
+            else:
+                self._outcomes.checked(download, visit)
+        if download.failed:
+            self._outcomes.retries.prepare(download.request, download.failed)
+
+    def _may_still_send(self, visit: Visit, now: float) -> bool:
+        politeness, rules, delay = self._politeness, visit.rules, visit.delay
+        may_send = politeness.decide(visit, now) is SEND
+        if visit.origin.host.turn is not visit and politeness.must_leave_turn_to_probe(visit):
+            return False  # The host began to fail during its wait.
+        return may_send and visit.rules is rules and self._sharing.has_turn_for(visit, delay)
+
+    def _ask_again_in_slots(self, host: Host) -> None:
+        """Send back a host's other requests in slots, which would each be told the same in turn."""
+        now = self._now()
+        for request, fail in self._slots.waiting():
+            if (download := self._capacity.downloads.get(request)) and (visit := download.visit):
+                has_no_turn = visit.origin.host is host and host.turn is not visit
+                if has_no_turn and not self._may_still_send(visit, now):
+                    fail(AskAgain())
+
+    async def _pass_when_server_has_room(self, pass_slot: hooks.Send, request: Request) -> Response:
+        hop = request.meta[HOP]
+        async with self._handlers.fetcher.servers.room_for(request, hop.is_retry, hop.timeout):
+            response = await pass_slot(request)
+        if hop.seconds is None:
+            self._stop_unguarded(None)
+            raise Closing
+        return response
+
+    def _stop_unguarded(self, visit: Visit | None) -> None:
+        """A request has reached its site without passing `leave_slot`."""
+        if visit and visit.delay:
+            self._sharing.space(visit.origin, visit.delay)
+        if not self._wakeups.closing:
+            self._wakeups.close()
+            self._handlers.stop("a download went past handlers.download_request_async")

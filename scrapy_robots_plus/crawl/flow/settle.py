@@ -1,0 +1,49 @@
+"""The last step: a request leaves the downloader, answered, failed, denied or cancelled."""
+
+from typing import Any
+
+from scrapy import Request
+
+from ..common.history import store_history
+from ..common.messages import PAUSED_PATHS
+from .download import Download, Phase
+from .other_clients import OtherClients
+from .retries import Retries
+from .stopping import Stopping
+from .wait import Waits
+
+
+class Settle:
+    def __init__(
+        self, waits: Waits, others: OtherClients, retries: Retries, stopping: Stopping
+    ) -> None:
+        self._waits, self._others, self._retries = waits, others, retries
+        self._stopping, self._capacity = stopping, waits.capacity
+
+    def end(self, result: Any, download: Download) -> Any:
+        """Returns what Scrapy's engine gets in place of the result."""
+        try:
+            if download.phase is Phase.IN_MIDDLEWARES:
+                self._others.ended_in_middlewares(download, result)
+            if download.visit and not download.visit.has_started:
+                self._waits.states.end(download)
+            if download.media:
+                self._stopping.scraping.download_ended(download)
+            if self._capacity.wakeups.closing and self._stopping.has_dropped(result):
+                result = self._stopping.take_back(download, result)
+            elif download.failed and download.visit:
+                result = self._retries.finish(download.request, download.failed, result)
+            if isinstance(result, Request) and result.url == download.request.url:
+                self._hand_on(download, result)
+            return result
+        finally:
+            self._capacity.left(download, result)
+
+    def _hand_on(self, download: Download, retry: Request) -> None:
+        """Give a retry what its queue, and its next attempt, must know."""
+        if (visit := download.visit) is None:
+            return
+        if download.failed and download.dispatch and (paths := self._waits.paused_paths(visit)):
+            retry.meta[PAUSED_PATHS] = paths
+        if visit.history:
+            store_history(visit.history, retry, self._capacity.wakeups)

@@ -1,0 +1,109 @@
+"""Gives each download the state by which the core knows it, and takes that back."""
+
+from weakref import ref
+
+from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest
+
+from ...core.pacing.sharing import Sharing
+from ...core.pacing.state import FetchVisit, Visit
+from ...core.rules.rules import Denial, exclusion
+from ...urls import site_of, without_query
+from ..common.history import HISTORY, load_history
+from ..common.messages import HOP, Agents, bypass_of, visits
+from ..fetch.requests import PutOff
+from ..reports.denials import Denials
+from .download import Download, Source
+from .retries import Retries
+
+
+class States:
+    def __init__(self, crawler: Crawler, sharing: Sharing, retries: Retries) -> None:
+        self._sharing, self._politeness = sharing, sharing.politeness
+        self._config, self._retries = sharing.politeness.config, retries
+        self.agents, self._denials = Agents.of(crawler), Denials.of(crawler)
+
+    def begin(self, download: Download, agent: str, url: str) -> Visit | None:
+        """This replaces any state that it had. None if the request bypasses the rules."""
+        request, dispatch, site = download.request, download.dispatch, site_of(url)
+        if download.visit:
+            self.end(download)
+        if site is None or bypass_of(request, site, self._config):
+            self.refuse_if_excluded(download, url)
+            return None
+        history = None
+        if stored := request.meta.get(HISTORY):
+            history = load_history(stored, self._sharing.clock, self._sharing.began_on)
+        origin = self._politeness.sites.origin(site)
+        # No job can keep a request from outside, so it does not wait for the crawl's other work.
+        health = origin.host.health if download.source is Source.OUTSIDE else None
+        has_had_its_wait = health is not None and health.has_had_its_wait
+        download.visit = visits[request] = Visit(
+            origin,
+            agent,
+            url,
+            ref(request),
+            priority=history.priority if history else request.priority,
+            history=history,
+            probe=dispatch.probe if dispatch else None,
+            is_from_queue=dispatch is not None,
+            is_last_try=history is not None and self._retries.is_last_try(request),
+            given_up=dispatch.is_given_up if dispatch else has_had_its_wait,
+        )
+        return download.visit
+
+    def final(self, download: Download) -> Visit | None:
+        """Its state after the last middleware, since one may have changed its agent or URL."""
+        request, visit = download.request, download.visit
+        agent = self.agents.final(request)
+        if download.source is Source.FETCH:
+            return self._begin_fetch(download, agent)
+        if visit and not agent:
+            self.agents.note_unnamed()
+        if visit and (visit.agent, visit.url) == (agent, request.url):
+            return visit
+        return self.begin(download, agent, request.url)
+
+    def end(self, download: Download) -> None:
+        visit, download.visit = download.visit, None
+        if visit and not visit.has_started:  # Otherwise its transfer ends it.
+            self._sharing.end(visit)
+
+    def refuse_if_excluded(self, download: Download, url: str) -> None:
+        """The user's `disallow` binds even a request that bypasses the rules."""
+        if not (self._config.sites and (site := site_of(url))):
+            return
+        terms = self._config.terms_of(site)
+        if download.source is Source.FETCH:
+            if terms.excludes_fetch(url):
+                raise IgnoreRequest(f"ROBOTS_PLUS_SITES excludes {without_query(url)}")
+        elif denial := exclusion(terms, url):
+            raise self._denials.deny(download.request, site, denial)
+
+    def deny(self, download: Download, visit: Visit, denial: Denial) -> Exception:
+        """End its state, and return the error to raise."""
+        self.end(download)
+        if download.source is Source.FETCH:
+            return PutOff(denial.detail)
+        error = self._denials.deny(download.request, visit.origin.site, denial, visit)
+        failure = visit.origin.outage.last if visit.origin.outage else None
+        is_dead = failure is not None and failure.status is None and not failure.is_users_no
+        if is_dead and self._config.interactive:
+            return RuntimeError(str(error))  # The shell would take an IgnoreRequest for a success.
+        return error
+
+    def _begin_fetch(self, download: Download, agent: str) -> Visit | None:
+        """A request of a fetch takes the turn only of a site whose delay is known."""
+        request, download.visit = download.request, None
+        hop, site = request.meta[HOP], site_of(request.url)
+        origin = self._politeness.sites.origins.get(site) if site and hop.takes_a_turn else None
+        if origin is None:
+            return None
+        turn = origin.host.turn
+        if turn and turn.loads_others and turn.request() is hop.page:
+            return None  # The page that has the turn waits for this file, so it shares its turn.
+        is_paced = origin.delay or self._sharing.clock.now() < origin.host.pause.until
+        if request.url.endswith("/robots.txt") and not is_paced:
+            return None
+        download.visit = visits[request] = FetchVisit(origin, agent, request.url, ref(request))
+        return download.visit

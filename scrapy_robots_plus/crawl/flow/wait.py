@@ -1,0 +1,130 @@
+"""The second step: a request waits for its site's rules, for its turn, or for its own delay.
+
+It never gives up by itself. idle.py does that, since it sees the whole crawl.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from scrapy import Request
+
+from ...core.pacing.answers import FETCH_RULES, SEND, NotNow, Wait, WaitKind
+from ...core.pacing.sharing import Sharing
+from ...core.pacing.state import Visit
+from ...core.pacing.waiting import Waiter, wait_until_allowed
+from ...core.rules.rules import Denial
+from ..common.messages import PAUSED_PATHS, copy_for_scheduler
+from ..common.wakeups import Closing, OwnLimit
+from ..fetch.lookups import Lookups
+from ..reports.progress import Progress
+from .download import Download, Source
+from .states import States
+from .stopping import Stopping
+
+
+class Waits:
+    """Each wait raises RobotsDenied if the request may not go, and Closing if the crawl stops."""
+
+    def __init__(
+        self,
+        sharing: Sharing,
+        states: States,
+        stopping: Stopping,
+        lookups: Lookups,
+        progress: Progress,
+    ) -> None:
+        self.states, self.capacity, self.lookups = states, stopping.capacity, lookups
+        self._sharing, self._politeness, self.now = sharing, sharing.politeness, sharing.clock.now
+        self._wakeups, self._stopping, self._progress = self.capacity.wakeups, stopping, progress
+
+    async def for_rules(self, download: Download, visit: Visit) -> None:
+        answer = self._politeness.decide(visit, self.now(), needs_turn=False)
+        # An HTTP cache that is replayed without this robots.txt answers the request, or drops it.
+        is_offline = answer is FETCH_RULES and self.lookups.is_offline(visit.origin.site)
+        if not (answer is SEND or is_offline):
+            await self._until_allowed(download, visit, needs_turn=False)
+
+    async def for_turn(self, download: Download, visit: Visit) -> None:
+        await self._until_allowed(download, visit, needs_turn=True)
+
+    async def for_own_delay(self, download: Download, visit: Visit, seconds: float) -> None:
+        due_at = self.now() + seconds
+        while self.now() < due_at:
+            await self.sleep(download, visit, Wait(OwnLimit.OWN_DELAY, download, due_at))
+
+    async def for_check(self, download: Download, visit: Visit) -> None:
+        """Hold a 403 until robots.txt has shown whether it is a ban."""
+        host = visit.origin.host
+        self.capacity.release_queue(download)
+        self.capacity.waits(download, Wait(WaitKind.CHECK, host))
+        while host.health and host.health.checks.is_running and not visit.given_up:
+            await self._wakeups.sleep(subject=host)
+
+    @contextmanager
+    def in_cache(self, request: Request) -> Iterator[None]:
+        """The HTTP cache holds a request until an equal one has its answer."""
+        if download := self.capacity.downloads.get(request):
+            self.capacity.release_queue(download)
+            self.capacity.waits(download, Wait(OwnLimit.EQUAL_REQUEST, download))
+        try:
+            yield
+        finally:
+            if download:
+                self.capacity.wait_ended(download)
+
+    async def sleep(self, download: Download, visit: Visit, wait: Wait) -> None:
+        if stops_at := self._wakeups.stops_at:
+            is_too_far_off = stops_at < wait.until < math.inf
+            if download.source is Source.SCHEDULER or is_too_far_off:
+                raise Closing
+        if wait.kind in (NotNow.SENT_TOO_OFTEN, NotNow.OUTAGE):
+            self.capacity.release_queue(download)
+        self.capacity.waits(download, wait)
+        self._progress.wait_began(visit, wait)
+        try:
+            await self._wakeups.sleep(wait.until - self.now(), wait.subject)
+        finally:
+            self.capacity.wait_ended(download)
+
+    def send_back(self, download: Download, visit: Visit) -> Request:
+        """Return a waiting request to the scheduler, past the duplicate filter."""
+        self.states.end(download)
+        if download.source is Source.FETCH:
+            raise Closing
+        if download.source is Source.OUTSIDE:  # download_async would only send it again.
+            self._stopping.keep_page_of(download)
+            denial = Denial("shutdown", "its turn is further off than a stop waits")
+            raise self.states.deny(download, visit, denial)
+        request = copy_for_scheduler(download.request)
+        if paths := self.paused_paths(visit):
+            request.meta[PAUSED_PATHS] = paths
+        return request
+
+    def paused_paths(self, visit: Visit) -> str | None:
+        """The paths of the pause that holds a request, unless that is the whole host's."""
+        pause = visit.pause
+        is_of_paths = pause is not visit.origin.host.pause
+        return pause.paths if is_of_paths and self.now() < pause.until else None
+
+    async def _until_allowed(self, download: Download, visit: Visit, needs_turn: bool) -> None:
+        waiter = _InDownloader(self, download)
+        if answer := await wait_until_allowed(self._sharing, visit, waiter, needs_turn):
+            assert isinstance(answer, Denial)
+            raise self.states.deny(download, visit, answer)
+
+
+@dataclass(slots=True)
+class _InDownloader(Waiter):
+    waits: Waits
+    download: Download
+
+    async def sleep(self, visit: Visit, wait: Wait) -> None:
+        await self.waits.sleep(self.download, visit, wait)
+
+    async def look_up(self, visit: Visit) -> None:
+        self.waits.lookups.start(visit, [self.download.request])
+
+    def own_wait(self, visit: Visit) -> Wait | None:
+        return self.waits.capacity.ask_for_room(self.download) if self.download.waiting else None

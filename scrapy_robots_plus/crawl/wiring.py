@@ -1,0 +1,268 @@
+"""Builds a crawl's parts, and plugs in the features that it uses.
+
+No other file of the core or the crawl imports a feature. Each is imported here only once it is
+known to be needed, so a plain crawl loads none.
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
+from scrapy.settings import BaseSettings, default_settings
+from scrapy.utils.asyncio import is_asyncio_available
+
+from ..core.interfaces import Policy
+from ..core.pacing.engine import Politeness
+from ..core.pacing.replies import Replies
+from ..core.pacing.sharing import Sharing
+from ..core.pacing.state import Visit
+from ..settings import FLEET_SCHEDULER, Config, uses_scrapy_redis
+from ..stores import open_stores
+from .common.media import mark_media_requests
+from .common.messages import HOP, config_of
+from .common.threads import CrawlStores
+from .common.wakeups import Wakeups
+from .compat import hooks, patches
+from .fetch.fetcher import Fetcher
+from .fetch.lookups import Lookups
+from .flow.backlog import Backlog
+from .flow.capacity import Capacity
+from .flow.check import Check
+from .flow.flow import Flow
+from .flow.handlers import Handlers
+from .flow.health_checks import HealthChecks
+from .flow.idle import Idle
+from .flow.other_clients import OtherClients
+from .flow.outcomes import Outcomes
+from .flow.response_limit import ResponseLimit
+from .flow.retries import Retries
+from .flow.scraping import Scraping
+from .flow.send import Send
+from .flow.settle import Settle
+from .flow.states import States
+from .flow.stopping import Stopping
+from .flow.wait import Waits
+from .interfaces import QueueStorage, observers_of
+from .queue.dispatcher import Dispatcher
+from .reports.progress import Progress
+from .reports.summary import Summary
+
+if TYPE_CHECKING:
+    from ..features.browser.guard import Guard
+    from ..features.signing import Signs
+
+_ZYTE_KEYS = frozenset({"zyte_api", "zyte_api_automap"})
+
+
+# The add-on calls these two.
+
+
+def add_feature_components(settings: BaseSettings, add: Callable[[str, str], None]) -> None:
+    """`add` puts a component's path into the setting of that name."""
+    if uses_scrapy_redis(settings):
+        settings.set("SCHEDULER_QUEUE_CLASS", "scrapy_robots_plus.PoliteRedisQueue", "addon")
+    if settings.get("ROBOTS_PLUS_PURPOSES"):
+        add("SPIDER_MIDDLEWARES", "scrapy_robots_plus.PurposeMiddleware")
+
+
+def leave_stored_requests_alone(settings: BaseSettings) -> None:
+    """The shell and fetch would take a job's requests, and fetch them with the wrong spider."""
+    changes: dict[str, Any] = {"JOBDIR": None}
+    if uses_scrapy_redis(settings):
+        changes[FLEET_SCHEDULER] = settings["SCHEDULER"]
+        changes["SCHEDULER"] = default_settings.SCHEDULER
+        changes["DUPEFILTER_CLASS"] = default_settings.DUPEFILTER_CLASS
+    for name, value in changes.items():
+        settings.set(name, value, settings.maxpriority())
+
+
+# The middleware calls these two, before Scrapy's engine exists and once it does.
+
+
+def prepare(middleware: Any, crawler: Crawler, has_our_queue: bool) -> None:
+    """Open all that can fail on a bad setting, so that the crawl does not start."""
+    config, signer = config_of(crawler), _signer_of(crawler)
+    if crawler.settings["JOBDIR"]:
+        from ..features.jobs.job_lock import open_job
+
+        open_job(crawler, has_our_queue)
+    Summary.of(crawler)
+    if config.report:
+        from ..features.audit.paths import report_paths
+        from ..features.audit.trail import Trail
+
+        observers_of(crawler).append(Trail(crawler, report_paths(crawler, config), config, signer))
+    stores = CrawlStores(crawler, open_stores(config, crawler.settings))
+    hooks.shared_by(crawler)[CrawlStores] = stores
+    if config.purposes:  # Other crawls are spared a call for each response.
+        from ..features.purposes.enforcement import Enforcement
+
+        middleware.process_response = Enforcement.of(crawler).watch_early_downloads()
+
+
+def flow_of(crawler: Crawler) -> Flow:
+    flow = _build(crawler)[1]
+    assert flow
+    return flow
+
+
+# The queues call these two.
+
+
+def dispatcher_of(crawler: Crawler) -> Dispatcher:
+    return _build(crawler)[0]
+
+
+def storage_on_disk(crawler: Crawler) -> QueueStorage:
+    from ..features.jobs.job_ledger import JobLedger
+
+    return JobLedger(crawler, dispatcher_of(crawler).capacity)
+
+
+@hooks.once_per_crawl
+def _build(crawler: Crawler) -> tuple[Dispatcher, Flow | None]:
+    """Without the middleware a crawl obeys nothing, and a queue only respects download slots."""
+    hooks.verify(crawler)
+    engine, config = hooks.engine_of(crawler), config_of(crawler)
+    if hooks.is_interactive(crawler):
+        longest = min(config.max_pause, config.max_delay)
+        config = replace(config, interactive=True, backoff=False, max_pause=longest)
+    wakeups, backlog = Wakeups(crawler), Backlog()
+    politeness = Politeness(config, wakeups.wake, _policy_for(config))
+    capacity = Capacity(crawler, politeness, wakeups)
+    stopping = Stopping(crawler, capacity, Scraping(crawler, wakeups))
+    dispatcher = Dispatcher(crawler, backlog, capacity, stopping.scraping)
+    patches.before_closing(engine, stopping.begin)
+    if stores := hooks.shared_by(crawler).get(CrawlStores):
+        sharing = Sharing(politeness, stores.files, stores.paces, wakeups)
+        return dispatcher, _build_flow(crawler, sharing, dispatcher, stopping)
+    patches.around_fetch(engine, capacity.begin, stopping.end_unchecked)
+    return dispatcher, None
+
+
+def _build_flow(
+    crawler: Crawler, sharing: Sharing, dispatcher: Dispatcher, stopping: Stopping
+) -> Flow:
+    engine, politeness = hooks.engine_of(crawler), sharing.politeness
+    backlog, capacity, scraping = dispatcher.backlog, stopping.capacity, stopping.scraping
+    wakeups, config = capacity.wakeups, politeness.config
+
+    fetcher = Fetcher(crawler, config, wakeups, partial(_prepare_fetch, crawler.settings))
+    lookups, replies = Lookups(crawler, sharing, wakeups, fetcher), Replies(sharing, backlog.count)
+    checks = HealthChecks(sharing, replies, wakeups, backlog, fetcher)
+    retries, progress = Retries(crawler), Progress(crawler, politeness, wakeups, backlog.queues)
+    outcomes = Outcomes(crawler, replies, retries, checks, fetcher.resolver)
+    waits = Waits(sharing, States(crawler, sharing, retries), stopping, lookups, progress)
+    others = OtherClients(sharing, waits, outcomes)
+    handlers = Handlers(crawler, fetcher, _SendFeatures(crawler, sharing, waits, outcomes).wrap)
+    flow = Flow(
+        config,
+        capacity,
+        Check(waits, others, scraping),
+        Send(sharing, waits, handlers, outcomes),
+        Settle(waits, others, retries, stopping),
+    )
+    dispatcher.obey(lookups, progress)
+    stopping.on_closed = fetcher.cancel
+
+    patches.around_fetch(engine, flow.begin, flow.end)
+    patches.around_slot(engine, flow.before_slot)
+    patches.around_transfer(engine, flow.before_transfer)
+    patches.before_process_response(engine, others.responded)
+    cache = crawler.get_downloader_middleware(HttpCacheMiddleware)
+    patches.around_cache_wait(cache, waits.in_cache)
+    capacity.backout.put_on_requests()
+    scraping.follow_pages()
+
+    for observer in observers_of(crawler):
+        sharing.on_forgotten.append(observer.forgotten)
+        sharing.on_widened.append(observer.paused)
+    wakeups.spawn(sharing.follow)
+    wakeups.spawn(Idle(crawler, replies, waits, backlog, progress, checks).watch)
+    if config.sites:
+        from ..features.terms.edits import follow_edits
+
+        wakeups.spawn(partial(follow_edits, crawler, politeness, wakeups))
+
+    def spider_opened(middleware: type) -> None:
+        handlers.warn_of_unknown_handlers()
+        ResponseLimit(engine, backlog, capacity, scraping).install()
+        mark_media_requests(engine)
+        backlog.may_be_answered_ahead = hooks.may_be_answered_ahead_of(engine, middleware)
+        hooks.have_sitemap_spider_fetch_robots_txt(crawler.spider)
+        # Our queues say which requests are the scheduler's. Any other scheduler is watched.
+        if not (backlog.scheduler_queues and hooks.has_usual_scheduler(engine)):
+            patches.after_next_request(engine, capacity.downloads.scheduler_gave)
+
+    flow.spider_opened = spider_opened
+    return flow
+
+
+def _policy_for(config: Config) -> Policy | None:
+    if not config.purposes:
+        return None
+    from ..features.purposes.policy import PurposePolicy
+
+    return PurposePolicy(config.purposes)
+
+
+@hooks.once_per_crawl
+def _signer_of(crawler: Crawler) -> "Signs | None":
+    config = config_of(crawler)
+    if not (config.signing_key or config.signature_agent):
+        return None
+    from ..features.signing.loading import new_signer
+
+    return new_signer(config)
+
+
+def _prepare_fetch(settings: BaseSettings, fetch: Request, page: Request) -> None:
+    if page.meta.get("playwright"):
+        from ..features.browser.proxies import use_browsers_proxy
+
+        use_browsers_proxy(settings, fetch, page)
+    if settings.getbool("ZYTE_API_TRANSPARENT_MODE") or not _ZYTE_KEYS.isdisjoint(page.meta):
+        from ..features.vendors.zyte import route_like_page
+
+        route_like_page(settings, fetch, page)
+
+
+class _SendFeatures:
+    """Wraps the transfer of a request in whichever features apply to it."""
+
+    def __init__(
+        self, crawler: Crawler, sharing: Sharing, waits: Waits, outcomes: Outcomes
+    ) -> None:
+        self._crawler, self._signer = crawler, _signer_of(crawler)
+        self._sharing, self._waits, self._outcomes = sharing, waits, outcomes
+
+    def wrap(self, send: hooks.Send, request: Request, visit: Visit | None) -> hooks.Send:
+        meta = request.meta
+        is_rendered = meta.get("playwright") and HOP not in meta and is_asyncio_available()
+        if self._signer and not is_rendered:  # The guard signs each request of a browser.
+            from ..features.signing.sending import send_signed
+
+            send = partial(send_signed, self._signer, send)
+        if meta.get("impersonate") and HOP in meta:
+            from ..features.vendors.impersonate import send_with_size_limit
+
+            send = partial(send_with_size_limit, send, config_of(self._crawler).max_size)
+        if visit and (visit.delay or visit.origin.host.backoff) and "zyte_api" in sys.modules:
+            from ..features.vendors.zyte import send_with_paced_retries
+
+            send = partial(send_with_paced_retries, self._crawler, send, visit)
+        return partial(self._guard.transfer, send, visit=visit) if is_rendered else send
+
+    @cached_property
+    def _guard(self) -> "Guard":
+        from ..features.browser.guard import Guard
+        from ..features.browser.permits import Permits
+
+        wakeups, lookups = self._waits.capacity.wakeups, self._waits.lookups
+        permits = Permits(self._crawler, self._sharing, wakeups, lookups, self._outcomes)
+        return Guard(self._crawler, permits, self._signer)

@@ -1,0 +1,55 @@
+"""scrapy-zyte-api, which would render robots.txt, and retries bans at a pace of its own."""
+
+from typing import Any
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.settings import BaseSettings
+from scrapy.utils.misc import load_object
+
+from ...core.pacing.state import Visit
+from ...crawl.common.messages import HOP
+from ...crawl.compat import hooks
+
+_ROUTING = ("geolocation", "ipType", "tags")
+_POLICY = "zyte_api_retry_policy"
+
+
+def route_like_page(settings: BaseSettings, fetch: Request, page: Request) -> None:
+    """The fetch asks for plain bytes, and waits for no session, which would wait for the fetch."""
+    asked = page.meta.get("zyte_api", False)
+    if asked is False:
+        asked = page.meta.get("zyte_api_automap", settings.getbool("ZYTE_API_TRANSPARENT_MODE"))
+    if asked is False:
+        fetch.meta["zyte_api_automap"] = False
+        return
+    defaults = settings.getdict("ZYTE_API_AUTOMAP_PARAMS")
+    known = defaults | (asked if isinstance(asked, dict) else {})
+    plain = dict.fromkeys(defaults) | {name: known[name] for name in _ROUTING if name in known}
+    fetch.meta.update(zyte_api_automap=plain, zyte_api_session_enabled=False)
+    fetch.meta[HOP].server = "Zyte API"
+
+
+async def send_with_paced_retries(
+    crawler: Crawler, send: hooks.Send, visit: Visit, request: Request
+) -> Response:
+    """Scrapy does not retry a ban, so Zyte's client still does, but a full delay later."""
+    handlers = hooks.inner_handlers(hooks.handler_for(crawler, hooks.handler_name(request)))
+    if (policy := next(filter(None, map(_retry_policy_of, handlers)), None)) is None:
+        return await send(request)
+    own, delay = request.meta.get(_POLICY), max(visit.delay, visit.origin.host.learned_delay)
+    policy = load_object(own) if isinstance(own, str) else own or policy
+    request.meta[_POLICY] = policy.copy(wait=lambda state: max(policy.wait(state), delay))
+    try:
+        return await send(request)
+    finally:
+        del request.meta[_POLICY]  # JOBDIR could not keep it.
+        request.meta.update({_POLICY: own} if own else {})
+
+
+def _retry_policy_of(handler: Any) -> Any:
+    """It is None for any handler but scrapy-zyte-api's."""
+    if not hasattr(handler, "_retry_policy"):
+        return None
+    return handler._retry_policy or load_object("zyte_api.zyte_api_retrying")
