@@ -288,7 +288,7 @@ def main():
             *map(json.loads, filter(str.strip, feed)),
             *(note for run in runs for note in run.notes("error")),
         ]
-        is_named = any("That request is set aside" in run.log for run in runs)
+        is_named = any("That request is moved to" in run.log for run in runs)
         tracebacks = [text for run in runs for text in run.log.split("Traceback")[1:]]
 
     found = Counter(early=sum(gap < 0.2 for gap in media.gaps))

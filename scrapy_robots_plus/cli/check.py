@@ -129,7 +129,7 @@ def by_sites(
     def decide(url: str, agent: str) -> Decision:
         rules = found[site].result() if (site := require_site(url)) in found else None
         decision = explain(url, agent, rules, client.config)
-        file = rules.file if isinstance(rules, Rules) and not rules.stands_in else None
+        file = rules.file if isinstance(rules, Rules) and not rules.is_done_without else None
         if file and file.fetched_at < client.core.sharing.began_on:
             age = duration(time.time() - file.fetched_at)
             note = f"That is from a stored copy of robots.txt, whose age is {age}"

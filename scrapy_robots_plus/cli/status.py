@@ -114,7 +114,7 @@ def _state(queue: "RedisQueue") -> dict[str, Any]:
         "queued": fleet.queued,
         "claimed": fleet.claimed,
         "sites": fleet.sites,
-        "sites_set_aside": fleet.set_aside,
+        "sites_set_aside": fleet.suspended,
         "slowest": [
             {"site": name.decode(), "delay": delay, "queued": size, "seconds_left": delay * size}
             for name, delay, size in slowest
@@ -126,7 +126,7 @@ def _as_text(state: dict[str, Any]) -> str:
     lines = [
         coloured(printable(state["key"]), "bold"),
         "  workers: {workers}, queued: {queued:,}, claimed: {claimed:,}".format(**state),
-        "  sites: {sites:,}, of which set aside: {sites_set_aside:,}".format(**state),
+        "  sites: {sites:,}, of which suspended: {sites_set_aside:,}".format(**state),
     ]
     for site in state["slowest"]:
         left = duration(site["seconds_left"])

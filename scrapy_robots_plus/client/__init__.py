@@ -146,12 +146,12 @@ class RobotsClient(_Client):
     @contextmanager
     def turn(self, url: str, user_agent: str | None = None) -> Iterator[Decision]:
         """Wait for the site's turn, and hold it while the block requests `url`."""
-        visit, decision = self.run(self.core.enter_turn(url, user_agent or self.user_agent))
+        state, decision = self.run(self.core.enter_turn(url, user_agent or self.user_agent))
         try:
             yield decision
         finally:
-            if visit:
-                self.runtime.call(partial(self.core.end, visit))
+            if state:
+                self.runtime.call(partial(self.core.end, state))
 
     def answered(self, url: str, status: int, headers: Mapping[str, str]) -> bool:
         """Report a response, within its turn. True if the site said "not now"."""
@@ -218,12 +218,12 @@ class AsyncRobotsClient(_Client):
     @asynccontextmanager
     async def turn(self, url: str, user_agent: str | None = None) -> AsyncIterator[Decision]:
         core = await self.opened()
-        visit, decision = await core.enter_turn(url, user_agent or self.user_agent)
+        state, decision = await core.enter_turn(url, user_agent or self.user_agent)
         try:
             yield decision
         finally:
-            if visit:
-                core.end(visit)
+            if state:
+                core.end(state)
 
     def answered(self, url: str, status: int, headers: Mapping[str, str]) -> bool:
         """Report a response, as in RobotsClient. This never waits, so it is not awaited."""

@@ -15,9 +15,9 @@ from ..core.pacing.denials import pause_advice
 from ..core.pacing.engine import Politeness
 from ..core.pacing.patience import for_a_lone_request, for_a_verdict
 from ..core.pacing.pauses import bare_path_of
-from ..core.pacing.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Judged, Replies, Sent
+from ..core.pacing.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Failed, Replies, Sent
 from ..core.pacing.sharing import NOTICE_SECONDS, Sharing
-from ..core.pacing.state import FetchVisit, Host, Visit
+from ..core.pacing.state import FetchState, Host, RequestState
 from ..core.pacing.waiting import Sleepers, Waiter, wait_until_allowed
 from ..core.rules.failures import FetchFailure
 from ..core.rules.fetching import Attempt, Outcome
@@ -89,34 +89,36 @@ class Core:
         self.sharing = Sharing(self.politeness, calls[stores.files], paces, runtime)
         self.replies = Replies(self.sharing)
         self.is_closed = False
-        self.turns: dict[Visit, object] = {}  # Each has the thread or task that is inside `turn`.
+        self.turns: dict[
+            RequestState, object
+        ] = {}  # Each has the thread or task that is inside `turn`.
         self.exchanges: dict[object, Any] = {}  # Each thread or task has the one that it is in.
         self._warned_of: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
         self._resolved_name: str | None = None
 
-    def visit(self, site: Site, agent: str, url: str, **details: Any) -> Visit:
+    def new_state(self, site: Site, agent: str, url: str, **details: Any) -> RequestState:
         if not (isinstance(agent, str) and agent.isprintable()):
             raise ValueError(f"not a valid User-Agent: {agent!r}")
         self.downloader.first_site = self.downloader.first_site or site
         if self.config.sites and self.config.sites.path:
             self.runtime.keep_running(self._watch)
-        return self.politeness.visit(site, agent, url, **details)
+        return self.politeness.new_state(site, agent, url, **details)
 
-    def end(self, visit: Visit) -> None:
-        """End a visit. Ending the same one again does no harm."""
-        self.turns.pop(visit, None)
-        self.sharing.end(visit)
-        self.runtime.sleepers.wake_first(room_at(visit.origin.host))
+    def end(self, state: RequestState) -> None:
+        """End a request. Ending the same one again does no harm."""
+        self.turns.pop(state, None)
+        self.sharing.end(state)
+        self.runtime.sleepers.wake_first(room_at(state.origin.host))
 
     async def rules(self, url: str, agent: str) -> Rules | Outage | None:
         """A site's rules or its outage, or None if its terms exclude all of it."""
-        visit = self.visit(site := require_site(url), agent, site.robots_url, is_patient=False)
+        state = self.new_state(site := require_site(url), agent, site.robots_url, is_patient=False)
         waiter = _InClient(self, _Direct(self, url))
         try:
-            await wait_until_allowed(self.sharing, visit, waiter, needs_turn=False)
-            return visit.origin.outage or visit.rules
+            await wait_until_allowed(self.sharing, state, waiter, needs_turn=False)
+            return state.origin.outage or state.rules
         finally:
-            self.end(visit)
+            self.end(state)
 
     async def check(self, url: str, agent: str) -> Decision:
         site = require_site(url)
@@ -132,94 +134,98 @@ class Core:
         note = f"The site is paused for {left:.0f} more seconds: {pause_advice(host, pause)}"
         return decision._replace(detail=f"{decision.detail}. {note}")
 
-    async def enter_turn(self, url: str, agent: str) -> tuple[Visit | None, Decision]:
-        """Take a turn for a client's `turn`. The caller must end the visit."""
+    async def enter_turn(self, url: str, agent: str) -> tuple[RequestState | None, Decision]:
+        """Take a turn for a client's `turn`. The caller must end the request."""
         if self.config.ignores(site := require_site(url)):
             if not (decision := await self.check(url, agent)):
                 raise RobotsRefused(decision)
             return None, decision
-        visit = self.visit(site, agent, url)
-        await self.sharing.read(visit.origin)
-        await self.take_turn(visit, _Direct(self, url))
-        self.turns[visit] = self.runtime.caller()
-        return visit, self._explain(visit)
+        state = self.new_state(site, agent, url)
+        await self.sharing.read(state.origin)
+        await self.take_turn(state, _Direct(self, url))
+        self.turns[state] = self.runtime.caller()
+        return state, self._explain(state)
 
-    async def take_turn(self, visit: Visit, route: Route, most_in_flight: float = math.inf) -> None:
-        """Unless this raises, as with RobotsRefused, the caller must end the visit."""
+    async def take_turn(
+        self, state: RequestState, route: Route, most_in_flight: float = math.inf
+    ) -> None:
+        """Unless this raises, as with RobotsRefused, the caller must end the request."""
         self.runtime.keep_running(self._watch)
-        politeness, host = self.politeness, visit.origin.host
+        politeness, host = self.politeness, state.origin.host
         if host.turn and self.turns.get(host.turn) == self.runtime.caller():
             raise RuntimeError(f"this thread or task already has the turn for {host.name}")
         waiter = _InClient(self, route, most_in_flight)
         try:
-            while answer := await wait_until_allowed(self.sharing, visit, waiter, needs_turn=True):
+            while answer := await wait_until_allowed(self.sharing, state, waiter, needs_turn=True):
                 if isinstance(answer, Denial):
-                    refused = self._explain(visit)._replace(allowed=False, **answer._asdict())
+                    refused = self._explain(state)._replace(allowed=False, **answer._asdict())
                     raise RobotsRefused(refused)
-                politeness.give_up([visit])
+                politeness.give_up([state])
         except BaseException:
-            self.end(visit)
+            self.end(state)
             raise
-        politeness.started(visit, self.runtime.now(), route.proxy)
+        politeness.started(state, self.runtime.now(), route.proxy)
         if waiter.has_waited and host.in_flight < most_in_flight:
             self.runtime.sleepers.wake_first(room_at(host))
 
     def answered(
-        self, visit: Visit, sent: Sent, status: int, headers: Mapping[str, str]
-    ) -> Judged | None:
+        self, state: RequestState, sent: Sent, status: int, headers: Mapping[str, str]
+    ) -> Failed | None:
         has_notable_header = not NOTABLE_HEADERS.isdisjoint(map(str.lower, headers))
         is_notable = status in NOTABLE_STATUSES or has_notable_header or sent.is_block_page
-        if not is_notable and self.replies.served_plainly(visit, status):
+        if not is_notable and self.replies.served_plainly(state, status):
             return None
-        return self.replies.answered(visit, sent, status, by_name(headers.items()))
+        return self.replies.answered(state, sent, status, by_name(headers.items()))
 
     def answered_in_turn(self, url: str, status: int, headers: Mapping[str, str]) -> bool:
         site, caller = require_site(str(url)), self.runtime.caller()
         if self.config.ignores(site):
             return False
-        visits = [one for one in self.turns if one.origin.site == site]
-        if not visits:
+        request_states = [one for one in self.turns if one.origin.site == site]
+        if not request_states:
             raise RuntimeError(f"call answered() within a turn for {site.origin}")
-        visit = max(visits, key=lambda one: (self.turns[one] == caller, one.url == str(url)))
-        judged = self.answered(visit, Sent(), status, headers)
-        return judged is not None and judged.failure.had_no_effect
+        state = max(
+            request_states, key=lambda one: (self.turns[one] == caller, one.url == str(url))
+        )
+        failed = self.answered(state, Sent(), status, headers)
+        return failed is not None and failed.failure.had_no_effect
 
-    async def look_up(self, visit: Visit, route: Route, faults: list[OwnFault]) -> None:
+    async def look_up(self, state: RequestState, route: Route, faults: list[OwnFault]) -> None:
         """A fault of the caller's own is added to `faults`, and is not held against the site."""
 
         async def run() -> None:
-            with ending_lookup(self.politeness, visit.origin, self.runtime):
+            with ending_lookup(self.politeness, state.origin, self.runtime):
                 try:
-                    await Lookup(self.sharing, visit, partial(self._fetch, visit, route)).run()
+                    await Lookup(self.sharing, state, partial(self._fetch, state, route)).run()
                 except OwnFault as fault:
                     faults.append(fault)
 
-        self.politeness.lookup_began(visit.origin, self.runtime.now())
+        self.politeness.lookup_began(state.origin, self.runtime.now())
         await self.runtime.see_through(run)
 
-    def warn_of_wait(self, visit: Visit, wait: Wait) -> None:
+    def warn_of_wait(self, state: RequestState, wait: Wait) -> None:
         """Say once why a program stands still."""
-        host, now = visit.origin.host, self.runtime.now()
-        outage = visit.origin.outage or host.outage
+        host, now = state.origin.host, self.runtime.now()
+        outage = state.origin.outage or host.outage
         seconds = wait.until - (outage.began_at if outage else now)
-        cause = visit.pause.until if now < visit.pause.until else outage or wait.kind
+        cause = state.pause.until if now < state.pause.until else outage or wait.kind
         if WORTH_A_WARNING_SECONDS < seconds < math.inf and self._warned_of.get(host) != cause:
             self._warned_of[host] = cause
             name, left = printable(host.name), wait.until - now
             logger.warning("Requests to %s wait for %.0f s: %s.", name, left, wait.kind.value)
 
-    def _explain(self, visit: Visit) -> Decision:
-        return explain(visit.url, visit.agent, visit.origin.outage or visit.rules, self.config)
+    def _explain(self, state: RequestState) -> Decision:
+        return explain(state.url, state.agent, state.origin.outage or state.rules, self.config)
 
     async def _fetch(
-        self, visit: Visit, route: Route, new_attempt: Callable[[], Attempt], timeout: float
+        self, state: RequestState, route: Route, new_attempt: Callable[[], Attempt], timeout: float
     ) -> Outcome:
-        attempt, site = new_attempt(), visit.origin.site
-        own = FetchVisit(visit.origin, visit.agent, attempt.url)
+        attempt, site = new_attempt(), state.origin.site
+        own = FetchState(state.origin, state.agent, attempt.url)
         try:
             if not attempt.is_for_robots_txt:
                 await self.take_turn(own, route)
-            outcome = await route.download(attempt, visit.agent, timeout)
+            outcome = await route.download(attempt, state.agent, timeout)
         except RobotsRefused as refused:
             return FetchFailure(refused.decision.detail, was_put_off=True)
         finally:
@@ -270,8 +276,8 @@ class _InClient(Waiter):
         self._core, self._route, self._most_in_flight = core, route, most_in_flight
         self._faults: list[OwnFault] = []
 
-    async def sleep(self, visit: Visit, wait: Wait) -> None:
-        host, runtime = visit.origin.host, self._core.runtime
+    async def sleep(self, state: RequestState, wait: Wait) -> None:
+        host, runtime = state.origin.host, self._core.runtime
         has_room = host.in_flight < self._most_in_flight
         if has_room and self.has_waited:
             # It may have been woken for room that it cannot use.
@@ -279,19 +285,19 @@ class _InClient(Waiter):
         self.has_waited |= wait.kind is OwnLimit.ROOM
         await runtime.wait(wait)
 
-    async def look_up(self, visit: Visit) -> None:
+    async def look_up(self, state: RequestState) -> None:
         if self._faults:
             raise self._faults[0].error
-        await self._core.look_up(visit, self._route, self._faults)
+        await self._core.look_up(state, self._route, self._faults)
 
-    def gives_up_at(self, visit: Visit, wait: Wait, now: float) -> float:
-        if not visit.is_patient:
-            return for_a_verdict(visit, wait, now)
-        if (latest := for_a_lone_request(self._core.replies, visit, wait, now)) > now:
-            self._core.warn_of_wait(visit, wait)
+    def gives_up_at(self, state: RequestState, wait: Wait, now: float) -> float:
+        if not state.is_patient:
+            return for_a_verdict(state, wait, now)
+        if (latest := for_a_lone_request(self._core.replies, state, wait, now)) > now:
+            self._core.warn_of_wait(state, wait)
         return latest
 
-    def own_wait(self, visit: Visit) -> Wait | None:
-        host = visit.origin.host
+    def own_wait(self, state: RequestState) -> Wait | None:
+        host = state.origin.host
         is_full = host.in_flight >= self._most_in_flight
         return Wait(OwnLimit.ROOM, room_at(host)) if is_full else None

@@ -75,7 +75,7 @@ def explain(url: str, agent: str, rules: Rules | Outage | None, config: Config) 
         detail = "its tdmrep.json cannot be read yet, since the site asks for a wait"
         return Decision(url, False, "unreachable", detail, status)
     delay = terms.delay_instead_of(rules.delay_seconds(agent)) or None
-    if rules.stands_in and not denial:
+    if rules.is_done_without and not denial:
         detail = f"robots.txt cannot be read, and the site's terms do without it: {terms}"
         return Decision(url, True, None, detail, delay=delay)
     if status >= 400:

@@ -6,9 +6,10 @@ from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 from ..core.health.attempts import History, Retry
-from ..core.pacing.replies import IDEMPOTENT_METHODS, Judged, Sent
-from ..core.pacing.state import Visit
+from ..core.pacing.replies import IDEMPOTENT_METHODS, Failed, Sent
+from ..core.pacing.state import RequestState
 from ..core.rules.failures import FetchFailure
+from ..settings import Config
 from .blocking import Blocking
 from .core import Core, Route
 from .decisions import Decision, RobotsRefused
@@ -20,8 +21,8 @@ RETRY_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 522, 524})  # These ar
 
 Response = TypeVar("Response")
 
-# Each request has its latest visit, for get_directives. A pickled response takes none along.
-visits: WeakKeyDictionary[Any, Visit] = WeakKeyDictionary()
+# Each request has its latest state, for get_directives. A pickled response takes none along.
+request_states: WeakKeyDictionary[Any, RequestState] = WeakKeyDictionary()
 
 
 class Call(Route, Protocol, Generic[Response]):
@@ -59,6 +60,9 @@ class BlockingClient(Protocol):
     """What a protected session needs of a RobotsClient."""
 
     user_agent: str
+    config: Config
+
+    def __hash__(self) -> int: ...
 
     @property
     def core(self) -> Core: ...
@@ -85,12 +89,12 @@ class ErrorBody(bytearray):
 class Exchange(Generic[Response]):
     """A turn ends once `run` has the answer, so a stream that is left open holds up nothing."""
 
-    visit: Visit
+    state: RequestState
 
     def __init__(self, core: Core, call: Call[Response]) -> None:
         self._core, self._call = core, call
         self._retries, self._has_begun = 0, False
-        self._judged: Judged | None = None
+        self._failed: Failed | None = None
         self._is_ignored = bool(core.config.ignore_hosts) and core.config.ignores(call.site)
 
     async def run(self) -> Response:
@@ -99,7 +103,7 @@ class Exchange(Generic[Response]):
         outer, core.exchanges[caller] = core.exchanges.get(caller), self
         lends_turn = outer and outer._has_turn
         if outer and lends_turn:
-            core.end(outer.visit)
+            core.end(outer.state)
         try:
             return await self._try_until_done()
         finally:
@@ -111,7 +115,7 @@ class Exchange(Generic[Response]):
 
     @property
     def _has_turn(self) -> bool:
-        return self._has_begun and self.visit.in_flight
+        return self._has_begun and self.state.in_flight
 
     async def _try_until_done(self) -> Response:
         core, call, last = self._core, self._call, None
@@ -128,7 +132,7 @@ class Exchange(Generic[Response]):
             try:
                 response = await self._send()
                 status = await self._answered(response)
-                has_failed = self._judged is not None or status in RETRY_STATUSES
+                has_failed = self._failed is not None or status in RETRY_STATUSES
                 if not (has_failed and self._may_be_resent()):
                     await call.preload(response)
                     return response
@@ -142,15 +146,15 @@ class Exchange(Generic[Response]):
                 if not self._may_be_resent():
                     raise
             finally:
-                core.end(self.visit)
+                core.end(self.state)
             self._retries += not self._has_free_try
 
     async def _take_turn(self) -> None:
         call = self._call
-        history: History | None = self.visit.history if self._has_begun else None
-        self.visit = visit = self._core.visit(call.site, call.agent, call.url, history=history)
-        await self._core.take_turn(visit, call, MOST_IN_FLIGHT)
-        visits[call.request], self._judged, self._has_begun = visit, None, True
+        history: History | None = self.state.history if self._has_begun else None
+        self.state = state = self._core.new_state(call.site, call.agent, call.url, history=history)
+        await self._core.take_turn(state, call, MOST_IN_FLIGHT)
+        request_states[call.request], self._failed, self._has_begun = state, None, True
 
     async def _send(self) -> Response:
         call, signer = self._call, self._core.downloader.signer
@@ -172,23 +176,23 @@ class Exchange(Generic[Response]):
     ) -> None:
         if not (self._is_ignored or self._is_reported):
             sent = self._sent(is_block_page)
-            self._judged = self._core.answered(self.visit, sent, status, headers)
+            self._failed = self._core.answered(self.state, sent, status, headers)
 
     def failed(self, error: BaseException) -> None:
         """A body that breaks off comes after its answer, and so says nothing about its host."""
         if not (self._is_ignored or self._is_reported):
             failure = FetchFailure.from_error(error)
-            self._judged = self._core.replies.failed(self.visit, self._sent(), failure)
+            self._failed = self._core.replies.failed(self.state, self._sent(), failure)
 
     async def take_another_turn(self) -> None:
         if not self._is_ignored:
-            self._core.end(self.visit)
+            self._core.end(self.state)
             self._retries += 1
             await self._take_turn()
 
     @property
     def _is_reported(self) -> bool:
-        return self.visit.status is not None or self._judged is not None
+        return self.state.status is not None or self._failed is not None
 
     def _sent(self, is_block_page: bool = False) -> Sent:
         allowed = 0 if self._call.body is None else RETRY_TIMES
@@ -197,12 +201,12 @@ class Exchange(Generic[Response]):
 
     @property
     def _has_free_try(self) -> bool:
-        return self._judged is not None and self._judged.retry is Retry.FREE
+        return self._failed is not None and self._failed.retry is Retry.FREE
 
     def _may_be_resent(self) -> bool:
-        judged, call = self._judged, self._call
-        if judged and (judged.failure.retry_after or 0) > self._core.config.max_pause:
+        failed, call = self._failed, self._call
+        if failed and (failed.failure.retry_after or 0) > self._core.config.max_pause:
             return False
-        had_no_effect = judged is not None and judged.failure.had_no_effect
+        had_no_effect = failed is not None and failed.failure.had_no_effect
         may_repeat = call.body is not None and (call.method in IDEMPOTENT_METHODS or had_no_effect)
         return self._has_free_try or (may_repeat and self._retries < RETRY_TIMES)

@@ -17,7 +17,7 @@ from ..features.purposes.directives import (
 from ..features.purposes.policy import preferences
 from ..urls import site_of
 from . import clients
-from .exchange import visits
+from .exchange import request_states
 
 
 def directives_of(response: Any, user_agent: str | None) -> Directives:
@@ -37,8 +37,8 @@ def directives_of(response: Any, user_agent: str | None) -> Directives:
 
 def _rules_and_agent(request: Any, url: str) -> tuple[Rules | None, str]:
     """A cache answers before a client is asked, so its pages go by what any client has read."""
-    if visit := visits.get(request) if isinstance(request, Hashable) else None:
-        return visit.rules, visit.agent
+    if state := request_states.get(request) if isinstance(request, Hashable) else None:
+        return state.rules, state.agent
     agent, site = request.headers.get("User-Agent", ""), site_of(url)
     for client in list(clients):
         if site and (rules := client.rules_in_memory(site)):

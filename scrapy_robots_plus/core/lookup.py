@@ -14,7 +14,7 @@ from .interfaces import Clock
 from .pacing.engine import Politeness
 from .pacing.leases import LEASE
 from .pacing.sharing import Lease, Sharing
-from .pacing.state import Asker, Origin
+from .pacing.state import Origin, QueueHead, RequestState
 from .rules.failures import FetchFailure
 from .rules.fetching import (
     WALL_STATUSES,
@@ -64,7 +64,7 @@ class Lookup:
     def __init__(
         self,
         sharing: Sharing,
-        asker: Asker,
+        state: RequestState,
         fetch: Callable[[Callable[[], Attempt], float], Awaitable[Outcome]],
         cache: HttpCache | None = None,
     ) -> None:
@@ -73,8 +73,8 @@ class Lookup:
         self._sharing, self._politeness = sharing, sharing.politeness
         self._store, self._clock = sharing.files, sharing.clock
         self._config = sharing.politeness.config
-        self._origin, self._agent, self._key = asker.origin, asker.agent, asker.origin.site.origin
-        self._fetch, self._cache, self._is_patient = fetch, cache, asker.is_patient
+        self._origin, self._agent, self._key = state.origin, state.agent, state.origin.site.origin
+        self._fetch, self._cache, self._is_patient = fetch, cache, state.is_patient
         self._cached, self._is_stale_in_cache = (
             cache.load(self._origin.site) if cache else (None, False)
         )
@@ -106,7 +106,7 @@ class Lookup:
         if not allows(key):
             return use(ExtraFile(error="robots.txt forbids it"))
         outcome: Outcome = FetchFailure("a pause", was_put_off=True)
-        if not self._politeness.must_wait_long(Asker(origin, self._agent), self._clock.now()):
+        if not self._politeness.must_wait_long(QueueHead(origin, self._agent), self._clock.now()):
             attempt = partial(ExtraFileAttempt, origin.site, path, allows)
             outcome = await self._fetch(attempt, self._config.fetch_timeout)
         now = self._clock.now()
@@ -134,12 +134,12 @@ class Lookup:
         """Whether the user lets the site be crawled although its file keeps failing."""
         origin, held = self._origin, self._origin.rules()
         has_failed_enough = origin.outage is not None and origin.outage.attempts >= LEAST_ATTEMPTS
-        did_without = held is not None and held.stands_in
+        did_without = held is not None and held.is_done_without
         return origin.terms.does_without_rules and (has_failed_enough or did_without)
 
     def _go_on_without_file(self, until: float) -> None:
         held = self._origin.rules()
-        rules = held if held and held.stands_in else Rules(NO_FILE)
+        rules = held if held and held.is_done_without else Rules(NO_FILE)
         self._politeness.rules_found(self._origin, rules, self._agent, until)
 
     def _to_keep(self, answer: FetchedFile, earlier: FetchedFile | None) -> FetchedFile:
@@ -151,7 +151,7 @@ class Lookup:
         return answer if has_lasted else replace(earlier, withheld_since=since)
 
     def _save(self, key: str, file: FetchedFile) -> None:
-        # It may have to stand in during an outage.
+        # During an outage, the stale copy is used.
         kept = max(self._config.cache_ttl, LONGEST_KEPT)
         self._store.tell(self._key, lambda store: store.save(key, file, kept))
         if self._cache and key == self._key:
@@ -249,7 +249,7 @@ class Lookup:
     async def _newest_file(self) -> FetchedFile | None:
         stored = await self._store.ask(self._key, lambda store: store.load(self._key))
         held = self._origin.rules()
-        own = held.file if held and not held.stands_in else None
+        own = held.file if held and not held.is_done_without else None
         found = filter(None, (own, stored, self._cached))
         # An earlier release stored a firewall's answer as the site's file.
         files = (file for file in found if file.status not in WALL_STATUSES)
@@ -258,9 +258,9 @@ class Lookup:
             key=lambda file: (-file.fetched_at, file.withheld_since is None),
         )
         self._last_served = next((file for file in by_age if file.status < 300), None)
-        return next((file for file in by_age if file is own or self._may_stand_in(file)), None)
+        return next((file for file in by_age if file is own or self._may_be_stale_copy(file)), None)
 
-    def _may_stand_in(self, file: FetchedFile) -> bool:
+    def _may_be_stale_copy(self, file: FetchedFile) -> bool:
         """A ban that an earlier run met is no rule, and nor is a file of a site that has closed."""
         closing = self._config.disallow_statuses
         if file.withheld_since and closing & WITHHOLDING_STATUSES:
@@ -274,10 +274,10 @@ class Lookup:
         return self._clock.now() < max(self._expires_at(file), self._origin.no_fetch_until)
 
     def _next_lookup_at(self, file: FetchedFile) -> float:
-        """While an expired file stands in, another worker may store a new one."""
+        """While a stale copy is used, another worker may store a new one."""
         soon = self._clock.now() + REREAD_SECONDS if self._sharing.shares_files else math.inf
-        stands_in_until = max(min(self._origin.no_fetch_until, soon), self._clock.now())
-        return max(self._expires_at(file), stands_in_until)
+        stale_until = max(min(self._origin.no_fetch_until, soon), self._clock.now())
+        return max(self._expires_at(file), stale_until)
 
     def _expires_at(self, file: FetchedFile) -> float:
         config, age_at_start = self._config, self._sharing.began_on - file.fetched_at

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from ..core.pacing.state import Host, Origin, Visit
+from ..core.pacing.state import Host, Origin, RequestState
 from ..core.rules.fetching import Outcome
 from ..core.rules.rules import Denial, Rules
 from ..urls import Site
@@ -23,10 +23,10 @@ class Observer:
     def rules_found(self, site: Site, rules: Rules) -> None:
         """A lookup has ended with these in force, from the site or from a store."""
 
-    def sent(self, visit: Visit, ended_at: float) -> None:
+    def sent(self, state: RequestState, ended_at: float) -> None:
         """A request that was checked has been answered, or has failed."""
 
-    def sent_within_page(self, visit: Visit) -> None:
+    def sent_within_page(self, state: RequestState) -> None:
         """A request that was checked goes in the turn of the page that loads it."""
 
     def bypassed(
@@ -34,16 +34,18 @@ class Observer:
     ) -> None:
         """A request was sent unchecked, because of the meta key or setting named `bypass`."""
 
-    def denied(self, kind: str, site: Site, url: str, denial: Denial, visit: Visit | None) -> None:
+    def denied(
+        self, kind: str, site: Site, url: str, denial: Denial, state: RequestState | None
+    ) -> None:
         """`kind` is the reason if a request was denied, and otherwise names what was dropped."""
 
     def paused(self, site: Site, paths: str, seconds: float) -> None:
         """A pause begins now."""
 
-    def refused(self, visit: Visit, cause: str) -> None:
+    def refused(self, state: RequestState, cause: str) -> None:
         """A request has failed, and its host is suspended."""
 
-    def recovered(self, visit: Visit) -> None:
+    def recovered(self, state: RequestState) -> None:
         """A request was served, and has ended its host's suspension."""
 
     def forgotten(self, host: Host) -> None:
@@ -63,10 +65,12 @@ def observers_of(crawler: Crawler) -> list[Observer]:
 
 
 class SendWrapper(Protocol):
-    def __call__(self, send: hooks.Send, request: Request, visit: Visit | None) -> hooks.Send:
+    def __call__(
+        self, send: hooks.Send, request: Request, state: RequestState | None
+    ) -> hooks.Send:
         """What to call in place of `send`, after the request's last wait.
 
-        A request that was not checked has no `visit`.
+        A request that was not checked has no `state`.
         """
 
 

@@ -20,7 +20,7 @@ from ..core.interfaces import Policy
 from ..core.pacing.engine import Politeness
 from ..core.pacing.replies import Replies
 from ..core.pacing.sharing import Sharing
-from ..core.pacing.state import Visit
+from ..core.pacing.state import RequestState
 from ..settings import FLEET_SCHEDULER, Config, uses_scrapy_redis
 from ..stores import open_stores
 from .common.media import mark_media_requests
@@ -241,7 +241,7 @@ class _SendFeatures:
         self._crawler, self._signer = crawler, _signer_of(crawler)
         self._sharing, self._waits, self._outcomes = sharing, waits, outcomes
 
-    def wrap(self, send: hooks.Send, request: Request, visit: Visit | None) -> hooks.Send:
+    def wrap(self, send: hooks.Send, request: Request, state: RequestState | None) -> hooks.Send:
         meta = request.meta
         is_rendered = meta.get("playwright") and HOP not in meta and is_asyncio_available()
         if self._signer and not is_rendered:  # The guard signs each request of a browser.
@@ -252,11 +252,11 @@ class _SendFeatures:
             from ..features.vendors.impersonate import send_with_size_limit
 
             send = partial(send_with_size_limit, send, config_of(self._crawler).max_size)
-        if visit and (visit.delay or visit.origin.host.backoff) and "zyte_api" in sys.modules:
+        if state and (state.delay or state.origin.host.backoff) and "zyte_api" in sys.modules:
             from ..features.vendors.zyte import send_with_paced_retries
 
-            send = partial(send_with_paced_retries, self._crawler, send, visit)
-        return partial(self._guard.transfer, send, visit=visit) if is_rendered else send
+            send = partial(send_with_paced_retries, self._crawler, send, state)
+        return partial(self._guard.transfer, send, state=state) if is_rendered else send
 
     @cached_property
     def _guard(self) -> "Guard":

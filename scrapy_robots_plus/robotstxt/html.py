@@ -27,7 +27,7 @@ def is_html(lines: str) -> bool:
 
 
 def page_text(lines: str) -> str:
-    # That saves parsing most of the large pages that stand in for a robots.txt.
+    # That saves parsing most of the large pages that sites serve in place of a robots.txt.
     if not _AGENT_FIELD(lines):
         return lines
     first, *rest = _CODE_TAG.split(lines)

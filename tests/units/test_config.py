@@ -105,7 +105,9 @@ def test_the_addon_installs_everything():
         STOCK_PATH: None,
         "scrapy_robots_plus.RobotsPlusMiddleware": 100,
     }
-    assert dict(settings["SPIDER_MIDDLEWARES"]) == {"scrapy_robots_plus.PurposeMiddleware": 100}
+    assert dict(settings["SPIDER_MIDDLEWARES"]) == {}
+    with_purpose = with_addon(ROBOTS_PLUS_PURPOSES=["search"])["SPIDER_MIDDLEWARES"]
+    assert dict(with_purpose) == {"scrapy_robots_plus.PurposeMiddleware": 100}
     assert settings["SCHEDULER_PRIORITY_QUEUE"] == "scrapy_robots_plus.PoliteQueue"
 
 

@@ -22,7 +22,7 @@ class Engine(Politeness):
         super().__init__(Config(**config), self.woken.append)
 
     def request(self, url="http://a.test/"):
-        return self.visit(site_of(url), "TestBot", url)
+        return self.new_state(site_of(url), "TestBot", url)
 
     def queued(self, url="http://a.test/"):
         return QueueHead(self.sites.origin(site_of(url)), "TestBot")
@@ -141,7 +141,7 @@ def test_sites_are_forgotten_once_their_delay_has_passed():
     assert engine.sites.hosts["site997.test"].free_at == 1000
 
 
-def test_a_second_asker_waits_for_the_retry_of_a_name_that_does_not_exist(engine):
+def test_a_second_request_waits_for_the_retry_of_a_name_that_does_not_exist(engine):
     visit, missing = engine.request(), FetchFailure("", unresolved=True, resolver_works=True)
     engine.fetch_failed(visit.origin, missing, 0)
     engine.fetch_failed(visit.origin, missing, 1)
@@ -153,12 +153,12 @@ def test_a_second_asker_waits_for_the_retry_of_a_name_that_does_not_exist(engine
 def test_a_question_changes_nothing_that_another_could_see(engine):
     engine.serve("User-agent: Slow\nCrawl-delay: 9\nDisallow: /private")
     queued = engine.queued()
-    engine.decide(engine.visit(site_of("http://a.test/"), "Slow", "http://a.test/"), 0)
+    engine.decide(engine.new_state(site_of("http://a.test/"), "Slow", "http://a.test/"), 0)
     assert engine.decide(queued, 0) is Step.SEND
     assert queued.delay == 0
 
 
-def test_a_visit_that_had_the_turn_and_then_waited_leaves_nothing_behind(engine):
+def test_a_request_that_had_the_turn_and_then_waited_leaves_nothing_behind(engine):
     engine.serve(paced(5))
     engine.decide(visit := engine.request(), 0)
     engine.admitted(visit, 0)

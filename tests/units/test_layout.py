@@ -4,15 +4,18 @@ import ast
 import re
 import sys
 from dataclasses import fields
+from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 
-from scrapy_robots_plus.core.pacing.state import Host, Origin, Visit
+import grimp
+
+from scrapy_robots_plus.core.pacing.state import Host, Origin, RequestState
 from scrapy_robots_plus.core.rules.outages import Outage
 
 from ..lab.crawl import ROOT
 
 PACKAGE = ROOT / "scrapy_robots_plus"
-STATES = {"host": Host, "origin": Origin, "outage": Outage, "visit": Visit}
+STATES = {"host": Host, "origin": Origin, "outage": Outage, "state": RequestState}
 
 
 def nodes(paths, kind):
@@ -34,6 +37,16 @@ def test_only_the_engine_changes_its_states():
         if is_field and isinstance(node.ctx, ast.Store):
             writes.append(f"{name}: {ast.unparse(node)}")
     assert writes == []
+
+
+def test_no_files_import_each_other():
+    """Imports within functions, and those for type checking, count too."""
+    graph = grimp.build_graph(PACKAGE.name, cache_dir=None)
+    imports = {
+        module: graph.find_modules_directly_imported_by(module) - {module, PACKAGE.name}
+        for module in graph.modules
+    }
+    assert len(list(TopologicalSorter(imports).static_order())) == len(graph.modules)
 
 
 def test_each_import_is_declared():

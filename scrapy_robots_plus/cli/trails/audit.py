@@ -128,7 +128,7 @@ class Audit:
     def _terms_of(self, event: Event) -> Terms:
         return self._terms.get((event["run"], event.get("terms", -1)), NO_TERMS)
 
-    def _judge(self, event: Event, file: InForce, place: tuple[str, int]) -> list[str]:
+    def _check(self, event: Event, file: InForce, place: tuple[str, int]) -> list[str]:
         if rules := self.files.at_hand(file):
             return self._verdict(event, rules)
         needed = ("event", "run", "url", "agent", "rule", "terms", "own")
@@ -153,7 +153,7 @@ class Audit:
         self.counts["denials"] += 1
         if (file := self._file_of(event, require_site(url := event["url"]))) is None:
             return [f"{url} was denied under a robots.txt that is not in the trail"]
-        return self._judge(event, file, place)
+        return self._check(event, file, place)
 
     def _request(self, event: Event, place: tuple[str, int]) -> list[str]:
         config, site = self._runs[event["run"]], require_site(url := event["url"])
@@ -164,7 +164,7 @@ class Audit:
             return [] if is_sound else [f"{url} is not in its run's {bypass}"]
         if (file := self._file_of(event, site)) is None:
             return [f"{url} was sent under a robots.txt that is not in the trail"]
-        problems, terms = self._judge(event, file, place), self._terms_of(event)
+        problems, terms = self._check(event, file, place), self._terms_of(event)
         if event.get("within_page"):
             return problems
         needs_tdmrep = PurposePolicy(config.purposes).extra_file(terms)

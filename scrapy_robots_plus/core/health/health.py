@@ -16,8 +16,8 @@ from .learned_pace import LearnedPace
 from .pace import FIRST_WAIT_IN_A_BAN, LONGEST_DELAY, LONGEST_SILENCE, Backoff
 from .pages import MOST_FAILED_RUNS, FailedPages
 from .patience import SCRIPTS_SHORTEST_WAIT, SECONDS_PER_REQUEST, Patience
+from .probing import SAMPLE_SIZE, Probing
 from .retries import Findings
-from .suspension import SAMPLE_SIZE, Suspension
 
 ENOUGH_FOR_A_JOB = 10  # After a guess, a job keeps a host's requests only if there are this many.
 LONE_GROWTH = 4  # A lone request has few sends, so the waits between them grow faster.
@@ -29,7 +29,7 @@ LONGEST_OWN_GAP = 5.0
 class Health:
     def __init__(self, max_pause: float, is_script: bool, last_served_at: float) -> None:
         self.pace = LearnedPace()
-        self.suspension: Suspension | None = None
+        self.probing: Probing | None = None
         self.checks = RobotsChecks()
         self.probe_wanted_at = -math.inf
         self._is_script = is_script
@@ -52,11 +52,11 @@ class Health:
 
     @property
     def next_probe(self) -> Probe | None:
-        return (self.suspension and self.suspension.next_of_sample) or self._probe
+        return (self.probing and self.probing.next_of_sample) or self._probe
 
     @property
     def next_start(self) -> float:
-        is_sampling = self.suspension is not None and self.suspension.is_sampling
+        is_sampling = self.probing is not None and self.probing.is_sampling
         if not self.backoff:
             return -math.inf
         if is_sampling:
@@ -65,23 +65,23 @@ class Health:
 
     @property
     def orders_requests(self) -> bool:
-        return bool(self.suspension or self._probe or self.checks.is_running)
+        return bool(self.probing or self._probe or self.checks.is_running)
 
     @property
     def is_guessing(self) -> bool:
         """Whether the host is suspended although it has not said "not now"."""
-        merely_fails = self.suspension is not None and self.suspension.failure is Failure.ERROR
+        merely_fails = self.probing is not None and self.probing.failure is Failure.ERROR
         return merely_fails and self.checks.result is CheckResult.SERVED
 
     @property
     def has_had_its_wait(self) -> bool:
         """Whether the wait on a guess is over, although the crawl still has other work."""
-        return self.suspension is not None and self.suspension.is_overdue and self.is_guessing
+        return self.probing is not None and self.probing.is_overdue and self.is_guessing
 
     @property
     def names_times(self) -> bool:
         """Whether the host is waited for by the times that it names, and not by `review`."""
-        return self.suspension is not None and self.suspension.failure is Failure.PAUSE
+        return self.probing is not None and self.probing.failure is Failure.PAUSE
 
     @property
     def is_kept_by_a_job(self) -> bool:
@@ -93,7 +93,7 @@ class Health:
 
     def goes_alone(self, probe: Probe | None, is_last_try: bool) -> bool:
         """Whether other requests wait for this one's answer."""
-        if self.suspension:
+        if self.probing:
             return True
         is_first_test = _is_untried(probe) and not self._evidence.shows_broken_sections
         return not self._is_script and (is_first_test or self.waits_to_go_alone(is_last_try))
@@ -104,18 +104,16 @@ class Health:
     # What happens to a request
 
     def started(self, probe: Probe | None, history: History | None, now: float) -> None:
-        if self.suspension:
-            self.suspension.probe_started(
-                history is not None and history.id in self._failed_in_a_row
-            )
-        if self._started_at > self._changed_at and not (self.suspension or probe):
+        if self.probing:
+            self.probing.probe_started(history is not None and history.id in self._failed_in_a_row)
+        if self._started_at > self._changed_at and not (self.probing or probe):
             self._gap = now - self._started_at
         self._started_at = now
-        if self.suspension or probe is self._probe:
+        if self.probing or probe is self._probe:
             self._probe = None
         if self.backoff:
             self.backoff.started(now)
-            if not (self.suspension or probe or self._has_earned_pace):
+            if not (self.probing or probe or self._has_earned_pace):
                 self._patience.delayed(self.backoff.delay)
 
     def served(
@@ -127,9 +125,9 @@ class Health:
         self.checks.page_served(started_at)
         self._evidence.granted(is_cured)
         if started_at < self._changed_at:
-            self._evidence.late_page_served(is_host_failing=self.suspension is not None)
-        elif self.suspension:
-            is_in_doubt = self.suspension.has_a_retry and not (is_cured or self._retries_help)
+            self._evidence.late_page_served(is_host_failing=self.probing is not None)
+        elif self.probing:
+            is_in_doubt = self.probing.has_a_retry and not (is_cured or self._retries_help)
             self._recover(started_at, now)
             if is_in_doubt and not self._is_script:
                 self._give_retry_a_fair_test(unserved_seconds, now)
@@ -145,28 +143,28 @@ class Health:
         """`waiting` counts the host's requests that are queued or under way."""
         history, found = attempt.history, self._examine(attempt, waiting)
         had_fair_test = attempt.probe is LAST_FAILED and self._fair_retry_at >= self._changed_at
-        if had_fair_test and found.seems_broken and not self.suspension:
+        if had_fair_test and found.seems_broken and not self.probing:
             self._waited_in_vain(now)
 
         if attempt.failure is Failure.LONG_PAUSE:
             self.pace.change(Backoff.forget_recovery, now)
-        elif found.is_news and self.suspension and self._has_stopped_waiting and found.is_a_guess:
+        elif found.is_news and self.probing and self._has_stopped_waiting and found.is_a_guess:
             self.stop_waiting(now)  # Another page's "not now" earns this one no new wait.
         elif found.is_news and self._got_past_limiter(found):
             self._evidence.granted(is_cured=False)
             self._recover(attempt.started_at, now)
             found.was_suspended = False
-        elif found.is_news and found.is_at_stake and not self.suspension:
+        elif found.is_news and found.is_at_stake and not self.probing:
             self._weigh(found, waiting, now)
-        if self.suspension:
-            self.suspension.note_failure(attempt, now)
-            self.suspension.has_a_retry |= found.suits_a_probe
-        if self.suspension and attempt.failure is not Failure.LONG_PAUSE:
-            self._choose_next_probe(self.suspension, found, now)
-            self._wait_longer(self.suspension, found, now)
+        if self.probing:
+            self.probing.note_failure(attempt, now)
+            self.probing.has_a_retry |= found.suits_a_probe
+        if self.probing and attempt.failure is not Failure.LONG_PAUSE:
+            self._choose_next_probe(self.probing, found, now)
+            self._wait_longer(self.probing, found, now)
         self._drop_unpaid_pace(now)
 
-        if self.suspension:
+        if self.probing:
             retry = found.decide(self.is_guessing, self.is_kept_by_a_job)
         else:
             retry = found.decide(found.is_a_guess, is_kept_by_a_job=not found.is_a_guess)
@@ -181,34 +179,32 @@ class Health:
 
     def review(self, waiting: int, in_flight: int, can_check: bool, now: float) -> bool:
         """Follow a suspended host's time. True if robots.txt must be asked for again."""
-        suspension = self.suspension
-        if not suspension or self.names_times or self.checks.is_running:
+        probing = self.probing
+        if not probing or self.names_times or self.checks.is_running:
             return False
         self._at_stake = at_stake = self._count_at_stake(waiting)
         if self.is_guessing:
             seconds = self._patience.for_a_guess(at_stake)
         else:
-            seconds = self._patience.for_not_now(at_stake, suspension.said_not_now_after or 0)
-        was_overdue = suspension.is_overdue
-        suspension.set_patience(seconds, now)
-        has_sampled = was_overdue or suspension.is_sampling
-        is_time_up = suspension.is_time_up and not has_sampled
-        if can_check and self.checks.is_due(
-            suspension.began_at, suspension.deadline, is_time_up, now
-        ):
+            seconds = self._patience.for_not_now(at_stake, probing.said_not_now_after or 0)
+        was_overdue = probing.is_overdue
+        probing.set_patience(seconds, now)
+        has_sampled = was_overdue or probing.is_sampling
+        is_time_up = probing.is_time_up and not has_sampled
+        if can_check and self.checks.is_due(probing.began_at, probing.deadline, is_time_up, now):
             return True
-        if self._is_script and self.is_guessing and suspension.is_time_up:
+        if self._is_script and self.is_guessing and probing.is_time_up:
             self.stop_waiting(now)
-        elif suspension.is_time_up and in_flight:
-            suspension.is_overdue = was_overdue
-        elif suspension.is_time_up and not suspension.is_sampling:
+        elif probing.is_time_up and in_flight:
+            probing.is_overdue = was_overdue
+        elif probing.is_time_up and not probing.is_sampling:
             size = SAMPLE_SIZE if self.checks.result is CheckResult.SERVED else 1
-            suspension.sample_or_end(waiting, len(self._failed_in_a_row), size)
+            probing.sample_or_end(waiting, len(self._failed_in_a_row), size)
         return False
 
     def stop_waiting(self, now: float) -> None:
         """The crawl goes on as in stock Scrapy."""
-        self._end_suspension(now)
+        self._end_probing(now)
         self._has_stopped_waiting = True
         self.pace.change(Backoff.forget_refusals, now)
         if not self.has_a_limiter:
@@ -218,16 +214,16 @@ class Health:
         """Take on the pace that all processes have learned together."""
         self.pace.backoff, self.pace.is_shared = backoff, True
         if backoff.refusals:
-            if not self.suspension:
-                self.suspension = Suspension(now)
-                self.suspension.failure = Failure.TOO_MANY
+            if not self.probing:
+                self.probing = Probing(now)
+                self.probing.failure = Failure.TOO_MANY
             self._changed_at = max(self._changed_at, backoff.refused_at)
-        elif self.suspension:
-            self._end_suspension(now)
+        elif self.probing:
+            self._end_probing(now)
 
     def forget_lapsed_pace(self, now: float) -> None:
         if self.backoff and self.backoff.has_lapsed(now):
-            self.pace.backoff = self.suspension = self._probe = None
+            self.pace.backoff = self.probing = self._probe = None
             self._failed_in_a_row.clear()
 
     # The steps of those events
@@ -250,13 +246,13 @@ class Health:
         is_out_of_order = bool(attempt.probe and attempt.probe.position)
         is_from_far_end = is_out_of_order and not history.has_failed_in_this_run
         seems_broken = self._pages.seems_broken(attempt, self._evidence.shows_a_limiter)
-        self._pages.failed(attempt, is_host_suspended=self.suspension is not None)
+        self._pages.failed(attempt, is_host_suspended=self.probing is not None)
         may_be_its_own = attempt.failure is Failure.ERROR or self._pages.last_served_at > -math.inf
         has_company = waiting > 1 and len(in_a_row) > (history.id in in_a_row)
         found = Findings(
             attempt,
             is_news=attempt.started_at >= self._changed_at,
-            was_suspended=self.suspension is not None,
+            was_suspended=self.probing is not None,
             is_repeated=history.id in in_a_row,
             is_from_far_end=is_from_far_end,
             is_lone=not has_company,
@@ -274,7 +270,7 @@ class Health:
 
     def _got_past_limiter(self, found: Findings) -> bool:
         """Whether a probe has failed only by itself, and so shows that the host has recovered."""
-        waits_for_limiter = self.suspension is not None and self.suspension.is_for_refusals
+        waits_for_limiter = self.probing is not None and self.probing.is_for_refusals
         may_be_broken = found.seems_broken or found.is_from_far_end
         return waits_for_limiter and may_be_broken and self._pages.is_unlike_refusals(found.attempt)
 
@@ -291,13 +287,13 @@ class Health:
             is_worth_a_sample = self._at_stake >= ENOUGH_FOR_A_JOB and not self._is_script
             has_time_left = not found.is_a_guess or self._patience.allows_a_guess(self._at_stake)
             if is_worth_a_sample or has_time_left:
-                self.suspension = Suspension(now)
+                self.probing = Probing(now)
             else:
                 found.is_at_stake = False
         elif self._evidence.calls_for_a_probe():
             self._probe, self.probe_wanted_at = Probe(1, attempt.history.priority), now
 
-    def _choose_next_probe(self, suspension: Suspension, found: Findings, now: float) -> None:
+    def _choose_next_probe(self, probing: Probing, found: Findings, now: float) -> None:
         attempt = found.attempt
         self._evidence.refused()
         self._pages.refused(attempt)
@@ -305,26 +301,26 @@ class Health:
             return
         self._changed_at = now
         if attempt.failure is Failure.ERROR or not found.seems_broken:
-            suspension.set_failure(attempt.failure, now)
-            suspension.is_for_refusals = not self._pages.is_unlike_refusals(attempt)
+            probing.set_failure(attempt.failure, now)
+            probing.is_for_refusals = not self._pages.is_unlike_refusals(attempt)
         elif self.names_times and attempt.failure is not Failure.PAUSE:
-            suspension.failure = Failure.ERROR
-        self.pace.share(suspension.failure in (Failure.TOO_MANY, Failure.PAUSE), now)
+            probing.failure = Failure.ERROR
+        self.pace.share(probing.failure in (Failure.TOO_MANY, Failure.PAUSE), now)
         # Requests of a lower priority wait only as long as the failed ones are worth.
         own_seconds = SECONDS_PER_REQUEST * len(self._failed_in_a_row)
-        has_had_its_time = suspension.seconds(now) >= own_seconds
+        has_had_its_time = probing.seconds(now) >= own_seconds
         lowest_priority = -math.inf if has_had_its_time else attempt.history.priority
-        self._probe = suspension.choose_probe(lowest_priority)
+        self._probe = probing.choose_probe(lowest_priority)
 
-    def _wait_longer(self, suspension: Suspension, found: Findings, now: float) -> None:
+    def _wait_longer(self, probing: Probing, found: Findings, now: float) -> None:
         attempt = found.attempt
-        if suspension.is_time_up or not suspension.is_for_refusals:  # Such a wait shows no pace.
+        if probing.is_time_up or not probing.is_for_refusals:  # Such a wait shows no pace.
             self.pace.change(Backoff.forget_recovery, now)
-        if suspension.is_sampling and self.backoff:
+        if probing.is_sampling and self.backoff:
             return
         backoff = self.pace.backoff = self.backoff or Backoff()
         is_about_us = 400 <= attempt.status < 500
-        shortest, longest = suspension.limits_of_wait(is_about_us, now)
+        shortest, longest = probing.limits_of_wait(is_about_us, now)
         shortest = max(shortest, min(self._gap, LONGEST_OWN_GAP))
         if attempt.failure is Failure.BAN:
             shortest = max(shortest, FIRST_WAIT_IN_A_BAN)
@@ -349,7 +345,7 @@ class Health:
     def _recover(self, started_at: float, now: float) -> None:
         assert self.backoff
         was_noise = self._evidence.recovered(self.backoff)
-        self._end_suspension(now)
+        self._end_probing(now)
         self._probe = LAST_FAILED  # Its answer shows whether waiting has helped.
         self.pace.change(partial(Backoff.served, seconds_in_flight=now - started_at), now)
         is_too_slow_for_a_guess = self._is_script and self.backoff.delay > SCRIPTS_SHORTEST_WAIT
@@ -366,11 +362,11 @@ class Health:
         self._fair_retry_at = now + seconds
         self._patience.delayed(seconds)
 
-    def _end_suspension(self, now: float) -> None:
-        if self.suspension:
-            seconds, is_time_up = self.suspension.seconds(now), self.suspension.is_time_up
+    def _end_probing(self, now: float) -> None:
+        if self.probing:
+            seconds, is_time_up = self.probing.seconds(now), self.probing.is_time_up
             self._patience.waited(seconds, self.is_guessing, is_time_up)
-        self.suspension = self._probe = None
+        self.probing = self._probe = None
         self._changed_at = now
         self._failed_in_a_row.clear()
         self._evidence.start_anew()

@@ -48,12 +48,12 @@ class Wait(NamedTuple):
     until: float = math.inf
 
     @property
-    def is_set_aside(self) -> bool:
+    def is_suspension(self) -> bool:
         """Whether patience.py says how long to make it, once there is nothing else to do."""
         return type(self.kind) is NotNow
 
 
-class Setback(NamedTuple):
+class Suspension(NamedTuple):
     """A site's "not now"."""
 
     kind: NotNow

@@ -5,40 +5,39 @@ from ...settings import Config
 from ...urls import Site
 from ..rules.outages import Outage
 from ..rules.rules import Denial
-from .answers import NotNow, Setback
+from .answers import NotNow, Suspension
 from .pauses import Pause
-from .state import Asker, Host, Visit
+from .state import Host, RequestState
 
 _RAISE_IT = "Raise that setting, or set it to None"
 
 
-def denial_for(asker: Asker, setback: Setback, config: Config, now: float) -> Denial:
-    host, outage = asker.origin.host, setback.outage
-    if setback.kind is NotNow.OUTAGE and outage:
-        return unreachable(asker.origin.site, outage)
+def denial_for(state: RequestState, suspension: Suspension, config: Config, now: float) -> Denial:
+    host, outage = state.origin.host, suspension.outage
+    if suspension.kind is NotNow.OUTAGE and outage:
+        return unreachable(state.origin.site, outage)
     if outage and outage.asked_for and outage.last and outage.last.named_by:
         asked = f"the site has asked for pauses for {now - outage.began_at:.0f} s"
         return Denial("delay_too_long", f"{asked}. {outage.last.named_by.advice(host.site)}")
     if outage:
         return Denial("overloaded", f"pages gave {outage.cause} for {now - outage.began_at:.0f} s")
-    if setback.kind is NotNow.SENT_TOO_OFTEN:
+    if suspension.kind is NotNow.SENT_TOO_OFTEN:
         return Denial("overloaded", "the request has failed too often for one run")
-    if setback.kind is NotNow.STORE:
-        detail = f"the store that holds the workers' turns is away for {setback.waited:.0f} s"
+    if suspension.kind is NotNow.STORE:
+        detail = f"the store that holds the workers' turns is away for {suspension.waited:.0f} s"
         return Denial("unreachable", detail)
-    if pause := setback.pause:
-        earlier = f" after {setback.waited:.0f} s of pauses" if setback.waited else ""
+    if pause := suspension.pause:
+        earlier = f" after {suspension.waited:.0f} s of pauses" if suspension.waited else ""
         limit = f"more than ROBOTS_PLUS_MAX_PAUSE ({config.max_pause:g} s). {_RAISE_IT}"
-        if setback.waited + setback.until - now <= config.max_pause:
+        if suspension.waited + suspension.until - now <= config.max_pause:
             limit = "which is too long for a single request. Set ROBOTS_PLUS_MAX_PAUSE to None"
         detail = f"the site asks for {pause.length:g} s{earlier}, {limit}, to wait"
         return Denial("delay_too_long", f"{detail}. {pause_advice(host, pause)}")
     limit = f"more than ROBOTS_PLUS_MAX_DELAY ({config.max_delay:g} s)"
     detail = f"asks for {host.delay:g} s, {limit}. {_RAISE_IT}, to wait"
     detail += ". If the site has agreed to less, give it a delay in ROBOTS_PLUS_SITES"
-    rules = asker.rules if isinstance(asker, Visit) else None
-    line = rules and rules.robots.group(asker.agent).records.delay_line
-    if line and host.delay == asker.delay:
+    line = state.rules and state.rules.robots.group(state.agent).records.delay_line
+    if line and host.delay == state.delay:
         detail = f"{printable(str(line))} (line {line.number}) {detail}"
         return Denial("delay_too_long", detail, str(line), line.number)
     return Denial("delay_too_long", f"the site {detail}")

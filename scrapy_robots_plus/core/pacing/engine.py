@@ -1,7 +1,7 @@
 """The engine: the questions in questions.py, and the events that change their answers.
 
-Nothing outside this package changes a `Host`, an `Origin`, an `Outage` or an `Asker`. Within it,
-the events here and in replies.py do, and `decide` notes its verdict on the asker. Whatever a
+Nothing outside this package changes a `Host`, an `Origin`, an `Outage` or a `RequestState`. Within
+it, the events here and in replies.py do, and `decide` notes its verdict on the state. Whatever a
 `Wait` waits for, `wake` is called with its subject once the answer may differ.
 """
 
@@ -20,7 +20,15 @@ from ..rules.rules import ExtraFile, Rules, delay_in_force
 from .answers import FETCH_RULES, Answer, NotNow, Wait
 from .pauses import WHOLE_HOST, Pause, covers
 from .questions import Questions, unpaced_queues_of
-from .state import Asker, Host, HostState, Origin, QueueHead, Reservation, Sites, Visit
+from .state import (
+    Host,
+    HostState,
+    Origin,
+    QueueHead,
+    RequestState,
+    Reservation,
+    Sites,
+)
 
 
 class Politeness(Questions):
@@ -39,8 +47,8 @@ class Politeness(Questions):
         self.has_served = False  # Some host has served a page.
         self.last_to_answer: Origin | None = None
 
-    def visit(self, site: Site, agent: str, url: str, **details: Any) -> Visit:
-        return Visit(self.sites.origin(site), agent, url, **details)
+    def new_state(self, site: Site, agent: str, url: str, **details: Any) -> RequestState:
+        return RequestState(self.sites.origin(site), agent, url, **details)
 
     # What happens to a request
 
@@ -61,117 +69,117 @@ class Politeness(Questions):
             host.reservation = None
             self.changed(host)
 
-    def waits(self, asker: Asker, answer: Answer) -> None:
-        origin, asker.accepts_expired = asker.origin, False
-        origin.delay = max(origin.delay, asker.delay)
+    def waits(self, state: RequestState, answer: Answer) -> None:
+        origin, state.accepts_expired = state.origin, False
+        origin.delay = max(origin.delay, state.delay)
         subject = answer.subject if isinstance(answer, Wait) else None
         if waits_for_rules := answer is FETCH_RULES or subject is origin:
-            origin.waiting[asker] = None
-        if not isinstance(asker, Visit):
+            origin.waiting[state] = None
+        if state.is_queue:
             return
-        asker.waits_for_turn = isinstance(answer, Wait) and not answer.is_set_aside
+        state.waits_for_turn = isinstance(answer, Wait) and not answer.is_suspension
         # A fetch may need a turn itself, and requests for other paths go past a pause.
         is_spent = isinstance(answer, Wait) and answer.kind is NotNow.SENT_TOO_OFTEN
-        if waits_for_rules or isinstance(subject, Pause) or is_spent or asker.skips_health:
-            self._leave_line(asker)
+        if waits_for_rules or isinstance(subject, Pause) or is_spent or state.skips_health:
+            self._leave_line(state)
         else:
-            origin.host.waiting.add(asker)
+            origin.host.waiting.add(state)
             origin.host.update_state()
 
     def may_send_again(self, queued: QueueHead) -> None:
-        """A queue's site has no setback any more, so the queue is no longer given up."""
+        """A queue's site has no suspension any more, so the queue is no longer given up."""
         queued.given_up = queued.skips_health
 
-    def admitted(self, visit: Visit, now: float) -> bool:
-        """The visit was told to send. False if another goes in its place.
+    def admitted(self, state: RequestState, now: float) -> bool:
+        """The request was told to send. False if another goes in its place.
 
         It has the turn until it ends or, without a Crawl-delay, until it starts.
         """
-        host = visit.origin.host
-        visit.origin.delay = max(visit.origin.delay, visit.delay)
+        host = state.origin.host
+        state.origin.delay = max(state.origin.delay, state.delay)
         if host.health and host.backoff and host.backoff.has_lapsed(now):
             host.health.forget_lapsed_pace(now)
             self.health_changed(host, now)
-        if (probe := host.next_probe) and self.must_leave_turn_to_probe(visit):
-            host.waiting.add(visit)
-            chosen = host.waiting.choose(probe) or visit
+        if (probe := host.next_probe) and self.must_leave_turn_to_probe(state):
+            host.waiting.add(state)
+            chosen = host.waiting.choose(probe) or state
             chosen.probe = probe
-            if chosen is not visit:
+            if chosen is not state:
                 self._wake(chosen)
                 return False
-        visit.accepts_expired = True
-        if visit.delay or (host.spaces_starts and not visit.skips_health):
-            host.turn = visit
-        if visit in host.waiting:
-            host.waiting.discard(visit)
+        state.accepts_expired = True
+        if state.delay or (host.spaces_starts and not state.skips_health):
+            host.turn = state
+        if state in host.waiting:
+            host.waiting.discard(state)
             self.changed(host)
         return True
 
-    def must_wait_again(self, visit: Visit) -> None:
-        """The visit was let go, but may not start after all."""
-        host = visit.origin.host
-        host.turn = None if host.turn is visit else host.turn
-        host.waiting.add(visit)
+    def must_wait_again(self, state: RequestState) -> None:
+        """The request was let go, but may not start after all."""
+        host = state.origin.host
+        host.turn = None if host.turn is state else host.turn
+        host.waiting.add(state)
         self.changed(host)  # A request that skips the line may be waiting for the turn.
 
-    def started(self, visit: Visit, now: float, proxy: str | None = None) -> None:
-        host = visit.origin.host
-        visit.started_at, visit.in_flight = now, True
+    def started(self, state: RequestState, now: float, proxy: str | None = None) -> None:
+        host = state.origin.host
+        state.started_at, state.in_flight = now, True
         host.in_flight, host.last_started_at = host.in_flight + 1, now
         if proxy not in host.proxies:
             host.proxies = (*host.proxies[:1], proxy)
-        if visit.history:
-            visit.history.sends += 1
-        if (health := host.health) and not visit.skips_health:
-            if health.goes_alone(visit.probe, visit.is_last_try):
-                host.alone = visit
-            health.started(visit.probe, visit.history, now)
+        if state.history:
+            state.history.sends += 1
+        if (health := host.health) and not state.skips_health:
+            if health.goes_alone(state.probe, state.is_last_try):
+                host.alone = state
+            health.started(state.probe, state.history, now)
             host.update_state()
-        if host.turn is visit and not visit.delay:
+        if host.turn is state and not state.delay:
             host.turn = None
             if host.reservation and not host.reservation.delay:
                 host.reservation = None
             self.changed(host)
 
-    def shares_turn(self, visit: Visit) -> None:
+    def shares_turn(self, state: RequestState) -> None:
         """The request loads others while it is in flight, and its turn covers them too."""
-        visit.loads_others = True
+        state.loads_others = True
 
-    def ended(self, visit: Visit, now: float) -> None:
-        """The visit was answered, or it failed, or it was never sent."""
-        host = visit.origin.host
-        visit.origin.waiting.pop(visit, None)
-        if visit.in_flight:
-            visit.in_flight, host.in_flight = False, host.in_flight - 1
-            host.alone = None if host.alone is visit else host.alone
-            if visit.delay:
-                self.space(host, visit.delay, now)
-        if host.turn is visit or host.waiting.first:
-            self._leave_line(visit)
+    def ended(self, state: RequestState, now: float) -> None:
+        """The request was answered, or it failed, or it was never sent."""
+        host = state.origin.host
+        state.origin.waiting.pop(state, None)
+        if state.in_flight:
+            state.in_flight, host.in_flight = False, host.in_flight - 1
+            host.alone = None if host.alone is state else host.alone
+            if state.delay:
+                self.space(host, state.delay, now)
+        if host.turn is state or host.waiting.first:
+            self._leave_line(state)
         if host.quota or host.pause.length or host.health:
             self.changed(host)
 
-    def _leave_line(self, visit: Visit) -> None:
-        host = visit.origin.host
-        if host.turn is visit or visit in host.waiting:
-            host.turn = None if host.turn is visit else host.turn
-            host.waiting.discard(visit)
+    def _leave_line(self, state: RequestState) -> None:
+        host = state.origin.host
+        if host.turn is state or state in host.waiting:
+            host.turn = None if host.turn is state else host.turn
+            host.waiting.discard(state)
             self.changed(host)
 
-    def give_up(self, askers: Iterable[Asker]) -> None:
-        """Their setback has been waited for long enough, so they are denied while it lasts.
+    def give_up(self, states: Iterable[RequestState]) -> None:
+        """The wait has timed out. Deny these requests until their site recovers.
 
         Those whose host is suspended on a guess are sent instead, as in stock Scrapy.
         """
         origins = set()
-        for asker in askers:
-            asker.given_up = True
-            origins.add(asker.origin)
-            self._wake(asker)
+        for state in states:
+            state.given_up = True
+            origins.add(state.origin)
+            self._wake(state)
         for origin in origins:
             health = origin.host.health
-            if health and health.suspension and not health.is_guessing:
-                health.suspension.requests_denied()
+            if health and health.probing and not health.is_guessing:
+                health.probing.requests_denied()
             for pause in origin.host.path_pauses:
                 self._wake(pause)
             self.changed(origin)
@@ -183,7 +191,7 @@ class Politeness(Questions):
         return host.health
 
     def health_changed(self, host: Host, now: float) -> None:
-        if not (host.health and host.health.suspension):
+        if not (host.health and host.health.probing):
             self.suspended.pop(host, None)
             self.end_outage(host)
         elif host not in self.suspended:
@@ -284,8 +292,8 @@ class Politeness(Questions):
         self._ask_all_again(host, origins)
 
     def _ask_all_again(self, host: Host, origins: list[Origin]) -> None:
-        for visit in host.waiting:
-            self._wake(visit)
+        for state in host.waiting:
+            self._wake(state)
         self.changed(host)
         for origin in origins:
             self.changed(origin)
@@ -308,10 +316,10 @@ class Politeness(Questions):
             self.end_outage(origin)
         origin.valid_until = valid_until
         self.sites.cache(origin, rules, was_evicted)
-        for asker in origin.waiting:
-            asker.accepts_expired, asker.given_up = True, asker.given_up and bool(origin.outage)
-            if isinstance(asker, Visit):  # It gets the rules now, so no eviction comes between.
-                asker.rules, asker.allowed = rules, False
+        for state in origin.waiting:
+            state.accepts_expired, state.given_up = True, state.given_up and bool(origin.outage)
+            if not state.is_queue:  # It gets the rules now, so no eviction comes between.
+                state.rules, state.allowed = rules, False
         origin.waiting.clear()
 
     def extra_file_found(
@@ -333,19 +341,19 @@ class Politeness(Questions):
     def failed(
         self,
         outage: Outage,
-        state: Origin | Host,
+        owner: Origin | Host,
         failure: FetchFailure,
         started_at: float,
         now: float,
     ) -> None:
         outage.add(failure, started_at, now)
         if failure.status is None:
-            self.unanswered.failed(outage, state, now)
+            self.unanswered.failed(outage, owner, now)
         else:
             self._reached(outage)
             self.unanswered.answered(started_at)
-            if isinstance(state, Origin):
-                state.has_answered = True
+            if isinstance(owner, Origin):
+                owner.has_answered = True
 
     def site_answered(self, origin: Origin, started_at: float) -> None:
         origin.has_answered, self.last_to_answer = True, origin
@@ -359,10 +367,10 @@ class Politeness(Questions):
         outage.retry_now()
         self.changed(origin)
 
-    def end_outage(self, state: Origin | Host) -> None:
-        if state.outage:
-            self._reached(state.outage)
-            state.outage = None
+    def end_outage(self, owner: Origin | Host) -> None:
+        if owner.outage:
+            self._reached(owner.outage)
+            owner.outage = None
 
     def _reached(self, outage: Outage) -> None:
         """The site can be reached, whatever it answers."""
@@ -380,15 +388,15 @@ class Politeness(Questions):
         self._wake(origin)
 
     def _wake_all(self, host: Host) -> None:
-        """Visits that wait for an ordinary turn must learn that they are now set aside."""
-        for visit in host.waiting:
-            if visit.waits_for_turn:
-                self._wake(visit)
+        """Requests that wait for an ordinary turn must learn that their site is suspended."""
+        for state in host.waiting:
+            if state.waits_for_turn:
+                self._wake(state)
 
-    def changed(self, state: Origin | Host) -> None:
-        self._wake(state)
-        if isinstance(state, Host):
-            state.update_state()
-            self._wake(unpaced_queues_of(state))
-            if state.waiting.first:
-                self._wake(state.waiting.first)
+    def changed(self, owner: Origin | Host) -> None:
+        self._wake(owner)
+        if isinstance(owner, Host):
+            owner.update_state()
+            self._wake(unpaced_queues_of(owner))
+            if owner.waiting.first:
+                self._wake(owner.waiting.first)

@@ -8,10 +8,10 @@ from ..health.health import Health
 from ..health.patience import ONE_WAIT
 from ..rules.failures import REJECTIONS
 from ..rules.outages import LATER_RETRY, LEAST_ATTEMPTS, LONGEST_RETRY, Outage
-from .answers import NotNow, Setback, Wait
+from .answers import NotNow, Suspension, Wait
 from .pauses import Pause
 from .replies import Replies
-from .state import Asker, Host, Origin, Visit
+from .state import Host, Origin, RequestState
 
 LEAST_FOR_ROBOTS_TXT = 20.0
 LONGEST_FOR_ONE_REQUEST = 120.0
@@ -22,16 +22,16 @@ LONGEST_ACROSS_RUNS = 7 * 86400.0
 
 
 class Review:
-    """One look at the requests that are set back. Building it changes nothing.
+    """One look at the requests of suspended sites. Building it changes nothing.
 
-    `backlog` says how many requests each asker stands for, and `ends` until when each is worth
+    `backlog` says how many requests each state stands for, and `ends` until when each is worth
     waiting for. A failing robots.txt has time until `make_last_tries` has had it fetched again.
     """
 
     def __init__(
         self,
         replies: Replies,
-        backlog: Mapping[Asker, int],
+        backlog: Mapping[RequestState, int],
         now: float,
         idle_since: float = -math.inf,
         keeps_crawl_open: bool = True,
@@ -42,77 +42,81 @@ class Review:
         # The sites that count as one are kept under None.
         self._requests: Counter[Outage | Pause | Host | None] = Counter()
         self._began_at: dict[Outage | None, float] = {}
-        setbacks = {
-            asker: setback for asker in backlog if (setback := self._politeness.setback(asker, now))
+        suspensions = {
+            state: suspension
+            for state in backlog
+            if (suspension := self._politeness.suspension(state, now))
         }
-        for asker, setback in setbacks.items():
-            if setback.pause:
-                self._requests[_paused_together(asker, setback.pause)] += backlog[asker]
-            elif outage := setback.outage:
+        for state, suspension in suspensions.items():
+            if suspension.pause:
+                self._requests[_paused_together(state, suspension.pause)] += backlog[state]
+            elif outage := suspension.outage:
                 group = self._group_of(outage)
-                self._requests[group] += backlog[asker]
+                self._requests[group] += backlog[state]
                 self._began_at[group] = min(self._began_at.get(group, math.inf), outage.began_at)
-        self.ends = {asker: self._end(asker, setback) for asker, setback in setbacks.items()}
+        self.ends = {
+            state: self._end(state, suspension) for state, suspension in suspensions.items()
+        }
         if keeps_crawl_open and self._config.max_pause < math.inf:
-            self._limit_pauses_of_one_request(setbacks)
+            self._limit_pauses_of_one_request(suspensions)
 
     @property
-    def overdue(self) -> list[Asker]:
-        return [asker for asker, end in self.ends.items() if end <= self._now]
+    def overdue(self) -> list[RequestState]:
+        return [state for state, end in self.ends.items() if end <= self._now]
 
     def make_last_tries(self) -> None:
         for outage, origin in self._due.items():
             self._politeness.retry_now(origin, outage)
 
-    def _limit_pauses_of_one_request(self, setbacks: Mapping[Asker, Setback]) -> None:
+    def _limit_pauses_of_one_request(self, suspensions: Mapping[RequestState, Suspension]) -> None:
         """Such a request is still kept for as long as the crawl stays open for others."""
         too_long = {
-            asker
-            for asker, setback in setbacks.items()
-            if (named := _named_wait(asker, setback))
+            state
+            for state, suspension in suspensions.items()
+            if (named := _named_wait(state, suspension))
             and self._requests[named] == 1
-            and self._seconds_paused(setback) > LONGEST_FOR_ONE_REQUEST
+            and self._seconds_paused(suspension) > LONGEST_FOR_ONE_REQUEST
         }
-        others = (end for asker, end in self.ends.items() if asker not in too_long)
+        others = (end for state, end in self.ends.items() if state not in too_long)
         latest = max(others, default=-math.inf)
-        for asker in too_long:
+        for state in too_long:
             # Through the host's own minute, the user can still clear a pause that is wrong.
-            host = asker.origin.host
+            host = state.origin.host
             minute_ends = (
-                host.pause.until if setbacks[asker].pause in host.path_pauses else -math.inf
+                host.pause.until if suspensions[state].pause in host.path_pauses else -math.inf
             )
-            self.ends[asker] = min(self.ends[asker], max(latest, minute_ends))
+            self.ends[state] = min(self.ends[state], max(latest, minute_ends))
 
-    def _seconds_paused(self, setback: Setback) -> float:
+    def _seconds_paused(self, suspension: Suspension) -> float:
         """The time that is left of a pause, and the idle time that earlier ones took."""
-        waited = min(setback.waited, self._now - self._idle_since)
-        return waited + max(setback.until - self._now, 0)
+        waited = min(suspension.waited, self._now - self._idle_since)
+        return waited + max(suspension.until - self._now, 0)
 
     def _group_of(self, outage: Outage) -> Outage | None:
         return None if self._politeness.unanswered.counts_with_others(outage) else outage
 
-    def _end(self, asker: Asker, setback: Setback) -> float:
-        outage, now = setback.outage, self._now
-        if setback.kind in (NotNow.LONG_DELAY, NotNow.SENT_TOO_OFTEN):
+    def _end(self, state: RequestState, suspension: Suspension) -> float:
+        outage, now = suspension.outage, self._now
+        if suspension.kind in (NotNow.LONG_DELAY, NotNow.SENT_TOO_OFTEN):
             return -math.inf
-        if setback.kind is NotNow.STORE:
-            return now - setback.waited + self._config.max_pause
+        if suspension.kind is NotNow.STORE:
+            return now - suspension.waited + self._config.max_pause
         if outage and self._config.interactive:
             attempts_for_a_person = 2 if outage.unresolved else LEAST_ATTEMPTS
             if outage.attempts >= attempts_for_a_person:
                 return -math.inf
-        health = asker.origin.host.health
-        if setback.kind is NotNow.REFUSALS and health and not health.names_times:
+        health = state.origin.host.health
+        if suspension.kind is NotNow.REFUSALS and health and not health.names_times:
             return self._end_for_pages(health, outage)
-        if outage is None or outage.asked_for or setback.kind is NotNow.REFUSALS:
-            is_worth_it = self._seconds_paused(setback) <= self._config.max_pause
-            return max(setback.until, now + 1) if is_worth_it else -math.inf
-        return self._end_for_rules(asker.origin, outage)
+        if outage is None or outage.asked_for or suspension.kind is NotNow.REFUSALS:
+            is_worth_it = self._seconds_paused(suspension) <= self._config.max_pause
+            return max(suspension.until, now + 1) if is_worth_it else -math.inf
+        return self._end_for_rules(state.origin, outage)
 
     def _end_for_pages(self, health: Health, outage: Outage | None) -> float:
-        assert health.suspension
-        if not health.suspension.is_overdue:
-            deadline = health.suspension.deadline
+        assert health.probing
+        if not health.probing.is_overdue:
+            deadline = health.probing.deadline
             return max(deadline, self._now + 1) if deadline < math.inf else self._now + 1
         if health.is_guessing or outage is None or self._group_of(outage):
             return self._now
@@ -146,36 +150,36 @@ class Review:
         return max(end, self._now + 1)
 
 
-def _paused_together(asker: Asker, pause: Pause) -> Pause | Host:
+def _paused_together(state: RequestState, pause: Pause) -> Pause | Host:
     """Until its host serves another page, a pause of one path may be the whole host's."""
-    return pause if pause.served_folder else asker.origin.host
+    return pause if pause.served_folder else state.origin.host
 
 
-def _named_wait(asker: Asker, setback: Setback) -> Pause | Host | Outage | None:
+def _named_wait(state: RequestState, suspension: Suspension) -> Pause | Host | Outage | None:
     """What a request is counted under, if it waits for a time that a page named."""
-    if setback.pause:
-        return _paused_together(asker, setback.pause)
-    outage = setback.outage if setback.kind is NotNow.REFUSALS else None
+    if suspension.pause:
+        return _paused_together(state, suspension.pause)
+    outage = suspension.outage if suspension.kind is NotNow.REFUSALS else None
     return outage if outage and outage.asked_for else None
 
 
-def for_a_lone_request(replies: Replies, visit: Visit, wait: Wait, now: float) -> float:
+def for_a_lone_request(replies: Replies, state: RequestState, wait: Wait, now: float) -> float:
     """Until when a request waits that has no crawl to watch over it. It has a last try made."""
-    host = visit.origin.host
-    if host.health and (suspension := host.health.suspension) and not visit.is_exempt:
-        was_sampling = suspension.is_sampling
+    host = state.origin.host
+    if host.health and (probing := host.health.probing) and not state.is_exempt:
+        was_sampling = probing.is_sampling
         replies.review(host, can_check=False)
-        if not host.health.suspension or suspension.is_sampling != was_sampling:
+        if not host.health.probing or probing.is_sampling != was_sampling:
             return now + A_MOMENT  # The wait may be over, so the request must ask again.
         if host.is_guessing and wait.kind is not NotNow.PAUSE:
-            return max(suspension.deadline, now + A_MOMENT)
-    if not wait.is_set_aside:
+            return max(probing.deadline, now + A_MOMENT)
+    if not wait.is_suspension:
         return math.inf
-    if _has_had_usual_tries(visit.origin, wait):
+    if _has_had_usual_tries(state.origin, wait):
         return now
-    review = Review(replies, {visit: 1}, now, keeps_crawl_open=False)
+    review = Review(replies, {state: 1}, now, keeps_crawl_open=False)
     review.make_last_tries()
-    return review.ends[visit]
+    return review.ends[state]
 
 
 def _has_had_usual_tries(origin: Origin, wait: Wait) -> bool:
@@ -191,19 +195,21 @@ def _has_had_usual_tries(origin: Origin, wait: Wait) -> bool:
     return outage.last.is_bad_certificate or is_dead or outage.attempts >= LEAST_ATTEMPTS
 
 
-def for_a_verdict(visit: Visit, wait: Wait, now: float) -> float:
+def for_a_verdict(state: RequestState, wait: Wait, now: float) -> float:
     """Until when a caller waits that wants only the rules, and no turn."""
-    outage = visit.origin.outage
-    is_being_read = wait.subject is visit.origin and wait.until == math.inf
-    may_end = outage is not None and (outage.is_of_extra_file or visit.terms.does_without_rules)
+    outage = state.origin.outage
+    is_being_read = wait.subject is state.origin and wait.until == math.inf
+    may_end = outage is not None and (outage.is_of_extra_file or state.terms.does_without_rules)
     is_unsettled = outage is not None and may_end and outage.attempts < LEAST_ATTEMPTS
     is_retried_soon = is_unsettled and wait.until <= now + LONGEST_FOR_A_VERDICT
     return math.inf if is_being_read or is_retried_soon else now
 
 
-def has_failed_too_long(setback: Setback, origin: Origin, now: float, max_pause: float) -> bool:
+def has_failed_too_long(
+    suspension: Suspension, origin: Origin, now: float, max_pause: float
+) -> bool:
     """Whether a host that never served a page is no longer worth keeping beside other work."""
-    outage = setback.outage
+    outage = suspension.outage
     if outage is None or outage.asked_for or origin.host.has_served:
         return False
     return now >= outage.began_at + max_pause

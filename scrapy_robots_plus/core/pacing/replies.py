@@ -22,7 +22,7 @@ from ..rules.quotas import HEADERS as QUOTA_HEADERS
 from ..rules.quotas import Quota, announced_quota
 from .pauses import LONGEST_FOR_HOST, bare_path_of, covers
 from .sharing import Sharing
-from .state import Host, HostState, Visit
+from .state import Host, HostState, RequestState
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ NOTABLE_HEADERS = frozenset({*QUOTA_HEADERS, *CHALLENGE_HEADERS})
 
 
 class Sent(NamedTuple):
-    """What the sender knows of a request, beyond its visit."""
+    """What the sender knows of a request, beyond its state."""
 
     method: str = "GET"
     retries: int = 0  # The tries that it has spent.
@@ -44,16 +44,28 @@ class Sent(NamedTuple):
     can_stay_in_job: bool = False
 
 
-class Judged(NamedTuple):
+class Failed(NamedTuple):
+    """A failed attempt, and the decision on its retry."""
+
     failure: FetchFailure
+    sent: Sent
     retry: Retry
-    retries_left: int  # Those that it would have in stock Scrapy.
+    retries_left: int = 0  # Those that it would have in stock Scrapy.
     is_refusal: bool = False
     pauses: Mapping[str, float] = {}  # These are the seconds for each of the paths that it paused.
 
+    @property
+    def is_free(self) -> bool:
+        """Whether it is sent again without counting against RETRY_TIMES."""
+        return self.retry in (Retry.FREE, Retry.NEXT_RUN)
+
+    @property
+    def is_retried(self) -> bool:
+        return self.is_free or (self.retry is Retry.USUAL and self.retries_left > 0)
+
 
 class Replies:
-    """Call one of `answered` and `failed` before the visit has ended.
+    """Call one of `answered` and `failed` before the request has ended.
 
     `count_queued` counts a host's requests that a queue still holds.
     """
@@ -74,95 +86,97 @@ class Replies:
             self._has_test_raised = True
             return False
 
-    def answered(self, visit: Visit, sent: Sent, status: int, headers: Headers) -> Judged | None:
-        """Learn from an answer, and judge it if it is a failure. Only notable `headers` count."""
-        host, url, visit.status = visit.origin.host, visit.url, status
-        self.politeness.site_answered(visit.origin, visit.started_at)
+    def answered(
+        self, state: RequestState, sent: Sent, status: int, headers: Headers
+    ) -> Failed | None:
+        """Learn from an answer, which may be a failure. Only notable `headers` count."""
+        host, url, state.status = state.origin.host, state.url, status
+        self.politeness.site_answered(state.origin, state.started_at)
         if not self._config.obey_crawl_delay:
             return None
         failure = FetchFailure.from_answer(url, status, headers, self._clock.date())
         if self._config.backoff and (headers or host.quota):
-            failure = self._follow_quota(visit, sent, failure, headers)
+            failure = self._follow_quota(state, sent, failure, headers)
         if sent.is_block_page:
             failure = failure._replace(cause="a block page", status=503, is_challenge=True)
         is_known_to_fail = host.outage is not None or host.has_failed_before
         has_worked = self._is_crawl and (host.has_served or is_known_to_fail)
         is_listed = status == 500 or (status == 403 and sent.retries_403)
         if failure.is_pages_failure or (has_worked and is_listed):
-            return self.failed(visit, sent, failure)
+            return self.failed(state, sent, failure)
         if is_listed and self._is_crawl:  # Its page will seem broken once another is served.
-            visit.history = _history_of(visit, sent)
-            visit.history.note_failure(visit.started_at)
+            state.history = _history_of(state, sent)
+            state.history.note_failure(state.started_at)
             return None
-        if status == 403 and has_worked and self._config.backoff and not visit.is_exempt:
+        if status == 403 and has_worked and self._config.backoff and not state.is_exempt:
             checks = self.politeness.health_of(host).checks
-            if checks.is_banned(visit.started_at):
-                return self.failed(visit, sent, failure)
+            if checks.is_banned(state.started_at):
+                return self.failed(state, sent, failure)
             if checks.holds_403():
-                return Judged(failure, Retry.AFTER_CHECK, 0)
-        self._served(visit, status)
+                return Failed(failure, sent, Retry.AFTER_CHECK)
+        self._served(state, status)
         return None
 
-    def after_check(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Judged | None:
-        """Judge a 403 that has waited for a check of robots.txt."""
-        if self.politeness.health_of(visit.origin.host).checks.is_banned(visit.started_at):
-            return self.failed(visit, sent, failure)
-        self._served(visit, 403)
+    def after_check(self, state: RequestState, sent: Sent, failure: FetchFailure) -> Failed | None:
+        """Settle a 403 that has waited for a check of robots.txt."""
+        if self.politeness.health_of(state.origin.host).checks.is_banned(state.started_at):
+            return self.failed(state, sent, failure)
+        self._served(state, 403)
         return None
 
-    def served_plainly(self, visit: Visit, status: int) -> bool:
+    def served_plainly(self, state: RequestState, status: int) -> bool:
         """A cheap `answered`, for an answer with no notable status or header.
 
         False if the host has a history, so that `answered` is needed after all.
         """
-        host, visit.status = visit.origin.host, status
+        host, state.status = state.origin.host, status
         has_history = host.health or host.has_failed_before
         if has_history or not (host.has_served and host.state is HostState.PLAIN):
             return False
-        if visit.started_at > host.last_served[0]:
-            host.last_served = visit.started_at, visit.url
-        self.politeness.site_answered(visit.origin, visit.started_at)
+        if state.started_at > host.last_served[0]:
+            host.last_served = state.started_at, state.url
+        self.politeness.site_answered(state.origin, state.started_at)
         return True
 
-    def failed(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Judged | None:
-        host, now = visit.origin.host, self._clock.now()
+    def failed(self, state: RequestState, sent: Sent, failure: FetchFailure) -> Failed | None:
+        host, now = state.origin.host, self._clock.now()
         if not self._config.obey_crawl_delay:
             return None
-        host.site, seconds, cause = visit.origin.site, failure.retry_after, failure.named_by
-        pauses = self.sharing.pause_for_page(visit, seconds, cause) if seconds else {}
+        host.site, seconds, cause = state.origin.site, failure.retry_after, failure.named_by
+        pauses = self.sharing.pause_for_page(state, seconds, cause) if seconds else {}
         self._widen_pause(host)
-        attempt = self._attempt_of(visit, sent, failure)
+        attempt = self._attempt_of(state, sent, failure)
         may_be_the_proxy = failure.status is None and sent.is_proxied and len(host.proxies) > 1
-        if may_be_the_proxy or visit.skips_health or not self._config.backoff:
-            return Judged(failure, Retry.USUAL, attempt.retries_left, pauses=pauses)
+        if may_be_the_proxy or state.skips_health or not self._config.backoff:
+            return Failed(failure, sent, Retry.USUAL, attempt.retries_left, pauses=pauses)
         health = self.politeness.health_of(host)
-        visit.history = attempt.history
+        state.history = attempt.history
         retry = health.failed(attempt, self._count_waiting(host), now)
-        is_refusal = health.suspension is not None and attempt.failure is not Failure.LONG_PAUSE
+        is_refusal = health.probing is not None and attempt.failure is not Failure.LONG_PAUSE
         if is_refusal:
             host.refusals, host.outage = (
                 host.refusals + 1,
                 host.outage or Outage(failure.cause, now),
             )
-            started_at = max(visit.started_at, host.outage.tried_at)
+            started_at = max(state.started_at, host.outage.tried_at)
             self.politeness.failed(host.outage, host, failure, started_at, now)
             self.politeness.sites.keep(host, now + LAPSE + host.learned_delay, now)
-        self.sharing.health_changed(host, cause or Cause.of(visit.url, failure.status))
-        return Judged(failure, retry, attempt.retries_left, is_refusal, pauses)
+        self.sharing.health_changed(host, cause or Cause.of(state.url, failure.status))
+        return Failed(failure, sent, retry, attempt.retries_left, is_refusal, pauses)
 
     def review(self, host: Host, can_check: bool) -> bool:
         """Follow the time of a suspended host. True if its robots.txt must be checked."""
         health, now = host.health, self._clock.now()
-        if not (health and (suspension := health.suspension)) or now < host.pause.until:
+        if not (health and (probing := health.probing)) or now < host.pause.until:
             return False
-        before = suspension.is_sampling, suspension.is_time_up
+        before = probing.is_sampling, probing.is_time_up
         is_asking = self.politeness.is_script  # The call that asks may not be in the line yet.
         if not (waiting := max(self._count_waiting(host), is_asking)):
             return False
         needs_check = health.review(waiting, host.in_flight, can_check, now)
-        if suspension.is_sampling and host.outage:
+        if probing.is_sampling and host.outage:
             host.outage.retry_now()
-        if not health.suspension or before != (suspension.is_sampling, suspension.is_time_up):
+        if not health.probing or before != (probing.is_sampling, probing.is_time_up):
             self.sharing.health_changed(host)
         return needs_check
 
@@ -186,8 +200,8 @@ class Replies:
     def _count_waiting(self, host: Host) -> int:
         return self._count_queued(host) + host.waiting.size + host.in_flight
 
-    def _attempt_of(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Attempt:
-        host, kind = visit.origin.host, self._kind_of(visit, sent, failure)
+    def _attempt_of(self, state: RequestState, sent: Sent, failure: FetchFailure) -> Attempt:
+        host, kind = state.origin.host, self._kind_of(state, sent, failure)
         is_retried = kind is not Failure.BAN or sent.retries_403
         is_limiters = failure.status == 503 and host.health and host.health.has_a_limiter
         had_no_effect = failure.had_no_effect or kind is Failure.BAN or bool(is_limiters)
@@ -195,12 +209,12 @@ class Replies:
         is_worth_waiting = self._is_crawl or kind is not Failure.ERROR
         may_get_more = sent.retries_allowed > 0 and not sent.is_handled
         return Attempt(
-            _history_of(visit, sent),
-            visit.started_at,
+            _history_of(state, sent),
+            state.started_at,
             kind,
             failure.status or 0,
-            visit.probe,
-            went_alone=visit.is_last_try and host.alone is visit and not host.outage,
+            state.probe,
+            went_alone=state.is_last_try and host.alone is state and not host.outage,
             retries_allowed=sent.retries_allowed,
             retries_left=sent.retries_allowed - sent.retries if is_retried else 0,
             may_be_free=may_get_more and may_repeat and is_worth_waiting,
@@ -208,36 +222,36 @@ class Replies:
             paused_until=host.pause.until,
         )
 
-    def _kind_of(self, visit: Visit, sent: Sent, failure: FetchFailure) -> Failure:
-        host = visit.origin.host
+    def _kind_of(self, state: RequestState, sent: Sent, failure: FetchFailure) -> Failure:
+        host = state.origin.host
         if failure.retry_after:
             return Failure.LONG_PAUSE if failure.retry_after > LONGEST_FOR_HOST else Failure.PAUSE
         if failure.status in REJECTIONS:  # Of several proxies, only one may be banned.
             return Failure.TOO_MANY if len(host.proxies) < 2 else Failure.ERROR
         if failure.is_challenge:  # A script waits only for a named time or a 429.
             return Failure.BLOCKED if self._is_crawl else Failure.ERROR
-        is_banned = host.health is not None and host.health.checks.is_banned(visit.started_at)
+        is_banned = host.health is not None and host.health.checks.is_banned(state.started_at)
         return Failure.BAN if failure.status == 403 and is_banned else Failure.ERROR
 
-    def _served(self, visit: Visit, status: int) -> None:
-        if visit.is_exempt:  # A file of rules says nothing about the host's pages.
+    def _served(self, state: RequestState, status: int) -> None:
+        if state.is_exempt:  # A file of rules says nothing about the host's pages.
             return
-        host, self.politeness.has_served = visit.origin.host, True
+        host, self.politeness.has_served = state.origin.host, True
         host.has_served |= status < 300
-        host.last_served = max(host.last_served, (visit.started_at, visit.url))
-        self._end_pauses(visit)
+        host.last_served = max(host.last_served, (state.started_at, state.url))
+        self._end_pauses(state)
         self._widen_pause(host)
         if host.has_failed_before:
             self.sharing.forget_failure(host)
         if host.health:
-            host.health.served(visit.probe, visit.history, visit.started_at, self._clock.now())
+            host.health.served(state.probe, state.history, state.started_at, self._clock.now())
             self.sharing.health_changed(host)
 
     def _widen_pause(self, host: Host) -> None:
         if host.may_widen and host.in_flight <= 1:
             self.sharing.widen_pause(host)
 
-    def _end_pauses(self, served: Visit) -> None:
+    def _end_pauses(self, served: RequestState) -> None:
         host, path = served.origin.host, bare_path_of(served.url)
         for pause in (host.pause, *host.path_pauses):
             is_over = served.started_at >= pause.until
@@ -248,12 +262,12 @@ class Replies:
                 pause.note_served(path, served.started_at)
 
     def _follow_quota(
-        self, visit: Visit, sent: Sent, answer: FetchFailure, headers: Headers
+        self, state: RequestState, sent: Sent, answer: FetchFailure, headers: Headers
     ) -> FetchFailure:
         """Take in an answer's quota. Returns the answer, with the time that a quota names."""
-        host, now, url = visit.origin.host, self._clock.now(), visit.url
+        host, now, url = state.origin.host, self._clock.now(), state.url
         quota, announced = host.quota, announced_quota(headers, self._clock.date())
-        is_test = quota is not None and quota.is_tested_by(visit.started_at)
+        is_test = quota is not None and quota.is_tested_by(state.started_at)
         is_used_up = announced.remaining == 0 if announced else is_test
         is_refused = answer.status in MAY_NAME_A_TIME and is_used_up
         may_be_the_proxys = sent.is_proxied and not (announced or answer.retry_after)
@@ -269,12 +283,12 @@ class Replies:
         elif is_test and is_used_up and not answer.is_pages_failure:
             host.quotas_hold, host.quota = False, None
         elif announced and host.quotas_hold is not False:
-            if quota is None or quota.gives_way_to(announced.remaining, visit.started_at):
+            if quota is None or quota.gives_way_to(announced.remaining, state.started_at):
                 seconds = min(announced.seconds, LONGEST_PAUSE)
                 host.quota = Quota(announced.remaining, now + seconds, now, announced.header)
                 if is_used_up and host.quotas_hold:
                     cause = Cause.of(url, answer.status, announced.header)
-                    self.sharing.pause_for_page(visit, seconds, cause, is_forecast=True)
+                    self.sharing.pause_for_page(state, seconds, cause, is_forecast=True)
         elif quota and now >= quota.resets_at:
             host.quota = None
         elif quota and quota.remaining and not host.quotas_hold:
@@ -284,5 +298,5 @@ class Replies:
         return answer
 
 
-def _history_of(visit: Visit, sent: Sent) -> History:
-    return visit.history or History(visit.priority, sends=sent.retries + 1)
+def _history_of(state: RequestState, sent: Sent) -> History:
+    return state.history or History(state.priority, sends=sent.retries + 1)

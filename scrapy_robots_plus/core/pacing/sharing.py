@@ -25,7 +25,7 @@ from .engine import Politeness
 from .host_documents import Snapshot
 from .leases import TimeLeft
 from .pauses import LONGEST_FOR_HOST, WHOLE_HOST, bare_path_of, covers, widened
-from .state import Host, Origin, Visit
+from .state import Host, Origin, RequestState
 
 logger = logging.getLogger(__name__)
 
@@ -123,62 +123,62 @@ class Sharing:
         self.shares_files = files is paces[0] and files.store.shared  # Workers then fetch once.
         self._cursors: dict[StoreCalls, str | None] = dict.fromkeys(paces)
         self._shares_pace = politeness.config.obey_crawl_delay
-        self._leases: dict[Visit, list[Lease]] = {}
+        self._leases: dict[RequestState, list[Lease]] = {}
         self.id, self._others_until = uuid4().hex[:12], -math.inf
         self._store_id: str | None = None
         self.on_forgotten: list[Callable[[Host], None]] = []
         self.on_widened: list[Callable[[Site, str, float], None]] = []
 
-    async def admit(self, visit: Visit) -> bool:
+    async def admit(self, state: RequestState) -> bool:
         """Let go a request that was told to send, unless another process's news makes it wait."""
-        politeness, host = self.politeness, visit.origin.host
-        if not politeness.admitted(visit, self.clock.now()):
+        politeness, host = self.politeness, state.origin.host
+        if not politeness.admitted(state, self.clock.now()):
             return False
-        if not (host.turn is visit and (self._shares_pace or visit.delay)):
+        if not (host.turn is state and (self._shares_pace or state.delay)):
             host.unshared_starts += bool(host.backoff)
             return True
-        delay = visit.delay
-        if delay and not await self._take_turn(visit):
-            politeness.must_wait_again(visit)
+        delay = state.delay
+        if delay and not await self._take_turn(state):
+            politeness.must_wait_again(state)
             return False
-        if await self._start(visit) and self.has_turn_for(visit, delay):
+        if await self._start(state) and self.has_turn_for(state, delay):
             return True
-        self._release(visit, 0)
-        politeness.must_wait_again(visit)
+        self._release(state, 0)
+        politeness.must_wait_again(state)
         return False
 
-    async def _start(self, visit: Visit) -> bool:
+    async def _start(self, state: RequestState) -> bool:
         """Whether the stores' news lets a request start. If so, they have counted its start."""
-        origin, host = visit.origin, visit.origin.host
-        counts_start = self._shares_pace and not (_has_own_pace(host) or visit.skips_health)
+        origin, host = state.origin, state.origin.host
+        counts_start = self._shares_pace and not (_has_own_pace(host) or state.skips_health)
         # If one store counted a start that another held back, they could block each other for ever.
         if counts_start and host.backoff and len(self.paces) > 1:
             await self.read(origin, is_for_a_start=True)
-            if self.politeness.decide(visit, self.clock.now()) is not SEND:
+            if self.politeness.decide(state, self.clock.now()) is not SEND:
                 return False
         change = host_documents.start if counts_start else host_documents.read
         await self.read(origin, change, is_for_a_start=counts_start)
-        return self.politeness.decide(visit, self.clock.now()) is SEND
+        return self.politeness.decide(state, self.clock.now()) is SEND
 
-    def has_turn_for(self, visit: Visit, earlier_delay: float) -> bool:
+    def has_turn_for(self, state: RequestState, earlier_delay: float) -> bool:
         """Whether a turn that was taken under `earlier_delay`, or not needed then, still does.
 
         The site's delay may have grown since, or the process may have stalled past its lease.
         """
-        may_have_lapsed = any(lease.may_have_lapsed for lease in self._leases.get(visit, ()))
-        return visit.delay <= earlier_delay and not may_have_lapsed
+        may_have_lapsed = any(lease.may_have_lapsed for lease in self._leases.get(state, ()))
+        return state.delay <= earlier_delay and not may_have_lapsed
 
-    async def _take_turn(self, visit: Visit) -> bool:
-        politeness, origin, host = self.politeness, visit.origin, visit.origin.host
-        if visit not in self._leases:
-            self._leases[visit] = [
+    async def _take_turn(self, state: RequestState) -> bool:
+        politeness, origin, host = self.politeness, state.origin, state.origin.host
+        if state not in self._leases:
+            self._leases[state] = [
                 Lease(self, pace, _key(pace, "turn", host, origin.site), host.name)
                 for pace in self.paces
             ]
-        own, longest = self._leases[visit], politeness.longest_delay(origin)
+        own, longest = self._leases[state], politeness.longest_delay(origin)
         for pace, lease in zip(self.paces, own, strict=True):
-            taken = await self._wait_after_loss(pace, visit) or await lease.take(
-                visit.delay, longest, visit.terms.delay is not None
+            taken = await self._wait_after_loss(pace, state) or await lease.take(
+                state.delay, longest, state.terms.delay is not None
             )
             if taken:
                 own[0].release(0)  # One store's turn is of no use without the other's.
@@ -188,35 +188,35 @@ class Sharing:
                 break
         if not (taken or own[0].reached_store) and (now := self.clock.now()) < self._others_until:
             self._others_until = now + OTHERS_SECONDS
-            self._release(visit, 0)
+            self._release(state, 0)
             politeness.store_lost(now)
             return False
         politeness.store_is_back()
         return not taken
 
-    def _release(self, visit: Visit, delay: float) -> None:
-        for lease in self._leases.pop(visit, ()):
+    def _release(self, state: RequestState, delay: float) -> None:
+        for lease in self._leases.pop(state, ()):
             lease.release(delay)
 
-    async def _wait_after_loss(self, pace: StoreCalls, visit: Visit) -> TimeLeft | None:
+    async def _wait_after_loss(self, pace: StoreCalls, state: RequestState) -> TimeLeft | None:
         """A store that came back empty has forgotten each site's last visit."""
         if not (pace is self.files and self.shares_files):
             return None
         change = partial(leases.age_of_store, known=self._store_id, new=self.id)
-        found = await pace.ask(visit.origin.host.name, lambda store: store.update("store", change))
+        found = await pace.ask(state.origin.host.name, lambda store: store.update("store", change))
         if found is None:
             return None
         self._store_id, age = found
-        return TimeLeft(visit.delay - age, visit.delay) if age < visit.delay else None
+        return TimeLeft(state.delay - age, state.delay) if age < state.delay else None
 
     def met_others(self, delay: float) -> None:
         self._others_until = max(self._others_until, self.clock.now() + OTHERS_SECONDS + delay)
 
-    def end(self, visit: Visit) -> None:
-        delay = visit.delay if visit.in_flight else 0
-        self.politeness.ended(visit, self.clock.now())
+    def end(self, state: RequestState) -> None:
+        delay = state.delay if state.in_flight else 0
+        self.politeness.ended(state, self.clock.now())
         if self._leases:
-            self._release(visit, delay)
+            self._release(state, delay)
 
     def space(self, origin: Origin, delay: float) -> None:
         self.politeness.space(host := origin.host, delay, self.clock.now())
@@ -233,11 +233,11 @@ class Sharing:
             self._pause(host, WHOLE_HOST, seconds, cause)
 
     def pause_for_page(
-        self, visit: Visit, seconds: float, cause: Cause | None, is_forecast: bool = False
+        self, state: RequestState, seconds: float, cause: Cause | None, is_forecast: bool = False
     ) -> dict[str, float]:
         """Pause what a page's answer binds, and return the seconds for each of those paths."""
-        host, path = visit.origin.host, bare_path_of(visit.url)
-        host.site = visit.origin.site
+        host, path = state.origin.host, bare_path_of(state.url)
+        host.site = state.origin.site
         own = next((one for one in host.path_pauses if covers(one.paths, path)), None)
         if seconds <= LONGEST_FOR_HOST or host.pause.length > LONGEST_FOR_HOST:
             pauses = {WHOLE_HOST: seconds}
@@ -246,7 +246,7 @@ class Sharing:
         else:
             pauses = {WHOLE_HOST: LONGEST_FOR_HOST} | {path: seconds}
         for paths, length in pauses.items():
-            self._pause(host, paths, length, cause, is_forecast, visit.started_at)
+            self._pause(host, paths, length, cause, is_forecast, state.started_at)
         if not own and (new := next((one for one in host.path_pauses if one.paths == path), None)):
             served_at, served_url = host.last_served
             new.note_served(bare_path_of(served_url), served_at)

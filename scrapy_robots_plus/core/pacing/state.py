@@ -1,4 +1,4 @@
-"""All that is known about sites, which is rules by origin and pace by host, and about who asks.
+"""All that is known about sites, which is rules by origin and pace by host, and about requests.
 
 A state lives while a request refers to it, its rules are cached or it has a wait left to serve. So
 forgetting a site never shortens a wait, and never brings a fetch forward.
@@ -44,11 +44,11 @@ class Host:
     name: str  # This is `Config.pace_name` of its sites.
     site: Site  # This is the last of its sites to fail, or else the first that was asked for.
     state: HostState = HostState.PLAIN
-    turn: "Visit | None" = None  # This paced request is in flight.
+    turn: "RequestState | None" = None  # This paced request is in flight.
     free_at: float = -math.inf  # The delay after the last request ends then.
     delay: float = 0
     reservation: "Reservation | None" = None
-    waiting: "Line[Visit]" = field(default_factory=Line)
+    waiting: "Line[RequestState]" = field(default_factory=Line)
     in_flight: int = 0
     last_started_at: float = -math.inf
     proxies: tuple[str | None, ...] = ()  # It has been asked through these. Two are enough to know.
@@ -64,7 +64,7 @@ class Host:
     has_served: bool = False  # It has answered a page with a 2xx status.
     has_failed_before: bool = False  # It was failing when an earlier run ended.
     health: Health | None = None  # There is one from its first failure on.
-    alone: "Visit | None" = None  # This request is in flight, and has the host to itself.
+    alone: "RequestState | None" = None  # This request is in flight, and has the host to itself.
     outage: Outage | None = None  # There is one while its health has it suspended.
     refusals: int = 0
     # Our own are counted, so that an older state from the store undoes none.
@@ -108,11 +108,11 @@ class Host:
         own = (one for one in self.path_pauses if path and covers(one.paths, path))
         return max((self.pause, *own), key=lambda one: one.until)
 
-    def is_next(self, asker: "Asker") -> bool:
+    def is_next(self, state: "RequestState") -> bool:
         """Whether no request waits ahead of this one. A queue's own are not in the line."""
-        if not isinstance(asker, Visit) or self.turn is asker or asker.skips_health:
+        if state.is_queue or self.turn is state or state.skips_health:
             return True
-        return self.waiting.is_next(asker)
+        return self.waiting.is_next(state)
 
     def seconds_for(self, requests: int, delay: float, now: float) -> float:
         """How long that many requests would take, if the rules ask for `delay`."""
@@ -134,42 +134,8 @@ class Origin:
     has_answered: bool = False
     is_slow: bool = False  # A fetch has timed out.
     had_login: bool | None = None  # Whether this run's latest fetch of robots.txt was logged in.
-    no_fetch_until: float = -math.inf  # Till then an expired file stands in.
-    waiting: "dict[Asker, None]" = field(default_factory=dict)  # These wait for the rules.
-
-
-@dataclass(eq=False, slots=True)
-class Asker:
-    """Whoever asks the engine what it may do."""
-
-    origin: Origin
-    agent: str
-    _: KW_ONLY
-    terms: Terms = NO_TERMS
-    delay: float = 0
-    accepts_expired: bool = False  # Without this, rules that expire quickly could hold it for ever.
-    is_patient: bool = True  # If not, it wants the rules even during a pause, as `check` does.
-    given_up: bool = False
-
-    @property
-    def pause(self) -> Pause:
-        return self.origin.host.pause
-
-    @property
-    def skips_health(self) -> bool:
-        """A request that has waited long enough on a guess goes on as in stock Scrapy."""
-        return self.given_up and self.origin.host.is_guessing
-
-
-@dataclass(eq=False, slots=True)
-class QueueHead(Asker):
-    """It asks for whichever request a site's queue would give next."""
-
-    paused_paths: str | None = None  # Its queue has the requests that this pause has held up.
-
-    @property
-    def pause(self) -> Pause:
-        return self.origin.host.pause_of(self.paused_paths)
+    no_fetch_until: float = -math.inf  # Till then a stale copy is used.
+    waiting: "dict[RequestState, None]" = field(default_factory=dict)  # These wait for the rules.
 
 
 @dataclass(eq=False, slots=True)
@@ -181,14 +147,23 @@ class Reservation:
 
 
 @dataclass(eq=False, slots=True)
-class Visit(Asker):
-    """One request to a site."""
+class RequestState:
+    """All that the core knows of one request to a site."""
 
     is_exempt: ClassVar[bool] = False
+    is_queue: ClassVar[bool] = False
 
-    url: str
+    origin: Origin
+    agent: str
+    url: str = ""
     # This gives the caller's own request, whose proxy a fetch may need.
     request: Callable[[], Any] = lambda: None
+    _: KW_ONLY
+    terms: Terms = NO_TERMS
+    delay: float = 0
+    accepts_expired: bool = False  # Without this, rules that expire quickly could hold it for ever.
+    is_patient: bool = True  # If not, it wants the rules even during a pause, as `check` does.
+    given_up: bool = False
     rules: Rules | None = None
     allowed: bool = False  # Its `rules` and `terms` allow it.
     waits_for_turn: bool = False
@@ -202,7 +177,7 @@ class Visit(Asker):
     probe: Probe | None = None  # It was chosen as this probe.
     is_from_queue: bool = False  # A queue chooses probes among its own requests.
     is_last_try: bool = False
-    number: int = field(default_factory=count().__next__)  # Later visits have higher ones.
+    number: int = field(default_factory=count().__next__)  # Later requests have higher ones.
 
     @property
     def has_started(self) -> bool:
@@ -210,6 +185,7 @@ class Visit(Asker):
 
     @property
     def skips_health(self) -> bool:
+        """A request that has waited long enough on a guess goes on as in stock Scrapy."""
         return self.is_exempt or (self.given_up and self.origin.host.is_guessing)
 
     @property
@@ -218,7 +194,20 @@ class Visit(Asker):
         return host.pause_of(bare_path_of(self.url)) if host.path_pauses else host.pause
 
 
-class FetchVisit(Visit):
+@dataclass(eq=False, slots=True)
+class QueueHead(RequestState):
+    """It stands for whichever request a site's queue would give next, and so has no URL."""
+
+    is_queue: ClassVar[bool] = True
+
+    paused_paths: str | None = None  # Its queue has the requests that this pause has held up.
+
+    @property
+    def pause(self) -> Pause:
+        return self.origin.host.pause_of(self.paused_paths)
+
+
+class FetchState(RequestState):
     """A request for a file of rules. The rules do not apply to it, though their delay does."""
 
     is_exempt = True

@@ -7,7 +7,7 @@ from typing import Protocol
 from ..rules.rules import Denial
 from .answers import SEND, Wait
 from .sharing import Sharing
-from .state import Visit
+from .state import RequestState
 
 
 class Sleepers:
@@ -42,43 +42,43 @@ class Sleepers:
 class Waiter(Protocol):
     """What differs from caller to caller. Each method may raise, to end the wait."""
 
-    async def sleep(self, visit: Visit, wait: Wait) -> None:
+    async def sleep(self, state: RequestState, wait: Wait) -> None:
         """Return at `wait.until` or when its subject is woken. To return sooner does no harm."""
 
-    async def look_up(self, visit: Visit) -> None:
+    async def look_up(self, state: RequestState) -> None:
         """Get the origin's rules, or start to."""
 
-    def gives_up_at(self, visit: Visit, wait: Wait, now: float) -> float:
+    def gives_up_at(self, state: RequestState, wait: Wait, now: float) -> float:
         """Until when this wait is worth making. patience.py has the rules for that."""
         return math.inf
 
-    def own_wait(self, visit: Visit) -> Wait | None:
+    def own_wait(self, state: RequestState) -> Wait | None:
         """What the caller's own limits have a request wait for, once the engine would let it go."""
         return None
 
 
 async def wait_until_allowed(
-    sharing: Sharing, visit: Visit, waiter: Waiter, needs_turn: bool
+    sharing: Sharing, state: RequestState, waiter: Waiter, needs_turn: bool
 ) -> Denial | Wait | None:
     """Return None once the request may go, or else its denial or a wait not worth making.
 
-    However this ends, the caller must end the visit.
+    However this ends, the caller must end the request.
     """
     politeness = sharing.politeness
     while True:
         now = sharing.clock.now()
-        answer = politeness.decide(visit, now, needs_turn)
+        answer = politeness.decide(state, now, needs_turn)
         if isinstance(answer, Denial):
             return answer
         if isinstance(answer, Wait):
-            if (latest := waiter.gives_up_at(visit, answer, now)) <= now:
+            if (latest := waiter.gives_up_at(state, answer, now)) <= now:
                 return answer
-            politeness.waits(visit, answer)
-            await waiter.sleep(visit, answer._replace(until=min(answer.until, latest)))
+            politeness.waits(state, answer)
+            await waiter.sleep(state, answer._replace(until=min(answer.until, latest)))
         elif answer is not SEND:
-            politeness.waits(visit, answer)
-            await waiter.look_up(visit)
-        elif own_wait := waiter.own_wait(visit):
-            await waiter.sleep(visit, own_wait)
-        elif not needs_turn or await sharing.admit(visit):
+            politeness.waits(state, answer)
+            await waiter.look_up(state)
+        elif own_wait := waiter.own_wait(state):
+            await waiter.sleep(state, own_wait)
+        elif not needs_turn or await sharing.admit(state):
             return None

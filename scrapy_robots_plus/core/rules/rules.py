@@ -91,7 +91,7 @@ class Rules:
         return cls(file, file.status in config.disallow_statuses, config.also_obey)
 
     @property
-    def stands_in(self) -> bool:
+    def is_done_without(self) -> bool:
         """Whether no file was read, since the user lets the crawl go on without one."""
         return self.file.status == NO_FILE.status
 

@@ -12,7 +12,7 @@ from scrapy.http import Headers, Response, TextResponse
 from scrapy.responsetypes import responsetypes
 from scrapy.settings import BaseSettings
 
-from ...core.pacing.state import Visit
+from ...core.pacing.state import RequestState
 from ...core.rules.bodies import Reply, bounded_reply, decoded
 from ...core.rules.headers import by_name
 from ...settings import Config, obeys_robots_txt
@@ -27,7 +27,7 @@ OWN_DONT_FILTER = "robots_plus_dont_filter"
 MAX_PROXIES = 4  # A site's robots.txt is tried through one for each of its early attempts.
 
 # Not in meta, which spiders copy to other requests and JOBDIR pickles.
-visits: WeakKeyDictionary[Request, Visit] = WeakKeyDictionary()
+request_states: WeakKeyDictionary[Request, RequestState] = WeakKeyDictionary()
 
 
 @hooks.once_per_crawl
@@ -94,12 +94,12 @@ def decompressed(response: Response, max_size: int) -> Response:
     return response
 
 
-def robots_txt_for_sitemap_spider(request: Request, visit: Visit) -> Response | None:
+def robots_txt_for_sitemap_spider(request: Request, state: RequestState) -> Response | None:
     """The file that has just been read, so that the site need not serve it twice."""
-    rules, is_for_the_file = visit.rules, request.url == visit.origin.site.robots_url
+    rules, is_for_the_file = state.rules, request.url == state.origin.site.robots_url
     if not (rules and is_for_the_file and hooks.is_a_sitemap_spiders(request)):
         return None
-    if rules.stands_in or rules.file.truncated:
+    if rules.is_done_without or rules.file.truncated:
         return None
     url = rules.file.url if rules.file.url.endswith("/robots.txt") else request.url
     return TextResponse(url, rules.file.status, body=rules.file.body, flags=["cached"])

@@ -21,7 +21,7 @@ from .round_robin import RoundRobin
 
 logger = logging.getLogger(__name__)
 
-SET_ASIDE = object()  # This subject is woken when a request is set aside.
+SUSPENDED = object()  # This subject is woken when a request is suspended.
 
 
 class OwnLimit(Enum):

@@ -15,7 +15,7 @@ from ... import signals
 from ...core.lookup import Lookup, ending_lookup
 from ...core.pacing.answers import Wait
 from ...core.pacing.sharing import Sharing
-from ...core.pacing.state import Asker, Origin, Visit
+from ...core.pacing.state import Origin, RequestState
 from ...core.rules.failures import FetchFailure
 from ...core.rules.fetching import Attempt, FetchedFile, NetworkTest, Outcome
 from ...core.rules.rules import Rules
@@ -64,10 +64,10 @@ class Lookups:
         cache = self._fetcher.http_cache
         return bool(cache and cache.is_offline and not cache.load(site)[0])
 
-    def start(self, asker: Asker, requests: Iterable[Request]) -> None:
+    def start(self, state: RequestState, requests: Iterable[Request]) -> None:
         """The fetch takes its headers and proxy from one of the requests that wait for it."""
-        self._politeness.lookup_began(asker.origin, self._wakeups.now())
-        self._wakeups.spawn(partial(self._run, asker, list(requests)))
+        self._politeness.lookup_began(state.origin, self._wakeups.now())
+        self._wakeups.spawn(partial(self._run, state, list(requests)))
 
     async def test_network(self, request: Request) -> None:
         """Ask a site that answered earlier, through the proxy of a request whose site is silent."""
@@ -91,8 +91,7 @@ class Lookups:
     ) -> Outcome:
         """Proxies are taken in turn, so a dead one neither closes a site nor keeps old rules."""
         in_turn = (other for other in islice(origin.host.waiting, 100) if other.origin is origin)
-        for_rules = (other for other in origin.waiting if isinstance(other, Visit))
-        waiting = (*(other.request() for other in (*for_rules, *in_turn)), *requests)
+        waiting = (*(other.request() for other in (*origin.waiting, *in_turn)), *requests)
         by_proxy = list({proxy_of(request): request for request in waiting if request}.values())
         for extra in range(min(len(by_proxy), MAX_PROXIES)):
             request = by_proxy[(origin.failed_fetches + extra) % len(by_proxy)]
@@ -105,15 +104,15 @@ class Lookups:
                 break
         return outcome
 
-    async def _run(self, asker: Asker, requests: list[Request]) -> None:
-        with ending_lookup(self._politeness, asker.origin, self._wakeups), suppress(Closing):
-            await self._look_up(asker, requests)
+    async def _run(self, state: RequestState, requests: list[Request]) -> None:
+        with ending_lookup(self._politeness, state.origin, self._wakeups), suppress(Closing):
+            await self._look_up(state, requests)
         self._wakeups.wake(ANY_LOOKUP)
 
-    async def _look_up(self, asker: Asker, requests: list[Request]) -> None:
-        origin, cache = asker.origin, self._fetcher.http_cache
+    async def _look_up(self, state: RequestState, requests: list[Request]) -> None:
+        origin, cache = state.origin, self._fetcher.http_cache
         fetch = partial(self._fetch, origin, requests)
-        lookup = Lookup(self._sharing, asker, fetch, cache)
+        lookup = Lookup(self._sharing, state, fetch, cache)
         new_rules = await lookup.run()
         if current := origin.rules():
             for observer in self._observers:
@@ -121,7 +120,7 @@ class Lookups:
         if new_rules is None:
             return
         if lookup.replaced:
-            self._report_change(asker, lookup.replaced, new_rules)
+            self._report_change(state, lookup.replaced, new_rules)
         if not lookup.fetched:
             hooks.stats_of(self._crawler).inc_value("robots_plus/copies_reused")
         if hooks.robots_parsed:
@@ -141,8 +140,8 @@ class Lookups:
             level = logging.WARNING if is_news else logging.DEBUG
             logger.log(level, "%s gave %s", printable(origin.site.robots_url), outcome.cause)
 
-    def _report_change(self, asker: Asker, old: Rules, new: Rules) -> None:
-        before, after = dict.fromkeys(old.lines(asker.agent)), dict.fromkeys(new.lines(asker.agent))
+    def _report_change(self, state: RequestState, old: Rules, new: Rules) -> None:
+        before, after = dict.fromkeys(old.lines(state.agent)), dict.fromkeys(new.lines(state.agent))
         added = [line for line in after if line not in before]
         removed = [line for line in before if line not in after]
         if not (added or removed):
@@ -150,7 +149,7 @@ class Lookups:
         lines = [f"+ {line}" for line in added] + [f"- {line}" for line in removed]
         if len(lines) > LINES_SHOWN:
             lines[LINES_SHOWN:] = [f"and {len(lines) - LINES_SHOWN} more lines"]
-        site, spider = asker.origin.site, self._crawler.spider
+        site, spider = state.origin.site, self._crawler.spider
         shown = "".join(f"\n    {printable(line)}" for line in lines)
         logger.info("%s has changed for this crawler:%s", printable(site.robots_url), shown)
         self._crawler.signals.send_catch_log(

@@ -45,8 +45,8 @@ class Backlog:
         self.scheduler_queues: list[SchedulerQueue] = []
         self.queues: dict[Queued, QueueHead | None] = {}  # Each gets one when it is first asked.
         self.hosts: dict[Host, list[Queued]] = {}  # These queues wait for no pause of paths.
-        self.set_aside: set[Queued] = set()
-        self.held_by_site: set[Queued] = set()  # These are set aside, or have a delay.
+        self.suspended: set[Queued] = set()
+        self.held_by_site: set[Queued] = set()  # These are suspended, or have a delay.
         self.may_be_answered_ahead = False  # A middleware ahead of ours may answer a request.
         self.is_start_waiting = False  # start() was told to back out, and has not yielded since.
 
@@ -65,5 +65,5 @@ class Backlog:
             self.hosts[host := head.origin.host].remove(queue)
             if not self.hosts[host]:
                 del self.hosts[host]
-        self.set_aside.discard(queue)
+        self.suspended.discard(queue)
         self.held_by_site.discard(queue)

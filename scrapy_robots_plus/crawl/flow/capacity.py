@@ -17,7 +17,7 @@ from scrapy.crawler import Crawler
 
 from ...core.pacing.answers import Wait, WaitKind
 from ...core.pacing.engine import Politeness
-from ...core.pacing.state import Visit
+from ...core.pacing.state import RequestState
 from ...settings import uses_scrapy_redis
 from ..common.wakeups import OwnLimit, Wakeups
 from ..compat import hooks, patches
@@ -82,7 +82,7 @@ class Capacity:
         if reservation:
             self.politeness.release(reservation)
 
-    def enters_slot(self, download: Download, visit: Visit) -> None:
+    def enters_slot(self, download: Download, state: RequestState) -> None:
         """A wait there counts as in Scrapy, but for media requests and the pages behind them."""
         self.in_slots += 1
         if download.source is not Source.SCHEDULER:
@@ -90,7 +90,7 @@ class Capacity:
         else:
             may_be_behind_media = bool(self.uncounted) and download.dispatch is not None
             is_uncounted = may_be_behind_media and self.slots.is_behind_others(
-                download.request, visit.origin.site.host, self.downloads.is_from_outside
+                download.request, state.origin.site.host, self.downloads.is_from_outside
             )
         if is_uncounted:
             self.waits(download)
@@ -106,9 +106,9 @@ class Capacity:
         if download.waiting is Waiting.COUNTED:
             self._advise_if_filled()
             self._wake_next_for_room()  # If it came back from its slot, none may be sending now.
-        elif download.waiting and download.visit:
+        elif download.waiting and download.state:
             # A redirect keeps its source's slot, and would block it.
-            if download.slot not in (None, download.visit.origin.site.host):
+            if download.slot not in (None, download.state.origin.site.host):
                 self.slots.leave(download)
             self.backout.warn_if_dead()
             hooks.wake(self._engine)
@@ -151,9 +151,9 @@ class Capacity:
         if download.source is not Source.SCHEDULER:
             return Waiting.UNCOUNTED
         kind = wait.kind if wait else None
-        if wait and (wait.is_set_aside or kind not in (WaitKind.LOOKUP, WaitKind.DELAY)):
+        if wait and (wait.is_suspension or kind not in (WaitKind.LOOKUP, WaitKind.DELAY)):
             return Waiting.HELD
-        is_paced = download.visit is not None and download.visit.origin.delay > 0
+        is_paced = download.state is not None and download.state.origin.delay > 0
         may_take_long = download.dispatch and (is_paced or download.dispatch.lacks_rules)
         is_brief = kind is WaitKind.LOOKUP and not may_take_long
         if is_brief:

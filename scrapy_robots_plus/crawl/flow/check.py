@@ -28,23 +28,23 @@ class Check:
         meta.pop(PAUSED_PATHS, None)
         if self._others.middlewares_answer:
             self._others.release_outer_turn()
-        visit = self._states.begin(download, self._states.agents.expected(request), request.url)
-        if visit is None:
+        state = self._states.begin(download, self._states.agents.expected(request), request.url)
+        if state is None:
             return None
         if download.source is Source.OUTSIDE:
-            self._scraping.download_began(download, visit.origin)
+            self._scraping.download_began(download, state.origin)
         try:
-            await waits.for_rules(download, visit)
+            await waits.for_rules(download, state)
             is_for_robots_txt = request.url.endswith("/robots.txt")
-            if is_for_robots_txt and (copy := robots_txt_for_sitemap_spider(request, visit)):
+            if is_for_robots_txt and (copy := robots_txt_for_sitemap_spider(request, state)):
                 return copy
-            may_be_paused = download.dispatch and visit.origin.host.path_pauses
-            if may_be_paused and not visit.given_up and waits.paused_paths(visit):
-                return waits.send_back(download, visit)  # It waits in a queue of its own.
+            may_be_paused = download.dispatch and state.origin.host.path_pauses
+            if may_be_paused and not state.given_up and waits.paused_paths(state):
+                return waits.send_back(download, state)  # It waits in a queue of its own.
             if self._others.middlewares_answer:
-                await self._others.take_turn(download, visit)
+                await self._others.take_turn(download, state)
         except Closing:
-            return waits.send_back(download, visit)
+            return waits.send_back(download, state)
         except IgnoreRequest:
             self._capacity.release_queue(download)  # Scrapy 2.14 ends it only 0.1 s later.
             raise

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from scrapy import Request
 
 from ...core.health.attempts import Probe
-from ...core.pacing.state import Origin, QueueHead, Reservation, Visit
+from ...core.pacing.replies import Failed
+from ...core.pacing.state import Origin, QueueHead, RequestState, Reservation
 from ..common.messages import HOP
-from .retries import Failed
 
 
 class Source(Enum):
@@ -61,7 +61,7 @@ class Download:
     dispatch: Dispatch | None = None
     phase: Phase = Phase.CHECKING
     checked_at: float = -math.inf
-    visit: Visit | None = None  # There is none if the request bypasses its site's rules.
+    state: RequestState | None = None  # There is none if the request bypasses its site's rules.
     failed: Failed | None = None
     # `Capacity` keeps the next two, `Slots` the third and `Scraping` the last.
     waiting: Waiting | None = None

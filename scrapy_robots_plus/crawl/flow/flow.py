@@ -49,7 +49,7 @@ class Flow:
     def before_transfer(self, send: hooks.Send, request: Request) -> Awaitable[Any]:
         if (download := self._downloads.get(request)) is None:
             return self._begin_late(request, partial(self.before_transfer, send))
-        is_checked = download.phase is Phase.IN_SLOT and download.visit is not None
+        is_checked = download.phase is Phase.IN_SLOT and download.state is not None
         if is_checked or not site_to_obey(request, self._config):
             return self._send.leave_slot(download, send)
         return self._send.take_turn(download, partial(self.before_transfer, send))

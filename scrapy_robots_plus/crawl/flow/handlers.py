@@ -10,7 +10,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from ...core.pacing.state import Visit
+from ...core.pacing.state import RequestState
 from ...urls import site_of
 from ..common.messages import HOP, bypass_of, config_of
 from ..compat import hooks
@@ -45,14 +45,16 @@ class Handlers:
                 f"{type(handler).__module__}.{type(handler).__name__}",
             )
 
-    def send(self, send: hooks.Send, request: Request, visit: Visit | None) -> Awaitable[Response]:
+    def send(
+        self, send: hooks.Send, request: Request, state: RequestState | None
+    ) -> Awaitable[Response]:
         """Every request leaves from here, after its last wait."""
         name = hooks.handler_name(request)
-        if visit and (visit.delay or visit.origin.host.backoff):
+        if state and (state.delay or state.origin.host.backoff):
             send = partial(self._send_paced, send, name)
         elif not self._allowed.get(name) and name not in self._wrapped:
             self._set(name, may_resend=True)  # That is how stock Scrapy has it.
-        send = self._wrap(send, request, visit)
+        send = self._wrap(send, request, state)
         return self.fetcher.transfer(send, request) if HOP in request.meta else send(request)
 
     def stop(self, problem: str) -> None:

@@ -47,8 +47,8 @@ class HealthChecks:
             self._wakeups.spawn(partial(self._run, origin, page))
 
     def _one_waiting_for(self, host: Host) -> tuple[Origin | None, Request | None]:
-        if visit := host.waiting.first or host.alone:
-            return visit.origin, visit.request()
+        if state := host.waiting.first or host.alone:
+            return state.origin, state.request()
         for queue in self._backlog.hosts.get(host, ()):
             if head := self._backlog.queues[queue]:
                 return head.origin, next(iter(queue.examples()), None)
@@ -57,7 +57,7 @@ class HealthChecks:
     def _can_check(self, origin: Origin) -> bool:
         """A robots.txt that is not read, or that failed while pages worked, would show nothing."""
         rules = origin.rules()
-        is_done_without = rules is not None and rules.stands_in
+        is_done_without = rules is not None and rules.is_done_without
         is_withheld = rules is not None and rules.file.withheld_since is not None
         is_put_off = self._wakeups.now() < origin.no_fetch_until and not is_withheld
         return not (is_done_without or is_put_off)

@@ -1,4 +1,4 @@
-"""What becomes of requests that were set aside, once the crawl has nothing else to do.
+"""What becomes of requests that were suspended, once the crawl has nothing else to do.
 
 They are waited for as long as patience.py says. Then a persistent scheduler keeps them, and the
 spider closes as robots_deferred. Otherwise they are denied.
@@ -18,8 +18,8 @@ from twisted.python.failure import Failure
 from ...core.pacing.answers import NotNow
 from ...core.pacing.patience import LONGEST_ACROSS_RUNS, Review, has_failed_too_long
 from ...core.pacing.replies import Replies
-from ...core.pacing.state import Asker, Visit
-from ..common.wakeups import SET_ASIDE
+from ...core.pacing.state import RequestState
+from ..common.wakeups import SUSPENDED
 from ..compat import hooks
 from ..reports.progress import Progress
 from ..reports.summary import Summary
@@ -30,7 +30,7 @@ from .wait import Waits
 
 FINISH_REASON = "robots_deferred"
 REVIEW_SECONDS = 0.5
-ASKERS_PER_SECOND = 5000  # A large backlog is reviewed less often.
+STATES_PER_SECOND = 5000  # A large backlog is reviewed less often.
 SILENCE_SECONDS, NETWORK_TEST_SECONDS = 1.0, 15.0
 SWEEP_SECONDS = 5.0
 BRIEF_WORK_SECONDS = 10.0
@@ -62,9 +62,9 @@ class Idle:
         self._looked_at, self._next_network_test_at, self._next_sweep_at = 0, 0.0, 0.0
 
     async def watch(self) -> None:
-        await self._wakeups.sleep(subject=SET_ASIDE)
+        await self._wakeups.sleep(subject=SUSPENDED)
         while True:
-            await self._wakeups.sleep(REVIEW_SECONDS + self._looked_at / ASKERS_PER_SECOND)
+            await self._wakeups.sleep(REVIEW_SECONDS + self._looked_at / STATES_PER_SECOND)
             now, self._looked_at = self._wakeups.now(), len(self._capacity.uncounted)
             self._looked_at += len(self._politeness.suspended)
             self._checks.review()
@@ -86,14 +86,14 @@ class Idle:
         elif now > self._working_since + BRIEF_WORK_SECONDS:
             self._idle_before = 0
 
-    def _set_aside(self) -> Iterator[tuple[Asker, Request | None]]:
+    def _suspended(self) -> Iterator[tuple[RequestState, Request | None]]:
         """Each queue or request that waits for its site, with one request of its own."""
         for download in self._capacity.uncounted:
-            if download.visit:
-                yield download.visit, download.request
-        for queue in self._queued.set_aside:
-            if asker := self._queues[queue]:
-                yield asker, next(iter(queue.examples()), None)
+            if download.state:
+                yield download.state, download.request
+        for queue in self._queued.suspended:
+            if state := self._queues[queue]:
+                yield state, next(iter(queue.examples()), None)
 
     def _test_network(self, now: float) -> None:
         """Silent sites count as one only if a site that answered earlier is silent too."""
@@ -102,8 +102,8 @@ class Idle:
             return
         if now < next(iter(silent)).began_at + SILENCE_SECONDS:
             return
-        for asker, request in self._set_aside():
-            if request and (asker.origin.outage or asker.origin.host.outage) in silent:
+        for state, request in self._suspended():
+            if request and (state.origin.outage or state.origin.host.outage) in silent:
                 self._next_network_test_at = now + NETWORK_TEST_SECONDS
                 self._wakeups.spawn(partial(self._run_network_test, request))
                 return
@@ -120,23 +120,23 @@ class Idle:
             return
         self._next_sweep_at, longest = now + SWEEP_SECONDS, self._politeness.config.max_pause
         overdue = []
-        for asker, _ in self._set_aside():
-            setback = self._politeness.setback(asker, now)
-            if setback and has_failed_too_long(setback, asker.origin, now, longest):
-                overdue.append(asker)
+        for state, _ in self._suspended():
+            suspension = self._politeness.suspension(state, now)
+            if suspension and has_failed_too_long(suspension, state.origin, now, longest):
+                overdue.append(state)
         self._give_up(overdue, could_keep=True)
 
     def _review_outside_requests(self, now: float) -> bool:
         """Requests from download_async cannot be kept, so other work adds nothing to their wait."""
         downloads = (one for one in self._capacity.uncounted if one.source is not Source.SCHEDULER)
-        askers = (one.visit for one in downloads if one.visit)
-        review = Review(self._replies, dict.fromkeys(askers, 1), now)
+        states = (one.state for one in downloads if one.state)
+        review = Review(self._replies, dict.fromkeys(states, 1), now)
         review.make_last_tries()
         self._politeness.give_up(review.overdue)
         return bool(review.ends)
 
-    def _backlog(self, now: float, items_may_wait: bool) -> dict[Asker, int] | None:
-        """How many requests each asker stands for. None if there is other work."""
+    def _backlog(self, now: float, items_may_wait: bool) -> dict[RequestState, int] | None:
+        """How many requests each state stands for. None if there is other work."""
         if self._engine.paused or self._wakeups.stops_at:
             return None
         if hooks.is_starting(self._engine) and not self._queued.is_start_waiting:
@@ -148,29 +148,29 @@ class Idle:
         sees_the_scheduled = self._queued.scheduler_queues or self._capacity.is_full
         if not sees_the_scheduled and hooks.scheduler_of(self._engine).has_pending_requests():
             return None
-        backlog: dict[Asker, int] = {}
+        backlog: dict[RequestState, int] = {}
         for download in self._downloads.values():
             if download.source is Source.FETCH:
                 continue
-            if not (download.visit and self._is_set_back(download.visit, now)):
+            if not (download.state and self._is_suspended(download.state, now)):
                 return None
-            backlog[download.visit] = 1
-        for queue, asker in self._queues.items():
-            if not (asker and self._is_set_back(asker, now)):
+            backlog[download.state] = 1
+        for queue, state in self._queues.items():
+            if not (state and self._is_suspended(state, now)):
                 return None
-            backlog[asker] = queue.size
+            backlog[state] = queue.size
         return backlog or None
 
-    def _is_set_back(self, asker: Asker, now: float) -> bool:
+    def _is_suspended(self, state: RequestState, now: float) -> bool:
         self._looked_at += 1
-        if not (setback := self._politeness.setback(asker, now)):
+        if not (suspension := self._politeness.suspension(state, now)):
             return False
-        if not (isinstance(asker, Visit) and asker.in_flight):
+        if not state.in_flight:
             return True
         # A request in flight is work, unless it only tries whether a failing site is back.
-        return setback.outage is not None and asker.started_at > setback.outage.began_at
+        return suspension.outage is not None and state.started_at > suspension.outage.began_at
 
-    async def _review(self, backlog: dict[Asker, int], now: float) -> None:
+    async def _review(self, backlog: dict[RequestState, int], now: float) -> None:
         review = Review(self._replies, backlog, now, self._idle_since - self._idle_before)
         review.make_last_tries()
         ends, overdue = review.ends, review.overdue
@@ -179,7 +179,7 @@ class Idle:
             self._ask_for_more_work(backlog, now)
         if not hooks.is_persistent(self._crawler):
             self._give_up(overdue, could_keep=True)
-        elif not_kept := [asker for asker in overdue if not self._is_kept(asker, now)]:
+        elif not_kept := [state for state in overdue if not self._is_kept(state, now)]:
             self._give_up(not_kept, could_keep=False)
         elif len(overdue) == len(ends) and now >= self._signalled_at + IDLE_SIGNAL_SECONDS:
             self._signalled_at = now
@@ -187,18 +187,18 @@ class Idle:
             if not stays_open and self._backlog(now, False) == backlog:
                 await self._defer(backlog, now)
 
-    def _is_kept(self, asker: Asker, now: float) -> bool:
-        health, setback = asker.origin.host.health, self._politeness.setback(asker, now)
-        is_for_failures = setback is not None and setback.kind is NotNow.REFUSALS
+    def _is_kept(self, state: RequestState, now: float) -> bool:
+        health, suspension = state.origin.host.health, self._politeness.suspension(state, now)
+        is_for_failures = suspension is not None and suspension.kind is NotNow.REFUSALS
         return not (is_for_failures and health) or health.is_kept_by_a_job
 
-    def _ask_for_more_work(self, backlog: dict[Asker, int], now: float) -> None:
+    def _ask_for_more_work(self, backlog: dict[RequestState, int], now: float) -> None:
         """A spider that adds batches on spider_idle must not wait for a site's "not now"."""
         is_due = (
             self._signalled_at < self._idle_since or now >= self._signalled_at + IDLE_SIGNAL_SECONDS
         )
-        setbacks = (self._politeness.setback(asker, now) for asker in backlog)
-        are_lasting = all(setback and setback.is_lasting(now) for setback in setbacks)
+        suspensions = (self._politeness.suspension(state, now) for state in backlog)
+        are_lasting = all(suspension and suspension.is_lasting(now) for suspension in suspensions)
         if is_due and are_lasting and sum(backlog.values()) < MOST_AHEAD:
             self._signalled_at = now
             self._send_spider_idle()
@@ -215,13 +215,13 @@ class Idle:
             for _, one in results
         )
 
-    async def _defer(self, backlog: dict[Asker, int], now: float) -> None:
-        in_memory = {asker for queue, asker in self._queues.items() if not queue.is_persistent}
-        lost = [asker for asker in backlog if asker in in_memory or not self._can_store(asker)]
+    async def _defer(self, backlog: dict[RequestState, int], now: float) -> None:
+        in_memory = {state for queue, state in self._queues.items() if not queue.is_persistent}
+        lost = [state for state in backlog if state in in_memory or not self._can_store(state)]
         failing = {
-            asker.origin.host
-            for asker in backlog
-            if asker.origin.outage or asker.origin.host.outage or now < asker.pause.until
+            state.origin.host
+            for state in backlog
+            if state.origin.outage or state.origin.host.outage or now < state.pause.until
         }
         ages = {host: await self._sharing.note_failure(host) for host in failing}
         too_old = [one for one in backlog if ages.get(one.origin.host, 0) >= LONGEST_ACROSS_RUNS]
@@ -232,21 +232,21 @@ class Idle:
             self._progress.deferred(backlog)
             hooks.spawn(self._engine.close_spider_async(reason=FINISH_REASON))
 
-    def _can_store(self, asker: Asker) -> bool:
-        request: Request | None = asker.request() if isinstance(asker, Visit) else None
+    def _can_store(self, state: RequestState) -> bool:
+        request: Request | None = state.request()
         with suppress(Exception):  # Scrapy's disk queues would fail in the same way.
             return not request or bool(pickle.dumps(request.to_dict(spider=self._crawler.spider)))
         return False
 
-    def _give_up(self, overdue: list[Asker], could_keep: bool) -> None:
+    def _give_up(self, overdue: list[RequestState], could_keep: bool) -> None:
         """Deny these requests. A host that merely fails is crawled as in stock Scrapy instead."""
         now, denied, guessed = self._wakeups.now(), [], set()
-        for asker in overdue:
-            setback = self._politeness.setback(asker, now)
-            if setback and setback.kind is NotNow.REFUSALS and asker.origin.host.is_guessing:
-                guessed.add(asker.origin.host)
+        for state in overdue:
+            suspension = self._politeness.suspension(state, now)
+            if suspension and suspension.kind is NotNow.REFUSALS and state.origin.host.is_guessing:
+                guessed.add(state.origin.host)
             else:
-                denied.append(asker)
+                denied.append(state)
         for host in guessed:
             self._replies.stop_waiting(host)
         self._politeness.give_up(denied)

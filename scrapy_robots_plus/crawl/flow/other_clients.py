@@ -15,9 +15,9 @@ from scrapy.http import Response
 from twisted.python.failure import Failure
 
 from ...core.pacing.sharing import Sharing
-from ...core.pacing.state import Visit
+from ...core.pacing.state import RequestState
 from ...robotstxt.text import printable
-from ..common.messages import HOP, remove_body_file, visits
+from ..common.messages import HOP, remove_body_file, request_states
 from ..common.wakeups import Closing
 from .download import Download, Phase, Source
 from .outcomes import Outcomes
@@ -35,20 +35,20 @@ class OtherClients:
         self._sharing, self._waits, self._outcomes = sharing, waits, outcomes
         self._states, self._downloads = waits.states, waits.capacity.downloads
 
-    async def take_turn(self, download: Download, visit: Visit) -> None:
-        await self._waits.for_turn(download, visit)
+    async def take_turn(self, download: Download, state: RequestState) -> None:
+        await self._waits.for_turn(download, state)
         _outer.set(download)
 
     def release_outer_turn(self) -> None:
         """If a middleware downloads for a request that has the turn, neither could go on."""
         outer = _outer.get()
-        if outer and outer.visit and outer.phase is Phase.IN_MIDDLEWARES:
-            self._sharing.end(outer.visit)
+        if outer and outer.state and outer.phase is Phase.IN_MIDDLEWARES:
+            self._sharing.end(outer.state)
 
     def ended_in_middlewares(self, download: Download, result: object) -> None:
         """The request left the downloader without having reached its slot or got a response."""
-        if download.visit and _shows_an_error(result, download.request):
-            self._made_elsewhere(download, download.visit, None)
+        if download.state and _shows_an_error(result, download.request):
+            self._made_elsewhere(download, download.state, None)
 
     def responded(self, request: Request, response: Response) -> Response | Awaitable[Any]:
         if (download := self._downloads.get(request)) is None:
@@ -60,33 +60,35 @@ class OtherClients:
         return response
 
     def _answered_by_middleware(self, download: Download, response: Response) -> None:
-        is_visit = "cached" not in response.flags
+        reached_site = "cached" not in response.flags
         if download.source is Source.FETCH:
             self.middlewares_answer |= (
-                is_visit and not download.request.meta[HOP].passed_middlewares
+                reached_site and not download.request.meta[HOP].passed_middlewares
             )
-        elif download.phase is Phase.IN_MIDDLEWARES and (visit := download.visit):
+        elif download.phase is Phase.IN_MIDDLEWARES and (state := download.state):
             download.phase = Phase.SENT
-            if is_visit:
-                if visit.delay and not self.middlewares_answer:
-                    self._warn_of_early_requests(visit)
+            if reached_site:
+                if state.delay and not self.middlewares_answer:
+                    self._warn_of_early_requests(state)
                 self.middlewares_answer = True
-                self._made_elsewhere(download, visit, response)
+                self._made_elsewhere(download, state, response)
             self._states.end(download)
 
-    def _made_elsewhere(self, download: Download, visit: Visit, response: Response | None) -> None:
+    def _made_elsewhere(
+        self, download: Download, state: RequestState, response: Response | None
+    ) -> None:
         """A middleware answered the request, or failed to, and may have visited the site."""
-        had_turn = visit.origin.host.turn is visit
-        self._sharing.politeness.started(visit, download.checked_at)
+        had_turn = state.origin.host.turn is state
+        self._sharing.politeness.started(state, download.checked_at)
         if response:
-            self._outcomes.responded(download, visit, response)
-        self._outcomes.ended(visit)
-        if visit.delay and not had_turn:
-            self._sharing.space(visit.origin, visit.delay)
+            self._outcomes.responded(download, state, response)
+        self._outcomes.ended(state)
+        if state.delay and not had_turn:
+            self._sharing.space(state.origin, state.delay)
 
-    def _warn_of_early_requests(self, first: Visit) -> None:
+    def _warn_of_early_requests(self, first: RequestState) -> None:
         downloads = self._downloads.values()
-        others = (one.visit for one in downloads if one.phase is Phase.IN_MIDDLEWARES and one.visit)
+        others = (one.state for one in downloads if one.phase is Phase.IN_MIDDLEWARES and one.state)
         if early := sum(one.origin.host is first.origin.host for one in others):
             logger.warning(
                 "A downloader middleware answers requests by itself, and took %d for %s before "
@@ -97,21 +99,21 @@ class OtherClients:
 
     async def _check_final_url(self, download: Download, response: Response) -> Response | Request:
         """It is too late to keep off the site, but not to keep the page from its callback."""
-        first = visits.get(download.request)
+        first = request_states.get(download.request)
         if first and first.url == response.url.partition("#")[0]:
             return response  # The browser's guard has checked this URL.
         agent = first.agent if first else self._states.agents.expected(download.request)
-        if (visit := self._states.begin(download, agent, response.url)) is None:
+        if (state := self._states.begin(download, agent, response.url)) is None:
             return response
         try:
-            await self._waits.for_rules(download, visit)
+            await self._waits.for_rules(download, state)
         except Closing:
-            return self._waits.send_back(download, visit)
+            return self._waits.send_back(download, state)
         except IgnoreRequest:
             remove_body_file(response)
             raise
-        if visit.delay and "cached" not in response.flags:
-            self._sharing.space(visit.origin, visit.delay)
+        if state.delay and "cached" not in response.flags:
+            self._sharing.space(state.origin, state.delay)
         return response
 
 

@@ -7,8 +7,8 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from ...core.health.attempts import Retry
-from ...core.pacing.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Judged, Replies, Sent
-from ...core.pacing.state import Visit
+from ...core.pacing.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Failed, Replies, Sent
+from ...core.pacing.state import RequestState
 from ...core.rules.failures import FetchFailure
 from ...core.rules.headers import Headers
 from ..common.messages import decompressed, plain_headers
@@ -17,7 +17,7 @@ from ..interfaces import observers_of
 from ..reports.summary import Summary
 from .download import Download, Source
 from .health_checks import HealthChecks
-from .retries import Failed, Retries
+from .retries import Retries
 
 _NOTABLE_HEADERS = frozenset(name.encode() for name in NOTABLE_HEADERS)
 
@@ -37,57 +37,59 @@ class Outcomes:
         self._knows_block_pages = replies.politeness.config.is_refusal is not None
         self._largest_body = crawler.settings.getint("DOWNLOAD_MAXSIZE") or sys.maxsize // 2
 
-    def responded(self, download: Download, visit: Visit, response: Response) -> Response:
+    def responded(self, download: Download, state: RequestState, response: Response) -> Response:
         """Returns the response, which has the status 503 if it is a block page."""
         request, status = download.request, response.status
         is_block_page = self._knows_block_pages and self._is_block_page(request, response)
         has_notable_header = not _NOTABLE_HEADERS.isdisjoint(map(bytes.lower, response.headers))
         is_notable = status in NOTABLE_STATUSES or has_notable_header or is_block_page
-        if not is_notable and self._replies.served_plainly(visit, status):
+        if not is_notable and self._replies.served_plainly(state, status):
             return response
-        if not visit.origin.host.has_served:
-            self._resolver.answered(request, visit.origin.site.host)
+        if not state.origin.host.has_served:
+            self._resolver.answered(request, state.origin.site.host)
         response = response.replace(status=503) if is_block_page else response
         sent = self._describe(download, response.status, is_block_page)
         headers = plain_headers(response.headers) if is_notable else {}
-        download.failed = self.answered(visit, sent, status, headers)
+        download.failed = self.answered(state, sent, status, headers)
         return response
 
-    def answered(self, visit: Visit, sent: Sent, status: int, headers: Headers) -> Failed | None:
-        was_failing = visit.origin.host.outage is not None
-        judged = self._replies.answered(visit, sent, status, headers)
-        if judged and judged.retry is Retry.AFTER_CHECK and (page := visit.request()):
-            self._checks.start(visit.origin, page)
-        return self._report(visit, judged, sent, was_failing)
+    def answered(
+        self, state: RequestState, sent: Sent, status: int, headers: Headers
+    ) -> Failed | None:
+        was_failing = state.origin.host.outage is not None
+        failed = self._replies.answered(state, sent, status, headers)
+        if failed and failed.retry is Retry.AFTER_CHECK and (page := state.request()):
+            self._checks.start(state.origin, page)
+        return self._report(state, failed, was_failing)
 
-    def failed(self, download: Download, visit: Visit, error: Exception) -> None:
+    def failed(self, download: Download, state: RequestState, error: Exception) -> None:
         sent = self._describe(download, error)
-        judged = self._replies.failed(visit, sent, FetchFailure.from_error(error))
-        download.failed = self._report(visit, judged, sent, was_failing=False)
+        failed = self._replies.failed(state, sent, FetchFailure.from_error(error))
+        download.failed = self._report(state, failed, was_failing=False)
 
-    def checked(self, download: Download, visit: Visit) -> None:
+    def checked(self, download: Download, state: RequestState) -> None:
         """The check of robots.txt for which a 403 was held has ended."""
         held = download.failed
         assert held
-        was_failing = visit.origin.host.outage is not None
-        judged = self._replies.after_check(visit, held.sent, held.judged.failure)
-        download.failed = self._report(visit, judged, held.sent, was_failing)
+        was_failing = state.origin.host.outage is not None
+        failed = self._replies.after_check(state, held.sent, held.failure)
+        download.failed = self._report(state, failed, was_failing)
 
     def check_cut_short(self, download: Download) -> None:
         """The crawl stops while a 403 is held. It may be a ban, so a job keeps the request."""
         held, download.failed = download.failed, None
         if held and held.sent.can_stay_in_job and held.sent.retries_allowed:
-            download.failed = held._replace(judged=held.judged._replace(retry=Retry.FREE))
+            download.failed = held._replace(retry=Retry.FREE)
 
-    def ended(self, visit: Visit) -> None:
-        if not visit.in_flight:  # A browser's page may have moved on from it.
+    def ended(self, state: RequestState) -> None:
+        if not state.in_flight:  # A browser's page may have moved on from it.
             return
         ended_at = self._sharing.clock.now()  # The next delay runs from no earlier than this.
-        self._sharing.end(visit)
+        self._sharing.end(state)
         for observer in self._observers:
-            observer.sent(visit, ended_at)
-        if visit.delay:
-            self._summary.paced(visit)
+            observer.sent(state, ended_at)
+        if state.delay:
+            self._summary.paced(state)
 
     def _is_block_page(self, request: Request, response: Response) -> bool:
         plain = decompressed(response, self._largest_body)
@@ -100,16 +102,16 @@ class Outcomes:
         return self.retries.describe(download.request, outcome, is_scheduled, is_block_page)
 
     def _report(
-        self, visit: Visit, judged: Judged | None, sent: Sent, was_failing: bool
+        self, state: RequestState, failed: Failed | None, was_failing: bool
     ) -> Failed | None:
-        if judged and judged.pauses:
+        if failed and failed.pauses:
             self._summary.count_pause()
         for observer in *self._observers, self._summary:
-            if judged:
-                for paths, seconds in judged.pauses.items():
-                    observer.paused(visit.origin.site, paths, seconds)
-                if judged.is_refusal:
-                    observer.refused(visit, judged.failure.cause)
-            elif was_failing and not visit.origin.host.outage:
-                observer.recovered(visit)
-        return Failed(judged, sent) if judged else None
+            if failed:
+                for paths, seconds in failed.pauses.items():
+                    observer.paused(state.origin.site, paths, seconds)
+                if failed.is_refusal:
+                    observer.refused(state, failed.failure.cause)
+            elif was_failing and not state.origin.host.outage:
+                observer.recovered(state)
+        return failed

@@ -1,7 +1,7 @@
 """Scrapy's retries: whether a failure gets them, and how it gets one more."""
 
 import logging
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakSet
 
 from scrapy import Request
@@ -13,29 +13,12 @@ from scrapy.settings import default_settings
 from scrapy.utils.misc import load_object
 
 from ...core.health.attempts import Retry
-from ...core.pacing.replies import Judged, Sent
+from ...core.pacing.replies import Failed, Sent
 from ..common.media import MEDIA
 from ..compat import hooks
 
 OWN_DONT_CACHE = "robots_plus_dont_cache"
-_SENT_AGAIN = (Retry.FREE, Retry.NEXT_RUN)
 _free: WeakSet[Request] = WeakSet()  # These have just had a try that does not count.
-
-
-class Failed(NamedTuple):
-    """A failure, and the tries that its request had spent before it."""
-
-    judged: Judged
-    sent: Sent
-
-    @property
-    def waits_for_check(self) -> bool:
-        return self.judged.retry is Retry.AFTER_CHECK
-
-    @property
-    def is_retried(self) -> bool:
-        has_usual_try = self.judged.retry is Retry.USUAL and self.judged.retries_left > 0
-        return has_usual_try or self.judged.retry in _SENT_AGAIN
 
 
 class Retries:
@@ -79,11 +62,11 @@ class Retries:
 
     def prepare(self, request: Request, failed: Failed) -> None:
         """Get a failed request ready for the middleware that will retry it, if one will."""
-        meta, sent, retry = request.meta, failed.sent, failed.judged.retry
-        if retry in _SENT_AGAIN:
+        meta, sent = request.meta, failed.sent
+        if failed.is_free:
             meta["retry_times"] = min(sent.retries, sent.retries_allowed) - 1
             _free.add(request)
-        elif retry is Retry.NEVER:
+        elif failed.retry is Retry.NEVER:
             meta["retry_times"] = max(sent.retries, sent.retries_allowed)
         # A retry must not be answered with the failure that came before it.
         if self._cache and failed.is_retried and not meta.get("dont_cache"):
@@ -91,7 +74,7 @@ class Retries:
 
     def finish(self, request: Request, failed: Failed, result: Any) -> Any:
         """Retry a failure that Scrapy does not know as one, and leave a free try uncounted."""
-        failure, is_free = failed.judged.failure, failed.judged.retry in _SENT_AGAIN
+        failure, is_free = failed.failure, failed.is_free
         is_unhandled = isinstance(result, Response) and result.status == failure.status
         if is_unhandled and failed.is_retried and self._is_added(request, result.status):
             assert self._crawler.spider

@@ -7,9 +7,10 @@ from functools import partial
 from scrapy import Request
 from scrapy.http import Response
 
+from ...core.health.attempts import Retry
 from ...core.pacing.answers import SEND
 from ...core.pacing.sharing import Sharing
-from ...core.pacing.state import Host, Visit
+from ...core.pacing.state import Host, RequestState
 from ..common.history import HISTORY
 from ..common.messages import HOP
 from ..common.wakeups import Closing
@@ -43,29 +44,29 @@ class Send:
             self._capacity.release_queue(download)  # Its site's other requests go meanwhile.
         if download.slot and hooks.chosen_slot(request.meta) not in (None, download.slot):
             self._slots.moved(download)  # A proxy rotator does that.
-        if (visit := self._states.final(download)) is None:
+        if (state := self._states.final(download)) is None:
             download.phase = Phase.IN_SLOT
             return await pass_slot(request)
-        needs_wait = own_delay > 0 or not self._politeness.may_skip_turn(visit, self._now())
+        needs_wait = own_delay > 0 or not self._politeness.may_skip_turn(state, self._now())
         try:
             if own_delay:
-                await self._waits.for_own_delay(download, visit, own_delay)
+                await self._waits.for_own_delay(download, state, own_delay)
             while True:
                 if needs_wait:
                     download.phase = Phase.TAKING_TURN
-                    await self._waits.for_turn(download, visit)
+                    await self._waits.for_turn(download, state)
                 with suppress(AskAgain):
-                    return await self._enter_slot(download, visit, pass_slot)
-                self._sharing.end(visit)  # This gives the turn back.
+                    return await self._enter_slot(download, state, pass_slot)
+                self._sharing.end(state)  # This gives the turn back.
                 needs_wait = True
                 # Scrapy clears up after the request in a moment, and would end its next transfer.
                 await self._wakeups.sleep(0)
         except Closing:
-            return self._waits.send_back(download, visit)
+            return self._waits.send_back(download, state)
 
     def leave_slot(self, download: Download, send: hooks.Send) -> Awaitable[Response]:
-        request, visit = download.request, download.visit
-        if visit is None:
+        request, state = download.request, download.state
+        if state is None:
             self._states.refuse_if_excluded(download, request.url)
             if download.source is Source.FETCH:
                 return self._handlers.send(send, request, None)
@@ -73,71 +74,73 @@ class Send:
         if download.waiting:
             self._capacity.wait_ended(download)
         now = self._now()
-        if not (self._politeness.may_skip_turn(visit, now) or self._may_still_send(visit, now)):
+        if not (self._politeness.may_skip_turn(state, now) or self._may_still_send(state, now)):
             if hooks.SLOT_SLEEPS_AFTER_ERRORS or self._slots.has_a_delay(request):
-                self._ask_again_in_slots(visit.origin.host)
+                self._ask_again_in_slots(state.origin.host)
             raise AskAgain
         download.phase = Phase.SENT
-        return self._transfer(download, visit, send)
+        return self._transfer(download, state, send)
 
     async def _enter_slot(
-        self, download: Download, visit: Visit, pass_slot: hooks.Send
+        self, download: Download, state: RequestState, pass_slot: hooks.Send
     ) -> Response:
         download.phase = Phase.IN_SLOT
-        self._capacity.enters_slot(download, visit)
+        self._capacity.enters_slot(download, state)
         try:
             response = await pass_slot(download.request)
         finally:
             self._capacity.in_slots -= 1
             if download.failed:
-                await self._prepare_retry(download, visit)
+                await self._prepare_retry(download, state)
         if download.phase is Phase.IN_SLOT:
-            self._stop_unguarded(visit)
+            self._stop_unguarded(state)
         return response
 
-    async def _transfer(self, download: Download, visit: Visit, send: hooks.Send) -> Response:
+    async def _transfer(
+        self, download: Download, state: RequestState, send: hooks.Send
+    ) -> Response:
         request, outcomes = download.request, self._outcomes
-        self._politeness.started(visit, self._now(), request.meta.get("proxy"))
-        if visit.history:  # Spiders and redirects copy meta, and only a retry may inherit this.
+        self._politeness.started(state, self._now(), request.meta.get("proxy"))
+        if state.history:  # Spiders and redirects copy meta, and only a retry may inherit this.
             request.meta.pop(HISTORY, None)
         try:
-            response = await self._handlers.send(send, request, visit)
+            response = await self._handlers.send(send, request, state)
         except hooks.NETWORK_ERRORS as error:
-            outcomes.failed(download, visit, error)
+            outcomes.failed(download, state, error)
             raise
         else:
-            if visit.in_flight:  # Otherwise a browser has gone on to another page, and has told us.
-                response = outcomes.responded(download, visit, response)
+            if state.in_flight:  # Otherwise a browser has gone on to another page, and has told us.
+                response = outcomes.responded(download, state, response)
             return response
         finally:
-            outcomes.ended(visit)
+            outcomes.ended(state)
 
-    async def _prepare_retry(self, download: Download, visit: Visit) -> None:
+    async def _prepare_retry(self, download: Download, state: RequestState) -> None:
         """This comes before any middleware sees the failure."""
-        if download.failed and download.failed.waits_for_check:
+        if download.failed and download.failed.retry is Retry.AFTER_CHECK:
             try:
-                await self._waits.for_check(download, visit)
+                await self._waits.for_check(download, state)
             except Closing:
                 self._outcomes.check_cut_short(download)
             else:
-                self._outcomes.checked(download, visit)
+                self._outcomes.checked(download, state)
         if download.failed:
             self._outcomes.retries.prepare(download.request, download.failed)
 
-    def _may_still_send(self, visit: Visit, now: float) -> bool:
-        politeness, rules, delay = self._politeness, visit.rules, visit.delay
-        may_send = politeness.decide(visit, now) is SEND
-        if visit.origin.host.turn is not visit and politeness.must_leave_turn_to_probe(visit):
+    def _may_still_send(self, state: RequestState, now: float) -> bool:
+        politeness, rules, delay = self._politeness, state.rules, state.delay
+        may_send = politeness.decide(state, now) is SEND
+        if state.origin.host.turn is not state and politeness.must_leave_turn_to_probe(state):
             return False  # The host began to fail during its wait.
-        return may_send and visit.rules is rules and self._sharing.has_turn_for(visit, delay)
+        return may_send and state.rules is rules and self._sharing.has_turn_for(state, delay)
 
     def _ask_again_in_slots(self, host: Host) -> None:
         """Send back a host's other requests in slots, which would each be told the same in turn."""
         now = self._now()
         for request, fail in self._slots.waiting():
-            if (download := self._capacity.downloads.get(request)) and (visit := download.visit):
-                has_no_turn = visit.origin.host is host and host.turn is not visit
-                if has_no_turn and not self._may_still_send(visit, now):
+            if (download := self._capacity.downloads.get(request)) and (state := download.state):
+                has_no_turn = state.origin.host is host and host.turn is not state
+                if has_no_turn and not self._may_still_send(state, now):
                     fail(AskAgain())
 
     async def _pass_when_server_has_room(self, pass_slot: hooks.Send, request: Request) -> Response:
@@ -149,10 +152,10 @@ class Send:
             raise Closing
         return response
 
-    def _stop_unguarded(self, visit: Visit | None) -> None:
+    def _stop_unguarded(self, state: RequestState | None) -> None:
         """A request has reached its site without passing `leave_slot`."""
-        if visit and visit.delay:
-            self._sharing.space(visit.origin, visit.delay)
+        if state and state.delay:
+            self._sharing.space(state.origin, state.delay)
         if not self._wakeups.closing:
             self._wakeups.close()
             self._handlers.stop("a download went past handlers.download_request_async")

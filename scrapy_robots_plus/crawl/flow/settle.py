@@ -25,13 +25,13 @@ class Settle:
         try:
             if download.phase is Phase.IN_MIDDLEWARES:
                 self._others.ended_in_middlewares(download, result)
-            if download.visit and not download.visit.has_started:
+            if download.state and not download.state.has_started:
                 self._waits.states.end(download)
             if download.media:
                 self._stopping.scraping.download_ended(download)
             if self._capacity.wakeups.closing and self._stopping.has_dropped(result):
                 result = self._stopping.take_back(download, result)
-            elif download.failed and download.visit:
+            elif download.failed and download.state:
                 result = self._retries.finish(download.request, download.failed, result)
             if isinstance(result, Request) and result.url == download.request.url:
                 self._hand_on(download, result)
@@ -41,9 +41,9 @@ class Settle:
 
     def _hand_on(self, download: Download, retry: Request) -> None:
         """Give a retry what its queue, and its next attempt, must know."""
-        if (visit := download.visit) is None:
+        if (state := download.state) is None:
             return
-        if download.failed and download.dispatch and (paths := self._waits.paused_paths(visit)):
+        if download.failed and download.dispatch and (paths := self._waits.paused_paths(state)):
             retry.meta[PAUSED_PATHS] = paths
-        if visit.history:
-            store_history(visit.history, retry, self._capacity.wakeups)
+        if state.history:
+            store_history(state.history, retry, self._capacity.wakeups)

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 class NoSlots:
-    """These stand in if Scrapy's slots cannot be seen. Requests then wait there, as in stock."""
+    """These are used if Scrapy's slots cannot be seen. Requests then wait there, as in stock."""
 
     def wait_for(self, name: str, now: float) -> Wait | None:
         """What a queue must wait for before it hands out a request for this slot."""

@@ -6,11 +6,11 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 
 from ...core.pacing.sharing import Sharing
-from ...core.pacing.state import FetchVisit, Visit
+from ...core.pacing.state import FetchState, RequestState
 from ...core.rules.rules import Denial, exclusion
 from ...urls import site_of, without_query
 from ..common.history import HISTORY, load_history
-from ..common.messages import HOP, Agents, bypass_of, visits
+from ..common.messages import HOP, Agents, bypass_of, request_states
 from ..fetch.requests import PutOff
 from ..reports.denials import Denials
 from .download import Download, Source
@@ -23,10 +23,10 @@ class States:
         self._config, self._retries = sharing.politeness.config, retries
         self.agents, self._denials = Agents.of(crawler), Denials.of(crawler)
 
-    def begin(self, download: Download, agent: str, url: str) -> Visit | None:
+    def begin(self, download: Download, agent: str, url: str) -> RequestState | None:
         """This replaces any state that it had. None if the request bypasses the rules."""
         request, dispatch, site = download.request, download.dispatch, site_of(url)
-        if download.visit:
+        if download.state:
             self.end(download)
         if site is None or bypass_of(request, site, self._config):
             self.refuse_if_excluded(download, url)
@@ -38,7 +38,7 @@ class States:
         # No job can keep a request from outside, so it does not wait for the crawl's other work.
         health = origin.host.health if download.source is Source.OUTSIDE else None
         has_had_its_wait = health is not None and health.has_had_its_wait
-        download.visit = visits[request] = Visit(
+        download.state = request_states[request] = RequestState(
             origin,
             agent,
             url,
@@ -50,24 +50,24 @@ class States:
             is_last_try=history is not None and self._retries.is_last_try(request),
             given_up=dispatch.is_given_up if dispatch else has_had_its_wait,
         )
-        return download.visit
+        return download.state
 
-    def final(self, download: Download) -> Visit | None:
+    def final(self, download: Download) -> RequestState | None:
         """Its state after the last middleware, since one may have changed its agent or URL."""
-        request, visit = download.request, download.visit
+        request, state = download.request, download.state
         agent = self.agents.final(request)
         if download.source is Source.FETCH:
             return self._begin_fetch(download, agent)
-        if visit and not agent:
+        if state and not agent:
             self.agents.note_unnamed()
-        if visit and (visit.agent, visit.url) == (agent, request.url):
-            return visit
+        if state and (state.agent, state.url) == (agent, request.url):
+            return state
         return self.begin(download, agent, request.url)
 
     def end(self, download: Download) -> None:
-        visit, download.visit = download.visit, None
-        if visit and not visit.has_started:  # Otherwise its transfer ends it.
-            self._sharing.end(visit)
+        state, download.state = download.state, None
+        if state and not state.has_started:  # Otherwise its transfer ends it.
+            self._sharing.end(state)
 
     def refuse_if_excluded(self, download: Download, url: str) -> None:
         """The user's `disallow` binds even a request that bypasses the rules."""
@@ -80,21 +80,21 @@ class States:
         elif denial := exclusion(terms, url):
             raise self._denials.deny(download.request, site, denial)
 
-    def deny(self, download: Download, visit: Visit, denial: Denial) -> Exception:
+    def deny(self, download: Download, state: RequestState, denial: Denial) -> Exception:
         """End its state, and return the error to raise."""
         self.end(download)
         if download.source is Source.FETCH:
             return PutOff(denial.detail)
-        error = self._denials.deny(download.request, visit.origin.site, denial, visit)
-        failure = visit.origin.outage.last if visit.origin.outage else None
+        error = self._denials.deny(download.request, state.origin.site, denial, state)
+        failure = state.origin.outage.last if state.origin.outage else None
         is_dead = failure is not None and failure.status is None and not failure.is_users_no
         if is_dead and self._config.interactive:
             return RuntimeError(str(error))  # The shell would take an IgnoreRequest for a success.
         return error
 
-    def _begin_fetch(self, download: Download, agent: str) -> Visit | None:
+    def _begin_fetch(self, download: Download, agent: str) -> RequestState | None:
         """A request of a fetch takes the turn only of a site whose delay is known."""
-        request, download.visit = download.request, None
+        request, download.state = download.request, None
         hop, site = request.meta[HOP], site_of(request.url)
         origin = self._politeness.sites.origins.get(site) if site and hop.takes_a_turn else None
         if origin is None:
@@ -105,5 +105,7 @@ class States:
         is_paced = origin.delay or self._sharing.clock.now() < origin.host.pause.until
         if request.url.endswith("/robots.txt") and not is_paced:
             return None
-        download.visit = visits[request] = FetchVisit(origin, agent, request.url, ref(request))
-        return download.visit
+        download.state = request_states[request] = FetchState(
+            origin, agent, request.url, ref(request)
+        )
+        return download.state

@@ -78,7 +78,7 @@ class Stopping:
     def _end_waits_in_slots(self) -> None:
         for request, fail in self.capacity.slots.waiting():
             download = self.capacity.downloads.get(request)
-            is_ours = download and (download.visit or download.source is Source.FETCH)
+            is_ours = download and (download.state or download.source is Source.FETCH)
             may_finish = (
                 self.capacity.downloads.is_from_outside(request) and not self._wakeups.closing
             )

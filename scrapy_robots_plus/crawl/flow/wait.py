@@ -12,7 +12,7 @@ from scrapy import Request
 
 from ...core.pacing.answers import FETCH_RULES, SEND, NotNow, Wait, WaitKind
 from ...core.pacing.sharing import Sharing
-from ...core.pacing.state import Visit
+from ...core.pacing.state import RequestState
 from ...core.pacing.waiting import Waiter, wait_until_allowed
 from ...core.rules.rules import Denial
 from ..common.messages import PAUSED_PATHS, copy_for_scheduler
@@ -39,27 +39,27 @@ class Waits:
         self._sharing, self._politeness, self.now = sharing, sharing.politeness, sharing.clock.now
         self._wakeups, self._stopping, self._progress = self.capacity.wakeups, stopping, progress
 
-    async def for_rules(self, download: Download, visit: Visit) -> None:
-        answer = self._politeness.decide(visit, self.now(), needs_turn=False)
+    async def for_rules(self, download: Download, state: RequestState) -> None:
+        answer = self._politeness.decide(state, self.now(), needs_turn=False)
         # An HTTP cache that is replayed without this robots.txt answers the request, or drops it.
-        is_offline = answer is FETCH_RULES and self.lookups.is_offline(visit.origin.site)
+        is_offline = answer is FETCH_RULES and self.lookups.is_offline(state.origin.site)
         if not (answer is SEND or is_offline):
-            await self._until_allowed(download, visit, needs_turn=False)
+            await self._until_allowed(download, state, needs_turn=False)
 
-    async def for_turn(self, download: Download, visit: Visit) -> None:
-        await self._until_allowed(download, visit, needs_turn=True)
+    async def for_turn(self, download: Download, state: RequestState) -> None:
+        await self._until_allowed(download, state, needs_turn=True)
 
-    async def for_own_delay(self, download: Download, visit: Visit, seconds: float) -> None:
+    async def for_own_delay(self, download: Download, state: RequestState, seconds: float) -> None:
         due_at = self.now() + seconds
         while self.now() < due_at:
-            await self.sleep(download, visit, Wait(OwnLimit.OWN_DELAY, download, due_at))
+            await self.sleep(download, state, Wait(OwnLimit.OWN_DELAY, download, due_at))
 
-    async def for_check(self, download: Download, visit: Visit) -> None:
+    async def for_check(self, download: Download, state: RequestState) -> None:
         """Hold a 403 until robots.txt has shown whether it is a ban."""
-        host = visit.origin.host
+        host = state.origin.host
         self.capacity.release_queue(download)
         self.capacity.waits(download, Wait(WaitKind.CHECK, host))
-        while host.health and host.health.checks.is_running and not visit.given_up:
+        while host.health and host.health.checks.is_running and not state.given_up:
             await self._wakeups.sleep(subject=host)
 
     @contextmanager
@@ -74,7 +74,7 @@ class Waits:
             if download:
                 self.capacity.wait_ended(download)
 
-    async def sleep(self, download: Download, visit: Visit, wait: Wait) -> None:
+    async def sleep(self, download: Download, state: RequestState, wait: Wait) -> None:
         if stops_at := self._wakeups.stops_at:
             is_too_far_off = stops_at < wait.until < math.inf
             if download.source is Source.SCHEDULER or is_too_far_off:
@@ -82,13 +82,13 @@ class Waits:
         if wait.kind in (NotNow.SENT_TOO_OFTEN, NotNow.OUTAGE):
             self.capacity.release_queue(download)
         self.capacity.waits(download, wait)
-        self._progress.wait_began(visit, wait)
+        self._progress.wait_began(state, wait)
         try:
             await self._wakeups.sleep(wait.until - self.now(), wait.subject)
         finally:
             self.capacity.wait_ended(download)
 
-    def send_back(self, download: Download, visit: Visit) -> Request:
+    def send_back(self, download: Download, state: RequestState) -> Request:
         """Return a waiting request to the scheduler, past the duplicate filter."""
         self.states.end(download)
         if download.source is Source.FETCH:
@@ -96,23 +96,25 @@ class Waits:
         if download.source is Source.OUTSIDE:  # download_async would only send it again.
             self._stopping.keep_page_of(download)
             denial = Denial("shutdown", "its turn is further off than a stop waits")
-            raise self.states.deny(download, visit, denial)
+            raise self.states.deny(download, state, denial)
         request = copy_for_scheduler(download.request)
-        if paths := self.paused_paths(visit):
+        if paths := self.paused_paths(state):
             request.meta[PAUSED_PATHS] = paths
         return request
 
-    def paused_paths(self, visit: Visit) -> str | None:
+    def paused_paths(self, state: RequestState) -> str | None:
         """The paths of the pause that holds a request, unless that is the whole host's."""
-        pause = visit.pause
-        is_of_paths = pause is not visit.origin.host.pause
+        pause = state.pause
+        is_of_paths = pause is not state.origin.host.pause
         return pause.paths if is_of_paths and self.now() < pause.until else None
 
-    async def _until_allowed(self, download: Download, visit: Visit, needs_turn: bool) -> None:
+    async def _until_allowed(
+        self, download: Download, state: RequestState, needs_turn: bool
+    ) -> None:
         waiter = _InDownloader(self, download)
-        if answer := await wait_until_allowed(self._sharing, visit, waiter, needs_turn):
+        if answer := await wait_until_allowed(self._sharing, state, waiter, needs_turn):
             assert isinstance(answer, Denial)
-            raise self.states.deny(download, visit, answer)
+            raise self.states.deny(download, state, answer)
 
 
 @dataclass(slots=True)
@@ -120,11 +122,11 @@ class _InDownloader(Waiter):
     waits: Waits
     download: Download
 
-    async def sleep(self, visit: Visit, wait: Wait) -> None:
-        await self.waits.sleep(self.download, visit, wait)
+    async def sleep(self, state: RequestState, wait: Wait) -> None:
+        await self.waits.sleep(self.download, state, wait)
 
-    async def look_up(self, visit: Visit) -> None:
-        self.waits.lookups.start(visit, [self.download.request])
+    async def look_up(self, state: RequestState) -> None:
+        self.waits.lookups.start(state, [self.download.request])
 
-    def own_wait(self, visit: Visit) -> Wait | None:
+    def own_wait(self, state: RequestState) -> Wait | None:
         return self.waits.capacity.ask_for_room(self.download) if self.download.waiting else None

@@ -130,10 +130,10 @@ class Dispatcher:
 
     def _note(self, queue: Queued, wait: Wait | None) -> None:
         backlog, head = self.backlog, self._queues[queue]
-        if wait and wait.is_set_aside:
-            backlog.set_aside.add(queue)
+        if wait and wait.is_suspension:
+            backlog.suspended.add(queue)
         else:
-            backlog.set_aside.discard(queue)
+            backlog.suspended.discard(queue)
         if (wait and wait.kind not in _PASSING_WAITS) or _has_a_delay(head):
             backlog.held_by_site.add(queue)
         else:
@@ -150,7 +150,9 @@ class Dispatcher:
             if site not in politeness.sites.origins and (wait := lookups.wait_to_start(now)):
                 return wait
             agent = self._agents.expected(_examples(queue, site)[0])
-            head = QueueHead(politeness.sites.origin(site), agent, queue.key.paused_paths)
+            head = QueueHead(
+                politeness.sites.origin(site), agent, paused_paths=queue.key.paused_paths
+            )
             self.backlog.add_head(queue, head)
         answer = politeness.decide(head, now)
         if answer is SEND:

@@ -8,7 +8,7 @@ from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.signals import spider_idle
 
 from ... import signals
-from ...core.pacing.state import Visit
+from ...core.pacing.state import RequestState
 from ...core.rules.rules import Denial, Reason
 from ...robotstxt.text import printable
 from ...urls import Site, without_credentials
@@ -52,10 +52,10 @@ class Denials(hooks.OnePerCrawl):
             crawler.signals.connect(self._close_if_nothing_was_allowed, spider_idle)
 
     def deny(
-        self, request: Request, site: Site, denial: Denial, visit: Visit | None = None
+        self, request: Request, site: Site, denial: Denial, state: RequestState | None = None
     ) -> RobotsDenied:
         """Record a request that is not sent, and return the exception to raise for it."""
-        denial = _with_note(denial, visit)
+        denial = _with_note(denial, state)
         self._stats.inc_value(f"robots_plus/denied/{denial.reason}")
         if denial.reason == "disallowed":
             self._stats.inc_value("robotstxt/forbidden")
@@ -64,9 +64,9 @@ class Denials(hooks.OnePerCrawl):
             denial.reason,
             *_HEADINGS[denial.reason],
             site,
-            (visit and visit.url) or request.url,
+            (state and state.url) or request.url,
             denial,
-            visit,
+            state,
         )
         message = f"{_HEADINGS[denial.reason][0]}: {denial.detail}"
         error = RobotsDenied(denial.reason, message, denial.rule, denial.line)
@@ -86,11 +86,11 @@ class Denials(hooks.OnePerCrawl):
         site: Site,
         url: str,
         denial: Denial,
-        visit: Visit | None = None,
+        state: RequestState | None = None,
     ) -> None:
         """Record that a part of a page was dropped, such as an item. `heading` is for the log."""
         self._stats.inc_value(f"robots_plus/dropped/{kind}")
-        self._record(kind, heading, logging.INFO, site, url, denial, visit)
+        self._record(kind, heading, logging.INFO, site, url, denial, state)
 
     def _close_if_nothing_was_allowed(self) -> None:
         """Scrapy's own middleware gives this reason, and alerts may look for its words."""
@@ -109,10 +109,10 @@ class Denials(hooks.OnePerCrawl):
         site: Site,
         url: str,
         denial: Denial,
-        visit: Visit | None,
+        state: RequestState | None,
     ) -> None:
         url = without_credentials(url)
-        if visit and visit.origin.outage and visit.origin.outage.is_users_no:
+        if state and state.origin.outage and state.origin.outage.is_users_no:
             level = logging.INFO  # The user's own middleware said so, and nothing has gone wrong.
         note = " Later ones on this site are logged at DEBUG."
         if (key := hash((kind, site.origin))) in self._logged:
@@ -125,10 +125,10 @@ class Denials(hooks.OnePerCrawl):
             extra={"spider": self._crawler.spider},
         )
         for observer in Summary.of(self._crawler), *observers_of(self._crawler):
-            observer.denied(kind, site, url, denial, visit)
+            observer.denied(kind, site, url, denial, state)
 
 
-def _with_note(denial: Denial, visit: Visit | None) -> Denial:
-    if not (visit and visit.terms.note) or denial.reason == "excluded":
+def _with_note(denial: Denial, state: RequestState | None) -> Denial:
+    if not (state and state.terms.note) or denial.reason == "excluded":
         return denial
-    return denial._replace(detail=f"{denial.detail}. The site's terms: {visit.terms}")
+    return denial._replace(detail=f"{denial.detail}. The site's terms: {state.terms}")

@@ -17,9 +17,9 @@ from ...core.pacing.answers import NotNow, Wait
 from ...core.pacing.denials import pause_advice
 from ...core.pacing.engine import Politeness
 from ...core.pacing.pauses import LONGEST_FOR_HOST
-from ...core.pacing.state import Asker, Host, Origin
+from ...core.pacing.state import Host, Origin, RequestState
 from ...robotstxt.text import printable
-from ..common.wakeups import SET_ASIDE, OwnLimit, Wakeups
+from ..common.wakeups import SUSPENDED, OwnLimit, Wakeups
 from ..compat import hooks
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class Progress:
         crawler: Crawler,
         politeness: Politeness,
         wakeups: Wakeups,
-        queues: Mapping[Any, Asker | None],
+        queues: Mapping[Any, RequestState | None],
     ) -> None:
         self._crawler, self._politeness, self._queues = crawler, politeness, queues
         self._wakeups = wakeups
@@ -50,9 +50,9 @@ class Progress:
         self._loop.stop()
 
     def _backlog(self) -> Iterator[tuple[Origin, int]]:
-        yield from ((asker.origin, queue.size) for queue, asker in self._queues.items() if asker)
+        yield from ((state.origin, queue.size) for queue, state in self._queues.items() if state)
         for host in self._politeness.sites.hosts.values():
-            yield from ((asker.origin, 1) for asker in host.waiting)
+            yield from ((state.origin, 1) for state in host.waiting)
 
     def _log_line(self) -> None:
         queued: Counter[Host] = Counter()
@@ -101,27 +101,27 @@ class Progress:
         slot = hooks.engine_of(self._crawler).downloader.slots.get(host.site.host)
         return slot.delay if slot else self._crawler.settings.getfloat("DOWNLOAD_DELAY")
 
-    def wait_began(self, asker: Asker, wait: Wait) -> None:
-        if wait.is_set_aside:
-            self._wakeups.wake(SET_ASIDE)
+    def wait_began(self, state: RequestState, wait: Wait) -> None:
+        if wait.is_suspension:
+            self._wakeups.wake(SUSPENDED)
         is_long = time.monotonic() + LONG_WAIT <= wait.until < math.inf
         if not is_long or wait.kind is OwnLimit.OWN_DELAY:
             return
-        host = asker.origin.host
+        host = state.origin.host
         # Each pause is news. A delay or a failing site's retries come again and again.
         key = round(wait.until, -1) if wait.kind is NotNow.PAUSE else wait.kind
-        is_only_its_minute = wait.kind is NotNow.PAUSE and asker.pause.length <= LONGEST_FOR_HOST
+        is_only_its_minute = wait.kind is NotNow.PAUSE and state.pause.length <= LONGEST_FOR_HOST
         if self._logged.get(host) != key and not (is_only_its_minute and host.path_pauses):
             self._logged[host] = key
             name, why = printable(host.name), wait.kind.value
             if wait.kind is NotNow.PAUSE:
-                why += f": {pause_advice(host, asker.pause)}"
+                why += f": {pause_advice(host, state.pause)}"
             self._log(logging.INFO, f"Requests to {name} wait until {_date(wait.until)}: {why}.")
 
-    def idle(self, since: float, until: float, backlog: dict[Asker, int]) -> None:
-        now, hosts = time.monotonic(), {asker.origin.host for asker in backlog}
-        setbacks = filter(None, (self._politeness.setback(asker, now) for asker in backlog))
-        is_sure_to_last = any(one.until >= now + NOTABLE_IDLE_SECONDS for one in setbacks)
+    def idle(self, since: float, until: float, backlog: dict[RequestState, int]) -> None:
+        now, hosts = time.monotonic(), {state.origin.host for state in backlog}
+        suspensions = filter(None, (self._politeness.suspension(state, now) for state in backlog))
+        is_sure_to_last = any(one.until >= now + NOTABLE_IDLE_SECONDS for one in suspensions)
         is_notable = is_sure_to_last or now >= since + NOTABLE_IDLE_SECONDS
         if is_notable and until >= now + LONG_WAIT and not self._waited_for >= hosts:
             self._waited_for |= hosts
@@ -132,21 +132,23 @@ class Progress:
                 "ROBOTS_PLUS_MAX_PAUSE limits this wait.",
             )
 
-    def deferred(self, backlog: dict[Asker, int]) -> None:
+    def deferred(self, backlog: dict[RequestState, int]) -> None:
         now, total = time.monotonic(), sum(backlog.values())
         hooks.stats_of(self._crawler).set_value("robots_plus/deferred", total)
         counts: Counter[Origin] = Counter()
-        for asker, count in backlog.items():
-            counts[asker.origin] += count
-        askers = {asker.origin: asker for asker in backlog}
+        for state, count in backlog.items():
+            counts[state.origin] += count
+        states = {state.origin: state for state in backlog}
         lines = [f"{total} requests stay in the job. To fetch them, start it again:"]
         for origin, count in counts.most_common(SITES_SHOWN):
-            if setback := self._politeness.setback(askers[origin], now):
-                why = self._politeness.denial(askers[origin], setback, now).detail
-                is_named = setback.until < math.inf and (
-                    not setback.outage or setback.outage.asked_for
+            if suspension := self._politeness.suspension(states[origin], now):
+                why = self._politeness.denial(states[origin], suspension, now).detail
+                is_named = suspension.until < math.inf and (
+                    not suspension.outage or suspension.outage.asked_for
                 )
-                when = f"after {_date(setback.until + 1)}" if is_named else "once the site is back"
+                when = (
+                    f"after {_date(suspension.until + 1)}" if is_named else "once the site is back"
+                )
                 lines.append(f"{count:>8}  {printable(origin.site.origin)}  {when}: {why}.")
         if len(counts) > SITES_SHOWN:
             lines.append(f"{'':>8}  and {len(counts) - SITES_SHOWN} more sites")

@@ -9,7 +9,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import call_later
 
-from ...core.pacing.state import Visit
+from ...core.pacing.state import RequestState
 from ...core.rules.failures import FetchFailure
 from ...core.rules.rules import Denial
 from ...robotstxt.text import printable
@@ -56,16 +56,16 @@ class Summary(Observer, hooks.OnePerCrawl):
     def count_pause(self) -> None:
         self._stats.inc_value("robots_plus/pauses")
 
-    def paced(self, visit: Visit) -> None:
+    def paced(self, state: RequestState) -> None:
         self._stats.inc_value("robots_plus/paced_requests")
-        self._count_site("paced", visit.origin.site.origin)
+        self._count_site("paced", state.origin.site.origin)
 
-    def refused(self, visit: Visit, cause: str) -> None:
-        name = visit.origin.host.name
+    def refused(self, state: RequestState, cause: str) -> None:
+        name = state.origin.host.name
         self._stats.inc_value("robots_plus/refusals")
         self._refusals[name] += 1
         self._causes[name] = cause
-        self._learned.setdefault(name, visit.origin.host.learned_delay)
+        self._learned.setdefault(name, state.origin.host.learned_delay)
         if self._count_site("slowed", name):
             logger.info(
                 "Slowing down for %(host)s, which gave %(cause)s. Refused requests are tried "
@@ -74,14 +74,16 @@ class Summary(Observer, hooks.OnePerCrawl):
                 extra={"spider": self._crawler.spider},
             )
 
-    def recovered(self, visit: Visit) -> None:
-        self._learned[visit.origin.host.name] = delay = visit.origin.host.learned_delay
+    def recovered(self, state: RequestState) -> None:
+        self._learned[state.origin.host.name] = delay = state.origin.host.learned_delay
         self._stats.max_value("robots_plus/learned_delay/max", round(delay, 3))
 
     def gave_up(self) -> None:
         self._could_have_kept = True
 
-    def denied(self, kind: str, site: Site, url: str, denial: Denial, visit: Visit | None) -> None:
+    def denied(
+        self, kind: str, site: Site, url: str, denial: Denial, state: RequestState | None
+    ) -> None:
         self._kinds[kind] += 1
         if denial.reason == "unreachable":
             self._count_site("unreachable", site.origin)

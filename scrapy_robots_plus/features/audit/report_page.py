@@ -45,7 +45,7 @@ class SiteRecord:
     failed: bool = False
     delay: float = 0
     requests: int = 0
-    visits: int = 0  # These were the paced ones.
+    request_states: int = 0  # These were the paced ones.
     terms: str = ""
     refusals: int = 0
     refused_with: str = ""
@@ -57,10 +57,14 @@ class SiteRecord:
     drops: Counter[str] = field(default_factory=Counter)
 
     def add_visit(self, delay: float, started_at: float, ended_at: float) -> None:
-        if self.visits:
+        if self.request_states:
             self.gaps = [*self.gaps[1 - GAPS_SHOWN :], started_at - self.last_ended_at]
             self.shortest_gap = min(self.shortest_gap, self.gaps[-1])
-        self.delay, self.visits, self.last_ended_at = delay, self.visits + 1, ended_at
+        self.delay, self.request_states, self.last_ended_at = (
+            delay,
+            self.request_states + 1,
+            ended_at,
+        )
 
     def add_drop(self, cause: str) -> None:
         counted = cause in self.drops or len(self.drops) < CAUSES_COUNTED
@@ -132,7 +136,7 @@ def _number(value: Any) -> float:
 def _render(runs: list[Run], sites: Mapping[str, SiteRecord]) -> str:
     totals = {
         "Sites": len(sites),
-        "Paced": sum(1 for site in sites.values() if site.visits),
+        "Paced": sum(1 for site in sites.values() if site.request_states),
         "Slowed": sum(1 for site in sites.values() if site.refusals),
         "Unreachable": sum(1 for site in sites.values() if site.failed),
         "Requests": sum(site.requests for site in sites.values()),
@@ -196,7 +200,7 @@ def _most_notable(sites: Mapping[str, SiteRecord]) -> list[str]:
 
     def waited(origin: str) -> tuple[float, int]:
         site = sites[origin]
-        return site.delay * site.visits + site.refusals, site.drops.total()
+        return site.delay * site.request_states + site.refusals, site.drops.total()
 
     slowest = [o for o in heapq.nlargest(SITES_SHOWN // 2, sites, key=waited) if waited(o)[0]]
     most_drops = heapq.nlargest(SITES_SHOWN, sites, key=drops)
@@ -205,11 +209,11 @@ def _most_notable(sites: Mapping[str, SiteRecord]) -> list[str]:
 
 def _row(origin: str, site: SiteRecord) -> str:
     requests = f"<small>requests: {site.requests:,}</small>"
-    delay = (f"{site.delay:g} s" if site.visits else "not paced") + requests
+    delay = (f"{site.delay:g} s" if site.request_states else "not paced") + requests
     if site.refusals:
         learned = f"learned {site.learned_delay:.3g} s<small>refusals: {site.refusals:,}</small>"
         learned += f"<small>{_text(site.refused_with)}</small>"
-        delay = delay + learned if site.visits else learned + requests
+        delay = delay + learned if site.request_states else learned + requests
     top = site.drops.most_common(CAUSES_SHOWN)
     if rest := site.drops.total() - sum(count for _, count in top):
         top.append(("the rest", rest))

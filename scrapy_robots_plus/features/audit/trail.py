@@ -23,7 +23,7 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 
 from ...core.pacing.pauses import WHOLE_HOST
-from ...core.pacing.state import Host, Origin, Visit
+from ...core.pacing.state import Host, Origin, RequestState
 from ...core.rules.fetching import FetchedFile, Outcome
 from ...core.rules.rules import Denial, ExtraFile, Rules
 from ...crawl.common.messages import default_agent
@@ -92,37 +92,42 @@ class Trail(Observer):
             self._write_file("tdmrep", site, tdmrep.body, status=tdmrep.status, **error)
         return digest
 
-    def sent(self, visit: Visit, ended_at: float) -> None:
-        self._sent(visit, visit.started_at, ended_at, visit.status)
+    def sent(self, state: RequestState, ended_at: float) -> None:
+        self._sent(state, state.started_at, ended_at, state.status)
 
     def _sent(
-        self, visit: Visit, started_at: float, ended_at: float, status: int | None, **details: Any
+        self,
+        state: RequestState,
+        started_at: float,
+        ended_at: float,
+        status: int | None,
+        **details: Any,
     ) -> None:
-        if not (rules := visit.rules or visit.origin.rules()) or (
-            visit.is_exempt and rules.denial(visit.url, visit.agent, terms=visit.terms)
+        if not (rules := state.rules or state.origin.rules()) or (
+            state.is_exempt and rules.denial(state.url, state.agent, terms=state.terms)
         ):
-            self.bypassed(visit.url, started_at, "a redirect of robots.txt", status)
+            self.bypassed(state.url, started_at, "a redirect of robots.txt", status)
             return
-        verdict = rules.robots.explain(visit.url, visit.agent)
+        verdict = rules.robots.explain(state.url, state.agent)
         self._write(
             "request",
-            url=_without_secrets(visit.url),
-            agent=visit.agent,
+            url=_without_secrets(state.url),
+            agent=state.agent,
             started=self._date(started_at),
             ended=self._date(ended_at),
-            sha256=self.rules_in_force(visit.origin.site, rules),
+            sha256=self.rules_in_force(state.origin.site, rules),
             rule=verdict.rule,
             line=verdict.line,
-            delay=visit.delay,
+            delay=state.delay,
             status=status,
-            **self._terms_of(visit),
+            **self._terms_of(state),
             **details,
-            **({"own": True} if visit.is_exempt else {}),
+            **({"own": True} if state.is_exempt else {}),
         )
 
-    def sent_within_page(self, visit: Visit) -> None:
+    def sent_within_page(self, state: RequestState) -> None:
         now = time.monotonic()
-        self._sent(visit, now, now, None, within_page=True)
+        self._sent(state, now, now, None, within_page=True)
 
     def bypassed(
         self, url: str, started_at: float, bypass: str | None, status: int | None = None
@@ -131,12 +136,12 @@ class Trail(Observer):
         url = _without_secrets(url, has_query=False)
         self._write("request", url=url, started=started, ended=ended, status=status, bypass=bypass)
 
-    def refused(self, visit: Visit, cause: str) -> None:
-        url, delay = visit.origin.site.origin, round(visit.origin.host.learned_delay, 6)
+    def refused(self, state: RequestState, cause: str) -> None:
+        url, delay = state.origin.site.origin, round(state.origin.host.learned_delay, 6)
         self._write("refusal", url=url, cause=cause, learned_delay=delay)
 
-    def recovered(self, visit: Visit) -> None:
-        url, delay = visit.origin.site.origin, round(visit.origin.host.learned_delay, 6)
+    def recovered(self, state: RequestState) -> None:
+        url, delay = state.origin.site.origin, round(state.origin.host.learned_delay, 6)
         self._write("recovery", url=url, learned_delay=delay)
 
     def paused(self, site: Site, paths: str, seconds: float) -> None:
@@ -155,22 +160,24 @@ class Trail(Observer):
     def _date(self, at: float) -> float:
         return round(self._epoch + at, 6)
 
-    def _terms_of(self, visit: Visit) -> dict[str, int]:
+    def _terms_of(self, state: RequestState) -> dict[str, int]:
         """Each set of terms is written once, and other events give its number."""
-        if (terms := visit.terms) is NO_TERMS:
+        if (terms := state.terms) is NO_TERMS:
             return {}
         if terms not in self._terms:
             self._terms[terms] = len(self._terms)
             self._write("terms", number=self._terms[terms], terms=terms.stated())
         return {"terms": self._terms[terms]}
 
-    def denied(self, kind: str, site: Site, url: str, denial: Denial, visit: Visit | None) -> None:
-        details, url = denial._asdict(), _without_secrets(url, has_query=visit is not None)
-        if visit and visit.rules:
-            digest = self.rules_in_force(visit.origin.site, visit.rules)
-            details |= {"agent": visit.agent, "sha256": digest}
-        if visit:
-            details |= self._terms_of(visit)
+    def denied(
+        self, kind: str, site: Site, url: str, denial: Denial, state: RequestState | None
+    ) -> None:
+        details, url = denial._asdict(), _without_secrets(url, has_query=state is not None)
+        if state and state.rules:
+            digest = self.rules_in_force(state.origin.site, state.rules)
+            details |= {"agent": state.agent, "sha256": digest}
+        if state:
+            details |= self._terms_of(state)
         self._write("denial" if kind == denial.reason else f"dropped_{kind}", url=url, **details)
 
     def fetched(self, site: Site, outcome: Outcome) -> None:

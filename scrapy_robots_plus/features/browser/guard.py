@@ -12,7 +12,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.utils.misc import load_object
 
-from ...core.pacing.state import Visit
+from ...core.pacing.state import RequestState
 from ...crawl.common.messages import Agents
 from ...crawl.compat import hooks
 from ..purposes.directives import HEADERS
@@ -43,11 +43,13 @@ class Guard:
         self._contexts: WeakKeyDictionary[Any, asyncio.Future[None]] = WeakKeyDictionary()
         self._latest: Render | None = None
 
-    async def transfer(self, send: hooks.Send, request: Request, visit: Visit | None) -> Response:
-        if visit:
-            self._permits.note_rendered(visit)
+    async def transfer(
+        self, send: hooks.Send, request: Request, state: RequestState | None
+    ) -> Response:
+        if state:
+            self._permits.note_rendered(state)
         self._loop = asyncio.get_running_loop()
-        render = Render(request, self._agents.final(request), visit, self._loop.create_future())
+        render = Render(request, self._agents.final(request), state, self._loop.create_future())
         own_callback = request.meta.get(CALLBACK)
         request.meta[CALLBACK] = partial(self._page_opened, render, own_callback)
         download = asyncio.ensure_future(send(request))

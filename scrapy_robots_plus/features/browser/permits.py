@@ -16,11 +16,11 @@ from scrapy.http import Response
 from ...core.pacing.answers import NotNow, Wait
 from ...core.pacing.replies import Sent
 from ...core.pacing.sharing import Sharing
-from ...core.pacing.state import Visit
+from ...core.pacing.state import RequestState
 from ...core.pacing.waiting import Waiter, wait_until_allowed
 from ...core.rules.headers import by_name
 from ...core.rules.rules import Denial
-from ...crawl.common.messages import bypass_of, visits
+from ...crawl.common.messages import bypass_of, request_states
 from ...crawl.common.wakeups import Closing, Wakeups
 from ...crawl.fetch.lookups import Lookups
 from ...crawl.flow.outcomes import Outcomes
@@ -52,7 +52,7 @@ class _InPage(Waiter):
     latest: float
     needs_turn: bool
 
-    async def sleep(self, visit: Visit, wait: Wait) -> None:
+    async def sleep(self, state: RequestState, wait: Wait) -> None:
         if self.wakeups.stops_at and self.needs_turn:
             raise Closing
         self.render.waits.add(wait.subject)
@@ -60,14 +60,14 @@ class _InPage(Waiter):
         if self.render.is_closed:
             raise Closing
 
-    async def look_up(self, visit: Visit) -> None:
-        self.render.looked_up.add(visit.origin.site)
+    async def look_up(self, state: RequestState) -> None:
+        self.render.looked_up.add(state.origin.site)
         if len(self.render.looked_up) > MAX_ORIGINS:
             raise _TooManyOrigins
-        self.lookups.start(visit, [self.render.request])
+        self.lookups.start(state, [self.render.request])
 
-    def gives_up_at(self, visit: Visit, wait: Wait, now: float) -> float:
-        is_long_setback = wait.is_set_aside and wait.until > now + LONGEST_IN_A_BROWSER
+    def gives_up_at(self, state: RequestState, wait: Wait, now: float) -> float:
+        is_long_setback = wait.is_suspension and wait.until > now + LONGEST_IN_A_BROWSER
         is_known_to_be_late = self.latest < wait.until < math.inf
         if wait.kind is NotNow.OUTAGE or is_long_setback or is_known_to_be_late:
             return -math.inf
@@ -88,8 +88,8 @@ class Permits:
         self._wakeups, self._lookups, self._outcomes = wakeups, lookups, outcomes
         self._observers = observers_of(crawler)
 
-    def note_rendered(self, visit: Visit) -> None:
-        self._politeness.shares_turn(visit)
+    def note_rendered(self, state: RequestState) -> None:
+        self._politeness.shares_turn(state)
 
     async def ask(self, render: Render, asked: Asked) -> Permit:
         is_navigation, site = asked.kind == "navigation", site_of(asked.url)
@@ -106,26 +106,28 @@ class Permits:
             for observer in self._observers:
                 observer.bypassed(asked.url, self._wakeups.now(), bypass)
             return True
-        visit = self._politeness.visit(site, render.agent, asked.url, request=ref(render.request))
-        is_same_host = render.visit and render.visit.origin.host is visit.origin.host
+        state = self._politeness.new_state(
+            site, render.agent, asked.url, request=ref(render.request)
+        )
+        is_same_host = render.state and render.state.origin.host is state.origin.host
         is_a_page = asked.kind != "subresource"
-        is_same_visit = is_navigation and is_same_host and (is_first or asked.is_redirect)
-        takes_turn = is_a_page and not is_same_visit
+        shares_turn = is_navigation and is_same_host and (is_first or asked.is_redirect)
+        takes_turn = is_a_page and not shares_turn
         try:
-            answer = await self._wait(render, visit, asked, needs_turn=False)
+            answer = await self._wait(render, state, asked, needs_turn=False)
             if answer is None and takes_turn:
-                if is_navigation and render.visit:
-                    self._outcomes.ended(render.visit)
-                answer = await self._wait(render, visit, asked, needs_turn=True)
+                if is_navigation and render.state:
+                    self._outcomes.ended(render.state)
+                answer = await self._wait(render, state, asked, needs_turn=True)
             if answer is None:
-                return self._permit(render, visit, asked, takes_turn)
-            self._refuse(render, visit, asked, answer)
+                return self._permit(render, state, asked, takes_turn)
+            self._refuse(render, state, asked, answer)
         except Closing:
             if self._can_hand_over(render, asked) and not render.is_closed:
                 self._hand_over(render, asked)
         finally:
-            if not visit.in_flight:
-                self._sharing.end(visit)
+            if not state.in_flight:
+                self._sharing.end(state)
         return False
 
     def _bypass(self, render: Render, site: Site, asked: Asked) -> str | None:
@@ -137,11 +139,11 @@ class Permits:
         render.is_closed = True
         for subject in render.waits:
             self._wakeups.wake(subject)
-        for visit in render.turns:
-            self._outcomes.ended(visit)
+        for state in render.turns:
+            self._outcomes.ended(state)
 
     async def _wait(
-        self, render: Render, visit: Visit, asked: Asked, needs_turn: bool
+        self, render: Render, state: RequestState, asked: Asked, needs_turn: bool
     ) -> Denial | Wait | None:
         """Return None if the request may go, or else its denial or a wait not worth making."""
         latest = math.inf
@@ -149,28 +151,30 @@ class Permits:
             latest = self._wakeups.now() + max(LONGEST_IN_A_BROWSER, self._config.fetch_timeout + 1)
         waiter = _InPage(self._wakeups, self._lookups, render, latest, needs_turn)
         try:
-            return await wait_until_allowed(self._sharing, visit, waiter, needs_turn)
+            return await wait_until_allowed(self._sharing, state, waiter, needs_turn)
         except _TooManyOrigins:
             return Denial("unreachable", f"the page asks for over {MAX_ORIGINS} origins")
 
-    def _permit(self, render: Render, visit: Visit, asked: Asked, takes_turn: bool) -> Permit:
+    def _permit(
+        self, render: Render, state: RequestState, asked: Asked, takes_turn: bool
+    ) -> Permit:
         if takes_turn:
-            self.note_rendered(visit)
-            self._politeness.started(visit, self._wakeups.now())
-            render.turns = [visit, *(other for other in render.turns if other.in_flight)]
-            self._wakeups.call_later(LONGEST_TURN, partial(self._outcomes.ended, visit))
+            self.note_rendered(state)
+            self._politeness.started(state, self._wakeups.now())
+            render.turns = [state, *(other for other in render.turns if other.in_flight)]
+            self._wakeups.call_later(LONGEST_TURN, partial(self._outcomes.ended, state))
         else:
             for observer in self._observers:
-                observer.sent_within_page(visit)
+                observer.sent_within_page(state)
         if asked.kind == "navigation":
-            visits[render.request] = visit
-            render.visit = visit if takes_turn else render.visit
-        return asked.kind == "subresource" or partial(self._answered, render, visit, asked)
+            request_states[render.request] = state
+            render.state = state if takes_turn else render.state
+        return asked.kind == "subresource" or partial(self._answered, render, state, asked)
 
     def _answered(
         self,
         render: Render,
-        visit: Visit,
+        state: RequestState,
         asked: Asked,
         status: int,
         headers: list[tuple[str, str]],
@@ -179,25 +183,27 @@ class Permits:
             render.headers = headers
         # Otherwise Scrapy gets this answer, and tells the engine itself.
         if status and render.turns:
-            self._outcomes.answered(visit, Sent(), status, by_name(headers))
-        self._outcomes.ended(visit)
+            self._outcomes.answered(state, Sent(), status, by_name(headers))
+        self._outcomes.ended(state)
 
-    def _refuse(self, render: Render, visit: Visit, asked: Asked, answer: Denial | Wait) -> None:
+    def _refuse(
+        self, render: Render, state: RequestState, asked: Asked, answer: Denial | Wait
+    ) -> None:
         if isinstance(answer, Wait):
             if self._can_hand_over(render, asked):
                 self._hand_over(render, asked)
                 return
             now = self._wakeups.now()
-            setback = self._politeness.setback(visit, now)
+            suspension = self._politeness.suspension(state, now)
             late = Denial("unreachable", "its robots.txt did not come in time for the page")
-            answer = self._politeness.denial(visit, setback, now) if setback else late
+            answer = self._politeness.denial(state, suspension, now) if suspension else late
         if asked.kind == "navigation":
-            denied = self._denials.deny(render.request, visit.origin.site, answer, visit)
+            denied = self._denials.deny(render.request, state.origin.site, answer, state)
             if not render.ending.done():
                 render.ending.set_exception(denied)
                 return
         else:
-            self._denials.drop("subresource", _BLOCKED, visit.origin.site, asked.url, answer, visit)
+            self._denials.drop("subresource", _BLOCKED, state.origin.site, asked.url, answer, state)
         if len(blocked := blocked_by_request.setdefault(render.request, [])) < MAX_LISTED:
             url = without_credentials(asked.url)
             blocked.append(Blocked(url, answer.reason, answer.rule, answer.line))

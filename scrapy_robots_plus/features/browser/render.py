@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from scrapy import Request
 from scrapy.http import Response
 
-from ...core.pacing.state import Visit
+from ...core.pacing.state import RequestState
 from ...core.rules.rules import Reason
 from ...urls import Site
 from ..signing import HEADERS, Signs
@@ -38,7 +38,7 @@ class Render:
 
     request: Request
     agent: str
-    visit: Visit | None  # It belongs to the page that is showing.
+    state: RequestState | None  # It belongs to the page that is showing.
     # It gets an outcome if a navigation cuts the download short.
     ending: "asyncio.Future[Response]"
     page: Any = None
@@ -47,7 +47,7 @@ class Render:
     looked_up: set[Site] = field(default_factory=set)
     urls: set[str] = field(default_factory=set)  # Playwright has reported these for it.
     waits: set[Hashable] = field(default_factory=set)  # Its requests waited for these subjects.
-    turns: list[Visit] = field(default_factory=list)  # Its own navigations took these.
+    turns: list[RequestState] = field(default_factory=list)  # Its own navigations took these.
     # It belongs to the page that is showing.
     headers: list[tuple[str, str]] = field(default_factory=list)
     has_loaded: bool = False

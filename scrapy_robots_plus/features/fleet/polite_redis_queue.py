@@ -21,7 +21,7 @@ from ...core.rules.rules import delay_in_force
 from ...core.stores.base import StoreError
 from ...crawl import wiring
 from ...crawl.common.history import HISTORY, priority_as_probe
-from ...crawl.common.messages import visits
+from ...crawl.common.messages import request_states
 from ...crawl.compat import hooks
 from ...crawl.flow.backlog import AHEAD, MOST_AHEAD
 from ...crawl.flow.download import Download, Waiting
@@ -40,9 +40,9 @@ LOOK_SECONDS = 0.5
 HEARTBEAT_SECONDS = 3.0
 # A worker is offered this many sites at a time, and has them to itself for this long.
 OFFERS, OFFER_SECONDS = 16, 2.0
-# These count the sites that a worker has in hand, but not those that are set aside.
+# These count the sites that a worker has in hand, but not those that are suspended.
 FEW_SITES, MOST_SITES = 64, 5000
-LONGEST_SET_ASIDE = 60.0
+LONGEST_SUSPENSION = 60.0
 MOST_LAST_FAILED = 10_000
 
 
@@ -104,7 +104,7 @@ class PoliteRedisQueue(Observer):
     def has_unseen_work(self) -> bool:
         fleet, own = self._fleet, self._worker.id
         others_work = any(is_busy for worker, is_busy in fleet.alive.items() if worker != own)
-        is_known = fleet.sites == fleet.set_aside == len(self._queues)
+        is_known = fleet.sites == fleet.suspended == len(self._queues)
         is_unsettled = self._worker.is_down or bool(self._worker.suspects.waiting)
         return is_unsettled or others_work or fleet.has_theirs or not is_known
 
@@ -147,22 +147,22 @@ class PoliteRedisQueue(Observer):
 
     @property
     def _sites_in_hand(self) -> int:
-        return len(self._queues) - len(self._backlog.set_aside)
+        return len(self._queues) - len(self._backlog.suspended)
 
     def _wait_of(self, queue: RemoteQueue, now: float) -> Wait | None:
         wait = self._dispatcher.wait_of(queue, now) if queue.size else None
-        if wait and wait.is_set_aside and not queue.is_marked:
+        if wait and wait.is_suspension and not queue.is_marked:
             queue.is_marked = True
-            self._set_aside(queue.name, wait.until - now)
+            self._suspend(queue.name, wait.until - now)
         return wait
 
-    def _set_aside(self, name: bytes, seconds: float) -> None:
-        self._worker.call(self._queue.set_aside, name, min(seconds, LONGEST_SET_ASIDE))
+    def _suspend(self, name: bytes, seconds: float) -> None:
+        self._worker.call(self._queue.suspend, name, min(seconds, LONGEST_SUSPENSION))
 
     def _claim(self, queue: RemoteQueue) -> Request | None:
-        visit, politeness = self._backlog.queues[queue], self._politeness
-        asked, learned = (visit.delay, visit.origin.host.learned_delay) if visit else (0, 0)
-        is_denied = bool(visit and (visit.given_up or visit.terms.excludes_everything))
+        state, politeness = self._backlog.queues[queue], self._politeness
+        asked, learned = (state.delay, state.origin.host.learned_delay) if state else (0, 0)
+        is_denied = bool(state and (state.given_up or state.terms.excludes_everything))
         gap = 0 if is_denied else max(asked, self._capacity.slots.next_delay(queue.key.slot))
         probe = self._dispatcher.probe_for(queue)
         wanted = self._wanted(queue.name, probe) if probe else self._first.pop(queue.name, None)
@@ -178,8 +178,8 @@ class PoliteRedisQueue(Observer):
             stays = bool(claim.left) and (stays or is_denied or is_spare)
         elif claim and claim.left:  # Another worker was first.
             gap = claim.left / 1000
-            if visit and stays:
-                politeness.space(visit.origin.host, asked, now, gap)
+            if state and stays:
+                politeness.space(state.origin.host, asked, now, gap)
         else:
             stays = False
         if stays:
@@ -196,21 +196,21 @@ class PoliteRedisQueue(Observer):
         return Wanted(probe.lowest_priority, probe.position)
 
     def _left(self, download: Download, result: Any) -> None:
-        self._set_aside_after_failure(download)
+        self._suspend_after_failure(download)
         self._give_back_unused_turn(download.request, "cached" in getattr(result, "flags", ()))
 
-    def _set_aside_after_failure(self, download: Download) -> None:
+    def _suspend_after_failure(self, download: Download) -> None:
         """No worker has a paced site in hand until its next turn, so it would count as work."""
         name, now = self._took_a_turn.get(download.request), self._wakeups.now()
-        if not (name and download.failed and download.visit):
+        if not (name and download.failed and download.state):
             return
-        if setback := self._politeness.setback(download.visit, now):
-            self._set_aside(name, max(setback.until - now, 0))
+        if suspension := self._politeness.suspension(download.state, now):
+            self._suspend(name, max(suspension.until - now, 0))
 
     def _give_back_unused_turn(self, request: Request, is_cached: bool = False) -> None:
         """A request that was denied, or answered by a cache, costs its site no delay."""
-        name, visit = self._took_a_turn.pop(request, None), visits.get(request)
-        was_never_sent = not visit.has_started if visit else is_cached
+        name, state = self._took_a_turn.pop(request, None), request_states.get(request)
+        was_never_sent = not state.has_started if state else is_cached
         if name and was_never_sent:
             self._worker.call(self._queue.give_back_turn, name)
             self._offer_at = 0
@@ -254,8 +254,8 @@ class PoliteRedisQueue(Observer):
             return
         is_due = now >= self._offer_at or self._politeness.lookups
         held = {one.request for one in self._capacity.uncounted if one.waiting is Waiting.HELD}
-        claimed = (visits.get(one) for one in self._worker.claims if one not in held)
-        if not is_due and all(visit and visit.delay for visit in claimed):
+        claimed = (request_states.get(one) for one in self._worker.claims if one not in held)
+        if not is_due and all(state and state.delay for state in claimed):
             self._worker.call(feed)
             self._feed_at = now + (0 if self.queued > before else HEARTBEAT_SECONDS)
 
@@ -289,7 +289,7 @@ class PoliteRedisQueue(Observer):
             self._fleet = self._fleet._replace(has_theirs=False)
             if now < self._offer_at and (soonest := self._worker.call(self._queue.soonest)):
                 self._offer_at = min(
-                    self._offer_at, soonest - self._clock_offset, now + LONGEST_SET_ASIDE
+                    self._offer_at, soonest - self._clock_offset, now + LONGEST_SUSPENSION
                 )
             if not self._worker.is_down:
                 self._wakeups.wake_engine_at(self._offer_at)
@@ -300,9 +300,9 @@ class PoliteRedisQueue(Observer):
         self._fleet, self.queued, self._clock_offset = fleet, fleet.queued, fleet.now - now
         state = fleet.queued, fleet.sites
         are_all_known = state == self._synced and len(self._queues) == fleet.sites
-        if fleet.sites == fleet.set_aside and not are_all_known:
+        if fleet.sites == fleet.suspended and not are_all_known:
             # Nothing else is left, so every worker must know them all to decide how long to wait.
-            offers = self._worker.call(self._queue.all_set_aside) if fleet.sites else []
+            offers = self._worker.call(self._queue.all_suspended) if fleet.sites else []
             for name in self._queues.keys() - {offer.first.name for offer in offers or ()}:
                 self._forget(self._queues[name])
             for offer in offers or ():
@@ -312,10 +312,10 @@ class PoliteRedisQueue(Observer):
             hooks.wake(self._engine)
 
     def _is_busy(self, now: float) -> bool:
-        """Whether any of its claims is more than a request that waits out a setback."""
-        setback, waiting = self._politeness.setback, self._capacity.uncounted
-        set_back = {one.request for one in waiting if one.visit and setback(one.visit, now)}
-        return not set_back.issuperset(self._worker.claims)
+        """Whether any of its claims is more than a request that waits out a suspension."""
+        suspension, waiting = self._politeness.suspension, self._capacity.uncounted
+        suspended = {one.request for one in waiting if one.state and suspension(one.state, now)}
+        return not suspended.issuperset(self._worker.claims)
 
     def _close(self, original: Callable[[str], object], reason: str) -> object:
         self._worker.leave()

@@ -75,7 +75,7 @@ class Fleet(NamedTuple):
     queued: int
     claimed: int
     sites: int
-    set_aside: int  # This many of those sites are set aside.
+    suspended: int  # This many of those sites are suspended.
     has_theirs: bool  # There are requests in scrapy-redis's own key.
     alive: dict[bytes, bool]  # Each worker maps to whether it has work of its own under way.
     dead: list[bytes]
@@ -206,15 +206,15 @@ class RedisQueue:
     def list_owners(self) -> None:
         self._run(scripts.LIST_OWNERS, _milliseconds(WORKER_SECONDS))
 
-    def set_aside(self, name: bytes, seconds: float) -> None:
-        self._run(scripts.SET_ASIDE, name, _milliseconds(seconds))
+    def suspend(self, name: bytes, seconds: float) -> None:
+        self._run(scripts.SUSPENDED, name, _milliseconds(seconds))
 
-    def all_set_aside(self) -> list[Offer]:
+    def all_suspended(self) -> list[Offer]:
         return _offers(self._run(scripts.LIST_ASIDE))
 
     def heartbeat(self, worker: bytes | None = None, is_busy: bool = False) -> Fleet:
         about = (worker, _milliseconds(WORKER_SECONDS), int(is_busy)) if worker else ()
-        now, queued, claimed, sites, set_aside, has_theirs, flat, held, is_broken = self._run(
+        now, queued, claimed, sites, suspended, has_theirs, flat, held, is_broken = self._run(
             scripts.HEARTBEAT, *about
         )
         if is_broken:
@@ -227,7 +227,7 @@ class RedisQueue:
         }
         dead = [name for name in workers if name not in alive]
         heard_at = {name: int(state[0]) / 1000 - WORKER_SECONDS for name, state in workers.items()}
-        counts = queued, claimed, sites, set_aside
+        counts = queued, claimed, sites, suspended
         return Fleet(now / 1000, *counts, bool(has_theirs), alive, dead, held, heard_at)
 
     def _reschedule(self) -> None:

@@ -60,7 +60,7 @@ class RemoteQueue:
     example: Request | Exception
     is_persistent: bool = True
     highest_priority: None = None  # Only Redis knows it.
-    is_marked: bool = False  # Redis tells the other workers that it is set aside.
+    is_marked: bool = False  # Redis tells the other workers that it is suspended.
 
     def examples(self) -> list[Request]:
         return [self.example] if isinstance(self.example, Request) else []

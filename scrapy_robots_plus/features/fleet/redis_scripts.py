@@ -149,7 +149,7 @@ end
 local struck = entry and call('EXISTS', strikes) == 1 and call('HGET', strikes, digest_of(entry))
 return {entry or false, left, call('ZCARD', requests), tonumber(struck) or 0}
 """)
-SET_ASIDE = _script("""
+SUSPENDED = _script("""
 if first(ARGV[1]) then
     call('SADD', aside, ARGV[1])
     call('ZADD', ready, clock() + ARGV[2], ARGV[1])

@@ -113,7 +113,7 @@ class Worker(Ledger[bytes]):
             self._wakeups.call_later(FINISH_SECONDS, self.finish_claims)
         self._done.append(id)
 
-    def set_aside(self, request: Request) -> str:
+    def quarantine(self, request: Request) -> str:
         self.call(self._queue.set_aside_crashed, self.claims.pop(request))
         return self._queue.keys["crashed"]
 

@@ -125,7 +125,7 @@ class Job(hooks.OnePerCrawl):
         self.strikes.pop(fingerprint, None)
         self.file.strikes[fingerprint] = 0
 
-    def set_aside(self, id: int) -> Path:
+    def quarantine(self, id: int) -> Path:
         """Move a request to a folder, which the user can move back into requests.queue."""
         row, folder = self.file.row(id), self._jobdir / CRASHED / uuid4().hex[:8]
         self._files.write(folder, Priority(row.rank, bool(row.is_start)), [row.data])

@@ -81,8 +81,8 @@ class JobLedger(Ledger[int]):
         self.job.file.remove(id)
         self._commit_soon()
 
-    def set_aside(self, request: Request) -> str:
-        return str(self.job.set_aside(self.claims.pop(request)))
+    def quarantine(self, request: Request) -> str:
+        return str(self.job.quarantine(self.claims.pop(request)))
 
     def close(self) -> dict[str, list[int]]:
         for request, _ in self.suspects.waiting:

@@ -74,7 +74,7 @@ class Ledger(ABC, Generic[Id]):
     def write_done(self, id: Id, was_held: bool) -> None: ...
 
     @abstractmethod
-    def set_aside(self, request: Request) -> str:
+    def quarantine(self, request: Request) -> str:
         """End the claim of a request that kills its process, and say where the user finds it."""
 
 
@@ -96,10 +96,10 @@ class Suspects:
             self.waiting.append((request, strikes))
             return
         logger.error(
-            "The process died %d times while it handled %s. That request is set aside in %s.",
+            "The process died %d times while it handled %s. That request is moved to %s.",
             strikes,
             printable(without_credentials(request.url)),
-            self._ledger.set_aside(request),
+            self._ledger.quarantine(request),
         )
         hooks.stats_of(self._crawler).inc_value("robots_plus/queue/crashed")
 

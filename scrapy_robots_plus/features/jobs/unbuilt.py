@@ -52,7 +52,7 @@ def is_request(saved: object) -> bool:
 
 
 def outline_of(data: bytes) -> Saved | None:
-    """A pickled request, with stand-ins for its objects if need be. None if it is damaged."""
+    """A pickled request, with placeholders for its objects if need be. None if it is damaged."""
     try:
         saved: Saved = pickle.loads(data)
     except Exception:  # Unpickling can raise anything.

@@ -14,7 +14,7 @@ from scrapy.utils.misc import arg_to_iter
 
 from ...core.rules.rules import Denial
 from ...crawl.common.media import MEDIA
-from ...crawl.common.messages import HOP, Agents, config_of, remove_body_file, visits
+from ...crawl.common.messages import HOP, Agents, config_of, remove_body_file, request_states
 from ...crawl.common.pages import current_page, follow_items
 from ...crawl.compat import hooks
 from ...crawl.interfaces import observers_of
@@ -72,8 +72,8 @@ class Enforcement(hooks.OnePerCrawl):
         kind = "nofollow" if isinstance(output, Request) else "item"
         if output is None or kind not in drops:
             return True
-        visit = visits.get(page.request) if page.request else None
-        self._denials.drop(kind, _HEADINGS[kind], site, page.url, drops[kind], visit)
+        state = request_states.get(page.request) if page.request else None
+        self._denials.drop(kind, _HEADINGS[kind], site, page.url, drops[kind], state)
         return False
 
     def watch_early_downloads(self) -> Callable[[Request, Response], Response]:
@@ -166,7 +166,7 @@ class Enforcement(hooks.OnePerCrawl):
                         site,
                         page.url,
                         denial_for(refusal),
-                        visits.get(page.request),
+                        request_states.get(page.request),
                     )
                 return []
         self._images.update(requests)

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from scrapy.http import HtmlResponse, Response
 
-from ...crawl.common.messages import body_of, sent_agent, visits
+from ...crawl.common.messages import body_of, request_states, sent_agent
 from ...crawl.compat import hooks
 from ...robotstxt import RobotsTxt
 from .directives import HEADERS, Directives, metas_of, of_an_image, read_directives
@@ -21,8 +21,8 @@ _read: WeakKeyDictionary[Response, tuple[str, Directives]] = WeakKeyDictionary()
 
 def get_robots_txt(response: Response) -> RobotsTxt | None:
     """The robots.txt that let a response through, or None if its request was not checked."""
-    visit = visits.get(response.request) if response.request else None
-    return visit.rules.robots if visit and visit.rules and not visit.rules.stands_in else None
+    state = request_states.get(response.request) if response.request else None
+    return state.rules.robots if state and state.rules and not state.rules.is_done_without else None
 
 
 def get_directives(response: Response, user_agent: str | None = None) -> Directives:
@@ -31,13 +31,13 @@ def get_directives(response: Response, user_agent: str | None = None) -> Directi
     `user_agent` defaults to the name under which the page was requested.
     """
     request = response.request
-    visit = visits.get(request) if request else None
+    state = request_states.get(request) if request else None
     if user_agent is None:
         in_header = sent_agent(request.headers) if request else ""
-        user_agent = visit.agent if visit else in_header
+        user_agent = state.agent if state else in_header
     if (known := _read.get(response)) and known[0] == user_agent:
         return known[1]
-    said = preferences(visit.rules, response.url, user_agent) if visit and visit.rules else ()
+    said = preferences(state.rules, response.url, user_agent) if state and state.rules else ()
     directives = read_directives(
         _headers(response), _metas(response), user_agent, time.time(), said
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
-from ...core.pacing.state import Visit
+from ...core.pacing.state import RequestState
 from ...core.rules.rules import Denial
 from ...crawl.compat import hooks
 from ...crawl.interfaces import Observer
@@ -20,7 +20,9 @@ class EmptyCrawlWarnings(Observer):
         self._first_drops: dict[str, str] = {}  # Each kind of drop has its first site and source.
         crawler.signals.connect(self._scheduled, signals.request_scheduled)
 
-    def denied(self, kind: str, site: Site, url: str, denial: Denial, visit: Visit | None) -> None:
+    def denied(
+        self, kind: str, site: Site, url: str, denial: Denial, state: RequestState | None
+    ) -> None:
         self._first_drops.setdefault(kind, f"{printable(site.origin)}: {denial.detail}")
 
     def warnings(self) -> Iterator[str]:

@@ -8,7 +8,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
-from ...core.pacing.state import Visit
+from ...core.pacing.state import RequestState
 from ...crawl.common.messages import HOP
 from ...crawl.compat import hooks
 
@@ -32,13 +32,13 @@ def route_like_page(settings: BaseSettings, fetch: Request, page: Request) -> No
 
 
 async def send_with_paced_retries(
-    crawler: Crawler, send: hooks.Send, visit: Visit, request: Request
+    crawler: Crawler, send: hooks.Send, state: RequestState, request: Request
 ) -> Response:
     """Scrapy does not retry a ban, so Zyte's client still does, but a full delay later."""
     handlers = hooks.inner_handlers(hooks.handler_for(crawler, hooks.handler_name(request)))
     if (policy := next(filter(None, map(_retry_policy_of, handlers)), None)) is None:
         return await send(request)
-    own, delay = request.meta.get(_POLICY), max(visit.delay, visit.origin.host.learned_delay)
+    own, delay = request.meta.get(_POLICY), max(state.delay, state.origin.host.learned_delay)
     policy = load_object(own) if isinstance(own, str) else own or policy
     request.meta[_POLICY] = policy.copy(wait=lambda state: max(policy.wait(state), delay))
     try:

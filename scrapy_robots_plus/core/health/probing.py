@@ -8,7 +8,7 @@ from .pace import LONGEST_DELAY, LONGEST_SILENCE
 SAMPLE_SIZE = 20
 
 
-class Suspension:
+class Probing:
     """Probes go one at a time. When the time is up, a sample of the queue gets one try each."""
 
     def __init__(self, now: float) -> None:
