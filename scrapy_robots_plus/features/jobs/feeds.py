@@ -88,6 +88,7 @@ class Feeds:
                 _remove_torn_record(slot)
             self._watch(slot)
             if would_be_refused(slot):
+                slot.store_empty = False  # Otherwise Scrapy would fail on it again as it closes.
                 self._fail(self._batches[slot], _EXISTS)
         patches.after_new_batch(self._exporter, self._watch)
         follow_items(self._crawler)
