@@ -257,6 +257,10 @@ def is_a_look_at_one_page(crawler: Crawler) -> bool:
     return "scrapy.commands.shell" in callers or start.__module__ == "scrapy.commands.fetch"
 
 
+def has_start(engine: ExecutionEngine) -> bool:
+    return engine._start is not None
+
+
 def is_starting(engine: ExecutionEngine) -> bool:
     """Whether start() is still running. In the shell it never does."""
     return engine._start is not None and engine._start_request_processing_awaitable is not None

@@ -20,10 +20,21 @@ from .hooks import DOWNLOADER_LIMITS_RESPONSES, TESTED_RELEASES, scheduler_of
 logger = logging.getLogger(__name__)
 
 Wrapper = Callable[..., Any]
+Undo = Callable[[], None]
 
 
-def around(owner: object, method: str, wrapper: Wrapper) -> None:
-    setattr(owner, method, partial(wrapper, getattr(owner, method)))
+def around(owner: object, method: str, wrapper: Wrapper) -> Undo:
+    """Undoing it leaves the patch in place if another has since been put around it."""
+    fields = vars(owner)
+    earlier = {name: fields[name] for name in fields.keys() & {method}}
+    fields[method] = patch = partial(wrapper, getattr(owner, method))
+
+    def undo() -> None:
+        if fields.get(method) is patch:
+            del fields[method]
+            fields.update(earlier)
+
+    return undo
 
 
 # In every crawl
@@ -101,17 +112,9 @@ def around_cache_wait(
         around(cache, "_wait_for_download", wait_for_download)
 
 
-def around_signals(crawler: Crawler, wrapper: Wrapper) -> Callable[[], None]:
-    """Any handler can stop any download, and none can overrule it. Returns what undoes this."""
-    fields = vars(crawler.signals)
-    earlier = {name: fields[name] for name in fields.keys() & {"send_catch_log"}}
-    around(crawler.signals, "send_catch_log", wrapper)
-
-    def undo() -> None:
-        del fields["send_catch_log"]
-        fields.update(earlier)
-
-    return undo
+def around_signals(crawler: Crawler, wrapper: Wrapper) -> Undo:
+    """Any handler can stop any download, and none can overrule it."""
+    return around(crawler.signals, "send_catch_log", wrapper)
 
 
 def around_media_download(pipeline: object, wrapper: Wrapper) -> None:
@@ -190,15 +193,15 @@ def around_start(engine: ExecutionEngine, wrapper: Callable[[Any], Any]) -> None
     engine._start = engine._start and wrapper(engine._start)
 
 
-def around_engine_backout(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+def around_engine_backout(engine: ExecutionEngine, wrapper: Wrapper) -> Undo:
     """Scrapy's recipe asks this, and the engine asks only its downloader and its scraper."""
-    around(engine, "needs_backout", wrapper)
+    return around(engine, "needs_backout", wrapper)
 
 
-def around_dispatch(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+def around_dispatch(engine: ExecutionEngine, wrapper: Wrapper) -> Undo:
     """Wrap the loop in which the engine takes requests from its scheduler."""
     assert engine._slot
-    around(engine._slot.nextcall, "_func", wrapper)
+    return around(engine._slot.nextcall, "_func", wrapper)
 
 
 def withhold_scheduler_empty(engine: ExecutionEngine, is_withheld: Callable[[], bool]) -> None:

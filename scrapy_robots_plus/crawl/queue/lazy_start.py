@@ -6,12 +6,13 @@ start() is told to back out, and the signal is withheld.
 """
 
 from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack
 from typing import Any
 
 from scrapy.core.engine import ExecutionEngine
 
 from ..common.wakeups import Wakeups
-from ..compat import patches
+from ..compat import hooks, patches
 from ..flow.backlog import AHEAD, MOST_AHEAD, Backlog
 
 # With a backlog, running the engine's loop after each start request would only cost time.
@@ -23,13 +24,15 @@ class LazyStart:
     def __init__(self, wakeups: Wakeups, backlog: Backlog) -> None:
         self._wakeups, self._backlog = wakeups, backlog
         self._is_in_start = self._is_in_engine = self._has_yielded = False
+        self._patches = ExitStack()  # These are needed only until start() ends.
         self._dispatched_at = 0.0
         self._held, self._counted_of, self._counted_until = 0, 0, 0.0
 
     def install(self, engine: ExecutionEngine) -> None:
         patches.around_start(engine, self._start)
-        patches.around_engine_backout(engine, self._needs_backout)
-        patches.around_dispatch(engine, self._dispatch)
+        if hooks.has_start(engine):
+            self._patches.callback(patches.around_engine_backout(engine, self._needs_backout))
+            self._patches.callback(patches.around_dispatch(engine, self._dispatch))
         patches.withhold_scheduler_empty(engine, self._is_far_ahead)
 
     async def _start(self, outputs: AsyncIterator[Any]) -> AsyncIterator[Any]:
@@ -42,6 +45,7 @@ class LazyStart:
                 self._is_in_start = True
         finally:
             self._is_in_start = self._backlog.is_start_waiting = False
+            self._patches.close()
 
     def _dispatch(self, original: Callable[[], None]) -> None:
         self._is_in_engine, self._dispatched_at = True, self._wakeups.now()
