@@ -72,10 +72,12 @@ COMPARISONS = {
 
 
 def added_cpu(without, with_it, swapped):
-    """Both crawls run at once, so that whatever else slows the machine slows both alike."""
-    with new_lab() as lab:
-        crawls = {start: start(lab) for start in (without, with_it)[:: -1 if swapped else 1]}
-        ends = [crawls[start].finish(900).end for start in (without, with_it)]
+    """The crawls take turns, since side by side they would slow each other unevenly."""
+    by_start = {}
+    for start in (with_it, without) if swapped else (without, with_it):
+        with new_lab() as lab:
+            by_start[start] = start(lab).finish(900).end
+    ends = by_start[without], by_start[with_it]
     assert all(end["stats"]["downloader/response_status_count/200"] >= PAGES for end in ends)
     cpu, own = [end["cpu"] for end in ends], [end["cpu"] - end["gc"] for end in ends]
     return cpu[1] / cpu[0] - 1, (own[1] - own[0]) / cpu[0]
