@@ -363,9 +363,9 @@ class Politeness(Questions):
     def note_login(self, origin: Origin, had_login: bool) -> None:
         origin.had_login = had_login
 
-    def retry_now(self, origin: Origin, outage: Outage) -> None:
+    def retry_now(self, owner: Origin | Host, outage: Outage) -> None:
         outage.retry_now()
-        self.changed(origin)
+        self.changed(owner)
 
     def end_outage(self, owner: Origin | Host) -> None:
         if owner.outage:

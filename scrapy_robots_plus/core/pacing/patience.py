@@ -18,6 +18,7 @@ LONGEST_FOR_ONE_REQUEST = 120.0
 LONGEST_FOR_A_DEAD_HOST = 3.0
 A_MOMENT = 0.01
 LONGEST_FOR_A_VERDICT = 5.0
+LONGEST_FOR_A_LAST_TRY = 15.0
 LONGEST_ACROSS_RUNS = 7 * 86400.0
 
 
@@ -38,7 +39,7 @@ class Review:
     ) -> None:
         self._politeness = replies.politeness
         self._config, self._now, self._idle_since = replies.politeness.config, now, idle_since
-        self._due: dict[Outage, Origin] = {}
+        self._due: dict[Outage, Origin | Host] = {}
         # The sites that count as one are kept under None.
         self._requests: Counter[Outage | Pause | Host | None] = Counter()
         self._began_at: dict[Outage | None, float] = {}
@@ -65,8 +66,8 @@ class Review:
         return [state for state, end in self.ends.items() if end <= self._now]
 
     def make_last_tries(self) -> None:
-        for outage, origin in self._due.items():
-            self._politeness.retry_now(origin, outage)
+        for outage, owner in self._due.items():
+            self._politeness.retry_now(owner, outage)
 
     def _limit_pauses_of_one_request(self, suspensions: Mapping[RequestState, Suspension]) -> None:
         """Such a request is still kept for as long as the crawl stays open for others."""
@@ -107,13 +108,13 @@ class Review:
                 return -math.inf
         health = state.origin.host.health
         if suspension.kind is NotNow.REFUSALS and health and not health.names_times:
-            return self._end_for_pages(health, outage)
+            return self._end_for_pages(state.origin, health, outage)
         if outage is None or outage.asked_for or suspension.kind is NotNow.REFUSALS:
             is_worth_it = self._seconds_paused(suspension) <= self._config.max_pause
             return max(suspension.until, now + 1) if is_worth_it else -math.inf
         return self._end_for_rules(state.origin, outage)
 
-    def _end_for_pages(self, health: Health, outage: Outage | None) -> float:
+    def _end_for_pages(self, origin: Origin, health: Health, outage: Outage | None) -> float:
         assert health.probing
         if not health.probing.is_overdue:
             deadline = health.probing.deadline
@@ -121,7 +122,12 @@ class Review:
         if health.is_guessing or outage is None or self._group_of(outage):
             return self._now
         # Our own network may be down, so the requests of all silent sites count.
-        return self._began_at[None] + min(self._requests[None], self._config.max_pause)
+        end = self._began_at[None] + min(self._requests[None], self._config.max_pause)
+        # The sites take turns at being tried, so this one may not have seen the network come back.
+        if outage.tried_at < end <= self._now < end + LONGEST_FOR_A_LAST_TRY:
+            self._due[outage] = origin.host
+            return self._now + 1
+        return end
 
     def _end_for_rules(self, origin: Origin, outage: Outage) -> float:
         is_on_its_own = self._group_of(outage) is not None
