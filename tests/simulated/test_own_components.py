@@ -107,6 +107,10 @@ def test_a_signal_handler_misses_no_response(either_sim):
 
 
 class Processor:
+    @classmethod
+    def from_crawler(cls, crawler):
+        return cls()
+
     async def open_spider_async(self):
         pass
 

@@ -1,7 +1,7 @@
 """The page that is being scraped. The tasks that a callback or a pipeline starts take it along."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 from weakref import ref
@@ -33,6 +33,24 @@ def as_current(page: object) -> Iterator[None]:
 def follow_items(crawler: Crawler) -> None:
     """From now on, an item's page is the current one in the pipelines and the feeds."""
     patches.around_item(hooks.engine_of(crawler), _process_item)
+
+
+def follow_callbacks(crawler: Crawler) -> None:
+    """From now on, a callback's page stays the current one between the things that it yields."""
+    patches.around_output(hooks.engine_of(crawler), _handle_output)
+
+
+def _handle_output(handle: Callable[..., Any], outputs: Any, request: object, page: object) -> Any:
+    is_async = isinstance(outputs, AsyncIterator)
+    return handle(_outputs_of(page, outputs) if is_async else outputs, request, page)
+
+
+async def _outputs_of(page: object, outputs: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    with suppress(StopAsyncIteration):
+        while True:
+            with as_current(page):
+                output = await anext(outputs)
+            yield output
 
 
 async def _process_item(

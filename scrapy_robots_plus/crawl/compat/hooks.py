@@ -78,7 +78,7 @@ _NEEDED = (
     *("downloader.needs_backout", "downloader._enqueue_request", "downloader.middleware.methods"),
     *("downloader.handlers.download_request_async", "downloader.handlers._get_handler"),
     *("_slot.scheduler.next_request", "_slot.scheduler.enqueue_request", "download_async"),
-    "signals",
+    *("signals", "scraper.handle_spider_output_async"),
 )
 _NEEDED_TO_LIMIT_RESPONSES = (
     *("middleware._max_active_size", "middleware._response_active_size"),

@@ -127,6 +127,11 @@ def around_scrape(engine: ExecutionEngine, wrapper: Wrapper) -> None:
     around(engine.scraper, "enqueue_scrape", wrapper)
 
 
+def around_output(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+    """Without asyncio, a callback that yields runs on in tasks that take no context along."""
+    around(engine.scraper, "handle_spider_output_async", wrapper)
+
+
 def around_item(engine: ExecutionEngine, wrapper: Wrapper) -> None:
     """No pipeline or exporter is told which page an item came from."""
     around(engine.scraper, "start_itemproc_async", wrapper)

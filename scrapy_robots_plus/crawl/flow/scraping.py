@@ -19,7 +19,7 @@ from ...core.pacing.answers import Wait
 from ...core.pacing.state import Origin
 from ...urls import Site, site_of
 from ..common.messages import body_of
-from ..common.pages import as_current, current_page, follow_items
+from ..common.pages import as_current, current_page, follow_callbacks, follow_items
 from ..common.wakeups import OwnLimit, Wakeups
 from ..compat import hooks, patches
 from .download import Download, Media
@@ -47,7 +47,8 @@ class Scraping:
     def follow_pages(self) -> None:
         """From now on, know the pages' size, and which page each outside download is for."""
         patches.around_scrape(self._engine, self._scrape)
-        if not is_asyncio_available():  # Items then go through tasks that take nothing along.
+        if not is_asyncio_available():  # Twisted's tasks take nothing along.
+            follow_callbacks(self._crawler)
             follow_items(self._crawler)
 
     def wait_for(self, site: Site, now: float) -> Wait | None:
