@@ -127,7 +127,8 @@ class Health:
         if started_at < self._changed_at:
             self._evidence.late_page_served(is_host_failing=self.probing is not None)
         elif self.probing:
-            is_in_doubt = self.probing.has_a_retry and not (is_cured or self._retries_help)
+            may_be_a_limiter = self.probing.has_a_retry and self.probing.has_had_an_answer
+            is_in_doubt = may_be_a_limiter and not (is_cured or self._retries_help)
             self._recover(started_at, now)
             if is_in_doubt and not self._is_script:
                 self._give_retry_a_fair_test(unserved_seconds, now)

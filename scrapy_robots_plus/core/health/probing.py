@@ -22,6 +22,7 @@ class Probing:
         self.said_not_now_after: float | None = None  # A page said so after this many seconds.
         self._probes = 0
         self._last_failed_at = now
+        self.has_had_an_answer = False  # Otherwise all its failures were network errors.
         self._paused_until, self._paused_seconds = now, 0.0
         self._sample_budget = SAMPLE_SIZE
         self._sample: list[Probe] = []  # The next one stands last.
@@ -41,6 +42,7 @@ class Probing:
 
     def note_failure(self, attempt: Attempt, now: float) -> None:
         self._last_failed_at = now
+        self.has_had_an_answer |= attempt.status > 0
         self._paused_seconds += max(attempt.paused_until - max(self._paused_until, now), 0)
         self._paused_until = max(self._paused_until, attempt.paused_until)
 
