@@ -66,8 +66,9 @@ class Evidence:
                 self.score += ALARM
             elif says_so or self.run == 1:  # The rest of a run may be a broken section.
                 self.score += math.log(self._share_if_refusing / self.noise)
-        # A probe that is served halves the score, so sections explain none above twice the alarm.
-        may_be_a_section = self.shows_broken_sections and self.score < 2 * ALARM
+        # A run of plain errors counts once, so a section of them cannot reach twice the alarm.
+        is_overwhelming = not says_so and self.score >= 2 * ALARM
+        may_be_a_section = self.shows_broken_sections and not is_overwhelming
         is_overruled = may_be_a_section and not (is_test or is_believed)
         self.is_conclusive = self.score >= ALARM and not is_overruled
 
