@@ -64,7 +64,6 @@ _HTTP11, _HTTP2 = "http11.HTTP11DownloadHandler", "http2.H2DownloadHandler"
 _HTTPX, _AIOHTTP = "_httpx.HttpxDownloadHandler", "_aiohttp.AiohttpDownloadHandler"
 _STREAMING = "_base_streaming.BaseStreamingDownloadHandler"
 
-PROXY_META = ("_auth_proxy", "_scheme_proxy", "_rotating_proxy")
 # The last key keeps a login from the sites that its page is redirected to.
 LOGIN_META = ("http_user", "http_pass", "http_auth_domain", "_auth_origin")
 
