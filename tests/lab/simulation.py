@@ -21,6 +21,7 @@ from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares import cookies
 from scrapy.exceptions import IgnoreRequest
+from scrapy.extensions import httpcache
 from scrapy.http import HtmlResponse
 from scrapy.utils.defer import deferred_from_coro
 from tldextract import TLDExtract
@@ -194,6 +195,7 @@ class Simulation(logging.Handler):
             patch.object(twisted.internet, "reactor", self.reactor, create=True),
             patch.object(time, "monotonic", self.reactor.seconds),
             patch.object(time, "time", lambda: self.epoch + self.now),
+            patch.object(httpcache, "time", lambda: self.epoch + self.now),
             patch.object(hooks, "slot_clock", self.reactor.seconds),
             patch.object(Questions, "decide", decide_with_current_state),
             patch.object(calls, "ThreadPoolExecutor", Inline),
