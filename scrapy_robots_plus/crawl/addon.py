@@ -17,13 +17,12 @@ DEFAULT_POSITION = 100
 class Addon:
     """Installs every component and turns the stock middleware off. What the user chose stays."""
 
-    _crawler: Crawler | None = None
+    def __init__(self, crawler: Crawler | None = None) -> None:
+        self._crawler = crawler
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "Addon":
-        addon = cls()
-        addon._crawler = crawler
-        return addon
+        return cls(crawler)
 
     def update_settings(self, settings: BaseSettings) -> None:
         if self._crawler and hooks.is_a_look_at_one_page(self._crawler):

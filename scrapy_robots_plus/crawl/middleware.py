@@ -11,7 +11,7 @@ from scrapy.utils.misc import load_object
 
 from . import wiring
 from .common.messages import config_of
-from .compat import hooks
+from .compat import seams
 from .flow.flow import Flow
 from .queue.polite_queue import PoliteQueue
 
@@ -42,8 +42,8 @@ class RobotsPlusMiddleware:
         config = self._config
         try:
             self._flow.spider_opened(type(self))  # This puts the hooks in, before any request.
-        except hooks.HookError as error:
-            hooks.stop(self._crawler, error)
+        except seams.HookError as error:
+            seams.stop(self._crawler, error)
             return
         if config.waives_robots_txt:
             logger.info(

@@ -27,10 +27,11 @@ from .common.media import mark_media_requests
 from .common.messages import HOP, config_of
 from .common.threads import CrawlStores
 from .common.wakeups import Wakeups
-from .compat import hooks, patches
+from .compat import hooks, patches, seams
 from .fetch.fetcher import Fetcher
 from .fetch.lookups import Lookups
 from .flow.backlog import Backlog
+from .flow.backout import Backout
 from .flow.capacity import Capacity
 from .flow.check import Check
 from .flow.flow import Flow
@@ -39,7 +40,6 @@ from .flow.health_checks import HealthChecks
 from .flow.idle import Idle
 from .flow.other_clients import OtherClients
 from .flow.outcomes import Outcomes
-from .flow.response_limit import ResponseLimit
 from .flow.retries import Retries
 from .flow.scraping import Scraping
 from .flow.send import Send
@@ -127,8 +127,8 @@ def storage_on_disk(crawler: Crawler) -> QueueStorage:
 @hooks.once_per_crawl
 def _build(crawler: Crawler) -> tuple[Dispatcher, Flow | None]:
     """Without the middleware a crawl obeys nothing, and a queue only respects download slots."""
-    hooks.verify(crawler)
     engine, config = hooks.engine_of(crawler), config_of(crawler)
+    _check_seams(crawler, config)
     if hooks.is_interactive(crawler):
         longest = min(config.max_pause, config.max_delay)
         config = replace(config, interactive=True, backoff=False, max_pause=longest)
@@ -143,6 +143,15 @@ def _build(crawler: Crawler) -> tuple[Dispatcher, Flow | None]:
         return dispatcher, _build_flow(crawler, sharing, dispatcher, stopping)
     patches.around_fetch(engine, capacity.begin, stopping.end_unchecked)
     return dispatcher, None
+
+
+def _check_seams(crawler: Crawler, config: Config) -> None:
+    seams.require(crawler, seams.SENDING)
+    seams.require(crawler, seams.CLOSING)
+    seams.is_present(crawler, seams.WAKING)
+    # These features drop or keep an item on account of its page.
+    if config.purposes or crawler.settings["JOBDIR"] or uses_scrapy_redis(crawler.settings):
+        seams.require(crawler, seams.SCRAPING)
 
 
 def _build_flow(
@@ -176,7 +185,6 @@ def _build_flow(
     patches.before_process_response(engine, others.responded)
     cache = crawler.get_downloader_middleware(HttpCacheMiddleware)
     patches.around_cache_wait(cache, waits.in_cache)
-    capacity.backout.put_on_requests()
     scraping.follow_pages()
 
     for observer in observers_of(crawler):
@@ -191,7 +199,7 @@ def _build_flow(
 
     def spider_opened(middleware: type) -> None:
         handlers.warn_of_unknown_handlers()
-        ResponseLimit(engine, backlog, capacity, scraping).install()
+        Backout(crawler, backlog, capacity, scraping).install()
         mark_media_requests(engine)
         backlog.may_be_answered_ahead = hooks.may_be_answered_ahead_of(engine, middleware)
         hooks.have_sitemap_spider_fetch_robots_txt(crawler.spider)

@@ -99,7 +99,7 @@ def test_without_download_slots_it_warns_and_goes_on(lab):
     crawl = lab.crawl(site.urls(3), DOWNLOADER="tests.lab.components.Renamed", MISSING="_get_slot")
     assert len(site.paths) == 3
     assert min(site.gaps) >= 0.1
-    assert crawl.log.count("download slots have no _get_slot") == 1
+    assert crawl.log.count("has no downloader._get_slot") == 1
 
 
 def test_a_wrapped_handler_resends_nothing_early(lab):

@@ -192,4 +192,4 @@ def test_a_backout_patch_that_never_fires_is_noticed(sim, monkeypatch, is_asked)
         monkeypatch.setattr(ExecutionEngine, "needs_backout", without_limits)
     site = sim.site(paced(1))
     sim.crawl([{"url": site.url(), "meta": {"file_urls": site.urls(2)}}], **with_files(sim))
-    assert ("no longer asks its limit on responses" in sim.log) is not is_asked
+    assert ("no longer asks its downloader" in sim.log) is not is_asked

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
 from ..health.attempts import History, Probe
@@ -16,15 +17,12 @@ class InLine(Protocol):
 Request = TypeVar("Request", bound=InLine)
 
 
+@dataclass(eq=False, slots=True)
 class Line(Generic[Request]):
-    __slots__ = ("_members", "_sorted", "first")
-
-    def __init__(self) -> None:
-        self.first: Request | None = None  # It is a chosen probe, or else the first in order.
-        self._members: set[Request] = set()
-        self._sorted: list[
-            Request
-        ] = []  # The first in order stands last, where it is cheap to take.
+    first: Request | None = None  # It is a chosen probe, or else the first in order.
+    _members: set[Request] = field(default_factory=set)
+    # The first in order stands last, where it is cheap to take.
+    _sorted: list[Request] = field(default_factory=list)
 
     @property
     def size(self) -> int:

@@ -1,16 +1,13 @@
-"""Every use of Scrapy's private names, but for the patches, and how its releases differ."""
+"""What is read from Scrapy's engine, downloader and requests, and how its releases differ."""
 
 import asyncio
 import logging
-import math
-import sys
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
-from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 import scrapy.core.downloader
@@ -47,65 +44,18 @@ NAME_ERRORS = (DNSLookupError, getattr(scrapy.exceptions, "CannotResolveHostErro
 NETWORK_ERRORS = tuple(map(load_object, default_settings.RETRY_EXCEPTIONS))
 # The clock behind Slot.lastseen, which was the wall clock at first.
 slot_clock: Callable[[], float] = getattr(scrapy.core.downloader, "monotonic", time.time)
-# Scrapy 2.14 holds a place in the slot for a tenth of a second after each error.
-SLOT_SLEEPS_AFTER_ERRORS = hasattr(scrapy.core.downloader, "_defer_sleep_async")
-# Before Scrapy 2.20 the scraper had the limit on responses, and counted only its own.
-DOWNLOADER_LIMITS_RESPONSES = hasattr(Downloader, "_exceeds_max_active_size")
-# Scrapy 2.20 also brought the meta keys delay and download_handler, and new ends for a crawl.
-_HAS_DELAYS = _HAS_NAMED_HANDLERS = HAS_FAILED_CRAWLS = scrapy.version_info >= (2, 20)
-_HAS_CONNECTION_LIMIT = hasattr(default_settings, "CONCURRENT_CONNECTIONS_PER_HANDLER")
+# Before Scrapy 2.18 a request holds its place in the slot for a tenth of a second after each error.
+SLOT_SLEEPS_AFTER_ERRORS = scrapy.version_info < (2, 18)
+# Scrapy 2.20 brought the meta key delay, and new ends for a crawl.
+_HAS_DELAYS = HAS_FAILED_CRAWLS = scrapy.version_info >= (2, 20)
 _CANCELLATIONS = (
     CancelledError,
     asyncio.CancelledError,
     getattr(scrapy.exceptions, "DownloadCancelledError", CancelledError),
 )
 
-_HTTP11, _HTTP2 = "http11.HTTP11DownloadHandler", "http2.H2DownloadHandler"
-_HTTPX, _AIOHTTP = "_httpx.HttpxDownloadHandler", "_aiohttp.AiohttpDownloadHandler"
-_STREAMING = "_base_streaming.BaseStreamingDownloadHandler"
-
 # The last key keeps a login from the sites that its page is redirected to.
 LOGIN_META = ("http_user", "http_pass", "http_auth_domain", "_auth_origin")
-
-TESTED_RELEASES = "2.14 to 2.20"
-# What these functions and the patches rely on, as paths from the engine.
-_NEEDED = (
-    *("_slot.nextcall.schedule", "_slot.closing", "_slot.close_if_idle", "_slot.scheduler"),
-    *("_slot.nextcall._func", "_slot.inprogress", "_slot.remove_request", "scraper.enqueue_scrape"),
-    *("_start", "_start_request_processing_awaitable", "close_spider_async", "scraper.slot"),
-    *("scraper.start_itemproc_async", "downloader.fetch", "downloader.active"),
-    *("downloader.needs_backout", "downloader._enqueue_request", "downloader.middleware.methods"),
-    *("downloader.handlers.download_request_async", "downloader.handlers._get_handler"),
-    *("_slot.scheduler.next_request", "_slot.scheduler.enqueue_request", "download_async"),
-    *("signals", "scraper.handle_spider_output_async"),
-)
-_NEEDED_TO_LIMIT_RESPONSES = (
-    *("middleware._max_active_size", "middleware._response_active_size"),
-    *("middleware._unscheduled_requests", "_unscheduled_size_exceeded", "_record_backout"),
-)
-_NEEDED_FOR_SLOTS = ("_get_slot", "slots", "ip_concurrency", "domain_concurrency")
-_NEEDED_OF_A_SLOT = (
-    "queue",
-    "active",
-    "lastseen",
-    "download_delay",
-    "free_transfer_slots",
-    "close",
-)
-
-
-class HookError(RuntimeError):
-    def __init__(self, crawler: Crawler, problem: str) -> None:
-        super().__init__(
-            f"scrapy-robots-plus cannot keep requests from going out early: {problem}. This is "
-            f"Scrapy {scrapy.__version__} with DOWNLOADER = {crawler.settings['DOWNLOADER']!r}. "
-            f"It is tested with Scrapy {TESTED_RELEASES} and the default DOWNLOADER."
-        )
-
-
-def stop(crawler: Crawler, error: HookError) -> None:
-    logger.error("%s", error, extra={"spider": crawler.spider})
-    spawn(close_as_failed(engine_of(crawler), "robots_unguarded"))
 
 
 def close_as_failed(engine: ExecutionEngine, reason: str) -> Coroutine[Any, Any, None]:
@@ -129,33 +79,6 @@ def close_spider(engine: ExecutionEngine, reason: str, has_failed: bool = False)
 
 def _close(engine: ExecutionEngine, reason: str) -> Coroutine[Any, Any, None]:
     return engine.close_spider_async(reason=reason)
-
-
-def verify(crawler: Crawler) -> None:
-    if missing := _missing(engine_of(crawler), _NEEDED):
-        raise HookError(crawler, f"Scrapy's engine has no {missing}")
-    missing = _missing(engine_of(crawler).downloader, _NEEDED_TO_LIMIT_RESPONSES)
-    if missing and DOWNLOADER_LIMITS_RESPONSES:
-        raise HookError(crawler, f"Scrapy's downloader has no {missing}")
-
-
-def missing_for_slots(downloader: Downloader) -> str:
-    if missing := _missing(downloader, _NEEDED_FOR_SLOTS):
-        return missing
-    name, slot = downloader._get_slot(Request("data:,", meta={"download_slot": __name__}))
-    del downloader.slots[name]
-    return _missing(slot, _NEEDED_OF_A_SLOT)
-
-
-def _missing(owner: object, paths: tuple[str, ...]) -> str:
-    def exists(path: str) -> bool:
-        try:
-            attrgetter(path)(owner)
-        except AttributeError:
-            return False
-        return True
-
-    return ", ".join(path for path in paths if not exists(path))
 
 
 def verifies_certificates(settings: BaseSettings) -> bool:
@@ -227,7 +150,7 @@ def thread_safe_caller() -> Callable[..., object]:
 
 def wake(engine: ExecutionEngine) -> None:
     """Have the engine ask its scheduler again. Left alone it would after five seconds."""
-    if engine._slot and not engine._slot.closing:
+    if engine._slot and not engine._slot.closing and hasattr(engine._slot, "nextcall"):
         engine._slot.nextcall.schedule()
 
 
@@ -257,12 +180,14 @@ def is_a_look_at_one_page(crawler: Crawler) -> bool:
 
 
 def has_start(engine: ExecutionEngine) -> bool:
-    return engine._start is not None
+    return getattr(engine, "_start", None) is not None
 
 
 def is_starting(engine: ExecutionEngine) -> bool:
     """Whether start() is still running. In the shell it never does."""
-    return engine._start is not None and engine._start_request_processing_awaitable is not None
+    return (
+        has_start(engine) and engine.running and bool(engine._slot and engine._slot.close_if_idle)
+    )
 
 
 def is_scraping(engine: ExecutionEngine) -> bool:
@@ -272,35 +197,6 @@ def is_scraping(engine: ExecutionEngine) -> bool:
 def in_progress(engine: ExecutionEngine) -> set[Request]:
     """The requests that are being downloaded or scraped."""
     return engine._slot.inprogress if engine._slot else set()
-
-
-def response_limit(engine: ExecutionEngine) -> float:
-    if DOWNLOADER_LIMITS_RESPONSES:
-        return engine.downloader.middleware._max_active_size or math.inf
-    return engine.scraper.slot.max_active_size if engine.scraper.slot else math.inf
-
-
-def size_of_responses(engine: ExecutionEngine) -> int:
-    """This leaves out what Scrapy 2.20 guesses for the requests that have no response yet."""
-    if DOWNLOADER_LIMITS_RESPONSES:
-        return engine.downloader.middleware._response_active_size
-    return engine.scraper.slot.active_size if engine.scraper.slot else 0
-
-
-def has_too_many_responses(downloader: Downloader) -> bool:
-    return DOWNLOADER_LIMITS_RESPONSES and downloader._exceeds_max_active_size()
-
-
-def count_as_no_backout(downloader: Downloader) -> None:
-    """This ends the time that the stat request_backout_seconds adds up."""
-    if DOWNLOADER_LIMITS_RESPONSES:
-        downloader._record_backout(None)
-
-
-def exempt_from_media_limit(engine: ExecutionEngine, request: Request) -> None:
-    """Scrapy 2.20 has a second limit on responses, which holds back what download_async gets."""
-    if DOWNLOADER_LIMITS_RESPONSES:
-        engine.downloader.middleware._unscheduled_requests.discard(request)
 
 
 def was_dropped_by_fast_stop(engine: ExecutionEngine, result: object) -> bool:
@@ -377,77 +273,6 @@ def waiting_in_slots(downloader: Downloader) -> list[tuple[Request, Callable[[Ex
     return [(entry[0], partial(fail, slot, entry)) for slot in slots for entry in slot.queue]
 
 
-def names_wait_to_be_resolved() -> bool:
-    """Whether the threads that look up host names have a backlog. It counts against timeouts."""
-    if is_reactor_installed():
-        from twisted.internet import reactor
-
-        return _has_backlog(reactor.getThreadPool(), "_queue")
-    return _has_backlog(getattr(asyncio.get_event_loop(), "_default_executor", None), "_work_queue")
-
-
-def _has_backlog(threads: object, queue: str) -> bool:
-    return hasattr(threads, queue) and bool(getattr(threads, queue).qsize())
-
-
-def inner_handlers(handler: object, depth: int = 3) -> Iterator[Any]:
-    """A download handler, and those that it keeps under any name, as tracing handlers do."""
-    yield handler
-    for value in getattr(handler, "__dict__", {}).values() if depth else ():
-        values: Any = [value]
-        if type(value) in (dict, list):
-            values = value.values() if type(value) is dict else value
-        for inner in values:
-            if inner is not handler and hasattr(type(inner), "download_request"):
-                yield from inner_handlers(inner, depth - 1)
-
-
-def is_scrapys_http_handler(handler: object) -> bool:
-    return isinstance(handler, _handler_classes(_HTTP11, _HTTP2, _HTTPX, _AIOHTTP))
-
-
-def _handler_classes(*paths: str) -> tuple[type, ...]:
-    """A class whose module is not loaded has no instances, and may need a missing package."""
-    paths = tuple(f"scrapy.core.downloader.handlers.{path}" for path in paths)
-    return tuple(load_object(path) for path in paths if path.rpartition(".")[0] in sys.modules)
-
-
-def adjust_http_client(handler: Any, may_resend: bool) -> None:
-    """Twisted's and aiohttp's resend a request at once if its connection drops.
-
-    Before Scrapy 2.20, aiohttp's and httpx's also have CONCURRENT_REQUESTS connections in all,
-    which a few silent robots.txt files would use up.
-    """
-    if hasattr(getattr(handler, "_pool", None), "retryAutomatically"):
-        handler._pool.retryAutomatically = may_resend
-    elif hasattr(getattr(handler, "_session", None), "_retry_connection"):
-        handler._session._retry_connection = may_resend
-    if not _HAS_CONNECTION_LIMIT:
-        _lift_connection_limit(handler)
-
-
-def _lift_connection_limit(handler: Any) -> None:
-    if hasattr(getattr(handler, "_session", None), "_retry_connection"):
-        handler._session.connector._limit = 0
-    elif client := getattr(handler, "_default_client", getattr(handler, "_client", None)):
-        with suppress(AttributeError):
-            client._transport._pool._max_connections = sys.maxsize
-            handler._limits.max_connections = None  # This is for the clients of proxies.
-
-
-def add_to_connection_limit(handler: Any, fetches: int) -> None:
-    """aiohttp's and httpx's make a page wait for a connection, even behind a silent robots.txt."""
-    if not (_HAS_CONNECTION_LIMIT and (limit := getattr(handler, "_pool_size_total", 0))):
-        return
-    if hasattr(getattr(handler, "_session", None), "_retry_connection"):
-        handler._session.connector._limit = limit + fetches
-    elif hasattr(handler, "_default_client"):
-        with suppress(AttributeError):
-            handler._limits.max_connections = limit + fetches  # This is for new proxies.
-            for client in handler._default_client, *handler._proxy_clients.values():
-                client._transport._pool._max_connections = limit + fetches
-
-
 def may_be_answered_ahead_of(engine: ExecutionEngine, cls: type) -> bool:
     """Whether a downloader middleware that may answer a request stands ahead of this one."""
     middlewares = getattr(engine.downloader.middleware, "middlewares", ())
@@ -476,19 +301,3 @@ def is_made_from(page: Response, request: Request) -> bool:
 def is_a_sitemap_spiders(request: Request) -> bool:
     """Whether its response will only be searched for more sitemaps or pages."""
     return getattr(request.callback, "__func__", None) is SitemapSpider._parse_sitemap
-
-
-def handler_name(request: Request) -> str:
-    """The name that a request's download handler has in the settings, which is mostly a scheme."""
-    named = request.meta.get("download_handler") if _HAS_NAMED_HANDLERS else None
-    return named or request.url.partition(":")[0].lower()
-
-
-def handler_for(crawler: Crawler, name: str) -> Any:
-    return engine_of(crawler).downloader.handlers._get_handler(name)
-
-
-def signals_each_chunk(handler: object) -> bool:
-    """Whether it is known to send bytes_received. The HTTP/2 one does since Scrapy 2.18."""
-    known = (_HTTP11, _HTTPX, _STREAMING, *([_HTTP2] if scrapy.version_info >= (2, 18) else []))
-    return isinstance(handler, _handler_classes(*known))

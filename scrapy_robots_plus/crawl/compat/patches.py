@@ -3,7 +3,6 @@
 Each wrapper is given the original first.
 """
 
-import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy
@@ -15,9 +14,7 @@ from scrapy.core.engine import ExecutionEngine
 from scrapy.crawler import Crawler
 from twisted.internet.defer import maybeDeferred
 
-from .hooks import DOWNLOADER_LIMITS_RESPONSES, TESTED_RELEASES, scheduler_of
-
-logger = logging.getLogger(__name__)
+from .hooks import scheduler_of
 
 Wrapper = Callable[..., Any]
 Undo = Callable[[], None]
@@ -92,10 +89,9 @@ def _pass_exception_on(request: Request, exception: Exception) -> None:
     return None
 
 
-def around_media_limit(engine: ExecutionEngine, wrapper: Wrapper) -> None:
-    """Scrapy 2.20 holds download_async back for all sites, while its responses are too large."""
-    if DOWNLOADER_LIMITS_RESPONSES:
-        around(engine.downloader, "_unscheduled_size_exceeded", wrapper)
+def around_backout(engine: ExecutionEngine, wrapper: Wrapper) -> None:
+    """Nothing else keeps what waits for one site from counting against a limit for all sites."""
+    around(engine.downloader, "needs_backout", wrapper)
 
 
 def around_cache_wait(
@@ -104,7 +100,7 @@ def around_cache_wait(
     """Scrapy 2.20's HTTP cache has a request wait for an equal one, which may wait for its site."""
 
     async def wait_for_download(original: Wrapper, request: Request) -> Any:
-        has_to_wait = cache._fingerprinter.fingerprint(request) in cache._downloading
+        has_to_wait = cache.crawler.request_fingerprinter.fingerprint(request) in cache._downloading
         with waiting(request) if has_to_wait else nullcontext():
             return await original(request)
 
@@ -135,46 +131,6 @@ def around_output(engine: ExecutionEngine, wrapper: Wrapper) -> None:
 def around_item(engine: ExecutionEngine, wrapper: Wrapper) -> None:
     """No pipeline or exporter is told which page an item came from."""
     around(engine.scraper, "start_itemproc_async", wrapper)
-
-
-class BackoutPatch:
-    """Nothing else keeps what waits for one site from counting against a limit for all sites.
-
-    There is one for the limit on requests, and one for the limit on the size of responses.
-    """
-
-    def __init__(self, engine: ExecutionEngine, wrapper: Wrapper) -> None:
-        self._engine, self._wrapper = engine, wrapper
-        self._owner: str | None = None
-        self._is_settled = False  # It has been seen to fire, or the user has been told.
-
-    def put_on_requests(self) -> None:
-        self._owner = "downloader"
-        around(self._engine.downloader, "needs_backout", self._fire)
-
-    def put_on_responses(self) -> None:
-        self._owner = "limit on responses"
-        if DOWNLOADER_LIMITS_RESPONSES:
-            around(self._engine.downloader, "_exceeds_max_active_size", self._fire)
-        else:
-            around(self._engine.scraper.slot, "needs_backout", self._fire)
-
-    def warn_if_dead(self) -> None:
-        """An engine that finds no reason to back out must have asked it."""
-        if self._is_settled or not self._owner or type(self._engine).needs_backout(self._engine):
-            return
-        if not self._is_settled:
-            self._is_settled = True
-            logger.warning(
-                "This Scrapy no longer asks its %s whether to back out. robots.txt is obeyed all "
-                "the same, but a slow site can hold up others. It is tested with Scrapy %s.",
-                self._owner,
-                TESTED_RELEASES,
-            )
-
-    def _fire(self, original: Callable[[], bool]) -> Any:
-        self._is_settled = True
-        return self._wrapper(original)
 
 
 # With the middleware, but neither of our queues

@@ -134,7 +134,6 @@ class Fetcher:
         # Ended through a Deferred of our own, since a handler may ignore timeouts and cancelling.
         done: Deferred[Response] = Deferred()
         self._transfers.add(done)
-        self._make_room(request)
         timeout = TimeoutError(f"no answer within {hop.timeout:.3g} s")
         timer = self._wakeups.call_later(hop.timeout, partial(_end, done, timeout))
         transfer = deferred_from_coro(send(request)).addBoth(partial(_end, done))
@@ -145,7 +144,6 @@ class Fetcher:
             transfer.cancel()
             hop.seconds = time.monotonic() - started_at
             self._transfers.remove(done)
-            self._make_room(request)
             if not self._transfers:
                 self._unwatch()
         if "download_stopped" in response.flags:
@@ -196,12 +194,6 @@ class Fetcher:
     def _downloaded(self, result: Response | Failure, request: Request, hop: Hop) -> None:
         hop.result = result
         self._wakeups.wake(request)
-
-    def _make_room(self, request: Request) -> None:
-        for handler in hooks.inner_handlers(
-            hooks.handler_for(self._crawler, hooks.handler_name(request))
-        ):
-            hooks.add_to_connection_limit(handler, len(self._transfers))
 
     def _send_signal(self, send: Callable[..., Any], signal: object, **arguments: Any) -> Any:
         """Only our own limit on its size may stop a request of ours."""

@@ -55,7 +55,7 @@ class Lookups:
         until = oldest_that_counts + SLOW_SECONDS
         if len(began) >= max(MAX_LOOKUPS, allowance):
             until = math.inf
-        elif now >= until and (self._fetcher.servers.is_full or hooks.names_wait_to_be_resolved()):
+        elif now >= until and self._fetcher.servers.has_a_backlog:
             until = now + SLOW_SECONDS  # Another lookup would only wait, with its timeout running.
         return Wait(OwnLimit.OTHER_LOOKUPS, ANY_LOOKUP, until) if now < until else None
 

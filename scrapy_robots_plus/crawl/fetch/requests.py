@@ -19,7 +19,7 @@ from ...core.rules.headers import may_be_a_login, suits_robots_txt
 from ...settings import Config
 from ...urls import site_of
 from ..common.messages import HOP
-from ..compat import hooks
+from ..compat import hooks, http_clients
 from ..interfaces import FetchPreparer
 
 # A handler that cannot be stopped at the size limit gives up at this many times that size.
@@ -138,8 +138,8 @@ class FetchRequests:
                 headers.pop("Proxy-Authorization", None)
                 request.meta.pop("proxy_headers", None)
         request.meta.pop("body_file", None)
-        handler = hooks.handler_for(self._crawler, hooks.handler_name(request))
-        if not hooks.signals_each_chunk(handler):
+        handler = http_clients.handler_for(self._crawler, http_clients.handler_name(request))
+        if not http_clients.signals_each_chunk(handler):
             request.meta["download_maxsize"] = OVERSIZE_FACTOR * self._config.max_size
 
     def _is_static_signature(self, name: str, headers: Headers) -> bool:

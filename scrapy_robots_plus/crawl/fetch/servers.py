@@ -31,10 +31,17 @@ class Servers:
         self._retrying: Counter[str | None] = Counter()
         self._waiting: dict[bool, dict[str, deque[Request]]] = {False: {}, True: {}}
         self._let_in: set[Request] = set()
+        self._resolving = 0
+        self._resolving_threads = crawler.settings.getint("REACTOR_THREADPOOL_MAXSIZE")
 
     @property
     def is_full(self) -> bool:
         return self._open[ALL] >= self._total
+
+    @property
+    def has_a_backlog(self) -> bool:
+        """Whether another fetch would wait, for room or for a thread to resolve its name."""
+        return self.is_full or self._resolving > self._resolving_threads
 
     @asynccontextmanager
     async def room_for(
@@ -65,10 +72,15 @@ class Servers:
         found: list[object] = []
         asking = hooks.address_of(name).addBoth(found.append)
         if not found:
-            asking.addCallback(lambda _: self._wakeups.wake(asking))
+            self._resolving += 1
+            asking.addCallback(lambda _: self._resolved(asking))
             await self._wakeups.sleep(timeout, asking)
         # If it does not resolve, the handler finds that out in its own way.
         return found[0] if found and isinstance(found[0], str) else name
+
+    def _resolved(self, asking: object) -> None:
+        self._resolving -= 1
+        self._wakeups.wake(asking)
 
     def _has_room(self, server: str, is_retry: bool) -> bool:
         return all(

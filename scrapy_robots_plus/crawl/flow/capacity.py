@@ -20,7 +20,8 @@ from ...core.pacing.engine import Politeness
 from ...core.pacing.state import RequestState
 from ...settings import uses_scrapy_redis
 from ..common.wakeups import OwnLimit, Wakeups
-from ..compat import hooks, patches
+from ..compat import hooks
+from ..compat.response_limit import ResponseLimit
 from .download import Download, Downloads, Source, Waiting
 from .slots import slots_of
 
@@ -34,34 +35,26 @@ class Capacity:
         self.politeness, self.wakeups = politeness, wakeups
         self.downloads, self.slots = Downloads(), slots_of(crawler, wakeups)
         self.on_left: Callable[[Download, Any], None] | None = None  # It also gets the result.
+        self.on_wait: Callable[[], None] = lambda: None  # A wait that does not count has begun.
         self.uncounted: set[Download] = set()  # Some of these are held.
         self.waiting_for_sites: set[Download] = set()  # These may be counted or not.
         self.fetches = self._waiting_fetches = 0
         self.in_slots = 0  # This many wait in their download slot, or are being transferred.
         self._crawler, self._engine = crawler, hooks.engine_of(crawler)
-        self._active = self._engine.downloader.active
+        self._responses = ResponseLimit.of(crawler)
         self._limit = crawler.settings.getint("CONCURRENT_REQUESTS")
         self._counts = dict.fromkeys(Waiting, 0)
         self._wanting_room: OrderedDict[Download, None] = OrderedDict()
         self._has_advised = False
-        self.backout = patches.BackoutPatch(self._engine, self._needs_backout)
 
     @property
     def is_full(self) -> bool:
         return self._counts[Waiting.HELD] >= MAX_HELD
 
-    def _needs_backout(self, original: Callable[[], bool]) -> bool:
-        """Scrapy's own answer stands, unless it is a yes only because of uncounted requests."""
-        if not (self.uncounted or self.fetches):
-            return original()
-        return self.is_full or (original() and self._is_full_without_uncounted())
-
-    def _is_full_without_uncounted(self) -> bool:
-        downloader = self._engine.downloader
-        if 0 < self._limit <= self._counted_requests() or hooks.has_too_many_responses(downloader):
-            return True
-        hooks.count_as_no_backout(downloader)
-        return False
+    @property
+    def not_counted(self) -> int:
+        """How many of the downloader's requests do not count. A fetch that waits is in both."""
+        return len(self.uncounted) + self.fetches - self._waiting_fetches
 
     def begin(self, request: Request) -> Download:
         """The request has entered the downloader."""
@@ -72,7 +65,7 @@ class Capacity:
                 download.reservation = self.politeness.dispatched(dispatch.queued)
         elif download.source is Source.FETCH:
             self.fetches += 1
-            hooks.exempt_from_media_limit(self._engine, download.request)
+            self._responses.exempt(download.request)
         return download
 
     def release_queue(self, download: Download) -> None:
@@ -110,7 +103,7 @@ class Capacity:
             # A redirect keeps its source's slot, and would block it.
             if download.slot not in (None, download.state.origin.site.host):
                 self.slots.leave(download)
-            self.backout.warn_if_dead()
+            self.on_wait()
             hooks.wake(self._engine)
             if wait is None or wait.kind is not OwnLimit.ROOM:
                 self._wake_next_for_room()  # This one may have taken up the room till now.
@@ -127,7 +120,9 @@ class Capacity:
         self._wanting_room.setdefault(download)
         is_next = next(iter(self._wanting_room)) is download
         # With none sending, those that count may all be waiting behind this one.
-        is_at_limit = self.in_slots > 0 and 0 < self._limit <= self._counted_requests()
+        is_at_limit = (
+            self.in_slots > 0 and 0 < self._limit <= len(self.downloads) - self.not_counted
+        )
         if is_at_limit or not is_next:
             return Wait(OwnLimit.ROOM, download)
         self._set(download, None)
@@ -172,9 +167,6 @@ class Capacity:
             self.uncounted.add(download)
         else:
             self.uncounted.discard(download)
-
-    def _counted_requests(self) -> int:
-        return len(self._active) - len(self.uncounted) - self.fetches + self._waiting_fetches
 
     def _stop_wanting_room(self, download: Download) -> None:
         if download in self._wanting_room:

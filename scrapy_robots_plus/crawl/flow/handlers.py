@@ -6,14 +6,14 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from ...core.pacing.state import RequestState
 from ...urls import site_of
 from ..common.messages import HOP, bypass_of, config_of
-from ..compat import hooks
+from ..compat import hooks, http_clients, seams
 from ..fetch.fetcher import Fetcher
 from ..interfaces import SendWrapper, observers_of
 
@@ -27,6 +27,7 @@ class Handlers:
         self._allowed: dict[str, bool] = {}  # This is how each handler is set now, by its name.
         self._wrapped: set[str] = set()  # These are wrappers, and have had a paced request.
         self._unknown: set[type] = set()
+        self._twins: dict[str, Any] = {}
 
     def warn_of_unknown_handlers(self) -> None:
         chosen = self._crawler.settings.getdict("DOWNLOAD_HANDLERS")
@@ -34,8 +35,10 @@ class Handlers:
             self._warn_if_unknown(scheme)
 
     def _warn_if_unknown(self, name: str) -> None:
-        handler = hooks.handler_for(self._crawler, name)
-        is_known = any(map(hooks.is_scrapys_http_handler, hooks.inner_handlers(handler)))
+        handler = http_clients.handler_for(self._crawler, name)
+        is_known = any(
+            map(http_clients.is_scrapys_http_handler, http_clients.inner_handlers(handler))
+        )
         if handler and not is_known and type(handler) not in self._unknown:
             self._unknown.add(type(handler))
             logger.warning(
@@ -49,8 +52,10 @@ class Handlers:
         self, send: hooks.Send, request: Request, state: RequestState | None
     ) -> Awaitable[Response]:
         """Every request leaves from here, after its last wait."""
-        name = hooks.handler_name(request)
-        if state and (state.delay or state.origin.host.backoff):
+        name = http_clients.handler_name(request)
+        if HOP in request.meta and (twin := self._twin_for_fetches(name)):
+            send = twin.download_request
+        elif state and (state.delay or state.origin.host.backoff):
             send = partial(self._send_paced, send, name)
         elif not self._allowed.get(name) and name not in self._wrapped:
             self._set(name, may_resend=True)  # That is how stock Scrapy has it.
@@ -59,7 +64,7 @@ class Handlers:
 
     def stop(self, problem: str) -> None:
         """End a crawl in which requests could go out early."""
-        hooks.stop(self._crawler, hooks.HookError(self._crawler, problem))
+        seams.stop(self._crawler, seams.HookError(self._crawler, problem))
 
     async def send_unchecked(self, send: hooks.Send, request: Request) -> Response:
         started_at, status = time.monotonic(), None
@@ -73,6 +78,17 @@ class Handlers:
                 for observer in self._observers:
                     observer.bypassed(request.url, started_at, bypass, status)
 
+    def _twin_for_fetches(self, name: str) -> Any:
+        """A handler for our own requests, if they could use up the connections of the pages."""
+        if name not in self._twins:
+            handler, twin = http_clients.handler_for(self._crawler, name), None
+            if http_clients.has_few_connections(self._crawler, handler):
+                twin = http_clients.twin_with_many_connections(self._crawler, handler)
+                self._crawler.signals.connect(twin.close, signals.engine_stopped)
+            self._twins[name] = twin
+        http_clients.set_resending(self._twins[name], may_resend=False)
+        return self._twins[name]
+
     def _send_paced(self, send: hooks.Send, name: str, request: Request) -> Awaitable[Response]:
         if len(self._set(name, may_resend=False)) > 1:
             # A wrapper may wait before it sends, and another request must not undo this meanwhile.
@@ -84,7 +100,7 @@ class Handlers:
         if is_new and name in self._crawler.settings.getdict("DOWNLOAD_HANDLERS_BY_NAME"):
             self._warn_if_unknown(name)
         self._allowed[name] = may_resend
-        handlers = list(hooks.inner_handlers(hooks.handler_for(self._crawler, name)))
+        handlers = list(http_clients.inner_handlers(http_clients.handler_for(self._crawler, name)))
         for handler in handlers:
-            hooks.adjust_http_client(handler, may_resend)
+            http_clients.set_resending(handler, may_resend)
         return handlers

@@ -21,7 +21,8 @@ from ...urls import Site, site_of
 from ..common.messages import body_of
 from ..common.pages import as_current, current_page, follow_callbacks, follow_items
 from ..common.wakeups import OwnLimit, Wakeups
-from ..compat import hooks, patches
+from ..compat import hooks, patches, seams
+from ..compat.response_limit import ResponseLimit
 from .download import Download, Media
 
 LONGEST_BACKLOG_SECONDS = 60.0
@@ -32,10 +33,9 @@ class Scraping:
     def __init__(self, crawler: Crawler, wakeups: Wakeups) -> None:
         self.size = 0  # The pages that are being scraped have this many bytes.
         self.waiting_size = 0  # This many of those belong to pages that wait for a download.
-        self.on_download: Callable[[], None] = lambda: None
-        self._crawler = crawler
+        self._crawler, self._responses = crawler, ResponseLimit.of(crawler)
         self._wakeups, self._engine = wakeups, hooks.engine_of(crawler)
-        self._by_page: Counter[object] = Counter()
+        self.by_page: Counter[object] = Counter()  # Each page waits for this many downloads.
         self._by_origin: Counter[Origin] = Counter()
         self._by_page_site: dict[Site | None, Counter[Origin]] = {}
         self._answered: WeakSet[object] = WeakSet()  # Each of these pages has had a download.
@@ -46,6 +46,8 @@ class Scraping:
 
     def follow_pages(self) -> None:
         """From now on, know the pages' size, and which page each outside download is for."""
+        if not seams.is_present(self._crawler, seams.SCRAPING):
+            return
         patches.around_scrape(self._engine, self._scrape)
         if not is_asyncio_available():  # Twisted's tasks take nothing along.
             follow_callbacks(self._crawler)
@@ -56,7 +58,7 @@ class Scraping:
             return None
         if max(self._seconds(one, now) for one in origins) > LONGEST_BACKLOG_SECONDS:
             return Wait(OwnLimit.MEDIA, site, now + RECHECK_SECONDS)
-        is_half_full = 2 * self.size > hooks.response_limit(self._engine)
+        is_half_full = 2 * self.size > self._responses.size
         return Wait(OwnLimit.SCRAPER, site, now + RECHECK_SECONDS) if is_half_full else None
 
     def seconds_left(self, now: float) -> float:
@@ -64,14 +66,13 @@ class Scraping:
 
     def download_began(self, download: Download, origin: Origin) -> None:
         if (page := current_page()) in self._answered:  # It may free nothing until it has this one.
-            hooks.exempt_from_media_limit(self._engine, download.request)
+            self._responses.exempt(download.request)
         download.media, site = Media(page, origin), _site_of_page(page)
-        self.waiting_size += 0 if self._by_page[page] else _size_of(page)
-        self._by_page[page] += 1
+        self.waiting_size += 0 if self.by_page[page] else _size_of(page)
+        self.by_page[page] += 1
         self._by_origin[origin] += 1
         self._by_page_site.setdefault(site, Counter())[origin] += 1
         hooks.wake(self._engine)  # The scraper may have room now.
-        self.on_download()
 
     def download_ended(self, download: Download) -> None:
         assert download.media
@@ -79,10 +80,10 @@ class Scraping:
         site = _site_of_page(page)
         if page is not None:
             self._answered.add(page)
-        _count_down(self._by_page, page)
+        _count_down(self.by_page, page)
         _count_down(self._by_origin, origin)
         _count_down(self._by_page_site[site], origin)
-        self.waiting_size -= 0 if self._by_page[page] else _size_of(page)
+        self.waiting_size -= 0 if self.by_page[page] else _size_of(page)
         if not self._by_page_site[site]:
             del self._by_page_site[site]
             self._wakeups.wake(site)
@@ -99,7 +100,7 @@ class Scraping:
 
     def _scraped(self, result: Any, request: Request, size: int) -> Any:
         self.size -= size
-        if self._by_page:
+        if self.by_page:
             self._wakeups.wake(site_of(request.url))
         return result
 

@@ -1,6 +1,5 @@
 """Scrapy's download slots, so that a queue hands out no request that would only wait in one."""
 
-import logging
 from collections.abc import Callable
 
 from scrapy import Request, signals
@@ -9,10 +8,13 @@ from scrapy.crawler import Crawler
 
 from ...core.pacing.answers import Wait
 from ..common.wakeups import OwnLimit, Wakeups
-from ..compat import hooks
+from ..compat import hooks, seams
 from .download import Download
 
-logger = logging.getLogger(__name__)
+_OF_A_SLOT = seams.Seam(
+    ("queue", "active", "lastseen", "download_delay", "free_transfer_slots", "close"),
+    seams.SLOTS.cost,
+)
 
 
 class NoSlots:
@@ -140,12 +142,9 @@ class Slots(NoSlots):
 
 
 def slots_of(crawler: Crawler, wakeups: Wakeups) -> NoSlots:
-    if missing := hooks.missing_for_slots(hooks.engine_of(crawler).downloader):
-        logger.warning(
-            "This Scrapy's download slots have no %s. robots.txt is obeyed all the same, but a "
-            "site with a DOWNLOAD_DELAY can slow others. The plugin is tested with Scrapy %s.",
-            missing,
-            hooks.TESTED_RELEASES,
-        )
+    if not seams.is_present(crawler, seams.SLOTS):
         return NoSlots()
-    return Slots(crawler, wakeups)
+    downloader = hooks.engine_of(crawler).downloader
+    slot = hooks.slot_for(downloader, Request("data:,", meta={"download_slot": __name__}))
+    del downloader.slots[__name__]
+    return Slots(crawler, wakeups) if seams.is_present(crawler, _OF_A_SLOT, slot) else NoSlots()

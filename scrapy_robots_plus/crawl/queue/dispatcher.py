@@ -1,6 +1,6 @@
 """Picks the site whose request goes next, by asking the engine and then the crawl's own limits.
 
-This only keeps requests out of the downloader. The checks in sending/ remain the guarantee.
+This only keeps requests out of the downloader. The checks in flow/ remain the guarantee.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from ...urls import Site
 from ..common.messages import Agents
 from ..common.round_robin import Queue, RoundRobin
 from ..common.wakeups import OwnLimit
-from ..compat import hooks
+from ..compat import hooks, seams
 from ..fetch.lookups import Lookups
 from ..flow.backlog import Backlog, Queued, SchedulerQueue
 from ..flow.capacity import Capacity
@@ -45,7 +45,7 @@ class Dispatcher:
         self._lookups: Lookups | None = None  # Without the middleware, a crawl has none.
         self._on_wait: Callable[[QueueHead, Wait], None] = lambda head, wait: None
         self.stored_queues: dict[QueueKey, SiteQueue] = {}  # These are the job's, under JOBDIR.
-        self._engine = hooks.engine_of(crawler)
+        self._crawler = crawler
         self._first_starts_left = max(crawler.settings.getint("CONCURRENT_REQUESTS"), 1)
 
     def obey(self, lookups: Lookups, progress: Progress) -> None:
@@ -53,8 +53,8 @@ class Dispatcher:
         self._lookups, self._on_wait = lookups, progress.wait_began
 
     def serve(self, scheduler_queue: SchedulerQueue) -> RoundRobin[Any]:
-        if not self.backlog.scheduler_queues:
-            LazyStart(self._wakeups, self.backlog).install(self._engine)
+        if not self.backlog.scheduler_queues and seams.is_present(self._crawler, seams.LAZY_START):
+            LazyStart(self._wakeups, self.backlog).install(hooks.engine_of(self._crawler))
         self.backlog.scheduler_queues.append(scheduler_queue)
         return self._wakeups.new_round_robin()
 

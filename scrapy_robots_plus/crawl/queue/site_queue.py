@@ -4,9 +4,10 @@ import heapq
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from queuelib.queue import LifoMemoryQueue
 from scrapy import Request
@@ -48,17 +49,17 @@ class _Retry(NamedTuple):
     priority_as_probe: float
 
 
+@dataclass(eq=False, slots=True)
 class SiteQueue:
-    __slots__ = ("_examples", "_first", "_heap", "_retries", "by_priority", "key", "size")
-    is_persistent = False
+    is_persistent: ClassVar[bool] = False
 
-    def __init__(self, key: QueueKey) -> None:
-        self.key, self.size = key, 0
-        self.by_priority: dict[Priority, Any] = {}
-        self._heap: tuple[()] | list[Priority] = ()  # Only a queue with several priorities has one.
-        self._examples: tuple[Request, ...] = ()
-        self._first: Priority | None = None  # The oldest entry of this priority goes first.
-        self._retries: dict[Any, _Retry] | None = None  # The latest of these entries is last.
+    key: QueueKey
+    size: int = 0
+    by_priority: dict[Priority, Any] = field(default_factory=dict)
+    _heap: tuple[()] | list[Priority] = ()  # Only a queue with several priorities has one.
+    _examples: tuple[Request, ...] = ()
+    _first: Priority | None = None  # The oldest entry of this priority goes first.
+    _retries: dict[Any, _Retry] | None = None  # The latest of these entries is last.
 
     def examples(self) -> list[Request]:
         return list(self._examples)

@@ -14,7 +14,7 @@ from scrapy.utils.misc import load_object
 
 from ...core.pacing.state import RequestState
 from ...crawl.common.messages import Agents
-from ...crawl.compat import hooks
+from ...crawl.compat import hooks, seams
 from ..purposes.directives import HEADERS
 from ..signing import Signs
 from .chromium import Chromium
@@ -66,7 +66,7 @@ class Guard:
                 return render.ending.result()
             if "playwright" in download.result().flags and render.page is None:
                 problem = f"scrapy-playwright did not call its {CALLBACK}"
-                hooks.stop(self._crawler, hooks.HookError(self._crawler, problem))
+                seams.stop(self._crawler, seams.HookError(self._crawler, problem))
             return _with_robots_headers(download.result(), render.headers)
         finally:
             download.cancel()

@@ -10,7 +10,7 @@ from scrapy.utils.misc import load_object
 
 from ...core.pacing.state import RequestState
 from ...crawl.common.messages import HOP
-from ...crawl.compat import hooks
+from ...crawl.compat import hooks, http_clients
 
 _ROUTING = ("geolocation", "ipType", "tags")
 _POLICY = "zyte_api_retry_policy"
@@ -35,7 +35,9 @@ async def send_with_paced_retries(
     crawler: Crawler, send: hooks.Send, state: RequestState, request: Request
 ) -> Response:
     """Scrapy does not retry a ban, so Zyte's client still does, but a full delay later."""
-    handlers = hooks.inner_handlers(hooks.handler_for(crawler, hooks.handler_name(request)))
+    handlers = http_clients.inner_handlers(
+        http_clients.handler_for(crawler, http_clients.handler_name(request))
+    )
     if (policy := next(filter(None, map(_retry_policy_of, handlers)), None)) is None:
         return await send(request)
     own, delay = request.meta.get(_POLICY), max(state.delay, state.origin.host.learned_delay)
