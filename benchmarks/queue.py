@@ -48,11 +48,11 @@ def requests_for(hosts, each=2):
 
 
 def learn_rules(crawler, hosts):
-    politeness, agent = dispatcher_of(crawler).capacity.politeness, crawler.settings["USER_AGENT"]
+    sites, agent = dispatcher_of(crawler).capacity.sites, crawler.settings["USER_AGENT"]
     for number in range(hosts):
-        origin = politeness.sites.origin(site_of(f"http://h{number}.test"))
+        origin = sites.origin(site_of(f"http://h{number}.test"))
         rules = Rules(FetchedFile("", 200, time.time(), RULES.encode()))
-        politeness.rules_found(origin, rules, agent, math.inf)
+        origin.rules_found(rules, agent, math.inf)
 
 
 def push_and_pop(engine, hosts, pops=POPS, clock=time.process_time):

@@ -60,6 +60,7 @@ class Config:
     waives_robots_txt: bool = False  # A crawl takes this from ROBOTSTXT_OBEY.
     # This is no setting. Someone is waiting at `scrapy shell` or `fetch`.
     interactive: bool = False
+    is_script: bool = False  # Nor is this. A client is in use, and not a crawl.
 
     @classmethod
     def from_settings(cls, settings: Mapping[Any, Any]) -> "Config":

@@ -180,7 +180,7 @@ def test_a_full_pool_is_not_held_against_the_site(client, site):
         for _ in range(4):
             with pytest.raises(httpx.PoolTimeout):
                 http.get(served.url())
-    assert client.core.politeness.sites.hosts["127.0.0.1"].health is None
+    assert client.core.sites.hosts["127.0.0.1"].health is None
 
 
 def test_a_closed_port_gets_two_tries_and_a_bad_certificate_one(library, client, lab, closed_port):

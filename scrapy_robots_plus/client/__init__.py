@@ -1,4 +1,4 @@
-"""robots.txt for programs without Scrapy, on the same engine as a crawl."""
+"""robots.txt for programs without Scrapy, on the same core as a crawl."""
 
 import asyncio
 import os
@@ -67,7 +67,7 @@ class _Client(ABC):
         return partial(type(self), **self._given), (self.user_agent,)
 
     def rules_in_memory(self, site: Site) -> Rules | None:
-        origin = self._core.politeness.sites.origins.get(site) if self._core else None
+        origin = self._core.sites.origins.get(site) if self._core else None
         return origin.rules() if origin else None
 
     @abstractmethod

@@ -1,7 +1,7 @@
-"""Runs the engine's coroutines in the calling thread.
+"""Runs the core's coroutines in the calling thread.
 
-Threads hold one lock while they use the engine, and let go of it to wait or to do I/O. So the
-engine sees them as it sees a crawl's coroutines.
+Threads hold one lock while they use the core, and let go of it to wait or to do I/O. So the
+core sees them as it sees a crawl's coroutines.
 """
 
 import time
@@ -12,8 +12,8 @@ from typing import Any
 
 from ..core.interfaces import Store, T
 from ..core.pacing.answers import Wait
-from ..core.pacing.waiting import Sleepers
 from ..core.stores.calls import TolerantCalls
+from ..core.waiting import Sleepers
 
 
 class Blocking:

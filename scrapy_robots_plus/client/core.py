@@ -3,27 +3,29 @@
 import logging
 import math
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
+from ..core.denials import pause_advice
+from ..core.host import Host
 from ..core.interfaces import Clock, Store, StoreCalls, T
 from ..core.lookup import Lookup, ending_lookup
 from ..core.pacing.answers import Wait
-from ..core.pacing.denials import pause_advice
-from ..core.pacing.engine import Politeness
-from ..core.pacing.patience import for_a_lone_request, for_a_verdict
 from ..core.pacing.pauses import bare_path_of
-from ..core.pacing.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Failed, Replies, Sent
-from ..core.pacing.sharing import NOTICE_SECONDS, Sharing
-from ..core.pacing.state import FetchState, Host, RequestState
-from ..core.pacing.waiting import Sleepers, Waiter, wait_until_allowed
+from ..core.patience import for_a_lone_request, for_a_verdict
+from ..core.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Failed, Replies, Sent
+from ..core.request import FetchState, RequestState, give_up
 from ..core.rules.failures import FetchFailure
 from ..core.rules.fetching import Attempt, Outcome
 from ..core.rules.headers import by_name
 from ..core.rules.outages import Outage
 from ..core.rules.rules import Denial, Rules
+from ..core.sharing import NOTICE_SECONDS, Sharing
+from ..core.sites import Sites
+from ..core.waiting import Sleepers, Waiter, wait_until_allowed
 from ..features.purposes.policy import PurposePolicy
 from ..robotstxt.text import printable
 from ..settings import Config
@@ -61,7 +63,7 @@ class Runtime(Clock, Protocol):
         """Return at `wait.until`, or when its subject is woken."""
 
     async def blocking(self, function: Callable[[], T]) -> T:
-        """Call a function that may block, while others use the engine."""
+        """Call a function that may block, while others use the core."""
 
     async def see_through(self, work: Callable[[], Awaitable[None]]) -> None:
         """Do or start work that others wait for too, so that no cancelling cuts it short."""
@@ -84,9 +86,9 @@ class Core:
         self.config, self.runtime, self.downloader = config, runtime, downloader
         calls = {store: runtime.calls_to(store) for store in stores.all}
         policy = PurposePolicy(config.purposes) if config.purposes else None
-        self.politeness = Politeness(config, runtime.sleepers.wake, policy, is_script=True)
+        self.sites = Sites(replace(config, is_script=True), runtime.sleepers.wake, policy)
         paces = [calls[store] for store in stores.paces]
-        self.sharing = Sharing(self.politeness, calls[stores.files], paces, runtime)
+        self.sharing = Sharing(self.sites, calls[stores.files], paces, runtime)
         self.replies = Replies(self.sharing)
         self.is_closed = False
         self.turns: dict[
@@ -102,7 +104,7 @@ class Core:
         self.downloader.first_site = self.downloader.first_site or site
         if self.config.sites and self.config.sites.path:
             self.runtime.keep_running(self._watch)
-        return self.politeness.new_state(site, agent, url, **details)
+        return RequestState(self.sites.origin(site), agent, url, **details)
 
     def end(self, state: RequestState) -> None:
         """End a request. Ending the same one again does no harm."""
@@ -126,9 +128,9 @@ class Core:
         return self.with_pause(explain(url, agent, rules, self.config), site)
 
     def with_pause(self, decision: Decision, site: Site) -> Decision:
-        host = self.politeness.sites.hosts.get(self.config.pace_name(site))
-        is_paused = host and (host.pause.length or host.path_pauses)
-        pause = host.pause_of(bare_path_of(decision.url)) if host and is_paused else None
+        host = self.sites.hosts.get(self.config.pace_name(site))
+        is_paused = host and (host.gate.pauses.of_host.length or host.gate.pauses.of_paths)
+        pause = host.gate.pauses.binding(bare_path_of(decision.url)) if host and is_paused else None
         if not (decision and host and pause and (left := pause.until - self.runtime.now()) > 0):
             return decision
         note = f"The site is paused for {left:.0f} more seconds: {pause_advice(host, pause)}"
@@ -151,8 +153,8 @@ class Core:
     ) -> None:
         """Unless this raises, as with RobotsRefused, the caller must end the request."""
         self.runtime.keep_running(self._watch)
-        politeness, host = self.politeness, state.origin.host
-        if host.turn and self.turns.get(host.turn) == self.runtime.caller():
+        host = state.origin.host
+        if host.gate.turn and self.turns.get(host.gate.turn) == self.runtime.caller():
             raise RuntimeError(f"this thread or task already has the turn for {host.name}")
         waiter = _InClient(self, route, most_in_flight)
         try:
@@ -160,12 +162,12 @@ class Core:
                 if isinstance(answer, Denial):
                     refused = self._explain(state)._replace(allowed=False, **answer._asdict())
                     raise RobotsRefused(refused)
-                politeness.give_up([state])
+                give_up([state])
         except BaseException:
             self.end(state)
             raise
-        politeness.started(state, self.runtime.now(), route.proxy)
-        if waiter.has_waited and host.in_flight < most_in_flight:
+        state.started(self.runtime.now(), route.proxy)
+        if waiter.has_waited and host.gate.in_flight < most_in_flight:
             self.runtime.sleepers.wake_first(room_at(host))
 
     def answered(
@@ -194,13 +196,13 @@ class Core:
         """A fault of the caller's own is added to `faults`, and is not held against the site."""
 
         async def run() -> None:
-            with ending_lookup(self.politeness, state.origin, self.runtime):
+            with ending_lookup(self.sites, state.origin, self.runtime):
                 try:
                     await Lookup(self.sharing, state, partial(self._fetch, state, route)).run()
                 except OwnFault as fault:
                     faults.append(fault)
 
-        self.politeness.lookup_began(state.origin, self.runtime.now())
+        self.sites.lookup_began(state.origin, self.runtime.now())
         await self.runtime.see_through(run)
 
     def warn_of_wait(self, state: RequestState, wait: Wait) -> None:
@@ -249,7 +251,7 @@ class Core:
             if sites and sites.path:
                 is_edited = await runtime.blocking(partial(sites.reload_if_edited, runtime.now()))
                 if is_edited:
-                    self.politeness.terms_changed(runtime.now())
+                    self.sites.terms_changed(runtime.now())
 
 
 def room_at(host: Host) -> tuple[Host, OwnLimit]:
@@ -278,7 +280,7 @@ class _InClient(Waiter):
 
     async def sleep(self, state: RequestState, wait: Wait) -> None:
         host, runtime = state.origin.host, self._core.runtime
-        has_room = host.in_flight < self._most_in_flight
+        has_room = host.gate.in_flight < self._most_in_flight
         if has_room and self.has_waited:
             # It may have been woken for room that it cannot use.
             runtime.sleepers.wake_first(room_at(host))
@@ -299,5 +301,5 @@ class _InClient(Waiter):
 
     def own_wait(self, state: RequestState) -> Wait | None:
         host = state.origin.host
-        is_full = host.in_flight >= self._most_in_flight
+        is_full = host.gate.in_flight >= self._most_in_flight
         return Wait(OwnLimit.ROOM, room_at(host)) if is_full else None

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..core.pacing.denials import unreachable
+from ..core.denials import unreachable
 from ..core.rules.outages import Outage
 from ..core.rules.rules import Reason, Rules, exclusion
 from ..features.purposes.labels import Preference

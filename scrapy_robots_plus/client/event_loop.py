@@ -1,4 +1,4 @@
-"""Runs the engine's coroutines on asyncio's loop, with stores and downloads on other threads."""
+"""Runs the core's coroutines on asyncio's loop, with stores and downloads on other threads."""
 
 import asyncio
 import math
@@ -9,8 +9,8 @@ from functools import partial
 
 from ..core.interfaces import Store, T
 from ..core.pacing.answers import Wait
-from ..core.pacing.waiting import Sleepers
 from ..core.stores.calls import TolerantCalls
+from ..core.waiting import Sleepers
 
 MOST_THREADS = 256  # A silent site holds one for a timeout, and must not keep others waiting.
 

@@ -6,8 +6,8 @@ from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 from ..core.health.attempts import History, Retry
-from ..core.pacing.replies import IDEMPOTENT_METHODS, Failed, Sent
-from ..core.pacing.state import RequestState
+from ..core.replies import IDEMPOTENT_METHODS, Failed, Sent
+from ..core.request import RequestState
 from ..core.rules.failures import FetchFailure
 from ..settings import Config
 from .blocking import Blocking

@@ -69,7 +69,7 @@ class StoreCalls(Protocol):
 
 
 class Clock(Protocol):
-    now: Callable[[], float]  # This is the engine's time, which never goes back.
+    now: Callable[[], float]  # This is the core's time, which never goes back.
     date: Callable[[], float]  # This gives the seconds since the epoch.
 
     def call_later(self, seconds: float, call: Callable[[], None]) -> Any:

@@ -11,10 +11,9 @@ from typing import Protocol
 from ..robotstxt.text import printable
 from ..urls import Site
 from .interfaces import Clock
-from .pacing.engine import Politeness
+from .origin import Origin
 from .pacing.leases import LEASE
-from .pacing.sharing import Lease, Sharing
-from .pacing.state import Origin, QueueHead, RequestState
+from .request import QueueHead, RequestState
 from .rules.failures import FetchFailure
 from .rules.fetching import (
     WALL_STATUSES,
@@ -26,6 +25,8 @@ from .rules.fetching import (
 )
 from .rules.outages import LATER_RETRY, LEAST_ATTEMPTS
 from .rules.rules import NO_FILE, ExtraFile, Rules
+from .sharing import Lease, Sharing
+from .sites import Sites
 
 logger = logging.getLogger(__name__)
 
@@ -47,15 +48,15 @@ class HttpCache(Protocol):
 
 
 @contextmanager
-def ending_lookup(politeness: Politeness, origin: Origin, clock: Clock) -> Iterator[None]:
+def ending_lookup(sites: Sites, origin: Origin, clock: Clock) -> Iterator[None]:
     """Whatever goes wrong within it counts as a failed fetch, so that no request hangs."""
     try:
         yield
     except Exception as error:
         logger.exception("Cannot get %s", origin.site.robots_url)
-        politeness.fetch_failed(origin, FetchFailure.from_error(error), clock.now())
+        origin.fetch_failed(FetchFailure.from_error(error), clock.now())
     finally:
-        politeness.lookup_ended(origin)
+        sites.lookup_ended(origin)
 
 
 class Lookup:
@@ -70,9 +71,9 @@ class Lookup:
     ) -> None:
         self.fetched = False
         self.replaced: Rules | None = None  # These are the rules of a different, earlier file.
-        self._sharing, self._politeness = sharing, sharing.politeness
+        self._sharing, self._sites = sharing, sharing.sites
         self._store, self._clock = sharing.files, sharing.clock
-        self._config = sharing.politeness.config
+        self._config = sharing.sites.config
         self._origin, self._agent, self._key = state.origin, state.agent, state.origin.site.origin
         self._fetch, self._cache, self._is_patient = fetch, cache, state.is_patient
         self._cached, self._is_stale_in_cache = (
@@ -81,10 +82,10 @@ class Lookup:
         self._last_served: FetchedFile | None = None  # This is the newest with a 2xx status.
 
     async def run(self) -> Rules | None:
-        """Tell the engine what was found. Returns the rules if they are new to it."""
+        """Tell the core what was found. Returns the rules if they are new to it."""
         rules = await self._robots_txt()
         current = self._origin.rules()
-        policy = self._politeness.policy
+        policy = self._origin.policy
         if current and policy and (path := policy.extra_file(self._origin.terms)):
             await self._extra_file(current, path)
         return rules
@@ -96,7 +97,7 @@ class Lookup:
             return not rules.denial(url, self._agent, terms=origin.terms)
 
         def use(file: ExtraFile, valid_until: float = math.inf) -> None:
-            self._politeness.extra_file_found(origin, rules, file, valid_until)
+            origin.extra_file_found(rules, file, valid_until)
 
         stored = await self._store.ask(self._key, lambda store: store.load(key))
         stored = stored if stored and stored.fetched_at >= origin.host.forgotten_at else None
@@ -106,7 +107,8 @@ class Lookup:
         if not allows(key):
             return use(ExtraFile(error="robots.txt forbids it"))
         outcome: Outcome = FetchFailure("a pause", was_put_off=True)
-        if not self._politeness.must_wait_long(QueueHead(origin, self._agent), self._clock.now()):
+        suspension = QueueHead(origin, self._agent).suspension(now := self._clock.now())
+        if suspension is None or now >= suspension.until:
             attempt = partial(ExtraFileAttempt, origin.site, path, allows)
             outcome = await self._fetch(attempt, self._config.fetch_timeout)
         now = self._clock.now()
@@ -120,7 +122,7 @@ class Lookup:
             return use(earlier, now + max(LATER_RETRY, outcome.retry_after or 0))
         if outcome.was_put_off:
             return None
-        self._politeness.fetch_failed(origin, outcome, now, path)
+        origin.fetch_failed(outcome, now, path)
         has_failed_enough = origin.outage and origin.outage.other_failures >= LEAST_ATTEMPTS
         if outcome.is_users_no or (has_failed_enough and not outcome.says_not_now):
             # Many sites fail on any path that they do not know.
@@ -140,7 +142,7 @@ class Lookup:
     def _go_on_without_file(self, until: float) -> None:
         held = self._origin.rules()
         rules = held if held and held.is_done_without else Rules(NO_FILE)
-        self._politeness.rules_found(self._origin, rules, self._agent, until)
+        self._origin.rules_found(rules, self._agent, until)
 
     def _to_keep(self, answer: FetchedFile, earlier: FetchedFile | None) -> FetchedFile:
         """A 401 or 403 does not replace a served file until it has lasted for a day."""
@@ -169,10 +171,10 @@ class Lookup:
         for known in snapshots if must_wait else ():
             if left := known.fetch_after.get(self._key):
                 failure = FetchFailure("a Retry-After to another run", 503, left, known.pause_cause)
-                self._politeness.fetch_failed(origin, failure, now)
+                origin.fetch_failed(failure, now)
                 return None
-        if host.pause.until > now:  # A pause holds for robots.txt too.
-            self._politeness.put_off_fetch(origin, host.pause.until, now)
+        if host.gate.pauses.of_host.until > now:  # A pause holds for robots.txt too.
+            origin.put_off_fetch(host.gate.pauses.of_host.until, now)
             if must_wait:
                 return None
         if self._is_valid(file) or not self._sharing.shares_files:
@@ -196,7 +198,7 @@ class Lookup:
             is_paced_and_evicted = self._origin.delay and not self._origin.rules()
             if is_paced_and_evicted and len(earlier.body) > LARGE_BYTES:
                 now = self._clock.now()
-                read_at = self._politeness.sites.book_reading(len(earlier.body), now)
+                read_at = self._sites.memory.book_reading(len(earlier.body), now)
                 await self._clock.sleep(read_at - now)
             return self._use(earlier, earlier)
         is_patient = self._origin.is_slow and not self._config.interactive
@@ -205,24 +207,24 @@ class Lookup:
         outcome = await self._fetch(partial(Attempt, self._origin.site, earlier), timeout)
         self.fetched = True
         now = self._clock.now()
-        self._origin.is_slow |= now - started_at >= 0.99 * timeout
+        has_timed_out = now - started_at >= 0.99 * timeout
+        self._origin.fetch_ended(isinstance(outcome, FetchFailure), has_timed_out)
         if not isinstance(outcome, FetchFailure):
-            self._politeness.site_answered(self._origin, started_at)
+            self._origin.answered(started_at)
             self._save(self._key, kept := self._to_keep(outcome, self._last_served))
             if kept is outcome or outcome.status in self._config.disallow_statuses:
                 return self._use(outcome, earlier)
             if not (earlier and earlier.withheld_since):
                 url, answer = printable(self._origin.site.robots_url), outcome.status_text
                 logger.info("%s answered %s, so its earlier rules hold for a day.", url, answer)
-            self._politeness.put_off_fetch(self._origin, now + LATER_RETRY, now)
+            self._origin.put_off_fetch(now + LATER_RETRY, now)
             return self._use(kept, earlier)
-        self._origin.failed_fetches += 1
         self._sharing.pause_if_named(self._origin.host, outcome)
         if earlier:
             retry_at = now + max(LATER_RETRY, outcome.retry_after or 0)
-            self._politeness.put_off_fetch(self._origin, retry_at, now)
+            self._origin.put_off_fetch(retry_at, now)
             return self._use(earlier, earlier)
-        self._politeness.fetch_failed(self._origin, outcome, now)
+        self._origin.fetch_failed(outcome, now)
         if outcome.retry_after:
             self._sharing.put_off_fetch(self._origin, outcome.retry_after)
         if self._does_without() and not outcome.is_users_no:
@@ -235,7 +237,7 @@ class Lookup:
             (rules := held).confirm(file)
         else:
             rules = Rules.under(self._config, file)
-        self._politeness.rules_found(origin, rules, self._agent, self._next_lookup_at(file))
+        origin.rules_found(rules, self._agent, self._next_lookup_at(file))
         if not held and earlier and not earlier.says_the_same_as(file):
             # They are from before a restart or an eviction.
             held = Rules.under(self._config, earlier)

@@ -6,7 +6,9 @@ from typing import Any, Protocol
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from ..core.pacing.state import Host, Origin, RequestState
+from ..core.host import Host
+from ..core.origin import Origin
+from ..core.request import RequestState
 from ..core.rules.fetching import Outcome
 from ..core.rules.rules import Denial, Rules
 from ..urls import Site

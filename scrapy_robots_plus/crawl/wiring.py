@@ -17,10 +17,10 @@ from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.asyncio import is_asyncio_available
 
 from ..core.interfaces import Policy
-from ..core.pacing.engine import Politeness
-from ..core.pacing.replies import Replies
-from ..core.pacing.sharing import Sharing
-from ..core.pacing.state import RequestState
+from ..core.replies import Replies
+from ..core.request import RequestState
+from ..core.sharing import Sharing
+from ..core.sites import Sites
 from ..settings import FLEET_SCHEDULER, Config, uses_scrapy_redis
 from ..stores import open_stores
 from .common.media import mark_media_requests
@@ -133,13 +133,13 @@ def _build(crawler: Crawler) -> tuple[Dispatcher, Flow | None]:
         longest = min(config.max_pause, config.max_delay)
         config = replace(config, interactive=True, backoff=False, max_pause=longest)
     wakeups, backlog = Wakeups(crawler), Backlog()
-    politeness = Politeness(config, wakeups.wake, _policy_for(config))
-    capacity = Capacity(crawler, politeness, wakeups)
+    sites = Sites(config, wakeups.wake, _policy_for(config))
+    capacity = Capacity(crawler, sites, wakeups)
     stopping = Stopping(crawler, capacity, Scraping(crawler, wakeups))
     dispatcher = Dispatcher(crawler, backlog, capacity, stopping.scraping)
     patches.before_closing(engine, stopping.begin)
     if stores := hooks.shared_by(crawler).get(CrawlStores):
-        sharing = Sharing(politeness, stores.files, stores.paces, wakeups)
+        sharing = Sharing(sites, stores.files, stores.paces, wakeups)
         return dispatcher, _build_flow(crawler, sharing, dispatcher, stopping)
     patches.around_fetch(engine, capacity.begin, stopping.end_unchecked)
     return dispatcher, None
@@ -157,14 +157,14 @@ def _check_seams(crawler: Crawler, config: Config) -> None:
 def _build_flow(
     crawler: Crawler, sharing: Sharing, dispatcher: Dispatcher, stopping: Stopping
 ) -> Flow:
-    engine, politeness = hooks.engine_of(crawler), sharing.politeness
+    engine, sites = hooks.engine_of(crawler), sharing.sites
     backlog, capacity, scraping = dispatcher.backlog, stopping.capacity, stopping.scraping
-    wakeups, config = capacity.wakeups, politeness.config
+    wakeups, config = capacity.wakeups, sites.config
 
     fetcher = Fetcher(crawler, config, wakeups, partial(_prepare_fetch, crawler.settings))
     lookups, replies = Lookups(crawler, sharing, wakeups, fetcher), Replies(sharing, backlog.count)
     checks = HealthChecks(sharing, replies, wakeups, backlog, fetcher)
-    retries, progress = Retries(crawler), Progress(crawler, politeness, wakeups, backlog.queues)
+    retries, progress = Retries(crawler), Progress(crawler, sites, wakeups, backlog.queues)
     outcomes = Outcomes(crawler, replies, retries, checks, fetcher.resolver)
     waits = Waits(sharing, States(crawler, sharing, retries), stopping, lookups, progress)
     others = OtherClients(sharing, waits, outcomes)
@@ -195,7 +195,7 @@ def _build_flow(
     if config.sites:
         from ..features.terms.edits import follow_edits
 
-        wakeups.spawn(partial(follow_edits, crawler, politeness, wakeups))
+        wakeups.spawn(partial(follow_edits, crawler, sites, wakeups))
 
     def spider_opened(middleware: type) -> None:
         handlers.warn_of_unknown_handlers()

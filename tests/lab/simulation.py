@@ -30,7 +30,6 @@ from twisted.internet.defer import CancelledError, succeed
 from twisted.internet.selectreactor import SelectReactor
 from twisted.internet.task import deferLater
 
-from scrapy_robots_plus.core.pacing.questions import Questions
 from scrapy_robots_plus.core.stores import calls
 from scrapy_robots_plus.crawl.compat import hooks
 from scrapy_robots_plus.crawl.fetch import resolver
@@ -164,14 +163,6 @@ class Awaiting(Simulated):
             yield {"url": response.url, "answers": len(answers)}
 
 
-def decide_with_current_state(engine, asker, *arguments, decide=Questions.decide, **more):
-    """No event may leave a host's state behind."""
-    host, state = asker.origin.host, asker.origin.host.state
-    host.update_state()
-    assert host.state is state
-    return decide(engine, asker, *arguments, **more)
-
-
 def ends_start(record):
     """On Twisted's own reactors, Scrapy logs the cancelling of a start() that waits."""
     return "reading start items" in record.getMessage() and record.exc_info[0] is CancelledError
@@ -197,7 +188,6 @@ class Simulation(logging.Handler):
             patch.object(time, "time", lambda: self.epoch + self.now),
             patch.object(httpcache, "time", lambda: self.epoch + self.now),
             patch.object(hooks, "slot_clock", self.reactor.seconds),
-            patch.object(Questions, "decide", decide_with_current_state),
             patch.object(calls, "ThreadPoolExecutor", Inline),
             patch.object(resolver, "resolves", lambda name: self.dns_works),
             patch.object(hooks, "address_of", lambda name: succeed(self.addresses.get(name, name))),

@@ -116,10 +116,10 @@ class Crawling(RuleBasedStateMachine):
             "fetches": parts.fetches,
             "media": dispatcher._scraping.downloads,
         }
-        for host in parts.politeness.sites.hosts.values():
+        for host in parts.sites.hosts.values():
             names = ("turn", "reservation", "in_flight", "alone")
-            found[f"{host.name} waiting"] = host.waiting.size
-            found |= {f"{host.name} {name}": getattr(host, name) for name in names}
+            found[f"{host.name} waiting"] = host.gate.line.size
+            found |= {f"{host.name} {name}": getattr(host.gate, name) for name in names}
         return {name: value for name, value in found.items() if value}
 
     def judge(self, site, delay):

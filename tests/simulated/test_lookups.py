@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from scrapy_robots_plus import RobotsTxt
-from scrapy_robots_plus.core.pacing import state
+from scrapy_robots_plus.core import memory
 
 from ..lab import RESET, Answer
 from ..lab.answers import RULES, paced
@@ -84,7 +84,7 @@ def test_sites_with_the_same_file_share_one_parsed_copy(sim, parsed):
 
 
 def test_files_that_do_not_all_fit_are_not_all_parsed_again(sim, parsed, monkeypatch):
-    monkeypatch.setattr(state, "MAX_CACHED_BYTES", 20 * 1000)
+    monkeypatch.setattr(memory, "MAX_CACHED_BYTES", 20 * 1000)
     sites = [sim.site(f"{paced(10)}# {number}".ljust(1000)) for number in range(26)]
     assert len(sim.crawl([url for site in sites for url in site.urls(10)]).pages) == 260
     assert len(parsed) < 100

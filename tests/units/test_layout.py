@@ -3,19 +3,15 @@
 import ast
 import re
 import sys
-from dataclasses import fields
 from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 
 import grimp
 
-from scrapy_robots_plus.core.pacing.state import Host, Origin, RequestState
-from scrapy_robots_plus.core.rules.outages import Outage
-
 from ..lab.crawl import ROOT
 
 PACKAGE = ROOT / "scrapy_robots_plus"
-STATES = {"host": Host, "origin": Origin, "outage": Outage, "state": RequestState}
+OWNERS = {"host": "host.py", "gate": "gate.py", "origin": "origin.py", "state": "request.py"}
 
 
 def nodes(paths, kind):
@@ -24,17 +20,11 @@ def nodes(paths, kind):
         yield from ((path.name, node) for node in found if isinstance(node, kind))
 
 
-def test_only_the_engine_changes_its_states():
-    outside = (
-        path
-        for path in PACKAGE.rglob("*.py")
-        if path.parent.name not in ("core", "rules", "pacing", "health")
-    )
+def test_only_its_own_file_changes_a_host_a_gate_an_origin_or_a_requests_state():
     writes = []
-    for name, node in nodes(outside, ast.Attribute):
-        state = STATES.get(ast.unparse(node.value).rpartition(".")[2].lstrip("_"))
-        is_field = state and node.attr in {field.name for field in fields(state)}
-        if is_field and isinstance(node.ctx, ast.Store):
+    for name, node in nodes(PACKAGE.rglob("*.py"), ast.Attribute):
+        owner = OWNERS.get(ast.unparse(node.value).rpartition(".")[2].lstrip("_"))
+        if owner not in (None, name) and isinstance(node.ctx, ast.Store):
             writes.append(f"{name}: {ast.unparse(node)}")
     assert writes == []
 

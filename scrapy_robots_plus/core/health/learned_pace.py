@@ -1,5 +1,6 @@
 """A host's learned pace, and the changes to it that other processes have yet to hear of."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from .pace import Backoff, PaceChange
@@ -9,7 +10,9 @@ class LearnedPace:
     def __init__(self) -> None:
         self.backoff: Backoff | None = None  # There is one from the first suspension on.
         self.is_shared = True  # A pace that rests on a guess binds only this crawl.
+        self.changes_made = 0  # They are counted, so that an older pace from a store undoes none.
         self._changes: list[PaceChange] = []
+        self._unshared_starts = 0
 
     def change(self, change: PaceChange, now: float) -> None:
         if self.backoff:
@@ -22,6 +25,14 @@ class LearnedPace:
             self._changes.append(partial(Backoff.become, other=self.backoff.shifted(-now)))
         self.is_shared = is_shared
 
-    def take_changes(self) -> list[PaceChange]:
+    def count_unshared_start(self) -> None:
+        """A request has started without asking the store, since it had no delay to keep."""
+        self._unshared_starts += bool(self.backoff)
+
+    def take_changes(self) -> Iterator[tuple[PaceChange, int]]:
+        """Each comes with the starts before it that the store has not heard of."""
         changes, self._changes = self._changes, []
-        return changes
+        for change in changes:
+            starts, self._unshared_starts = self._unshared_starts, 0
+            self.changes_made += 1
+            yield change, starts

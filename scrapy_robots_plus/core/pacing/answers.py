@@ -1,7 +1,7 @@
-"""What the engine can say to a request, apart from a `Denial`."""
+"""What the core can say to a request, apart from a `Denial`."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -68,5 +68,6 @@ class Suspension(NamedTuple):
         return max(self.until, now) - began_at >= LASTING_SECONDS
 
 
+Wake = Callable[[Hashable], None]  # It is given the subject of a `Wait` whose answer may differ.
 Answer = Step | Wait | Denial
 SEND, FETCH_RULES = Step

@@ -1,17 +1,36 @@
 """The requests that wait for a host's turn: by priority, and then the oldest first."""
 
+import math
 from bisect import bisect_left, insort
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from itertools import count
+from typing import ClassVar, Generic, TypeVar
 
 from ..health.attempts import History, Probe
 
 
-class InLine(Protocol):
-    priority: int
-    number: int  # Requests that were made later have higher ones.
-    history: History | None
+@dataclass(eq=False, slots=True, kw_only=True)
+class InLine:
+    """A request, as its host sees it."""
+
+    is_exempt: ClassVar[bool] = False  # The rules and the host's health do not apply to it.
+    is_queue: ClassVar[bool] = False
+
+    delay: float = 0
+    priority: int = 0  # A retry counts with its first priority.
+    number: int = field(default_factory=count().__next__)  # Later requests have higher ones.
+    history: History | None = None  # There is one once the request has failed.
+    probe: Probe | None = None  # It was chosen as this probe.
+    is_from_queue: bool = False  # A queue chooses probes among its own requests.
+    is_last_try: bool = False
+    given_up: bool = False  # Its wait has timed out.
+    waits_for_turn: bool = False  # It waits for an ordinary turn, and knows of no suspension.
+    started_at: float = -math.inf
+    in_flight: bool = False
+
+    def chosen_as(self, probe: Probe) -> None:
+        self.probe = probe
 
 
 Request = TypeVar("Request", bound=InLine)

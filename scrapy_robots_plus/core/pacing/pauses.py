@@ -4,12 +4,13 @@ Paths are written as one path, which stands for itself with any query, or as a f
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from urllib.parse import urlsplit
 
 from ..rules.failures import Cause
+from ..rules.outages import REMEMBERED
 
 WHOLE_HOST = "/*"
 LONGEST_FOR_HOST = 60.0  # A longer pause binds the whole host only for this long.
@@ -31,6 +32,81 @@ class Pause:
     def note_served(self, path: str, started_at: float) -> None:
         if started_at > self.refused_at:
             self.served_folder = max(self.served_folder, _shared_folder(self.paths, path), key=len)
+
+
+@dataclass(eq=False, slots=True)
+class Pauses:
+    """A host's pauses. Each is the subject on which the requests for its paths wait."""
+
+    wake: Callable[[Pause], None]
+    of_host: Pause = field(default_factory=Pause)
+    of_paths: tuple[Pause, ...] = ()
+    _may_widen: Pause | None = None  # This pause of a path waits for the answers still under way.
+
+    def binding(self, path: str | None) -> Pause:
+        """The pause that binds a path for longest, or else the whole host's."""
+        own = (one for one in self.of_paths if path and covers(one.paths, path))
+        return max((self.of_host, *own), key=lambda one: one.until)
+
+    def reach_of(self, path: str, seconds: float) -> dict[str, float]:
+        """Which paths to pause, and for how long, if a page at `path` asks for `seconds`."""
+        if seconds <= LONGEST_FOR_HOST or self.of_host.length > LONGEST_FOR_HOST:
+            return {WHOLE_HOST: seconds}
+        if own := next((one for one in self.of_paths if covers(one.paths, path)), None):
+            return {own.paths: seconds}
+        return {WHOLE_HOST: LONGEST_FOR_HOST} | {path: seconds}
+
+    def extend(self, new: Pause, now: float, learned_delay: float) -> bool:
+        """Take on a pause, unless those paths have a longer one. True if none was under way."""
+        known = (one for one in (self.of_host, *self.of_paths) if one.paths == new.paths)
+        pause = next(known, None) or Pause(new.paths)
+        if new.until <= pause.until:
+            return False
+        if (had_ended := now >= pause.until) and pause.length:
+            # Back-off may have kept the site waiting for longer than it asked.
+            pause.waited += pause.length + min(now - pause.until, learned_delay)
+        pause.until, pause.length, pause.cause = new.until, new.length, new.cause
+        pause.refused_at, pause.served_folder = new.refused_at, ""
+        if pause is not self.of_host and pause not in self.of_paths:
+            self.of_paths += (pause,)
+        for other in self.of_paths:
+            is_narrower = other is not pause and covers(pause.paths, other.paths)
+            if is_narrower and other.until <= pause.until:
+                self._end(other)
+        return had_ended
+
+    def consider_widening(self, path: str, served_url: str, served_at: float) -> None:
+        """A path has got a pause of its own. The host last served that URL."""
+        if pause := next((one for one in self.of_paths if one.paths == path), None):
+            pause.note_served(bare_path_of(served_url), served_at)
+            self._may_widen = pause
+
+    def take_widened(self) -> Pause | None:
+        """The pause of a folder that is due. No answer that could refute it may be under way."""
+        latest, self._may_widen = self._may_widen, None
+        folder = latest and widened(latest, self.of_paths)
+        return replace(latest, paths=folder) if latest and folder else None
+
+    def served(self, url: str, started_at: float) -> bool:
+        """Returns whether that has ended a pause."""
+        path, has_ended_any = bare_path_of(url), False
+        for pause in (self.of_host, *self.of_paths):
+            is_over = started_at >= pause.until and covers(pause.paths, path)
+            if pause.length and (is_over or started_at >= pause.until + REMEMBERED):
+                self._end(pause)
+                has_ended_any = True
+            else:
+                pause.note_served(path, started_at)
+        return has_ended_any
+
+    def clear(self) -> None:
+        for pause in (self.of_host, *self.of_paths):
+            self._end(pause)
+
+    def _end(self, pause: Pause) -> None:
+        self.of_host = Pause() if pause is self.of_host else self.of_host
+        self.of_paths = tuple(one for one in self.of_paths if one is not pause)
+        self.wake(pause)
 
 
 def bare_path_of(url: str) -> str:

@@ -1,10 +1,8 @@
-"""Sites that keep failing: when each is tried again, and when the fault may be ours."""
+"""A site that keeps failing, and when it is tried again."""
 
 import math
 import random
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from ...robotstxt.text import printable
 from ...urls import Site
@@ -16,10 +14,6 @@ LONGEST_RETRY = 600.0  # Once a site has failed for this long, its retries are t
 JITTER = 0.25  # Without it, all names on one server would be retried together.
 REMEMBERED = 600.0
 LEAST_ATTEMPTS = 3
-FEW_SITES = 3
-LONGEST_BETWEEN_PROBES = 10.0
-
-State = TypeVar("State")
 
 
 @dataclass(eq=False, slots=True)
@@ -68,6 +62,9 @@ class Outage:
     def retry_now(self) -> None:
         self.retry_at = self.probe_at = -math.inf
 
+    def set_probe_time(self, probe_at: float) -> None:
+        self.probe_at = probe_at
+
     def add(self, failure: FetchFailure, started_at: float, now: float) -> None:
         # The wait for a named time is not held against it.
         self.excused += self.asked_for
@@ -92,55 +89,3 @@ class Outage:
         else:
             seconds = LONGEST_RETRY + random.uniform(0, LATER_RETRY)
         self.retry_at = now + seconds
-
-
-class Unanswered(Generic[State]):
-    """The sites that have failed only since the last answer from anywhere, or while no name is
-    known to resolve. They count as one, and take turns at being tried.
-    """
-
-    def __init__(self, wake: Callable[[State], None]) -> None:
-        self._wake = wake
-        self.silent: dict[Outage, State] = {}  # They are in order of first failure.
-        self.unresolved: dict[Outage, State] = {}
-        self._next_probe_at, self._probes = -math.inf, 0
-
-    def __contains__(self, outage: Outage) -> bool:
-        return outage in self.silent or outage in self.unresolved
-
-    def counts_with_others(self, outage: Outage) -> bool:
-        is_one_of_several_silent = outage in self.silent and len(self.silent) > 1
-        return is_one_of_several_silent or outage in self.unresolved
-
-    def failed(self, outage: Outage, state: State, now: float) -> None:
-        """An attempt got no answer."""
-        if outage.is_users_no:
-            self.discard(outage)
-        elif outage.times_missing:
-            self.names_resolve()
-            self.silent.pop(outage, None)
-        elif outage.unresolved:
-            self.unresolved[outage] = state
-        elif outage.attempts == 1:
-            self.silent[outage] = state
-        if outage in self and len(self.silent) + len(self.unresolved) > FEW_SITES:
-            self._probes += 1
-            gap = min(self._probes / 2, LONGEST_BETWEEN_PROBES)
-            self._next_probe_at = outage.probe_at = max(self._next_probe_at, now) + gap
-
-    def answered(self, started_at: float) -> None:
-        """A request that started then got an answer, so failures before it were not our fault."""
-        while self.silent and (outage := next(iter(self.silent))).began_at <= started_at:
-            self._release(outage, self.silent.pop(outage))
-
-    def names_resolve(self) -> None:
-        while self.unresolved:
-            self._release(*self.unresolved.popitem())
-
-    def discard(self, outage: Outage) -> None:
-        self.silent.pop(outage, None)
-        self.unresolved.pop(outage, None)
-
-    def _release(self, outage: Outage, state: State) -> None:
-        self._next_probe_at, self._probes, outage.probe_at = -math.inf, 0, -math.inf
-        self._wake(state)

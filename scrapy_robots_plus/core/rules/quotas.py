@@ -1,14 +1,9 @@
-"""How many more requests a host says that it will take, and until when.
-
-A quota is only a forecast, since it may be one route's or a cache's. So a used-up one lets one
-request go, and the answer to that request says whether the host's quotas are to be believed.
-"""
+"""Reads the headers in which a host announces a quota."""
 
 import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import http_sf
@@ -26,27 +21,6 @@ class Announced(NamedTuple):
     remaining: int
     seconds: float  # The reset is this far off.
     header: str
-
-
-@dataclass(slots=True)
-class Quota:
-    remaining: int
-    resets_at: float
-    reported_at: float
-    header: str
-    was_refused_once: bool = False  # That was through a proxy, which may itself be banned.
-
-    def room(self, now: float) -> int:
-        """Requests that may be in flight. With none left, or after a reset, one goes alone."""
-        return max(self.remaining, 1) if now < self.resets_at else 1
-
-    def is_tested_by(self, started_at: float) -> bool:
-        """Whether a request that started then was sent although the quota was used up."""
-        return not self.remaining and self.reported_at <= started_at < self.resets_at
-
-    def gives_way_to(self, remaining: int, started_at: float) -> bool:
-        """Answers overtake each other, so a higher figure counts only from a later request."""
-        return remaining <= self.remaining or started_at >= self.reported_at
 
 
 def announced_quota(headers: Headers, date: float) -> Announced | None:

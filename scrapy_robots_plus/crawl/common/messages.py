@@ -1,4 +1,4 @@
-"""Scrapy's requests and responses in the engine's terms."""
+"""Scrapy's requests and responses in the core's terms."""
 
 import logging
 from contextlib import suppress
@@ -12,7 +12,7 @@ from scrapy.http import Headers, Response, TextResponse
 from scrapy.responsetypes import responsetypes
 from scrapy.settings import BaseSettings
 
-from ...core.pacing.state import RequestState
+from ...core.request import RequestState
 from ...core.rules.bodies import Reply, bounded_reply, decoded
 from ...core.rules.headers import by_name
 from ...settings import Config, obeys_robots_txt

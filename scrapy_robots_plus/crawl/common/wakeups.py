@@ -15,7 +15,7 @@ from scrapy.utils.asyncio import CallLaterResult, call_later
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
-from ...core.pacing.waiting import Sleepers
+from ...core.waiting import Sleepers
 from ..compat import hooks
 from .round_robin import RoundRobin
 
@@ -25,7 +25,7 @@ SUSPENDED = object()  # This subject is woken when a request is suspended.
 
 
 class OwnLimit(Enum):
-    """The kinds of wait that are the crawl's own, beside those that the engine has for sites."""
+    """The kinds of wait that are the crawl's own, beside those that the core has for sites."""
 
     ROOM = auto()
     OTHER_LOOKUPS = auto()

@@ -15,7 +15,7 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from ...core.pacing.state import Origin
+from ...core.origin import Origin
 from ...core.rules.bodies import Reply
 from ...core.rules.failures import FetchFailure
 from ...core.rules.fetching import Attempt, Outcome

@@ -13,12 +13,13 @@ from scrapy.http import TextResponse
 
 from ... import signals
 from ...core.lookup import Lookup, ending_lookup
+from ...core.origin import Origin
 from ...core.pacing.answers import Wait
-from ...core.pacing.sharing import Sharing
-from ...core.pacing.state import Origin, RequestState
+from ...core.request import RequestState
 from ...core.rules.failures import FetchFailure
 from ...core.rules.fetching import Attempt, FetchedFile, NetworkTest, Outcome
 from ...core.rules.rules import Rules
+from ...core.sharing import Sharing
 from ...robotstxt.text import printable
 from ...urls import Site
 from ..common.messages import MAX_PROXIES, proxy_of
@@ -42,13 +43,13 @@ class Lookups:
     def __init__(
         self, crawler: Crawler, sharing: Sharing, wakeups: Wakeups, fetcher: Fetcher
     ) -> None:
-        self._crawler, self._sharing, self._politeness = crawler, sharing, sharing.politeness
+        self._crawler, self._sharing, self._sites = crawler, sharing, sharing.sites
         self._wakeups, self._fetcher, self._observers = wakeups, fetcher, observers_of(crawler)
         self._allowance = max(ALLOWANCE, crawler.settings.getint("CONCURRENT_REQUESTS"))
 
     def wait_to_start(self, now: float) -> Wait | None:
         """What a queue must wait for before it starts a lookup beside those under way."""
-        began, allowance = self._politeness.lookups, self._allowance
+        began, allowance = self._sites.lookups, self._allowance
         if len(began) < allowance:
             return None
         oldest_that_counts = next(islice(reversed(began.values()), allowance - 1, None))
@@ -66,21 +67,23 @@ class Lookups:
 
     def start(self, state: RequestState, requests: Iterable[Request]) -> None:
         """The fetch takes its headers and proxy from one of the requests that wait for it."""
-        self._politeness.lookup_began(state.origin, self._wakeups.now())
+        self._sites.lookup_began(state.origin, self._wakeups.now())
         self._wakeups.spawn(partial(self._run, state, list(requests)))
 
     async def test_network(self, request: Request) -> None:
         """Ask a site that answered earlier, through the proxy of a request whose site is silent."""
-        origin, started_at = self._politeness.last_to_answer, self._wakeups.now()
-        is_in_trouble = origin and (origin.outage or origin.host.outage or origin.host.pause.length)
+        origin, started_at = self._sites.network.last_to_answer, self._wakeups.now()
+        is_in_trouble = origin and (
+            origin.outage or origin.host.outage or origin.host.gate.pauses.of_host.length
+        )
         if origin is None or is_in_trouble:
             return
-        timeout = self._politeness.config.fetch_timeout
+        timeout = self._sites.config.fetch_timeout
         outcome = await self._fetcher.fetch(origin, request, NetworkTest(origin.site), timeout)
         if isinstance(outcome, FetchFailure):
             self._sharing.pause_if_named(origin.host, outcome)
         if outcome.status is not None:
-            self._politeness.site_answered(origin, started_at)
+            origin.answered(started_at)
 
     async def _fetch(
         self,
@@ -90,7 +93,7 @@ class Lookups:
         timeout: float,
     ) -> Outcome:
         """Proxies are taken in turn, so a dead one neither closes a site nor keeps old rules."""
-        in_turn = (other for other in islice(origin.host.waiting, 100) if other.origin is origin)
+        in_turn = (other for other in islice(origin.host.gate.line, 100) if other.origin is origin)
         waiting = (*(other.request() for other in (*origin.waiting, *in_turn)), *requests)
         by_proxy = list({proxy_of(request): request for request in waiting if request}.values())
         for extra in range(min(len(by_proxy), MAX_PROXIES)):
@@ -98,14 +101,14 @@ class Lookups:
             outcome = await self._fetcher.fetch(origin, request, attempt := new_attempt(), timeout)
             if attempt.is_for_robots_txt:
                 self._report_fetch(origin, outcome)
-                self._politeness.note_login(origin, attempt.had_login)
+                origin.note_login(attempt.had_login)
             is_retried_soon = attempt.is_for_robots_txt and not attempt.earlier
             if isinstance(outcome, FetchedFile) or outcome.retry_after or is_retried_soon:
                 break
         return outcome
 
     async def _run(self, state: RequestState, requests: list[Request]) -> None:
-        with ending_lookup(self._politeness, state.origin, self._wakeups), suppress(Closing):
+        with ending_lookup(self._sites, state.origin, self._wakeups), suppress(Closing):
             await self._look_up(state, requests)
         self._wakeups.wake(ANY_LOOKUP)
 

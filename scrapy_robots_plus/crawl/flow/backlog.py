@@ -4,7 +4,8 @@ from typing import Protocol
 
 from scrapy import Request
 
-from ...core.pacing.state import Host, QueueHead
+from ...core.host import Host
+from ...core.request import QueueHead
 from ..queue.site_queue import QueueKey
 
 AHEAD = 1000  # A lazy start() reads about this many requests ahead.

@@ -1,4 +1,4 @@
-"""Our own limits, where the engine has the sites'. This one is CONCURRENT_REQUESTS.
+"""Our own limits, where the core has the sites'. This one is CONCURRENT_REQUESTS.
 
 Scrapy counts a request against it from the first middleware on. Here robots.txt fetches never
 count, and neither do waiting requests whose number is bounded by something else: those from
@@ -16,8 +16,8 @@ from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
 
 from ...core.pacing.answers import Wait, WaitKind
-from ...core.pacing.engine import Politeness
-from ...core.pacing.state import RequestState
+from ...core.request import RequestState
+from ...core.sites import Sites
 from ...settings import uses_scrapy_redis
 from ..common.wakeups import OwnLimit, Wakeups
 from ..compat import hooks
@@ -31,8 +31,8 @@ MAX_HELD = 10_000
 
 
 class Capacity:
-    def __init__(self, crawler: Crawler, politeness: Politeness, wakeups: Wakeups) -> None:
-        self.politeness, self.wakeups = politeness, wakeups
+    def __init__(self, crawler: Crawler, sites: Sites, wakeups: Wakeups) -> None:
+        self.sites, self.wakeups = sites, wakeups
         self.downloads, self.slots = Downloads(), slots_of(crawler, wakeups)
         self.on_left: Callable[[Download, Any], None] | None = None  # It also gets the result.
         self.on_wait: Callable[[], None] = lambda: None  # A wait that does not count has begun.
@@ -62,7 +62,7 @@ class Capacity:
         if dispatch := download.dispatch:
             self.slots.dispatched(download, dispatch.slot)
             if dispatch.queued:
-                download.reservation = self.politeness.dispatched(dispatch.queued)
+                download.reservation = dispatch.queued.dispatched()
         elif download.source is Source.FETCH:
             self.fetches += 1
             self._responses.exempt(download.request)
@@ -73,7 +73,7 @@ class Capacity:
         reservation, download.reservation = download.reservation, None
         self.slots.leave(download)
         if reservation:
-            self.politeness.release(reservation)
+            reservation.gate.release(reservation)
 
     def enters_slot(self, download: Download, state: RequestState) -> None:
         """A wait there counts as in Scrapy, but for media requests and the pages behind them."""

@@ -38,7 +38,7 @@ class Check:
             is_for_robots_txt = request.url.endswith("/robots.txt")
             if is_for_robots_txt and (copy := robots_txt_for_sitemap_spider(request, state)):
                 return copy
-            may_be_paused = download.dispatch and state.origin.host.path_pauses
+            may_be_paused = download.dispatch and state.origin.host.gate.pauses.of_paths
             if may_be_paused and not state.given_up and waits.paused_paths(state):
                 return waits.send_back(download, state)  # It waits in a queue of its own.
             if self._others.middlewares_answer:

@@ -8,8 +8,10 @@ from typing import NamedTuple
 from scrapy import Request
 
 from ...core.health.attempts import Probe
-from ...core.pacing.replies import Failed
-from ...core.pacing.state import Origin, QueueHead, RequestState, Reservation
+from ...core.origin import Origin
+from ...core.pacing.gate import Reservation
+from ...core.replies import Failed
+from ...core.request import QueueHead, RequestState
 from ..common.messages import HOP
 
 

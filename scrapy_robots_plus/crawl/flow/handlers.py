@@ -10,7 +10,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from ...core.pacing.state import RequestState
+from ...core.request import RequestState
 from ...urls import site_of
 from ..common.messages import HOP, bypass_of, config_of
 from ..compat import hooks, http_clients, seams

@@ -8,12 +8,13 @@ from functools import partial
 from scrapy import Request
 
 from ...core.health.checks import CheckResult
+from ...core.host import Host
 from ...core.lookup import SLOW_FACTOR
-from ...core.pacing.replies import Replies
-from ...core.pacing.sharing import Sharing
-from ...core.pacing.state import Host, Origin
+from ...core.origin import Origin
+from ...core.replies import Replies
 from ...core.rules.failures import FetchFailure
 from ...core.rules.fetching import HealthCheck, Outcome
+from ...core.sharing import Sharing
 from ..common.wakeups import Wakeups
 from ..fetch.fetcher import Fetcher
 from ..fetch.requests import has_login
@@ -29,11 +30,11 @@ class HealthChecks:
         backlog: Backlog,
         fetcher: Fetcher,
     ) -> None:
-        self._sharing, self._politeness, self._replies = sharing, sharing.politeness, replies
+        self._sharing, self._sites, self._replies = sharing, sharing.sites, replies
         self._wakeups, self._backlog, self._fetcher = wakeups, backlog, fetcher
 
     def review(self) -> None:
-        for host in list(self._politeness.suspended):
+        for host in list(self._sites.suspended):
             origin, request = self._one_waiting_for(host)
             can_check = origin is not None and request is not None and self._can_check(origin)
             if self._replies.review(host, can_check) and origin and request:
@@ -47,7 +48,7 @@ class HealthChecks:
             self._wakeups.spawn(partial(self._run, origin, page))
 
     def _one_waiting_for(self, host: Host) -> tuple[Origin | None, Request | None]:
-        if state := host.waiting.first or host.alone:
+        if state := host.gate.line.first or host.gate.alone:
             return state.origin, state.request()
         for queue in self._backlog.hosts.get(host, ()):
             if head := self._backlog.queues[queue]:
@@ -63,13 +64,13 @@ class HealthChecks:
         return not (is_done_without or is_put_off)
 
     async def _run(self, origin: Origin, page: Request) -> None:
-        started_at, timeout = self._wakeups.now(), self._politeness.config.fetch_timeout
+        started_at, timeout = self._wakeups.now(), self._sites.config.fetch_timeout
         timeout *= SLOW_FACTOR if origin.is_slow else 1
         outcome = await self._fetcher.fetch(origin, page, HealthCheck(origin.site), timeout)
         if isinstance(outcome, FetchFailure):
             self._sharing.pause_if_named(origin.host, outcome)
         if has_answered := outcome.status is not None:
-            self._politeness.site_answered(origin, started_at)
+            origin.answered(started_at)
         self._replies.check_ended(origin.host, _result_of(outcome, origin, page), has_answered)
 
 

@@ -16,9 +16,9 @@ from scrapy.exceptions import CloseSpider, DontCloseSpider
 from twisted.python.failure import Failure
 
 from ...core.pacing.answers import NotNow
-from ...core.pacing.patience import LONGEST_ACROSS_RUNS, Review, has_failed_too_long
-from ...core.pacing.replies import Replies
-from ...core.pacing.state import RequestState
+from ...core.patience import LONGEST_ACROSS_RUNS, Review, has_failed_too_long
+from ...core.replies import Replies
+from ...core.request import RequestState, give_up
 from ..common.wakeups import SUSPENDED
 from ..compat import hooks
 from ..reports.progress import Progress
@@ -48,11 +48,7 @@ class Idle:
         checks: HealthChecks,
     ) -> None:
         self._crawler, self._engine = crawler, hooks.engine_of(crawler)
-        self._replies, self._sharing, self._politeness = (
-            replies,
-            replies.sharing,
-            replies.politeness,
-        )
+        self._replies, self._sharing, self._sites = replies, replies.sharing, replies.sharing.sites
         self._capacity, self._lookups = waits.capacity, waits.lookups
         self._wakeups, self._downloads = waits.capacity.wakeups, waits.capacity.downloads
         self._queued, self._queues = backlog, backlog.queues
@@ -66,7 +62,7 @@ class Idle:
         while True:
             await self._wakeups.sleep(REVIEW_SECONDS + self._looked_at / STATES_PER_SECOND)
             now, self._looked_at = self._wakeups.now(), len(self._capacity.uncounted)
-            self._looked_at += len(self._politeness.suspended)
+            self._looked_at += len(self._sites.suspended)
             self._checks.review()
             self._test_network(now)
             self._give_up_hosts_that_never_served(now)
@@ -97,7 +93,7 @@ class Idle:
 
     def _test_network(self, now: float) -> None:
         """Silent sites count as one only if a site that answered earlier is silent too."""
-        silent = self._politeness.unanswered.silent
+        silent = self._sites.network.silent
         if len(silent) < 2 or now < self._next_network_test_at:
             return
         if now < next(iter(silent)).began_at + SILENCE_SECONDS:
@@ -109,19 +105,19 @@ class Idle:
                 return
 
     async def _run_network_test(self, request: Request) -> None:
-        oldest = next(iter(self._politeness.unanswered.silent), None)
+        oldest = next(iter(self._sites.network.silent), None)
         await self._lookups.test_network(request)
-        if oldest not in self._politeness.unanswered.silent:  # Others may have failed meanwhile.
+        if oldest not in self._sites.network.silent:  # Others may have failed meanwhile.
             self._next_network_test_at = self._wakeups.now() + SILENCE_SECONDS
 
     def _give_up_hosts_that_never_served(self, now: float) -> None:
         """Without this, their requests would pile up in memory for as long as the crawl runs."""
         if now < self._next_sweep_at or hooks.is_persistent(self._crawler):
             return
-        self._next_sweep_at, longest = now + SWEEP_SECONDS, self._politeness.config.max_pause
+        self._next_sweep_at, longest = now + SWEEP_SECONDS, self._sites.config.max_pause
         overdue = []
         for state, _ in self._suspended():
-            suspension = self._politeness.suspension(state, now)
+            suspension = state.suspension(now)
             if suspension and has_failed_too_long(suspension, state.origin, now, longest):
                 overdue.append(state)
         self._give_up(overdue, could_keep=True)
@@ -130,9 +126,9 @@ class Idle:
         """Requests from download_async cannot be kept, so other work adds nothing to their wait."""
         downloads = (one for one in self._capacity.uncounted if one.source is not Source.SCHEDULER)
         states = (one.state for one in downloads if one.state)
-        review = Review(self._replies, dict.fromkeys(states, 1), now)
+        review = Review(self._sites, dict.fromkeys(states, 1), now)
         review.make_last_tries()
-        self._politeness.give_up(review.overdue)
+        give_up(review.overdue)
         return bool(review.ends)
 
     def _backlog(self, now: float, items_may_wait: bool) -> dict[RequestState, int] | None:
@@ -163,7 +159,7 @@ class Idle:
 
     def _is_suspended(self, state: RequestState, now: float) -> bool:
         self._looked_at += 1
-        if not (suspension := self._politeness.suspension(state, now)):
+        if not (suspension := state.suspension(now)):
             return False
         if not state.in_flight:
             return True
@@ -171,7 +167,7 @@ class Idle:
         return suspension.outage is not None and state.started_at > suspension.outage.began_at
 
     async def _review(self, backlog: dict[RequestState, int], now: float) -> None:
-        review = Review(self._replies, backlog, now, self._idle_since - self._idle_before)
+        review = Review(self._sites, backlog, now, self._idle_since - self._idle_before)
         review.make_last_tries()
         ends, overdue = review.ends, review.overdue
         if len(overdue) < len(ends):
@@ -188,7 +184,7 @@ class Idle:
                 await self._defer(backlog, now)
 
     def _is_kept(self, state: RequestState, now: float) -> bool:
-        health, suspension = state.origin.host.health, self._politeness.suspension(state, now)
+        health, suspension = state.origin.host.health, state.suspension(now)
         is_for_failures = suspension is not None and suspension.kind is NotNow.REFUSALS
         return not (is_for_failures and health) or health.is_kept_by_a_job
 
@@ -197,7 +193,7 @@ class Idle:
         is_due = (
             self._signalled_at < self._idle_since or now >= self._signalled_at + IDLE_SIGNAL_SECONDS
         )
-        suspensions = (self._politeness.suspension(state, now) for state in backlog)
+        suspensions = (state.suspension(now) for state in backlog)
         are_lasting = all(suspension and suspension.is_lasting(now) for suspension in suspensions)
         if is_due and are_lasting and sum(backlog.values()) < MOST_AHEAD:
             self._signalled_at = now
@@ -226,7 +222,7 @@ class Idle:
         ages = {host: await self._sharing.note_failure(host) for host in failing}
         too_old = [one for one in backlog if ages.get(one.origin.host, 0) >= LONGEST_ACROSS_RUNS]
         if lost or too_old:
-            self._politeness.give_up(lost)
+            give_up(lost)
             self._give_up(too_old, could_keep=False)
         elif not self._wakeups.stops_at:
             self._progress.deferred(backlog)
@@ -242,13 +238,13 @@ class Idle:
         """Deny these requests. A host that merely fails is crawled as in stock Scrapy instead."""
         now, denied, guessed = self._wakeups.now(), [], set()
         for state in overdue:
-            suspension = self._politeness.suspension(state, now)
+            suspension = state.suspension(now)
             if suspension and suspension.kind is NotNow.REFUSALS and state.origin.host.is_guessing:
                 guessed.add(state.origin.host)
             else:
                 denied.append(state)
         for host in guessed:
             self._replies.stop_waiting(host)
-        self._politeness.give_up(denied)
+        give_up(denied)
         if denied and could_keep:
             Summary.of(self._crawler).gave_up()

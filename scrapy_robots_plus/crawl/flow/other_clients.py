@@ -14,8 +14,8 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from twisted.python.failure import Failure
 
-from ...core.pacing.sharing import Sharing
-from ...core.pacing.state import RequestState
+from ...core.request import RequestState
+from ...core.sharing import Sharing
 from ...robotstxt.text import printable
 from ..common.messages import HOP, remove_body_file, request_states
 from ..common.wakeups import Closing
@@ -78,8 +78,8 @@ class OtherClients:
         self, download: Download, state: RequestState, response: Response | None
     ) -> None:
         """A middleware answered the request, or failed to, and may have visited the site."""
-        had_turn = state.origin.host.turn is state
-        self._sharing.politeness.started(state, download.checked_at)
+        had_turn = state.origin.host.gate.turn is state
+        state.started(download.checked_at)
         if response:
             self._outcomes.responded(download, state, response)
         self._outcomes.ended(state)

@@ -7,8 +7,8 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from ...core.health.attempts import Retry
-from ...core.pacing.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Failed, Replies, Sent
-from ...core.pacing.state import RequestState
+from ...core.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Failed, Replies, Sent
+from ...core.request import RequestState
 from ...core.rules.failures import FetchFailure
 from ...core.rules.headers import Headers
 from ..common.messages import decompressed, plain_headers
@@ -34,7 +34,7 @@ class Outcomes:
         self._summary, self._observers = Summary.of(crawler), observers_of(crawler)
         self._replies, self.retries, self._checks = replies, retries, checks
         self._sharing, self._resolver = replies.sharing, resolver
-        self._knows_block_pages = replies.politeness.config.is_refusal is not None
+        self._knows_block_pages = replies.sharing.sites.config.is_refusal is not None
         self._largest_body = crawler.settings.getint("DOWNLOAD_MAXSIZE") or sys.maxsize // 2
 
     def responded(self, download: Download, state: RequestState, response: Response) -> Response:

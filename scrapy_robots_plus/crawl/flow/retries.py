@@ -13,7 +13,7 @@ from scrapy.settings import default_settings
 from scrapy.utils.misc import load_object
 
 from ...core.health.attempts import Retry
-from ...core.pacing.replies import Failed, Sent
+from ...core.replies import Failed, Sent
 from ..common.media import MEDIA
 from ..compat import hooks
 

@@ -15,8 +15,8 @@ from scrapy.http import Response
 from scrapy.utils.asyncio import is_asyncio_available
 from twisted.internet.defer import Deferred
 
+from ...core.origin import Origin
 from ...core.pacing.answers import Wait
-from ...core.pacing.state import Origin
 from ...urls import Site, site_of
 from ..common.messages import body_of
 from ..common.pages import as_current, current_page, follow_callbacks, follow_items

@@ -8,9 +8,10 @@ from scrapy import Request
 from scrapy.http import Response
 
 from ...core.health.attempts import Retry
+from ...core.host import Host
 from ...core.pacing.answers import SEND
-from ...core.pacing.sharing import Sharing
-from ...core.pacing.state import Host, RequestState
+from ...core.request import RequestState
+from ...core.sharing import Sharing
 from ..common.history import HISTORY
 from ..common.messages import HOP
 from ..common.wakeups import Closing
@@ -29,7 +30,7 @@ class Send:
     def __init__(
         self, sharing: Sharing, waits: Waits, handlers: Handlers, outcomes: Outcomes
     ) -> None:
-        self._sharing, self._politeness, self._now = sharing, sharing.politeness, waits.now
+        self._sharing, self._now = sharing, waits.now
         self._waits, self._handlers, self._outcomes = waits, handlers, outcomes
         self._states, self._capacity = waits.states, waits.capacity
         self._slots, self._wakeups = waits.capacity.slots, waits.capacity.wakeups
@@ -47,7 +48,7 @@ class Send:
         if (state := self._states.final(download)) is None:
             download.phase = Phase.IN_SLOT
             return await pass_slot(request)
-        needs_wait = own_delay > 0 or not self._politeness.may_skip_turn(state, self._now())
+        needs_wait = own_delay > 0 or not state.may_skip_turn(self._now())
         try:
             if own_delay:
                 await self._waits.for_own_delay(download, state, own_delay)
@@ -74,7 +75,7 @@ class Send:
         if download.waiting:
             self._capacity.wait_ended(download)
         now = self._now()
-        if not (self._politeness.may_skip_turn(state, now) or self._may_still_send(state, now)):
+        if not (state.may_skip_turn(now) or self._may_still_send(state, now)):
             if hooks.SLOT_SLEEPS_AFTER_ERRORS or self._slots.has_a_delay(request):
                 self._ask_again_in_slots(state.origin.host)
             raise AskAgain
@@ -100,7 +101,7 @@ class Send:
         self, download: Download, state: RequestState, send: hooks.Send
     ) -> Response:
         request, outcomes = download.request, self._outcomes
-        self._politeness.started(state, self._now(), request.meta.get("proxy"))
+        state.started(self._now(), request.meta.get("proxy"))
         if state.history:  # Spiders and redirects copy meta, and only a retry may inherit this.
             request.meta.pop(HISTORY, None)
         try:
@@ -128,9 +129,11 @@ class Send:
             self._outcomes.retries.prepare(download.request, download.failed)
 
     def _may_still_send(self, state: RequestState, now: float) -> bool:
-        politeness, rules, delay = self._politeness, state.rules, state.delay
-        may_send = politeness.decide(state, now) is SEND
-        if state.origin.host.turn is not state and politeness.must_leave_turn_to_probe(state):
+        rules, delay = state.rules, state.delay
+        may_send = state.decide(now) is SEND
+        if state.origin.host.gate.turn is not state and state.origin.host.must_leave_turn_to_probe(
+            state
+        ):
             return False  # The host began to fail during its wait.
         return may_send and state.rules is rules and self._sharing.has_turn_for(state, delay)
 
@@ -139,7 +142,7 @@ class Send:
         now = self._now()
         for request, fail in self._slots.waiting():
             if (download := self._capacity.downloads.get(request)) and (state := download.state):
-                has_no_turn = state.origin.host is host and host.turn is not state
+                has_no_turn = state.origin.host is host and host.gate.turn is not state
                 if has_no_turn and not self._may_still_send(state, now):
                     fail(AskAgain())
 

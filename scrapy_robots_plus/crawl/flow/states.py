@@ -5,9 +5,9 @@ from weakref import ref
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 
-from ...core.pacing.sharing import Sharing
-from ...core.pacing.state import FetchState, RequestState
+from ...core.request import FetchState, RequestState
 from ...core.rules.rules import Denial, exclusion
+from ...core.sharing import Sharing
 from ...urls import site_of, without_query
 from ..common.history import HISTORY, load_history
 from ..common.messages import HOP, Agents, bypass_of, request_states
@@ -19,8 +19,8 @@ from .retries import Retries
 
 class States:
     def __init__(self, crawler: Crawler, sharing: Sharing, retries: Retries) -> None:
-        self._sharing, self._politeness = sharing, sharing.politeness
-        self._config, self._retries = sharing.politeness.config, retries
+        self._sharing, self._sites = sharing, sharing.sites
+        self._config, self._retries = sharing.sites.config, retries
         self.agents, self._denials = Agents.of(crawler), Denials.of(crawler)
 
     def begin(self, download: Download, agent: str, url: str) -> RequestState | None:
@@ -34,7 +34,7 @@ class States:
         history = None
         if stored := request.meta.get(HISTORY):
             history = load_history(stored, self._sharing.clock, self._sharing.began_on)
-        origin = self._politeness.sites.origin(site)
+        origin = self._sites.origin(site)
         # No job can keep a request from outside, so it does not wait for the crawl's other work.
         health = origin.host.health if download.source is Source.OUTSIDE else None
         has_had_its_wait = health is not None and health.has_had_its_wait
@@ -96,13 +96,13 @@ class States:
         """A request of a fetch takes the turn only of a site whose delay is known."""
         request, download.state = download.request, None
         hop, site = request.meta[HOP], site_of(request.url)
-        origin = self._politeness.sites.origins.get(site) if site and hop.takes_a_turn else None
+        origin = self._sites.origins.get(site) if site and hop.takes_a_turn else None
         if origin is None:
             return None
-        turn = origin.host.turn
+        turn = origin.host.gate.turn
         if turn and turn.loads_others and turn.request() is hop.page:
             return None  # The page that has the turn waits for this file, so it shares its turn.
-        is_paced = origin.delay or self._sharing.clock.now() < origin.host.pause.until
+        is_paced = origin.delay or self._sharing.clock.now() < origin.host.gate.pauses.of_host.until
         if request.url.endswith("/robots.txt") and not is_paced:
             return None
         download.state = request_states[request] = FetchState(

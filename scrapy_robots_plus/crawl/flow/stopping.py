@@ -26,7 +26,7 @@ class Stopping:
         self.capacity, self.scraping = capacity, scraping
         self.on_closed: Callable[[], None] = lambda: None  # The last wait has been ended.
         self._crawler, self._engine = crawler, hooks.engine_of(crawler)
-        self._wakeups, self._longest = capacity.wakeups, capacity.politeness.config.max_delay
+        self._wakeups, self._longest = capacity.wakeups, capacity.sites.config.max_delay
         self._has_logged = False
         self._kept: set[Request] = set()
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from scrapy import Request
 
 from ...core.pacing.answers import FETCH_RULES, SEND, NotNow, Wait, WaitKind
-from ...core.pacing.sharing import Sharing
-from ...core.pacing.state import RequestState
-from ...core.pacing.waiting import Waiter, wait_until_allowed
+from ...core.request import RequestState
 from ...core.rules.rules import Denial
+from ...core.sharing import Sharing
+from ...core.waiting import Waiter, wait_until_allowed
 from ..common.messages import PAUSED_PATHS, copy_for_scheduler
 from ..common.wakeups import Closing, OwnLimit
 from ..fetch.lookups import Lookups
@@ -36,11 +36,11 @@ class Waits:
         progress: Progress,
     ) -> None:
         self.states, self.capacity, self.lookups = states, stopping.capacity, lookups
-        self._sharing, self._politeness, self.now = sharing, sharing.politeness, sharing.clock.now
+        self._sharing, self._sites, self.now = sharing, sharing.sites, sharing.clock.now
         self._wakeups, self._stopping, self._progress = self.capacity.wakeups, stopping, progress
 
     async def for_rules(self, download: Download, state: RequestState) -> None:
-        answer = self._politeness.decide(state, self.now(), needs_turn=False)
+        answer = state.decide(self.now(), needs_turn=False)
         # An HTTP cache that is replayed without this robots.txt answers the request, or drops it.
         is_offline = answer is FETCH_RULES and self.lookups.is_offline(state.origin.site)
         if not (answer is SEND or is_offline):
@@ -58,9 +58,9 @@ class Waits:
         """Hold a 403 until robots.txt has shown whether it is a ban."""
         host = state.origin.host
         self.capacity.release_queue(download)
-        self.capacity.waits(download, Wait(WaitKind.CHECK, host))
+        self.capacity.waits(download, Wait(WaitKind.CHECK, host.gate))
         while host.health and host.health.checks.is_running and not state.given_up:
-            await self._wakeups.sleep(subject=host)
+            await self._wakeups.sleep(subject=host.gate)
 
     @contextmanager
     def in_cache(self, request: Request) -> Iterator[None]:
@@ -105,7 +105,7 @@ class Waits:
     def paused_paths(self, state: RequestState) -> str | None:
         """The paths of the pause that holds a request, unless that is the whole host's."""
         pause = state.pause
-        is_of_paths = pause is not state.origin.host.pause
+        is_of_paths = pause is not state.origin.host.gate.pauses.of_host
         return pause.paths if is_of_paths and self.now() < pause.until else None
 
     async def _until_allowed(

@@ -1,4 +1,4 @@
-"""Picks the site whose request goes next, by asking the engine and then the crawl's own limits.
+"""Picks the site whose request goes next, by asking the core and then the crawl's own limits.
 
 This only keeps requests out of the downloader. The checks in flow/ remain the guarantee.
 """
@@ -11,7 +11,7 @@ from scrapy.crawler import Crawler
 
 from ...core.health.attempts import Probe
 from ...core.pacing.answers import FETCH_RULES, SEND, NotNow, Wait, WaitKind
-from ...core.pacing.state import HostState, QueueHead
+from ...core.request import QueueHead
 from ...urls import Site
 from ..common.messages import Agents
 from ..common.round_robin import Queue, RoundRobin
@@ -40,7 +40,7 @@ class Dispatcher:
     ) -> None:
         self.backlog, self._queues = backlog, backlog.queues
         self.capacity, self._scraping, self._agents = capacity, scraping, Agents.of(crawler)
-        self._politeness, self._wakeups = capacity.politeness, capacity.wakeups
+        self._sites, self._wakeups = capacity.sites, capacity.wakeups
         self._slots = capacity.slots
         self._lookups: Lookups | None = None  # Without the middleware, a crawl has none.
         self._on_wait: Callable[[QueueHead, Wait], None] = lambda head, wait: None
@@ -83,9 +83,8 @@ class Dispatcher:
     def probe_for(self, queue: Queued) -> Probe | None:
         """The request that the queue should hand out in place of its first, to test its host."""
         head = self._queues[queue]
-        if head is None or head.origin.host.state is not HostState.FAILING or head.given_up:
-            return None
-        return head.origin.host.next_probe
+        health = head.origin.host.health if head and not head.given_up else None
+        return health.next_probe if health else None
 
     def handed_out(self, queue: Queued, request: Request, probe: Probe | None) -> None:
         head = self._queues[queue]
@@ -140,24 +139,22 @@ class Dispatcher:
             backlog.held_by_site.discard(queue)
 
     def _wait_for_site(self, queue: Queued, site: Site, now: float) -> Wait | None:
-        politeness, lookups = self._politeness, self._lookups
+        sites, lookups = self._sites, self._lookups
         if lookups is None:
             return None
         if (head := self._queues[queue]) is None:
-            if politeness.config.ignores(site):
+            if sites.config.ignores(site):
                 return None
             # A site gets a state only when its turn for a lookup comes, which saves memory.
-            if site not in politeness.sites.origins and (wait := lookups.wait_to_start(now)):
+            if site not in sites.origins and (wait := lookups.wait_to_start(now)):
                 return wait
             agent = self._agents.expected(_examples(queue, site)[0])
-            head = QueueHead(
-                politeness.sites.origin(site), agent, paused_paths=queue.key.paused_paths
-            )
+            head = QueueHead(sites.origin(site), agent, paused_paths=queue.key.paused_paths)
             self.backlog.add_head(queue, head)
-        answer = politeness.decide(head, now)
+        answer = head.decide(now)
         if answer is SEND:
             if head.given_up:
-                politeness.may_send_again(head)
+                head.may_send_again()
             return None
         if answer is FETCH_RULES and not lookups.is_offline(site):
             if wait := lookups.wait_to_start(now):
@@ -165,12 +162,12 @@ class Dispatcher:
             if self._goes_without_rules():
                 return None  # It starts the lookup itself, if it gets as far as our middleware.
             lookups.start(head, _examples(queue, site))
-            answer = politeness.decide(head, now)
+            answer = head.decide(now)
         if not isinstance(answer, Wait):
             return None  # The request is handed out to be denied, or to be answered by the cache.
         if answer.kind is NotNow.OUTAGE and self._goes_without_rules():
             return None
-        politeness.waits(head, answer)
+        head.waits(answer)
         self._on_wait(head, answer)
         return answer
 

@@ -8,7 +8,7 @@ from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.signals import spider_idle
 
 from ... import signals
-from ...core.pacing.state import RequestState
+from ...core.request import RequestState
 from ...core.rules.rules import Denial, Reason
 from ...robotstxt.text import printable
 from ...urls import Site, without_credentials

@@ -13,11 +13,13 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import create_looping_call
 
+from ...core.denials import pause_advice
+from ...core.host import Host
+from ...core.origin import Origin
 from ...core.pacing.answers import NotNow, Wait
-from ...core.pacing.denials import pause_advice
-from ...core.pacing.engine import Politeness
 from ...core.pacing.pauses import LONGEST_FOR_HOST
-from ...core.pacing.state import Host, Origin, RequestState
+from ...core.request import RequestState
+from ...core.sites import Sites
 from ...robotstxt.text import printable
 from ..common.wakeups import SUSPENDED, OwnLimit, Wakeups
 from ..compat import hooks
@@ -33,11 +35,11 @@ class Progress:
     def __init__(
         self,
         crawler: Crawler,
-        politeness: Politeness,
+        sites: Sites,
         wakeups: Wakeups,
         queues: Mapping[Any, RequestState | None],
     ) -> None:
-        self._crawler, self._politeness, self._queues = crawler, politeness, queues
+        self._crawler, self._sites, self._queues = crawler, sites, queues
         self._wakeups = wakeups
         self._logged: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
         self._waited_for: WeakSet[Host] = WeakSet()
@@ -51,8 +53,8 @@ class Progress:
 
     def _backlog(self) -> Iterator[tuple[Origin, int]]:
         yield from ((state.origin, queue.size) for queue, state in self._queues.items() if state)
-        for host in self._politeness.sites.hosts.values():
-            yield from ((state.origin, 1) for state in host.waiting)
+        for host in self._sites.hosts.values():
+            yield from ((state.origin, 1) for state in host.gate.line)
 
     def _log_line(self) -> None:
         queued: Counter[Host] = Counter()
@@ -61,12 +63,14 @@ class Progress:
             queued[origin.host] += count
             delays[origin.host] = max(delays.get(origin.host, 0), origin.delay)
         now = time.monotonic()
-        unreachable = [one.host for one in self._politeness.sites.origins.values() if one.outage]
+        unreachable = [one.host for one in self._sites.origins.values() if one.outage]
         counts = {
             "paced": sum(map(bool, delays.values())),
             "unreachable": len(unreachable),
             "slowed": sum(bool(host.learned_delay) for host in queued),
-            "paused": sum(now < host.pause.until for host in queued.keys() - unreachable),
+            "paused": sum(
+                now < host.gate.pauses.of_host.until for host in queued.keys() - unreachable
+            ),
         }
         if not any(counts.values()):
             return
@@ -91,7 +95,7 @@ class Progress:
             left = timedelta(seconds=round(min(seconds_left(slowest), 1e12)))
             name, count = printable(slowest.name), queued[slowest]
             line += f"; slowest {name}: {pace}, {count} queued"
-            is_paused = now < slowest.pause.until
+            is_paused = now < slowest.gate.pauses.of_host.until
             if left and (count > 1 or is_paused):  # A chain of pages has one queued until it ends.
                 line += f", at least {left} left"
         self._log(logging.INFO, line)
@@ -111,7 +115,7 @@ class Progress:
         # Each pause is news. A delay or a failing site's retries come again and again.
         key = round(wait.until, -1) if wait.kind is NotNow.PAUSE else wait.kind
         is_only_its_minute = wait.kind is NotNow.PAUSE and state.pause.length <= LONGEST_FOR_HOST
-        if self._logged.get(host) != key and not (is_only_its_minute and host.path_pauses):
+        if self._logged.get(host) != key and not (is_only_its_minute and host.gate.pauses.of_paths):
             self._logged[host] = key
             name, why = printable(host.name), wait.kind.value
             if wait.kind is NotNow.PAUSE:
@@ -120,7 +124,7 @@ class Progress:
 
     def idle(self, since: float, until: float, backlog: dict[RequestState, int]) -> None:
         now, hosts = time.monotonic(), {state.origin.host for state in backlog}
-        suspensions = filter(None, (self._politeness.suspension(state, now) for state in backlog))
+        suspensions = filter(None, (state.suspension(now) for state in backlog))
         is_sure_to_last = any(one.until >= now + NOTABLE_IDLE_SECONDS for one in suspensions)
         is_notable = is_sure_to_last or now >= since + NOTABLE_IDLE_SECONDS
         if is_notable and until >= now + LONG_WAIT and not self._waited_for >= hosts:
@@ -141,8 +145,8 @@ class Progress:
         states = {state.origin: state for state in backlog}
         lines = [f"{total} requests stay in the job. To fetch them, start it again:"]
         for origin, count in counts.most_common(SITES_SHOWN):
-            if suspension := self._politeness.suspension(states[origin], now):
-                why = self._politeness.denial(states[origin], suspension, now).detail
+            if suspension := states[origin].suspension(now):
+                why = states[origin].denial(suspension, now).detail
                 is_named = suspension.until < math.inf and (
                     not suspension.outage or suspension.outage.asked_for
                 )

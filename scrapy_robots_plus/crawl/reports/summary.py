@@ -9,7 +9,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import call_later
 
-from ...core.pacing.state import RequestState
+from ...core.request import RequestState
 from ...core.rules.failures import FetchFailure
 from ...core.rules.rules import Denial
 from ...robotstxt.text import printable

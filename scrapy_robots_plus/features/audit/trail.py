@@ -22,8 +22,10 @@ from weakref import WeakKeyDictionary, WeakSet
 from scrapy import signals
 from scrapy.crawler import Crawler
 
+from ...core.host import Host
+from ...core.origin import Origin
 from ...core.pacing.pauses import WHOLE_HOST
-from ...core.pacing.state import Host, Origin, RequestState
+from ...core.request import RequestState
 from ...core.rules.fetching import FetchedFile, Outcome
 from ...core.rules.rules import Denial, ExtraFile, Rules
 from ...crawl.common.messages import default_agent

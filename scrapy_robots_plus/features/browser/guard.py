@@ -12,7 +12,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.utils.misc import load_object
 
-from ...core.pacing.state import RequestState
+from ...core.request import RequestState
 from ...crawl.common.messages import Agents
 from ...crawl.compat import hooks, seams
 from ..purposes.directives import HEADERS

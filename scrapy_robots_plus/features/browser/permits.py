@@ -1,4 +1,4 @@
-"""Puts a page's own requests to the engine.
+"""Puts a page's own requests to the core.
 
 A page and its subresources are one visit, and so are its redirects within the host. Any other
 top-level navigation gives up the turn that the page has, and takes its own.
@@ -14,12 +14,12 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from ...core.pacing.answers import NotNow, Wait
-from ...core.pacing.replies import Sent
-from ...core.pacing.sharing import Sharing
-from ...core.pacing.state import RequestState
-from ...core.pacing.waiting import Waiter, wait_until_allowed
+from ...core.replies import Sent
+from ...core.request import RequestState
 from ...core.rules.headers import by_name
 from ...core.rules.rules import Denial
+from ...core.sharing import Sharing
+from ...core.waiting import Waiter, wait_until_allowed
 from ...crawl.common.messages import bypass_of, request_states
 from ...crawl.common.wakeups import Closing, Wakeups
 from ...crawl.fetch.lookups import Lookups
@@ -83,13 +83,13 @@ class Permits:
         lookups: Lookups,
         outcomes: Outcomes,
     ) -> None:
-        self._sharing, self._politeness = sharing, sharing.politeness
-        self._config, self._denials = sharing.politeness.config, Denials.of(crawler)
+        self._sharing, self._sites = sharing, sharing.sites
+        self._config, self._denials = sharing.sites.config, Denials.of(crawler)
         self._wakeups, self._lookups, self._outcomes = wakeups, lookups, outcomes
         self._observers = observers_of(crawler)
 
     def note_rendered(self, state: RequestState) -> None:
-        self._politeness.shares_turn(state)
+        state.shares_turn()
 
     async def ask(self, render: Render, asked: Asked) -> Permit:
         is_navigation, site = asked.kind == "navigation", site_of(asked.url)
@@ -106,9 +106,7 @@ class Permits:
             for observer in self._observers:
                 observer.bypassed(asked.url, self._wakeups.now(), bypass)
             return True
-        state = self._politeness.new_state(
-            site, render.agent, asked.url, request=ref(render.request)
-        )
+        state = RequestState(self._sites.origin(site), render.agent, asked.url, ref(render.request))
         is_same_host = render.state and render.state.origin.host is state.origin.host
         is_a_page = asked.kind != "subresource"
         shares_turn = is_navigation and is_same_host and (is_first or asked.is_redirect)
@@ -160,7 +158,7 @@ class Permits:
     ) -> Permit:
         if takes_turn:
             self.note_rendered(state)
-            self._politeness.started(state, self._wakeups.now())
+            state.started(self._wakeups.now())
             render.turns = [state, *(other for other in render.turns if other.in_flight)]
             self._wakeups.call_later(LONGEST_TURN, partial(self._outcomes.ended, state))
         else:
@@ -181,7 +179,7 @@ class Permits:
     ) -> None:
         if asked.kind == "navigation":
             render.headers = headers
-        # Otherwise Scrapy gets this answer, and tells the engine itself.
+        # Otherwise Scrapy gets this answer, and tells the core itself.
         if status and render.turns:
             self._outcomes.answered(state, Sent(), status, by_name(headers))
         self._outcomes.ended(state)
@@ -194,9 +192,9 @@ class Permits:
                 self._hand_over(render, asked)
                 return
             now = self._wakeups.now()
-            suspension = self._politeness.suspension(state, now)
+            suspension = state.suspension(now)
             late = Denial("unreachable", "its robots.txt did not come in time for the page")
-            answer = self._politeness.denial(state, suspension, now) if suspension else late
+            answer = state.denial(suspension, now) if suspension else late
         if asked.kind == "navigation":
             denied = self._denials.deny(render.request, state.origin.site, answer, state)
             if not render.ending.done():

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from scrapy import Request
 from scrapy.http import Response
 
-from ...core.pacing.state import RequestState
+from ...core.request import RequestState
 from ...core.rules.rules import Reason
 from ...urls import Site
 from ..signing import HEADERS, Signs

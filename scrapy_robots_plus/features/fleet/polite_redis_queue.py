@@ -15,8 +15,8 @@ from scrapy_redis import picklecompat
 from scrapy_redis.defaults import SCHEDULER_DUPEFILTER_KEY
 
 from ...core.health.attempts import Probe
+from ...core.origin import Origin
 from ...core.pacing.answers import Wait
-from ...core.pacing.state import Origin
 from ...core.rules.rules import delay_in_force
 from ...core.stores.base import StoreError
 from ...crawl import wiring
@@ -56,7 +56,7 @@ class PoliteRedisQueue(Observer):
         self._engine = hooks.engine_of(crawler := spider.crawler)
         self._dispatcher = wiring.dispatcher_of(crawler)
         self._backlog, self._capacity = self._dispatcher.backlog, self._dispatcher.capacity
-        self._politeness, self._wakeups = self._capacity.politeness, self._capacity.wakeups
+        self._sites, self._wakeups = self._capacity.sites, self._capacity.wakeups
         try:
             self._queue = RedisQueue(Connection.from_scrapy_redis(crawler.settings), self.key)
             self._queue.connection.reconnect()
@@ -160,7 +160,7 @@ class PoliteRedisQueue(Observer):
         self._worker.call(self._queue.suspend, name, min(seconds, LONGEST_SUSPENSION))
 
     def _claim(self, queue: RemoteQueue) -> Request | None:
-        state, politeness = self._backlog.queues[queue], self._politeness
+        state, sites = self._backlog.queues[queue], self._sites
         asked, learned = (state.delay, state.origin.host.learned_delay) if state else (0, 0)
         is_denied = bool(state and (state.given_up or state.terms.excludes_everything))
         gap = 0 if is_denied else max(asked, self._capacity.slots.next_delay(queue.key.slot))
@@ -171,7 +171,7 @@ class PoliteRedisQueue(Observer):
             self._dispatcher.handed_out(queue, request, probe)
         if request and gap:
             self._took_a_turn[request] = queue.name
-        now, stays = self._wakeups.now(), bool(asked > politeness.config.max_delay)
+        now, stays = self._wakeups.now(), bool(asked > sites.config.max_delay)
         if claim and claim.entry:
             self.queued, queue.size, queue.is_marked = claim.queued, claim.left, False
             is_spare = not gap and self._sites_in_hand <= FEW_SITES
@@ -179,7 +179,7 @@ class PoliteRedisQueue(Observer):
         elif claim and claim.left:  # Another worker was first.
             gap = claim.left / 1000
             if state and stays:
-                politeness.space(state.origin.host, asked, now, gap)
+                state.origin.host.space(asked, now, gap)
         else:
             stays = False
         if stays:
@@ -204,7 +204,7 @@ class PoliteRedisQueue(Observer):
         name, now = self._took_a_turn.get(download.request), self._wakeups.now()
         if not (name and download.failed and download.state):
             return
-        if suspension := self._politeness.suspension(download.state, now):
+        if suspension := download.state.suspension(now):
             self._suspend(name, max(suspension.until - now, 0))
 
     def _give_back_unused_turn(self, request: Request, is_cached: bool = False) -> None:
@@ -252,7 +252,7 @@ class PoliteRedisQueue(Observer):
         is_time_for_more = now >= self._feed_at and before < most
         if not (feed and is_waiting and is_time_for_more):
             return
-        is_due = now >= self._offer_at or self._politeness.lookups
+        is_due = now >= self._offer_at or self._sites.lookups
         held = {one.request for one in self._capacity.uncounted if one.waiting is Waiting.HELD}
         claimed = (request_states.get(one) for one in self._worker.claims if one not in held)
         if not is_due and all(state and state.delay for state in claimed):
@@ -261,7 +261,7 @@ class PoliteRedisQueue(Observer):
 
     def _shorten_delays(self) -> None:
         """Redis holds a site back for the delay that it had under the earlier settings or terms."""
-        config = self._politeness.config
+        config = self._sites.config
 
         def is_shorter(name: bytes, delay: float) -> bool:
             terms = config.terms_of(key_of(name).site)
@@ -313,8 +313,8 @@ class PoliteRedisQueue(Observer):
 
     def _is_busy(self, now: float) -> bool:
         """Whether any of its claims is more than a request that waits out a suspension."""
-        suspension, waiting = self._politeness.suspension, self._capacity.uncounted
-        suspended = {one.request for one in waiting if one.state and suspension(one.state, now)}
+        waiting = self._capacity.uncounted
+        suspended = {one.request for one in waiting if one.state and one.state.suspension(now)}
         return not suspended.issuperset(self._worker.claims)
 
     def _close(self, original: Callable[[str], object], reason: str) -> object:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
-from ...core.pacing.state import RequestState
+from ...core.request import RequestState
 from ...core.rules.rules import Denial
 from ...crawl.compat import hooks
 from ...crawl.interfaces import Observer

@@ -4,7 +4,7 @@ from functools import partial
 
 from scrapy.crawler import Crawler
 
-from ...core.pacing.engine import Politeness
+from ...core.sites import Sites
 from ...core.stores.calls import new_thread, run_in
 from ...crawl.common.threads import awaitable_of
 from ...crawl.common.wakeups import Wakeups
@@ -13,14 +13,14 @@ from ...crawl.interfaces import observers_of
 LOOK_SECONDS = 0.25
 
 
-async def follow_edits(crawler: Crawler, politeness: Politeness, wakeups: Wakeups) -> None:
+async def follow_edits(crawler: Crawler, sites: Sites, wakeups: Wakeups) -> None:
     """A long file takes seconds to read, so that is done on a thread."""
-    sites, thread = politeness.config.sites, new_thread("robots-plus-terms")
+    terms, thread = sites.config.sites, new_thread("robots-plus-terms")
     try:
-        while sites and sites.path:
+        while terms and terms.path:
             await wakeups.sleep(LOOK_SECONDS)
-            if await awaitable_of(run_in(thread, partial(sites.reload_if_edited, wakeups.now()))):
-                origins = politeness.terms_changed(wakeups.now())
+            if await awaitable_of(run_in(thread, partial(terms.reload_if_edited, wakeups.now()))):
+                origins = sites.terms_changed(wakeups.now())
                 for observer in observers_of(crawler):
                     observer.terms_changed(origins)
     finally:

@@ -8,7 +8,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
-from ...core.pacing.state import RequestState
+from ...core.request import RequestState
 from ...crawl.common.messages import HOP
 from ...crawl.compat import hooks, http_clients
 

@@ -1,21 +1,23 @@
 """The words for a request that is given up, with the way out."""
 
-from ...robotstxt.text import printable
-from ...settings import Config
-from ...urls import Site
-from ..rules.outages import Outage
-from ..rules.rules import Denial
-from .answers import NotNow, Suspension
-from .pauses import Pause
-from .state import Host, RequestState
+from ..robotstxt.lines import Line
+from ..robotstxt.text import printable
+from ..urls import Site
+from .host import Host
+from .origin import Origin
+from .pacing.answers import NotNow, Suspension
+from .pacing.pauses import Pause
+from .rules.outages import Outage
+from .rules.rules import Denial
 
 _RAISE_IT = "Raise that setting, or set it to None"
 
 
-def denial_for(state: RequestState, suspension: Suspension, config: Config, now: float) -> Denial:
-    host, outage = state.origin.host, suspension.outage
+def denial_for(origin: Origin, suspension: Suspension, now: float, line: Line | None) -> Denial:
+    """`line` is the one of robots.txt that asks for the delay."""
+    host, outage, config = origin.host, suspension.outage, origin.config
     if suspension.kind is NotNow.OUTAGE and outage:
-        return unreachable(state.origin.site, outage)
+        return unreachable(origin.site, outage)
     if outage and outage.asked_for and outage.last and outage.last.named_by:
         asked = f"the site has asked for pauses for {now - outage.began_at:.0f} s"
         return Denial("delay_too_long", f"{asked}. {outage.last.named_by.advice(host.site)}")
@@ -34,10 +36,9 @@ def denial_for(state: RequestState, suspension: Suspension, config: Config, now:
         detail = f"the site asks for {pause.length:g} s{earlier}, {limit}, to wait"
         return Denial("delay_too_long", f"{detail}. {pause_advice(host, pause)}")
     limit = f"more than ROBOTS_PLUS_MAX_DELAY ({config.max_delay:g} s)"
-    detail = f"asks for {host.delay:g} s, {limit}. {_RAISE_IT}, to wait"
+    detail = f"asks for {host.gate.delay:g} s, {limit}. {_RAISE_IT}, to wait"
     detail += ". If the site has agreed to less, give it a delay in ROBOTS_PLUS_SITES"
-    line = state.rules and state.rules.robots.group(state.agent).records.delay_line
-    if line and host.delay == state.delay:
+    if line:
         detail = f"{printable(str(line))} (line {line.number}) {detail}"
         return Denial("delay_too_long", detail, str(line), line.number)
     return Denial("delay_too_long", f"the site {detail}")
@@ -54,7 +55,9 @@ def unreachable(site: Site, outage: Outage) -> Denial:
 
 def pause_advice(host: Host, pause: Pause) -> str:
     """Who asked for a pause, how far it reaches, and how to clear it."""
-    reach = "" if pause is host.pause else f"Only {printable(pause.paths)} is paused. "
+    reach = (
+        "" if pause is host.gate.pauses.of_host else f"Only {printable(pause.paths)} is paused. "
+    )
     if pause.cause:
         return reach + pause.cause.advice(host.site)
     return f"{reach}To clear it, run `robots-plus forget {printable(host.site.host)}`"

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Protocol
 
-from ..rules.rules import Denial
-from .answers import SEND, Wait
+from .pacing.answers import SEND, Wait
+from .request import RequestState
+from .rules.rules import Denial
 from .sharing import Sharing
-from .state import RequestState
 
 
 class Sleepers:
@@ -53,7 +53,7 @@ class Waiter(Protocol):
         return math.inf
 
     def own_wait(self, state: RequestState) -> Wait | None:
-        """What the caller's own limits have a request wait for, once the engine would let it go."""
+        """What the caller's own limits have a request wait for, once the core would let it go."""
         return None
 
 
@@ -64,19 +64,18 @@ async def wait_until_allowed(
 
     However this ends, the caller must end the request.
     """
-    politeness = sharing.politeness
     while True:
         now = sharing.clock.now()
-        answer = politeness.decide(state, now, needs_turn)
+        answer = state.decide(now, needs_turn)
         if isinstance(answer, Denial):
             return answer
         if isinstance(answer, Wait):
             if (latest := waiter.gives_up_at(state, answer, now)) <= now:
                 return answer
-            politeness.waits(state, answer)
+            state.waits(answer)
             await waiter.sleep(state, answer._replace(until=min(answer.until, latest)))
         elif answer is not SEND:
-            politeness.waits(state, answer)
+            state.waits(answer)
             await waiter.look_up(state)
         elif own_wait := waiter.own_wait(state):
             await waiter.sleep(state, own_wait)

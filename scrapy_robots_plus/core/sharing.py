@@ -1,6 +1,6 @@
-"""Keeps the engine in step with other processes, through a store.
+"""Keeps the core in step with other processes, through a store.
 
-The engine always decides first, and a store can only add to a wait. So a process that is alone
+This process always decides first, and a store can only add to a wait. So a process that is alone
 goes on without the store, and one that has seen others there holds its paced sites. A crawl and
 the client each supply the `Clock` and the `StoreCalls`.
 """
@@ -8,24 +8,27 @@ the client each supply the `Clock` and the `StoreCalls`.
 import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from operator import methodcaller
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from ...robotstxt.text import printable
-from ...urls import Site, is_loopback, site_of
-from ..health.pace import Backoff
-from ..interfaces import Clock, Document, Store, StoreCalls, T
-from ..rules.failures import Cause, FetchFailure
-from . import host_documents, leases
-from .answers import SEND
+from ..robotstxt.text import printable
+from ..urls import Site, is_loopback, site_of
 from .denials import pause_advice
-from .engine import Politeness
-from .host_documents import Snapshot
-from .leases import TimeLeft
-from .pauses import LONGEST_FOR_HOST, WHOLE_HOST, bare_path_of, covers, widened
-from .state import Host, Origin, RequestState
+from .health.pace import Backoff
+from .host import Host
+from .interfaces import Clock, Document, Store, StoreCalls, T
+from .origin import Origin
+from .pacing import host_documents, leases
+from .pacing.answers import SEND
+from .pacing.host_documents import Snapshot
+from .pacing.leases import TimeLeft
+from .pacing.pauses import WHOLE_HOST, Pause, bare_path_of, covers
+from .request import RequestState
+from .rules.failures import Cause, FetchFailure
+from .sites import Sites
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +61,7 @@ class Lease:
 
     @property
     def may_have_lapsed(self) -> bool:
-        """The date counts too, since the engine's clock stands still while a machine sleeps."""
+        """The date counts too, since the core's clock stands still while a machine sleeps."""
         ages = (now - then for now, then in zip(self._times(), self._held_since, strict=True))
         return self.reached_store and max(ages) > leases.SURELY_HELD
 
@@ -113,16 +116,16 @@ class Lease:
 
 
 class Sharing:
-    """The engine's events that other processes must hear of. Each of `paces` has its say."""
+    """The core's events that other processes must hear of. Each of `paces` has its say."""
 
     def __init__(
-        self, politeness: Politeness, files: StoreCalls, paces: Sequence[StoreCalls], clock: Clock
+        self, sites: Sites, files: StoreCalls, paces: Sequence[StoreCalls], clock: Clock
     ) -> None:
-        self.politeness, self.files, self.paces, self.clock = politeness, files, paces, clock
+        self.sites, self.files, self.paces, self.clock = sites, files, paces, clock
         self.began_on = clock.date()
         self.shares_files = files is paces[0] and files.store.shared  # Workers then fetch once.
         self._cursors: dict[StoreCalls, str | None] = dict.fromkeys(paces)
-        self._shares_pace = politeness.config.obey_crawl_delay
+        self._shares_pace = sites.config.obey_crawl_delay
         self._leases: dict[RequestState, list[Lease]] = {}
         self.id, self._others_until = uuid4().hex[:12], -math.inf
         self._store_id: str | None = None
@@ -131,20 +134,21 @@ class Sharing:
 
     async def admit(self, state: RequestState) -> bool:
         """Let go a request that was told to send, unless another process's news makes it wait."""
-        politeness, host = self.politeness, state.origin.host
-        if not politeness.admitted(state, self.clock.now()):
+        host = state.origin.host
+        if not state.admit(self.clock.now()):
             return False
-        if not (host.turn is state and (self._shares_pace or state.delay)):
-            host.unshared_starts += bool(host.backoff)
+        if not (host.gate.turn is state and (self._shares_pace or state.delay)):
+            if host.health:
+                host.health.pace.count_unshared_start()
             return True
         delay = state.delay
         if delay and not await self._take_turn(state):
-            politeness.must_wait_again(state)
+            host.gate.send_back(state)
             return False
         if await self._start(state) and self.has_turn_for(state, delay):
             return True
         self._release(state, 0)
-        politeness.must_wait_again(state)
+        host.gate.send_back(state)
         return False
 
     async def _start(self, state: RequestState) -> bool:
@@ -154,11 +158,11 @@ class Sharing:
         # If one store counted a start that another held back, they could block each other for ever.
         if counts_start and host.backoff and len(self.paces) > 1:
             await self.read(origin, is_for_a_start=True)
-            if self.politeness.decide(state, self.clock.now()) is not SEND:
+            if state.decide(self.clock.now()) is not SEND:
                 return False
         change = host_documents.start if counts_start else host_documents.read
         await self.read(origin, change, is_for_a_start=counts_start)
-        return self.politeness.decide(state, self.clock.now()) is SEND
+        return state.decide(self.clock.now()) is SEND
 
     def has_turn_for(self, state: RequestState, earlier_delay: float) -> bool:
         """Whether a turn that was taken under `earlier_delay`, or not needed then, still does.
@@ -169,29 +173,29 @@ class Sharing:
         return state.delay <= earlier_delay and not may_have_lapsed
 
     async def _take_turn(self, state: RequestState) -> bool:
-        politeness, origin, host = self.politeness, state.origin, state.origin.host
+        origin, host = state.origin, state.origin.host
         if state not in self._leases:
             self._leases[state] = [
                 Lease(self, pace, _key(pace, "turn", host, origin.site), host.name)
                 for pace in self.paces
             ]
-        own, longest = self._leases[state], politeness.longest_delay(origin)
+        own, longest = self._leases[state], origin.longest_delay
         for pace, lease in zip(self.paces, own, strict=True):
             taken = await self._wait_after_loss(pace, state) or await lease.take(
                 state.delay, longest, state.terms.delay is not None
             )
             if taken:
                 own[0].release(0)  # One store's turn is of no use without the other's.
-                if taken.length and host.free_at == -math.inf:
+                if taken.length and host.gate.free_at == -math.inf:
                     self._log_wait(host, taken, pace.store.name)
-                politeness.space(host, taken.length, self.clock.now(), taken.seconds)
+                host.space(taken.length, self.clock.now(), taken.seconds)
                 break
         if not (taken or own[0].reached_store) and (now := self.clock.now()) < self._others_until:
             self._others_until = now + OTHERS_SECONDS
             self._release(state, 0)
-            politeness.store_lost(now)
+            self.sites.network.store_lost(now)
             return False
-        politeness.store_is_back()
+        self.sites.network.store_is_back()
         return not taken
 
     def _release(self, state: RequestState, delay: float) -> None:
@@ -214,12 +218,12 @@ class Sharing:
 
     def end(self, state: RequestState) -> None:
         delay = state.delay if state.in_flight else 0
-        self.politeness.ended(state, self.clock.now())
+        state.ended(self.clock.now())
         if self._leases:
             self._release(state, delay)
 
     def space(self, origin: Origin, delay: float) -> None:
-        self.politeness.space(host := origin.host, delay, self.clock.now())
+        (host := origin.host).space(delay, self.clock.now())
         release = partial(leases.release, token="", delay=delay)
         for pace in self.paces if self._shares_pace else ():
             pace.tell(host.name, _update(_key(pace, "turn", host, origin.site), release))
@@ -228,71 +232,54 @@ class Sharing:
         """Pause a whole host, if it named a time in answer to a request for its rules."""
         seconds, cause = failure.retry_after, failure.named_by
         site = site_of(cause.url) if cause else None
-        if seconds and site and self.politeness.config.pace_name(site) == host.name:
-            host.site = site
-            self._pause(host, WHOLE_HOST, seconds, cause)
+        if seconds and site and self.sites.config.pace_name(site) == host.name:
+            host.note_failing_site(site)
+            now = self.clock.now()
+            self._pause(host, Pause(WHOLE_HOST, now + seconds, seconds, cause, refused_at=now))
 
     def pause_for_page(
         self, state: RequestState, seconds: float, cause: Cause | None, is_forecast: bool = False
     ) -> dict[str, float]:
         """Pause what a page's answer binds, and return the seconds for each of those paths."""
         host, path = state.origin.host, bare_path_of(state.url)
-        host.site = state.origin.site
-        own = next((one for one in host.path_pauses if covers(one.paths, path)), None)
-        if seconds <= LONGEST_FOR_HOST or host.pause.length > LONGEST_FOR_HOST:
-            pauses = {WHOLE_HOST: seconds}
-        elif own:
-            pauses = {own.paths: seconds}
-        else:
-            pauses = {WHOLE_HOST: LONGEST_FOR_HOST} | {path: seconds}
-        for paths, length in pauses.items():
-            self._pause(host, paths, length, cause, is_forecast, state.started_at)
-        if not own and (new := next((one for one in host.path_pauses if one.paths == path), None)):
+        pauses, now = host.gate.pauses, self.clock.now()
+        host.note_failing_site(state.origin.site)
+        had_its_own = any(covers(one.paths, path) for one in pauses.of_paths)
+        for paths, length in (reach := pauses.reach_of(path, seconds)).items():
+            pause = Pause(paths, now + length, length, cause, refused_at=state.started_at)
+            self._pause(host, pause, is_forecast)
+        if not had_its_own:
             served_at, served_url = host.last_served
-            new.note_served(bare_path_of(served_url), served_at)
-            host.may_widen = new
-        return pauses
+            pauses.consider_widening(path, served_url, served_at)
+        return reach
 
     def widen_pause(self, host: Host) -> None:
-        """Pause a folder if that is due. No answer that could refute it may be under way."""
-        latest, host.may_widen = host.may_widen, None
-        if latest and (folder := widened(latest, host.path_pauses)):
-            seconds = latest.until - self.clock.now()
-            self._pause(host, folder, seconds, latest.cause, refused_at=latest.refused_at)
+        """Pause a folder if that is due, once the answers that could refute it are in."""
+        if host.gate.in_flight <= 1 and (pause := host.gate.pauses.take_widened()):
+            seconds = pause.until - self.clock.now()
+            self._pause(host, replace(pause, length=seconds))
             for callback in self.on_widened:
-                callback(host.site, folder, seconds)
+                callback(host.site, pause.paths, seconds)
 
-    def _pause(
-        self,
-        host: Host,
-        paths: str,
-        seconds: float,
-        cause: Cause | None,
-        is_forecast: bool = False,
-        refused_at: float | None = None,
-    ) -> None:
+    def _pause(self, host: Host, pause: Pause, is_forecast: bool = False) -> None:
         if self._shares_pace:
-            self.politeness.pause(
-                host, seconds, seconds, self.clock.now(), cause, paths, refused_at
-            )
+            host.pause(pause, self.clock.now())
         if not is_forecast:
-            change = partial(host_documents.pause, seconds=seconds, cause=cause, paths=paths)
-            self._announce(host, change)
+            details: Any = {"seconds": pause.length, "cause": pause.cause, "paths": pause.paths}
+            self._announce(host, partial(host_documents.pause, **details))
 
     def put_off_fetch(self, origin: Origin, seconds: float) -> None:
         change = partial(host_documents.put_off_fetch, origin=origin.site.origin, seconds=seconds)
-        origin.host.site = origin.site
+        origin.host.note_failing_site(origin.site)
         self._announce(origin.host, change)
 
     def health_changed(self, host: Host, cause: Cause | None = None) -> None:
         """Follow an event of the host's health, and share a pace that the site has asked for."""
-        for event in host.health.pace.take_changes() if host.health else ():
-            starts, host.unshared_starts = host.unshared_starts, 0
-            host.backoff_changes += 1
+        for event, starts in host.health.pace.take_changes() if host.health else ():
             if not _has_own_pace(host):
                 change = partial(host_documents.change, event=event, starts=starts, cause=cause)
                 self._announce(host, change)
-        self.politeness.health_changed(host, self.clock.now())
+        host.health_changed(self.clock.now())
 
     async def note_failure(self, host: Host) -> float:
         """For how long runs have been ending with this host failing."""
@@ -302,7 +289,7 @@ class Sharing:
         return await pace.ask(host.name, _update(key, host_documents.failed)) or 0
 
     def forget_failure(self, host: Host) -> None:
-        host.has_failed_before = False
+        host.note_earlier_runs(was_failing=False)
         self._announce(host, host_documents.served)
 
     async def read(
@@ -330,7 +317,7 @@ class Sharing:
             is_for_a_start=is_for_a_start,
             is_main=pace is self.paces[0] and key == _key(pace, "host", host, host.site),
             store_name=pace.store.name,
-            backoff_changes=host.backoff_changes,
+            backoff_changes=_changes_of(host),
             forgotten_at=host.forgotten_at,
         )
 
@@ -341,9 +328,9 @@ class Sharing:
         if was_forgotten_since:
             return None
         if reading.is_main:
-            host.has_failed_before = known.has_failed
+            host.note_earlier_runs(known.has_failed)
         if known.forgotten_at > host.forgotten_at:
-            self.politeness.forget(host, known.forgotten_at)
+            self.sites.forget(host, known.forgotten_at)
             for callback in self.on_forgotten:
                 callback(host)
         if not self._shares_pace:
@@ -352,27 +339,30 @@ class Sharing:
             self._take_in_pause(host, WHOLE_HOST, known.pause, known.pause_cause, reading)
         for paths, (left, cause) in known.path_pauses.items():
             self._take_in_pause(host, paths, left, cause, reading)
-        is_up_to_date = reading.backoff_changes == host.backoff_changes
-        if known.backoff and self.politeness.config.backoff and is_up_to_date:
+        is_up_to_date = reading.backoff_changes == _changes_of(host)
+        if known.backoff and self.sites.config.backoff and is_up_to_date:
             stored, ours = known.backoff.shifted(now := self.clock.now()), host.backoff
             waits_longer = not ours or stored.next_start > ours.next_start + _SAME_TIME_SECONDS
             is_news = reading.is_for_a_start or not _only_repeats_own_start(stored, host)
             if ours and _has_own_pace(host):  # Only a new refusal outranks our own guess.
                 is_news = stored.refused_at > ours.refused_at + _SAME_TIME_SECONDS
             if is_news and (reading.is_main or waits_longer):
-                self.politeness.health_of(host).adopt(stored, now)
-                self.politeness.health_changed(host, now)
+                host.ensure_health().adopt(stored, now)
+                host.health_changed(now)
         return known
 
     def _take_in_pause(
         self, host: Host, paths: str, left: TimeLeft, cause: Cause | None, reading: _Reading
     ) -> None:
-        now, ours = self.clock.now(), host.pause if paths == WHOLE_HOST else host.pause_of(paths)
+        now, ours = (
+            self.clock.now(),
+            host.gate.pauses.of_host if paths == WHOLE_HOST else host.gate.pauses.binding(paths),
+        )
         if now + left.seconds > ours.until + _SAME_TIME_SECONDS:
             is_news = not ours.length or ours.paths != paths
-            self.politeness.pause(host, *left, now, cause, paths)
+            host.pause(Pause(paths, now + left.seconds, left.length, cause, refused_at=now), now)
             if is_news:
-                advice = f". {pause_advice(host, host.pause_of(paths))}."
+                advice = f". {pause_advice(host, host.gate.pauses.binding(paths))}."
                 self._log_wait(host, left, reading.store_name, advice)
 
     async def follow(self) -> None:
@@ -385,12 +375,12 @@ class Sharing:
         for pace in self.paces:
             if notices := await pace.ask("", methodcaller("notices", self._cursors[pace])):
                 if pace is self.paces[0]:
-                    self.politeness.store_is_back()
+                    self.sites.network.store_is_back()
                 self._cursors[pace], names = notices
                 await self._read_hosts(pace, names)
 
     async def _read_hosts(self, pace: StoreCalls, names: set[str]) -> None:
-        sites = self.politeness.sites
+        sites = self.sites
         origins = [sites.origin(host.site) for name in names if (host := sites.hosts.get(name))]
         if pace.store.tells_ports_apart and any(map(is_loopback, names)):
             origins = [one for one in sites.origins.values() if one.host.name in names]
@@ -402,7 +392,7 @@ class Sharing:
     def _announce(self, host: Host, change: Callable[[Document, float], None]) -> None:
         def change_and_mark(document: Document, now: float) -> None:
             change(document, now)
-            if self.politeness.config.pace_by == "domain":  # `forget` must know.
+            if self.sites.config.pace_by == "domain":  # `forget` must know.
                 document["is_domain"] = True
 
         def announce(key: str, store: Store) -> None:
@@ -434,13 +424,17 @@ def _update(key: str, change: Callable[[Document, float], T]) -> Callable[[Store
     return lambda store: store.update(key, change)
 
 
+def _changes_of(host: Host) -> int:
+    return host.health.pace.changes_made if host.health else 0
+
+
 def _has_own_pace(host: Host) -> bool:
     return host.health is not None and not host.health.pace.is_shared
 
 
 def _only_repeats_own_start(stored: Backoff, host: Host) -> bool:
     """The store has counted the start of a request that was let go, which must not hold it up."""
-    is_about_to_send = host.turn is not None and not host.turn.in_flight
+    is_about_to_send = host.gate.turn is not None and not host.gate.turn.in_flight
     if not (is_about_to_send and host.backoff):
         return False
     return stored.refused_at <= host.backoff.refused_at + _SAME_TIME_SECONDS

@@ -4,14 +4,17 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 
-from ..health.health import Health
-from ..health.patience import ONE_WAIT
-from ..rules.failures import REJECTIONS
-from ..rules.outages import LATER_RETRY, LEAST_ATTEMPTS, LONGEST_RETRY, Outage
-from .answers import NotNow, Suspension, Wait
-from .pauses import Pause
+from .health.health import Health
+from .health.patience import ONE_WAIT
+from .host import Host
+from .origin import Origin
+from .pacing.answers import NotNow, Suspension, Wait
+from .pacing.pauses import Pause
 from .replies import Replies
-from .state import Host, Origin, RequestState
+from .request import RequestState
+from .rules.failures import REJECTIONS
+from .rules.outages import LATER_RETRY, LEAST_ATTEMPTS, LONGEST_RETRY, Outage
+from .sites import Sites
 
 LEAST_FOR_ROBOTS_TXT = 20.0
 LONGEST_FOR_ONE_REQUEST = 120.0
@@ -31,22 +34,20 @@ class Review:
 
     def __init__(
         self,
-        replies: Replies,
+        sites: Sites,
         backlog: Mapping[RequestState, int],
         now: float,
         idle_since: float = -math.inf,
         keeps_crawl_open: bool = True,
     ) -> None:
-        self._politeness = replies.politeness
-        self._config, self._now, self._idle_since = replies.politeness.config, now, idle_since
+        self._network, self._config = sites.network, sites.config
+        self._now, self._idle_since = now, idle_since
         self._due: dict[Outage, Origin | Host] = {}
         # The sites that count as one are kept under None.
         self._requests: Counter[Outage | Pause | Host | None] = Counter()
         self._began_at: dict[Outage | None, float] = {}
         suspensions = {
-            state: suspension
-            for state in backlog
-            if (suspension := self._politeness.suspension(state, now))
+            state: suspension for state in backlog if (suspension := state.suspension(now))
         }
         for state, suspension in suspensions.items():
             if suspension.pause:
@@ -67,7 +68,8 @@ class Review:
 
     def make_last_tries(self) -> None:
         for outage, owner in self._due.items():
-            self._politeness.retry_now(owner, outage)
+            outage.retry_now()
+            owner.changed()
 
     def _limit_pauses_of_one_request(self, suspensions: Mapping[RequestState, Suspension]) -> None:
         """Such a request is still kept for as long as the crawl stays open for others."""
@@ -84,7 +86,9 @@ class Review:
             # Through the host's own minute, the user can still clear a pause that is wrong.
             host = state.origin.host
             minute_ends = (
-                host.pause.until if suspensions[state].pause in host.path_pauses else -math.inf
+                host.gate.pauses.of_host.until
+                if suspensions[state].pause in host.gate.pauses.of_paths
+                else -math.inf
             )
             self.ends[state] = min(self.ends[state], max(latest, minute_ends))
 
@@ -94,7 +98,7 @@ class Review:
         return waited + max(suspension.until - self._now, 0)
 
     def _group_of(self, outage: Outage) -> Outage | None:
-        return None if self._politeness.unanswered.counts_with_others(outage) else outage
+        return None if self._network.counts_with_others(outage) else outage
 
     def _end(self, state: RequestState, suspension: Suspension) -> float:
         outage, now = suspension.outage, self._now
@@ -131,7 +135,7 @@ class Review:
 
     def _end_for_rules(self, origin: Origin, outage: Outage) -> float:
         is_on_its_own = self._group_of(outage) is not None
-        is_dead_link = is_on_its_own and self._politeness.has_served and not origin.has_answered
+        is_dead_link = is_on_its_own and self._network.has_served and not origin.has_answered
         ends_by_attempts = (
             is_dead_link or outage.is_of_extra_file or origin.terms.does_without_rules
         )
@@ -183,7 +187,7 @@ def for_a_lone_request(replies: Replies, state: RequestState, wait: Wait, now: f
         return math.inf
     if _has_had_usual_tries(state.origin, wait):
         return now
-    review = Review(replies, {state: 1}, now, keeps_crawl_open=False)
+    review = Review(replies.sharing.sites, {state: 1}, now, keeps_crawl_open=False)
     review.make_last_tries()
     return review.ends[state]
 

@@ -4,25 +4,24 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from ..health.attempts import Attempt, Failure, History, Retry
-from ..health.checks import CheckResult
-from ..health.pace import LAPSE, Backoff
-from ..rules.failures import (
+from .health.attempts import Attempt, Failure, Retry
+from .health.checks import CheckResult
+from .health.pace import Backoff
+from .host import Host
+from .pacing.pauses import LONGEST_FOR_HOST
+from .request import RequestState
+from .rules.failures import (
     CHALLENGE_HEADERS,
-    LONGEST_PAUSE,
     MAY_NAME_A_TIME,
     REJECTIONS,
     STATUSES,
     Cause,
     FetchFailure,
 )
-from ..rules.headers import Headers
-from ..rules.outages import REMEMBERED, Outage
-from ..rules.quotas import HEADERS as QUOTA_HEADERS
-from ..rules.quotas import Quota, announced_quota
-from .pauses import LONGEST_FOR_HOST, bare_path_of, covers
+from .rules.headers import Headers
+from .rules.quotas import HEADERS as QUOTA_HEADERS
+from .rules.quotas import announced_quota
 from .sharing import Sharing
-from .state import Host, HostState, RequestState
 
 logger = logging.getLogger(__name__)
 
@@ -71,9 +70,9 @@ class Replies:
     """
 
     def __init__(self, sharing: Sharing, count_queued: Callable[[Host], int] = lambda _: 0) -> None:
-        self.politeness, self.sharing = sharing.politeness, sharing
-        self._is_crawl, self._count_queued = not sharing.politeness.is_script, count_queued
-        self._config, self._clock = sharing.politeness.config, sharing.clock
+        self.sharing = sharing
+        self._is_crawl, self._count_queued = not sharing.sites.config.is_script, count_queued
+        self._config, self._clock = sharing.sites.config, sharing.clock
         self._has_test_raised = False
 
     def is_block_page(self, response: object) -> bool:
@@ -90,12 +89,12 @@ class Replies:
         self, state: RequestState, sent: Sent, status: int, headers: Headers
     ) -> Failed | None:
         """Learn from an answer, which may be a failure. Only notable `headers` count."""
-        host, url, state.status = state.origin.host, state.url, status
-        self.politeness.site_answered(state.origin, state.started_at)
+        host, url = state.origin.host, state.url
+        state.answered(status)
         if not self._config.obey_crawl_delay:
             return None
         failure = FetchFailure.from_answer(url, status, headers, self._clock.date())
-        if self._config.backoff and (headers or host.quota):
+        if self._config.backoff and (headers or host.gate.quotas.current):
             failure = self._follow_quota(state, sent, failure, headers)
         if sent.is_block_page:
             failure = failure._replace(cause="a block page", status=503, is_challenge=True)
@@ -105,11 +104,10 @@ class Replies:
         if failure.is_pages_failure or (has_worked and is_listed):
             return self.failed(state, sent, failure)
         if is_listed and self._is_crawl:  # Its page will seem broken once another is served.
-            state.history = _history_of(state, sent)
-            state.history.note_failure(state.started_at)
+            state.ensure_history(sent.retries).note_failure(state.started_at)
             return None
         if status == 403 and has_worked and self._config.backoff and not state.is_exempt:
-            checks = self.politeness.health_of(host).checks
+            checks = host.ensure_health().checks
             if checks.is_banned(state.started_at):
                 return self.failed(state, sent, failure)
             if checks.holds_403():
@@ -119,7 +117,7 @@ class Replies:
 
     def after_check(self, state: RequestState, sent: Sent, failure: FetchFailure) -> Failed | None:
         """Settle a 403 that has waited for a check of robots.txt."""
-        if self.politeness.health_of(state.origin.host).checks.is_banned(state.started_at):
+        if state.origin.host.ensure_health().checks.is_banned(state.started_at):
             return self.failed(state, sent, failure)
         self._served(state, 403)
         return None
@@ -129,51 +127,43 @@ class Replies:
 
         False if the host has a history, so that `answered` is needed after all.
         """
-        host, state.status = state.origin.host, status
-        has_history = host.health or host.has_failed_before
-        if has_history or not (host.has_served and host.state is HostState.PLAIN):
+        host = state.origin.host
+        if host.has_failed_before or not (host.has_served and host.is_plain):
             return False
-        if state.started_at > host.last_served[0]:
-            host.last_served = state.started_at, state.url
-        self.politeness.site_answered(state.origin, state.started_at)
+        state.answered(status)
+        host.served(state.url, state.started_at, status)
         return True
 
     def failed(self, state: RequestState, sent: Sent, failure: FetchFailure) -> Failed | None:
         host, now = state.origin.host, self._clock.now()
         if not self._config.obey_crawl_delay:
             return None
-        host.site, seconds, cause = state.origin.site, failure.retry_after, failure.named_by
+        seconds, cause = failure.retry_after, failure.named_by
+        host.note_failing_site(state.origin.site)
         pauses = self.sharing.pause_for_page(state, seconds, cause) if seconds else {}
-        self._widen_pause(host)
-        attempt = self._attempt_of(state, sent, failure)
+        self.sharing.widen_pause(host)
         may_be_the_proxy = failure.status is None and sent.is_proxied and len(host.proxies) > 1
         if may_be_the_proxy or state.skips_health or not self._config.backoff:
-            return Failed(failure, sent, Retry.USUAL, attempt.retries_left, pauses=pauses)
-        health = self.politeness.health_of(host)
-        state.history = attempt.history
+            retries_left = _retries_left(sent, self._kind_of(state, sent, failure))
+            return Failed(failure, sent, Retry.USUAL, retries_left, pauses=pauses)
+        attempt, health = self._attempt_of(state, sent, failure), host.ensure_health()
         retry = health.failed(attempt, self._count_waiting(host), now)
         is_refusal = health.probing is not None and attempt.failure is not Failure.LONG_PAUSE
         if is_refusal:
-            host.refusals, host.outage = (
-                host.refusals + 1,
-                host.outage or Outage(failure.cause, now),
-            )
-            started_at = max(state.started_at, host.outage.tried_at)
-            self.politeness.failed(host.outage, host, failure, started_at, now)
-            self.politeness.sites.keep(host, now + LAPSE + host.learned_delay, now)
+            host.refused(failure, state.started_at, now)
         self.sharing.health_changed(host, cause or Cause.of(state.url, failure.status))
         return Failed(failure, sent, retry, attempt.retries_left, is_refusal, pauses)
 
     def review(self, host: Host, can_check: bool) -> bool:
         """Follow the time of a suspended host. True if its robots.txt must be checked."""
         health, now = host.health, self._clock.now()
-        if not (health and (probing := health.probing)) or now < host.pause.until:
+        if not (health and (probing := health.probing)) or now < host.gate.pauses.of_host.until:
             return False
         before = probing.is_sampling, probing.is_time_up
-        is_asking = self.politeness.is_script  # The call that asks may not be in the line yet.
+        is_asking = not self._is_crawl  # The call that asks may not be in the line yet.
         if not (waiting := max(self._count_waiting(host), is_asking)):
             return False
-        needs_check = health.review(waiting, host.in_flight, can_check, now)
+        needs_check = health.review(waiting, host.gate.in_flight, can_check, now)
         if probing.is_sampling and host.outage:
             host.outage.retry_now()
         if not health.probing or before != (probing.is_sampling, probing.is_time_up):
@@ -181,11 +171,11 @@ class Replies:
         return needs_check
 
     def check_began(self, host: Host) -> None:
-        self.politeness.health_of(host).checks.began()
+        host.ensure_health().checks.began()
         self.sharing.health_changed(host)
 
     def check_ended(self, host: Host, result: CheckResult, has_answered: bool) -> None:
-        health, now = self.politeness.health_of(host), self._clock.now()
+        health, now = host.ensure_health(), self._clock.now()
         health.checks.ended(result, now)
         if not has_answered:  # Our own network may be down, so this wait shows no pace.
             health.pace.change(Backoff.forget_recovery, now)
@@ -198,28 +188,27 @@ class Replies:
             self.sharing.health_changed(host)
 
     def _count_waiting(self, host: Host) -> int:
-        return self._count_queued(host) + host.waiting.size + host.in_flight
+        return self._count_queued(host) + host.gate.line.size + host.gate.in_flight
 
     def _attempt_of(self, state: RequestState, sent: Sent, failure: FetchFailure) -> Attempt:
         host, kind = state.origin.host, self._kind_of(state, sent, failure)
-        is_retried = kind is not Failure.BAN or sent.retries_403
         is_limiters = failure.status == 503 and host.health and host.health.has_a_limiter
         had_no_effect = failure.had_no_effect or kind is Failure.BAN or bool(is_limiters)
         may_repeat = sent.method in IDEMPOTENT_METHODS or had_no_effect
         is_worth_waiting = self._is_crawl or kind is not Failure.ERROR
         may_get_more = sent.retries_allowed > 0 and not sent.is_handled
         return Attempt(
-            _history_of(state, sent),
+            state.ensure_history(sent.retries),
             state.started_at,
             kind,
             failure.status or 0,
             state.probe,
-            went_alone=state.is_last_try and host.alone is state and not host.outage,
+            went_alone=state.is_last_try and host.gate.alone is state and not host.outage,
             retries_allowed=sent.retries_allowed,
-            retries_left=sent.retries_allowed - sent.retries if is_retried else 0,
+            retries_left=_retries_left(sent, kind),
             may_be_free=may_get_more and may_repeat and is_worth_waiting,
             can_stay_in_job=sent.can_stay_in_job,
-            paused_until=host.pause.until,
+            paused_until=host.gate.pauses.of_host.until,
         )
 
     def _kind_of(self, state: RequestState, sent: Sent, failure: FetchFailure) -> Failure:
@@ -236,67 +225,36 @@ class Replies:
     def _served(self, state: RequestState, status: int) -> None:
         if state.is_exempt:  # A file of rules says nothing about the host's pages.
             return
-        host, self.politeness.has_served = state.origin.host, True
-        host.has_served |= status < 300
-        host.last_served = max(host.last_served, (state.started_at, state.url))
-        self._end_pauses(state)
-        self._widen_pause(host)
+        (host := state.origin.host).served(state.url, state.started_at, status)
+        if host.gate.pauses.served(state.url, state.started_at):
+            host.changed()
+        self.sharing.widen_pause(host)
         if host.has_failed_before:
             self.sharing.forget_failure(host)
         if host.health:
             host.health.served(state.probe, state.history, state.started_at, self._clock.now())
             self.sharing.health_changed(host)
 
-    def _widen_pause(self, host: Host) -> None:
-        if host.may_widen and host.in_flight <= 1:
-            self.sharing.widen_pause(host)
-
-    def _end_pauses(self, served: RequestState) -> None:
-        host, path = served.origin.host, bare_path_of(served.url)
-        for pause in (host.pause, *host.path_pauses):
-            is_over = served.started_at >= pause.until
-            is_stale = served.started_at >= pause.until + REMEMBERED
-            if pause.length and (is_stale or (is_over and covers(pause.paths, path))):
-                self.politeness.end_pause(host, pause)
-            else:
-                pause.note_served(path, served.started_at)
-
     def _follow_quota(
         self, state: RequestState, sent: Sent, answer: FetchFailure, headers: Headers
     ) -> FetchFailure:
         """Take in an answer's quota. Returns the answer, with the time that a quota names."""
-        host, now, url = state.origin.host, self._clock.now(), state.url
-        quota, announced = host.quota, announced_quota(headers, self._clock.date())
-        is_test = quota is not None and quota.is_tested_by(state.started_at)
-        is_used_up = announced.remaining == 0 if announced else is_test
-        is_refused = answer.status in MAY_NAME_A_TIME and is_used_up
-        may_be_the_proxys = sent.is_proxied and not (announced or answer.retry_after)
-        if is_refused and may_be_the_proxys and quota and not quota.was_refused_once:
-            quota.was_refused_once, quota.reported_at = True, now
-            answer = answer.naming(1, quota.header, url)  # Its retry is the second test.
-        elif is_refused:
-            host.quotas_hold, host.quota = True, None
-            if quota and not announced and "retry-after" not in headers:
-                answer = answer.naming(max(quota.resets_at - now, 1), quota.header, url)
-            if answer.retry_after and (known := announced or quota):
-                host.quota = Quota(0, now + answer.retry_after, now, known.header)
-        elif is_test and is_used_up and not answer.is_pages_failure:
-            host.quotas_hold, host.quota = False, None
-        elif announced and host.quotas_hold is not False:
-            if quota is None or quota.gives_way_to(announced.remaining, state.started_at):
-                seconds = min(announced.seconds, LONGEST_PAUSE)
-                host.quota = Quota(announced.remaining, now + seconds, now, announced.header)
-                if is_used_up and host.quotas_hold:
-                    cause = Cause.of(url, answer.status, announced.header)
-                    self.sharing.pause_for_page(state, seconds, cause, is_forecast=True)
-        elif quota and now >= quota.resets_at:
-            host.quota = None
-        elif quota and quota.remaining and not host.quotas_hold:
-            # If the quota is one route's, the answers of other routes use it up and disprove it.
-            quota.remaining, quota.reported_at = quota.remaining - 1, now
-        self.politeness.changed(host)
+        answer, used_up = state.origin.host.gate.quotas.follow(
+            answer,
+            announced_quota(headers, self._clock.date()),
+            state.url,
+            state.started_at,
+            self._clock.now(),
+            sent.is_proxied,
+            has_retry_after="retry-after" in headers,
+        )
+        if used_up:
+            cause = Cause.of(state.url, answer.status, used_up.header)
+            self.sharing.pause_for_page(state, used_up.seconds, cause, is_forecast=True)
+        state.origin.host.changed()
         return answer
 
 
-def _history_of(state: RequestState, sent: Sent) -> History:
-    return state.history or History(state.priority, sends=sent.retries + 1)
+def _retries_left(sent: Sent, kind: Failure) -> int:
+    is_retried = kind is not Failure.BAN or sent.retries_403
+    return sent.retries_allowed - sent.retries if is_retried else 0

@@ -1,0 +1,158 @@
+"""An origin: its rules, how long they hold, and its failures to serve them."""
+
+import math
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ..settings import Config
+from ..urls import Site
+from .host import Host
+from .interfaces import Policy
+from .memory import Memory
+from .network import Network
+from .rules.failures import FetchFailure
+from .rules.outages import REMEMBERED, Outage
+from .rules.rules import ExtraFile, Rules, delay_in_force
+
+
+class Origin:
+    """The requests that wait for its rules sleep on it."""
+
+    def __init__(
+        self,
+        site: Site,
+        host: Host,
+        config: Config,
+        policy: Policy | None,
+        network: Network,
+        memory: Memory,
+    ) -> None:
+        self.site, self.host, self.terms = site, host, config.terms_of(site)
+        self.config, self.policy, self.network, self._memory = config, policy, network, memory
+        # The reference is weak, so that the cache can evict them.
+        self.rules: Callable[[], Rules | None] = _no_rules
+        self.valid_until = -math.inf
+        self.no_fetch_until = -math.inf  # Till then a stale copy is used.
+        self.delay = 0.0  # This is the longest for any of our agents, and it outlasts an eviction.
+        self.outage: Outage | None = None
+        self.lookup_began_at: float | None = None  # It is None unless one is under way.
+        self.failed_fetches = 0
+        self.has_answered = False
+        self.is_slow = False  # A fetch has timed out.
+        self.had_login: bool | None = None  # Whether this run's latest fetch was logged in.
+        self.waiting: dict[Any, None] = {}  # These requests wait for the rules.
+        self._asked_delay = 0.0  # The rules alone ask this, of the agent that they were read for.
+        self._known_delay: tuple[str, float] | None = None  # This is the latest agent's.
+
+    @property
+    def longest_delay(self) -> float:
+        """The longest delay that a crawl stays open for. The user's own is never too long."""
+        return max(self.config.max_delay, self.terms.own_delay)
+
+    def delay_for(self, agent: str, rules: Rules) -> float:
+        if self._known_delay is None or self._known_delay[0] != agent:
+            delay = delay_in_force(rules.delay_seconds(agent), self.terms, self.config)
+            self._known_delay = agent, delay
+        return self._known_delay[1]
+
+    def note_delay(self, delay: float) -> None:
+        """One of our agents has this delay, so a queue must allow for it."""
+        self.delay = max(self.delay, delay)
+
+    def answered(self, started_at: float) -> None:
+        self.has_answered = True
+        self.network.answered(self, started_at)
+
+    def changed(self) -> None:
+        self.host.gate.wake(self)
+
+    # The steps of a lookup
+
+    def lookup_began(self, now: float) -> None:
+        self.lookup_began_at = now
+
+    def lookup_ended(self) -> None:
+        self.lookup_began_at = None
+        self.changed()
+
+    def fetch_ended(self, has_failed: bool, has_timed_out: bool) -> None:
+        self.failed_fetches += has_failed
+        self.is_slow |= has_timed_out
+
+    def note_login(self, had_login: bool) -> None:
+        self.had_login = had_login
+
+    def rules_found(self, rules: Rules, agent: str, valid_until: float) -> None:
+        was_evicted = self.rules() is None and self.valid_until > -math.inf
+        if rules is not self.rules():
+            self.rules, self._asked_delay = weakref.ref(rules), rules.delay_seconds(agent)
+            self._known_delay = None
+            self.delay = self.delay_for(agent, rules)
+        if self.outage and not self.outage.is_of_extra_file:
+            self._end_outage()
+        self.valid_until = valid_until
+        self._memory.cache(self, rules, was_evicted)
+        for request in self.waiting:
+            request.rules_found(rules)
+        self.waiting.clear()
+
+    def extra_file_found(self, rules: Rules, file: ExtraFile, valid_until: float) -> None:
+        rules.extra_file, self.valid_until = file, min(self.valid_until, valid_until)
+        if self.outage and self.outage.is_of_extra_file:
+            self._end_outage()
+
+    def fetch_failed(self, failure: FetchFailure, now: float, path: str = "/robots.txt") -> None:
+        """A fetch has failed, and there is no earlier file to go by."""
+        self.outage = outage = self.outage or Outage(failure.cause, now)
+        outage.path = path
+        started_at = now if self.lookup_began_at is None else self.lookup_began_at
+        self.network.failed(outage, self, failure, started_at, now)
+        self.has_answered |= failure.status is not None
+        self._memory.keep(self, outage.retry_at + REMEMBERED, now)
+
+    def put_off_fetch(self, until: float, now: float) -> None:
+        self.no_fetch_until = until
+        self._memory.keep(self, until, now)
+
+    # What the user does
+
+    def follow_terms(self, now: float) -> bool:
+        """Take on edited terms. True if the delay is another now."""
+        earlier, self.terms = self.terms, self.config.terms_of(self.site)
+        if (terms := self.terms) == earlier:
+            self.terms = earlier
+            return False
+        delay, self._known_delay = delay_in_force(self._asked_delay, terms, self.config), None
+        if has_new_delay := delay != self.delay:
+            self._change_delay(delay, now)
+        if earlier.does_without_rules and not terms.does_without_rules:
+            self.valid_until = min(self.valid_until, now)
+        if terms.does_without_rules and self.outage and not self.outage.asked_for:
+            self.outage.retry_now()
+        self.host.gate.wake_all()
+        self.changed()
+        return has_new_delay
+
+    def forget(self) -> None:
+        self._end_outage()
+        self.valid_until = self.no_fetch_until = -math.inf
+        self.changed()
+
+    def _change_delay(self, delay: float, now: float) -> None:
+        host, turn, earlier, self.delay = self.host, self.host.gate.turn, self.delay, delay
+        if turn and turn.in_flight and turn.origin is self and delay:
+            turn.take_on_delay(delay)
+        if earlier and host.gate.delay == earlier:
+            host.replace_delay(delay, now)
+        elif delay > earlier and self.has_answered:
+            host.space(delay, now)
+
+    def _end_outage(self) -> None:
+        if self.outage:
+            self.network.reached(self.outage)
+            self.outage = None
+
+
+def _no_rules() -> None:
+    return None

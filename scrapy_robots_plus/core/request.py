@@ -1,0 +1,276 @@
+"""A request's state. `decide` says what it may do now, and the events say what it then did.
+
+`decide` changes nothing that another request could see. It only notes which rules allowed the URL,
+so that the URL is matched once.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+from ..terms import NO_TERMS, Terms
+from .denials import denial_for, unreachable
+from .health.attempts import History
+from .interfaces import Policy
+from .origin import Origin
+from .pacing.answers import FETCH_RULES, SEND, Answer, NotNow, Suspension, Wait, WaitKind
+from .pacing.gate import Reservation
+from .pacing.line import InLine
+from .pacing.pauses import Pause, bare_path_of
+from .rules.rules import Denial, Rules, exclusion
+
+
+@dataclass(eq=False, slots=True)
+class RequestState(InLine):
+    origin: Origin
+    agent: str
+    url: str = ""
+    # This gives the caller's own request, whose proxy a fetch may need.
+    request: Callable[[], Any] = lambda: None
+    _: KW_ONLY
+    is_patient: bool = True  # If not, it wants the rules even during a pause, as `check` does.
+    terms: Terms = NO_TERMS
+    rules: Rules | None = None
+    allowed: bool = False  # Its `rules` and `terms` allow it.
+    accepts_expired: bool = False  # Without this, rules that expire quickly could hold it for ever.
+    has_started: bool = False
+    status: int | None = None
+    loads_others: bool = False  # Its turn covers them too, as for a page in a browser.
+
+    # What it may do
+
+    @property
+    def skips_health(self) -> bool:
+        return self.origin.host.is_skipped_by(self)
+
+    @property
+    def pause(self) -> Pause:
+        pauses = self.origin.host.gate.pauses
+        return pauses.binding(bare_path_of(self.url)) if pauses.of_paths else pauses.of_host
+
+    def decide(self, now: float, needs_turn: bool = True) -> Answer:
+        """What it may do now. Without `needs_turn`, SEND only says that it is allowed."""
+        if answer := self._by_rules(now):
+            return answer
+        if not needs_turn or (self.origin.host.is_plain and not (self.delay or self.history)):
+            return SEND
+        return self._by_suspension(now) or self.origin.host.wait_for_turn(self, now) or SEND
+
+    def may_skip_turn(self, now: float) -> bool:
+        """Whether it is still allowed, and needs no turn. It is cheap to ask."""
+        origin = self.origin
+        has_same_rules = self.allowed and self.rules is origin.rules()
+        is_current = has_same_rules and self.terms is origin.terms and now < origin.valid_until
+        return is_current and not (self.delay or self.history) and origin.host.is_plain
+
+    def suspension(self, now: float) -> Suspension | None:
+        """Why its site's requests are not work that the crawl can get on with."""
+        origin, host, network = self.origin, self.origin.host, self.origin.network
+        if (outage := origin.outage) and not outage.is_final:
+            return Suspension(NotNow.OUTAGE, outage.due_at, outage, outage.waited)
+        if self.history and self.history.waits_for_next_run:
+            return Suspension(NotNow.SENT_TOO_OFTEN, math.inf)
+        if now < (pause := self.pause).until:
+            return Suspension(NotNow.PAUSE, pause.until, waited=pause.waited, pause=pause)
+        if host.outage and host.health and not self.skips_health:
+            until = max(host.health.next_start, host.outage.probe_at)
+            return Suspension(NotNow.REFUSALS, until, host.outage, host.gate.pauses.of_host.waited)
+        is_paced = origin.delay or self.delay
+        if is_paced and now < host.gate.free_at and host.gate.delay > origin.longest_delay:
+            return Suspension(NotNow.LONG_DELAY, host.gate.free_at)
+        if is_paced and network.store_lost_at is not None:
+            waited = now - network.store_lost_at
+            return Suspension(NotNow.STORE, network.store_retry_at, waited=waited)
+        return None
+
+    def denial(self, suspension: Suspension, now: float) -> Denial:
+        """What it is told if it is not kept for its suspension."""
+        line = self.rules.robots.group(self.agent).records.delay_line if self.rules else None
+        is_its_own_delay = self.origin.host.gate.delay == self.delay
+        return denial_for(self.origin, suspension, now, line if is_its_own_delay else None)
+
+    def _by_rules(self, now: float) -> Answer | None:
+        """The answer that the rules give, or None if they are known and allow the request."""
+        origin, terms, policy = self.origin, self.origin.terms, self.origin.policy
+        if self.terms is not terms:
+            self.terms, self.allowed = terms, False
+        if terms.disallow and not self.allowed and (denial := self._exclusion()):
+            self.delay = 0
+            return denial
+        if self.is_exempt:
+            self.delay = origin.delay
+            return None
+        if now >= origin.valid_until and not self.accepts_expired:
+            return self._without_rules(now)
+        if self.is_queue:
+            self.delay = origin.delay
+        elif (rules := origin.rules()) is None:
+            return self._without_rules(now)
+        elif rules is not self.rules or not self.allowed:
+            self.rules, self.allowed = rules, False
+            if denial := rules.denial(self.url, self.agent, terms):
+                return denial
+            if policy and (denial := policy.denial(rules, self.url, self.agent, terms)):
+                return denial
+            self.allowed, self.delay = True, origin.delay_for(self.agent, rules)
+        return self._by_extra_file(policy, now) if policy else None
+
+    def _exclusion(self) -> Denial | None:
+        """A whole queue, or a file of rules, is excluded only with the whole site."""
+        if not self.is_queue and self.is_patient and not self.is_exempt:
+            return exclusion(self.terms, self.url)
+        return exclusion(self.terms, "/") if self.terms.excludes_everything else None
+
+    def _by_extra_file(self, policy: Policy, now: float) -> Answer | None:
+        origin, rules = self.origin, self.origin.rules()
+        is_unread = rules is not None and rules.extra_file is None
+        if not (is_unread and policy.extra_file(origin.terms)):
+            return None
+        self.allowed = False
+        if origin.outage:
+            return self._without_rules(now)
+        if origin.lookup_began_at is not None:
+            return Wait(WaitKind.LOOKUP, origin)
+        # The file is fetched in the host's turn, so whatever holds pages up holds it up too.
+        if (suspension := self.suspension(now)) and self.given_up:
+            return self.denial(suspension, now)
+        if suspension and now < suspension.until:
+            return Wait(suspension.kind, origin, suspension.until)
+        return FETCH_RULES
+
+    def _without_rules(self, now: float) -> Answer:
+        origin, outage = self.origin, self.origin.outage
+        is_being_fetched = origin.lookup_began_at is not None
+        if outage and outage.is_final:
+            may_try_again = now >= outage.due_at and not self.given_up
+            if not may_try_again:
+                return unreachable(origin.site, outage)
+        is_put_off = origin.valid_until == -math.inf and now < origin.no_fetch_until
+        is_held_up = outage or (is_put_off and self.is_patient and not is_being_fetched)
+        if is_held_up and (suspension := self.suspension(now)):
+            if self.given_up:
+                return self.denial(suspension, now)
+            if is_being_fetched or now < suspension.until:
+                until = math.inf if is_being_fetched else suspension.until
+                return Wait(suspension.kind, origin, until)
+        return Wait(WaitKind.LOOKUP, origin) if is_being_fetched else FETCH_RULES
+
+    def _by_suspension(self, now: float) -> Answer | None:
+        host, suspension = self.origin.host, self.suspension(now)
+        if suspension is None:
+            return None
+        if suspension.kind in (NotNow.LONG_DELAY, NotNow.STORE) and not self.delay:
+            return None  # Those two are for paced requests, and this agent has no delay.
+        if self.given_up:
+            return self.denial(suspension, now)
+        if suspension.pause in host.gate.pauses.of_paths:
+            return Wait(suspension.kind, suspension.pause, suspension.until)
+        if suspension.kind is NotNow.SENT_TOO_OFTEN or not host.is_next(self):
+            return Wait(suspension.kind, self)
+        subject = host.gate.subject_for(self, self.skips_health)
+        return Wait(suspension.kind, subject, suspension.until) if now < suspension.until else None
+
+    # What happens to it
+
+    def waits(self, answer: Answer) -> None:
+        origin, self.accepts_expired = self.origin, False
+        origin.note_delay(self.delay)
+        wait = answer if isinstance(answer, Wait) else None
+        if waits_for_rules := answer is FETCH_RULES or (wait and wait.subject is origin):
+            origin.waiting[self] = None
+        if self.is_queue:
+            return
+        self.waits_for_turn = wait is not None and not wait.is_suspension
+        is_spent = wait is not None and wait.kind is NotNow.SENT_TOO_OFTEN
+        waits_for_its_paths = wait is not None and isinstance(wait.subject, Pause)
+        # None of these may block the line: a fetch may need a turn, and other paths are not paused.
+        if waits_for_rules or waits_for_its_paths or is_spent or self.skips_health:
+            origin.host.gate.leave(self)
+        else:
+            origin.host.gate.join(self)
+
+    def rules_found(self, rules: Rules) -> None:
+        self.accepts_expired, self.given_up = True, self.given_up and bool(self.origin.outage)
+        if not self.is_queue:  # It gets the rules now, so no eviction comes between.
+            self.rules, self.allowed = rules, False
+
+    def admit(self, now: float) -> bool:
+        """It was told to send. False if another request goes in its place."""
+        self.origin.note_delay(self.delay)
+        self.accepts_expired |= (is_admitted := self.origin.host.admit(self, now))
+        return is_admitted
+
+    def started(self, now: float, proxy: str | None = None) -> None:
+        self.started_at, self.in_flight, self.has_started = now, True, True
+        if self.history:
+            self.history.sends += 1
+        self.origin.host.started(self, now, proxy)
+
+    def shares_turn(self) -> None:
+        self.loads_others = True
+
+    def take_on_delay(self, delay: float) -> None:
+        self.delay = delay
+
+    def answered(self, status: int) -> None:
+        self.status = status
+        self.origin.answered(self.started_at)
+
+    def ensure_history(self, retries: int) -> History:
+        self.history = self.history or History(self.priority, sends=retries + 1)
+        return self.history
+
+    def ended(self, now: float) -> None:
+        """It was answered, or it failed, or it was never sent."""
+        host, was_in_flight, self.in_flight = self.origin.host, self.in_flight, False
+        self.origin.waiting.pop(self, None)
+        if was_in_flight and self.delay:
+            host.space(self.delay, now)
+        host.gate.ended(self, was_in_flight)
+        if not host.is_plain:
+            host.changed()
+
+
+@dataclass(eq=False, slots=True)
+class QueueHead(RequestState):
+    """It stands for whichever request a site's queue would give next, and so has no URL."""
+
+    is_queue: ClassVar[bool] = True
+
+    paused_paths: str | None = None  # Its queue has the requests that this pause has held up.
+
+    @property
+    def pause(self) -> Pause:
+        return self.origin.host.gate.pauses.binding(self.paused_paths)
+
+    def dispatched(self) -> Reservation | None:
+        """The queue handed out a request. If it is paced, no other follows until its release."""
+        host, self.accepts_expired = self.origin.host, False
+        is_paced = self.delay or (host.health and host.spaces_starts)
+        return host.gate.reserve(self.delay) if is_paced and not self.given_up else None
+
+    def may_send_again(self) -> None:
+        """Its site has no suspension any more, so the queue is no longer given up."""
+        self.given_up = self.skips_health
+
+
+class FetchState(RequestState):
+    """A request for a file of rules. The rules do not apply to it, though their delay does."""
+
+    is_exempt = True
+
+
+def give_up(states: Iterable[RequestState]) -> None:
+    """The wait has timed out. Deny these requests until their site recovers.
+
+    Those whose host is suspended on a guess are sent instead, as in stock Scrapy.
+    """
+    origins = set()
+    for state in states:
+        state.given_up = True
+        origins.add(state.origin)
+        state.origin.host.gate.wake(state)
+    for origin in origins:
+        origin.changed()
+        origin.host.requests_given_up()

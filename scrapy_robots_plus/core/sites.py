@@ -1,0 +1,51 @@
+"""The origins and hosts of one crawl or client. Rules go by origin, and turns by host."""
+
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from ..settings import Config
+from ..urls import Site
+from .host import Host
+from .interfaces import Policy
+from .memory import Memory
+from .network import Network
+from .origin import Origin
+from .pacing.answers import Wake
+
+
+class Sites:
+    def __init__(self, config: Config, wake: Wake, policy: Policy | None = None) -> None:
+        self.config, self._wake, self._policy = config, wake, policy
+        self.network, self.memory = Network(), Memory(config.cache_size)
+        self.origins: WeakValueDictionary[Site, Origin] = WeakValueDictionary()
+        self.hosts: WeakValueDictionary[str, Host] = WeakValueDictionary()
+        self.suspended: WeakKeyDictionary[Host, None] = WeakKeyDictionary()
+        self.lookups: dict[Origin, float] = {}  # Those that are under way, and when they began.
+
+    def origin(self, site: Site) -> Origin:
+        if origin := self.origins.get(site):
+            self.memory.note_use(origin)
+            return origin
+        config, network, memory = self.config, self.network, self.memory
+        if (host := self.hosts.get(config.pace_name(site))) is None:
+            host = Host(site, config, self._wake, network, memory, self.suspended)
+            self.hosts[host.name] = host
+        origin = self.origins[site] = Origin(site, host, config, self._policy, network, memory)
+        return origin
+
+    def lookup_began(self, origin: Origin, now: float) -> None:
+        self.lookups[origin] = now
+        origin.lookup_began(now)
+
+    def lookup_ended(self, origin: Origin) -> None:
+        del self.lookups[origin]
+        origin.lookup_ended()
+
+    def terms_changed(self, now: float) -> list[Origin]:
+        """Returns the origins whose delay is another now."""
+        return [origin for origin in list(self.origins.values()) if origin.follow_terms(now)]
+
+    def forget(self, host: Host, date: float) -> None:
+        """The user has cleared all that was learned of a host, and its files of rules."""
+        host.forget(date)
+        for origin in [one for one in self.origins.values() if one.host is host]:
+            origin.forget()
