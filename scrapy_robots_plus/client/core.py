@@ -32,24 +32,11 @@ from ..settings import Config
 from ..stores import Stores
 from ..urls import Site, is_dns_name, require_site, resolves
 from .decisions import Decision, RobotsRefused, explain
-from .download import Downloader, OwnFault, login_in
+from .download import Answer, Downloader, OwnFault, Transport, login_in
 
 logger = logging.getLogger(__name__)
 
 WORTH_A_WARNING_SECONDS = 10.0
-
-
-class Route(Protocol):
-    """The way that one of the program's requests goes, which the files of rules then go too."""
-
-    site: Site
-    proxy: str | None
-
-    @property
-    def headers(self) -> Mapping[str, str]: ...
-
-    async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
-        """Make one attempt. It raises OwnFault if the site is not to blame for a failure."""
 
 
 class Runtime(Clock, Protocol):
@@ -149,14 +136,14 @@ class Core:
         return state, self._explain(state)
 
     async def take_turn(
-        self, state: RequestState, route: Route, most_in_flight: float = math.inf
+        self, state: RequestState, transport: Transport, most_in_flight: float = math.inf
     ) -> None:
         """Unless this raises, as with RobotsRefused, the caller must end the request."""
         self.runtime.keep_running(self._watch)
         host = state.origin.host
         if host.gate.turn and self.turns.get(host.gate.turn) == self.runtime.caller():
             raise RuntimeError(f"this thread or task already has the turn for {host.name}")
-        waiter = _InClient(self, route, most_in_flight)
+        waiter = _InClient(self, transport, most_in_flight)
         try:
             while answer := await wait_until_allowed(self.sharing, state, waiter, needs_turn=True):
                 if isinstance(answer, Denial):
@@ -166,7 +153,7 @@ class Core:
         except BaseException:
             self.end(state)
             raise
-        state.started(self.runtime.now(), route.proxy)
+        state.started(self.runtime.now(), transport.proxy)
         if waiter.has_waited and host.gate.in_flight < most_in_flight:
             self.runtime.sleepers.wake_first(room_at(host))
 
@@ -192,13 +179,15 @@ class Core:
         failed = self.answered(state, Sent(), status, headers)
         return failed is not None and failed.failure.had_no_effect
 
-    async def look_up(self, state: RequestState, route: Route, faults: list[OwnFault]) -> None:
+    async def look_up(
+        self, state: RequestState, transport: Transport, faults: list[OwnFault]
+    ) -> None:
         """A fault of the caller's own is added to `faults`, and is not held against the site."""
 
         async def run() -> None:
             with ending_lookup(self.sites, state.origin, self.runtime):
                 try:
-                    await Lookup(self.sharing, state, partial(self._fetch, state, route)).run()
+                    await Lookup(self.sharing, state, partial(self._fetch, state, transport)).run()
                 except OwnFault as fault:
                     faults.append(fault)
 
@@ -220,14 +209,18 @@ class Core:
         return explain(state.url, state.agent, state.origin.outage or state.rules, self.config)
 
     async def _fetch(
-        self, state: RequestState, route: Route, new_attempt: Callable[[], Attempt], timeout: float
+        self,
+        state: RequestState,
+        transport: Transport,
+        new_attempt: Callable[[], Attempt],
+        timeout: float,
     ) -> Outcome:
         attempt, site = new_attempt(), state.origin.site
         own = FetchState(state.origin, state.agent, attempt.url)
         try:
             if not attempt.is_for_robots_txt:
-                await self.take_turn(own, route)
-            outcome = await route.download(attempt, state.agent, timeout)
+                await self.take_turn(own, transport)
+            outcome = await self.downloader.fetch(transport, attempt, state.agent, timeout)
         except RobotsRefused as refused:
             return FetchFailure(refused.decision.detail, was_put_off=True)
         finally:
@@ -259,7 +252,7 @@ def room_at(host: Host) -> tuple[Host, OwnLimit]:
 
 
 class _Direct:
-    """The route of a URL that the client is only asked about."""
+    """The transport of a URL that the client is only asked about."""
 
     proxy: str | None = None
 
@@ -267,15 +260,15 @@ class _Direct:
         self._core, self.site = core, require_site(url)
         self.headers: Mapping[str, str] = login_in(url)
 
-    async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
-        fetch = partial(self._core.downloader.fetch, attempt, agent, timeout, self.headers)
-        return await self._core.runtime.blocking(fetch)
+    async def get(self, url: str, headers: dict[str, str], seconds: float) -> Answer:
+        get = partial(self._core.downloader.get, url, headers, seconds)
+        return await self._core.runtime.blocking(get)
 
 
 class _InClient(Waiter):
-    def __init__(self, core: Core, route: Route, most_in_flight: float = math.inf) -> None:
+    def __init__(self, core: Core, transport: Transport, most_in_flight: float = math.inf) -> None:
         self.has_waited = False
-        self._core, self._route, self._most_in_flight = core, route, most_in_flight
+        self._core, self._transport, self._most_in_flight = core, transport, most_in_flight
         self._faults: list[OwnFault] = []
 
     async def sleep(self, state: RequestState, wait: Wait) -> None:
@@ -290,7 +283,7 @@ class _InClient(Waiter):
     async def look_up(self, state: RequestState) -> None:
         if self._faults:
             raise self._faults[0].error
-        await self._core.look_up(state, self._route, self._faults)
+        await self._core.look_up(state, self._transport, self._faults)
 
     def gives_up_at(self, state: RequestState, wait: Wait, now: float) -> float:
         if not state.is_patient:

@@ -1,4 +1,4 @@
-"""Makes one attempt at a robots.txt without Scrapy."""
+"""Makes one attempt at a robots.txt without Scrapy, over any library's `Transport`."""
 
 import re
 import socket
@@ -7,9 +7,8 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, TimeoutError
 from contextlib import closing, suppress
-from functools import partial
 from threading import Lock, Thread
-from typing import Any
+from typing import Any, Protocol
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -25,12 +24,12 @@ from ..features.signing.loading import new_signer
 from ..settings import Config
 from ..urls import Site, site_of, without_query
 
-# It requests a URL with those headers, and follows no redirect.
-Get = Callable[[str, dict[str, str]], Reply]
-
 # Any other header of the client's may be a credential.
 _FOR_ANY_SITE = re.compile(r"accept(-.*)?|from|user-agent|cache-control|dnt|sec-.*", re.IGNORECASE)
 _OF_ONE_REQUEST = ("Connection", "Signature", "Signature-Input")
+
+
+Answer = Reply | FetchFailure | None  # It is None if the time ran out.
 
 
 class OwnFault(Exception):
@@ -38,6 +37,19 @@ class OwnFault(Exception):
 
     def __init__(self, error: Exception) -> None:
         self.error = error
+
+
+class Transport(Protocol):
+    """The way that one of the program's requests goes, which the files of rules then go too."""
+
+    site: Site
+    proxy: str | None
+
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+
+    async def get(self, url: str, headers: dict[str, str], seconds: float) -> Answer:
+        """Make one request, and follow no redirect. It raises only OwnFault."""
 
 
 class _Adapter(HTTPAdapter):
@@ -83,41 +95,36 @@ class Downloader:
         }
         self.first_site: Site | None = None  # Only this one gets all of `headers`.
 
-    def fetch(
-        self, attempt: Attempt, agent: str, timeout: float, login: Mapping[str, str]
+    async def fetch(
+        self, transport: Transport, attempt: Attempt, agent: str, timeout: float
     ) -> Outcome:
-        """Make an attempt with connections of our own."""
+        deadline, outcome = time.monotonic() + timeout, None
+        while outcome is None:
+            if self._config.terms_of(site_of(attempt.url)).excludes_fetch(attempt.url):
+                return FetchFailure(f"ROBOTS_PLUS_SITES excludes {without_query(attempt.url)}")
+            headers = self._headers_for(attempt, agent, transport.headers)
+            seconds = max(deadline - time.monotonic(), 0.001)
+            if (answer := await transport.get(attempt.url, headers, seconds)) is None:
+                return FetchFailure(f"no answer within {timeout:g} s")
+            outcome = attempt.receive(answer, time.time()) if isinstance(answer, Reply) else answer
+        return outcome
+
+    def get(self, url: str, headers: dict[str, str], seconds: float) -> Answer:
+        """Make a request over a connection of our own."""
+
+        def get() -> Reply:
+            with requests.Session() as session:
+                # Only for its proxies and certificates, since it would read a redirect's body.
+                options: Any = session.merge_environment_settings(url, {}, True, self._verify, None)
+            response = adapter.send(prepared_get(url, headers), timeout=seconds + 0.1, **options)
+            return reply_of(response, self._config.max_size)
+
         with closing(adapter := _Adapter()):
-            get = partial(self._get, adapter, timeout)
-            return self.fetch_with(get, attempt, agent, login, timeout, adapter.cut)
+            return within(seconds, get, adapter.cut)
 
-    def fetch_with(
-        self,
-        get: Get,
-        attempt: Attempt,
-        agent: str,
-        of_page: Mapping[str, str],
-        timeout: float,
-        cut: Callable[[], None],
-    ) -> Outcome:
-        outcome: Future[Outcome] = Future()
-        # On a thread, because nothing can interrupt the look-up of a name.
-        arguments = get, attempt, agent, of_page, outcome
-        thread = Thread(target=self._run, args=arguments, daemon=True)
-        thread.start()
-        try:
-            return outcome.result(timeout)
-        except TimeoutError:
-            return timed_out(timeout)
-        finally:
-            cut()
-            thread.join(1)
-
-    def headers_for(
+    def _headers_for(
         self, attempt: Attempt, agent: str, of_page: Mapping[str, str]
     ) -> dict[str, str]:
-        if self._config.terms_of(site_of(attempt.url)).excludes_fetch(attempt.url):
-            raise ValueError(f"ROBOTS_PLUS_SITES excludes {without_query(attempt.url)}")
         is_first_site = site_of(attempt.url) == self.first_site
         given = {**self.for_any_site, **(self._headers if is_first_site else {}), **of_page}
         own = {
@@ -130,31 +137,27 @@ class Downloader:
         cookies = "; ".join(filter(None, (own.get("Cookie"), attempt.headers.get("Cookie"))))
         return own | usual | attempt.headers | ({"Cookie": cookies} if cookies else {}) | signature
 
-    def _run(
-        self,
-        get: Get,
-        attempt: Attempt,
-        agent: str,
-        of_page: Mapping[str, str],
-        done: Future[Outcome],
-    ) -> None:
-        outcome = None
-        try:
-            while outcome is None:
-                reply = get(attempt.url, self.headers_for(attempt, agent, of_page))
-                outcome = attempt.receive(reply, time.time())
-            done.set_result(outcome)
-        except OwnFault as fault:
-            done.set_exception(fault)
-        except Exception as error:
-            done.set_result(failure_from(error))
 
-    def _get(self, adapter: _Adapter, timeout: float, url: str, headers: dict[str, str]) -> Reply:
-        with requests.Session() as session:
-            # Only for its proxies and certificates: a session would read a redirect's whole body.
-            options: Any = session.merge_environment_settings(url, {}, True, self._verify, None)
-        response = adapter.send(prepared_get(url, headers), timeout=timeout + 0.1, **options)
-        return reply_of(response, self._config.max_size)
+def within(seconds: float, get: Callable[[], Reply], cut: Callable[[], None]) -> Answer:
+    """Call `get` on a thread, because nothing can interrupt the look-up of a name."""
+    answer: Future[Answer] = Future()
+
+    def run() -> None:
+        try:
+            answer.set_result(get())
+        except OwnFault as fault:
+            answer.set_exception(fault)
+        except Exception as error:
+            answer.set_result(failure_from(error))
+
+    (thread := Thread(target=run, daemon=True)).start()
+    try:
+        return answer.result(seconds)
+    except TimeoutError:
+        return None
+    finally:
+        cut()
+        thread.join(1)
 
 
 def login_in(url: str) -> dict[str, str]:
@@ -181,10 +184,6 @@ def reply_of(
                 break
     received = by_name(response.raw.headers.iteritems())
     return bounded_reply(response.status_code, received, bytes(raw), max_size)
-
-
-def timed_out(timeout: float) -> FetchFailure:
-    return FetchFailure(f"no answer within {timeout:g} s")
 
 
 def failure_from(error: BaseException) -> FetchFailure:

@@ -11,8 +11,9 @@ from ..core.request import RequestState
 from ..core.rules.failures import FetchFailure
 from ..settings import Config
 from .blocking import Blocking
-from .core import Core, Route
+from .core import Core
 from .decisions import Decision, RobotsRefused
+from .download import Transport
 
 MOST_IN_FLIGHT = 8
 RETRY_TIMES = 2
@@ -25,7 +26,7 @@ Response = TypeVar("Response")
 request_states: WeakKeyDictionary[Any, RequestState] = WeakKeyDictionary()
 
 
-class Call(Route, Protocol, Generic[Response]):
+class Call(Transport, Protocol, Generic[Response]):
     """One request, in its own library's terms."""
 
     request: Any

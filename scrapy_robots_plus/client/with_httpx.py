@@ -2,7 +2,6 @@
 
 import asyncio
 import ssl
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager, suppress
@@ -11,12 +10,11 @@ from threading import Event
 from typing import Any, NamedTuple
 
 from ..core.rules.bodies import Reply, bounded_reply
-from ..core.rules.fetching import Attempt, Outcome
 from ..core.rules.headers import by_name
 from ..urls import site_of, without_password
 from .core import Core
 from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
-from .download import OwnFault, cause_of, failure_from, timed_out
+from .download import Answer, OwnFault, cause_of, failure_from, within
 from .exchange import BlockingClient, ErrorBody, Exchange
 
 
@@ -165,7 +163,7 @@ class _Call(ABC):
         return
 
     @abstractmethod
-    async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome: ...
+    async def get(self, url: str, headers: dict[str, str], seconds: float) -> Answer: ...
 
     def _is_block_page(self, response: Any, raw: bytes, test: Callable[[object], bool]) -> bool:
         """The test gets a copy, so that the program still finds the body unread."""
@@ -256,9 +254,9 @@ class _BlockingCall(_Call):
         await self._core.runtime.blocking(read)
         self._keep(response, body)
 
-    async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
-        def get(url: str, headers: dict[str, str]) -> Reply:
-            raw, request = b"", self._get(url, headers, timeout)
+    async def get(self, url: str, headers: dict[str, str], seconds: float) -> Answer:
+        def get() -> Reply:
+            raw, request = b"", self._get(url, headers, seconds)
             with self._route_to(url) as transport:
                 response = transport.handle_request(request)
                 if again := self._with_digest(request, response):
@@ -270,10 +268,8 @@ class _BlockingCall(_Call):
                         break
             return self._reply(response, raw)
 
-        is_cut, fetch = Event(), self._core.downloader.fetch_with
-        return await self._core.runtime.blocking(
-            partial(fetch, get, attempt, agent, self.headers, timeout, is_cut.set)
-        )
+        is_cut = Event()
+        return await self._core.runtime.blocking(partial(within, seconds, get, is_cut.set))
 
 
 class _AsyncCall(_Call):
@@ -292,29 +288,25 @@ class _AsyncCall(_Call):
                     break
         self._keep(response, body)
 
-    async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
+    async def get(self, url: str, headers: dict[str, str], seconds: float) -> Answer:
         try:
-            return await asyncio.wait_for(self._attempt(attempt, agent, timeout), timeout)
+            return await asyncio.wait_for(self._send_own(self._get(url, headers, seconds)), seconds)
         except asyncio.TimeoutError:
-            return timed_out(timeout)
+            return None
         except OwnFault:
             raise
         except Exception as error:
             return failure_from(error)
 
-    async def _attempt(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
-        outcome = None
-        while outcome is None:
-            headers = self._core.downloader.headers_for(attempt, agent, self.headers)
-            raw, request = b"", self._get(attempt.url, headers, timeout)
-            with self._route_to(attempt.url) as transport:
-                response = await transport.handle_async_request(request)
-                if again := self._with_digest(request, response):
-                    await response.aclose()
-                    response = await transport.handle_async_request(again)
-            async with aclosing(response):
-                async for chunk in response.stream:
-                    if len(raw := raw + chunk) > self._core.config.max_size:
-                        break
-            outcome = attempt.receive(self._reply(response, raw), time.time())
-        return outcome
+    async def _send_own(self, request: Any) -> Reply:
+        raw = b""
+        with self._route_to(str(request.url)) as transport:
+            response = await transport.handle_async_request(request)
+            if again := self._with_digest(request, response):
+                await response.aclose()
+                response = await transport.handle_async_request(again)
+        async with aclosing(response):
+            async for chunk in response.stream:
+                if len(raw := raw + chunk) > self._core.config.max_size:
+                    break
+        return self._reply(response, raw)

@@ -19,10 +19,9 @@ from requests.structures import CaseInsensitiveDict
 from requests.utils import default_user_agent, get_environ_proxies, select_proxy
 
 from ..core.rules.bodies import Reply
-from ..core.rules.fetching import Attempt, Outcome
 from ..urls import site_of, without_password
 from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
-from .download import OwnFault, prepared_get, reply_of
+from .download import Answer, OwnFault, prepared_get, reply_of, within
 from .exchange import BlockingClient, ErrorBody, Exchange
 from .urllib3_retries import retries_in_turns
 
@@ -195,15 +194,11 @@ class _Call:
         self._runtime.unlocked(read)
         vars(response).update(_content=bytes(body), _content_consumed=True)
 
-    async def download(self, attempt: Attempt, agent: str, timeout: float) -> Outcome:
-        is_cut, downloader = Event(), self._protected.client.core.downloader
-        get = partial(self._get, timeout, is_cut)
-        fetch = partial(
-            downloader.fetch_with, get, attempt, agent, self.headers, timeout, is_cut.set
-        )
-        return self._runtime.unlocked(fetch)
+    async def get(self, url: str, headers: dict[str, str], seconds: float) -> Answer:
+        get = partial(self._get, url, headers, seconds, is_cut := Event())
+        return self._runtime.unlocked(partial(within, seconds, get, is_cut.set))
 
-    def _get(self, timeout: float, is_cut: Event, url: str, headers: dict[str, str]) -> Reply:
+    def _get(self, url: str, headers: dict[str, str], timeout: float, is_cut: Event) -> Reply:
         request, route = prepared_get(url, headers), self._protected
         session = route.session
         options = self._options | {"stream": True, "timeout": timeout + 0.1}
