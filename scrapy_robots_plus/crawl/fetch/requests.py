@@ -1,7 +1,6 @@
 """The requests for robots.txt. They get in where the page would, and leak nothing."""
 
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import unquote
 
 from scrapy import Request
@@ -152,18 +151,14 @@ class FetchRequests:
             return
         if (jar := self._cookies.jars.get(page.meta.get("cookiejar"))) is not None:
             jar.add_cookie_header(request)
-        given: Any = page.cookies
-        if isinstance(given, dict):
-            given = [{"name": name, "value": value} for name, value in given.items()]
-        for cookie in given:
-            if _applies(cookie, request):
-                _set_cookie(request, _as_bytes(cookie["name"]), _as_bytes(cookie["value"]))
+        if page.cookies:  # Scrapy's own rules say which of them apply, in a jar that is not kept.
+            CookiesMiddleware().process_request(given := Request(request.url, cookies=page.cookies))
+            _set_cookies(request, given.headers.get("Cookie") or b"")
 
     def _add_own_headers(self, request: Request, hop: Hop) -> None:
         for name, value in hop.headers.items():
             if name == "Cookie":
-                for cookie in value.split(b"; "):
-                    _set_cookie(request, *cookie.partition(b"=")[::2])
+                _set_cookies(request, value)
             else:
                 request.headers[name] = value
 
@@ -185,20 +180,8 @@ def _add_login_of_url(request: Request, page: Request) -> None:
         request.meta.setdefault("http_pass", unquote(url.password or ""))
 
 
-def _applies(cookie: dict[str, Any], request: Request) -> bool:
-    url, domain = urlparse_cached(request), _as_bytes(cookie.get("domain") or "").decode().lower()
-    is_whole = None not in (cookie.get("name"), cookie.get("value"))
-    covers_host = not domain or f".{url.hostname}".endswith(f".{domain.lstrip('.')}")
-    covers_path = url.path.encode().startswith(_as_bytes(cookie.get("path") or "/"))
-    covers_scheme = url.scheme == "https" or not cookie.get("secure")
-    return is_whole and covers_host and covers_path and covers_scheme
-
-
-def _as_bytes(value: object) -> bytes:
-    return value if isinstance(value, bytes) else str(value).encode()
-
-
-def _set_cookie(request: Request, name: bytes, value: bytes) -> None:
-    cookies = b"; ".join(request.headers.getlist("Cookie")).split(b"; ")
-    others = [cookie for cookie in cookies if cookie and cookie.partition(b"=")[0] != name]
-    request.headers["Cookie"] = b"; ".join([*others, name + b"=" + value])
+def _set_cookies(request: Request, header: bytes) -> None:
+    """Each replaces any cookie of the same name."""
+    pairs = b"; ".join([*request.headers.getlist("Cookie"), header]).split(b"; ")
+    if by_name := {pair.partition(b"=")[0]: pair for pair in pairs if pair}:
+        request.headers["Cookie"] = b"; ".join(by_name.values())
