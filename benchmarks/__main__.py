@@ -3,6 +3,7 @@ from pathlib import Path
 
 from . import (
     browser,
+    calls,
     clients,
     costs,
     fleet,
@@ -24,6 +25,7 @@ BENCHMARKS = {
     "jobs": jobs.run,
     "browser": browser.run,
     "costs": costs.run,
+    "calls": calls.run,
     "limits": limits.run,
     "floor": floor.run,
     "fleet": fleet.run,

@@ -260,7 +260,7 @@ class _SendFeatures:
             from ..features.vendors.impersonate import send_with_size_limit
 
             send = partial(send_with_size_limit, send, config_of(self._crawler).max_size)
-        if state and (state.delay or state.origin.host.backoff) and "zyte_api" in sys.modules:
+        if "zyte_api" in sys.modules and state and (state.delay or state.origin.host.backoff):
             from ..features.vendors.zyte import send_with_paced_retries
 
             send = partial(send_with_paced_retries, self._crawler, send, state)

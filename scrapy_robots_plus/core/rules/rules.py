@@ -101,21 +101,20 @@ class Rules:
 
     def denial(self, url: str, agent: str, terms: Terms = NO_TERMS) -> Denial | None:
         """An `exclusion` needs no rules, and comes before this."""
-        denial = self._denial(url, agent, terms)
-        if denial is None and (resolved := without_dot_segments(url)) != url:
-            return self._denial(resolved, agent, terms)
-        return denial
-
-    def _denial(self, url: str, agent: str, terms: Terms) -> Denial | None:
-        for name in () if terms.allow and terms.allows(url) else (agent, *self.also):
-            if self.robots.can_fetch(url, name):
-                continue
-            if self.closed:
-                cause = f"robots.txt answered {self.file.status_text}"
-                return Denial("disallowed", f"{cause}, which is in ROBOTS_PLUS_DISALLOW_STATUSES")
-            verdict = self.robots.explain(url, name)
-            return Denial("disallowed", str(verdict), verdict.rule, verdict.line)
+        resolved = without_dot_segments(url)
+        for spelling in (url,) if resolved == url else (url, resolved):
+            names = () if terms.allow and terms.allows(spelling) else (agent, *self.also)
+            for name in names:
+                if not self.robots.can_fetch(spelling, name):
+                    return self._denial(spelling, name)
         return None
+
+    def _denial(self, url: str, agent: str) -> Denial:
+        if self.closed:
+            cause = f"robots.txt answered {self.file.status_text}"
+            return Denial("disallowed", f"{cause}, which is in ROBOTS_PLUS_DISALLOW_STATUSES")
+        verdict = self.robots.explain(url, agent)
+        return Denial("disallowed", str(verdict), verdict.rule, verdict.line)
 
     def delay_seconds(self, agent: str) -> float:
         """The longer of Crawl-delay and Request-rate."""

@@ -2,12 +2,13 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any
 from weakref import ref
 
 from scrapy.crawler import Crawler
 
+from ...core.interfaces import T
 from ..compat import hooks, patches
 
 # So do timers and open connections, which must not keep the page in memory.
@@ -27,6 +28,13 @@ def as_current(page: object) -> Iterator[None]:
         yield
     finally:
         _page.reset(token)
+
+
+def call_for(page: object, function: Callable[..., T], *arguments: Any) -> T:
+    """Call a function in a context of its own, in which this page is the current one."""
+    context = copy_context()
+    context.run(_page.set, ref(page))
+    return context.run(function, *arguments)
 
 
 @hooks.once_per_crawl

@@ -25,10 +25,7 @@ class RoundRobin(Generic[Queue]):
         self._alarm_at: dict[Hashable, float] = {}
         self._alarms: list[tuple[float, int, Hashable]] = []
         self._order = count()
-
-    @property
-    def next_alarm(self) -> float:
-        return self._alarms[0][0] if self._alarms else math.inf
+        self.next_alarm = math.inf  # This is set whenever `take` finds no queue.
 
     def add(self, queue: Queue) -> None:
         self._ready.append((queue, None))
@@ -53,6 +50,7 @@ class RoundRobin(Generic[Queue]):
             if wait.until < self._alarm_at.get(wait.subject, math.inf):
                 self._alarm_at[wait.subject] = wait.until
                 heapq.heappush(self._alarms, (wait.until, next(self._order), wait.subject))
+        self.next_alarm = self._alarms[0][0] if self._alarms else math.inf
         return None
 
     def wake(self, subject: Hashable) -> bool:

@@ -55,7 +55,7 @@ class Handlers:
         name = http_clients.handler_name(request)
         if HOP in request.meta and (twin := self._twin_for_fetches(name)):
             send = twin.download_request
-        elif state and (state.delay or state.origin.host.backoff):
+        elif state and (state.delay or (state.origin.host.health and state.origin.host.backoff)):
             send = partial(self._send_paced, send, name)
         elif not self._allowed.get(name) and name not in self._wrapped:
             self._set(name, may_resend=True)  # That is how stock Scrapy has it.

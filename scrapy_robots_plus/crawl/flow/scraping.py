@@ -18,8 +18,7 @@ from twisted.internet.defer import Deferred
 from ...core.origin import Origin
 from ...core.pacing.answers import Wait
 from ...urls import Site, site_of
-from ..common.messages import body_of
-from ..common.pages import as_current, current_page, follow_callbacks, follow_items
+from ..common.pages import call_for, current_page, follow_callbacks, follow_items
 from ..common.wakeups import OwnLimit, Wakeups
 from ..compat import hooks, patches, seams
 from ..compat.response_limit import ResponseLimit
@@ -95,8 +94,8 @@ class Scraping:
         self, original: Callable[..., Deferred[None]], page: object, request: Request, *rest: Any
     ) -> Deferred[None]:
         self.size += (size := _size_of(page))
-        with as_current(page):
-            return original(page, request, *rest).addBoth(self._scraped, request, size)
+        scraping = call_for(page, original, page, request, *rest)
+        return scraping.addBoth(self._scraped, request, size)
 
     def _scraped(self, result: Any, request: Request, size: int) -> Any:
         self.size -= size
@@ -106,7 +105,7 @@ class Scraping:
 
 
 def _size_of(page: object) -> int:
-    return len(body_of(page)) if isinstance(page, Response) else 0
+    return len(getattr(page, "body", b""))  # A failure has none, and nor has a body in a file.
 
 
 def _site_of_page(page: object) -> Site | None:

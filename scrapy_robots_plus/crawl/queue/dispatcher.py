@@ -3,6 +3,7 @@
 This only keeps requests out of the downloader. The checks in flow/ remain the guarantee.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from ...core.health.attempts import Probe
+from ...core.host import Host
 from ...core.pacing.answers import FETCH_RULES, SEND, NotNow, Wait, WaitKind
 from ...core.request import QueueHead
 from ...urls import Site
@@ -76,7 +78,7 @@ class Dispatcher:
         self, round_robin: RoundRobin[Queue], wait_of: Callable[[Queue, float], Wait | None]
     ) -> Queue | None:
         queue = round_robin.take(wait_of, self._wakeups.now())
-        if queue is None:
+        if queue is None and round_robin.next_alarm < math.inf:
             self._wakeups.wake_engine_at(round_robin.next_alarm)
         return queue
 
@@ -105,26 +107,24 @@ class Dispatcher:
         if wait or self.backlog.held_by_site:
             self._note(queue, wait)
         wait = wait or self._slots.wait_for(slot, now) or self._scraping.wait_for(site, now)
-        return wait or self._wait_for_higher_priority(queue, now)
+        head = self._queues[queue]
+        of_its_host = self.backlog.hosts.get(head.origin.host, ()) if head else ()
+        if wait or not (head and 1 < len(of_its_host) <= MOST_COMPARED):
+            return wait
+        return self._wait_for_higher_priority(queue, head.origin.host, now)
 
     def wait_for_lookups(self, now: float) -> Wait | None:
         return self._lookups.wait_to_start(now) if self._lookups else None
 
-    def _wait_for_higher_priority(self, queue: Queued, now: float) -> Wait | None:
+    def _wait_for_higher_priority(self, queue: Queued, host: Host, now: float) -> Wait | None:
         """A host's sites, such as http and https, have a queue each but one order of priority."""
-        head = self._queues[queue]
-        others = self.backlog.hosts.get(head.origin.host, ()) if head else ()
-        if not (head and 1 < len(others) <= MOST_COMPARED):
-            return None
         if (own := queue.highest_priority) is None:
             return None
-        for other in others:
+        for other in self.backlog.hosts[host]:
             is_higher = other.highest_priority is not None and other.highest_priority > own
             if is_higher and self.wait_of(other, now) is None:
                 # Its site may have to wait after all, and then it wakes nobody.
-                return Wait(
-                    OwnLimit.HIGHER_PRIORITY, (head.origin.host, OwnLimit.HIGHER_PRIORITY), now + 1
-                )
+                return Wait(OwnLimit.HIGHER_PRIORITY, (host, OwnLimit.HIGHER_PRIORITY), now + 1)
         return None
 
     def _note(self, queue: Queued, wait: Wait | None) -> None:

@@ -7,6 +7,7 @@ start() is told to back out, and the signal is withheld.
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack
+from operator import attrgetter
 from typing import Any
 
 from scrapy.core.engine import ExecutionEngine
@@ -18,6 +19,8 @@ from ..flow.backlog import AHEAD, MOST_AHEAD, Backlog
 # With a backlog, running the engine's loop after each start request would only cost time.
 BATCH, DISPATCH_SECONDS = 100, 0.01
 RECOUNT_REQUESTS, RECOUNT_SECONDS = 50, 0.2
+
+_queued_in = attrgetter("queued")
 
 
 class LazyStart:
@@ -64,19 +67,13 @@ class LazyStart:
         if self._has_yielded:  # The engine asks whether to run its loop before it takes more.
             self._has_yielded = False
             has_just_run = self._wakeups.now() < self._dispatched_at + DISPATCH_SECONDS
-            queued = self._queued()
+            queued = sum(map(_queued_in, self._backlog.scheduler_queues))
             is_within_batch = queued > BATCH and queued % BATCH > 0
             return (has_just_run and is_within_batch) or original()
         return original()
 
-    def _queued(self) -> int:
-        queued = 0
-        for queue in self._backlog.scheduler_queues:
-            queued += queue.queued
-        return queued
-
     def _is_far_ahead(self) -> bool:
-        queued = self._queued()
+        queued = sum(map(_queued_in, self._backlog.scheduler_queues))
         if not AHEAD <= queued < MOST_AHEAD or not self._backlog.held_by_site:
             return queued >= AHEAD
         now = self._wakeups.now()

@@ -68,7 +68,8 @@ class PoliteQueue:
             queue = self._dispatcher.next_queue(self._round_robin, self._dispatcher.wait_of)
             if queue is None:
                 return None
-            if not self._is_on_disk and self._is_outranked_on_disk(queue):
+            stored = None if self._is_on_disk else self._dispatcher.stored_queues.get(queue.key)
+            if stored and stored.next_priority.rank < queue.next_priority.rank:
                 self._round_robin.add(queue)
                 return None  # The scheduler asks the queue on disk next.
             probe = self._dispatcher.probe_for(queue)
@@ -87,10 +88,6 @@ class PoliteQueue:
 
     def close(self) -> dict[str, list[int]]:
         return self._storage.close()
-
-    def _is_outranked_on_disk(self, queue: SiteQueue) -> bool:
-        stored = self._dispatcher.stored_queues.get(queue.key)
-        return stored is not None and stored.next_priority.rank < queue.next_priority.rank
 
     def _add(self, queue: SiteQueue) -> None:
         self._dispatcher.add(queue)
