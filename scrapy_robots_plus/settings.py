@@ -81,7 +81,10 @@ class Config:
         return self.terms_of(site_of(url)).binding(self.purposes) if self.sites else self.purposes
 
     def pace_name(self, site: Site) -> str:
-        """The name under which a site shares turns, pauses and learned delays with others."""
+        """The name under which a site shares turns, pauses and learned delays with others.
+
+        One that is paced by its address has this name until the address is known.
+        """
         return (registered_domain if self.pace_by == "domain" else without_www)(site.host)
 
 
@@ -269,7 +272,7 @@ _READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "MAX_PAUSE": (_longest_wait, "a number of seconds, or None to wait for any pause"),
     "BACKOFF": (_flag, "True or False"),
     "IS_REFUSAL": (_function, "a function that is not async, or its import path"),
-    "PACE_BY": (partial(_one_of, ("host", "domain")), '"host" or "domain"'),
+    "PACE_BY": (partial(_one_of, ("host", "domain", "address")), '"host", "domain" or "address"'),
     "CHECK_SUBRESOURCES": (_flag, "True or False"),
     "IGNORE_HOSTS": (
         _hosts,

@@ -27,6 +27,9 @@ class Terms:
     min_delay: float = 0
     if_unreachable: str | None = None
     licensed: tuple[str, ...] | None = None
+    max_pages: int | None = None
+    max_bytes: int | None = None
+    hours: str | None = None
     note: str | None = None
 
     @classmethod
@@ -41,6 +44,8 @@ class Terms:
             replace(self, **specific.stated()),
             disallow=self.disallow + specific.disallow,
             min_delay=max(self.min_delay, specific.min_delay),
+            max_pages=_smaller(self.max_pages, specific.max_pages),
+            max_bytes=_smaller(self.max_bytes, specific.max_bytes),
         )
 
     def stated(self) -> dict[str, Any]:
@@ -50,6 +55,10 @@ class Terms:
     @property
     def excludes_everything(self) -> bool:
         return any(pattern.strip("*") in ("", "/") for pattern in self.disallow)
+
+    @property
+    def has_a_budget(self) -> bool:
+        return self.max_pages is not None or self.max_bytes is not None
 
     @property
     def own_delay(self) -> float:
@@ -93,6 +102,10 @@ class Terms:
 
 
 NO_TERMS = Terms()
+
+
+def _smaller(*budgets: int | None) -> int | None:
+    return min((one for one in budgets if one is not None), default=None)
 
 
 def _match(patterns: tuple[str, ...], url: str, allows: bool) -> str:

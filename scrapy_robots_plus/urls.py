@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from w3lib.url import safe_url_string
 
@@ -128,7 +129,15 @@ def is_dns_name(host: str) -> bool:
     return not (is_address or is_local)
 
 
-def resolves(name: str) -> bool:
+def has_proxy_in_environment(site: Site) -> bool:
+    return site.origin.partition(":")[0] in getproxies() and not proxy_bypass(site.host)
+
+
+def address_of(name: str) -> str | None:
     with suppress(OSError):
-        return bool(socket.getaddrinfo(name, None))
-    return False
+        return str(min(found[4][0] for found in socket.getaddrinfo(name, None)))
+    return None
+
+
+def resolves(name: str) -> bool:
+    return address_of(name) is not None

@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-from ..core.interfaces import Store
+from ..core.interfaces import Document, Store
 from ..core.pacing import host_documents
 from ..robotstxt.text import printable
-from ..urls import Site, registered_domain, site_of, without_www
+from ..urls import Site, is_dns_name, registered_domain, site_of, without_www
 from .named_stores import stores_named
 from .sources import typed_site
 from .terminal import print_json
@@ -27,6 +27,10 @@ def run(options: Namespace) -> int:
     return 0
 
 
+def _named_by(document: Document, now: float) -> object:
+    return document.get("named_by")
+
+
 def _forget(site: Site, store: Store) -> bool:
     """Whether the store knew anything. Running crawls are told either way."""
     host = without_www(site.host)
@@ -40,6 +44,8 @@ def _forget(site: Site, store: Store) -> bool:
         name, _, port = key.removeprefix("host:").partition(" ")
         if name == host and (not names_its_port or port == str(site.port)):
             keys.add(key)
+        elif not is_dns_name(name) and store.update(key, _named_by) == host:
+            keys.add(key)  # Under "address" it is kept under that, with the name that asked last.
 
     def is_its_file(url: str) -> bool:
         return (other := site_of(url)) is not None and without_www(other.host) == host

@@ -13,6 +13,7 @@ from ..core.denials import pause_advice
 from ..core.host import Host
 from ..core.interfaces import Clock, Store, StoreCalls, T
 from ..core.lookup import Lookup, ending_lookup
+from ..core.origin import Origin
 from ..core.pacing.answers import Wait
 from ..core.pacing.pauses import bare_path_of
 from ..core.patience import for_a_lone_request, for_a_verdict
@@ -30,7 +31,7 @@ from ..features.purposes.policy import PurposePolicy
 from ..robotstxt.text import printable
 from ..settings import Config
 from ..stores import Stores
-from ..urls import Site, is_dns_name, require_site, resolves
+from ..urls import Site, address_of, has_proxy_in_environment, is_dns_name, require_site, resolves
 from .decisions import Decision, RobotsRefused, explain
 from .download import Answer, Downloader, OwnFault, Transport, login_in
 
@@ -115,7 +116,7 @@ class Core:
         return self.with_pause(explain(url, agent, rules, self.config), site)
 
     def with_pause(self, decision: Decision, site: Site) -> Decision:
-        host = self.sites.hosts.get(self.config.pace_name(site))
+        host = self.sites.host_of(site)
         is_paused = host and (host.gate.pauses.of_host.length or host.gate.pauses.of_paths)
         pause = host.gate.pauses.binding(bare_path_of(decision.url)) if host and is_paused else None
         if not (decision and host and pause and (left := pause.until - self.runtime.now()) > 0):
@@ -154,6 +155,7 @@ class Core:
             self.end(state)
             raise
         state.started(self.runtime.now(), transport.proxy)
+        host = state.origin.host  # Its lookup may have moved it.
         if waiter.has_waited and host.gate.in_flight < most_in_flight:
             self.runtime.sleepers.wake_first(room_at(host))
 
@@ -186,6 +188,7 @@ class Core:
 
         async def run() -> None:
             with ending_lookup(self.sites, state.origin, self.runtime):
+                await self._place(state.origin, transport)
                 try:
                     await Lookup(self.sharing, state, partial(self._fetch, state, transport)).run()
                 except OwnFault as fault:
@@ -193,6 +196,13 @@ class Core:
 
         self.sites.lookup_began(state.origin, self.runtime.now())
         await self.runtime.see_through(run)
+
+    async def _place(self, origin: Origin, transport: Transport) -> None:
+        """Behind a proxy a name may mean another server, and must not be looked up here."""
+        if not origin.needs_address or transport.proxy or has_proxy_in_environment(origin.site):
+            return
+        if address := await self.runtime.blocking(partial(address_of, origin.site.host)):
+            self.sites.place_at(origin, address)
 
     def warn_of_wait(self, state: RequestState, wait: Wait) -> None:
         """Say once why a program stands still."""

@@ -1,5 +1,6 @@
 """Sends one request of an HTTP library in its site's turn, and again if that is due."""
 
+import math
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Generic, Protocol, TypeVar
@@ -55,6 +56,9 @@ class Call(Transport, Protocol, Generic[Response]):
 
     async def preload(self, response: Response) -> None:
         """Read a body that the library would read next, too late to ask for it again."""
+
+    def measure(self, response: Response, received: Callable[[int], None]) -> None:
+        """Tell `received` the size of the body, now or in parts as the program reads it."""
 
 
 class BlockingClient(Protocol):
@@ -136,8 +140,11 @@ class Exchange(Generic[Response]):
                 has_failed = self._failed is not None or status in RETRY_STATUSES
                 if not (has_failed and self._may_be_resent()):
                     await call.preload(response)
+                    if self.state.origin.budget:
+                        call.measure(response, self.state.received)
                     return response
                 await call.read(response, body := ErrorBody())
+                self.state.received(len(body))
                 last = response if body.is_whole else None
             except Exception as error:
                 if not call.is_sites_failure(error):
@@ -153,7 +160,10 @@ class Exchange(Generic[Response]):
     async def _take_turn(self) -> None:
         call = self._call
         history: History | None = self.state.history if self._has_begun else None
-        self.state = state = self._core.new_state(call.site, call.agent, call.url, history=history)
+        counted_at = -math.inf if self._has_begun else None  # A retry spends no budget.
+        self.state = state = self._core.new_state(
+            call.site, call.agent, call.url, history=history, counted_at=counted_at
+        )
         await self._core.take_turn(state, call, MOST_IN_FLIGHT)
         request_states[call.request], self._failed, self._has_begun = state, None, True
 

@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager, suppress
 from functools import cache, partial
 from threading import Event
@@ -105,6 +105,32 @@ def _refusal(base: type) -> type[RobotsRefused]:
     return type("RobotsRefused", (RobotsRefused, base), {})
 
 
+class _Measured:
+    def __init__(self, stream: Any, received: Callable[[int], None]) -> None:
+        self._stream, self._received = stream, received
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self._stream:
+            self._received(len(chunk))
+            yield chunk
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._stream:
+            self._received(len(chunk))
+            yield chunk
+
+    def close(self) -> None:
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+@cache
+def _measured_stream(library: Any) -> type[_Measured]:
+    return type("Measured", (_Measured, library.SyncByteStream, library.AsyncByteStream), {})
+
+
 def _proxy_of(transport: Any) -> str | None:
     url = getattr(getattr(transport, "_pool", None), "_proxy_url", None)
     return f"{url.host}:{url.port}" if url else None
@@ -152,6 +178,12 @@ class _Call(ABC):
 
     def describe(self, response: Any) -> tuple[int, Mapping[str, str]]:
         return response.status_code, response.headers
+
+    def measure(self, response: Any, received: Callable[[int], None]) -> None:
+        if isinstance(response.stream, self._library.ByteStream):  # It has been read.
+            received(sum(map(len, response.stream)))
+        else:
+            response.stream = _measured_stream(self._library)(response.stream, received)
 
     def _keep(self, response: Any, body: ErrorBody) -> None:
         response.stream, response.request = self._library.ByteStream(bytes(body)), self.request

@@ -1,7 +1,7 @@
 """Requests: the adapter, and the wrapper that `protect` puts around a session's own adapters."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from threading import Event
@@ -173,6 +173,18 @@ class _Call:
         may_be_read_raw = self._options.get("stream") or self.request.hooks["response"]
         if response.status_code < 300 and not may_be_read_raw:
             self._runtime.unlocked(lambda: response.content)
+
+    def measure(self, response: Response, received: Callable[[int], None]) -> None:
+        def iter_content(*arguments: Any, **options: Any) -> Iterator[Any]:
+            del vars(response)["iter_content"]  # A body that is read again has been counted.
+            for chunk in response.iter_content(*arguments, **options):
+                received(len(chunk))
+                yield chunk
+
+        if isinstance(content := vars(response).get("_content"), bytes):
+            received(len(content))
+        else:
+            vars(response)["iter_content"] = iter_content
 
     def describe(self, response: Response) -> tuple[int, Mapping[str, str]]:
         return response.status_code, response.headers

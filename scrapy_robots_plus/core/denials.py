@@ -25,6 +25,10 @@ def denial_for(origin: Origin, suspension: Suspension, now: float, line: Line | 
         return Denial("overloaded", f"pages gave {outage.cause} for {now - outage.began_at:.0f} s")
     if suspension.kind is NotNow.SENT_TOO_OFTEN:
         return Denial("overloaded", "the request has failed too often for one run")
+    if suspension.kind is NotNow.CLOSED:
+        limit = f"ROBOTS_PLUS_MAX_PAUSE ({config.max_pause:g} s)"
+        detail = f"{suspension.detail}, which is further off than {limit}. {_RAISE_IT}, to wait"
+        return Denial("delay_too_long", detail)
     if suspension.kind is NotNow.STORE:
         detail = f"the store that holds the workers' turns is away for {suspension.waited:.0f} s"
         return Denial("unreachable", detail)

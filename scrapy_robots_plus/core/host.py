@@ -26,6 +26,7 @@ class Host:
 
     def __init__(
         self,
+        name: str,
         site: Site,
         config: Config,
         wake: Wake,
@@ -33,7 +34,7 @@ class Host:
         memory: Memory,
         suspended: "WeakKeyDictionary[Host, None]",
     ) -> None:
-        self.name = config.pace_name(site)
+        self.name = name  # This is a host name, a domain or an address, by ROBOTS_PLUS_PACE_BY.
         self.site = site  # This is the last of its sites to fail, or else the first.
         self.gate = Gate(wake)
         self.health: Health | None = None  # There is one from its first failure on.

@@ -1,9 +1,11 @@
 """What a crawl, a client or a feature supplies to the core."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+from ..robotstxt import VisitTime
 from ..terms import Terms
+from ..urls import Site
 from .rules.fetching import FetchedFile
 from .rules.rules import Denial, Rules
 
@@ -18,6 +20,38 @@ class Policy(Protocol):
         """The path of a file that must be read from the site first, as `Rules.extra_file`."""
 
     def denial(self, rules: Rules, url: str, agent: str, terms: Terms) -> Denial | None: ...
+
+
+class Closure(NamedTuple):
+    """The user has closed a site for now."""
+
+    seconds_left: float
+    detail: str
+    covers_robots_txt: bool
+
+
+class Schedule(Protocol):
+    def __call__(self, hours: str, asked: VisitTime | None) -> Closure | None:
+        """Whether a site is closed now, given its term `hours` and its own Visit-time."""
+
+
+class Budget(Protocol):
+    """Limits how much a site is asked for. What it counted before `forgotten_at` is void."""
+
+    def denial(self, site: Site, terms: Terms, forgotten_at: float) -> Denial | None:
+        """The denial for a further request, if the budget is known to be spent."""
+
+    async def count(self, site: Site, terms: Terms, forgotten_at: float) -> Denial | None:
+        """Count a request that is about to go, or deny it."""
+
+    def received(self, site: Site, size: int) -> None: ...
+
+
+class Limits(NamedTuple):
+    """These apply to the sites whose terms call for them."""
+
+    schedule: Schedule
+    budget: Budget | None
 
 
 class Store(Protocol):

@@ -5,10 +5,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from ..robotstxt import VisitTime
 from ..settings import Config
-from ..urls import Site
+from ..urls import Site, is_dns_name
 from .host import Host
-from .interfaces import Policy
+from .interfaces import Budget, Closure, Limits, Policy
 from .memory import Memory
 from .network import Network
 from .rules.failures import FetchFailure
@@ -25,11 +26,16 @@ class Origin:
         host: Host,
         config: Config,
         policy: Policy | None,
+        limits: Limits | None,
         network: Network,
         memory: Memory,
     ) -> None:
         self.site, self.host, self.terms = site, host, config.terms_of(site)
         self.config, self.policy, self.network, self._memory = config, policy, network, memory
+        self._limits, self.budget = limits, self._budget_under(limits)
+        self.visit_time: VisitTime | None = None  # Its rules ask for this, and it outlasts them.
+        # Only an origin that has never had rules can move, since no request is at its gate.
+        self.needs_address = config.pace_by == "address" and is_dns_name(site.host)
         # The reference is weak, so that the cache can evict them.
         self.rules: Callable[[], Rules | None] = _no_rules
         self.valid_until = -math.inf
@@ -49,6 +55,11 @@ class Origin:
     def longest_delay(self) -> float:
         """The longest delay that a crawl stays open for. The user's own is never too long."""
         return max(self.config.max_delay, self.terms.own_delay)
+
+    @property
+    def closure(self) -> Closure | None:
+        hours = self.terms.hours
+        return self._limits.schedule(hours, self.visit_time) if hours and self._limits else None
 
     def delay_for(self, agent: str, rules: Rules) -> float:
         if self._known_delay is None or self._known_delay[0] != agent:
@@ -72,6 +83,9 @@ class Origin:
     def lookup_began(self, now: float) -> None:
         self.lookup_began_at = now
 
+    def move_to(self, host: Host) -> None:
+        self.host, self.needs_address = host, False
+
     def lookup_ended(self) -> None:
         self.lookup_began_at = None
         self.changed()
@@ -87,8 +101,8 @@ class Origin:
         was_evicted = self.rules() is None and self.valid_until > -math.inf
         if rules is not self.rules():
             self.rules, self._asked_delay = weakref.ref(rules), rules.delay_seconds(agent)
-            self._known_delay = None
-            self.delay = self.delay_for(agent, rules)
+            self._known_delay, self.visit_time = None, rules.robots.visit_time(agent)
+            self.delay, self.needs_address = self.delay_for(agent, rules), False
         if self.outage and not self.outage.is_of_extra_file:
             self._end_outage()
         self.valid_until = valid_until
@@ -124,6 +138,7 @@ class Origin:
             self.terms = earlier
             return False
         delay, self._known_delay = delay_in_force(self._asked_delay, terms, self.config), None
+        self.budget = self._budget_under(self._limits)
         if has_new_delay := delay != self.delay:
             self._change_delay(delay, now)
         if earlier.does_without_rules and not terms.does_without_rules:
@@ -138,6 +153,9 @@ class Origin:
         self._end_outage()
         self.valid_until = self.no_fetch_until = -math.inf
         self.changed()
+
+    def _budget_under(self, limits: Limits | None) -> Budget | None:
+        return limits.budget if limits and self.terms.has_a_budget else None
 
     def _change_delay(self, delay: float, now: float) -> None:
         host, turn, earlier, self.delay = self.host, self.host.gate.turn, self.delay, delay

@@ -208,6 +208,8 @@ def _has_had_usual_tries(origin: Origin, wait: Wait) -> bool:
 def for_a_verdict(state: RequestState, wait: Wait, now: float) -> float:
     """Until when a caller waits that wants only the rules, and no turn."""
     outage = state.origin.outage
+    if wait.kind is NotNow.CLOSED:
+        return now
     is_being_read = wait.subject is state.origin and wait.until == math.inf
     may_end = outage is not None and (outage.is_of_extra_file or state.terms.does_without_rules)
     is_unsettled = outage is not None and may_end and outage.attempts < LEAST_ATTEMPTS

@@ -34,7 +34,10 @@ class RequestState(InLine):
     rules: Rules | None = None
     allowed: bool = False  # Its `rules` and `terms` allow it.
     accepts_expired: bool = False  # Without this, rules that expire quickly could hold it for ever.
+    # A budget counted it then. It is -inf for a retry, and for whatever else does not count.
+    counted_at: float | None = None
     has_started: bool = False
+    size: int = 0  # This many bytes of its answer are known to a budget.
     status: int | None = None
     loads_others: bool = False  # Its turn covers them too, as for a page in a browser.
 
@@ -62,11 +65,14 @@ class RequestState(InLine):
         origin = self.origin
         has_same_rules = self.allowed and self.rules is origin.rules()
         is_current = has_same_rules and self.terms is origin.terms and now < origin.valid_until
-        return is_current and not (self.delay or self.history) and origin.host.is_plain
+        must_ask = self.delay or self.history or self.terms.hours or origin.budget
+        return is_current and not must_ask and origin.host.is_plain
 
     def suspension(self, now: float) -> Suspension | None:
         """Why its site's requests are not work that the crawl can get on with."""
         origin, host, network = self.origin, self.origin.host, self.origin.network
+        if origin.terms.hours and (closure := origin.closure):
+            return Suspension(NotNow.CLOSED, now + closure.seconds_left, detail=closure.detail)
         if (outage := origin.outage) and not outage.is_final:
             return Suspension(NotNow.OUTAGE, outage.due_at, outage, outage.waited)
         if self.history and self.history.waits_for_next_run:
@@ -98,6 +104,8 @@ class RequestState(InLine):
         if terms.disallow and not self.allowed and (denial := self._exclusion()):
             self.delay = 0
             return denial
+        if (terms.hours or origin.budget) and (answer := self._by_limits(now)):
+            return answer
         if self.is_exempt:
             self.delay = origin.delay
             return None
@@ -115,6 +123,27 @@ class RequestState(InLine):
                 return denial
             self.allowed, self.delay = True, origin.delay_for(self.agent, rules)
         return self._by_extra_file(policy, now) if policy else None
+
+    @property
+    def must_be_counted(self) -> bool:
+        is_a_page = self.is_patient and not self.is_exempt
+        return self.origin.budget is not None and is_a_page and self.counted_at is None
+
+    def _by_limits(self, now: float) -> Answer | None:
+        """The answer that the user's budget and hours give, if they keep the request back."""
+        origin, budget = self.origin, self.origin.budget if self.must_be_counted else None
+        if budget and (denial := budget.denial(origin.site, self.terms, origin.host.forgotten_at)):
+            self.delay = 0
+            return denial
+        if (closure := origin.closure) is None:
+            return None
+        needs_no_fetch = origin.rules() is not None and now < origin.valid_until
+        if not self.is_patient and (needs_no_fetch or not closure.covers_robots_txt):
+            return None
+        closed = Suspension(NotNow.CLOSED, now + closure.seconds_left, detail=closure.detail)
+        return (
+            self.denial(closed, now) if self.given_up else Wait(closed.kind, origin, closed.until)
+        )
 
     def _exclusion(self) -> Denial | None:
         """A whole queue, or a file of rules, is excluded only with the whole site."""
@@ -194,6 +223,19 @@ class RequestState(InLine):
         self.accepts_expired, self.given_up = True, self.given_up and bool(self.origin.outage)
         if not self.is_queue:  # It gets the rules now, so no eviction comes between.
             self.rules, self.allowed = rules, False
+
+    async def count(self, now: float) -> Denial | None:
+        """Take this request out of its site's budget, or say that none is left."""
+        origin = self.origin
+        assert origin.budget
+        denial = await origin.budget.count(origin.site, origin.terms, origin.host.forgotten_at)
+        self.counted_at = None if denial else now
+        return denial
+
+    def received(self, size: int) -> None:
+        if self.origin.budget and not self.is_exempt:
+            self.size += size
+            self.origin.budget.received(self.origin.site, size)
 
     def admit(self, now: float) -> bool:
         """It was told to send. False if another request goes in its place."""

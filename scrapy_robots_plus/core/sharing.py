@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from ..robotstxt.text import printable
-from ..urls import Site, is_loopback, site_of
+from ..urls import Site, is_loopback, site_of, without_www
 from .denials import pause_advice
 from .health.pace import Backoff
 from .host import Host
@@ -232,7 +232,7 @@ class Sharing:
         """Pause a whole host, if it named a time in answer to a request for its rules."""
         seconds, cause = failure.retry_after, failure.named_by
         site = site_of(cause.url) if cause else None
-        if seconds and site and self.sites.config.pace_name(site) == host.name:
+        if seconds and site and self.sites.host_of(site) is host:
             host.note_failing_site(site)
             now = self.clock.now()
             self._pause(host, Pause(WHOLE_HOST, now + seconds, seconds, cause, refused_at=now))
@@ -394,6 +394,8 @@ class Sharing:
             change(document, now)
             if self.sites.config.pace_by == "domain":  # `forget` must know.
                 document["is_domain"] = True
+            elif self.sites.config.pace_by == "address":
+                document["named_by"] = without_www(host.site.host)
 
         def announce(key: str, store: Store) -> None:
             store.update(key, change_and_mark)

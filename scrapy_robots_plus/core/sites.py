@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from ..settings import Config
 from ..urls import Site
 from .host import Host
-from .interfaces import Policy
+from .interfaces import Limits, Policy
 from .memory import Memory
 from .network import Network
 from .origin import Origin
@@ -13,8 +13,10 @@ from .pacing.answers import Wake
 
 
 class Sites:
-    def __init__(self, config: Config, wake: Wake, policy: Policy | None = None) -> None:
-        self.config, self._wake, self._policy = config, wake, policy
+    def __init__(
+        self, config: Config, wake: Wake, policy: Policy | None = None, limits: Limits | None = None
+    ) -> None:
+        self.config, self._wake, self._policy, self.limits = config, wake, policy, limits
         self.network, self.memory = Network(), Memory(config.cache_size)
         self.origins: WeakValueDictionary[Site, Origin] = WeakValueDictionary()
         self.hosts: WeakValueDictionary[str, Host] = WeakValueDictionary()
@@ -25,12 +27,24 @@ class Sites:
         if origin := self.origins.get(site):
             self.memory.note_use(origin)
             return origin
-        config, network, memory = self.config, self.network, self.memory
-        if (host := self.hosts.get(config.pace_name(site))) is None:
-            host = Host(site, config, self._wake, network, memory, self.suspended)
-            self.hosts[host.name] = host
-        origin = self.origins[site] = Origin(site, host, config, self._policy, network, memory)
-        return origin
+        host, plugged = self._host(self.config.pace_name(site), site), (self._policy, self.limits)
+        origin = Origin(site, host, self.config, *plugged, self.network, self.memory)
+        return self.origins.setdefault(site, origin)
+
+    def _host(self, name: str, site: Site) -> Host:
+        if (host := self.hosts.get(name)) is None:
+            parts = self.config, self._wake, self.network, self.memory, self.suspended
+            host = self.hosts[name] = Host(name, site, *parts)
+        return host
+
+    def host_of(self, site: Site) -> Host | None:
+        """A site's host, if anything is known of it."""
+        origin = self.origins.get(site)
+        return origin.host if origin else self.hosts.get(self.config.pace_name(site))
+
+    def place_at(self, origin: Origin, address: str) -> None:
+        """Have an origin that `needs_address` share the pace of all others at that address."""
+        origin.move_to(self._host(address, origin.site))
 
     def lookup_began(self, origin: Origin, now: float) -> None:
         self.lookups[origin] = now

@@ -79,5 +79,8 @@ async def wait_until_allowed(
             await waiter.look_up(state)
         elif own_wait := waiter.own_wait(state):
             await waiter.sleep(state, own_wait)
+        elif needs_turn and state.must_be_counted:
+            if denial := await state.count(now):
+                return denial
         elif not needs_turn or await sharing.admit(state):
             return None

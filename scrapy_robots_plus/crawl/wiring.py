@@ -177,6 +177,7 @@ def _build_flow(
         Settle(waits, others, retries, stopping),
     )
     dispatcher.obey(lookups, progress)
+    lookups.on_moved = backlog.regroup
     stopping.on_closed = fetcher.cancel
 
     patches.around_fetch(engine, flow.begin, flow.end)

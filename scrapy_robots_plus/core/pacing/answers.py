@@ -36,6 +36,7 @@ class NotNow(Enum):
     PAUSE = "it asked for a pause"
     REFUSALS = "its pages keep failing"
     LONG_DELAY = "its delay is that long"
+    CLOSED = "it is outside its hours"
     STORE = "the store is away"
     SENT_TOO_OFTEN = "they have been sent too often for one run"
 
@@ -61,6 +62,7 @@ class Suspension(NamedTuple):
     outage: Outage | None = None
     waited: float = 0  # The seconds spent on times that the site named before this one.
     pause: Pause | None = None
+    detail: str = ""  # This says why the site is closed.
 
     def is_lasting(self, now: float) -> bool:
         """Whether it is more than the short wait that a limiter or a single failure leads to."""

@@ -14,7 +14,14 @@ from .fetching import FetchedFile
 from .headers import LONGEST_WAIT
 
 Reason = Literal[
-    "disallowed", "unreachable", "delay_too_long", "overloaded", "purpose", "excluded", "shutdown"
+    "disallowed",
+    "unreachable",
+    "delay_too_long",
+    "overloaded",
+    "purpose",
+    "excluded",
+    "budget",
+    "shutdown",
 ]
 
 

@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 HOP = "robots_plus_fetch"  # This meta key marks our own requests.
 PAUSED_PATHS = "robots_plus_paused"  # A request with this key has a queue apart from its site's.
 OWN_DONT_FILTER = "robots_plus_dont_filter"
+COUNTED = "robots_plus_counted"  # A retry has this key if a budget has counted its request.
 MAX_PROXIES = 4  # A site's robots.txt is tried through one for each of its early attempts.
 
 # Not in meta, which spiders copy to other requests and JOBDIR pickles.
@@ -69,6 +70,11 @@ def plain_headers(headers: Headers) -> dict[str, str]:
 def body_of(response: Response) -> bytes:
     """With the meta key body_file, a response has none in memory."""
     return getattr(response, "body", b"")
+
+
+def size_of(response: Response) -> int:
+    path = getattr(response, "body_file", None)
+    return Path(path).stat().st_size if path else len(response.body)
 
 
 def remove_body_file(response: Response) -> None:

@@ -12,6 +12,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import TextResponse
 
 from ... import signals
+from ...core.host import Host
 from ...core.lookup import Lookup, ending_lookup
 from ...core.origin import Origin
 from ...core.pacing.answers import Wait
@@ -21,7 +22,7 @@ from ...core.rules.fetching import Attempt, FetchedFile, NetworkTest, Outcome
 from ...core.rules.rules import Rules
 from ...core.sharing import Sharing
 from ...robotstxt.text import printable
-from ...urls import Site
+from ...urls import Site, has_proxy_in_environment
 from ..common.messages import MAX_PROXIES, proxy_of
 from ..common.robot_parser import RobotsTxtParser
 from ..common.wakeups import Closing, OwnLimit, Wakeups
@@ -45,6 +46,8 @@ class Lookups:
     ) -> None:
         self._crawler, self._sharing, self._sites = crawler, sharing, sharing.sites
         self._wakeups, self._fetcher, self._observers = wakeups, fetcher, observers_of(crawler)
+        self.on_moved: Callable[[Host], None] = lambda host: None  # An origin has left this one.
+        self.on_found: Callable[[Origin], None] = lambda origin: None
         self._allowance = max(ALLOWANCE, crawler.settings.getint("CONCURRENT_REQUESTS"))
 
     def wait_to_start(self, now: float) -> Wait | None:
@@ -76,7 +79,7 @@ class Lookups:
         is_in_trouble = origin and (
             origin.outage or origin.host.outage or origin.host.gate.pauses.of_host.length
         )
-        if origin is None or is_in_trouble:
+        if origin is None or is_in_trouble or origin.closure:
             return
         timeout = self._sites.config.fetch_timeout
         outcome = await self._fetcher.fetch(origin, request, NetworkTest(origin.site), timeout)
@@ -114,10 +117,15 @@ class Lookups:
 
     async def _look_up(self, state: RequestState, requests: list[Request]) -> None:
         origin, cache = state.origin, self._fetcher.http_cache
+        if origin.needs_address and (address := await self._address_of(origin, requests[0])):
+            named = origin.host
+            self._sites.place_at(origin, address)
+            self.on_moved(named)
         fetch = partial(self._fetch, origin, requests)
         lookup = Lookup(self._sharing, state, fetch, cache)
         new_rules = await lookup.run()
         if current := origin.rules():
+            self.on_found(origin)
             for observer in self._observers:
                 observer.rules_found(origin.site, current)
         if new_rules is None:
@@ -133,6 +141,13 @@ class Lookups:
                 request=requests[0],
                 response=_as_response(origin.site, new_rules.file),
             )
+
+    async def _address_of(self, origin: Origin, page: Request) -> str | None:
+        """Behind a proxy a name may mean another server, and must not be looked up here."""
+        if page.meta.get("proxy") or has_proxy_in_environment(origin.site):
+            return None
+        timeout = self._sites.config.fetch_timeout
+        return await self._fetcher.servers.address_of(origin.site.host, timeout)
 
     def _report_fetch(self, origin: Origin, outcome: Outcome) -> None:
         for observer in self._observers:

@@ -69,14 +69,17 @@ class Servers:
         name = urlparse_cached(request).hostname or ""
         if not is_dns_name(name.removesuffix(".")):
             return name
+        # If it does not resolve, the handler finds that out in its own way.
+        return await self.address_of(name, timeout) or name
+
+    async def address_of(self, name: str, timeout: float) -> str | None:
         found: list[object] = []
         asking = hooks.address_of(name).addBoth(found.append)
         if not found:
             self._resolving += 1
             asking.addCallback(lambda _: self._resolved(asking))
             await self._wakeups.sleep(timeout, asking)
-        # If it does not resolve, the handler finds that out in its own way.
-        return found[0] if found and isinstance(found[0], str) else name
+        return found[0] if found and isinstance(found[0], str) else None
 
     def _resolved(self, asking: object) -> None:
         self._resolving -= 1

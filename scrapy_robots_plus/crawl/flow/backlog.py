@@ -56,6 +56,12 @@ class Backlog:
         if not head.paused_paths:
             self.hosts.setdefault(head.origin.host, []).append(queue)
 
+    def regroup(self, host: Host) -> None:
+        """An origin has left this host for another."""
+        for queue in self.hosts.pop(host, ()):
+            if head := self.queues[queue]:
+                self.add_head(queue, head)
+
     def count(self, host: Host) -> int:
         """How many of a host's queued requests still wait for it."""
         heads = ((queue, self.queues[queue]) for queue in self.hosts.get(host, ()))

@@ -12,7 +12,7 @@ from ...core.origin import Origin
 from ...core.pacing.gate import Reservation
 from ...core.replies import Failed
 from ...core.request import QueueHead, RequestState
-from ..common.messages import HOP
+from ..common.messages import COUNTED, HOP
 
 
 class Source(Enum):
@@ -65,6 +65,9 @@ class Download:
     checked_at: float = -math.inf
     state: RequestState | None = None  # There is none if the request bypasses its site's rules.
     failed: Failed | None = None
+    is_counted: bool = (
+        False  # A budget has counted it, under an earlier state or on an earlier try.
+    )
     # `Capacity` keeps the next two, `Slots` the third and `Scraping` the last.
     waiting: Waiting | None = None
     reservation: Reservation | None = None
@@ -96,6 +99,7 @@ class Downloads(dict[Request, Download]):
             self._scheduled = self._dispatch = None
         else:
             download = Download(request, Source.FETCH if HOP in request.meta else Source.OUTSIDE)
+        download.is_counted = request.meta.pop(COUNTED, False)
         self[request] = download
         return download
 

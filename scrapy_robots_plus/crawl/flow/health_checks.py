@@ -61,7 +61,7 @@ class HealthChecks:
         is_done_without = rules is not None and rules.is_done_without
         is_withheld = rules is not None and rules.file.withheld_since is not None
         is_put_off = self._wakeups.now() < origin.no_fetch_until and not is_withheld
-        return not (is_done_without or is_put_off)
+        return not (is_done_without or is_put_off or origin.closure)
 
     async def _run(self, origin: Origin, page: Request) -> None:
         started_at, timeout = self._wakeups.now(), self._sites.config.fetch_timeout

@@ -11,7 +11,7 @@ from ...core.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Failed, Replies, 
 from ...core.request import RequestState
 from ...core.rules.failures import FetchFailure
 from ...core.rules.headers import Headers
-from ..common.messages import decompressed, plain_headers
+from ..common.messages import decompressed, plain_headers, size_of
 from ..fetch.resolver import Resolver
 from ..interfaces import observers_of
 from ..reports.summary import Summary
@@ -40,6 +40,8 @@ class Outcomes:
     def responded(self, download: Download, state: RequestState, response: Response) -> Response:
         """Returns the response, which has the status 503 if it is a block page."""
         request, status = download.request, response.status
+        if state.origin.budget:
+            state.received(size_of(response))
         is_block_page = self._knows_block_pages and self._is_block_page(request, response)
         has_notable_header = not _NOTABLE_HEADERS.isdisjoint(map(bytes.lower, response.headers))
         is_notable = status in NOTABLE_STATUSES or has_notable_header or is_block_page

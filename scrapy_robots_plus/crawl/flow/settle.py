@@ -5,7 +5,7 @@ from typing import Any
 from scrapy import Request
 
 from ..common.history import store_history
-from ..common.messages import PAUSED_PATHS
+from ..common.messages import COUNTED, PAUSED_PATHS
 from .download import Download, Phase
 from .other_clients import OtherClients
 from .retries import Retries
@@ -41,7 +41,10 @@ class Settle:
 
     def _hand_on(self, download: Download, retry: Request) -> None:
         """Give a retry what its queue, and its next attempt, must know."""
-        if (state := download.state) is None:
+        state = download.state
+        if download.is_counted or (state and state.counted_at is not None):
+            retry.meta[COUNTED] = True
+        if state is None:
             return
         if download.failed and download.dispatch and (paths := self._waits.paused_paths(state)):
             retry.meta[PAUSED_PATHS] = paths

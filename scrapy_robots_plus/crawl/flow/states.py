@@ -1,5 +1,6 @@
 """Gives each download the state by which the core knows it, and takes that back."""
 
+import math
 from weakref import ref
 
 from scrapy.crawler import Crawler
@@ -48,6 +49,7 @@ class States:
             probe=dispatch.probe if dispatch else None,
             is_from_queue=dispatch is not None,
             is_last_try=history is not None and self._retries.is_last_try(request),
+            counted_at=-math.inf if download.is_counted else None,
             given_up=dispatch.is_given_up if dispatch else has_had_its_wait,
         )
         return download.state
@@ -66,6 +68,7 @@ class States:
 
     def end(self, download: Download) -> None:
         state, download.state = download.state, None
+        download.is_counted |= state is not None and state.counted_at is not None
         if state and not state.has_started:  # Otherwise its transfer ends it.
             self._sharing.end(state)
 

@@ -25,6 +25,7 @@ _HEADINGS = {
     "overloaded": ("Dropped, since the site keeps failing", logging.ERROR),
     "purpose": ("Refused for this crawl's purpose", logging.INFO),
     "excluded": ("Excluded by the terms for its site", logging.INFO),
+    "budget": ("Dropped, since the site's budget is spent", logging.INFO),
     "shutdown": ("Dropped, since the crawl is stopping", logging.WARNING),
 }
 

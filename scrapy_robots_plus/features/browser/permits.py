@@ -106,11 +106,15 @@ class Permits:
             for observer in self._observers:
                 observer.bypassed(asked.url, self._wakeups.now(), bypass)
             return True
-        state = RequestState(self._sites.origin(site), render.agent, asked.url, ref(render.request))
-        is_same_host = render.state and render.state.origin.host is state.origin.host
+        origin = self._sites.origin(site)
+        is_same_host = render.state and render.state.origin.host is origin.host
         is_a_page = asked.kind != "subresource"
         shares_turn = is_navigation and is_same_host and (is_first or asked.is_redirect)
         takes_turn = is_a_page and not shares_turn
+        counted_at = None if takes_turn else -math.inf  # A page and its parts count as one.
+        state = RequestState(
+            origin, render.agent, asked.url, ref(render.request), counted_at=counted_at
+        )
         try:
             answer = await self._wait(render, state, asked, needs_turn=False)
             if answer is None and takes_turn:
