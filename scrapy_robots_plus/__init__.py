@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from .crawl.middleware import RobotsPlusMiddleware as RobotsPlusMiddleware
     from .crawl.queue.polite_queue import PoliteQueue as PoliteQueue
     from .crawl.reports.denials import RobotsDenied as RobotsDenied
+    from .crawl.reports.sites import SiteRow as SiteRow
+    from .crawl.reports.sites import get_sites as get_sites
     from .features.browser.render import Blocked as Blocked
     from .features.browser.render import get_blocked as get_blocked
     from .features.fleet.polite_redis_queue import PoliteRedisQueue as PoliteRedisQueue
@@ -45,6 +47,7 @@ _NAMES = {
     "responses": ["get_directives"],
     "features.purposes.middleware": ["PurposeMiddleware"],
     "crawl.reports.denials": ["RobotsDenied"],
+    "crawl.reports.sites": ["SiteRow", "get_sites"],
     "crawl.middleware": ["RobotsPlusMiddleware"],
     "crawl.queue.polite_queue": ["PoliteQueue"],
     "features.fleet.polite_redis_queue": ["PoliteRedisQueue"],

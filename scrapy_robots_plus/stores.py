@@ -12,6 +12,7 @@ from .core.stores.user import UserStore
 from .settings import PRIVATE_STORE, Config, SettingError, uses_scrapy_redis
 
 JOBDIR_FILE = "robots_plus.sqlite3"
+QUEUED_SITES = "queued"  # A job's store has a document with this key.
 
 
 class Stores(NamedTuple):

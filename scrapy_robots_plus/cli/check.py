@@ -18,6 +18,7 @@ from ..client import DEFAULT_USER_AGENT, RobotsClient
 from ..client.decisions import Decision, explain
 from ..core.rules.outages import Outage
 from ..core.rules.rules import ExtraFile, Rules
+from ..features.budgets.hours import SITES_OWN
 from ..robotstxt.text import printable, refuse_if_undecoded
 from ..settings import Config
 from ..urls import Site, require_site, site_of, without_password
@@ -215,6 +216,17 @@ def _as_row(decisions: list[Decision], agents: list[str]) -> str:
     return "  ".join([*cells, printable(decisions[0].url, 2000)])
 
 
+def notes_on_limits(decision: Decision, config: Config) -> Iterator[str]:
+    """The site's own hours, and the hours and the budget in its terms."""
+    terms = config.terms_of(site_of(decision.url))
+    if decision.visit_time:
+        advice = "" if terms.hours else f'. Crawls keep to it only with hours = "{SITES_OWN}"'
+        yield f"Visit-time: {decision.visit_time}{advice}"
+    for name, value in terms.stated().items():
+        if name in ("max_pages", "max_bytes", "hours"):
+            yield f"{name}: {printable(str(value))}"
+
+
 def _as_text(decision: Decision, config: Config) -> str:
     verdict = _verdict(decision, decision.reason or "allowed")
     text = f"{verdict} {printable(decision.url, 2000)}: {decision.detail}"
@@ -224,4 +236,8 @@ def _as_text(decision: Decision, config: Config) -> str:
             text += ", ignored since ROBOTS_PLUS_OBEY_CRAWL_DELAY is off"
         elif decision.delay > config.max_delay:
             text += ", above ROBOTS_PLUS_MAX_DELAY: a crawl does not stay open for it"
-    return text + "".join(f"\n  usage: {preference}" for preference in decision.preferences)
+    return (
+        text
+        + "".join(f"\n  {note}" for note in notes_on_limits(decision, config))
+        + "".join(f"\n  usage: {preference}" for preference in decision.preferences)
+    )

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from ..core.interfaces import Document, Store
 from ..core.pacing import host_documents
+from ..features.budgets import spending
 from ..robotstxt.text import printable
 from ..urls import Site, is_dns_name, registered_domain, site_of, without_www
 from .named_stores import stores_named
@@ -14,12 +15,16 @@ from .terminal import print_json
 def run(options: Namespace) -> int:
     site = typed_site(options.site)
     with stores_named(options.store) as stores:
-        names = [store.name for store in stores if _forget(site, store)]
+        host = without_www(site.host)
+        budgeted = [one for one in stores if spending.clear(one, lambda name, _: name == host)]
+        names = [store.name for store in stores if _forget(site, store) or store in budgeted]
     shown = site.origin.partition("://")[2]
     if options.json:
         print_json({"site": shown, "stores": names})
     elif names:
         print(f"Forgot what was learned of {printable(shown)} in {' and '.join(names)}")
+        if budgeted:
+            print("Its budget counts from 0 again.")
     else:
         print(
             f"No pause or file of {printable(shown)} was stored. `robots-plus status` lists sites."

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 import requests
 
 from ..client import DEFAULT_USER_AGENT, RobotsClient
+from ..client.decisions import ANY_SITE
 from ..robotstxt.text import printable
 from ..settings import Config
-from ..urls import require_site, site_of
-from .check import Decide, by_file, by_sites, decide_line, settings_of
+from ..urls import require_site, site_of, without_www
+from .check import Decide, by_file, by_sites, decide_line, notes_on_limits, settings_of
 from .site_sitemaps import Sources
 from .terminal import CommandError, coloured, complain, duration, print_json
 from .url_lists import Listed
@@ -30,6 +31,7 @@ class Plan:
     allowed: int = 0
     denied: Counter[str] = field(default_factory=Counter)
     delay: float = 0
+    limits: list[str] = field(default_factory=list)
 
     @property
     def seconds(self) -> float:
@@ -48,6 +50,7 @@ def run(options: Namespace) -> int:
         RobotsClient(agents[0], settings=settings_of(options)) as client,
         requests.Session() as session,
     ):
+        client.core.leave_budgets_alone()
         sources, config = Sources(client, session, options.column), client.config
         listed = (one for source in typed for one in sources.urls_of(source))
         with (
@@ -55,7 +58,7 @@ def run(options: Namespace) -> int:
             if files
             else by_sites(listed, client) as (urls, decide)
         ):
-            plans, has_left_out = _plans(urls, agents, decide)
+            plans, has_left_out = _plans(urls, agents, decide, config)
     is_complete = not (sources.is_partial or has_left_out)
     if not (plans or sources.has_unread):
         complain("no URL was found. Give a site, a sitemap or a list")
@@ -74,10 +77,13 @@ def run(options: Namespace) -> int:
     return 2 if sources.has_unread or not typed else 0
 
 
-def _plans(urls: Iterable[Listed], agents: list[str], decide: Decide) -> tuple[list[Plan], bool]:
+def _plans(
+    urls: Iterable[Listed], agents: list[str], decide: Decide, config: Config
+) -> tuple[list[Plan], bool]:
     """The plans, and whether any entry had to be left out."""
     plans: dict[tuple[str, str], Plan] = {}
     seen: set[int] = set()  # A crawl asks for each URL once. Hashes keep a million of them small.
+    by_host: Counter[tuple[str, str]] = Counter()  # These pages count against a budget.
     bad_lines, first_problem = 0, ""
     for listed in urls:
         if (key := hash(listed.url.partition("#")[0])) in seen:
@@ -90,13 +96,22 @@ def _plans(urls: Iterable[Listed], agents: list[str], decide: Decide) -> tuple[l
             continue
         seen.add(key)
         origin = site.origin if (site := site_of(listed.url)) else PATHS
+        host, most = (
+            without_www(site.host) if site else PATHS,
+            config.terms_of(site or ANY_SITE).max_pages,
+        )
         for agent, decision in zip(agents, decisions, strict=True):
             plan = plans.get((origin, agent)) or plans.setdefault(
                 (origin, agent), Plan(origin, agent)
             )
             plan.urls, plan.delay = plan.urls + 1, max(plan.delay, decision.delay or 0)
-            if decision.allowed:
+            if plan.urls == 1 or (decision.visit_time and not plan.allowed):
+                plan.limits = list(notes_on_limits(decision, config))
+            if decision.allowed and most is not None and by_host[host, agent] >= most:
+                plan.denied["budget"] += 1
+            elif decision.allowed:
                 plan.allowed += 1
+                by_host[host, agent] += 1
             else:
                 plan.denied[decision.rule or str(decision.reason)] += 1
     if bad_lines:
@@ -117,6 +132,8 @@ def _as_text(plans: list[Plan], config: Config) -> list[str]:
     lines[0] = coloured(lines[0], "bold")
     if plans[SITES_SHOWN:]:
         lines.append(f"and {len(plans) - SITES_SHOWN:,} more sites, which --json lists")
+    if notes := [f"{printable(one.site, 80)}  {note}" for one in plans for note in one.limits]:
+        lines += ["", coloured("Limits", "bold"), *notes[:SITES_SHOWN]]
     drops = Counter({(plan.site, rule): n for plan in plans for rule, n in plan.denied.items()})
     if drops:
         lines += ["", coloured("Left out", "bold")]

@@ -2,6 +2,8 @@
 
 import heapq
 from argparse import Namespace
+from collections import Counter
+from collections.abc import Mapping
 from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,6 +13,7 @@ from ..core.pacing import host_documents
 from ..core.rules.failures import Cause
 from ..robotstxt.text import printable
 from ..settings import REDIS_SCHEMES
+from ..stores import QUEUED_SITES
 from .named_stores import queues_at, stores_named
 from .terminal import coloured, duration, print_json
 
@@ -27,18 +30,39 @@ def run(options: Namespace) -> int:
             states = [_state(queue) for queue in queues]
     with stores_named(options.store) as stores:
         sites, paced = _waiting_sites(stores), _paced_sites(stores)
+        job = {} if is_redis else _state_of_job(stores)
     if options.json:
         found = {"waiting_sites": sites, "paced_sites": paced}
-        print_json([state | found for state in states or [{}] * bool(sites or paced)])
+        print_json([state | found for state in states or [job] * bool(sites or paced or job)])
         return 0
     if is_redis:
         print("\n\n".join(map(_as_text, states)) or "No PoliteRedisQueue has anything there.")
+    if job:
+        total = sum(site["queued"] for site in job["queued_sites"])
+        print(f"The job has {total:,} requests queued.", *_largest_as_text(job), sep="\n")
     print("\n".join(map(_site_as_text, sites)) or "No site is paused, slowed or failing.")
     for one in paced[:PACED_SHOWN]:
         print(f"{coloured(printable(one['site']), 'bold')}: paced, delay {one['delay']:g} s")
     if paced[PACED_SHOWN:]:
         print(f"and {len(paced) - PACED_SHOWN:,} more paced sites, which --json lists")
     return 0
+
+
+def _state_of_job(stores: list[Store]) -> dict[str, Any]:
+    """It is empty unless a job's crawl has noted its queue in the store."""
+    queued = (
+        stores[0].update(QUEUED_SITES, lambda noted, now: noted.get("sites")) if stores else None
+    )
+    return {} if queued is None else {"queued_sites": _largest_first(queued)}
+
+
+def _largest_first(queued: Mapping[str, int]) -> list[dict[str, Any]]:
+    return [{"site": site, "queued": size} for site, size in Counter(queued).most_common()]
+
+
+def _largest_as_text(state: dict[str, Any]) -> list[str]:
+    largest = state["queued_sites"][:SITES_SHOWN]
+    return [f"  {site['queued']:>9,} queued  {printable(site['site'])}" for site in largest]
 
 
 def _waiting_sites(stores: list[Store]) -> list[dict[str, Any]]:
@@ -115,6 +139,7 @@ def _state(queue: "RedisQueue") -> dict[str, Any]:
         "claimed": fleet.claimed,
         "sites": fleet.sites,
         "sites_set_aside": fleet.suspended,
+        "queued_sites": _largest_first(queue.queued_sites()),
         "slowest": [
             {"site": name.decode(), "delay": delay, "queued": size, "seconds_left": delay * size}
             for name, delay, size in slowest
@@ -132,4 +157,4 @@ def _as_text(state: dict[str, Any]) -> str:
         left = duration(site["seconds_left"])
         pace = f"delay {site['delay']:g} s, {site['queued']:,} queued, {left} left"
         lines.append(f"  {printable(site['site'])}: {pace}")
-    return "\n".join(lines)
+    return "\n".join(lines + _largest_as_text(state))

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from ..core.denials import pause_advice
 from ..core.host import Host
-from ..core.interfaces import Clock, Store, StoreCalls, T
+from ..core.interfaces import Clock, Limits, Store, StoreCalls, T
 from ..core.lookup import Lookup, ending_lookup
 from ..core.origin import Origin
 from ..core.pacing.answers import Wait
@@ -27,6 +27,8 @@ from ..core.rules.rules import Denial, Rules
 from ..core.sharing import NOTICE_SECONDS, Sharing
 from ..core.sites import Sites
 from ..core.waiting import Sleepers, Waiter, wait_until_allowed
+from ..features.budgets.hours import closure
+from ..features.budgets.spending import Spending
 from ..features.purposes.policy import PurposePolicy
 from ..robotstxt.text import printable
 from ..settings import Config
@@ -74,7 +76,8 @@ class Core:
         self.config, self.runtime, self.downloader = config, runtime, downloader
         calls = {store: runtime.calls_to(store) for store in stores.all}
         policy = PurposePolicy(config.purposes) if config.purposes else None
-        self.sites = Sites(replace(config, is_script=True), runtime.sleepers.wake, policy)
+        limits = Limits(closure, Spending()) if config.sites else None
+        self.sites = Sites(replace(config, is_script=True), runtime.sleepers.wake, policy, limits)
         paces = [calls[store] for store in stores.paces]
         self.sharing = Sharing(self.sites, calls[stores.files], paces, runtime)
         self.replies = Replies(self.sharing)
@@ -101,7 +104,7 @@ class Core:
         self.runtime.sleepers.wake_first(room_at(state.origin.host))
 
     async def rules(self, url: str, agent: str) -> Rules | Outage | None:
-        """A site's rules or its outage, or None if its terms exclude all of it."""
+        """A site's rules or its outage, or None if its terms allow no request for them."""
         state = self.new_state(site := require_site(url), agent, site.robots_url, is_patient=False)
         waiter = _InClient(self, _Direct(self, url))
         try:
@@ -113,7 +116,16 @@ class Core:
     async def check(self, url: str, agent: str) -> Decision:
         site = require_site(url)
         rules = None if self.config.ignores(site) else await self.rules(url, agent)
-        return self.with_pause(explain(url, agent, rules, self.config), site)
+        decision = self.with_pause(explain(url, agent, rules, self.config), site)
+        budget, host = self.sites.limits and self.sites.limits.budget, self.sites.host_of(site)
+        if decision and rules and budget and host:
+            spent = budget.denial(site, self.config.terms_of(site), host.forgotten_at)
+            return decision._replace(allowed=False, **spent._asdict()) if spent else decision
+        return decision
+
+    def leave_budgets_alone(self) -> None:
+        """Call this before any request, if none of them is a page."""
+        self.sites.limits = self.sites.limits and self.sites.limits._replace(budget=None)
 
     def with_pause(self, decision: Decision, site: Site) -> Decision:
         host = self.sites.host_of(site)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ..core.denials import unreachable
 from ..core.rules.outages import Outage
 from ..core.rules.rules import Reason, Rules, exclusion
+from ..features.budgets.hours import Hours, closure
 from ..features.purposes.labels import Preference
 from ..features.purposes.policy import PurposePolicy, preferences
 from ..robotstxt import RobotsTxt
@@ -28,6 +29,7 @@ class Decision(NamedTuple):
     line: int | None = None
     delay: float | None = None
     preferences: tuple[Preference, ...] = ()
+    visit_time: str | None = None  # The site asks for these hours.
 
     def __bool__(self) -> bool:
         return self.allowed
@@ -53,7 +55,7 @@ class RobotsRefused(Exception):
 
 def robots_txt_of(site: Site, rules: Rules | Outage | None) -> RobotsTxt:
     if rules is None:
-        raise RobotsUnreachable(f"ROBOTS_PLUS_SITES excludes {site.origin}")
+        raise RobotsUnreachable(f"ROBOTS_PLUS_SITES allows no request to {site.origin} now")
     if isinstance(rules, Outage):
         raise RobotsUnreachable(rules.describe(site))
     return rules.robots
@@ -65,6 +67,11 @@ def explain(url: str, agent: str, rules: Rules | Outage | None, config: Config) 
     terms = config.terms_of(site_of(url) or ANY_SITE)
     if excluded := exclusion(terms, url):
         return Decision(url, False, "excluded", excluded.detail, rule=excluded.rule)
+    is_checked = (site := site_of(url)) is not None and not config.ignores(site)
+    if rules is None and is_checked and terms.hours:
+        closed = closure(terms.hours, None)
+        detail = closed.detail if closed else "the site was outside its hours a moment ago"
+        return Decision(url, False, "delay_too_long", f"{detail}. Its robots.txt was not asked for")
     if rules is None:
         return Decision(url, True, None, "the host is in ROBOTS_PLUS_IGNORE_HOSTS")
     if isinstance(rules, Outage):
@@ -97,4 +104,5 @@ def explain(url: str, agent: str, rules: Rules | Outage | None, config: Config) 
         line=decided_by.line,
         delay=delay,
         preferences=tuple(preferences(rules, url, agent)),
+        visit_time=str(Hours(*asked)) if (asked := rules.robots.visit_time(agent)) else None,
     )

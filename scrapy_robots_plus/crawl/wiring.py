@@ -16,13 +16,14 @@ from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.asyncio import is_asyncio_available
 
-from ..core.interfaces import Policy
+from ..core.interfaces import Limits, Policy, StoreCalls
+from ..core.origin import Origin
 from ..core.replies import Replies
 from ..core.request import RequestState
 from ..core.sharing import Sharing
 from ..core.sites import Sites
 from ..settings import FLEET_SCHEDULER, Config, uses_scrapy_redis
-from ..stores import open_stores
+from ..stores import open_store, open_stores
 from .common.media import mark_media_requests
 from .common.messages import HOP, config_of
 from .common.threads import CrawlStores
@@ -50,6 +51,7 @@ from .flow.wait import Waits
 from .interfaces import QueueStorage, observers_of
 from .queue.dispatcher import Dispatcher
 from .reports.progress import Progress
+from .reports.sites import SiteRows
 from .reports.summary import Summary
 
 if TYPE_CHECKING:
@@ -133,7 +135,7 @@ def _build(crawler: Crawler) -> tuple[Dispatcher, Flow | None]:
         longest = min(config.max_pause, config.max_delay)
         config = replace(config, interactive=True, backoff=False, max_pause=longest)
     wakeups, backlog = Wakeups(crawler), Backlog()
-    sites = Sites(config, wakeups.wake, _policy_for(config))
+    sites = Sites(config, wakeups.wake, _policy_for(config), _limits_for(crawler))
     capacity = Capacity(crawler, sites, wakeups)
     stopping = Stopping(crawler, capacity, Scraping(crawler, wakeups))
     dispatcher = Dispatcher(crawler, backlog, capacity, stopping.scraping)
@@ -164,7 +166,7 @@ def _build_flow(
     fetcher = Fetcher(crawler, config, wakeups, partial(_prepare_fetch, crawler.settings))
     lookups, replies = Lookups(crawler, sharing, wakeups, fetcher), Replies(sharing, backlog.count)
     checks = HealthChecks(sharing, replies, wakeups, backlog, fetcher)
-    retries, progress = Retries(crawler), Progress(crawler, sites, wakeups, backlog.queues)
+    retries, progress = Retries(crawler), Progress(crawler, sites, wakeups)
     outcomes = Outcomes(crawler, replies, retries, checks, fetcher.resolver)
     waits = Waits(sharing, States(crawler, sharing, retries), stopping, lookups, progress)
     others = OtherClients(sharing, waits, outcomes)
@@ -177,7 +179,7 @@ def _build_flow(
         Settle(waits, others, retries, stopping),
     )
     dispatcher.obey(lookups, progress)
-    lookups.on_moved = backlog.regroup
+    lookups.on_moved, lookups.on_found = backlog.regroup, partial(_heed_visit_time, crawler)
     stopping.on_closed = fetcher.cancel
 
     patches.around_fetch(engine, flow.begin, flow.end)
@@ -200,6 +202,11 @@ def _build_flow(
 
     def spider_opened(middleware: type) -> None:
         handlers.warn_of_unknown_handlers()
+        SiteRows.of(crawler).open(backlog, capacity)
+        if crawler.settings["JOBDIR"] and not uses_scrapy_redis(crawler.settings):
+            from ..features.jobs.queued_sites import note_queued_sites
+
+            note_queued_sites(SiteRows.of(crawler), _store_of_the_job(crawler), backlog)
         Backout(crawler, backlog, capacity, scraping).install()
         mark_media_requests(engine)
         backlog.may_be_answered_ahead = hooks.may_be_answered_ahead_of(engine, middleware)
@@ -218,6 +225,38 @@ def _policy_for(config: Config) -> Policy | None:
     from ..features.purposes.policy import PurposePolicy
 
     return PurposePolicy(config.purposes)
+
+
+def _limits_for(crawler: Crawler) -> Limits | None:
+    if not (config_of(crawler).sites and CrawlStores in hooks.shared_by(crawler)):
+        return None
+    from ..features.budgets.crawls import limits_of
+
+    return limits_of(crawler, _store_of_the_job(crawler))
+
+
+@hooks.once_per_crawl
+def _store_of_the_job(crawler: Crawler) -> StoreCalls | None:
+    """The store of the job or the fleet, even if ROBOTS_PLUS_STORE names another for the rules."""
+    config, settings = config_of(crawler), crawler.settings
+    stores: CrawlStores = hooks.shared_by(crawler)[CrawlStores]
+    if not (settings["JOBDIR"] or uses_scrapy_redis(settings)) or settings[FLEET_SCHEDULER]:
+        return None
+    if config.store is None:
+        return stores.files
+    return stores.add(open_store(replace(config, store=None), settings))
+
+
+def _heed_visit_time(crawler: Crawler, origin: Origin) -> None:
+    if origin.visit_time:
+        _watch_visit_times(crawler)
+
+
+@hooks.once_per_crawl
+def _watch_visit_times(crawler: Crawler) -> None:
+    from ..features.budgets.visit_times import VisitTimes
+
+    observers_of(crawler).append(VisitTimes())
 
 
 @hooks.once_per_crawl

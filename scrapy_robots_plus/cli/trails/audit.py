@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ...core.pacing.pauses import WHOLE_HOST, bare_path_of, covers
 from ...core.rules.failures import LONGEST_PAUSE
 from ...core.rules.rules import Rules, delay_in_force, exclusion
+from ...features.budgets.audit import LimitsAudit
 from ...features.purposes.policy import PurposePolicy
 from ...settings import Config
 from ...terms import NO_TERMS, Terms
@@ -45,6 +46,7 @@ class Audit:
         self._last: dict[str, _Span] = {}
         self._pauses: dict[str, list[_Span]] = {}  # Those that are long over are dropped.
         self._edits: dict[str, list[_Span]] = {}  # Each origin has its delays from edited terms.
+        self._limits = LimitsAudit()
         self._without_store: set[str] = set()
         self._limit_pauses: set[str] = set()  # These runs wait for a day at most.
 
@@ -65,6 +67,8 @@ class Audit:
         if kind in ("pause", "pause_ended"):
             for host in self._pace_names(event, require_site(event["url"])):
                 self._pauses[host] = _pauses_after(event, self._pauses.get(host, []))
+        if kind == "pause_ended":
+            self._limits.forgotten(event["run"], require_site(event["url"]), event["ended"])
         if kind == "delay":
             edit = _Span(event["run"], event["started"], event["started"], event["seconds"])
             self._edits.setdefault(event["url"], []).append(edit)
@@ -167,6 +171,9 @@ class Audit:
         problems, terms = self._check(event, file, place), self._terms_of(event)
         if event.get("within_page"):
             return problems
+        if terms.hours or terms.has_a_budget:
+            asked = self.files.visit_time(file, event["agent"])
+            problems += self._limits.problems(event, site, terms, asked)
         needs_tdmrep = PurposePolicy(config.purposes).extra_file(terms)
         if needs_tdmrep and not (file.tdmrep or event.get("own")):
             problems.append(f"{url} was sent under a tdmrep.json that is not in the trail")

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ...core.rules.fetching import FetchedFile
 from ...core.rules.rules import ExtraFile, Rules
+from ...robotstxt import VisitTime
 from ...settings import Config
 
 KEPT_FILES, KEPT_BYTES = 2000, 10_000_000
@@ -37,6 +38,7 @@ class Files:
         self._kept_bytes = 0
         self._numbers: dict[InForce, int] = {}
         self._delays: dict[tuple[InForce, str], float] = {}
+        self._visit_times: dict[tuple[InForce, str], VisitTime | None] = {}
         self._parse: Callable[[InForce], Rules] = lru_cache(1)(self._rules)
 
     def close(self) -> None:
@@ -62,6 +64,12 @@ class Files:
         if (file, agent) not in self._delays:
             self._delays[file, agent] = self._parse(file).delay_seconds(agent)
         return self._delays[file, agent]
+
+    def visit_time(self, file: InForce, agent: str) -> VisitTime | None:
+        if (file, agent) not in self._visit_times:
+            rules = self.at_hand(file) or self._parse(file)
+            self._visit_times[file, agent] = rules.robots.visit_time(agent)
+        return self._visit_times[file, agent]
 
     def put_off(self, file: InForce, entry: Any) -> None:
         number = self._numbers.setdefault(file, len(self._numbers))

@@ -10,7 +10,7 @@ from scrapy.crawler import Crawler
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
-from ...core.interfaces import T
+from ...core.interfaces import Store, T
 from ...core.stores.calls import TolerantCalls
 from ...stores import Stores
 from ..compat import hooks
@@ -29,13 +29,17 @@ def awaitable_of(future: Future[T]) -> Awaitable[T]:
 
 class CrawlStores:
     def __init__(self, crawler: Crawler, stores: Stores) -> None:
-        count = hooks.stats_of(crawler).inc_value
-        self._calls = {one: TolerantCalls(one, awaitable_of, count) for one in stores.all}
+        self._count = hooks.stats_of(crawler).inc_value
+        self._calls = {one: TolerantCalls(one, awaitable_of, self._count) for one in stores.all}
         self.files = self._calls[stores.files]
         self.paces = [self._calls[one] for one in stores.paces]
         if stores.files.shared:
             logger.info("Keeping robots.txt files and turns in %s", stores.files.name)
         crawler.signals.connect(self._close, signals.spider_closed)
+
+    def add(self, store: Store) -> TolerantCalls:
+        """It is closed with the others."""
+        return self._calls.setdefault(store, TolerantCalls(store, awaitable_of, self._count))
 
     async def _close(self) -> None:
         for calls in self._calls.values():

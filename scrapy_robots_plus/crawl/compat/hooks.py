@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
@@ -158,6 +158,12 @@ def scheduler_of(engine: ExecutionEngine) -> BaseScheduler:
     """The scheduler is public only since Scrapy 2.19."""
     assert engine._slot
     return engine._slot.scheduler
+
+
+def count_scheduled(crawler: Crawler) -> int:
+    """A scheduler of the user's own may be unable to say."""
+    scheduler = scheduler_of(engine_of(crawler))
+    return len(scheduler) if isinstance(scheduler, Sized) else 0
 
 
 def is_persistent(crawler: Crawler) -> bool:

@@ -6,6 +6,7 @@ from scrapy import Request
 
 from ...core.host import Host
 from ...core.request import QueueHead
+from ...urls import Site
 from ..queue.site_queue import QueueKey
 
 AHEAD = 1000  # A lazy start() reads about this many requests ahead.
@@ -46,10 +47,16 @@ class Backlog:
         self.scheduler_queues: list[SchedulerQueue] = []
         self.queues: dict[Queued, QueueHead | None] = {}  # Each gets one when it is first asked.
         self.hosts: dict[Host, list[Queued]] = {}  # These queues wait for no pause of paths.
+        self.by_site: dict[Site, tuple[Queued, ...]] = {}
         self.suspended: set[Queued] = set()
         self.held_by_site: set[Queued] = set()  # These are suspended, or have a delay.
         self.may_be_answered_ahead = False  # A middleware ahead of ours may answer a request.
         self.is_start_waiting = False  # start() was told to back out, and has not yielded since.
+
+    def add(self, queue: Queued) -> None:
+        self.queues[queue] = None
+        if site := queue.key.site:
+            self.by_site[site] = (*self.by_site.get(site, ()), queue)
 
     def add_head(self, queue: Queued, head: QueueHead) -> None:
         self.queues[queue] = head
@@ -72,5 +79,7 @@ class Backlog:
             self.hosts[host := head.origin.host].remove(queue)
             if not self.hosts[host]:
                 del self.hosts[host]
+        if (site := queue.key.site) and len(of_site := self.by_site.pop(site)) > 1:
+            self.by_site[site] = tuple(one for one in of_site if one is not queue)
         self.suspended.discard(queue)
         self.held_by_site.discard(queue)

@@ -9,16 +9,18 @@ from scrapy.http import Response
 from ...core.health.attempts import Retry
 from ...core.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Failed, Replies, Sent
 from ...core.request import RequestState
-from ...core.rules.failures import FetchFailure
+from ...core.rules.failures import STATUSES, FetchFailure
 from ...core.rules.headers import Headers
 from ..common.messages import decompressed, plain_headers, size_of
 from ..fetch.resolver import Resolver
 from ..interfaces import observers_of
+from ..reports.sites import SiteRows
 from ..reports.summary import Summary
 from .download import Download, Source
 from .health_checks import HealthChecks
 from .retries import Retries
 
+FAILED_STATUSES = STATUSES | {500}
 _NOTABLE_HEADERS = frozenset(name.encode() for name in NOTABLE_HEADERS)
 
 
@@ -32,6 +34,7 @@ class Outcomes:
         resolver: Resolver,
     ) -> None:
         self._summary, self._observers = Summary.of(crawler), observers_of(crawler)
+        self._rows = SiteRows.of(crawler)
         self._replies, self.retries, self._checks = replies, retries, checks
         self._sharing, self._resolver = replies.sharing, resolver
         self._knows_block_pages = replies.sharing.sites.config.is_refusal is not None
@@ -88,6 +91,8 @@ class Outcomes:
             return
         ended_at = self._sharing.clock.now()  # The next delay runs from no earlier than this.
         self._sharing.end(state)
+        if state.status and state.status not in FAILED_STATUSES and not state.is_exempt:
+            self._rows.count_fetched(state.origin.site)
         for observer in self._observers:
             observer.sent(state, ended_at)
         if state.delay:

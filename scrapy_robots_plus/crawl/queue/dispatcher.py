@@ -60,9 +60,6 @@ class Dispatcher:
         self.backlog.scheduler_queues.append(scheduler_queue)
         return self._wakeups.new_round_robin()
 
-    def add(self, queue: Queued) -> None:
-        self._queues[queue] = None
-
     def goes_first(self, request: Request) -> bool:
         """Whether a request that opens its site's queue goes ahead of all that follow it.
 

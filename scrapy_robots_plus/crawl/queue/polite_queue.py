@@ -90,5 +90,5 @@ class PoliteQueue:
         return self._storage.close()
 
     def _add(self, queue: SiteQueue) -> None:
-        self._dispatcher.add(queue)
+        self._dispatcher.backlog.add(queue)
         self._round_robin.add(queue)

@@ -14,10 +14,12 @@ from ...robotstxt.text import printable
 from ...urls import Site, without_credentials
 from ..compat import hooks
 from ..interfaces import observers_of
+from .sites import SiteRows
 from .summary import Summary
 
 logger = logging.getLogger(__name__)
 
+SITES_AT_INFO = 20
 _HEADINGS = {
     "disallowed": ("Forbidden by robots.txt", logging.INFO),
     "unreachable": ("Dropped, since robots.txt is unreachable", logging.ERROR),
@@ -48,7 +50,8 @@ class Denials(hooks.OnePerCrawl):
         self._crawler = crawler
         self._stats = hooks.stats_of(crawler)
         self._logged: set[int] = set()  # Hashes keep a broad crawl's set small.
-        self._is_start_forbidden = False
+        self._rows, self._is_start_forbidden = SiteRows.of(crawler), False
+        self._sites_at_info: set[Site] = set()
         if hooks.HAS_FAILED_CRAWLS:
             crawler.signals.connect(self._close_if_nothing_was_allowed, spider_idle)
 
@@ -58,6 +61,7 @@ class Denials(hooks.OnePerCrawl):
         """Record a request that is not sent, and return the exception to raise for it."""
         denial = _with_note(denial, state)
         self._stats.inc_value(f"robots_plus/denied/{denial.reason}")
+        self._rows.count_denied(site, is_unreachable=denial.reason == "unreachable")
         if denial.reason == "disallowed":
             self._stats.inc_value("robotstxt/forbidden")
             self._is_start_forbidden |= bool(request.meta.get("is_start_request"))
@@ -102,6 +106,16 @@ class Denials(hooks.OnePerCrawl):
             )
             raise CloseSpider("robotstxt_denied")
 
+    def _level_for(self, site: Site, note: str) -> tuple[int, str]:
+        """A broad crawl would fill its log with the first denial of each site."""
+        if site in self._sites_at_info:
+            return logging.INFO, note
+        if len(self._sites_at_info) == SITES_AT_INFO:
+            return logging.DEBUG, ""
+        self._sites_at_info.add(site)
+        is_the_last = len(self._sites_at_info) == SITES_AT_INFO
+        return logging.INFO, note + " So are those of further sites." * is_the_last
+
     def _record(
         self,
         kind: str,
@@ -118,6 +132,8 @@ class Denials(hooks.OnePerCrawl):
         note = " Later ones on this site are logged at DEBUG."
         if (key := hash((kind, site.origin))) in self._logged:
             level, note = logging.DEBUG, ""
+        elif level == logging.INFO and kind != "budget":
+            level, note = self._level_for(site, note)
         self._logged.add(key)
         logger.log(
             level,

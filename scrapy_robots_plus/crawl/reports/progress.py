@@ -4,9 +4,8 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
-from typing import Any
+from operator import attrgetter
 from weakref import WeakKeyDictionary, WeakSet
 
 from scrapy import signals
@@ -21,8 +20,10 @@ from ...core.pacing.pauses import LONGEST_FOR_HOST
 from ...core.request import RequestState
 from ...core.sites import Sites
 from ...robotstxt.text import printable
+from ...urls import require_site
 from ..common.wakeups import SUSPENDED, OwnLimit, Wakeups
 from ..compat import hooks
+from .sites import SiteRow, SiteRows
 
 logger = logging.getLogger(__name__)
 
@@ -32,15 +33,8 @@ NOTABLE_IDLE_SECONDS = 15.0  # A limiter's refusals are mostly over sooner.
 
 
 class Progress:
-    def __init__(
-        self,
-        crawler: Crawler,
-        sites: Sites,
-        wakeups: Wakeups,
-        queues: Mapping[Any, RequestState | None],
-    ) -> None:
-        self._crawler, self._sites, self._queues = crawler, sites, queues
-        self._wakeups = wakeups
+    def __init__(self, crawler: Crawler, sites: Sites, wakeups: Wakeups) -> None:
+        self._crawler, self._sites, self._wakeups = crawler, sites, wakeups
         self._logged: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
         self._waited_for: WeakSet[Host] = WeakSet()
         if interval := crawler.settings.getfloat("LOGSTATS_INTERVAL"):
@@ -51,59 +45,28 @@ class Progress:
     def _stop(self) -> None:
         self._loop.stop()
 
-    def _backlog(self) -> Iterator[tuple[Origin, int]]:
-        yield from ((state.origin, queue.size) for queue, state in self._queues.items() if state)
-        for host in self._sites.hosts.values():
-            yield from ((state.origin, 1) for state in host.gate.line)
-
     def _log_line(self) -> None:
-        queued: Counter[Host] = Counter()
-        delays: dict[Host, float] = {}
-        for origin, count in self._backlog():
-            queued[origin.host] += count
-            delays[origin.host] = max(delays.get(origin.host, 0), origin.delay)
-        now = time.monotonic()
-        unreachable = [one.host for one in self._sites.origins.values() if one.outage]
-        counts = {
-            "paced": sum(map(bool, delays.values())),
-            "unreachable": len(unreachable),
-            "slowed": sum(bool(host.learned_delay) for host in queued),
-            "paused": sum(
-                now < host.gate.pauses.of_host.until for host in queued.keys() - unreachable
-            ),
-        }
-        if not any(counts.values()):
+        rows = SiteRows.of(self._crawler).all()
+        counts: Counter[str] = Counter(row.state for row in rows)
+        if counts.keys() <= {"done", "crawling"}:
             return
-        shown = (
-            f"{n} {name}" for name, n in counts.items() if n or name in ("paced", "unreachable")
-        )
-        line = f"Sites: {', '.join(shown)}"
-
-        delays = {host: max(delay, self._slot_delay(host)) for host, delay in delays.items()}
-
-        def seconds_left(host: Host) -> float:
-            return host.seconds_for(queued[host], delays[host], now)
-
-        if queued and seconds_left(slowest := max(queued, key=seconds_left)):
-            pace = f"delay {delays[slowest]:g} s"
-            if slowest.learned_delay > delays[slowest]:
-                pace = (
-                    f"learned delay {slowest.learned_delay:.3g} s after {slowest.refusals} refusals"
-                )
-            elif not delays[slowest]:
-                pace = "paused"
-            left = timedelta(seconds=round(min(seconds_left(slowest), 1e12)))
-            name, count = printable(slowest.name), queued[slowest]
-            line += f"; slowest {name}: {pace}, {count} queued"
-            is_paused = now < slowest.gate.pauses.of_host.until
-            if left and (count > 1 or is_paused):  # A chain of pages has one queued until it ends.
-                line += f", at least {left} left"
+        others = [state for state in ("slowed", "paused", "failing", "closed") if counts[state]]
+        shown = (f"{counts[state]} {state}" for state in ("paced", "unreachable", *others))
+        line, slowest = f"Sites: {', '.join(shown)}", max(rows, key=attrgetter("seconds_left"))
+        if slowest.seconds_left:
+            line += f"; slowest {self._describe(slowest)}"
         self._log(logging.INFO, line)
 
-    def _slot_delay(self, host: Host) -> float:
-        """The delay from DOWNLOAD_DELAY, DOWNLOAD_SLOTS or AutoThrottle."""
-        slot = hooks.engine_of(self._crawler).downloader.slots.get(host.site.host)
-        return slot.delay if slot else self._crawler.settings.getfloat("DOWNLOAD_DELAY")
+    def _describe(self, row: SiteRow) -> str:
+        site = require_site(row.site)
+        pace = f"delay {row.delay:g} s" if row.delay else row.state
+        if (host := self._sites.host_of(site)) and host.learned_delay == row.delay > 0:
+            pace = f"learned delay {row.delay:.3g} s after {host.refusals} refusals"
+        text = f"{printable(host.name if host else site.host)}: {pace}, {row.queued} queued"
+        left = timedelta(seconds=round(min(row.seconds_left, 1e12)))
+        # A chain of pages has one queued until it ends.
+        is_known = row.queued > 1 or row.state in ("paused", "closed")
+        return f"{text}, at least {left} left" if left and is_known else text
 
     def wait_began(self, state: RequestState, wait: Wait) -> None:
         if wait.is_suspension:

@@ -17,6 +17,7 @@ from ...urls import Site
 from ..common.messages import HOP, config_of
 from ..compat import hooks
 from ..interfaces import Observer, observers_of
+from .sites import SiteRows
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ TERMS_SHOWN = 10
 class Summary(Observer, hooks.OnePerCrawl):
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._stats = crawler, hooks.stats_of(crawler)
+        self._rows = SiteRows.of(crawler)
         self._seen: set[int] = set()
         self._sites: Counter[str] = Counter()
         self._drops: Counter[tuple[str, str]] = Counter()
@@ -101,6 +103,9 @@ class Summary(Observer, hooks.OnePerCrawl):
         return is_new
 
     def _log(self) -> None:
+        for row in self._rows.all():
+            if row.state == "unreachable":
+                self._count_site("unreachable", row.site)
         slowed = f"sites slowed: {self._sites['slowed']}, " if self._refusals else ""
         lines = [
             f"robots.txt summary: sites paced: {self._sites['paced']}, {slowed}"

@@ -6,6 +6,7 @@ docs/formats.md has the format.
 
 import json
 import logging
+import math
 import time
 from base64 import b64encode
 from contextlib import suppress
@@ -95,7 +96,10 @@ class Trail(Observer):
         return digest
 
     def sent(self, state: RequestState, ended_at: float) -> None:
-        self._sent(state, state.started_at, ended_at, state.status)
+        details: dict[str, Any] = {"bytes": state.size} if state.origin.budget else {}
+        if state.counted_at is not None and state.counted_at > -math.inf:
+            details["counted"] = self._date(state.counted_at)
+        self._sent(state, state.started_at, ended_at, state.status, **details)
 
     def _sent(
         self,

@@ -235,7 +235,7 @@ class PoliteRedisQueue(Observer):
         else:
             queue = RemoteQueue(name, key_of(name), offer.size, self._serialiser.loads(data))
             self._queues[name] = queue
-            self._dispatcher.add(queue)
+            self._backlog.add(queue)
             self._round_robin.add(queue)
 
     def _forget(self, queue: RemoteQueue) -> None:

@@ -6,6 +6,7 @@ Cluster slot of scrapy-redis's own key. docs/formats.md has the format.
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
@@ -273,6 +274,20 @@ class RedisQueue:
         for (name, pace), size in zip(paces.items(), sizes, strict=True):
             if size:
                 yield name, int(pace.split()[1]) / 1000, size
+
+    def queued_sites(self) -> Counter[str]:
+        """How many requests each origin has. A dash stands for those that obey no rules."""
+        client = self.connection.client
+        with as_store_error():
+            names = [name for name, _ in client.zscan_iter(self.keys["ready"], count=BATCH)]
+            with client.pipeline(transaction=False) as batch:
+                for name in (names := list(dict.fromkeys(names))):
+                    batch.zlexcount(self.keys["requests"], b"[%b\0" % name, b"(%b\1" % name)
+                sizes = batch.execute()
+        queued: Counter[str] = Counter()
+        for name, size in zip(names, sizes, strict=True):
+            queued[name.decode(errors="replace").partition(" ")[0]] += size
+        return +queued
 
     def clear(self) -> None:
         kept = self.keys["workers"], self.keys["counter"]

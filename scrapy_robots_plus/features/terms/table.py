@@ -8,6 +8,7 @@ from typing import Any
 
 from ...terms import PURPOSES, Terms, TermsError
 from ...urls import Site, site_of, without_password, without_www
+from ..budgets import hours
 
 _KEY = re.compile(
     r"(?P<scheme>https?://)?(?P<wild>\*\.)?"
@@ -99,6 +100,12 @@ def _seconds(value: object) -> float:
     return value
 
 
+def _count(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or value < 0 or value % 1:
+        raise TermsError(f"must be a whole number without quotes, such as 1000, not {value!r}")
+    return int(value)
+
+
 def _choice(value: object) -> object:
     if value not in ("wait", "allow"):
         raise TermsError(f'must be "wait" or "allow", not {value!r}')
@@ -118,5 +125,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "min_delay": _seconds,
     "if_unreachable": _choice,
     "licensed": _purposes,
+    "max_pages": _count,
+    "max_bytes": _count,
+    "hours": hours.checked,
     "note": str,
 }

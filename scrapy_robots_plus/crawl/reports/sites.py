@@ -1,0 +1,209 @@
+"""A row for each site: what it has had, what it has left, and why it waits.
+
+The progress line, the summary and the stats under robots_plus/now/ are all made from these rows.
+"""
+
+import heapq
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Literal, NamedTuple, get_args
+
+from scrapy import signals
+from scrapy.crawler import Crawler
+
+from ...core.origin import Origin
+from ...core.pacing.answers import NotNow
+from ...core.request import QueueHead
+from ...robotstxt.text import printable
+from ...urls import Site, site_of
+from ..compat import hooks
+from ..flow.backlog import Backlog
+from ..flow.capacity import Capacity
+from ..flow.download import Phase, Source
+
+logger = logging.getLogger(__name__)
+
+State = Literal["done", "crawling", "paced", "slowed", "paused", "failing", "unreachable", "closed"]
+_SUSPENSIONS: dict[NotNow, State] = {
+    NotNow.CLOSED: "closed",
+    NotNow.OUTAGE: "unreachable",
+    NotNow.PAUSE: "paused",
+    NotNow.REFUSALS: "failing",
+}
+DONE_KEPT = 10_000
+STATS_SECONDS, LARGEST_SHARE_OF_CPU = 4.0, 0.01
+MOST_LOOKED_AT = 2000  # Among more sites, the stats look only at those that are held up.
+SITES_SHOWN = 5
+
+
+class SiteRow(NamedTuple):
+    site: str  # This is the origin.
+    fetched: int
+    denied: int
+    queued: int
+    delay: float
+    seconds_left: float
+    state: State
+
+
+def get_sites(crawler: Crawler) -> list[SiteRow]:
+    """A row for each site of a crawl. Beyond the last 10,000, those that are done may be gone."""
+    rows: SiteRows | None = hooks.shared_by(crawler).get(SiteRows)
+    return rows.all() if rows else []
+
+
+class SiteRows(hooks.OnePerCrawl):
+    def __init__(self, crawler: Crawler) -> None:
+        self.on_stats: list[Callable[[], None]] = []
+        self.on_closed: list[Callable[[], None]] = []
+        self._crawler, self._stats = crawler, hooks.stats_of(crawler)
+        self._counts: dict[Site, list[int]] = {}  # Each site has its fetched and denied requests.
+        self._given_up: set[Site] = (
+            set()
+        )  # These were denied as unreachable, and not fetched since.
+        self._forgotten, self._most_counts = 0, 2 * DONE_KEPT
+        self._backlog = Backlog()
+        self._capacity: Capacity | None = None
+        self._resumed = 0
+        crawler.signals.connect(self._closed, signals.spider_closed)
+
+    def fetched(self, site: Site) -> int:
+        return self._counts.get(site, (0, 0))[0]
+
+    def count_fetched(self, site: Site) -> None:
+        (self._counts.get(site) or self._add(site))[0] += 1
+        self._given_up.discard(site)
+
+    def count_denied(self, site: Site, is_unreachable: bool) -> None:
+        (self._counts.get(site) or self._add(site))[1] += 1
+        if is_unreachable:
+            self._given_up.add(site)
+
+    def all(self) -> list[SiteRow]:
+        return self._rows({*self._counts, *self._backlog.by_site})
+
+    def queued(self) -> dict[Site, int]:
+        """What each site has in our queues."""
+        by_site = self._backlog.by_site
+        return {site: sum(queue.size for queue in by_site[site]) for site in by_site}
+
+    def open(self, backlog: Backlog, capacity: Capacity) -> None:
+        self._backlog, self._capacity = backlog, capacity
+        self._resumed = 0 if backlog.scheduler_queues else hooks.count_scheduled(self._crawler)
+        capacity.wakeups.spawn(self._keep_stats)
+
+    async def _keep_stats(self) -> None:
+        assert self._capacity
+        seconds = STATS_SECONDS
+        while True:
+            await self._capacity.wakeups.sleep(seconds)
+            began_at = time.thread_time()
+            self._set_stats()
+            for callback in self.on_stats:
+                callback()
+            seconds = max(STATS_SECONDS, (time.thread_time() - began_at) / LARGEST_SHARE_OF_CPU)
+
+    def _set_stats(self) -> None:
+        with_queues = self._backlog.by_site.keys()
+        held_up = (queue.key.site for queue in self._backlog.held_by_site if queue.key.site)
+        chosen = with_queues if len(with_queues) <= MOST_LOOKED_AT else set(held_up)
+        rows = self._rows({*chosen, *self._given_up})
+        shown = {site_of(row.site) for row in rows}
+        states = Counter(row.state for row in rows)
+        states["crawling"] += len(with_queues) - len(shown & with_queues)
+        states["done"] += len(self._counts.keys() - with_queues - shown) + self._forgotten
+        for state in get_args(State):
+            self._stats.set_value(f"robots_plus/now/{state}", states[state])
+        seconds_left = max((row.seconds_left for row in rows), default=0)
+        self._stats.set_value("robots_plus/now/seconds_left", round(seconds_left))
+        unsent = self._count_scheduled() + self._in_downloader()[0].total()
+        self._stats.set_value("robots_plus/now/queued", unsent)
+
+    def _count_scheduled(self) -> int:
+        if queues := self._backlog.scheduler_queues:
+            return sum(queue.queued for queue in queues)
+        stat = self._stats.get_value
+        return max(self._resumed + stat("scheduler/enqueued", 0) - stat("scheduler/dequeued", 0), 0)
+
+    def _in_downloader(self) -> tuple[Counter[Site], set[Site]]:
+        """How many of each site's requests wait there, and which sites have any there at all."""
+        waiting: Counter[Site] = Counter()
+        busy = set()
+        for download in self._capacity.downloads.values() if self._capacity else ():
+            if download.source is not Source.FETCH and (site := site_of(download.request.url)):
+                waiting[site] += download.phase is not Phase.SENT
+                busy.add(site)
+        return waiting, busy
+
+    def _rows(self, sites: Iterable[Site]) -> list[SiteRow]:
+        """The rows of these sites, and of any that have a request in the downloader."""
+        if self._capacity is None:
+            return []
+        (waiting, busy), now, rows = self._in_downloader(), self._capacity.wakeups.now(), []
+        for site in busy.union(sites):
+            queued = waiting[site] + sum(one.size for one in self._backlog.by_site.get(site, ()))
+            origin = self._capacity.sites.origins.get(site)
+            delay = max(origin.delay, origin.host.learned_delay) if origin else 0
+            state: State = "unreachable" if site in self._given_up else "done"
+            seconds_left = 0.0
+            if queued or site in busy:
+                slot = self._capacity.slots.of(site.host)
+                delay = max(delay, slot.delay if slot else 0)
+                state, opens_at = _state_of(origin, now) if origin else ("crawling", now)
+                seconds_left = queued * delay + max(opens_at - now, 0)
+            fetched, denied = self._counts.get(site, (0, 0))
+            rows.append(SiteRow(site.origin, fetched, denied, queued, delay, seconds_left, state))
+        return rows
+
+    def _add(self, site: Site) -> list[int]:
+        if len(self._counts) >= self._most_counts:
+            done = [one for one in self._counts if one not in self._backlog.by_site]
+            for old in islice(done, max(len(done) - DONE_KEPT, 0)):
+                del self._counts[old]
+                self._given_up.discard(old)
+                self._forgotten += 1
+            self._most_counts = len(self._counts) + DONE_KEPT
+        return self._counts.setdefault(site, [0, 0])
+
+    def _closed(self, reason: str) -> None:
+        if self._capacity is None:
+            return
+        self._set_stats()
+        self._stats.set_value("robots_plus/left", left := self._count_scheduled())
+        for callback in self.on_closed:
+            callback()
+        if left and reason != "robots_deferred":  # That end has named its sites already.
+            self._warn_of_left(left)
+
+    def _warn_of_left(self, left: int) -> None:
+        end = "A job would have kept them: set JOBDIR (with scrapy-redis, SCHEDULER_PERSIST)"
+        if hooks.is_persistent(self._crawler):
+            end = "They stay in the job, so start it again to fetch them"
+        queued = self.queued()
+        most = self._rows(heapq.nlargest(SITES_SHOWN, queued, key=queued.__getitem__))
+        named = ", ".join(
+            f"{printable(row.site)} ({row.queued}, {row.state})"
+            for row in sorted(most, key=lambda row: -row.queued)
+        )
+        logger.warning(
+            "%d requests were not sent. %s.%s",
+            left,
+            end,
+            f" Most are for {named}." if named else "",
+            extra={"spider": self._crawler.spider},
+        )
+
+
+def _state_of(origin: Origin, now: float) -> tuple[State, float]:
+    """The state of a site that has requests left, and the end of any time that it has named."""
+    suspension = QueueHead(origin, "").suspension(now)
+    if suspension and (state := _SUSPENSIONS.get(suspension.kind)):
+        return state, suspension.until if state in ("closed", "paused") else now
+    if origin.outage:
+        return "unreachable", now
+    if origin.host.learned_delay > origin.delay:
+        return "slowed", now
+    return "paced" if origin.delay else "crawling", now

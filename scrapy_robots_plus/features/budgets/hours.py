@@ -1,0 +1,93 @@
+"""The hours of the day in which a site may be crawled."""
+
+import re
+import time
+from datetime import datetime, timedelta, timezone, tzinfo
+from datetime import time as TimeOfDay
+from functools import lru_cache
+from typing import NamedTuple
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from ...core.interfaces import Closure
+from ...robotstxt import VisitTime
+from ...terms import TermsError
+
+SITES_OWN = "visit-time"
+_START, _END = r"([01]?\d|2[0-3]):([0-5]\d)", r"([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
+_PERIOD = re.compile(rf"{_START}\s*[-\u2013]\s*{_END}(?:\s+(\S+))?", re.ASCII)
+
+
+class Hours(NamedTuple):
+    """They go by the zone's wall clock, and run across midnight if `end` is before `start`."""
+
+    start: TimeOfDay
+    end: TimeOfDay
+    zone: tzinfo = timezone.utc
+
+    def include(self, date: float) -> bool:
+        now = datetime.fromtimestamp(date, self.zone).time()
+        if self.start < self.end:
+            return self.start <= now < self.end
+        return now >= self.start or now < self.end
+
+    def next_start(self, date: float) -> float:
+        """When summer time ends, an hour comes twice."""
+        today = datetime.fromtimestamp(date, self.zone).date()
+        starts = (
+            datetime.combine(today + timedelta(days), self.start.replace(fold=fold), self.zone)
+            for days in (0, 1)
+            for fold in (0, 1)
+        )
+        return min(start for start in map(datetime.timestamp, starts) if start > date)
+
+    def __str__(self) -> str:
+        return f"{self.start:%H:%M}-{self.end:%H:%M} {self.zone}"
+
+
+def checked(value: object) -> str:
+    """The value of the term `hours`, if it is sound."""
+    text = str(value).strip()
+    if text.lower() == SITES_OWN:
+        return SITES_OWN
+    _parse(text)
+    return text
+
+
+def hours_of(term: str, asked: VisitTime | None) -> Hours | None:
+    if term != SITES_OWN:
+        return _parse(term)
+    return Hours(*asked) if asked else None
+
+
+def closure(hours: str, asked: VisitTime | None) -> Closure | None:
+    """This is the `Schedule` of every crawl and client that has terms."""
+    allowed, date = hours_of(hours, asked), time.time()
+    if allowed is None or allowed.include(date):
+        return None
+    seconds = allowed.next_start(date) - date
+    whose = "its Visit-time" if hours == SITES_OWN else "its hours in ROBOTS_PLUS_SITES"
+    detail = f"the site is outside {whose}, {allowed}, and opens in {timedelta(0, round(seconds))}"
+    return Closure(seconds, detail, covers_robots_txt=hours != SITES_OWN)
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str) -> Hours:
+    if not (period := _PERIOD.fullmatch(text)):
+        raise TermsError(
+            f'must be like "22:00-06:00", "22:00-06:00 Europe/Berlin" or "{SITES_OWN}", '
+            f"not {text!r}"
+        )
+    start_hour, start_minute, end_hour, end_minute = map(int, period.groups()[:4])
+    if (start_hour, start_minute) == (end_hour, end_minute):
+        raise TermsError('begins and ends at the same time. For all day, write "00:00-24:00"')
+    start, end = TimeOfDay(start_hour, start_minute), TimeOfDay(end_hour % 24, end_minute)
+    return Hours(start, end, _zone(period[5] or "UTC"))
+
+
+def _zone(name: str) -> tzinfo:
+    try:
+        return timezone.utc if name.upper() == "UTC" else ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise TermsError(
+            f"has the unknown zone {name!r}. Write a name such as Europe/Berlin, or none for UTC"
+        ) from None

@@ -1,0 +1,37 @@
+"""Notes in a job's store what each site has queued, since only a crawl can read the queue."""
+
+import heapq
+from functools import partial
+
+from ...core.interfaces import Document, StoreCalls
+from ...crawl.flow.backlog import Backlog
+from ...crawl.reports.sites import SiteRows
+from ...stores import QUEUED_SITES
+
+MOST_WHILE_RUNNING = 1000
+SECONDS_KEPT = 10 * 365 * 86400
+
+
+def note_queued_sites(rows: SiteRows, store: StoreCalls | None, backlog: Backlog) -> None:
+    noted: object = ()
+
+    def note(most: int | None) -> None:
+        nonlocal noted
+        queued = rows.queued()
+        largest = heapq.nlargest(most or len(queued), queued, key=queued.__getitem__)
+        # Another scheduler's queue cannot be seen, so an earlier run's figures must go.
+        sites = (
+            {site.origin: queued[site] for site in largest} if backlog.scheduler_queues else None
+        )
+        if store and sites != noted:
+            noted = sites
+            store.tell("", lambda store: store.update(QUEUED_SITES, partial(_replace, sites)))
+
+    rows.on_stats.append(partial(note, MOST_WHILE_RUNNING))
+    rows.on_closed.append(partial(note, None))
+
+
+def _replace(sites: dict[str, int] | None, document: Document, now: float) -> None:
+    document.clear()
+    if sites is not None:
+        document.update(sites=sites, expires_at=now + SECONDS_KEPT)
