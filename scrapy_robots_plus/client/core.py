@@ -35,7 +35,7 @@ from ..settings import Config
 from ..stores import Stores
 from ..urls import Site, address_of, has_proxy_in_environment, is_dns_name, require_site, resolves
 from .decisions import Decision, RobotsRefused, explain
-from .download import Answer, Downloader, OwnFault, Transport, login_in
+from .download import Answer, Downloader, OwnFault, Timeout, Transport, login_in
 
 logger = logging.getLogger(__name__)
 
@@ -282,8 +282,8 @@ class _Direct:
         self._core, self.site = core, require_site(url)
         self.headers: Mapping[str, str] = login_in(url)
 
-    async def get(self, url: str, headers: dict[str, str], seconds: float) -> Answer:
-        get = partial(self._core.downloader.get, url, headers, seconds)
+    async def get(self, url: str, headers: dict[str, str], timeout: Timeout) -> Answer:
+        get = partial(self._core.downloader.get, url, headers, timeout)
         return await self._core.runtime.blocking(get)
 
 

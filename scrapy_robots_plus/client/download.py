@@ -4,9 +4,10 @@ import re
 import socket
 import ssl
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, TimeoutError
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from threading import Lock, Thread
 from typing import Any, Protocol
 
@@ -39,6 +40,21 @@ class OwnFault(Exception):
         self.error = error
 
 
+@dataclass
+class Timeout:
+    """The time that an attempt has left. A wait for a free thread uses none of it."""
+
+    seconds: float
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        began_at = time.monotonic()
+        try:
+            yield
+        finally:
+            self.seconds = max(self.seconds - (time.monotonic() - began_at), 0.001)
+
+
 class Transport(Protocol):
     """The way that one of the program's requests goes, which the files of rules then go too."""
 
@@ -48,7 +64,7 @@ class Transport(Protocol):
     @property
     def headers(self) -> Mapping[str, str]: ...
 
-    async def get(self, url: str, headers: dict[str, str], seconds: float) -> Answer:
+    async def get(self, url: str, headers: dict[str, str], timeout: Timeout) -> Answer:
         """Make one request, and follow no redirect. It raises only OwnFault."""
 
 
@@ -98,29 +114,30 @@ class Downloader:
     async def fetch(
         self, transport: Transport, attempt: Attempt, agent: str, timeout: float
     ) -> Outcome:
-        deadline, outcome = time.monotonic() + timeout, None
+        time_left, outcome = Timeout(timeout), None
         while outcome is None:
             if self._config.terms_of(site_of(attempt.url)).excludes_fetch(attempt.url):
                 return FetchFailure(f"ROBOTS_PLUS_SITES excludes {without_query(attempt.url)}")
             headers = self._headers_for(attempt, agent, transport.headers)
-            seconds = max(deadline - time.monotonic(), 0.001)
-            if (answer := await transport.get(attempt.url, headers, seconds)) is None:
+            if (answer := await transport.get(attempt.url, headers, time_left)) is None:
                 return FetchFailure(f"no answer within {timeout:g} s")
             outcome = attempt.receive(answer, time.time()) if isinstance(answer, Reply) else answer
         return outcome
 
-    def get(self, url: str, headers: dict[str, str], seconds: float) -> Answer:
+    def get(self, url: str, headers: dict[str, str], timeout: Timeout) -> Answer:
         """Make a request over a connection of our own."""
 
         def get() -> Reply:
             with requests.Session() as session:
                 # Only for its proxies and certificates, since it would read a redirect's body.
                 options: Any = session.merge_environment_settings(url, {}, True, self._verify, None)
-            response = adapter.send(prepared_get(url, headers), timeout=seconds + 0.1, **options)
+            response = adapter.send(
+                prepared_get(url, headers), timeout=timeout.seconds + 0.1, **options
+            )
             return reply_of(response, self._config.max_size)
 
         with closing(adapter := _Adapter()):
-            return within(seconds, get, adapter.cut)
+            return within(timeout, get, adapter.cut)
 
     def _headers_for(
         self, attempt: Attempt, agent: str, of_page: Mapping[str, str]
@@ -138,7 +155,7 @@ class Downloader:
         return own | usual | attempt.headers | ({"Cookie": cookies} if cookies else {}) | signature
 
 
-def within(seconds: float, get: Callable[[], Reply], cut: Callable[[], None]) -> Answer:
+def within(timeout: Timeout, get: Callable[[], Reply], cut: Callable[[], None]) -> Answer:
     """Call `get` on a thread, because nothing can interrupt the look-up of a name."""
     answer: Future[Answer] = Future()
 
@@ -152,7 +169,8 @@ def within(seconds: float, get: Callable[[], Reply], cut: Callable[[], None]) ->
 
     (thread := Thread(target=run, daemon=True)).start()
     try:
-        return answer.result(seconds)
+        with timeout.running():
+            return answer.result(timeout.seconds)
     except TimeoutError:
         return None
     finally:

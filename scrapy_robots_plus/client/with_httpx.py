@@ -14,7 +14,7 @@ from ..core.rules.headers import by_name
 from ..urls import site_of, without_password
 from .core import Core
 from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
-from .download import Answer, OwnFault, cause_of, failure_from, within
+from .download import Answer, OwnFault, Timeout, cause_of, failure_from, within
 from .exchange import BlockingClient, ErrorBody, Exchange
 
 
@@ -195,7 +195,7 @@ class _Call(ABC):
         return
 
     @abstractmethod
-    async def get(self, url: str, headers: dict[str, str], seconds: float) -> Answer: ...
+    async def get(self, url: str, headers: dict[str, str], timeout: Timeout) -> Answer: ...
 
     def _is_block_page(self, response: Any, raw: bytes, test: Callable[[object], bool]) -> bool:
         """The test gets a copy, so that the program still finds the body unread."""
@@ -286,9 +286,9 @@ class _BlockingCall(_Call):
         await self._core.runtime.blocking(read)
         self._keep(response, body)
 
-    async def get(self, url: str, headers: dict[str, str], seconds: float) -> Answer:
+    async def get(self, url: str, headers: dict[str, str], timeout: Timeout) -> Answer:
         def get() -> Reply:
-            raw, request = b"", self._get(url, headers, seconds)
+            raw, request = b"", self._get(url, headers, timeout.seconds)
             with self._route_to(url) as transport:
                 response = transport.handle_request(request)
                 if again := self._with_digest(request, response):
@@ -301,7 +301,7 @@ class _BlockingCall(_Call):
             return self._reply(response, raw)
 
         is_cut = Event()
-        return await self._core.runtime.blocking(partial(within, seconds, get, is_cut.set))
+        return await self._core.runtime.blocking(partial(within, timeout, get, is_cut.set))
 
 
 class _AsyncCall(_Call):
@@ -320,9 +320,11 @@ class _AsyncCall(_Call):
                     break
         self._keep(response, body)
 
-    async def get(self, url: str, headers: dict[str, str], seconds: float) -> Answer:
+    async def get(self, url: str, headers: dict[str, str], timeout: Timeout) -> Answer:
         try:
-            return await asyncio.wait_for(self._send_own(self._get(url, headers, seconds)), seconds)
+            request = self._get(url, headers, timeout.seconds)
+            with timeout.running():
+                return await asyncio.wait_for(self._send_own(request), timeout.seconds)
         except asyncio.TimeoutError:
             return None
         except OwnFault:

@@ -21,7 +21,7 @@ from requests.utils import default_user_agent, get_environ_proxies, select_proxy
 from ..core.rules.bodies import Reply
 from ..urls import site_of, without_password
 from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
-from .download import Answer, OwnFault, prepared_get, reply_of, within
+from .download import Answer, OwnFault, Timeout, prepared_get, reply_of, within
 from .exchange import BlockingClient, ErrorBody, Exchange
 from .urllib3_retries import retries_in_turns
 
@@ -206,9 +206,9 @@ class _Call:
         self._runtime.unlocked(read)
         vars(response).update(_content=bytes(body), _content_consumed=True)
 
-    async def get(self, url: str, headers: dict[str, str], seconds: float) -> Answer:
-        get = partial(self._get, url, headers, seconds, is_cut := Event())
-        return self._runtime.unlocked(partial(within, seconds, get, is_cut.set))
+    async def get(self, url: str, headers: dict[str, str], timeout: Timeout) -> Answer:
+        get = partial(self._get, url, headers, timeout.seconds, is_cut := Event())
+        return self._runtime.unlocked(partial(within, timeout, get, is_cut.set))
 
     def _get(self, url: str, headers: dict[str, str], timeout: float, is_cut: Event) -> Reply:
         request, route = prepared_get(url, headers), self._protected

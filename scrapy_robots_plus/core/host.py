@@ -55,7 +55,8 @@ class Host:
         """Whether nothing is on record, so that a request without a delay needs no turn."""
         pauses = self.gate.pauses
         is_paused = pauses.of_host.length or pauses.of_paths
-        return not (self.health or is_paused or self.gate.quotas.current)
+        is_held_up = self.health and (self.backoff or self.spaces_starts)
+        return not (is_held_up or is_paused or self.gate.quotas.current)
 
     @property
     def backoff(self) -> Backoff | None:
@@ -89,7 +90,7 @@ class Host:
         return self.is_skipped_by(request) or self.gate.is_next(request)
 
     def must_leave_turn_to_probe(self, request: InLine) -> bool:
-        """Whether the host wants a probe that may be another request of its line."""
+        """Whether this request must wait while the host picks a probe from its line."""
         probe, line = self.next_probe, self.gate.line
         if probe is None or request.probe == probe or self.is_skipped_by(request):
             return False

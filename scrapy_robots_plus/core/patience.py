@@ -193,7 +193,10 @@ def for_a_lone_request(replies: Replies, state: RequestState, wait: Wait, now: f
 
 
 def _has_had_usual_tries(origin: Origin, wait: Wait) -> bool:
-    """A program waits out a failing robots.txt only if the site has named a time or said 429."""
+    """Whether a client stops asking for a failing robots.txt.
+
+    It goes on if the site has named a time or said 429, or if the file can be done without.
+    """
     outage = origin.outage
     if not (outage and outage.last) or wait.until == math.inf:
         return False

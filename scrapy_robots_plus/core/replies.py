@@ -128,7 +128,7 @@ class Replies:
         False if the host has a history, so that `answered` is needed after all.
         """
         host = state.origin.host
-        if host.has_failed_before or not (host.has_served and host.is_plain):
+        if host.health or host.has_failed_before or not (host.has_served and host.is_plain):
             return False
         state.answered(status)
         host.served(state.url, state.started_at, status)

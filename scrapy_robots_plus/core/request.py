@@ -270,7 +270,7 @@ class RequestState(InLine):
         if was_in_flight and self.delay:
             host.space(self.delay, now)
         host.gate.ended(self, was_in_flight)
-        if not host.is_plain:
+        if host.health or not host.is_plain:
             host.changed()
 
 
@@ -287,7 +287,7 @@ class QueueHead(RequestState):
         return self.origin.host.gate.pauses.binding(self.paused_paths)
 
     def dispatched(self) -> Reservation | None:
-        """The queue handed out a request. If it is paced, no other follows until its release."""
+        """Note a handed-out request. On a paced host, the reservation holds its queues back."""
         host, self.accepts_expired = self.origin.host, False
         is_paced = self.delay or (host.health and host.spaces_starts)
         return host.gate.reserve(self.delay) if is_paced and not self.given_up else None

@@ -327,6 +327,7 @@ class Sharing:
         was_forgotten_since = host.forgotten_at > max(reading.forgotten_at, known.forgotten_at)
         if was_forgotten_since:
             return None
+        is_up_to_date = reading.backoff_changes == _changes_of(host)
         if reading.is_main:
             host.note_earlier_runs(known.has_failed)
         if known.forgotten_at > host.forgotten_at:
@@ -339,7 +340,6 @@ class Sharing:
             self._take_in_pause(host, WHOLE_HOST, known.pause, known.pause_cause, reading)
         for paths, (left, cause) in known.path_pauses.items():
             self._take_in_pause(host, paths, left, cause, reading)
-        is_up_to_date = reading.backoff_changes == _changes_of(host)
         if known.backoff and self.sites.config.backoff and is_up_to_date:
             stored, ours = known.backoff.shifted(now := self.clock.now()), host.backoff
             waits_longer = not ours or stored.next_start > ours.next_start + _SAME_TIME_SECONDS

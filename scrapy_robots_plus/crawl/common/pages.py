@@ -11,7 +11,7 @@ from scrapy.crawler import Crawler
 from ...core.interfaces import T
 from ..compat import hooks, patches
 
-# So do timers and open connections, which must not keep the page in memory.
+# The reference is weak, since timers and connections copy the context and would keep the page.
 _page: ContextVar[ref[Any] | None] = ContextVar("page", default=None)
 
 

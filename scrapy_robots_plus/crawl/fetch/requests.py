@@ -1,5 +1,6 @@
 """The requests for robots.txt. They get in where the page would, and leak nothing."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -152,7 +153,8 @@ class FetchRequests:
         if (jar := self._cookies.jars.get(page.meta.get("cookiejar"))) is not None:
             jar.add_cookie_header(request)
         if page.cookies:  # Scrapy's own rules say which of them apply, in a jar that is not kept.
-            CookiesMiddleware().process_request(given := Request(request.url, cookies=page.cookies))
+            given = Request(request.url, cookies=deepcopy(page.cookies))
+            CookiesMiddleware().process_request(given)
             _set_cookies(request, given.headers.get("Cookie") or b"")
 
     def _add_own_headers(self, request: Request, hop: Hop) -> None:

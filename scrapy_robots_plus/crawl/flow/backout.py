@@ -33,6 +33,8 @@ class Backout:
         if seams.is_present(self._crawler, seams.BACKOUT):
             patches.around_backout(self._engine, self._needs_backout)
             self._capacity.on_wait = self._wait_began
+            # A paused or closing engine asks nothing, while media still come.
+            self._scraping.on_download = self._set_limit_for_media
 
     def _needs_backout(self, original: Callable[[], bool]) -> bool:
         self._may_be_unasked, capacity = False, self._capacity
@@ -64,7 +66,7 @@ class Backout:
         return self._responses.used > MOST_TIMES_THE_LIMIT * self._responses.size
 
     def _set_limit_for_media(self) -> None:
-        """Between two questions, Scrapy 2.20 applies the limit to download_async."""
+        """Between calls of needs_backout, Scrapy 2.20 applies the limit to download_async."""
         if IS_IN_DOWNLOADER:
             waits_for_a_site = self._capacity.waiting_for_sites or self._backlog.held_by_site
             self._responses.lift(bool(waits_for_a_site) and not self._is_far_over)

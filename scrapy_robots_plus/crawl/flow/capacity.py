@@ -182,7 +182,7 @@ class Capacity:
             return
         self._has_advised = True
         advice = 'Add SCHEDULER_PRIORITY_QUEUE = "scrapy_robots_plus.PoliteQueue" to your settings'
-        # isinstance would say yes to any scheduler.
+        # Scheduler's metaclass has isinstance accept anything with a scheduler's methods.
         if Scheduler not in type(hooks.scheduler_of(self._engine)).__mro__:
             advice = "This scheduler cannot use PoliteQueue, so raise CONCURRENT_REQUESTS"
         if uses_scrapy_redis(self._crawler.settings):

@@ -86,7 +86,7 @@ class Downloads(dict[Request, Download]):
         self._scheduled, self._dispatch = request, dispatch
 
     def scheduler_gave(self, request: Request | None) -> None:
-        """A custom scheduler's request may be the one that our queue has just handed out."""
+        """Note a custom scheduler's request. A dispatch stays only if it is of this same one."""
         if request is not self._scheduled:
             self._scheduled, self._dispatch = request, None
 

@@ -1,6 +1,7 @@
 """A request's way through Scrapy's downloader: it is checked, waits, is sent, and is settled.
 
-Scrapy calls this at five points, and each call is handed on to one of those steps:
+Scrapy calls this at five points, and each call is handed on. `Check` and `Send` do their waiting
+through `Waits`.
 
 1. `begin`, as the request enters the downloader.
 2. `before_middlewares` checks its URL, so that no later middleware sees a forbidden one.

@@ -123,7 +123,7 @@ class Idle:
         self._give_up(overdue, could_keep=True)
 
     def _review_outside_requests(self, now: float) -> bool:
-        """Requests from download_async cannot be kept, so other work adds nothing to their wait."""
+        """Time out requests from download_async even in a busy crawl, since no queue takes them."""
         downloads = (one for one in self._capacity.uncounted if one.source is not Source.SCHEDULER)
         states = (one.state for one in downloads if one.state)
         review = Review(self._sites, dict.fromkeys(states, 1), now)

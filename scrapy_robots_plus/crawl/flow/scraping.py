@@ -32,6 +32,7 @@ class Scraping:
     def __init__(self, crawler: Crawler, wakeups: Wakeups) -> None:
         self.size = 0  # The pages that are being scraped have this many bytes.
         self.waiting_size = 0  # This many of those belong to pages that wait for a download.
+        self.on_download: Callable[[], None] = lambda: None
         self._crawler, self._responses = crawler, ResponseLimit.of(crawler)
         self._wakeups, self._engine = wakeups, hooks.engine_of(crawler)
         self.by_page: Counter[object] = Counter()  # Each page waits for this many downloads.
@@ -72,6 +73,7 @@ class Scraping:
         self._by_origin[origin] += 1
         self._by_page_site.setdefault(site, Counter())[origin] += 1
         hooks.wake(self._engine)  # The scraper may have room now.
+        self.on_download()
 
     def download_ended(self, download: Download) -> None:
         assert download.media
