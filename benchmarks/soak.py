@@ -21,7 +21,7 @@ from tests.lab.redis_server import SCRAPY_REDIS
 
 from .tools import allow_many_files, new_lab
 
-SITES, PAGES = 300, 16
+SITES, PAGES, BUDGET = 300, 16, 6
 FOLDERS = "abcd"
 LONG_PAUSE, LONGEST_FOR_HOST = 86400, 60
 # An answer takes a moment to be read, and a request that is already on its way cannot be recalled.
@@ -144,6 +144,24 @@ class Misbehaving:
                 yield "early", later, f"{gap:.2f} s into a delay of {delay} s"
 
 
+class Limited:
+    """Ten sites have a budget, and ten are outside their hours for as long as the soak runs."""
+
+    def __init__(self, lab):
+        self.budgeted = [lab.site(paced(0.5)) for _ in range(10)]
+        self.closed = [lab.site(paced(0.5)) for _ in range(10)]
+        hour = time.gmtime().tm_hour
+        hours = f"{(hour + 6) % 24}:00-{(hour + 8) % 24}:00"
+        self.terms = {site.host: {"max_pages": BUDGET} for site in self.budgeted}
+        self.terms |= {site.host: {"hours": hours} for site in self.closed}
+        self.urls = [url for site in self.budgeted + self.closed for url in site.urls(PAGES)]
+
+    def faults(self):
+        """A request that was under way at a kill is sent again, so pages count once each."""
+        overrun = sum(max(len(set(site.paths)) - BUDGET, 0) for site in self.budgeted)
+        return overrun + sum(len(site.log) for site in self.closed)
+
+
 def pages_of(runs):
     return sum(len(run.notes("page")) for run in runs)
 
@@ -250,7 +268,8 @@ def left_in_the_job(lab, settings):
     """One more run, whose first middleware takes every request instead of the network."""
     draining = {"DOWNLOADER_MIDDLEWARES": {"benchmarks.spiders.DropEverything": 1}}
     quiet = {
-        "ROBOTS_PLUS_IGNORE_HOSTS": [f"site{n}.test" for n in range(SITES + 2)],
+        "ROBOTS_PLUS_IGNORE_HOSTS": [f"site{n}.test" for n in range(SITES + 22)],
+        "ROBOTS_PLUS_SITES": None,
         "ROBOTS_PLUS_REPORT": None,
     }
     return lab.start(**{**settings, **draining, **quiet}).finish(300, clean=False).urls("error")
@@ -268,6 +287,8 @@ def main():
         sites = [Misbehaving(lab, f"{options.seed} {number}") for number in range(SITES)]
         urls = [one.site.url(f"/{FOLDERS[n % 4]}/{n}") for one in sites for n in range(PAGES)]
         files = {url: [media.url(f"/{n}")] for n, url in enumerate(rng.sample(urls, 100))}
+        limited = Limited(lab)
+        urls, SETTINGS["ROBOTS_PLUS_SITES"] = urls + limited.urls, limited.terms
         requests = [{"url": url, "meta": {"file_urls": files.get(url, [])}} for url in urls]
         if options.fleet:
             server = RedisServer(lab.folder)
@@ -322,11 +343,12 @@ def main():
         f"{found['early']} early. URLs lost: {lost + given_up}, "
         f"ended twice: {sum(times > 1 for times in ends.values())}"
     )
+    print(f"Requests past a budget or outside the hours: {limited.faults()}")
     print(f"Crashes: {len(unshared.crashed)}. The page was set aside: {is_named}")
     print(f"Problems of verify's that no unshared pause explains: {len(problems)}")
     print(f"verify: {verified.stdout[-2000:]}{verified.stderr}", *ours[:1], sep="")
     failures = found["forbidden"], found["early"], lost, given_up, problems, ours, not is_named
-    return any(failures) or verified.returncode > 1
+    return any(failures) or limited.faults() > 0 or verified.returncode > 1
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The client, against loopback sites."""
 
+import asyncio
 import gzip
 import socket
 import sqlite3
@@ -11,7 +12,15 @@ from contextlib import closing, suppress
 import pytest
 import requests
 
-from scrapy_robots_plus import RobotsClient, RobotsRefused, RobotsUnreachable, can_crawl, fetch
+from scrapy_robots_plus import (
+    AsyncRobotsClient,
+    RobotsClient,
+    RobotsRefused,
+    RobotsUnreachable,
+    can_crawl,
+    fetch,
+)
+from scrapy_robots_plus.client import event_loop
 
 from .lab import RESET, Answer, eventually, redirect
 from .lab.answers import RULES, paced
@@ -200,3 +209,17 @@ def test_check_asks_three_times_for_a_tdmrep_file(lab, status, reason, monkeypat
     with RobotsClient(purposes=["ai-train"]) as client:
         assert client.check(site.url()).reason == reason
     assert len(site.visits) == 3
+
+
+def test_a_wait_for_a_thread_uses_none_of_a_fetchs_time(lab, monkeypatch):
+    monkeypatch.setattr(event_loop, "MOST_THREADS", 1)
+    moved = lab.site(
+        redirect("/moved.txt"), {"/moved.txt": Answer(RULES, after=0.05)}, host="127.0.0.1"
+    )
+    silent = lab.site(Answer(after=60), host="127.0.0.1")
+
+    async def check_both():
+        async with AsyncRobotsClient(fetch_timeout=2) as client:
+            return await asyncio.gather(client.check(moved.url()), client.check(silent.url()))
+
+    assert [decision.reason for decision in asyncio.run(check_both())] == [None, "unreachable"]

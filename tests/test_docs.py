@@ -24,10 +24,12 @@ from .lab.signatures import assert_signed, parameters_if_sound
 PAGES = {
     path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
-NO_SETTINGS = {"interactive", "waives_robots_txt", "is_cache_ttl_set"}
+NO_SETTINGS = {"interactive", "waives_robots_txt", "is_cache_ttl_set", "is_script"}
 ITEMS = {
     "indexer": ["/", "/art"],
     "corpus": ["/", "/about", "/draft", "/sponsor"],
+    "broad": ["/", "/about", "/art", "/draft", "/sponsor"],
+    "watched": ["/about"],
     "daily": ["/about"],
     "careful": ["/shop/cart"],
 }
@@ -129,7 +131,8 @@ def test_the_checks_of_a_corpus_agree_with_its_crawl(site, lab):
 def test_terms(text, tmp_path):
     (tmp_path / "sites.toml").write_text(text)
     config = Config.from_settings({"ROBOTS_PLUS_SITES": tmp_path / "sites.toml"})
-    assert config.terms_of(site_of("https://www.stop.example")).excludes_everything
+    terms = config.terms_of(site_of("https://www.stop.example"))
+    assert terms.max_pages == 10_000 if "max_pages" in text else terms.excludes_everything
 
 
 def test_links_lead_somewhere():

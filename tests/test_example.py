@@ -70,6 +70,10 @@ def test_owner():
     assert gaps(output)[-1] >= 1
 
 
+def test_trap():
+    assert "is done: 25 fetched, 1 denied" in run("scrapy", "crawl", "trap")
+
+
 def test_plan():
     assert "1,200 of 1,204 URLs are allowed. The crawl takes at least 0:39:58" in run(
         "example.plan"

@@ -27,7 +27,7 @@ from ..core.rules.rules import Denial, Rules
 from ..core.sharing import NOTICE_SECONDS, Sharing
 from ..core.sites import Sites
 from ..core.waiting import Sleepers, Waiter, wait_until_allowed
-from ..features.budgets.hours import closure
+from ..features.budgets.schedule import closure
 from ..features.budgets.spending import Spending
 from ..features.purposes.policy import PurposePolicy
 from ..robotstxt.text import printable

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from ..core.denials import unreachable
 from ..core.rules.outages import Outage
 from ..core.rules.rules import Reason, Rules, exclusion
-from ..features.budgets.hours import Hours, closure
+from ..features.budgets.hours import Hours
+from ..features.budgets.schedule import closure
 from ..features.purposes.labels import Preference
 from ..features.purposes.policy import PurposePolicy, preferences
 from ..robotstxt import RobotsTxt

@@ -47,6 +47,20 @@ def tree(lab, size, after=0.05):
     return lab.site(RULES, {**pages, "*": Answer(after=after)})
 
 
+@pytest.mark.parametrize(("persists", "pages"), [(True, 30), (False, 35)])
+def test_a_fleet_has_one_budget_for_as_long_as_its_queue(lab, fleet, persists, pages):
+    site = tree(lab, 200)
+    settings = {**fleet, "ROBOTS_PLUS_SITES": {"*": {"max_pages": 30}}}
+    settings["SCHEDULER_PERSIST"] = persists
+    starts = ["/1", "/2"] if persists else ["/0"]
+    for crawl in [
+        lab.start([site.url(one)], spider={"follow": True}, **settings) for one in starts
+    ]:
+        crawl.finish()
+    lab.crawl(site.urls(5, "/later"), **settings)
+    assert len(site.paths) == pages
+
+
 def test_slow_sites_hold_up_no_worker_and_status_names_them(lab, fleet):
     slow, fast = [lab.site(paced(200)) for _ in range(30)], lab.site(RULES)
     requests = [{"url": url, "priority": 1} for site in slow for url in site.urls(3)]
@@ -56,6 +70,7 @@ def test_slow_sites_hold_up_no_worker_and_status_names_them(lab, fleet):
     (state,) = json.loads(command("status", fleet["REDIS_URL"], "--json")[1])
     assert state["workers"] == 1
     assert state["queued"] == 60
+    assert [site["queued"] for site in state["queued_sites"]] == [2] * 30
     assert state["slowest"][0]["seconds_left"] == 400
     assert "delay 200 s, 2 queued, 0:06:40 left" in command("status", fleet["REDIS_URL"])[1]
 

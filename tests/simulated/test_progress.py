@@ -1,11 +1,15 @@
 """A crawl that seems slow, or gets nothing, explains itself, and says only what is known."""
 
+import json
+
 import pytest
 
+from scrapy_robots_plus import get_sites
 from scrapy_robots_plus.cli import main
+from scrapy_robots_plus.crawl.reports import sites
 
-from ..lab import links, page
-from ..lab.answers import DOWN, RULES, paced
+from ..lab import ADDON, links, page
+from ..lab.answers import DOWN, RULES, paced, pause
 from ..lab.limiters import FixedWindow
 
 
@@ -39,3 +43,55 @@ def test_a_purpose_that_drops_everything_draws_a_warning(sim, tag, has_another_p
     sim.crawl(urls, spider={"follow": True, "yields_urls": True}, ROBOTS_PLUS_PURPOSES=["search"])
     warning = f"left this crawl no {lost}. The first refusal was from {site.origin}: {tag}"
     assert warning in sim.log if lost else "left this crawl no" not in sim.log
+
+
+def test_the_rows_the_stats_and_the_log_agree(sim):
+    answers = {"paced": (paced(30), page()), "done": (RULES, page()), "unreachable": (DOWN, page())}
+    answers |= {"paused": (RULES, pause(55)), "failing": (RULES, DOWN), "closed": (RULES, page())}
+    sites = {state: sim.site(robots, {"*": answer}) for state, (robots, answer) in answers.items()}
+    urls = [url for site in sites.values() for url in site.urls(20)]
+    terms = {sites["closed"].host: {"hours": "20:00-20:01"}}
+    urls.append(sites["done"].url("/private"))
+    crawl = sim.start(urls, ROBOTS_PLUS_SITES=terms, LOGSTATS_INTERVAL=20)
+    sim.run(21)
+    rows = {row.state: row for row in get_sites(crawl.crawler)}
+    assert {state: row.site for state, row in rows.items()} == {
+        state: site.origin for state, site in sites.items()
+    }
+    assert rows["done"][1:4] == (20, 1, 0)
+    assert rows["paced"][1:6] == (1, 0, 19, 30, 570)
+    assert [crawl.stats[f"robots_plus/now/{state}"] for state in sites] == [1] * 6
+    assert crawl.stats["robots_plus/now/queued"] == 99
+    assert "Sites: 1 paced, 1 unreachable, 1 paused, 1 failing, 1 closed" in sim.log
+    crawl.interrupt()
+    assert "sites unreachable: 1" in sim.log
+
+
+def test_among_many_sites_the_stats_still_count_each(sim, monkeypatch):
+    monkeypatch.setattr(sites, "MOST_LOOKED_AT", 5)
+    monkeypatch.setattr(sites, "DONE_KEPT", 5)
+    done, slow = [sim.site(RULES) for _ in range(30)], [sim.site(paced(60)) for _ in range(8)]
+    crawl = sim.start([one.url() for one in done] + [url for one in slow for url in one.urls(2)])
+    sim.run(10)
+    assert [crawl.stats[f"robots_plus/now/{state}"] for state in ("done", "paced")] == [30, 8]
+    assert len(get_sites(crawl.crawler)) < 30
+
+
+@pytest.mark.parametrize("has_a_job", [False, True])
+def test_a_stop_says_what_it_left(either_sim, has_a_job, capsys):
+    site, folder = either_sim.site(paced(10)), str(either_sim.folder / "job")
+    crawl = either_sim.start(site.urls(50), JOBDIR=folder if has_a_job else None)
+    either_sim.run(15)
+    assert crawl.interrupt().stats["robots_plus/left"] == 48
+    end = "They stay in the job" if has_a_job else "A job would have kept them"
+    assert f"WARNING: 48 requests were not sent. {end}" in either_sim.log
+    if has_a_job:
+        main(["status", folder, "--json"])
+        (entry,) = json.loads(capsys.readouterr().out)
+        known = [{"site": site.origin, "queued": 48}] if either_sim.setup is ADDON else None
+        assert entry.get("queued_sites") == known
+
+
+def test_only_20_sites_have_a_denial_at_info(sim):
+    sim.crawl([sim.site(RULES).url("/private") for _ in range(30)])
+    assert sim.log.count("Forbidden by robots.txt") == 20

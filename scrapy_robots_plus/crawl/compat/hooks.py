@@ -163,7 +163,9 @@ def scheduler_of(engine: ExecutionEngine) -> BaseScheduler:
 def count_scheduled(crawler: Crawler) -> int:
     """A scheduler of the user's own may be unable to say."""
     scheduler = scheduler_of(engine_of(crawler))
-    return len(scheduler) if isinstance(scheduler, Sized) else 0
+    with suppress(Exception):  # It may have no length, or a server that is away.
+        return len(cast(Sized, scheduler))
+    return 0
 
 
 def is_persistent(crawler: Crawler) -> bool:

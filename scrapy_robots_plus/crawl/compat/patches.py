@@ -63,6 +63,17 @@ def before_closing(engine: ExecutionEngine, callback: Callable[[str, bool], None
 # With the middleware
 
 
+def before_scheduler_closes(engine: ExecutionEngine, callback: Callable[[str], None]) -> None:
+    """A spider's own `closed` gets spider_closed first, and may want the final stats."""
+
+    def close(original: Wrapper, reason: str) -> Any:
+        callback(reason)
+        return original(reason)
+
+    if hasattr(scheduler := scheduler_of(engine), "close"):
+        around(scheduler, "close", close)
+
+
 def around_slot(engine: ExecutionEngine, wrapper: Wrapper) -> None:
     """Wrap what follows the last process_request: the wait in a slot, then the transfer.
 

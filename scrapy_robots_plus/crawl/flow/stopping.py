@@ -24,6 +24,7 @@ WORTH_A_LINE_SECONDS = 1.0
 class Stopping:
     def __init__(self, crawler: Crawler, capacity: Capacity, scraping: Scraping) -> None:
         self.capacity, self.scraping = capacity, scraping
+        self.on_begun: Callable[[], None] = lambda: None
         self.on_closed: Callable[[], None] = lambda: None  # The last wait has been ended.
         self._crawler, self._engine = crawler, hooks.engine_of(crawler)
         self._wakeups, self._longest = capacity.wakeups, capacity.sites.config.max_delay
@@ -31,6 +32,8 @@ class Stopping:
         self._kept: set[Request] = set()
 
     def begin(self, reason: str, is_fast: bool) -> None:
+        if self._wakeups.stops_at is None:
+            self.on_begun()
         if is_fast or self._wakeups.stops_at is None:
             if reason.startswith("closespider_"):  # The user has set a limit, and means it.
                 self._longest = min(self._longest, LONGEST_AFTER_A_LIMIT)

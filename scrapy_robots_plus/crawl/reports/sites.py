@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Literal, NamedTuple, get_args
 
-from scrapy import signals
 from scrapy.crawler import Crawler
 
 from ...core.origin import Origin
@@ -67,8 +66,6 @@ class SiteRows(hooks.OnePerCrawl):
         self._forgotten, self._most_counts = 0, 2 * DONE_KEPT
         self._backlog = Backlog()
         self._capacity: Capacity | None = None
-        self._resumed = 0
-        crawler.signals.connect(self._closed, signals.spider_closed)
 
     def fetched(self, site: Site) -> int:
         return self._counts.get(site, (0, 0))[0]
@@ -92,7 +89,6 @@ class SiteRows(hooks.OnePerCrawl):
 
     def open(self, backlog: Backlog, capacity: Capacity) -> None:
         self._backlog, self._capacity = backlog, capacity
-        self._resumed = 0 if backlog.scheduler_queues else hooks.count_scheduled(self._crawler)
         capacity.wakeups.spawn(self._keep_stats)
 
     async def _keep_stats(self) -> None:
@@ -125,8 +121,7 @@ class SiteRows(hooks.OnePerCrawl):
     def _count_scheduled(self) -> int:
         if queues := self._backlog.scheduler_queues:
             return sum(queue.queued for queue in queues)
-        stat = self._stats.get_value
-        return max(self._resumed + stat("scheduler/enqueued", 0) - stat("scheduler/dequeued", 0), 0)
+        return hooks.count_scheduled(self._crawler)
 
     def _in_downloader(self) -> tuple[Counter[Site], set[Site]]:
         """How many of each site's requests wait there, and which sites have any there at all."""
@@ -168,7 +163,8 @@ class SiteRows(hooks.OnePerCrawl):
             self._most_counts = len(self._counts) + DONE_KEPT
         return self._counts.setdefault(site, [0, 0])
 
-    def _closed(self, reason: str) -> None:
+    def close(self, reason: str) -> None:
+        """Say what is left, while the scheduler still has it."""
         if self._capacity is None:
             return
         self._set_stats()

@@ -5,7 +5,7 @@ from scrapy.crawler import Crawler
 from ...core.interfaces import Limits, StoreCalls
 from ...crawl.reports.sites import SiteRows
 from ...settings import uses_scrapy_redis
-from .hours import closure
+from .schedule import closure
 from .spending import Spending
 
 

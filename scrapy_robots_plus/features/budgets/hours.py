@@ -1,14 +1,12 @@
 """The hours of the day in which a site may be crawled."""
 
 import re
-import time
 from datetime import datetime, timedelta, timezone, tzinfo
 from datetime import time as TimeOfDay
 from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from ...core.interfaces import Closure
 from ...robotstxt import VisitTime
 from ...terms import TermsError
 
@@ -57,17 +55,6 @@ def hours_of(term: str, asked: VisitTime | None) -> Hours | None:
     if term != SITES_OWN:
         return _parse(term)
     return Hours(*asked) if asked else None
-
-
-def closure(hours: str, asked: VisitTime | None) -> Closure | None:
-    """This is the `Schedule` of every crawl and client that has terms."""
-    allowed, date = hours_of(hours, asked), time.time()
-    if allowed is None or allowed.include(date):
-        return None
-    seconds = allowed.next_start(date) - date
-    whose = "its Visit-time" if hours == SITES_OWN else "its hours in ROBOTS_PLUS_SITES"
-    detail = f"the site is outside {whose}, {allowed}, and opens in {timedelta(0, round(seconds))}"
-    return Closure(seconds, detail, covers_robots_txt=hours != SITES_OWN)
 
 
 @lru_cache(maxsize=1024)

@@ -1,0 +1,180 @@
+"""A site gets no more than its budget, and nothing outside its hours."""
+
+import json
+from datetime import datetime
+
+import pytest
+
+from scrapy_robots_plus.cli import main
+
+from ..lab import RESET, Answer, links, page, redirect
+from ..lab.answers import DOWN, RULES, paced
+
+VISIT_TIME = "User-agent: *\nVisit-time: 2200-0600\n"
+
+
+def for_all(**terms):
+    return {"ROBOTS_PLUS_SITES": {"*": terms}}
+
+
+def trap(sim, robots=RULES):
+    return sim.site(robots, {"*": lambda one: page(links(f"{one.path}a", f"{one.path}b"))})
+
+
+def set_clock(sim, date):
+    sim.epoch = datetime.fromisoformat(date).timestamp() - sim.now
+
+
+def seconds_after(sim, date, arrival):
+    return sim.epoch + arrival.at - datetime.fromisoformat(date).timestamp()
+
+
+@pytest.fixture
+def job(sim):
+    return {"JOBDIR": str(sim.folder / "job")}
+
+
+def test_a_trap_ends_at_its_budget_and_its_denials_wait_for_no_turn(either_sim):
+    endless, small = trap(either_sim, paced(10)), either_sim.site(RULES)
+    urls = [endless.url(), *small.urls(5)]
+    crawl = either_sim.crawl(urls, spider={"follow": True}, **for_all(max_pages=20))
+    assert (len(endless.paths), len(small.paths)) == (20, 5)
+    assert crawl.reasons == ["budget"] * 21
+    assert crawl.closed_at < endless.visits[-1].at + 5
+    assert either_sim.log.count("run `robots-plus forget site0.test`") == 1
+
+
+@pytest.mark.parametrize("failure", [RESET, Answer(status=500), Answer(status=429)])
+def test_a_request_that_was_counted_gets_its_retries(either_sim, failure):
+    site = either_sim.site(RULES, {"/page0": [failure, failure, page()]})
+    urls = [site.url("/private"), *site.urls(5)]
+    crawl = either_sim.crawl(urls, CONCURRENT_REQUESTS=1, **for_all(max_pages=3))
+    assert sorted(crawl.pages) == site.urls(3)
+
+
+def test_redirects_spend_the_budget(either_sim):
+    site = either_sim.site(RULES, {"*": lambda one: redirect(f"{one.path}a")})
+    assert either_sim.crawl([site.url()], **for_all(max_pages=4)).reasons == ["budget"]
+    assert len(site.paths) == 4
+
+
+def test_the_smallest_budget_counts(sim):
+    site = sim.site(RULES)
+    sim.crawl(site.urls(9), ROBOTS_PLUS_SITES={"*": {"max_pages": 3}, site.host: {"max_pages": 6}})
+    assert len(site.paths) == 3
+
+
+def test_a_budget_of_bytes(either_sim):
+    site = either_sim.site(RULES, {"*": "x" * 1000})
+    either_sim.crawl(site.urls(20), CONCURRENT_REQUESTS=1, **for_all(max_bytes=4500))
+    assert len(site.paths) == 5
+
+
+def test_a_budget_is_one_runs_although_runs_share_a_store(sim):
+    site, store = sim.site(RULES), f"sqlite:///{sim.folder}/robots.db"
+    for _ in range(2):
+        sim.crawl(site.urls(5), ROBOTS_PLUS_STORE=store, **for_all(max_pages=3))
+    assert len(site.paths) == 6
+
+
+@pytest.mark.parametrize("store", [None, "private"])
+def test_a_job_has_one_budget_until_it_is_forgotten(sim, job, store, capsys):
+    site, settings = sim.site(RULES), {"ROBOTS_PLUS_STORE": store, **job, **for_all(max_pages=3)}
+    for run in "ab":
+        sim.crawl(site.urls(2, f"/{run}"), **settings)
+    assert len(site.paths) == 3
+    main(["forget", site.host, job["JOBDIR"]])
+    assert "Its budget counts from 0 again" in capsys.readouterr().out
+    for run in "cd":
+        sim.crawl(site.urls(2, f"/{run}"), **settings)
+    assert len(site.paths) == 6
+
+
+def test_a_running_crawl_takes_up_a_budget(either_sim):
+    site, file = trap(either_sim, paced(1)), either_sim.folder / "sites.toml"
+    file.write_text("")
+    crawl = either_sim.start([site.url()], spider={"follow": True}, ROBOTS_PLUS_SITES=file)
+    either_sim.run(10)
+    file.write_text('["*"]\nmax_pages = 30')
+    crawl.finish()
+    assert len(site.paths) == 30
+
+
+@pytest.mark.parametrize(
+    ("now", "hours", "opens"),
+    [
+        ("2027-01-10T21:30+00:00", "22:00-06:00", "2027-01-10T22:00+00:00"),
+        ("2027-01-11T01:00+00:00", "22:00-06:00", "2027-01-11T01:00+00:00"),
+        ("2027-01-10T23:30+00:00", "0:00-06:00", "2027-01-11T00:00+00:00"),
+        ("2027-03-27T23:00+01:00", "04:00-05:00 Europe/Berlin", "2027-03-28T04:00+02:00"),
+        ("2027-10-30T23:00+02:00", "04:00-05:00 Europe/Berlin", "2027-10-31T04:00+01:00"),
+        ("2027-10-31T02:45+02:00", "02:00-02:30 Europe/Berlin", "2027-10-31T02:00+01:00"),
+    ],
+)
+def test_a_site_gets_nothing_before_its_hours(either_sim, now, hours, opens):
+    set_clock(either_sim, now)
+    site = either_sim.site(RULES)
+    crawl = either_sim.crawl(site.urls(3), ROBOTS_PLUS_MAX_PAUSE=None, **for_all(hours=hours))
+    assert len(crawl.pages) == 3
+    assert 0 <= seconds_after(either_sim, opens, site.log[0]) < 2
+
+
+@pytest.mark.parametrize("answer", [page(), DOWN])
+def test_nor_anything_after_them(either_sim, answer):
+    set_clock(either_sim, "2027-01-10T05:59:55+00:00")
+    site, other = either_sim.site(paced(1), {"*": answer}), either_sim.site(RULES)
+    terms = {site.host: {"hours": "22:00-06:00"}}
+    crawl = either_sim.crawl(site.urls(30) + other.urls(3), ROBOTS_PLUS_SITES=terms)
+    assert -2 < seconds_after(either_sim, "2027-01-10T06:00+00:00", site.log[-1]) < 0
+    assert set(crawl.reasons) == {"delay_too_long"}
+    assert len(other.paths) == 3
+
+
+def test_a_job_keeps_what_is_outside_its_hours(sim, job):
+    set_clock(sim, "2027-01-10T12:00+00:00")
+    site, settings = sim.site(VISIT_TIME), {**job, **for_all(hours="visit-time")}
+    assert sim.crawl(site.urls(3), **settings).reason == "robots_deferred"
+    assert site.paths == []
+    sim.epoch += 11 * 3600
+    assert len(sim.crawl(**settings).pages) == 3
+
+
+@pytest.mark.parametrize(("now", "warnings"), [("12:00", 1), ("23:00", 0)])
+def test_breaking_a_visit_time_draws_one_warning(either_sim, now, warnings):
+    set_clock(either_sim, f"2027-01-10T{now}+00:00")
+    assert len(either_sim.crawl(either_sim.site(VISIT_TIME).urls(3)).pages) == 3
+    assert either_sim.log.count('give the site hours = "visit-time"') == warnings
+
+
+@pytest.mark.parametrize(
+    ("stricter", "problem"),
+    [
+        ({}, None),
+        ({"max_pages": 2}, "past max_pages 2"),
+        ({"max_bytes": 10}, "past max_bytes 10"),
+        ({"hours": "01:00-02:00"}, "outside its hours"),
+    ],
+)
+def test_verify_checks_them(sim, capsys, stricter, problem):
+    set_clock(sim, "2027-01-10T12:00+00:00")
+    site = sim.site(paced(5), {"/page1": [Answer(status=500), "x" * 99], "*": "x" * 99})
+    trail, terms = sim.folder / "trail.jsonl", for_all(max_pages=4, hours="11:00-13:00")
+    sim.crawl(site.urls(9), ROBOTS_PLUS_REPORT=str(trail), **terms)
+    if stricter:
+        events = list(map(json.loads, trail.read_text().splitlines()))
+        next(one for one in events if one["event"] == "terms")["terms"] |= stricter
+        trail.write_text("".join(f"{json.dumps(one)}\n" for one in events))
+    status = main(["verify", str(trail)])
+    assert problem in capsys.readouterr().out if problem else status == 0
+
+
+@pytest.mark.parametrize("has_a_proxy", [False, True])
+def test_names_on_one_address_share_a_pace_unless_a_proxy_hides_it(either_sim, has_a_proxy):
+    sites, apart = [either_sim.site(paced(5)) for _ in range(3)], either_sim.site(paced(5))
+    either_sim.addresses = {site.host: "192.0.2.1" for site in sites} | {apart.host: "192.0.2.2"}
+    meta = {"proxy": "http://proxy.test:1"} if has_a_proxy else {}
+    requests = [{"url": url, "meta": meta} for site in (*sites, apart) for url in site.urls(3)]
+    assert len(either_sim.crawl(requests, ROBOTS_PLUS_PACE_BY="address").pages) == 12
+    times = sorted(one.at for site in sites for one in site.visits)
+    assert (times[-1] - times[0] >= 40) != has_a_proxy
+    assert apart.visits[-1].at < times[0] + 12

@@ -1,0 +1,90 @@
+"""Budgets and hours in the clients and the commands."""
+
+import asyncio
+import json
+import time
+
+import httpx
+import pytest
+import requests
+
+from scrapy_robots_plus import AsyncRobotsClient, RobotsClient, RobotsRefused
+from scrapy_robots_plus.cli import main
+from scrapy_robots_plus.settings import SettingError
+
+from .lab import Answer, page
+from .lab.answers import RULES
+
+
+def closed_hours():
+    hour = time.gmtime().tm_hour
+    return f"{(hour + 5) % 24}:00-{(hour + 7) % 24}:00"
+
+
+@pytest.mark.parametrize("library", [requests.Session, httpx.Client])
+@pytest.mark.parametrize("terms", [{"max_pages": 3}, {"max_bytes": 2500}])
+def test_a_client_has_a_budget(lab, library, terms):
+    pages = {"/page1": [Answer(status=500), "x" * 1000], "*": "x" * 1000}
+    site = lab.site(RULES, pages, host="127.0.0.1")
+    with RobotsClient(sites={"*": terms}) as client, client.protect(library()) as http:
+        assert [len(http.get(url).text) for url in site.urls(3)] == [1000] * 3
+        with pytest.raises(RobotsRefused) as refused:
+            http.get(site.url())
+        assert refused.value.decision.reason == client.check(site.url()).reason == "budget"
+
+
+def test_streams_spend_bytes_as_they_are_read(lab):
+    site, terms = lab.site(RULES, {"*": "x" * 1000}, host="127.0.0.1"), {"*": {"max_bytes": 500}}
+
+    async def fetch():
+        async with AsyncRobotsClient(sites=terms) as client:
+            async with client.protect(httpx.AsyncClient()) as http:
+                await http.get(site.url())
+            return await client.check(site.url())
+
+    assert asyncio.run(fetch()).reason == "budget"
+    with RobotsClient(sites=terms) as client, client.protect(requests.Session()) as http:
+        assert len(http.get(site.url(), stream=True).content) == 1000
+        assert client.check(site.url()).reason == "budget"
+
+
+def test_a_client_sends_nothing_outside_the_hours(lab):
+    site = lab.site(RULES, host="127.0.0.1")
+    with RobotsClient(sites={"*": {"hours": closed_hours()}}) as client:
+        assert client.check(site.url()).reason == "delay_too_long"
+        with pytest.raises(RobotsRefused, match="outside its hours"):
+            client.protect(requests.Session()).get(site.url())
+    assert site.log == []
+
+
+def test_plan_allows_a_budget_and_its_sitemaps_spend_none(lab, tmp_path, capsys):
+    site = lab.site(RULES + "\nVisit-time: 0100-0200", {"*": page()}, host="127.0.0.1")
+    site.answers["/sitemap.xml"] = "\n".join(site.urls(9))
+    terms = tmp_path / "sites.toml"
+    for budget in 0, 4:
+        terms.write_text(f'["*"]\nmax_pages = {budget}')
+        main(["plan", site.url(), "--sites", str(terms), "--json"])
+        (plan,) = json.loads(capsys.readouterr().out)
+        assert (plan["urls"], plan["allowed"]) == (9, budget)
+    for command in "plan", "check":
+        main([command, site.url()])
+        assert "Visit-time: 01:00-02:00 UTC" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("terms", "fix"),
+    [
+        ({"max_pages": 0.5}, "a whole number"),
+        ({"max_pages": True}, "a whole number"),
+        ({"max_bytes": float("inf")}, "a whole number"),
+        ({"max_bytes": "5 MB"}, "without quotes"),
+        ({"hours": "22-06"}, 'like "22:00-06:00"'),
+        ({"hours": "22:00-25:00"}, 'like "22:00-06:00"'),
+        ({"hours": "08:00-08:00"}, "00:00-24:00"),
+        ({"hours": "22:00-06:00 Berlin"}, "such as Europe/Berlin"),
+        ({"hours": "22:00-06:00 ../x"}, "such as Europe/Berlin"),
+    ],
+)
+def test_a_bad_value_is_refused_with_its_fix(terms, fix):
+    with pytest.raises(SettingError, match=fix):
+        RobotsClient(sites={"*": terms})
