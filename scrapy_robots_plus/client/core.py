@@ -14,7 +14,7 @@ from ..core.host import Host
 from ..core.interfaces import Clock, Limits, Store, StoreCalls, T
 from ..core.lookup import Lookup, ending_lookup
 from ..core.origin import Origin
-from ..core.pacing.answers import Wait
+from ..core.pacing.answers import SEND, Wait
 from ..core.pacing.pauses import bare_path_of
 from ..core.patience import for_a_lone_request, for_a_verdict
 from ..core.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Failed, Replies, Sent
@@ -156,6 +156,15 @@ class Core:
         host = state.origin.host
         if host.gate.turn and self.turns.get(host.gate.turn) == self.runtime.caller():
             raise RuntimeError(f"this thread or task already has the turn for {host.name}")
+        is_allowed = state.decide(now := self.runtime.now(), needs_turn=False) is SEND
+        if is_allowed and host.gate.in_flight < most_in_flight and state.may_skip_turn(now):
+            state.started(now, transport.proxy)
+        else:
+            await self._wait_and_start(state, transport, most_in_flight)
+
+    async def _wait_and_start(
+        self, state: RequestState, transport: Transport, most_in_flight: float
+    ) -> None:
         waiter = _InClient(self, transport, most_in_flight)
         try:
             while answer := await wait_until_allowed(self.sharing, state, waiter, needs_turn=True):
@@ -167,9 +176,8 @@ class Core:
             self.end(state)
             raise
         state.started(self.runtime.now(), transport.proxy)
-        host = state.origin.host  # Its lookup may have moved it.
-        if waiter.has_waited and host.gate.in_flight < most_in_flight:
-            self.runtime.sleepers.wake_first(room_at(host))
+        if waiter.has_waited and state.origin.host.gate.in_flight < most_in_flight:
+            self.runtime.sleepers.wake_first(room_at(state.origin.host))
 
     def answered(
         self, state: RequestState, sent: Sent, status: int, headers: Mapping[str, str]
@@ -269,8 +277,8 @@ class Core:
                     self.sites.terms_changed(runtime.now())
 
 
-def room_at(host: Host) -> tuple[Host, OwnLimit]:
-    return host, OwnLimit.ROOM
+def room_at(host: Host) -> tuple[Host, str]:
+    return host, "room"
 
 
 class _Direct:

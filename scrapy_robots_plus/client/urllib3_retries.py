@@ -1,7 +1,6 @@
 """Has each of urllib3's own retries take a turn, since they all happen within one `send`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from copy import copy
 from functools import cache
@@ -11,6 +10,7 @@ from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 from urllib3.exceptions import ProxyError, SSLError
 
+from ..core.interfaces import T
 from .blocking import Blocking
 from .exchange import Exchange
 
@@ -21,10 +21,9 @@ _sending: ContextVar[tuple[Exchange[Any] | None, Blocking] | None] = ContextVar(
 )
 
 
-@contextmanager
-def retries_in_turns(
-    adapter: Any, exchange: Exchange[Any] | None, runtime: Blocking
-) -> Iterator[None]:
+def with_retries_in_turns(
+    send: Callable[[], T], adapter: Any, exchange: Exchange[Any] | None, runtime: Blocking
+) -> T:
     """The adapter's own Retry is replaced by an equal one, which acts as before outside this."""
     is_plain = type(adapter) is HTTPAdapter
     for one in [adapter] if is_plain else [adapter, *getattr(adapter, "__dict__", {}).values()]:
@@ -36,7 +35,7 @@ def retries_in_turns(
             one.max_retries.__class__ = _in_turns(cls)
     token = _sending.set((exchange, runtime))
     try:
-        yield
+        return send()
     finally:
         _sending.reset(token)
 

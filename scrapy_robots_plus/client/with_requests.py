@@ -23,7 +23,7 @@ from ..urls import site_of, without_password
 from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
 from .download import Answer, OwnFault, Timeout, prepared_get, reply_of, within
 from .exchange import BlockingClient, ErrorBody, Exchange
-from .urllib3_retries import retries_in_turns
+from .urllib3_retries import with_retries_in_turns
 
 _DEFAULT_AGENT = default_user_agent()
 _OPTIONS = ("stream", "timeout", "verify", "cert", "proxies")
@@ -120,8 +120,8 @@ class _Protected:
     ) -> Response:
         token = _checked.set(request)
         try:
-            with retries_in_turns(self.adapter, exchange, self.client.runtime):
-                return self.own_send(request, **options)
+            send = partial(self.own_send, request, **options)
+            return with_retries_in_turns(send, self.adapter, exchange, self.client.runtime)
         finally:
             _checked.reset(token)
 
