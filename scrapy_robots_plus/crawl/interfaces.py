@@ -98,5 +98,8 @@ class QueueStorage(Protocol):
     def claim(self, entry: Any) -> Request | None:
         """The request for an entry that has left its queue, or None if it cannot go now."""
 
+    def finished(self, request: Request) -> None:
+        """A request that was claimed has been dropped, without reaching the engine."""
+
     def close(self) -> dict[str, list[int]]:
         """Returns the state that Scrapy's scheduler stores."""

@@ -4,11 +4,13 @@ import json
 from datetime import datetime
 
 import pytest
+from scrapy import Request
 
 from scrapy_robots_plus.cli import main
 
 from ..lab import RESET, Answer, links, page, redirect
 from ..lab.answers import DOWN, RULES, paced
+from ..lab.simulation import Simulated
 
 VISIT_TIME = "User-agent: *\nVisit-time: 2200-0600\n"
 
@@ -50,6 +52,21 @@ def test_a_request_that_was_counted_gets_its_retries(either_sim, failure):
     urls = [site.url("/private"), *site.urls(5)]
     crawl = either_sim.crawl(urls, CONCURRENT_REQUESTS=1, **for_all(max_pages=3))
     assert sorted(crawl.pages) == site.urls(3)
+
+
+class WithoutErrbacks(Simulated):
+    def request(self, url):
+        return Request(url)
+
+
+@pytest.mark.parametrize("has_a_job", [False, True])
+def test_requests_without_errbacks_are_counted_and_leave_the_job(sim, job, has_a_job):
+    site = sim.site(RULES, {"/page0": [RESET, page()]})
+    settings = {**for_all(max_pages=2), **(job if has_a_job else {})}
+    crawl = sim.crawl(site.urls(500), spidercls=WithoutErrbacks, **settings)
+    assert (len(crawl.pages), crawl.stats["robots_plus/denied/budget"]) == (2, 498)
+    assert crawl.stats["downloader/exception_count"] < 20
+    assert sim.crawl(JOBDIR=settings.get("JOBDIR")).pages == []
 
 
 def test_redirects_spend_the_budget(either_sim):

@@ -14,8 +14,9 @@ from ...core.health.attempts import Probe
 from ...core.host import Host
 from ...core.pacing.answers import FETCH_RULES, SEND, NotNow, Wait, WaitKind
 from ...core.request import QueueHead
+from ...core.rules.rules import Denial
 from ...urls import Site
-from ..common.messages import Agents
+from ..common.messages import COUNTED, Agents
 from ..common.round_robin import Queue, RoundRobin
 from ..common.wakeups import OwnLimit
 from ..compat import hooks, seams
@@ -24,6 +25,7 @@ from ..flow.backlog import Backlog, Queued, SchedulerQueue
 from ..flow.capacity import Capacity
 from ..flow.download import Dispatch
 from ..flow.scraping import Scraping
+from ..reports.denials import Denials
 from ..reports.progress import Progress
 from .lazy_start import LazyStart
 from .site_queue import QueueKey, SiteQueue
@@ -84,6 +86,18 @@ class Dispatcher:
         head = self._queues[queue]
         health = head.origin.host.health if head and not head.given_up else None
         return health.next_probe if health else None
+
+    def denies_at_once(self, queue: Queued, request: Request) -> bool:
+        """Deny a request past its budget here, if no errback needs it to pass the downloader."""
+        head = self._queues[queue]
+        is_needed = request.errback or COUNTED in request.meta or self.backlog.may_be_answered_ahead
+        if is_needed or not (head and head.origin.budget):
+            return False
+        answer = head.decide(self._wakeups.now(), needs_turn=False)
+        if not (isinstance(answer, Denial) and answer.reason == "budget"):
+            return False
+        Denials.of(self._crawler).deny(request, head.origin.site, answer, head)
+        return True
 
     def handed_out(self, queue: Queued, request: Request, probe: Probe | None) -> None:
         head = self._queues[queue]

@@ -34,6 +34,9 @@ class InMemory:
     def claim(self, entry: Request) -> Request:
         return entry
 
+    def finished(self, request: Request) -> None:
+        """Nothing is kept of it."""
+
     def close(self) -> dict[str, list[int]]:
         return {}
 

@@ -10,6 +10,8 @@ from ..interfaces import QueueStorage
 from .in_memory import InMemory
 from .site_queue import SiteQueue
 
+MOST_DROPPED = 100  # After this many the next one is handed out, so that the event loop runs.
+
 
 class PoliteQueue:
     """A SCHEDULER_PRIORITY_QUEUE that takes sites in turn and skips those that must wait.
@@ -29,6 +31,7 @@ class PoliteQueue:
         self.queued = 0
         self._dispatcher = wiring.dispatcher_of(crawler)
         self._round_robin, self._is_on_disk = self._dispatcher.serve(self), bool(key)
+        self._may_drop = self._dispatcher.capacity.sites.limits is not None
         self._storage: QueueStorage
         if self._is_on_disk:
             self._storage = wiring.storage_on_disk(crawler)
@@ -60,6 +63,7 @@ class PoliteQueue:
             self._add(queue)
 
     def pop(self) -> Request | None:
+        dropped = 0
         while True:
             if self._is_on_disk:
                 own, holds_queues = self._storage.pop_own()
@@ -76,6 +80,10 @@ class PoliteQueue:
             entry = queue.pop_probe(probe) if probe else queue.pop()
             request = self._storage.claim(entry)
             self.queued -= 1
+            may_drop = self._may_drop and dropped < MOST_DROPPED
+            if request and may_drop and self._dispatcher.denies_at_once(queue, request):
+                self._storage.finished(request)
+                request, dropped = None, dropped + 1
             if request:
                 self._dispatcher.handed_out(queue, request, probe)
             if queue.size:

@@ -41,13 +41,13 @@ class Ledger(ABC, Generic[Id]):
         self.suspects, self.unbuilt = Suspects(crawler, capacity, self), Unbuilt(crawler)
         self._feeds = Feeds(crawler, self._items_stored, follows_a_kill)
         self._struck: set[Request] = set()
-        patches.when_finished(hooks.engine_of(crawler), self._finished)
+        patches.when_finished(hooks.engine_of(crawler), self.finished)
 
     def note_strikes(self, request: Request, strikes: int) -> None:
         self._struck.add(request)
         self.write_strikes(request, strikes)
 
-    def _finished(self, request: Request) -> None:
+    def finished(self, request: Request) -> None:
         if request not in self.claims:
             return
         if request in self._struck:
