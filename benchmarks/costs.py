@@ -17,9 +17,10 @@ ARTICLE = (
 )
 
 
-def single_site(lab, setup, selects=False, is_lazy=False, **settings):
+def single_site(lab, setup, selects=False, is_lazy=False, yields=False, **settings):
     site = lab.site(RULES, {"*": page(ARTICLE)})
     spider = {"template": site.url("/{}"), "count": PAGES, "selects": selects, "is_lazy": is_lazy}
+    spider["yields"] = yields
     return lab.start([], setup, ["crawl", "counting"], spider, **SPIDERS, **settings)
 
 
@@ -42,6 +43,11 @@ COMPARISONS = {
         9,
         lambda lab: single_site(lab, {}),
         lambda lab: single_site(lab, ADDON),
+    ),
+    "The same, with a start() that yields each request": (
+        9,
+        lambda lab: single_site(lab, {}, yields=True),
+        lambda lab: single_site(lab, ADDON, yields=True),
     ),
     "The same, with a lazy start()": (
         9,

@@ -14,15 +14,15 @@ class Counting(Noting, Spider):
     """Requests `template` with each number below `count`. If lazy, it keeps the queue short."""
 
     name = "counting"
-    selects = is_lazy = False
+    selects = is_lazy = yields = False
 
     async def start(self):
         for number in range(self.count):
             request = Request(self.template.format(number), dont_filter=True)
-            if not self.is_lazy:  # Nothing is downloaded until all are queued.
+            if not (self.is_lazy or self.yields):  # Nothing is downloaded until all are queued.
                 self.crawler.engine.crawl(request)
                 continue
-            if number % 200 == 199:
+            if self.is_lazy and number % 200 == 199:
                 await self.crawler.signals.wait_for(signals.scheduler_empty)
             yield request
 
