@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import socket
 import time
+from functools import partial
+from unittest.mock import patch
 
 import httpx
 import pytest
@@ -12,8 +15,12 @@ from scrapy_robots_plus import AsyncRobotsClient, RobotsClient, RobotsRefused
 from scrapy_robots_plus.cli import main
 from scrapy_robots_plus.settings import SettingError
 
-from .lab import Answer, page
-from .lab.answers import RULES
+from .lab import Answer, page, redirect
+from .lab.answers import RULES, paced
+
+
+def as_loopback(getaddrinfo, name, *arguments):
+    return getaddrinfo("127.0.0.1", *arguments)
 
 
 def closed_hours():
@@ -55,6 +62,26 @@ def test_a_client_sends_nothing_outside_the_hours(lab):
         with pytest.raises(RobotsRefused, match="outside its hours"):
             client.protect(requests.Session()).get(site.url())
     assert site.log == []
+
+
+def test_nor_does_it_follow_a_redirect_to_such_a_site(lab):
+    closed = lab.site(RULES, host="127.0.0.1")
+    site = lab.site(redirect(closed.url("/robots.txt")), host="127.0.0.1")
+    with RobotsClient(sites={closed.origin: {"hours": closed_hours()}}) as client:
+        assert client.check(site.url()).reason == "unreachable"
+    assert closed.log == []
+
+
+def test_a_clients_names_on_one_address_share_a_pace(lab):
+    one, other = lab.site(paced(0.3)), lab.site(paced(0.3))
+    with (
+        patch.object(socket, "getaddrinfo", partial(as_loopback, socket.getaddrinfo)),
+        RobotsClient(pace_by="address") as client,
+        client.protect(requests.Session()) as http,
+    ):
+        for url in one.url(), other.url(), one.url():
+            http.get(url)
+    assert one.visits[0].at + 0.3 <= other.visits[0].at <= one.visits[1].at - 0.3
 
 
 def test_plan_allows_a_budget_and_its_sitemaps_spend_none(lab, tmp_path, capsys):

@@ -37,10 +37,9 @@ def run(options: Namespace) -> int:
         return 0
     if is_redis:
         print("\n\n".join(map(_as_text, states)) or "No PoliteRedisQueue has anything there.")
-    if job:
-        total = sum(site["queued"] for site in job["queued_sites"])
-        print(f"The job has {total:,} requests queued.", *_largest_as_text(job), sep="\n")
-    print("\n".join(map(_site_as_text, sites)) or "No site is paused, slowed or failing.")
+    if job.get("queued_sites"):
+        print("The job's largest queues:", *_largest_as_text(job), sep="\n")
+    print("\n".join(map(_site_as_text, sites)) or "No pause or learned delay is stored.")
     for one in paced[:PACED_SHOWN]:
         print(f"{coloured(printable(one['site']), 'bold')}: paced, delay {one['delay']:g} s")
     if paced[PACED_SHOWN:]:

@@ -21,6 +21,7 @@ from ..core.rules.bodies import Reply, bounded_reply
 from ..core.rules.failures import FetchFailure
 from ..core.rules.fetching import Attempt, Outcome
 from ..core.rules.headers import by_name, suits_robots_txt
+from ..features.budgets.schedule import closure
 from ..features.signing.loading import new_signer
 from ..settings import Config
 from ..urls import Site, site_of, without_query
@@ -116,7 +117,10 @@ class Downloader:
     ) -> Outcome:
         time_left, outcome = Timeout(timeout), None
         while outcome is None:
-            if self._config.terms_of(site_of(attempt.url)).excludes_fetch(attempt.url):
+            terms = self._config.terms_of(site_of(attempt.url))
+            if terms.hours and attempt.has_left_the_site and (closed := closure(terms.hours, None)):
+                return FetchFailure(f"a redirect elsewhere, where {closed.detail}")
+            if terms.excludes_fetch(attempt.url):
                 return FetchFailure(f"ROBOTS_PLUS_SITES excludes {without_query(attempt.url)}")
             headers = self._headers_for(attempt, agent, transport.headers)
             if (answer := await transport.get(attempt.url, headers, time_left)) is None:

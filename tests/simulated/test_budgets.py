@@ -9,8 +9,9 @@ from scrapy import Request
 from scrapy_robots_plus.cli import main
 
 from ..lab import RESET, Answer, links, page, redirect
-from ..lab.answers import DOWN, RULES, paced
+from ..lab.answers import DOWN, RULES, paced, pause
 from ..lab.simulation import Simulated
+from .common import add_to
 
 VISIT_TIME = "User-agent: *\nVisit-time: 2200-0600\n"
 
@@ -147,6 +148,16 @@ def test_nor_anything_after_them(either_sim, answer):
     assert len(other.paths) == 3
 
 
+def test_nor_a_redirect_of_another_sites_robots_txt(either_sim):
+    set_clock(either_sim, "2027-01-10T12:00+00:00")
+    closed = either_sim.site(RULES)
+    site, other = either_sim.site(redirect(closed.url("/robots.txt"))), either_sim.site(RULES)
+    terms = {closed.host: {"hours": "22:00-06:00"}}
+    crawl = either_sim.crawl([site.url(), other.url()], ROBOTS_PLUS_SITES=terms)
+    assert closed.log == []
+    assert (crawl.pages, crawl.reasons) == ([other.url()], ["unreachable"])
+
+
 def test_a_job_keeps_what_is_outside_its_hours(sim, job):
     set_clock(sim, "2027-01-10T12:00+00:00")
     site, settings = sim.site(VISIT_TIME), {**job, **for_all(hours="visit-time")}
@@ -195,3 +206,16 @@ def test_names_on_one_address_share_a_pace_unless_a_proxy_hides_it(either_sim, h
     times = sorted(one.at for site in sites for one in site.visits)
     assert (times[-1] - times[0] >= 40) != has_a_proxy
     assert apart.visits[-1].at < times[0] + 12
+
+
+def test_a_pause_of_an_address_binds_its_names_until_one_is_forgotten(either_sim):
+    asking, other = either_sim.site(RULES, {"*": [pause(50), page()]}), either_sim.site(RULES)
+    either_sim.addresses = dict.fromkeys([asking.host, other.host], "192.0.2.1")
+    crawl = either_sim.start([asking.url()], ROBOTS_PLUS_PACE_BY="address")
+    either_sim.run(1)
+    add_to(crawl, [other.url()])
+    either_sim.run(10)
+    assert other.log == []
+    main(["forget", asking.host])
+    either_sim.run(10)
+    assert len(crawl.pages) == 2

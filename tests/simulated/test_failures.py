@@ -448,7 +448,7 @@ def test_network_errors_count_behind_a_single_proxy(sim, capsys, proxies, delive
     crawl = sim.start(requests)
     sim.run(5)
     assert main(["status"]) == 0
-    assert "No site is paused, slowed or failing" in capsys.readouterr().out
+    assert "No pause or learned delay is stored" in capsys.readouterr().out
     assert len(crawl.finish().pages) == delivered
 
 

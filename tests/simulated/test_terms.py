@@ -123,7 +123,7 @@ def test_a_pause_can_be_seen_and_forgotten(sim, capsys, is_running):
     assert site.gaps[0] < 20
     assert [one.path for one in site.log].count("/robots.txt") == 2
     assert main(["status", job]) == main(["verify", trail]) == 0
-    assert "No site is paused" in capsys.readouterr().out
+    assert "No pause or learned delay" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("pace_by", "is_cleared"), [("host", False), ("domain", True)])
@@ -133,7 +133,7 @@ def test_forgetting_a_subdomain_clears_its_domain_only_if_they_share_a_pace(
     site = sim.site(RULES, {"*": Answer(status=429, headers={"Retry-After": 9000})})
     sim.crawl([site.url()], ROBOTS_PLUS_PACE_BY=pace_by)
     assert main(["forget", f"blog.{site.host}"]) == main(["status"]) == 0
-    assert ("No site is paused" in capsys.readouterr().out) == is_cleared
+    assert ("No pause or learned delay" in capsys.readouterr().out) == is_cleared
 
 
 def test_no_redirect_of_robots_txt_leads_to_an_excluded_path(sim):

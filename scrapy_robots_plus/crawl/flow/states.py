@@ -96,17 +96,20 @@ class States:
         return error
 
     def _begin_fetch(self, download: Download, agent: str) -> RequestState | None:
-        """A request of a fetch takes the turn only of a site whose delay is known."""
+        """A request of a fetch takes the turn only of a site with a known delay, or with hours."""
         request, download.state = download.request, None
         hop, site = request.meta[HOP], site_of(request.url)
         origin = self._sites.origins.get(site) if site and hop.takes_a_turn else None
+        has_hours = bool(site and hop.takes_a_turn and self._config.terms_of(site).hours)
+        if site and has_hours:
+            origin = self._sites.origin(site)
         if origin is None:
             return None
         turn = origin.host.gate.turn
         if turn and turn.loads_others and turn.request() is hop.page:
             return None  # The page that has the turn waits for this file, so it shares its turn.
         is_paced = origin.delay or self._sharing.clock.now() < origin.host.gate.pauses.of_host.until
-        if request.url.endswith("/robots.txt") and not is_paced:
+        if request.url.endswith("/robots.txt") and not (is_paced or has_hours):
             return None
         download.state = request_states[request] = FetchState(
             origin, agent, request.url, ref(request)

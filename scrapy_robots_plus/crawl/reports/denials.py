@@ -11,7 +11,7 @@ from ... import signals
 from ...core.request import RequestState
 from ...core.rules.rules import Denial, Reason
 from ...robotstxt.text import printable
-from ...urls import Site, without_credentials
+from ...urls import Site, without_credentials, without_www
 from ..compat import hooks
 from ..interfaces import observers_of
 from .sites import SiteRows
@@ -130,7 +130,8 @@ class Denials(hooks.OnePerCrawl):
         if state and state.origin.outage and state.origin.outage.is_users_no:
             level = logging.INFO  # The user's own middleware said so, and nothing has gone wrong.
         note = " Later ones on this site are logged at DEBUG."
-        if (key := hash((kind, site.origin))) in self._logged:
+        place = without_www(site.host) if kind == "budget" else site.origin
+        if (key := hash((kind, place))) in self._logged:
             level, note = logging.DEBUG, ""
         elif level == logging.INFO and kind != "budget":
             level, note = self._level_for(site, note)
