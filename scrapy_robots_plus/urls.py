@@ -79,8 +79,8 @@ def is_private(host: str) -> bool:
 
 
 def is_loopback(host: str) -> bool:
-    is_address = host.startswith("127.") and host[-1].isdigit()
-    return is_address or host in ("localhost", "::1") or host.endswith(".localhost")
+    is_numeric = host.startswith("127.") and host[-1].isdigit()
+    return is_numeric or host in ("localhost", "::1") or host.endswith(".localhost")
 
 
 def without_www(host: str) -> str:
@@ -122,11 +122,14 @@ def without_password(typed: str) -> str:
     return _PASSWORD_FOR_PORT.sub("", typed)  # A list's separator may have cut the URL short.
 
 
+def is_address(host: str) -> bool:
+    return ":" in host or not host[-1:].isalpha()
+
+
 def is_dns_name(host: str) -> bool:
     """Whether a host has to be looked up, unlike an address or `localhost`."""
-    is_address = ":" in host or not host[-1:].isalpha()
     is_local = "." not in host or host.endswith(".localhost")
-    return not (is_address or is_local)
+    return not (is_address(host) or is_local)
 
 
 def has_proxy_in_environment(site: Site) -> bool:

@@ -115,3 +115,19 @@ def test_plan_allows_a_budget_and_its_sitemaps_spend_none(lab, tmp_path, capsys)
 def test_a_bad_value_is_refused_with_its_fix(terms, fix):
     with pytest.raises(SettingError, match=fix):
         RobotsClient(sites={"*": terms})
+
+
+def test_a_crawl_counts_the_bytes_of_answers_that_it_cuts_off(lab):
+    cut_off = Answer("x" * 300_000, headers={"Content-Length": 400_000, "Connection": "close"})
+    site, terms = lab.site(RULES, {"*": cut_off}), {"*": {"max_bytes": 100_000}}
+    settings = {"CONCURRENT_REQUESTS": 1, "RETRY_ENABLED": False, "DOWNLOAD_TIMEOUT": 2}
+    crawl = lab.crawl(site.urls(4), ROBOTS_PLUS_SITES=terms, **settings)
+    assert (len(site.paths), crawl.reasons.count("budget")) == (1, 3)
+
+
+def test_a_turn_counts_the_size_that_an_answer_states(lab):
+    site = lab.site(RULES, host="127.0.0.1")
+    with RobotsClient(sites={"*": {"max_bytes": 500}}) as client:
+        with client.turn(site.url()):
+            client.answered(site.url(), 200, {"Content-Length": "1000"})
+        assert client.check(site.url()).reason == "budget"

@@ -198,6 +198,7 @@ class Core:
         state = max(
             request_states, key=lambda one: (self.turns[one] == caller, one.url == str(url))
         )
+        state.received(stated_size(headers))
         failed = self.answered(state, Sent(), status, headers)
         return failed is not None and failed.failure.had_no_effect
 
@@ -275,6 +276,11 @@ class Core:
                 is_edited = await runtime.blocking(partial(sites.reload_if_edited, runtime.now()))
                 if is_edited:
                     self.sites.terms_changed(runtime.now())
+
+
+def stated_size(headers: Mapping[str, str]) -> int:
+    length = by_name(headers.items()).get("content-length", "").strip()
+    return int(length) if length.isdecimal() and len(length) < 20 else 0
 
 
 def room_at(host: Host) -> tuple[Host, str]:

@@ -56,7 +56,9 @@ class RobotsRefused(Exception):
 
 def robots_txt_of(site: Site, rules: Rules | Outage | None) -> RobotsTxt:
     if rules is None:
-        raise RobotsUnreachable(f"ROBOTS_PLUS_SITES allows no request to {site.origin} now")
+        raise RobotsUnreachable(
+            f"ROBOTS_PLUS_SITES excludes {site.origin}, or it is outside its hours"
+        )
     if isinstance(rules, Outage):
         raise RobotsUnreachable(rules.describe(site))
     return rules.robots

@@ -12,7 +12,7 @@ from ..core.request import RequestState
 from ..core.rules.failures import FetchFailure
 from ..settings import Config
 from .blocking import Blocking
-from .core import Core
+from .core import Core, stated_size
 from .decisions import Decision, RobotsRefused
 from .download import Transport
 
@@ -58,7 +58,7 @@ class Call(Transport, Protocol, Generic[Response]):
         """Read a body that the library would read next, too late to ask for it again."""
 
     def measure(self, response: Response, received: Callable[[int], None]) -> None:
-        """Tell `received` the size of the body, now or in parts as the program reads it."""
+        """Tell `received` the body's size, now or in parts as the program reads it."""
 
 
 class BlockingClient(Protocol):
@@ -141,7 +141,7 @@ class Exchange(Generic[Response]):
                 if not (has_failed and self._may_be_resent()):
                     await call.preload(response)
                     if self.state.origin.budget:
-                        call.measure(response, self.state.received)
+                        self._count_bytes(response)
                     return response
                 await call.read(response, body := ErrorBody())
                 self.state.received(len(body))
@@ -156,6 +156,14 @@ class Exchange(Generic[Response]):
             finally:
                 core.end(self.state)
             self._retries += not self._has_free_try
+
+    def _count_bytes(self, response: Response) -> None:
+        if self._call.method == "HEAD":
+            return
+        if size := stated_size(self._call.describe(response)[1]):
+            self.state.received(size)
+        else:
+            self._call.measure(response, self.state.received)
 
     async def _take_turn(self) -> None:
         call = self._call

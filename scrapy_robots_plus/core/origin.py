@@ -7,7 +7,7 @@ from typing import Any
 
 from ..robotstxt import VisitTime
 from ..settings import Config
-from ..urls import Site, is_dns_name
+from ..urls import Site, is_address
 from .host import Host
 from .interfaces import Budget, Closure, Limits, Policy
 from .memory import Memory
@@ -35,7 +35,7 @@ class Origin:
         self._limits, self.budget = limits, self._budget_under(limits)
         self.visit_time: VisitTime | None = None  # Its rules ask for this, and it outlasts them.
         # Only an origin that has never had rules can move, since no request is at its gate.
-        self.needs_address = config.pace_by == "address" and is_dns_name(site.host)
+        self.needs_address = config.pace_by == "address" and not is_address(site.host)
         # The reference is weak, so that the cache can evict them.
         self.rules: Callable[[], Rules | None] = _no_rules
         self.valid_until = -math.inf

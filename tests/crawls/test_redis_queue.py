@@ -61,6 +61,14 @@ def test_a_fleet_has_one_budget_for_as_long_as_its_queue(lab, fleet, persists, p
     assert len(site.paths) == pages
 
 
+def test_a_worker_that_stops_names_the_sites_that_are_left(lab, fleet):
+    site = lab.site(paced(200))
+    crawl = lab.start(site.urls(9), **fleet)
+    eventually(lambda: crawl.notes("page"))
+    assert f"Most are for {site.origin} (8, paced)" in crawl.interrupt().log
+    assert crawl.stats["robots_plus/now/seconds_left"] == 1600
+
+
 def test_slow_sites_hold_up_no_worker_and_status_names_them(lab, fleet):
     slow, fast = [lab.site(paced(200)) for _ in range(30)], lab.site(RULES)
     requests = [{"url": url, "priority": 1} for site in slow for url in site.urls(3)]

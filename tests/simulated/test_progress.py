@@ -67,6 +67,14 @@ def test_the_rows_the_stats_and_the_log_agree(sim):
     assert "sites unreachable: 1" in sim.log
 
 
+def test_names_that_share_a_pace_share_the_time_left(sim):
+    names = [sim.site(paced(10)) for _ in range(3)]
+    sim.addresses = dict.fromkeys([one.host for one in names], "192.0.2.1")
+    crawl = sim.start([url for one in names for url in one.urls(10)], ROBOTS_PLUS_PACE_BY="address")
+    sim.run(5)
+    assert crawl.stats["robots_plus/now/seconds_left"] == 290
+
+
 def test_among_many_sites_the_stats_still_count_each(sim, monkeypatch):
     monkeypatch.setattr(sites, "MOST_LOOKED_AT", 5)
     monkeypatch.setattr(sites, "DONE_KEPT", 5)

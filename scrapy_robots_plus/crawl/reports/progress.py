@@ -127,5 +127,5 @@ class Progress:
 
 def _date(when: float) -> str:
     """Show a moment in local time, as the log's own stamps are."""
-    date = datetime.fromtimestamp(time.time() + when - time.monotonic()).astimezone()
+    date = datetime.fromtimestamp(round(time.time() + when - time.monotonic())).astimezone()
     return f"{date:%Y-%m-%d %H:%M:%S}"

@@ -6,8 +6,8 @@ The progress line, the summary and the stats under robots_plus/now/ are all made
 import heapq
 import logging
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Literal, NamedTuple, get_args
 
@@ -17,6 +17,7 @@ from ...core.origin import Origin
 from ...core.pacing.answers import NotNow
 from ...core.request import QueueHead
 from ...robotstxt.text import printable
+from ...settings import uses_scrapy_redis
 from ...urls import Site, site_of
 from ..compat import hooks
 from ..flow.backlog import Backlog
@@ -58,6 +59,8 @@ class SiteRows(hooks.OnePerCrawl):
     def __init__(self, crawler: Crawler) -> None:
         self.on_stats: list[Callable[[], None]] = []
         self.on_closed: list[Callable[[], None]] = []
+        # A queue that is not all in this process says here what each site has, if it can.
+        self.count_stored: Callable[[], dict[Site, int] | None] = lambda: None
         self._crawler, self._stats = crawler, hooks.stats_of(crawler)
         self._counts: dict[Site, list[int]] = {}  # Each site has its fetched and denied requests.
         self._given_up: set[Site] = (
@@ -80,12 +83,16 @@ class SiteRows(hooks.OnePerCrawl):
             self._given_up.add(site)
 
     def all(self) -> list[SiteRow]:
-        return self._rows({*self._counts, *self._backlog.by_site})
+        queued = self.queued()
+        return self._rows({*self._counts, *queued}, queued)
 
-    def queued(self) -> dict[Site, int]:
-        """What each site has in our queues."""
+    def queued(self, sites: Iterable[Site] | None = None) -> dict[Site, int]:
+        """What each site, or each of these, has in our queues."""
+        if sites is None and (stored := self.count_stored()) is not None:
+            return stored
         by_site = self._backlog.by_site
-        return {site: sum(queue.size for queue in by_site[site]) for site in by_site}
+        chosen = by_site if sites is None else sites
+        return {site: sum(queue.size for queue in by_site.get(site, ())) for site in chosen}
 
     def open(self, backlog: Backlog, capacity: Capacity) -> None:
         self._backlog, self._capacity = backlog, capacity
@@ -105,8 +112,9 @@ class SiteRows(hooks.OnePerCrawl):
     def _set_stats(self) -> None:
         with_queues = self._backlog.by_site.keys()
         held_up = (queue.key.site for queue in self._backlog.held_by_site if queue.key.site)
-        chosen = with_queues if len(with_queues) <= MOST_LOOKED_AT else set(held_up)
-        rows = self._rows({*chosen, *self._given_up})
+        is_large = len(with_queues) > MOST_LOOKED_AT
+        queued = self.queued({*held_up, *self._given_up} if is_large else None)
+        rows = self._rows({*queued, *self._given_up}, queued)
         shown = {site_of(row.site) for row in rows}
         states = Counter(row.state for row in rows)
         states["crawling"] += len(with_queues) - len(shown & with_queues)
@@ -133,24 +141,30 @@ class SiteRows(hooks.OnePerCrawl):
                 busy.add(site)
         return waiting, busy
 
-    def _rows(self, sites: Iterable[Site]) -> list[SiteRow]:
+    def _rows(self, sites: set[Site], in_queues: Mapping[Site, int]) -> list[SiteRow]:
         """The rows of these sites, and of any that have a request in the downloader."""
         if self._capacity is None:
             return []
-        (waiting, busy), now, rows = self._in_downloader(), self._capacity.wakeups.now(), []
-        for site in busy.union(sites):
-            queued = waiting[site] + sum(one.size for one in self._backlog.by_site.get(site, ()))
-            origin = self._capacity.sites.origins.get(site)
+        (queued, busy), now, rows = self._in_downloader(), self._capacity.wakeups.now(), []
+        queued.update(in_queues)
+        origins = {site: self._capacity.sites.origins.get(site) for site in sites | busy}
+        sharers: defaultdict[object, list[int]] = defaultdict(list)  # These take turns at a host.
+        for site, origin in origins.items():
+            sharers[origin.host if origin else site].append(queued[site])
+        totals = {host: (sum(sizes), len(sizes)) for host, sizes in sharers.items()}
+        for site, origin in origins.items():
             delay = max(origin.delay, origin.host.learned_delay) if origin else 0
             state: State = "unreachable" if site in self._given_up else "done"
-            seconds_left = 0.0
-            if queued or site in busy:
+            size, seconds_left = queued[site], 0.0
+            if size or site in busy:
                 slot = self._capacity.slots.of(site.host)
+                total, count = totals[origin.host if origin else site]
+                paced_for = min(total, size * count) * delay
                 delay = max(delay, slot.delay if slot else 0)
                 state, opens_at = _state_of(origin, now) if origin else ("crawling", now)
-                seconds_left = queued * delay + max(opens_at - now, 0)
+                seconds_left = max(paced_for, size * delay) + max(opens_at - now, 0)
             fetched, denied = self._counts.get(site, (0, 0))
-            rows.append(SiteRow(site.origin, fetched, denied, queued, delay, seconds_left, state))
+            rows.append(SiteRow(site.origin, fetched, denied, size, delay, seconds_left, state))
         return rows
 
     def _add(self, site: Site) -> list[int]:
@@ -168,7 +182,10 @@ class SiteRows(hooks.OnePerCrawl):
         if self._capacity is None:
             return
         self._set_stats()
-        self._stats.set_value("robots_plus/left", left := self._count_scheduled())
+        # What a shared queue has got since this worker ran out of work is the other workers'.
+        is_others_work = reason == "finished" and uses_scrapy_redis(self._crawler.settings)
+        left = 0 if is_others_work else self._count_scheduled()
+        self._stats.set_value("robots_plus/left", left)
         for callback in self.on_closed:
             callback()
         if left and reason != "robots_deferred":  # That end has named its sites already.
@@ -179,7 +196,7 @@ class SiteRows(hooks.OnePerCrawl):
         if hooks.is_persistent(self._crawler):
             end = "They stay in the job, so start it again to fetch them"
         queued = self.queued()
-        most = self._rows(heapq.nlargest(SITES_SHOWN, queued, key=queued.__getitem__))
+        most = self._rows(set(heapq.nlargest(SITES_SHOWN, queued, key=queued.__getitem__)), queued)
         named = ", ".join(
             f"{printable(row.site)} ({row.queued}, {row.state})"
             for row in sorted(most, key=lambda row: -row.queued)

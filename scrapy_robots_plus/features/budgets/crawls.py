@@ -1,23 +1,53 @@
 """A crawl's budget is its job's or its fleet's, and otherwise its own."""
 
+from weakref import WeakKeyDictionary
+
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
 from ...core.interfaces import Limits, StoreCalls
+from ...core.request import RequestState
+from ...crawl.interfaces import Observer, observers_of
 from ...crawl.reports.sites import SiteRows
 from ...settings import uses_scrapy_redis
 from .schedule import closure
 from .spending import Spending
 
 
+class CutOffAnswers(Observer):
+    """Counts the bytes of a download that gave no response, such as an endless stream."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler, self._is_watching = crawler, False
+        self._sizes: WeakKeyDictionary[Request, int] = WeakKeyDictionary()
+
+    def watch(self) -> None:
+        """A signal for each chunk costs time, so only a budget of bytes pays for it."""
+        if not self._is_watching:
+            self._is_watching = True
+            self._crawler.signals.connect(self._received, signals.bytes_received)
+            observers_of(self._crawler).insert(0, self)
+
+    def _received(self, data: bytes, request: Request) -> None:
+        self._sizes[request] = self._sizes.get(request, 0) + len(data)
+
+    def sent(self, state: RequestState, ended_at: float) -> None:
+        request = state.request()
+        if request and (size := self._sizes.pop(request, 0)) and state.status is None:
+            state.received(size)
+
+
 def limits_of(crawler: Crawler, store: StoreCalls | None) -> Limits:
     settings, rows = crawler.settings, SiteRows.of(crawler)
-    if not (store and uses_scrapy_redis(settings)):
-        return Limits(closure, Spending(store, fetched_before=rows.fetched))
-    name = {"spider": crawler.spidercls.name if crawler.spider is None else crawler.spider.name}
-    spending = Spending(store, settings.get("SCHEDULER_QUEUE_KEY", "%(spider)s:requests") % name)
-    # The budget lasts as long as scrapy-redis keeps the queue and the duplicate filter.
-    if settings.getbool("SCHEDULER_FLUSH_ON_START"):
-        spending.clear()
-    if not settings.getbool("SCHEDULER_PERSIST"):
-        rows.on_closed.append(spending.clear)
+    if store and crawler.spider and uses_scrapy_redis(settings):
+        key = settings.get("SCHEDULER_QUEUE_KEY", "%(spider)s:requests")
+        spending = Spending(store, fleet=key % {"spider": crawler.spider.name})
+        # The budget lasts as long as scrapy-redis keeps the queue and the duplicate filter.
+        if settings.getbool("SCHEDULER_FLUSH_ON_START"):
+            spending.clear()
+        if not settings.getbool("SCHEDULER_PERSIST"):
+            rows.on_closed.append(spending.clear)
+    else:
+        spending = Spending(store, fetched_before=rows.fetched)
+    spending.on_bytes_limited = CutOffAnswers(crawler).watch
     return Limits(closure, spending)

@@ -28,19 +28,25 @@ class Spending:
         fetched_before: Callable[[Site], int] = lambda site: 0,
     ) -> None:
         self._store, self._fleet, self._fetched_before = store, fleet, fetched_before
+        self.on_bytes_limited: Callable[[], None] = lambda: None
         self._spent: dict[str, Document] = {}
 
     def denial(self, site: Site, terms: Terms, forgotten_at: float) -> Denial | None:
         spent = self._spent.get(host := without_www(site.host))
-        return _denial(spent, host, terms) if spent and spent["since"] >= forgotten_at else None
+        if not (spent and spent["since"] >= forgotten_at and (rule := _rule_met(spent, terms))):
+            return None
+        command = f"robots-plus forget {host} {self._store.store.name if self._store else ''}"
+        advice = f"For later requests, raise it or run `{printable(command.strip(), 500)}`"
+        return Denial("budget", f"{printable(host)} has had its {rule}. {advice}", rule)
 
     async def count(self, site: Site, terms: Terms, forgotten_at: float) -> Denial | None:
         host = without_www(site.host)
-        spend = partial(_spend, host, terms, forgotten_at, self._fetched_before(site))
-        if self._store and (answer := await self._store.ask(host, self._update(host, spend))):
-            denial, self._spent[host] = answer
-            return denial
-        return spend(self._spent.setdefault(host, {}), time.time())[0]
+        if terms.max_bytes is not None:
+            self.on_bytes_limited()
+        spend = partial(_spend, terms, forgotten_at, self._fetched_before(site))
+        stored = await self._store.ask(host, self._update(host, spend)) if self._store else None
+        is_counted, self._spent[host] = stored or spend(self._spent.get(host, {}), time.time())
+        return None if is_counted else self.denial(site, terms, forgotten_at)
 
     def received(self, site: Site, size: int) -> None:
         def add(spent: Document, now: float) -> None:
@@ -71,21 +77,19 @@ def clear(store: Store, is_chosen: Callable[[str, str], bool]) -> bool:
 
 
 def _spend(
-    host: str, terms: Terms, forgotten_at: float, fetched_before: int, spent: Document, now: float
-) -> tuple[Denial | None, Document]:
+    terms: Terms, forgotten_at: float, fetched_before: int, spent: Document, now: float
+) -> tuple[bool, Document]:
+    """Count a request, unless the budget is spent."""
     if not spent or spent["since"] < forgotten_at:
         pages = 0 if spent or forgotten_at else fetched_before
         spent.update(pages=pages, bytes=0, since=max(now, forgotten_at))
-    if not (denial := _denial(spent, host, terms)):
-        spent["pages"] += 1
-    spent["expires_at"] = now + SECONDS_KEPT
-    return denial, spent
+    has_room = _rule_met(spent, terms) is None
+    spent.update(pages=spent["pages"] + has_room, expires_at=now + SECONDS_KEPT)
+    return has_room, spent
 
 
-def _denial(spent: Document, host: str, terms: Terms) -> Denial | None:
+def _rule_met(spent: Document, terms: Terms) -> str | None:
     for unit, most in ("pages", terms.max_pages), ("bytes", terms.max_bytes):
         if most is not None and spent[unit] >= most:
-            rule, name = f"max_{unit} {most} in ROBOTS_PLUS_SITES", printable(host)
-            advice = f"Raise it, or run `robots-plus forget {name}` to count from 0 again"
-            return Denial("budget", f"{name} has had its {rule}. {advice}", rule)
+            return f"max_{unit} {most} in ROBOTS_PLUS_SITES"
     return None

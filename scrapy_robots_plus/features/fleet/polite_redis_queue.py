@@ -26,8 +26,10 @@ from ...crawl.compat import hooks
 from ...crawl.flow.backlog import AHEAD, MOST_AHEAD
 from ...crawl.flow.download import Download, Waiting
 from ...crawl.interfaces import Observer, observers_of
+from ...crawl.reports.sites import MOST_LOOKED_AT, SiteRows
 from ...settings import SettingError
 from ...signals import request_denied
+from ...urls import Site, site_of
 from ..redis_store.connection import Connection
 from . import patches
 from .redis_queue import Fleet, Offer, RedisQueue, Wanted
@@ -94,6 +96,7 @@ class PoliteRedisQueue(Observer):
         crawler.signals.connect(self._give_back_unused_turn, request_denied)
         self._wakeups.spawn(self._watch)
         observers_of(crawler).append(self)
+        SiteRows.of(crawler).count_stored = self._count_by_site
         patches.around_scheduler_close(self._engine, self._close)
 
     def __len__(self) -> int:
@@ -144,6 +147,13 @@ class PoliteRedisQueue(Observer):
     def clear(self) -> None:
         self._worker.call(self._queue.clear)
         self.queued = 0
+
+    def _count_by_site(self) -> dict[Site, int] | None:
+        """Asking Redis about very many sites would hold up this worker and the others."""
+        is_small = self._fleet.sites <= MOST_LOOKED_AT
+        if not is_small or (queued := self._worker.call(self._queue.queued_sites)) is None:
+            return None
+        return {site: size for origin, size in queued.items() if (site := site_of(origin))}
 
     @property
     def _sites_in_hand(self) -> int:
