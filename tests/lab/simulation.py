@@ -10,6 +10,7 @@ import sys
 import time
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -26,6 +27,7 @@ from scrapy.http import HtmlResponse
 from scrapy.utils.defer import deferred_from_coro
 from tldextract import TLDExtract
 from twisted.internet import error
+from twisted.internet.base import DelayedCall
 from twisted.internet.defer import CancelledError, succeed
 from twisted.internet.selectreactor import SelectReactor
 from twisted.internet.task import deferLater
@@ -163,6 +165,19 @@ class Awaiting(Simulated):
             yield {"url": response.url, "answers": len(answers)}
 
 
+class InOrder(DelayedCall):
+    """On a real clock the earlier of two equal timers is due first. Here their times are equal."""
+
+    numbers = count()
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.number = next(self.numbers)
+
+    def __lt__(self, other):
+        return (self.time, self.number) < (other.time, other.number)
+
+
 def ends_start(record):
     """On Twisted's own reactors, Scrapy logs the cancelling of a start() that waits."""
     return "reading start items" in record.getMessage() and record.exc_info[0] is CancelledError
@@ -184,6 +199,7 @@ class Simulation(logging.Handler):
         for one in (
             patch.dict(os.environ, private_home(self.home)),
             patch.object(twisted.internet, "reactor", self.reactor, create=True),
+            patch("twisted.internet.base.DelayedCall", InOrder),
             patch.object(time, "monotonic", self.reactor.seconds),
             patch.object(time, "time", lambda: self.epoch + self.now),
             patch.object(httpcache, "time", lambda: self.epoch + self.now),
