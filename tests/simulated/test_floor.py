@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
+from statistics import median
 
 import pytest
 from scrapy.exceptions import IgnoreRequest
@@ -31,9 +32,7 @@ USED_UP = {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 3000}
 def test_a_mixed_web_goes_as_well_as_in_stock(seed):
     comparison = compare(Web.of_first_kinds(seed))
     assert comparison.lost == 0, comparison.web
-    # On Scrapy 2.14 this web learns a slower pace from its one limited route.
-    is_known_to_be_late = seed == 2130 and hooks.SLOT_SLEEPS_AFTER_ERRORS
-    assert comparison.time_used <= (1.1 if is_known_to_be_late else 1), comparison.web
+    assert comparison.time_used <= 1, comparison.web
 
 
 @pytest.mark.parametrize("seed", [*range(12), *FOUND_LATER])
@@ -66,6 +65,16 @@ def test_a_limiter_whose_answers_come_unevenly_draws_few_refusals(seed):
     run = simulate(Web(seed, [uneven], 200, settings={"CONCURRENT_REQUESTS": 8}), MIDDLEWARE)
     assert len(run.delivered[0]) == 200
     assert run.made[0].limiter.refused <= 40
+
+
+def test_a_short_crawl_behind_short_windows_takes_little_more_than_the_least():
+    def windows(dice, pages, latency):
+        limiter = FixedWindow(20, 4, after=0.005)
+        return Made(limiter, limiter=limiter)
+
+    runs = [simulate(Web(seed, [windows], 200), ADDON) for seed in range(7)]
+    assert {len(run.delivered[0]) for run in runs} == {200}
+    assert median(run.seconds for run in runs) <= 1.3 * runs[0].made[0].limiter.least_seconds(200)
 
 
 @pytest.mark.parametrize("broken", [range(5, 60, 10), range(40, 60)], ids=["some", "the last"])

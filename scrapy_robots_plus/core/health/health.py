@@ -37,6 +37,7 @@ class Health:
         self._patience = Patience(max_pause, is_script)
         self._probe: Probe | None = None
         self._fair_retry_at = -math.inf
+        self._has_retried_in_vain = False  # The retry that follows a recovery has failed.
         self._started_at = -math.inf
         self._gap = 0.0  # Two starts were this far apart, so a shorter wait would change nothing.
         self._changed_at = -math.inf  # Answers to attempts that started earlier are no news.
@@ -129,8 +130,10 @@ class Health:
         elif self.probing:
             may_be_a_limiter = self.probing.has_a_retry and self.probing.has_had_an_answer
             is_in_doubt = may_be_a_limiter and not (is_cured or self._retries_help)
+            # A retry that gets 429 costs no try, so the first need not wait.
+            is_cheap = self.probing.failure is Failure.TOO_MANY and not self._has_retried_in_vain
             self._recover(started_at, now)
-            if is_in_doubt and not self._is_script:
+            if is_in_doubt and not (is_cheap or self._is_script):
                 self._give_retry_a_fair_test(unserved_seconds, now)
         else:
             self._evidence.served(is_probe=_is_untried(probe))
@@ -144,6 +147,7 @@ class Health:
         """`waiting` counts the host's requests that are queued or under way."""
         history, found = attempt.history, self._examine(attempt, waiting)
         had_fair_test = attempt.probe is LAST_FAILED and self._fair_retry_at >= self._changed_at
+        self._has_retried_in_vain |= attempt.probe is LAST_FAILED and not self.probing
         if had_fair_test and found.seems_broken and not self.probing:
             self._waited_in_vain(now)
 
