@@ -1,5 +1,6 @@
 """The pace of a site that names none is learned from its refusals."""
 
+import random
 import re
 
 import pytest
@@ -145,7 +146,9 @@ def test_a_learned_delay_never_undercuts_the_crawl_delay(either_sim):
     assert min(site.gaps) >= 1
 
 
-def test_workers_on_a_store_learn_together(sim):
+@pytest.mark.parametrize("seed", range(4))
+def test_workers_on_a_store_learn_together(sim, seed):
+    random.seed(seed)
     site = sim.site(RULES, {"*": (limiter := TokenBucket(2, 3))})
     store = {"ROBOTS_PLUS_STORE": f"sqlite:///{sim.folder}/db"}
     workers = [sim.start(site.urls(100, f"/{name}"), **store) for name in "abc"]

@@ -85,6 +85,10 @@ class Evidence:
         if is_cured:
             self.waits_in_vain = 0
 
+    def others_have_sent(self) -> None:
+        """This process gets only a share of the pages, so their rate says nothing about noise."""
+        self.measured_since = None
+
     def late_page_served(self, is_host_failing: bool) -> None:
         """A page from before the suspension was served, so the failures were not in a row."""
         self.run -= is_host_failing

@@ -217,6 +217,8 @@ class Health:
 
     def adopt(self, backoff: Backoff, now: float) -> None:
         """Take on the pace that all processes have learned together."""
+        if self.backoff and backoff.granted > self.backoff.granted:
+            self._evidence.others_have_sent()
         self.pace.backoff, self.pace.is_shared = backoff, True
         if backoff.refusals:
             if not self.probing:
