@@ -123,7 +123,12 @@ def test_while_nothing_waits_it_is_as_strict_as_in_stock(sim, spidercls):
         requests = site.urls(60) if spidercls is Keeping else [first]
         crawl = sim.start(requests, setup, spidercls=spidercls)
         sim.run(3)
-        return len(crawl.pages)
+        pages = len(crawl.pages)
+        while not crawl.reason:  # The crawl can end only if the spider lets go of its pages.
+            crawl.pages.clear()
+            gc.collect()
+            sim.run(2)
+        return pages
 
     assert pages_after_a_while(ADDON) <= pages_after_a_while(STOCK) < 60
 
