@@ -263,6 +263,22 @@ def test_a_cached_page_has_the_opt_outs_of_robots_txt(new, client, site, tmp_pat
 
 
 @each_cache
+def test_a_cached_page_allows_nothing_until_robots_txt_is_read(
+    new, client, site, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.chdir(tmp_path)
+    served = site("User-agent: *\nContent-Signal: ai-train=no")
+    with new() as http:
+        http.get(served.url())
+        cached = client.protect(http).get(served.url())
+    assert served.paths == ["/"]
+    assert not get_directives(cached).allows("ai-train")
+    assert "Call client.check(url)" in caplog.text
+    client.check(served.url())
+    assert list(map(get_directives(cached).allows, ["ai-train", "search"])) == [False, True]
+
+
+@each_cache
 def test_a_cached_page_takes_no_turn_and_robots_txt_is_not_cached(new, site, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     served = site([paced(100), "User-agent: *\nDisallow: /"])
