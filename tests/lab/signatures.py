@@ -43,7 +43,9 @@ def assert_signed(folder, site, form="string"):
         stated = parameters_if_sound(folder, arrival.headers, site.origin.partition("//")[2])
         covered = '"signature-agent"' + ("" if form == "string" else ';key="sig1"')
         assert stated.startswith(f'("@authority" {covered})')
-        assert arrival.headers["signature-agent"].removeprefix("sig1=") == f'"{AGENT}"'
+        directory = f"{AGENT}/.well-known/http-message-signatures-directory"
+        agent = f'"{AGENT}"' if form == "string" else f'sig1="{directory}"'
+        assert arrival.headers["signature-agent"] == agent
         assert 'tag="web-bot-auth"' in stated
         created, expires = (
             int(re.search(rf"{n}=(\d+)", stated)[1]) for n in ("created", "expires")

@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 from functools import lru_cache
 from hashlib import sha256
 from types import SimpleNamespace
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from http_message_signatures import HTTPMessageSignaturesException, HTTPMessageSigner, algorithms
@@ -29,7 +29,10 @@ class Signer:
         self._signs_requests = bool(agent)
         self._agent, self._covered = f'"{agent}"', '"signature-agent"'
         if form == "dictionary":
-            self._agent, self._covered = f"{LABEL}={self._agent}", f'{self._covered};key="{LABEL}"'
+            # A verifier of this form fetches that very URL as the set of keys.
+            is_origin = urlsplit(agent).path in ("", "/")
+            url = urljoin(agent, DIRECTORY_PATH) if is_origin else agent
+            self._agent, self._covered = f'{LABEL}="{url}"', f'{self._covered};key="{LABEL}"'
         # Ed25519 gives the same bytes for the same origin and second, so this only saves the work.
         self._request_headers = lru_cache(256)(self._sign_request)
 
