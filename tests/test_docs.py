@@ -17,8 +17,9 @@ import scrapy_robots_plus
 from scrapy_robots_plus.settings import Config
 from scrapy_robots_plus.urls import site_of
 
-from .lab import Answer, links, page
+from .lab import Answer, page
 from .lab.crawl import ROOT
+from .lab.processes import robots_plus
 from .lab.signatures import assert_signed, parameters_if_sound
 
 PAGES = {
@@ -26,11 +27,7 @@ PAGES = {
 }
 NO_SETTINGS = {"interactive", "waives_robots_txt", "is_cache_ttl_set", "is_script"}
 ITEMS = {
-    "indexer": ["/", "/art"],
-    "corpus": ["/", "/about", "/draft", "/sponsor"],
-    "broad": ["/", "/about", "/art", "/draft", "/sponsor"],
     "watched": ["/about"],
-    "daily": ["/about"],
     "careful": ["/shop/cart"],
 }
 
@@ -39,20 +36,14 @@ def examples(language):
     pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
     return [
         pytest.param(code, id=name)
-        for name in sorted(PAGES)
+        for name in sorted(PAGES.keys() - {"recipes.md"})  # Those have tests of their own.
         for code in pattern.findall(PAGES[name])
     ]
 
 
 @pytest.fixture
 def site(lab):
-    home = links("/about", "/draft", "/art", "/shop/cart") + '<a rel="nofollow" href="/sponsor">'
-    pages = {
-        "/": page(home),
-        "/about": page(X_Robots_Tag="nosnippet"),
-        "/draft": page(X_Robots_Tag="noindex"),
-        "/art": page(X_Robots_Tag="noai"),
-    }
+    pages = {"/draft": page(X_Robots_Tag="noindex")}
     return lab.site("User-agent: *\nDisallow: /shop/\nCrawl-delay: 2\n", pages, host="127.0.0.1")
 
 
@@ -109,22 +100,6 @@ def follow_the_signing_recipe(code, site, lab):
     lab.crawl([site.url()], **settings)
     assert_signed(lab.folder, site)
     assert served.json()["keys"][0]["kid"] in site.log[-1].headers["signature-input"]
-
-
-def robots_plus(command, **options):
-    arguments = [sys.executable, "-m", "scrapy_robots_plus", *shlex.split(command)[1:]]
-    return subprocess.run(arguments, capture_output=True, text=True, check=True, **options).stdout
-
-
-def test_the_checks_of_a_corpus_agree_with_its_crawl(site, lab):
-    site.answers["/robots.txt"] = "User-agent: *\nDisallow: /\n\nUser-agent: MyCorpusBot\nAllow: /"
-    recipe = PAGES["recipes.md"].partition("## A corpus")[2]
-    code = re.search("```python\n(.*?)```", recipe, re.DOTALL)[1]
-    (lab.folder / "spider.py").write_text(code.replace("https://example.com", site.origin))
-    crawl = lab.crawl(command=["runspider", "../spider.py", "-o", "items.jsonl"])
-    check, verify = re.search("```sh\n(.*?)```", recipe, re.DOTALL)[1].splitlines()
-    assert robots_plus(check, cwd=crawl.folder).count("allowed ") == 5
-    assert "Items checked: 5." in robots_plus(verify, cwd=crawl.folder)
 
 
 @pytest.mark.parametrize("text", examples("toml"))

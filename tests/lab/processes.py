@@ -6,6 +6,8 @@ Importing takes longer than most of the crawls do.
 import multiprocessing
 import os
 import runpy
+import shlex
+import subprocess
 import sys
 import warnings
 
@@ -17,6 +19,12 @@ _FORKS.set_forkserver_preload(
         *("scrapy.pipelines.files", "scrapy_robots_plus.crawl.middleware", __name__),
     ]
 )
+
+
+def robots_plus(command, **options):
+    """What a command from the docs prints. It must succeed."""
+    arguments = [sys.executable, "-m", "scrapy_robots_plus", *shlex.split(command)[1:]]
+    return subprocess.run(arguments, capture_output=True, text=True, check=True, **options).stdout
 
 
 def start_scrapy(command, folder, environment):
