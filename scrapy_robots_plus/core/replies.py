@@ -110,7 +110,7 @@ class Replies:
             checks = host.ensure_health().checks
             if checks.is_banned(state.started_at):
                 return self.failed(state, sent, failure)
-            if checks.holds_403():
+            if checks.holds_403(self._clock.now()):
                 return Failed(failure, sent, Retry.AFTER_CHECK)
         self._served(state, status)
         return None

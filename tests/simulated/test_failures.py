@@ -159,6 +159,12 @@ def test_a_static_site_that_says_403_for_missing_files_costs_no_wait(either_sim,
     assert lasted(crawl) < 5
 
 
+def test_checks_of_403s_draw_no_ban_for_repeating_one_url(either_sim):
+    site = either_sim.site(RULES, {f"/page{number}": FORBIDDEN for number in range(5, 200, 10)})
+    assert len(either_sim.crawl(site.urls(200)).pages) == 180
+    assert max(Counter(int(one.at) for one in site.fetches).values()) <= 3
+
+
 def test_a_ban_loses_no_media(either_sim):
     site = down_after(either_sim, 10, 10, FORBIDDEN)
     request = {"url": either_sim.site(RULES).url(), "meta": {"file_urls": site.urls(60)}}
@@ -198,12 +204,12 @@ def test_a_middleware_can_log_in_again_after_a_403(either_sim):
 
 
 def test_only_the_1st_2nd_4th_and_8th_403_are_checked(either_sim):
-    site = either_sim.site(RULES, {"/": page(), "*": FORBIDDEN})
+    site = either_sim.site(RULES, {"/": page(), "*": Answer(status=403, after=0.5)})
     crawl = either_sim.crawl([site.url(), *site.urls(10)], **IN_ORDER)
     assert crawl.reasons == ["HttpError"] * 10
     checked = [a.path for a, b in pairwise(site.log) if b.path == "/robots.txt"]
     assert checked == ["/page0", "/page1", "/page3", "/page7"]
-    assert lasted(crawl) < 2
+    assert lasted(crawl) < 10 * 0.5 + 2
 
 
 @pytest.mark.parametrize("is_stored", [False, True])

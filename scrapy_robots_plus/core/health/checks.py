@@ -8,6 +8,7 @@ import math
 from enum import Enum, auto
 
 FIRST_CHECK_AFTER = 5.0
+SECONDS_FOR_TWO = 1.0  # With more checks in this time, a firewall such as mod_evasive would ban us.
 
 
 class CheckResult(Enum):
@@ -21,19 +22,20 @@ class RobotsChecks:
         self.is_running = False
         self._is_unconfirmed = False  # A single failure may be chance, so another check follows.
         self.result = CheckResult.SERVED
-        self._checked_at = self._ban_ended_at = -math.inf
+        self._checked_at = self._checked_before_at = self._ban_ended_at = -math.inf
         self._forbidden, self._next_checked_403 = 0, 1
 
     def is_banned(self, started_at: float) -> bool:
         """Whether a ban explains the 403 of an attempt that started then."""
         return self.result is CheckResult.BANNED or started_at < self._ban_ended_at
 
-    def holds_403(self) -> bool:
+    def holds_403(self, now: float) -> bool:
         """Count a bare 403. The 1st, 2nd, 4th, 8th… wait for a check, as all do while one runs."""
         self._forbidden += 1
-        is_due = self._forbidden >= self._next_checked_403
+        is_too_soon = now < self._checked_before_at + SECONDS_FOR_TWO
+        is_due = self._forbidden >= self._next_checked_403 and not is_too_soon
         if is_due:
-            self._next_checked_403 *= 2
+            self._next_checked_403 = 2 * self._forbidden
         return is_due or self.is_running
 
     def is_due(self, failing_since: float, deadline: float, is_time_up: bool, now: float) -> bool:
@@ -53,7 +55,7 @@ class RobotsChecks:
     def ended(self, result: CheckResult, now: float) -> None:
         is_first_failure = result is CheckResult.FAILED and self.result is CheckResult.SERVED
         self._is_unconfirmed = is_first_failure and not self._is_unconfirmed
-        self.is_running, self._checked_at = False, now
+        self.is_running, self._checked_before_at, self._checked_at = False, self._checked_at, now
         self.result = self.result if self._is_unconfirmed else result
 
     def page_served(self, started_at: float) -> None:
