@@ -96,7 +96,8 @@ class PoliteRedisQueue(Observer):
         crawler.signals.connect(self._give_back_unused_turn, request_denied)
         self._wakeups.spawn(self._watch)
         observers_of(crawler).append(self)
-        SiteRows.of(crawler).count_stored = self._count_by_site
+        self._rows = SiteRows.of(crawler)
+        self._rows.count_stored = self._count_by_site
         patches.around_scheduler_close(self._engine, self._close)
 
     def __len__(self) -> int:
@@ -329,6 +330,8 @@ class PoliteRedisQueue(Observer):
 
     def _close(self, original: Callable[[str], object], reason: str) -> object:
         self._worker.leave()
+        left = self._count_by_site()  # The rows are still read once the connection is closed.
+        self._rows.count_stored = lambda: left
         try:
             return self._worker.call(original, reason)
         finally:
