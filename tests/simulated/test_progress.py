@@ -8,9 +8,9 @@ from scrapy_robots_plus import get_sites
 from scrapy_robots_plus.cli import main
 from scrapy_robots_plus.crawl.reports import sites
 
-from ..lab import ADDON, links, page
+from ..lab import ADDON, Answer, links, page
 from ..lab.answers import DOWN, RULES, paced, pause
-from ..lab.limiters import FixedWindow
+from ..lab.limiters import FixedWindow, TokenBucket
 
 
 def test_status_lists_the_sites_that_are_paced(sim, capsys):
@@ -103,3 +103,25 @@ def test_a_stop_says_what_it_left(either_sim, has_a_job, capsys):
 def test_only_20_sites_have_a_denial_at_info(sim):
     sim.crawl([sim.site(RULES).url("/private") for _ in range(30)])
     assert sim.log.count("Forbidden by robots.txt") == 20
+
+
+def test_a_fleets_rows_need_no_redis_once_it_has_closed(sim, fleet, redis_server):
+    crawl = sim.start(sim.site(paced(60)).urls(5), **fleet)
+    sim.run(5)
+    crawl.interrupt()
+    redis_server.stop()
+    assert [row.queued for row in get_sites(crawl.crawler)] == [4]
+    assert "Cannot use" not in sim.log
+
+
+def test_the_gaps_between_probes_forecast_no_time(sim):
+    crawl = sim.start(sim.site(RULES, {"*": Answer(status=429)}).urls(200))
+    sim.run(60)
+    assert [(row.state, row.seconds_left) for row in get_sites(crawl.crawler)] == [("failing", 0)]
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_many_slowed_sites_draw_advice_on_a_shared_server(sim, count):
+    limiter = TokenBucket(5, 3)
+    sim.crawl([url for _ in range(count) for url in sim.site(RULES, {"*": limiter}).urls(10)])
+    assert ('ROBOTS_PLUS_PACE_BY = "address"' in sim.log) is (count > 1)

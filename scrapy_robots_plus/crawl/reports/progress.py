@@ -95,7 +95,7 @@ class Progress:
             self._log(
                 logging.INFO,
                 f'Only {sum(backlog.values())} requests to sites that said "not now" are left. '
-                f"Unless those come back, they are kept until about {_date(until)}. "
+                f"Unless those come back, they are waited for until about {_date(until)}. "
                 "ROBOTS_PLUS_MAX_PAUSE limits this wait.",
             )
 

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple, get_args
 
 from scrapy.crawler import Crawler
 
+from ...core.host import Host
 from ...core.origin import Origin
 from ...core.pacing.answers import NotNow
 from ...core.request import QueueHead
@@ -153,7 +154,7 @@ class SiteRows(hooks.OnePerCrawl):
             sharers[origin.host if origin else site].append(queued[site])
         totals = {host: (sum(sizes), len(sizes)) for host, sizes in sharers.items()}
         for site, origin in origins.items():
-            delay = max(origin.delay, origin.host.learned_delay) if origin else 0
+            delay = max(origin.delay, _lasting_delay(origin.host)) if origin else 0
             state: State = "unreachable" if site in self._given_up else "done"
             size, seconds_left = queued[site], 0.0
             if size or site in busy:
@@ -208,6 +209,11 @@ class SiteRows(hooks.OnePerCrawl):
             f" Most are for {named}." if named else "",
             extra={"spider": self._crawler.spider},
         )
+
+
+def _lasting_delay(host: Host) -> float:
+    """The gaps between probes end with the first that is served, so they forecast nothing."""
+    return host.backoff.pace if host.backoff and host.backoff.refusals else host.learned_delay
 
 
 def _state_of(origin: Origin, now: float) -> tuple[State, float]:

@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 RULES_SHOWN = 5
 RULES_COUNTED = 5000
 TERMS_SHOWN = 10
+MANY_SLOWED = 3
 
 
 class Summary(Observer, hooks.OnePerCrawl):
@@ -118,6 +119,8 @@ class Summary(Observer, hooks.OnePerCrawl):
             lines.append(
                 f"{count:>8}  {printable(name)}  refusals; {learned}; {self._causes[name]}"
             )
+        if len(self._refusals) >= MANY_SLOWED and config_of(self._crawler).pace_by == "host":
+            lines.append('If those sites share a server, set ROBOTS_PLUS_PACE_BY = "address".')
         if self._challenged:
             named = ", ".join(map(printable, sorted(self._challenged)[:RULES_SHOWN]))
             count = len(self._challenged)
