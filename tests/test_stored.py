@@ -120,6 +120,24 @@ def test_what_0_4_0_left_queued_for_sites_that_failed(stored, kind, request, sim
     assert kind == "fleet" or sites[2].visits[-1].at > 1970
 
 
-@pytest.mark.parametrize("stored", ["52557b1", "34a8b7e"], indirect=True)
+@pytest.mark.parametrize("stored", ["1175f5d"], indirect=True)
+@pytest.mark.parametrize("kind", ["job", "fleet"])
+def test_what_0_5_0_left_of_retries_and_a_budget(stored, kind, request, sim):
+    *failed, with_budget = [sim.site() for _ in range(3)]
+    sim.epoch = 3_798_720_025 - sim.now
+    if scrapy.version_info < (2, 15):  # it cannot read this file of a later Scrapy's
+        (stored / "job" / "requests.seen").unlink()
+    settings = {"JOBDIR": str(stored / "job")}
+    settings["ROBOTS_PLUS_SITES"] = {with_budget.host: {"max_pages": 3}}
+    if kind == "fleet":  # Redis is on another clock, by which its budget expires.
+        settings = request.getfixturevalue("fleet") | {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": False}
+    crawl = sim.crawl(**settings)
+    assert [sorted(site.paths) for site in failed] == [["/page1", "/page2", "/page3"]] * 2
+    assert (len(with_budget.paths), crawl.reasons) == (
+        (1, ["budget"]) if kind == "job" else (3, [])
+    )
+
+
+@pytest.mark.parametrize("stored", ["52557b1", "34a8b7e", "1175f5d"], indirect=True)
 def test_a_trail(stored):
     assert main(["verify", str(stored / "trail.jsonl")]) == 0
