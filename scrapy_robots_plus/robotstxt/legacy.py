@@ -1,6 +1,5 @@
 """How a path would be spelt in a file that is not UTF-8, and that does not say what it is."""
 
-from contextlib import suppress
 from urllib.parse import quote, unquote
 
 from .paths import NON_ASCII_ESCAPES
@@ -14,17 +13,17 @@ ENCODINGS = (
 
 def legacy_spellings(path: str) -> set[str]:
     """`path` comes from `path_of`, and so has its other characters escaped as UTF-8."""
-    spellings = set()
-    for encoding in ENCODINGS if NON_ASCII_ESCAPES.search(path) else ():
-        with suppress(UnicodeError):
-            spellings.add(_respelt(path, encoding))
-    return spellings
+    runs = {found[0] for found in NON_ASCII_ESCAPES.finditer(path)}
+    try:
+        texts = {escapes: unquote(escapes, errors="strict") for escapes in runs}
+    except UnicodeError:
+        return set()
+    return {_respelt(path, texts, encoding) for encoding in ENCODINGS} if texts else set()
 
 
-def _respelt(path: str, encoding: str) -> str:
-    def respell(escapes: str) -> str:
+def _respelt(path: str, texts: dict[str, str], encoding: str) -> str:
+    def respell(text: str) -> str:
         # The second byte of a character may be visible ASCII, which stands for itself.
-        text = unquote(escapes, errors="strict")
         return quote(text, safe="@[\\]^`{|}", encoding=encoding, errors="xmlcharrefreplace")
 
-    return NON_ASCII_ESCAPES.sub(lambda found: respell(found[0]), path)
+    return NON_ASCII_ESCAPES.sub(lambda found: respell(texts[found[0]]), path)
