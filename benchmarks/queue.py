@@ -8,6 +8,7 @@ import tracemalloc
 from contextlib import asynccontextmanager
 
 from scrapy import Request, Spider
+from scrapy.core.engine import ExecutionEngine
 from scrapy.crawler import Crawler
 from scrapy.utils.reactor import install_reactor
 from twisted.internet.defer import succeed
@@ -36,7 +37,7 @@ async def open_engine(**settings):
     crawler = Crawler(Spider, {**private, **quiet, **settings})
     crawler.spider = crawler._create_spider(name="queue")
     crawler._apply_settings()
-    crawler.engine = engine = crawler._create_engine()
+    crawler.engine = engine = ExecutionEngine(crawler)
     engine.downloader.fetch = succeed
     await engine.open_spider_async(close_if_idle=False)
     yield engine
