@@ -1,5 +1,6 @@
 """How a path would be spelt in a file that is not UTF-8, and that does not say what it is."""
 
+from operator import add
 from urllib.parse import quote, unquote
 
 from .paths import NON_ASCII_ESCAPES
@@ -13,17 +14,17 @@ ENCODINGS = (
 
 def legacy_spellings(path: str) -> set[str]:
     """`path` comes from `path_of`, and so has its other characters escaped as UTF-8."""
-    runs = {found[0] for found in NON_ASCII_ESCAPES.finditer(path)}
+    runs = NON_ASCII_ESCAPES.findall(path)
     try:
-        texts = {escapes: unquote(escapes, errors="strict") for escapes in runs}
+        # A long path may have thousands of runs, so they are converted together, one to a line.
+        lines = unquote("\n".join(runs), errors="strict")
     except UnicodeError:
         return set()
-    return {_respelt(path, texts, encoding) for encoding in ENCODINGS} if texts else set()
+    between = NON_ASCII_ESCAPES.split(path)
+    return {_respelt(between, lines, encoding) for encoding in ENCODINGS} if runs else set()
 
 
-def _respelt(path: str, texts: dict[str, str], encoding: str) -> str:
-    def respell(text: str) -> str:
-        # The second byte of a character may be visible ASCII, which stands for itself.
-        return quote(text, safe="@[\\]^`{|}", encoding=encoding, errors="xmlcharrefreplace")
-
-    return NON_ASCII_ESCAPES.sub(lambda found: respell(texts[found[0]]), path)
+def _respelt(between: list[str], lines: str, encoding: str) -> str:
+    # The second byte of a character may be visible ASCII, which stands for itself.
+    escaped = quote(lines, safe="\n@[\\]^`{|}", encoding=encoding, errors="xmlcharrefreplace")
+    return "".join(map(add, between, [*escaped.split("\n"), ""]))
