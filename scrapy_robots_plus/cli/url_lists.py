@@ -146,7 +146,8 @@ def _url_columns(body: list[list[str]]) -> list[int]:
     is_one_url = re.compile(r"\S*$|[^\t;|,]*$").match
     whole = Counter(n for n, cell in cells if "://" in cell and is_one_url(cell))
     counts = whole or Counter(n for n, cell in cells if is_one_url(cell))
-    return sorted(n for n in counts if 2 * counts[n] >= max(counts.values()))
+    most = max(counts.values(), default=0)
+    return sorted(n for n in counts if 2 * counts[n] >= most)
 
 
 def _shows_columns(body: list[list[str]], candidates: list[int], sample: list[str]) -> bool:
