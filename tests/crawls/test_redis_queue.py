@@ -252,6 +252,8 @@ def test_a_cluster(lab, new_server):
     assert min(gap for site in sites for gap in site.gaps) >= 0.2
     assert not any("Cannot use" in worker.log for worker in workers)
     assert command("status", nodes[0].url)[0] == 0
+    emptied = {**SCRAPY_REDIS, "SCHEDULER_PERSIST": False}
+    assert len(delivered(lab.crawl(sites[0].urls(2, "/last"), **cluster, **emptied))) == 2
 
 
 @pytest.mark.parametrize("missing", ["xadd", "lrem", "eval"])

@@ -188,7 +188,7 @@ class Worker(Ledger[bytes]):
             self.reconnect()
         self.finish_claims()
         if self.held:  # Scrapy closes its feeds after its scheduler.
-            self._crawler.signals.connect(self._return_all, signals.feed_exporter_closed)
+            self._crawler.signals.connect(self._return_all_and_close, signals.feed_exporter_closed)
             self.call(self._queue.heartbeat, self.id, False)
             self.call(self._queue.return_claims, self.id, "lost")
         else:
@@ -202,6 +202,9 @@ class Worker(Ledger[bytes]):
 
     def _return_all(self) -> None:
         self.call(self._queue.return_claims, self.id, "left")
+
+    def _return_all_and_close(self) -> None:
+        self._return_all()
         self._queue.connection.client.close()
 
     def _read(self, entry: Entry) -> Request | None:
