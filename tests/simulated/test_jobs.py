@@ -61,6 +61,14 @@ def test_a_damaged_job_is_resumed_as_far_as_it_can_be_read(sim, job, damage, los
     assert len(list(job.glob("requests.unreadable/*"))) == bool(lost)
 
 
+@pytest.mark.parametrize("name", ["0a1b2c3d", "01234567"])
+def test_a_folder_that_is_moved_into_the_queue_is_read_whatever_its_name(sim, job, name):
+    """The folder of a request that crashed has a random name, which may look like a priority."""
+    queue = job / "requests.queue"
+    next(queue.glob("*/0")).parent.rename(queue / name)
+    assert len(sim.crawl(JOBDIR=str(job), **HURRY).pages) == 20
+
+
 def test_another_spiders_job_is_refused_and_left_untouched(sim, job):
     def contents():
         return {path: path.read_bytes() for path in job.rglob("*") if path.is_file()}

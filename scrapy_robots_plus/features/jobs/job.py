@@ -22,7 +22,7 @@ from ...crawl.queue.site_queue import Priority, QueueKey, SiteQueue, shared_prio
 from ...urls import site_of
 from .job_file import UNREADABLE, JobError, JobFile, Row, move_aside
 from .patches import queue_folder
-from .scrapy_files import ScrapyFiles
+from .scrapy_files import CRASHED_NAME_LENGTH, ScrapyFiles
 from .unbuilt import Saved, outline_of
 
 logger = logging.getLogger(__name__)
@@ -127,7 +127,7 @@ class Job(hooks.OnePerCrawl):
 
     def quarantine(self, id: int) -> Path:
         """Move a request to a folder, which the user can move back into requests.queue."""
-        row, folder = self.file.row(id), self._jobdir / CRASHED / uuid4().hex[:8]
+        row, folder = self.file.row(id), self._jobdir / CRASHED / uuid4().hex[:CRASHED_NAME_LENGTH]
         self._files.write(folder, Priority(row.rank, bool(row.is_start)), [row.data])
         self.file.remove(id)
         return folder

@@ -28,6 +28,8 @@ from ...crawl.queue.site_queue import Priority
 from .job_file import JobError
 from .unbuilt import Saved, is_request, outline_of
 
+CRASHED_NAME_LENGTH = 8
+
 _QUEUE_NAME = re.compile(r"-?\d+s?").fullmatch
 _SIZE_BYTES = 4
 _PICKLING = {squeues.PickleFifoDiskQueue: FifoDiskQueue, squeues.PickleLifoDiskQueue: LifoDiskQueue}
@@ -56,9 +58,17 @@ class ScrapyFiles:
     def paths(self) -> list[Path]:
         """active.json is no guide: a job that was killed has an old one, or none."""
         entries = list(self.directory.iterdir()) if self.directory.is_dir() else []
-        slots = [entry for entry in entries if entry.is_dir() and not _QUEUE_NAME(entry.name)]
-        entries += [entry for slot in slots for entry in slot.iterdir()]
-        return [entry for entry in entries if _QUEUE_NAME(entry.name)]
+        paths: list[Path] = []
+        for entry in entries:
+            is_named_as_a_queue = _QUEUE_NAME(entry.name)
+            # A crashed request's folder has a random name, which can be all digits.
+            may_hold_queues = not is_named_as_a_queue or len(entry.name) == CRASHED_NAME_LENGTH
+            inside = entry.iterdir() if may_hold_queues and entry.is_dir() else ()
+            if queues := [path for path in inside if _QUEUE_NAME(path.name)]:
+                paths += queues
+            elif is_named_as_a_queue:
+                paths.append(entry)
+        return paths
 
     def read(self, path: Path) -> Iterator[tuple[Saved, bytes | None]]:
         """Yield a file's requests in the order of their pushes, each with its pickle if any."""
