@@ -1,6 +1,8 @@
 """Nothing that an earlier run left makes this one send a forbidden or an early request."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -157,6 +159,32 @@ def test_a_pause_reaches_a_crawl_with_another_store(sim, store, is_first):
     sim.crawl([site.url("/busy")], ROBOTS_PLUS_MAX_PAUSE=0, **(store if is_first else {}))
     sim.crawl([site.url("/a")], **({} if is_first else store))
     assert site.visits[-1].at - site.visits[0].at >= 50
+
+
+@pytest.mark.parametrize("robots", [RULES, paced(50)])
+def test_a_job_takes_its_waits_to_another_machine(sim, monkeypatch, robots):
+    site = sim.site(robots, {"/first": pause(50) if robots is RULES else page()})
+    job = {"JOBDIR": str(sim.folder / "job")}
+    first = sim.start([site.url("/first"), site.url("/second")], CONCURRENT_REQUESTS=1, **job)
+    sim.run(5)
+    first.interrupt()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(sim.folder / "another"))
+    site.answers["/first"] = page()
+    assert site.url("/second") in sim.crawl(**job).pages
+    assert site.gaps[0] >= 50
+
+
+def test_a_resumed_job_goes_on_when_its_own_store_fails(sim):
+    """The earlier run is no other worker, whose turns would be unknown without the store."""
+    site, job = sim.site(paced(5)), sim.folder / "job"
+    sim.crawl([site.url("/earlier")], JOBDIR=str(job))
+    crawl = sim.start(site.urls(10), JOBDIR=str(job))
+    sim.run(12)
+    with closing(sqlite3.connect(job / "robots_plus.sqlite3")) as db:
+        db.execute("DROP TABLE documents")
+    assert len(crawl.finish().pages) == 10
+    assert min(site.gaps) >= 5
+    assert lasted(crawl) < 60
 
 
 def test_a_private_store_reads_and_leaves_nothing(sim, store):
