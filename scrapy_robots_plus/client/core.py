@@ -17,7 +17,7 @@ from ..core.origin import Origin
 from ..core.pacing.answers import SEND, Wait
 from ..core.pacing.pauses import bare_path_of
 from ..core.patience import for_a_lone_request, for_a_verdict
-from ..core.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Failed, Replies, Sent
+from ..core.replies import Replies, Sent
 from ..core.request import FetchState, RequestState, give_up
 from ..core.rules.failures import FetchFailure
 from ..core.rules.fetching import Attempt, Outcome
@@ -82,9 +82,8 @@ class Core:
         self.sharing = Sharing(self.sites, calls[stores.files], paces, runtime, stores.is_joint)
         self.replies = Replies(self.sharing)
         self.is_closed = False
-        self.turns: dict[
-            RequestState, object
-        ] = {}  # Each has the thread or task that is inside `turn`.
+        # Each has the thread or task that is inside `turn`.
+        self.turns: dict[RequestState, object] = {}
         self.exchanges: dict[object, Any] = {}  # Each thread or task has the one that it is in.
         self._warned_of: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
         self._resolved_name: str | None = None
@@ -101,7 +100,8 @@ class Core:
         """End a request. Ending the same one again does no harm."""
         self.turns.pop(state, None)
         self.sharing.end(state)
-        self.runtime.sleepers.wake_first(room_at(state.origin.host))
+        if self.runtime.sleepers.by_subject:
+            self.runtime.sleepers.wake_first(room_at(state.origin.host))
 
     async def rules(self, url: str, agent: str) -> Rules | Outage | None:
         """A site's rules or its outage, or None if its terms allow no request for them."""
@@ -179,15 +179,6 @@ class Core:
         if waiter.has_waited and state.origin.host.gate.in_flight < most_in_flight:
             self.runtime.sleepers.wake_first(room_at(state.origin.host))
 
-    def answered(
-        self, state: RequestState, sent: Sent, status: int, headers: Mapping[str, str]
-    ) -> Failed | None:
-        has_notable_header = not NOTABLE_HEADERS.isdisjoint(map(str.lower, headers))
-        is_notable = status in NOTABLE_STATUSES or has_notable_header or sent.is_block_page
-        if not is_notable and self.replies.served_plainly(state, status):
-            return None
-        return self.replies.answered(state, sent, status, by_name(headers.items()))
-
     def answered_in_turn(self, url: str, status: int, headers: Mapping[str, str]) -> bool:
         site, caller = require_site(str(url)), self.runtime.caller()
         if self.config.ignores(site):
@@ -199,7 +190,7 @@ class Core:
             request_states, key=lambda one: (self.turns[one] == caller, one.url == str(url))
         )
         state.received(stated_size(headers))
-        failed = self.answered(state, Sent(), status, headers)
+        failed = self.replies.answered(state, Sent(), status, by_name(headers.items()))
         return failed is not None and failed.failure.had_no_effect
 
     async def look_up(

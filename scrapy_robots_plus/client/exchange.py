@@ -2,14 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
-from ..core.health.attempts import History, Retry
-from ..core.replies import IDEMPOTENT_METHODS, Failed, Sent
+from ..core.health.attempts import Retry
+from ..core.replies import IDEMPOTENT_METHODS, NOTABLE_HEADERS, NOTABLE_STATUSES, Failed, Sent
 from ..core.request import RequestState
 from ..core.rules.failures import FetchFailure
+from ..core.rules.headers import by_name
 from ..settings import Config
 from .blocking import Blocking
 from .core import Core, stated_size
@@ -75,8 +76,6 @@ class BlockingClient(Protocol):
     @property
     def runtime(self) -> Blocking: ...
 
-    def run(self, coroutine: Coroutine[Any, Any, Response]) -> Response: ...
-
 
 class ErrorBody(bytearray):
     """A response that is retried is kept, in case its retry is refused. It may be endless."""
@@ -136,7 +135,11 @@ class Exchange(Generic[Response]):
                 return last
             try:
                 response = await self._send()
-                status = await self._answered(response)
+                status, headers = call.describe(response)
+                test = core.replies.is_block_page if core.config.is_refusal else None
+                self.answered(
+                    status, headers, bool(test and await call.is_block_page(response, test))
+                )
                 has_failed = self._failed is not None or status in RETRY_STATUSES
                 if not (has_failed and self._may_be_resent()):
                     await call.preload(response)
@@ -167,35 +170,30 @@ class Exchange(Generic[Response]):
 
     async def _take_turn(self) -> None:
         call = self._call
-        history: History | None = self.state.history if self._has_begun else None
-        counted_at = -math.inf if self._has_begun else None  # A retry spends no budget.
-        self.state = state = self._core.new_state(
-            call.site, call.agent, call.url, history=history, counted_at=counted_at
-        )
+        # A retry spends no budget.
+        retry = {"history": self.state.history, "counted_at": -math.inf} if self._has_begun else {}
+        self.state = state = self._core.new_state(call.site, call.agent, call.url, **retry)
         await self._core.take_turn(state, call, MOST_IN_FLIGHT)
         request_states[call.request], self._failed, self._has_begun = state, None, True
 
-    async def _send(self) -> Response:
+    def _send(self) -> Awaitable[Response]:
         call, signer = self._call, self._core.downloader.signer
         signature = signer.headers_for(call.url, call.headers) if signer else {}
-        return await call.send(signature, self)
-
-    async def _answered(self, response: Response) -> int:
-        core, call = self._core, self._call
-        status, headers = call.describe(response)
-        has_test = core.config.is_refusal is not None
-        is_block_page = has_test and await call.is_block_page(response, core.replies.is_block_page)
-        self.answered(status, headers, is_block_page)
-        return status
+        return call.send(signature, self)
 
     # The library calls these three for each try of its own.
 
     def answered(
         self, status: int, headers: Mapping[str, str], is_block_page: bool = False
     ) -> None:
-        if not (self._is_ignored or self._is_reported):
+        if self._is_ignored or self._is_reported:
+            return
+        replies, state = self._core.replies, self.state
+        has_notable_header = not NOTABLE_HEADERS.isdisjoint(map(str.lower, headers))
+        is_notable = status in NOTABLE_STATUSES or has_notable_header or is_block_page
+        if is_notable or not replies.served_plainly(state, status):
             sent = self._sent(is_block_page)
-            self._failed = self._core.answered(self.state, sent, status, headers)
+            self._failed = replies.answered(state, sent, status, by_name(headers.items()))
 
     def failed(self, error: BaseException) -> None:
         """A body that breaks off comes after its answer, and so says nothing about its host."""

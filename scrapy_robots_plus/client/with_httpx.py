@@ -39,7 +39,7 @@ class Protected:
             return self.transport.handle_request(request)
         client: BlockingClient = self.setup.client
         core = client.core
-        return client.run(Exchange(core, _BlockingCall(core, self, request)).run())
+        return client.runtime.run(Exchange(core, _BlockingCall(core, self, request)).run())
 
     async def handle_async_request(self, request: Any) -> Any:
         if request.url.scheme not in ("http", "https"):
@@ -57,9 +57,7 @@ def protect(http: Any, client: object, library: Any) -> None:
             "Install httpx 0.27 to 0.29 or httpx2, or upgrade scrapy-robots-plus"
         )
 
-    def original(url: Any) -> Any:
-        return type(http)._transport_for_url(http, url)
-
+    original = partial(type(http)._transport_for_url, http)
     setup = Setup(library, client, lambda url: original(library.URL(url)), http)
     http._transport_for_url = lambda url: protected(original(url), setup)
 
@@ -210,8 +208,6 @@ class _Call(ABC):
 
     def _with(self, more_headers: Mapping[str, str]) -> Any:
         """A copy, since a redirect takes on the headers of the original."""
-        if not more_headers:
-            return self.request
         given = self.request
         request = self._library.Request(
             given.method,
@@ -268,8 +264,8 @@ class _Call(ABC):
 
 class _BlockingCall(_Call):
     async def send(self, more_headers: Mapping[str, str], exchange: Exchange[Any]) -> Any:
-        send = partial(self._transport.handle_request, self._with(more_headers))
-        return await self._core.runtime.blocking(send)
+        request = self._with(more_headers) if more_headers else self.request
+        return self._setup.client.runtime.unlocked(partial(self._transport.handle_request, request))
 
     async def is_block_page(self, response: Any, test: Callable[[object], bool]) -> bool:
         def is_block_page() -> bool:
@@ -306,7 +302,8 @@ class _BlockingCall(_Call):
 
 class _AsyncCall(_Call):
     async def send(self, more_headers: Mapping[str, str], exchange: Exchange[Any]) -> Any:
-        return await self._transport.handle_async_request(self._with(more_headers))
+        request = self._with(more_headers) if more_headers else self.request
+        return await self._transport.handle_async_request(request)
 
     async def is_block_page(self, response: Any, test: Callable[[object], bool]) -> bool:
         async with aclosing(response.stream) as stream:

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from functools import lru_cache, partial
 from threading import Event
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import requests
 from requests import PreparedRequest, Response
@@ -72,7 +72,8 @@ class _GetAdapter:
         self.original, self._client, self._session = original, client, session
 
     def __call__(self, url: str) -> Any:
-        adapter = (self.original or partial(type(self._session).get_adapter, self._session))(url)
+        session, original = self._session, self.original
+        adapter = original(url) if original else type(session).get_adapter(session, url)
         if isinstance(adapter, _Protected):  # The program has mounted what it was given.
             adapter = adapter.adapter
         if not url.lower().startswith(("http:", "https:")) or isinstance(adapter, PoliteAdapter):
@@ -83,7 +84,7 @@ class _GetAdapter:
             view: Any = object.__new__(_over_polite_adapter(cls, self._client))
             view.__dict__ = adapter.__dict__
             return view
-        return _Protected(adapter, self._client, self._session)
+        return _Protected(adapter, self._client, session)
 
 
 class _Protected:
@@ -108,12 +109,14 @@ class _Protected:
         setattr(self.adapter, name, value)
 
     def send(self, request: PreparedRequest, *arguments: Any, **options: Any) -> Response:
-        options.update(zip(_OPTIONS, arguments, strict=False))
+        if arguments:
+            options.update(zip(_OPTIONS, arguments, strict=False))
         if request is _checked.get():  # The program has put a wrapper of its own around this.
             return self.own_send(request, **options)
         if request.headers.get("User-Agent", _DEFAULT_AGENT) == _DEFAULT_AGENT:
             request.headers["User-Agent"] = self.client.user_agent
-        return self.client.run(Exchange(self.client.core, _Call(self, request, options)).run())
+        exchange = Exchange(self.client.core, _Call(self, request, options))
+        return self.client.runtime.run(exchange.run())
 
     def send_unchecked(
         self, request: PreparedRequest, exchange: Exchange[Any] | None = None, **options: Any
@@ -162,12 +165,12 @@ class _Call:
             request.headers.update(more_headers)
         send = partial(self._protected.send_unchecked, request, exchange, **self._options)
         try:
-            response = self._runtime.unlocked(send)
+            response: Any = self._runtime.unlocked(send)
         except RobotsRefused as refused:  # One of urllib3's retries may not go.
             raise self.error_for(refused.decision) from None
         # Digest authentication sends that request again, through that connection.
-        vars(response).update(request=self.request, connection=self._protected)
-        return response
+        response.request, response.connection = self.request, self._protected
+        return cast(Response, response)
 
     async def preload(self, response: Response) -> None:
         may_be_read_raw = self._options.get("stream") or self.request.hooks["response"]

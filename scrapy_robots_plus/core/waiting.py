@@ -14,28 +14,28 @@ class Sleepers:
     """Who sleeps until which subject is woken. Each sleeper is the function that wakes it."""
 
     def __init__(self) -> None:
-        self._by_subject: dict[Hashable, dict[Callable[[], object], None]] = {}
+        self.by_subject: dict[Hashable, dict[Callable[[], object], None]] = {}
 
     def add(self, subject: Hashable, sleeper: Callable[[], object]) -> None:
-        self._by_subject.setdefault(subject, {})[sleeper] = None
+        self.by_subject.setdefault(subject, {})[sleeper] = None
 
     def discard(self, subject: Hashable, sleeper: Callable[[], object]) -> None:
-        if sleepers := self._by_subject.get(subject):
+        if sleepers := self.by_subject.get(subject):
             sleepers.pop(sleeper, None)
             if not sleepers:
-                del self._by_subject[subject]
+                del self.by_subject[subject]
 
     def wake(self, subject: Hashable) -> None:
-        for sleeper in self._by_subject.pop(subject, ()):
+        for sleeper in self.by_subject.pop(subject, ()):
             sleeper()
 
     def wake_first(self, subject: Hashable) -> None:
-        if sleepers := self._by_subject.get(subject):
+        if sleepers := self.by_subject.get(subject):
             self.discard(subject, first := next(iter(sleepers)))
             first()
 
     def wake_all(self) -> None:
-        for subject in list(self._by_subject):
+        for subject in list(self.by_subject):
             self.wake(subject)
 
 

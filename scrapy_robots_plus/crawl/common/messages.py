@@ -132,7 +132,8 @@ class Agents(hooks.OnePerCrawl):
 
     def expected(self, request: Request) -> str:
         """The name to go by before the middlewares that set the header have run."""
-        return self._fixed or sent_agent(request.headers) or self._default
+        own = sent_agent(request.headers) if request.headers else ""  # Most have none yet.
+        return self._fixed or own or self._default
 
     def final(self, request: Request) -> str:
         return self._fixed or sent_agent(request.headers)

@@ -99,7 +99,8 @@ class Wakeups:
     def wake(self, subject: Hashable) -> None:
         if self.is_cancelled:
             return
-        self._sleepers.wake(subject)
+        if subject in self._sleepers.by_subject:
+            self._sleepers.wake(subject)
         for round_robin in self._round_robins:
             if round_robin.wake(subject):
                 hooks.wake(self._engine)

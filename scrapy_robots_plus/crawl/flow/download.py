@@ -65,9 +65,7 @@ class Download:
     checked_at: float = -math.inf
     state: RequestState | None = None  # There is none if the request bypasses its site's rules.
     failed: Failed | None = None
-    is_counted: bool = (
-        False  # A budget has counted it, under an earlier state or on an earlier try.
-    )
+    is_counted: bool = False  # A budget has counted it, under an earlier state or try.
     # `Capacity` keeps the next two, `Slots` the third and `Scraping` the last.
     waiting: Waiting | None = None
     reservation: Reservation | None = None

@@ -1,7 +1,6 @@
 """The third step: a request takes its host's turn, passes Scrapy's download slot, and is sent."""
 
 from collections.abc import Awaitable
-from contextlib import suppress
 from functools import partial
 
 from scrapy import Request
@@ -35,7 +34,7 @@ class Send:
         self._states, self._capacity = waits.states, waits.capacity
         self._slots, self._wakeups = waits.capacity.slots, waits.capacity.wakeups
 
-    async def take_turn(self, download: Download, pass_slot: hooks.Send) -> Response | Request:
+    def take_turn(self, download: Download, pass_slot: hooks.Send) -> Awaitable[Response | Request]:
         """Wait for the host's turn, and then go through Scrapy's slot to `leave_slot`."""
         request = download.request
         if download.source is Source.FETCH:
@@ -43,27 +42,13 @@ class Send:
             pass_slot = partial(self._pass_when_server_has_room, pass_slot)
         if own_delay := hooks.own_delay_left(request):
             self._capacity.release_queue(download)  # Its site's other requests go meanwhile.
-        if download.slot and hooks.chosen_slot(request.meta) not in (None, download.slot):
+        has_other_slot = request.meta.get("download_slot", download.slot) != download.slot
+        if download.slot and has_other_slot and hooks.chosen_slot(request.meta) is not None:
             self._slots.moved(download)  # A proxy rotator does that.
         if (state := self._states.final(download)) is None:
             download.phase = Phase.IN_SLOT
-            return await pass_slot(request)
-        needs_wait = own_delay > 0 or not state.may_skip_turn(self._now())
-        try:
-            if own_delay:
-                await self._waits.for_own_delay(download, state, own_delay)
-            while True:
-                if needs_wait:
-                    download.phase = Phase.TAKING_TURN
-                    await self._waits.for_turn(download, state)
-                with suppress(AskAgain):
-                    return await self._enter_slot(download, state, pass_slot)
-                self._sharing.end(state)  # This gives the turn back.
-                needs_wait = True
-                # Scrapy clears up after the request in a moment, and would end its next transfer.
-                await self._wakeups.sleep(0)
-        except Closing:
-            return self._waits.send_back(download, state)
+            return pass_slot(request)
+        return self._wait_and_pass(download, state, pass_slot, own_delay)
 
     def leave_slot(self, download: Download, send: hooks.Send) -> Awaitable[Response]:
         request, state = download.request, download.state
@@ -82,17 +67,33 @@ class Send:
         download.phase = Phase.SENT
         return self._transfer(download, state, send)
 
-    async def _enter_slot(
-        self, download: Download, state: RequestState, pass_slot: hooks.Send
-    ) -> Response:
-        download.phase = Phase.IN_SLOT
-        self._capacity.enters_slot(download, state)
+    async def _wait_and_pass(
+        self, download: Download, state: RequestState, pass_slot: hooks.Send, own_delay: float
+    ) -> Response | Request:
+        needs_wait = own_delay > 0 or not state.may_skip_turn(self._now())
         try:
-            response = await pass_slot(download.request)
-        finally:
-            self._capacity.in_slots -= 1
-            if download.failed:
-                await self._prepare_retry(download, state)
+            if own_delay:
+                await self._waits.for_own_delay(download, state, own_delay)
+            while True:
+                if needs_wait:
+                    download.phase = Phase.TAKING_TURN
+                    await self._waits.for_turn(download, state)
+                download.phase = Phase.IN_SLOT
+                self._capacity.enters_slot(download, state)
+                try:
+                    response = await pass_slot(download.request)
+                    break
+                except AskAgain:
+                    self._sharing.end(state)  # This gives the turn back.
+                finally:
+                    self._capacity.in_slots -= 1
+                    if download.failed:
+                        await self._prepare_retry(download, state)
+                needs_wait = True
+                # Scrapy clears up after the request in a moment, and would end its next transfer.
+                await self._wakeups.sleep(0)
+        except Closing:
+            return self._waits.send_back(download, state)
         if download.phase is Phase.IN_SLOT:
             self._stop_unguarded(state)
         return response

@@ -117,7 +117,9 @@ class Dispatcher:
         wait = self._wait_for_site(queue, site, now)
         if wait or self.backlog.held_by_site:
             self._note(queue, wait)
-        wait = wait or self._slots.wait_for(slot, now) or self._scraping.wait_for(site, now)
+        wait = wait or self._slots.wait_for(slot, now)
+        if self._scraping.by_page and not wait:
+            wait = self._scraping.wait_for(site, now)
         head = self._queues[queue]
         of_its_host = self.backlog.hosts.get(head.origin.host, ()) if head else ()
         if wait or not (head and 1 < len(of_its_host) <= MOST_COMPARED):

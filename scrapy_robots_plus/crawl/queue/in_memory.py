@@ -25,7 +25,8 @@ class InMemory:
         queue.push(request, priority, self._new_queue)
         if HISTORY in request.meta:
             queue.note_retry(request, priority, request)
-        queue.add_example(request)
+        if queue.size == 1 or "proxy" in request.meta:
+            queue.add_example(request)
         return queue
 
     def pop_own(self) -> tuple[None, bool]:

@@ -28,7 +28,7 @@ class QueueKey(NamedTuple):
 
     @classmethod
     def of(cls, url: str, meta: Mapping[str, Any]) -> "QueueKey":
-        site, slot = site_of(url), hooks.chosen_slot(meta)
+        site, slot = site_of(url), hooks.chosen_slot(meta) if "download_slot" in meta else None
         if slot is None:
             slot = site.host if site else ""
         return cls(None if meta.get("dont_obey_robotstxt") else site, slot, meta.get(PAUSED_PATHS))
