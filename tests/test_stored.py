@@ -20,7 +20,9 @@ SLOW_SITES_PAGES = ["/urgent", "/b", "/a", "/page0", "/page1"]
 @pytest.fixture
 def stored(request, tmp_path):
     source = Path(__file__).with_name("stored") / request.param
-    return shutil.copytree(source, tmp_path, dirs_exist_ok=True)
+    # Scrapy 2.14 cannot read that file of a later Scrapy's.
+    ignore = shutil.ignore_patterns("requests.seen") if scrapy.version_info < (2, 15) else None
+    return shutil.copytree(source, tmp_path, ignore=ignore, dirs_exist_ok=True)
 
 
 @pytest.mark.parametrize(
@@ -52,8 +54,6 @@ def test_a_store(stored, kind, request, monkeypatch):
 def test_a_job(stored, written_at, sim):
     slow, busy = sim.site(None), sim.site(None)
     sim.epoch = written_at - sim.now
-    if scrapy.version_info < (2, 15):  # it cannot read this file of a later Scrapy's
-        (stored / "job" / "requests.seen").unlink()
     crawl = sim.crawl(JOBDIR=str(stored / "job"))
     assert slow.paths == SLOW_SITES_PAGES
     assert busy.paths == ["/", "/page0", "/page1"]
@@ -66,8 +66,6 @@ def test_a_job(stored, written_at, sim):
 def test_a_job_with_strikes(stored, sim):
     slow, busy = sim.site(None), sim.site(None, {"*": Answer(after=1)})
     sim.epoch = 3_798_695_165 - sim.now
-    if scrapy.version_info < (2, 15):  # it cannot read this file of a later Scrapy's
-        (stored / "job" / "requests.seen").unlink()
     assert sim.crawl(JOBDIR=str(stored / "job")).reasons == ["disallowed"]
     assert slow.paths == SLOW_SITES_PAGES
     assert busy.paths == ["/", "/page0", "/page1"]
@@ -93,8 +91,6 @@ def test_a_fleets_queue(stored, is_handed_back, redis_server, sim):
 def test_what_0_3_0_left_queued(stored, kind, request, sim):
     slow, busy = sim.site(None), sim.site(None)
     sim.epoch = 3_798_700_010 - sim.now
-    if scrapy.version_info < (2, 15):  # it cannot read this file of a later Scrapy's
-        (stored / "job" / "requests.seen").unlink()
     settings = {"JOBDIR": str(stored / "job")}
     if kind == "fleet":  # Redis is on another clock, so its turns would never end.
         settings = request.getfixturevalue("fleet") | {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": False}
@@ -109,8 +105,6 @@ def test_what_0_3_0_left_queued(stored, kind, request, sim):
 def test_what_0_4_0_left_queued_for_sites_that_failed(stored, kind, request, sim):
     sites = [sim.site() for _ in range(3)]
     sim.epoch = 3_798_710_025 - sim.now
-    if scrapy.version_info < (2, 15):  # it cannot read this file of a later Scrapy's
-        (stored / "job" / "requests.seen").unlink()
     settings = {"JOBDIR": str(stored / "job"), "ROBOTS_PLUS_MAX_PAUSE": None}
     settings["ROBOTS_PLUS_STORE"] = f"sqlite:///{stored}/store.sqlite3"
     if kind == "fleet":  # Redis is on another clock, so its pauses would never end.
@@ -125,8 +119,6 @@ def test_what_0_4_0_left_queued_for_sites_that_failed(stored, kind, request, sim
 def test_what_0_5_0_left_of_retries_and_a_budget(stored, kind, request, sim):
     *failed, with_budget = [sim.site() for _ in range(3)]
     sim.epoch = 3_798_720_025 - sim.now
-    if scrapy.version_info < (2, 15):  # it cannot read this file of a later Scrapy's
-        (stored / "job" / "requests.seen").unlink()
     settings = {"JOBDIR": str(stored / "job")}
     settings["ROBOTS_PLUS_SITES"] = {with_budget.host: {"max_pages": 3}}
     if kind == "fleet":  # Redis is on another clock, by which its budget expires.

@@ -67,6 +67,11 @@ class Host:
         return self.backoff.delay if self.backoff else 0
 
     @property
+    def lasting_delay(self) -> float:
+        """The gaps between probes end with the first that is served, so they forecast nothing."""
+        return self.backoff.pace if self.backoff and self.backoff.refusals else self.learned_delay
+
+    @property
     def is_guessing(self) -> bool:
         return self.health is not None and self.health.is_guessing
 

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from parsel import Selector
 
 from scrapy_robots_plus import get_sites
 from scrapy_robots_plus.cli import main
@@ -65,6 +66,37 @@ def test_the_rows_the_stats_and_the_log_agree(sim):
     assert "Sites: 1 paced, 1 unreachable, 1 paused, 1 failing, 1 closed" in sim.log
     crawl.interrupt()
     assert "sites unreachable: 1" in sim.log
+
+
+def figures_of(path):
+    page = Selector(path.read_text())
+    return dict(zip(*(page.css(f"{tag}::text").getall() for tag in ("dt", "dd")), strict=True))
+
+
+def test_the_report_agrees_with_the_summary_and_says_what_is_left(sim, capsys):
+    slow, down, stale = sim.site(paced(30)), sim.site(DOWN), sim.site(RULES)
+    page, later, trail = (sim.folder / name for name in ("a.html", "b.html", "trail.jsonl"))
+    job = {"JOBDIR": str(sim.folder / "job"), "ROBOTS_PLUS_REPORT": [str(page), str(trail)]}
+    sim.crawl([stale.url("/earlier")], **job)
+    sim.run(100)
+    stale.answers["/robots.txt"] = DOWN  # Its earlier file is used, so it is not unreachable.
+    crawl = sim.start([*slow.urls(20), *down.urls(3), *stale.urls(3)], **job)
+    sim.run(10)
+    crawl.interrupt()
+    assert "sites unreachable: 1" in sim.log
+    assert crawl.stats["robots_plus/left"] == 22
+    assert main(["report", str(trail), "-o", str(later)]) == 0
+    for path in page, later:
+        assert (figures_of(path)["Unreachable"], figures_of(path)["Left"]) == ("1", "22")
+        assert "paced, 19 left" in path.read_text()
+    assert main(["verify", str(trail), "--site", slow.host]) == 0
+    assert f"19 requests left for {slow.origin}, which was paced" in capsys.readouterr().out
+
+    down.answers["/robots.txt"] = RULES
+    sim.crawl(**job)
+    assert main(["report", str(trail), "-o", str(later)]) == 0
+    assert (figures_of(later)["Unreachable"], figures_of(later)["Left"]) == ("0", "0")
+    assert "at the end" not in later.read_text()
 
 
 def test_names_that_share_a_pace_share_the_time_left(sim):

@@ -5,9 +5,9 @@ def test_the_page_stays_small_and_shows_the_sites_that_matter():
     sites = {f"https://site{number}.test": SiteRecord() for number in range(10000)}
     for site in sites.values():
         for second in range(40):
-            site.add_visit(1, 2 * second, 2 * second + 0.5)
+            site.add_paced_request(1, 2 * second, 2 * second + 0.5)
             site.add_drop(f"Disallow: /rule{second % 8}")
-    sites["https://site9998.test"].add_visit(300, 999, 999)
+    sites["https://site9998.test"].add_paced_request(300, 999, 999)
     for number in range(100):
         sites["https://site9999.test"].add_drop(f"Disallow: /{number}")
     report = Report()

@@ -50,6 +50,8 @@ def _words(event: Event) -> str:
         return f"The user's terms changed the delay of {url} to {event['seconds']:g} s"
     if kind == "pause_ended":
         return f"The user had cleared what was learned of {url}"
+    if kind == "left":
+        return f"Ended with {event['queued']} requests left for {url}, which was {event['state']}"
     if kind == "denial":
         return f"Did not request {url}: {event.get('detail')}"
     return f"Dropped something of {url} ({kind.removeprefix('dropped_')}): {event.get('detail')}"

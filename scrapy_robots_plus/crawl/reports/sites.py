@@ -1,6 +1,6 @@
 """A row for each site: what it has had, what it has left, and why it waits.
 
-The progress line, the summary and the stats under robots_plus/now/ are all made from these rows.
+The progress line, the summary, the report page and the stats under robots_plus/now/ use them.
 """
 
 import heapq
@@ -13,7 +13,6 @@ from typing import Literal, NamedTuple, get_args
 
 from scrapy.crawler import Crawler
 
-from ...core.host import Host
 from ...core.origin import Origin
 from ...core.pacing.answers import NotNow
 from ...core.request import QueueHead
@@ -64,9 +63,7 @@ class SiteRows(hooks.OnePerCrawl):
         self.count_stored: Callable[[], dict[Site, int] | None] = lambda: None
         self._crawler, self._stats = crawler, hooks.stats_of(crawler)
         self._counts: dict[Site, list[int]] = {}  # Each site has its fetched and denied requests.
-        self._given_up: set[Site] = (
-            set()
-        )  # These were denied as unreachable, and not fetched since.
+        self._given_up: set[Site] = set()  # These are denied as unreachable, until a fetch.
         self._forgotten, self._most_counts = 0, 2 * DONE_KEPT
         self._backlog = Backlog()
         self._capacity: Capacity | None = None
@@ -154,7 +151,7 @@ class SiteRows(hooks.OnePerCrawl):
             sharers[origin.host if origin else site].append(queued[site])
         totals = {host: (sum(sizes), len(sizes)) for host, sizes in sharers.items()}
         for site, origin in origins.items():
-            delay = max(origin.delay, _lasting_delay(origin.host)) if origin else 0
+            delay = max(origin.delay, origin.host.lasting_delay) if origin else 0
             state: State = "unreachable" if site in self._given_up else "done"
             size, seconds_left = queued[site], 0.0
             if size or site in busy:
@@ -209,11 +206,6 @@ class SiteRows(hooks.OnePerCrawl):
             f" Most are for {named}." if named else "",
             extra={"spider": self._crawler.spider},
         )
-
-
-def _lasting_delay(host: Host) -> float:
-    """The gaps between probes end with the first that is served, so they forecast nothing."""
-    return host.backoff.pace if host.backoff and host.backoff.refusals else host.learned_delay
 
 
 def _state_of(origin: Origin, now: float) -> tuple[State, float]:

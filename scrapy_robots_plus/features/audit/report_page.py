@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...core.rules.rules import Denial
 from ...robotstxt.text import printable
@@ -22,6 +22,7 @@ GAPS_SHOWN = 30
 CAUSES_SHOWN = 5
 CAUSES_COUNTED = 50
 
+_NOT_READ = "not read"
 _STYLE = """
 :root { color-scheme: light dark; --faint: #8884; --kept: #3b82c4; --asked: #d9480f }
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
@@ -41,11 +42,12 @@ svg { display: block } .kept { stroke: var(--kept); stroke-width: 6 }
 
 @dataclass(slots=True)
 class SiteRecord:
-    answer: str = "from the store"
-    failed: bool = False
+    answer: str = _NOT_READ
+    failed: bool = False  # The last fetch of its robots.txt did.
+    was_denied_as_unreachable: bool = False
     delay: float = 0
     requests: int = 0
-    request_states: int = 0  # These were the paced ones.
+    paced_requests: int = 0
     terms: str = ""
     refusals: int = 0
     refused_with: str = ""
@@ -56,19 +58,23 @@ class SiteRecord:
     gaps: list[float] = field(default_factory=list)
     drops: Counter[str] = field(default_factory=Counter)
 
-    def add_visit(self, delay: float, started_at: float, ended_at: float) -> None:
-        if self.request_states:
+    def add_paced_request(self, delay: float, started_at: float, ended_at: float) -> None:
+        if self.paced_requests:
             self.gaps = [*self.gaps[1 - GAPS_SHOWN :], started_at - self.last_ended_at]
             self.shortest_gap = min(self.shortest_gap, self.gaps[-1])
-        self.delay, self.request_states, self.last_ended_at = (
-            delay,
-            self.request_states + 1,
-            ended_at,
-        )
+        self.delay, self.last_ended_at = delay, ended_at
+        self.paced_requests += 1
 
     def add_drop(self, cause: str) -> None:
         counted = cause in self.drops or len(self.drops) < CAUSES_COUNTED
         self.drops[cause if counted else "other rules"] += 1
+
+
+class Left(NamedTuple):
+    """What the row of a site said when its run ended."""
+
+    state: str
+    queued: int
 
 
 @dataclass(slots=True)
@@ -81,6 +87,8 @@ class Run:
     finish_reason: str = "no end was recorded"
     requests: int = 0
     terms: dict[int, str] = field(default_factory=dict)
+    left: int | None = None  # A run that was killed, or is of an earlier release, does not say.
+    left_by_site: dict[str, Left] = field(default_factory=dict)
 
 
 class Report:
@@ -98,12 +106,15 @@ class Report:
         run.last_heard = time
         if kind == "end":
             run.finish_reason = str(event["finish_reason"])
+            run.left = int(event["left"]) if "left" in event else None
         elif kind == "terms":
             run.terms[event["number"]] = str(Terms.from_json(event["terms"]))
         elif site := site_of(event.get("url", "")):
             record = self.sites[site.origin]
             record.terms = run.terms.get(event.get("terms", -1), record.terms)
             run.requests += kind == "request"
+            if kind == "left":
+                run.left_by_site[site.origin] = Left(str(event["state"]), int(event["queued"]))
             _note(record, kind, event)
 
     def page(self) -> str:
@@ -114,16 +125,21 @@ def _note(site: SiteRecord, kind: str, event: Mapping[str, Any]) -> None:
     if kind == "fetch":
         site.failed = "error" in event
         site.answer = str(event.get("error", f"HTTP {event['status']}"))
+    elif kind == "rules" and event["status"] and site.answer == _NOT_READ:
+        site.answer = "from the store"
     elif kind == "request":
         site.requests += 1
         if event.get("delay") and not event.get("within_page"):
-            site.add_visit(*(_number(event[name]) for name in ("delay", "started", "ended")))
+            site.add_paced_request(
+                *(_number(event[name]) for name in ("delay", "started", "ended"))
+            )
     elif kind == "refusal":
         site.refusals, site.refused_with = site.refusals + 1, str(event["cause"])
         site.learned_delay = site.learned_delay or _number(event["learned_delay"])
     elif kind == "recovery":
         site.learned_delay = _number(event["learned_delay"])
     elif kind == "denial" or kind.startswith("dropped_"):
+        site.was_denied_as_unreachable |= event["reason"] == "unreachable"
         site.add_drop(Denial(*(event[name] for name in Denial._fields)).cause)
 
 
@@ -133,24 +149,43 @@ def _number(value: Any) -> float:
     return float(value)
 
 
-def _render(runs: list[Run], sites: Mapping[str, SiteRecord]) -> str:
-    totals = {
+def _last_runs(runs: list[Run]) -> list[Run]:
+    """Each spider's, since a job's later run goes on with what the earlier ones left."""
+    return list({run.spider: run for run in sorted(runs, key=lambda run: run.last_heard)}.values())
+
+
+def _totals(
+    sites: Mapping[str, SiteRecord], last_runs: list[Run], left: Mapping[str, Left]
+) -> dict[str, int]:
+    unreachable = {origin for origin, site in sites.items() if site.was_denied_as_unreachable}
+    unreachable |= {origin for origin, row in left.items() if row.state == "unreachable"}
+    has_all_rows = all(run.left is not None for run in last_runs)
+    if not has_all_rows:
+        unreachable |= {origin for origin, site in sites.items() if site.failed}
+    return {
         "Sites": len(sites),
-        "Paced": sum(1 for site in sites.values() if site.request_states),
+        "Paced": sum(1 for site in sites.values() if site.paced_requests),
         "Slowed": sum(1 for site in sites.values() if site.refusals),
-        "Unreachable": sum(1 for site in sites.values() if site.failed),
+        "Unreachable": len(unreachable),
         "Requests": sum(site.requests for site in sites.values()),
         "Dropped": sum(site.drops.total() for site in sites.values()),
+        **({"Left": sum(run.left or 0 for run in last_runs)} if has_all_rows else {}),
     }
+
+
+def _render(runs: list[Run], sites: Mapping[str, SiteRecord]) -> str:
+    last_runs = _last_runs(runs)
+    left = {origin: row for run in last_runs for origin, row in run.left_by_site.items()}
+    totals = _totals(sites, last_runs, left)
     figures = "".join(f"<div><dt>{name}</dt><dd>{n:,}</dd></div>" for name, n in totals.items())
-    shown = _most_notable(sites)
+    shown = _most_notable(sites, left)
     left_out = ""
     if len(shown) < len(sites):
         left_out = (
-            f"<p>These are the {len(shown)} of {len(sites):,} sites with the most drops or the "
-            "longest waits. A .jsonl report has every fetch and drop.</p>"
+            f"<p>These are the {len(shown)} of {len(sites):,} sites with the most left, the most "
+            "drops or the longest waits. A .jsonl report has every fetch and drop.</p>"
         )
-    rows = "\n".join(_row(origin, sites[origin]) for origin in shown)
+    rows = "\n".join(_row(origin, sites[origin], left.get(origin)) for origin in shown)
     title = f"robots.txt report: {_listed(run.spider for run in runs)}"
     agents = _listed(run.agent for run in runs) or "a crawler without a name"
     purposes = _listed(purpose for run in runs for purpose in run.purposes)
@@ -194,31 +229,36 @@ def _terms_table(terms: Mapping[str, str]) -> str:
     return f"<h2>Terms that were used</h2><table><tr><th>Site<th>Terms{rows}</table>{rest}"
 
 
-def _most_notable(sites: Mapping[str, SiteRecord]) -> list[str]:
+def _most_notable(sites: Mapping[str, SiteRecord], left: Mapping[str, Left]) -> list[str]:
     def drops(origin: str) -> tuple[int, float]:
         return sites[origin].drops.total(), waited(origin)[0]
 
     def waited(origin: str) -> tuple[float, int]:
         site = sites[origin]
-        return site.delay * site.request_states + site.refusals, site.drops.total()
+        return site.delay * site.paced_requests + site.refusals, site.drops.total()
 
+    with_requests = (origin for origin in left if left[origin].queued)
+    most_left = heapq.nlargest(SITES_SHOWN // 4, with_requests, key=lambda o: left[o].queued)
     slowest = [o for o in heapq.nlargest(SITES_SHOWN // 2, sites, key=waited) if waited(o)[0]]
     most_drops = heapq.nlargest(SITES_SHOWN, sites, key=drops)
-    return sorted(list(dict.fromkeys(slowest + most_drops))[:SITES_SHOWN], key=drops, reverse=True)
+    chosen = list(dict.fromkeys(most_left + slowest + most_drops))[:SITES_SHOWN]
+    return sorted(chosen, key=drops, reverse=True)
 
 
-def _row(origin: str, site: SiteRecord) -> str:
+def _row(origin: str, site: SiteRecord, left: Left | None) -> str:
     requests = f"<small>requests: {site.requests:,}</small>"
-    delay = (f"{site.delay:g} s" if site.request_states else "not paced") + requests
+    delay = (f"{site.delay:g} s" if site.paced_requests else "not paced") + requests
     if site.refusals:
         learned = f"learned {site.learned_delay:.3g} s<small>refusals: {site.refusals:,}</small>"
         learned += f"<small>{_text(site.refused_with)}</small>"
-        delay = delay + learned if site.request_states else learned + requests
+        delay = delay + learned if site.paced_requests else learned + requests
     top = site.drops.most_common(CAUSES_SHOWN)
     if rest := site.drops.total() - sum(count for _, count in top):
         top.append(("the rest", rest))
     drops = "".join(f"<li><b>{count:,}</b>{_text(cause)}" for cause, count in top)
     name = f"{_text(origin)}<small>robots.txt: {_text(site.answer)}</small>"
+    if left:
+        name += f"<small>at the end: {_text(left.state)}, {left.queued:,} left</small>"
     return f"<tr><td>{name}<td>{delay}<td>{_chart(site)}<td><ul>{drops}</ul>"
 
 

@@ -30,7 +30,9 @@ from ...core.request import RequestState
 from ...core.rules.fetching import FetchedFile, Outcome
 from ...core.rules.rules import Denial, ExtraFile, Rules
 from ...crawl.common.messages import default_agent
+from ...crawl.compat import hooks
 from ...crawl.interfaces import Observer
+from ...crawl.reports.sites import get_sites
 from ...settings import PRIVATE_STORE, Config, obeys_robots_txt, uses_scrapy_redis
 from ...terms import NO_TERMS, Terms
 from ...urls import Site, without_credentials, without_query
@@ -229,8 +231,12 @@ class Trail(Observer):
                     file.close()
 
     def _close(self, reason: str) -> None:
+        for row in get_sites(self._crawler):
+            if row.state != "done":
+                self._write("left", url=row.site, state=row.state, queued=row.queued)
+        left = hooks.stats_of(self._crawler).get_value("robots_plus/left", 0)
         # The digest covers this line too, as it stands without the digest and the signature.
-        end = json.loads(self._line("end", {"finish_reason": reason}))
+        end = json.loads(self._line("end", {"finish_reason": reason, "left": left}))
         signer = self._signer
         seal = signer.seal(self._digest.digest()) if signer else {}
         self._append(f"{_encode({**end, 'digest': self._digest.hexdigest(), **seal})}\n".encode())
