@@ -211,6 +211,8 @@ class Lookup:
         self._origin.fetch_ended(isinstance(outcome, FetchFailure), has_timed_out)
         if not isinstance(outcome, FetchFailure):
             self._origin.answered(started_at)
+            if outage := self._origin.outage:
+                self._sites.network.robots_txt_recovered(outage, now)
             self._save(self._key, kept := self._to_keep(outcome, self._last_served))
             if kept is outcome or outcome.status in self._config.disallow_statuses:
                 return self._use(outcome, earlier)

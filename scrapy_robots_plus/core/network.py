@@ -27,6 +27,8 @@ class Network:
         self.last_to_answer: Any = None  # This is an origin.
         self.store_lost_at: float | None = None  # Other workers' turns are unknown since then.
         self.store_retry_at = -math.inf
+        # Each status has the time when a robots.txt that had failed with it was last served.
+        self.recovered_at: dict[int | None, float] = {}
         self._unresolved: dict[Outage, Owner] = {}
         self._next_probe_at, self._probes = -math.inf, 0
 
@@ -58,6 +60,10 @@ class Network:
             self._release_unresolved()
         self.silent.pop(outage, None)
         outage.set_probe_time(-math.inf)
+
+    def robots_txt_recovered(self, outage: Outage, now: float) -> None:
+        if outage.last and outage.last.status:
+            self.recovered_at[outage.last.status] = now
 
     def store_lost(self, now: float) -> None:
         self.store_lost_at, self.store_retry_at = self.store_lost_at or now, now + 1

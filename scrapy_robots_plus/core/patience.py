@@ -145,11 +145,17 @@ class Review:
             self._due[outage] = origin
             return self._now + 1
         least = 0 if is_dead_link else LEAST_FOR_ROBOTS_TXT
-        is_rate_limited = outage.last is not None and outage.last.status in REJECTIONS
-        least = ONE_WAIT if is_rate_limited else least
+        status = outage.last.status if outage.last else None
+        least = ONE_WAIT if status in REJECTIONS else least
         group = self._group_of(outage)
+        began_at = self._began_at[group]
         # Each waiting request adds a second.
-        end = self._began_at[group] + min(max(least, self._requests[group]), self._config.max_pause)
+        end = began_at + max(least, self._requests[group])
+        if status:
+            # Names behind one limiter come back a few at a time, and must not all try at once.
+            end = max(end, self._network.recovered_at.get(status, -math.inf) + least)
+            end += outage.lateness * LEAST_FOR_ROBOTS_TXT
+        end = min(end, began_at + self._config.max_pause)
         is_minute_over = self._now >= outage.tried_at + LATER_RETRY - 1
         is_recent = self._now < outage.began_at + LONGEST_RETRY
         is_worth_another_look = is_on_its_own and is_minute_over and is_recent

@@ -1,8 +1,10 @@
 """What the reply to a page teaches about its host: a pause, a quota, a refusal or a recovery."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from .health.attempts import Attempt, Failure, Retry
 from .health.checks import CheckResult
@@ -41,6 +43,7 @@ class Sent(NamedTuple):
     is_block_page: bool = False  # The user's test of refusals says so.
     is_handled: bool = False  # The spider handles this status, so it gets no extra try.
     can_stay_in_job: bool = False
+    address: object = None  # The answer came from this IP address, if that is known.
 
 
 class Failed(NamedTuple):
@@ -74,6 +77,7 @@ class Replies:
         self._is_crawl, self._count_queued = not sharing.sites.config.is_script, count_queued
         self._config, self._clock = sharing.sites.config, sharing.clock
         self._has_test_raised = False
+        self._cured: WeakValueDictionary[object, Counter[int]] = WeakValueDictionary()
 
     def is_block_page(self, response: object) -> bool:
         """Put a response to the user's test of refusals."""
@@ -197,6 +201,7 @@ class Replies:
         may_repeat = sent.method in IDEMPOTENT_METHODS or had_no_effect
         is_worth_waiting = self._is_crawl or kind is not Failure.ERROR
         may_get_more = sent.retries_allowed > 0 and not sent.is_handled
+        address = None if sent.is_proxied else sent.address
         return Attempt(
             state.ensure_history(sent.retries),
             state.started_at,
@@ -209,6 +214,7 @@ class Replies:
             may_be_free=may_get_more and may_repeat and is_worth_waiting,
             can_stay_in_job=sent.can_stay_in_job,
             paused_until=host.gate.pauses.of_host.until,
+            cured_at_address=self._cured.setdefault(address, Counter()) if address else None,
         )
 
     def _kind_of(self, state: RequestState, sent: Sent, failure: FetchFailure) -> Failure:

@@ -80,7 +80,10 @@ class Handler:
         arrival.answered_at = simulation.now
         request.meta["download_latency"] = arrival.answered_at - arrival.at
         headers = {name: str(value) for name, value in answer.headers.items()}
-        return HtmlResponse(request.url, answer.status, headers, answer.body, encoding="utf-8")
+        address = simulation.addresses.get(url.hostname)
+        return HtmlResponse(
+            request.url, answer.status, headers, answer.body, encoding="utf-8", ip_address=address
+        )
 
     async def close(self):
         pass

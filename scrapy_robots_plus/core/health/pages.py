@@ -27,6 +27,8 @@ class FailedPages:
         self._cured: Counter[int] = Counter()  # They are counted by the status that they last got.
         self._not_cured: Counter[int] = Counter()  # Retries have failed with these since a cure.
         self._served = self._failed_alone = 0
+        self._cured_at_address: Counter[int] | None = None
+        self._last_status = 0
 
     @property
     def last_try_goes_alone(self) -> bool:
@@ -39,7 +41,7 @@ class FailedPages:
     def retries_help(self, shows_a_limiter: bool) -> bool:
         """Whether they help against the limiter's status, or any status if there is none."""
         status = self._refuses_with
-        cured = self._cured.total()
+        cured = self._cured.total() + self._count_cured_for_other_names(status or self._last_status)
         not_cured = self._not_cured.total() if status is None else self._not_cured[status]
         is_enough = cured >= self._enough_cured or (shows_a_limiter and cured > 0)
         return is_enough and not_cured < MOST_NOT_CURED
@@ -64,6 +66,9 @@ class FailedPages:
         failed_at, _ = self._failed.get(history.id, (min(history.failed_at, attempt.started_at), 0))
         self._not_cured[attempt.status] += failed_at < self.last_served_at and not is_host_suspended
         self._failed_alone += attempt.went_alone
+        self._last_status = attempt.status
+        if self._cured_at_address is None:
+            self._cured_at_address = attempt.cured_at_address
         if len(self._failed) >= MOST_REMEMBERED:
             self._failed.clear()  # Each history still has its latest failure.
         self._failed[history.id] = failed_at, attempt.status
@@ -81,12 +86,19 @@ class FailedPages:
         if history and history.has_failed_in_this_run:
             _, status = self._failed.pop(history.id, (0, -1))
             self._cured[status] += 1
+            if self._cured_at_address is not None and status > 0:
+                self._cured_at_address[status] += 1
             self._not_cured.clear()
             self._refuses_with = max(self._refusals, key=self._refusals.__getitem__, default=None)
 
     def forget(self, history: History) -> None:
         """The request will not be sent again."""
         self._failed.pop(history.id, None)
+
+    def _count_cured_for_other_names(self, status: int) -> int:
+        """Names on one server may share its limit, and each may have too few pages to tell."""
+        at_address = self._cured_at_address[status] if self._cured_at_address else 0
+        return max(at_address - self._cured[status], 0)
 
     @property
     def _enough_cured(self) -> float:

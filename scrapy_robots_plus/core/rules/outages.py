@@ -2,7 +2,7 @@
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...robotstxt.text import printable
 from ...urls import Site
@@ -36,6 +36,8 @@ class Outage:
     last: FetchFailure | None = None
     path: str = "/robots.txt"  # This is the file that could not be read, unless pages failed.
     other_failures: int = 0  # These are the attempts that did not say "not now".
+    # Its last try comes this share of the least wait later, for the same reason as JITTER.
+    lateness: float = field(default_factory=lambda: random.uniform(0, JITTER))
 
     @property
     def is_final(self) -> bool:

@@ -54,6 +54,7 @@ class Outcomes:
             self._resolver.answered(request, state.origin.site.host)
         response = response.replace(status=503) if is_block_page else response
         sent = self._describe(download, response.status, is_block_page)
+        sent = sent._replace(address=response.ip_address)
         headers = plain_headers(response.headers) if is_notable else {}
         download.failed = self.answered(state, sent, status, headers)
         return response

@@ -1,0 +1,47 @@
+"""Many names on one server, which has one limit for them all."""
+
+import random
+
+import pytest
+
+from ..lab import Answer, page
+from ..lab.answers import DOWN, RULES
+from ..lab.limiters import TokenBucket
+from .common import lasted
+
+ADDRESS = "192.0.2.1"
+
+
+def names_behind(sim, limiter, count):
+    sites = [sim.site(limiter, {"*": limiter}) for _ in range(count)]
+    sim.addresses |= {site.host: ADDRESS for site in sites}
+    return sites
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("names", "pages"), [(20, 10), (40, 3), (150, 1)])
+def test_names_behind_one_limiter_lose_no_page(sim, names, pages, seed):
+    random.seed(seed)
+    sites = names_behind(sim, TokenBucket(10, 6, status=503), names)
+    urls = [url for site in sites for url in site.urls(pages)]
+    assert sorted(sim.crawl(urls, CONCURRENT_REQUESTS_PER_DOMAIN=8).pages) == sorted(urls)
+
+
+@pytest.mark.parametrize("meta", [{}, {"proxy": "http://proxy.test"}])
+def test_a_limiter_elsewhere_earns_broken_urls_no_tries(sim, meta):
+    """Behind a proxy all responses have its address."""
+    limited = names_behind(sim, TokenBucket(10, 6, status=503), 3)
+    broken = {f"/page{number}": Answer(status=503) for number in range(5, 200, 10)}
+    other = sim.site(RULES, {"*": page(), **broken})
+    sim.addresses[other.host] = ADDRESS if meta else "192.0.2.2"
+    urls = [url for site in limited for url in site.urls(40)] + other.urls(200)
+    sim.crawl([{"url": url, "meta": meta} for url in urls], DOWNLOAD_DELAY=0.1)
+    assert max(map(other.paths.count, broken)) <= 4
+
+
+def test_a_robots_txt_that_stays_down_is_given_up_although_others_came_back(sim):
+    down = sim.site(DOWN)
+    sites = names_behind(sim, TokenBucket(10, 6, status=503), 12)
+    crawl = sim.crawl([site.url() for site in (down, *sites)])
+    assert crawl.reasons == ["unreachable"]
+    assert lasted(crawl) < 60
