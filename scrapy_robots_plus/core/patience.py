@@ -153,9 +153,9 @@ class Review:
         end = began_at + max(least, self._requests[group])
         # Names behind one limiter come back a few at a time, and must not all try at once. Beside
         # other work, some file would always have just come back.
-        if status and self._idle_since > -math.inf:
-            end = max(end, self._network.recovered_at.get(status, -math.inf) + least)
-        end += outage.lateness * LEAST_FOR_ROBOTS_TXT if status else 0
+        recovered_at = self._network.recovered_at.get(status)
+        if recovered_at is not None and self._idle_since > -math.inf:
+            end = max(end, recovered_at + least * outage.jitter)
         end = min(end, began_at + self._config.max_pause)
         is_minute_over = self._now >= outage.tried_at + LATER_RETRY - 1
         is_recent = self._now < outage.began_at + LONGEST_RETRY

@@ -2,7 +2,7 @@
 
 import math
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ...robotstxt.text import printable
 from ...urls import Site
@@ -36,8 +36,7 @@ class Outage:
     last: FetchFailure | None = None
     path: str = "/robots.txt"  # This is the file that could not be read, unless pages failed.
     other_failures: int = 0  # These are the attempts that did not say "not now".
-    # Its last try comes this share of the least wait later, for the same reason as JITTER.
-    lateness: float = field(default_factory=lambda: random.uniform(0, JITTER))
+    jitter: float = 1  # The latest of its first retries was put off by this factor.
 
     @property
     def is_final(self) -> bool:
@@ -85,7 +84,8 @@ class Outage:
         elif self.is_final:
             seconds = LATER_RETRY
         elif (later := self.attempts - len(FIRST_RETRIES) - 1) < 0:
-            seconds = FIRST_RETRIES[self.attempts - 1] * random.uniform(1 - JITTER, 1 + JITTER)
+            self.jitter = random.uniform(1 - JITTER, 1 + JITTER)
+            seconds = FIRST_RETRIES[self.attempts - 1] * self.jitter
         elif now < self.began_at + LONGEST_RETRY:
             seconds = LATER_RETRY * 2 ** min(later, 3) * random.uniform(1 - JITTER, 1)
         else:
