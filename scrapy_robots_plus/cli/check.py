@@ -31,7 +31,10 @@ SITES_AT_ONCE = 16
 SCREENFUL = 20  # Among more URLs than this, a refused one is easy to miss.
 LINES_AHEAD = 20_000  # Further sites are looked for within this many lines.
 
-_NO_URLS = "give at least one URL, as an argument or on standard input"
+_NO_URLS = (
+    "give at least one URL, as an argument or on standard input. A list must have a line with one, "
+    "and a table a column of them"
+)
 
 Decide = Callable[[str, str], Decision]
 

@@ -64,6 +64,16 @@ def test_no_kind_of_request_gets_past(lab, chromium):
     assert crawl.log.count("ROBOTS_PLUS_CHECK_SUBRESOURCES") == 3
 
 
+def test_a_page_and_its_parts_spend_one_of_a_budget(lab, chromium):
+    pages = {f"/page{number}": page(f'<img src="/image{number}">') for number in range(3)}
+    site = lab.site(RULES, pages)
+    terms = {"ROBOTS_PLUS_SITES": {site.host: {"max_pages": 2}}, "CONCURRENT_REQUESTS": 1}
+    crawl = lab.crawl([rendered(url) for url in site.urls(3)], **chromium, **terms)
+    assert crawl.reasons == ["budget"]
+    loaded = sorted(path for path in site.paths if path != "/favicon.ico")
+    assert loaded == ["/image0", "/image1", "/page0", "/page1"]
+
+
 def test_in_a_persistent_context(lab, chromium):
     options = {"user_data_dir": str(lab.folder / "profile"), **browser.LAUNCH}
     assert_guards(lab, chromium, playwright_context="kept", playwright_context_kwargs=options)

@@ -167,7 +167,7 @@ class Web:
                 arrival.answered_at = time.monotonic()
                 writer.write(_encode(answer))
                 while answer.endless:
-                    writer.write(b"# more\n" * 10000)
+                    writer.write((b"# more" * 23 + b".\n") * 500)
                     await writer.drain()
                     await asyncio.sleep(0.005)
                 if answer.headers.get("Connection") == "close":

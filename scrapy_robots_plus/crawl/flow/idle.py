@@ -193,9 +193,10 @@ class Idle:
         is_due = (
             self._signalled_at < self._idle_since or now >= self._signalled_at + IDLE_SIGNAL_SECONDS
         )
+        if not is_due or sum(backlog.values()) >= MOST_AHEAD:
+            return
         suspensions = (state.suspension(now) for state in backlog)
-        are_lasting = all(suspension and suspension.is_lasting(now) for suspension in suspensions)
-        if is_due and are_lasting and sum(backlog.values()) < MOST_AHEAD:
+        if all(suspension and suspension.is_lasting(now) for suspension in suspensions):
             self._signalled_at = now
             self._send_spider_idle()
 

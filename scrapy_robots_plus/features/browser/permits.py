@@ -67,9 +67,9 @@ class _InPage(Waiter):
         self.lookups.start(state, [self.render.request])
 
     def gives_up_at(self, state: RequestState, wait: Wait, now: float) -> float:
-        is_long_setback = wait.is_suspension and wait.until > now + LONGEST_IN_A_BROWSER
+        is_long_suspension = wait.is_suspension and wait.until > now + LONGEST_IN_A_BROWSER
         is_known_to_be_late = self.latest < wait.until < math.inf
-        if wait.kind is NotNow.OUTAGE or is_long_setback or is_known_to_be_late:
+        if wait.kind is NotNow.OUTAGE or is_long_suspension or is_known_to_be_late:
             return -math.inf
         return self.latest
 
