@@ -18,21 +18,20 @@ QUEUED_SITES = "queued"  # A job's store has a document with this key.
 class Stores(NamedTuple):
     files: Store
     paces: tuple[Store, ...]  # Each keeps turns, pauses and learned delays, and each one binds.
-    is_joint: bool = False  # Other processes may be fetching the same files.
 
     @property
     def all(self) -> list[Store]:
-        return list(dict.fromkeys((*self.paces, self.files)))
+        """In this order they can be closed, since a store of paces may write to the files'."""
+        return [*(one for one in self.paces if one is not self.files), self.files]
 
 
 def open_stores(config: Config, settings: Mapping[Any, Any]) -> Stores:
-    """The user's file stands beside any other on this machine, since each may know more."""
     files = open_store(config, settings)
-    is_chosen = bool(config.store or uses_scrapy_redis(settings))
-    is_joint = is_chosen and files.shared
-    if isinstance(files, SqliteStore) and files.shared:
-        return Stores(files, (files, UserStore()), is_joint)
-    return Stores(files, (files if is_chosen else UserStore(),), is_joint)
+    if config.store and config.store.startswith("sqlite:///"):
+        return Stores(files, (files, UserStore(job=None)))
+    if config.store or uses_scrapy_redis(settings):
+        return Stores(files, (files,))
+    return Stores(files, (UserStore(job=files if files.shared else None),))
 
 
 def open_store(config: Config, settings: Mapping[Any, Any]) -> Store:

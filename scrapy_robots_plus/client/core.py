@@ -79,7 +79,7 @@ class Core:
         limits = Limits(closure, Spending()) if config.sites else None
         self.sites = Sites(replace(config, is_script=True), runtime.sleepers.wake, policy, limits)
         paces = [calls[store] for store in stores.paces]
-        self.sharing = Sharing(self.sites, calls[stores.files], paces, runtime, stores.is_joint)
+        self.sharing = Sharing(self.sites, calls[stores.files], paces, runtime)
         self.replies = Replies(self.sharing)
         self.is_closed = False
         # Each has the thread or task that is inside `turn`.

@@ -83,7 +83,7 @@ class Lease:
         answer = await self._store.ask(self._subject, lambda store: store.update(self._key, take))
         taken, is_shared = answer or (None, False)
         self.reached_store, self._may_hold = answer is not None, taken is None
-        if is_shared and self._sharing.shares_files and self._store is self._sharing.files:
+        if is_shared and self._store is self._sharing.paces[0]:
             self._sharing.met_others(delay)
         if taken is None and not self._renewal:
             self._renewal = self._clock.call_later(leases.RENEWAL, partial(self._renew, delay))
@@ -119,16 +119,11 @@ class Sharing:
     """The core's events that other processes must hear of. Each of `paces` has its say."""
 
     def __init__(
-        self,
-        sites: Sites,
-        files: StoreCalls,
-        paces: Sequence[StoreCalls],
-        clock: Clock,
-        shares_files: bool,
+        self, sites: Sites, files: StoreCalls, paces: Sequence[StoreCalls], clock: Clock
     ) -> None:
         self.sites, self.files, self.paces, self.clock = sites, files, paces, clock
         self.began_on = clock.date()
-        self.shares_files = shares_files  # Workers then fetch once.
+        self.shares_files = files is paces[0] and files.store.shared  # Workers then fetch once.
         self._cursors: dict[StoreCalls, str | None] = dict.fromkeys(paces)
         self._shares_pace = sites.config.obey_crawl_delay
         self._leases: dict[RequestState, list[Lease]] = {}
@@ -304,12 +299,10 @@ class Sharing:
         is_for_a_start: bool = False,
     ) -> list[Snapshot]:
         """Take in what other processes have learned about an origin's host."""
-        snapshots = []
-        for pace in reversed(self.paces):  # The user's file comes first, for its `forget`.
-            reading = self._begin_reading(pace, origin, change, is_for_a_start)
-            if known := await self._take_in(origin.host, reading):
-                snapshots.append(known)
-        return snapshots
+        readings = [
+            self._begin_reading(pace, origin, change, is_for_a_start) for pace in self.paces
+        ]
+        return [known for one in readings if (known := await self._take_in(origin.host, one))]
 
     def _begin_reading(
         self,
@@ -319,19 +312,13 @@ class Sharing:
         is_for_a_start: bool = False,
     ) -> _Reading:
         key = _key(pace, "host", host := origin.host, origin.site)
-        forgotten_at = host.forgotten_at
-
-        def forget_and_change(document: Document, now: float) -> Snapshot:
-            host_documents.follow_forget(document, forgotten_at)
-            return change(document, now)
-
         return _Reading(
-            pace.ask(host.name, _update(key, forget_and_change)),
+            pace.ask(host.name, _update(key, change)),
             is_for_a_start=is_for_a_start,
             is_main=pace is self.paces[0] and key == _key(pace, "host", host, host.site),
             store_name=pace.store.name,
             backoff_changes=_changes_of(host),
-            forgotten_at=forgotten_at,
+            forgotten_at=host.forgotten_at,
         )
 
     async def _take_in(self, host: Host, reading: _Reading) -> Snapshot | None:

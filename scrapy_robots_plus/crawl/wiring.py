@@ -141,7 +141,7 @@ def _build(crawler: Crawler) -> tuple[Dispatcher, Flow | None]:
     dispatcher = Dispatcher(crawler, backlog, capacity, stopping.scraping)
     patches.before_closing(engine, stopping.begin)
     if stores := hooks.shared_by(crawler).get(CrawlStores):
-        sharing = Sharing(sites, stores.files, stores.paces, wakeups, stores.is_joint)
+        sharing = Sharing(sites, stores.files, stores.paces, wakeups)
         return dispatcher, _build_flow(crawler, sharing, dispatcher, stopping)
     patches.around_fetch(engine, capacity.begin, stopping.end_unchecked)
     return dispatcher, None

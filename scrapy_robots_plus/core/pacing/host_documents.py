@@ -132,16 +132,6 @@ def forget(host: Document, now: float) -> None:
     _keep(host, now + FAILURE_KEPT)
 
 
-def follow_forget(host: Document, date: float) -> None:
-    """The user had another store forget the host then. Only what has begun since stays here."""
-    if date > host.get("forgotten_at", 0):
-        earlier = dict(host)
-        forget(host, date)
-        merge(host, earlier)
-        if earlier.get("failing_since", 0) > date:
-            host["failing_since"] = earlier["failing_since"]
-
-
 def merge(host: Document, other: Document) -> None:
     """The later of two pauses wins, unless it was forgotten since it began."""
     for paths, theirs in {WHOLE_HOST: other, **other.get("path_pauses", {})}.items():

@@ -5,11 +5,13 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from ..interfaces import Document, T
+from ..interfaces import Document, Store, T
+from ..pacing import host_documents, leases
 from .base import StoreError
 from .sqlite import SqliteStore
 
@@ -28,15 +30,45 @@ def user_file() -> Path:
 
 
 class UserStore(SqliteStore):
+    """A `job` keeps its own copy of each document too, since it may move to another machine."""
+
     tells_ports_apart = True  # A user's test servers must not affect each other.
 
-    def __init__(self) -> None:
+    def __init__(self, job: Store | None) -> None:
         self._file = user_file()
         super().__init__(str(self._file))
+        self._job = job
+        self._copied: set[str] = set()  # From here on, the job knows nothing newer about these.
         self._failed_at = -math.inf
 
     def update(self, key: str, change: Callable[[Document, float], T]) -> T:
-        return self._use(lambda store: SqliteStore.update(store, key, change))
+        if self._job is None:
+            return self._use(lambda store: SqliteStore.update(store, key, change))
+        job_key = key.partition(" ")[0]
+        saved: Document = {}
+        latest: Document = {}
+        with suppress(StoreError):  # The crawl reports that store's faults itself.
+            saved = self._job.update(job_key, lambda document, now: document)
+
+        def change_both(shared: Document, now: float) -> T:
+            if key not in self._copied:
+                leases.merge(shared, saved)
+                host_documents.merge(shared, saved)
+            # How long a site has failed counts for each job alone.
+            if saved.get("failing_since", 0) > shared.get("forgotten_at", 0):
+                shared["failing_since"] = saved["failing_since"]
+            result = change(shared, now)
+            latest.clear()
+            latest.update(deepcopy(shared))
+            shared.pop("failing_since", None)
+            return result
+
+        result = self._use(lambda store: SqliteStore.update(store, key, change_both))
+        if latest != saved:
+            self._copied.add(key)
+            with suppress(StoreError):
+                self._job.update(job_key, lambda document, now: _replace(document, latest))
+        return result
 
     def add_notice(self, host: str) -> None:
         self._use(lambda store: SqliteStore.add_notice(store, host))
@@ -72,3 +104,8 @@ class UserStore(SqliteStore):
                 self._failed_at = time.monotonic()
                 self.close()
         return call(_this_process)
+
+
+def _replace(document: Document, content: Document) -> None:
+    document.clear()
+    document.update(content)

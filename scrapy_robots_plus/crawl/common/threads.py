@@ -33,7 +33,6 @@ class CrawlStores:
         self._calls = {one: TolerantCalls(one, awaitable_of, self._count) for one in stores.all}
         self.files = self._calls[stores.files]
         self.paces = [self._calls[one] for one in stores.paces]
-        self.is_joint = stores.is_joint
         if stores.files.shared:
             logger.info("Keeping robots.txt files and turns in %s", stores.files.name)
         crawler.signals.connect(self._close, signals.spider_closed)
