@@ -302,7 +302,10 @@ class Sharing:
         readings = [
             self._begin_reading(pace, origin, change, is_for_a_start) for pace in self.paces
         ]
-        return [known for one in readings if (known := await self._take_in(origin.host, one))]
+        snapshots = [known for one in readings if (known := await self._take_in(origin.host, one))]
+        # One store's `forget` has also cleared what the other had said, which still holds.
+        has_lost_news = len(readings) > 1 and origin.host.forgotten_at > readings[0].forgotten_at
+        return await self.read(origin) if has_lost_news else snapshots
 
     def _begin_reading(
         self,

@@ -1,6 +1,7 @@
 """Nothing that an earlier run left makes this one send a forbidden or an early request."""
 
 import json
+import os
 import sqlite3
 from contextlib import closing
 
@@ -10,6 +11,7 @@ from scrapy_robots_plus.cli import main
 
 from ..lab import Answer, page
 from ..lab.answers import RULES, paced, pause
+from ..lab.limiters import TokenBucket
 from .common import lasted
 
 CLOSED = "User-agent: *\nDisallow: /"
@@ -185,6 +187,35 @@ def test_a_resumed_job_goes_on_when_its_own_store_fails(sim):
     assert len(crawl.finish().pages) == 10
     assert min(site.gaps) >= 5
     assert lasted(crawl) < 60
+
+
+@pytest.mark.parametrize("setting", ["JOBDIR", "ROBOTS_PLUS_STORE"])
+def test_crawls_share_a_learned_pace_although_each_has_a_store(sim, setting):
+    site, crawls = sim.site(RULES, {"*": TokenBucket(0.5, 1)}), []
+    for name in "abc":
+        own = f"{'sqlite:///' * (setting != 'JOBDIR')}{sim.folder / name}"
+        crawls.append(sim.start(site.urls(30, f"/{name}"), **{setting: own}))
+        sim.run(20)
+    assert sum(len(crawl.finish().pages) for crawl in crawls) == 90
+    assert site.visits[-1].at - site.visits[0].at < 2 * 90 / 0.5
+
+
+@pytest.mark.parametrize("forgets_first", [True, False])
+def test_a_forget_in_your_own_file_ends_no_pause_in_a_teams_store(
+    sim, store, monkeypatch, forgets_first
+):
+    site, ours = sim.site(RULES, {"/busy": pause(50)}), os.environ["XDG_CACHE_HOME"]
+    sim.crawl([site.url("/earlier")])
+    if forgets_first:
+        assert main(["forget", site.host]) == 0
+    monkeypatch.setenv("XDG_CACHE_HOME", str(sim.folder / "another"))
+    sim.crawl([site.url("/busy")], ROBOTS_PLUS_MAX_PAUSE=0, **store)
+    monkeypatch.setenv("XDG_CACHE_HOME", ours)
+    if not forgets_first:
+        assert main(["forget", site.host]) == 0
+    sim.crawl([site.url("/later")], **store)
+    assert site.paths[-2:] == ["/busy", "/later"]
+    assert site.gaps[-1] >= 50
 
 
 def test_a_private_store_reads_and_leaves_nothing(sim, store):
