@@ -1,13 +1,13 @@
 """What the reply to a page teaches about its host: a pause, a quota, a refusal or a recovery."""
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from .health.attempts import Attempt, Failure, Retry
 from .health.checks import CheckResult
+from .health.neighbours import Neighbours
 from .health.pace import Backoff
 from .host import Host
 from .pacing.pauses import LONGEST_FOR_HOST
@@ -77,7 +77,7 @@ class Replies:
         self._is_crawl, self._count_queued = not sharing.sites.config.is_script, count_queued
         self._config, self._clock = sharing.sites.config, sharing.clock
         self._has_test_raised = False
-        self._cured: WeakValueDictionary[object, Counter[int]] = WeakValueDictionary()
+        self._neighbours: WeakValueDictionary[object, Neighbours] = WeakValueDictionary()
 
     def is_block_page(self, response: object) -> bool:
         """Put a response to the user's test of refusals."""
@@ -201,7 +201,9 @@ class Replies:
         may_repeat = sent.method in IDEMPOTENT_METHODS or had_no_effect
         is_worth_waiting = self._is_crawl or kind is not Failure.ERROR
         may_get_more = sent.retries_allowed > 0 and not sent.is_handled
-        address = None if sent.is_proxied else sent.address
+        # Behind a proxy, all answers have its address.
+        may_be_shared = sent.address and not (sent.is_proxied or failure.retry_after)
+        key = sent.address, failure.status
         return Attempt(
             state.ensure_history(sent.retries),
             state.started_at,
@@ -214,7 +216,7 @@ class Replies:
             may_be_free=may_get_more and may_repeat and is_worth_waiting,
             can_stay_in_job=sent.can_stay_in_job,
             paused_until=host.gate.pauses.of_host.until,
-            cured_at_address=self._cured.setdefault(address, Counter()) if address else None,
+            neighbours=self._neighbours.setdefault(key, Neighbours()) if may_be_shared else None,
         )
 
     def _kind_of(self, state: RequestState, sent: Sent, failure: FetchFailure) -> Failure:

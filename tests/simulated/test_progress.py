@@ -99,6 +99,15 @@ def test_the_report_agrees_with_the_summary_and_says_what_is_left(sim, capsys):
     assert "at the end" not in later.read_text()
 
 
+def test_a_site_that_a_later_run_has_read_is_no_longer_unreachable(sim):
+    site, trail, page = sim.site(DOWN), str(sim.folder / "trail.jsonl"), sim.folder / "a.html"
+    for robots, count in (DOWN, "1"), (RULES, "0"):
+        site.answers["/robots.txt"] = robots
+        sim.crawl([site.url()], ROBOTS_PLUS_REPORT=trail)
+        assert main(["report", trail, "-o", str(page)]) == 0
+        assert figures_of(page)["Unreachable"] == count
+
+
 def test_names_that_share_a_pace_share_the_time_left(sim):
     names = [sim.site(paced(10)) for _ in range(3)]
     sim.addresses = dict.fromkeys([one.host for one in names], "192.0.2.1")

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from ..lab import Answer, page
-from ..lab.answers import DOWN, RULES
+from ..lab.answers import DOWN, RULES, paced
 from ..lab.limiters import TokenBucket
 from .common import lasted
 
@@ -37,6 +37,22 @@ def test_a_limiter_elsewhere_earns_broken_urls_no_tries(sim, meta):
     urls = [url for site in limited for url in site.urls(40)] + other.urls(200)
     sim.crawl([{"url": url, "meta": meta} for url in urls], DOWNLOAD_DELAY=0.1)
     assert max(map(other.paths.count, broken)) <= 4
+
+
+@pytest.mark.parametrize(("flaky_names", "seconds_later"), [(1, 8), (3, 200)])
+def test_nor_do_the_errors_of_one_neighbour_or_old_ones(sim, flaky_names, seconds_later):
+    flaky = [
+        sim.site(RULES, {f"/page{number}": [DOWN, page()] for number in (2, 5, 8, 11)})
+        for _ in range(flaky_names)
+    ]
+    other, slow = sim.site(RULES, {"/page2": DOWN}), sim.site(paced(100))
+    sim.addresses = {site.host: ADDRESS for site in (*flaky, other)}
+    crawl = sim.start([url for site in flaky for url in site.urls(15)] + slow.urls(4))
+    sim.run(seconds_later)
+    for url in other.urls(6):
+        crawl.crawler.engine.crawl(crawl.request(url))
+    crawl.finish()
+    assert other.paths.count("/page2") == 3
 
 
 def test_a_robots_txt_that_stays_down_is_given_up_although_others_came_back(sim):

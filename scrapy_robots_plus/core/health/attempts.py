@@ -1,11 +1,12 @@
 """One attempt at a page, the history of its request, and what becomes of it if it fails."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 from uuid import uuid4
+
+from .neighbours import Neighbours
 
 
 class Failure(Enum):
@@ -80,5 +81,5 @@ class Attempt:
     may_be_free: bool = False  # Whether the request may get tries beyond the usual ones.
     can_stay_in_job: bool = False
     paused_until: float = -math.inf  # The end of the pause that binds the whole host.
-    # These retries were served for all names at its address, by the status that they last got.
-    cured_at_address: Counter[int] | None = None
+    # All names at its address that have got its status share this.
+    neighbours: Neighbours | None = None

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from .attempts import Attempt, Failure, History
+from .neighbours import Neighbours
 
 MOST_REMEMBERED = 100_000
 MOST_FAILED_RUNS = 3
@@ -27,8 +28,8 @@ class FailedPages:
         self._cured: Counter[int] = Counter()  # They are counted by the status that they last got.
         self._not_cured: Counter[int] = Counter()  # Retries have failed with these since a cure.
         self._served = self._failed_alone = 0
-        self._cured_at_address: Counter[int] | None = None
-        self._last_status = 0
+        self._neighbours: dict[int, Neighbours] = {}  # They are by status.
+        self._help_others = False  # At the latest failure, retries helped its neighbours.
 
     @property
     def last_try_goes_alone(self) -> bool:
@@ -41,9 +42,10 @@ class FailedPages:
     def retries_help(self, shows_a_limiter: bool) -> bool:
         """Whether they help against the limiter's status, or any status if there is none."""
         status = self._refuses_with
-        cured = self._cured.total() + self._count_cured_for_other_names(status or self._last_status)
+        cured = self._cured.total()
         not_cured = self._not_cured.total() if status is None else self._not_cured[status]
         is_enough = cured >= self._enough_cured or (shows_a_limiter and cured > 0)
+        is_enough |= self._help_others and self._served < PAGES_PER_CURE
         return is_enough and not_cured < MOST_NOT_CURED
 
     def seems_broken(self, attempt: Attempt, shows_a_limiter: bool) -> bool:
@@ -66,9 +68,10 @@ class FailedPages:
         failed_at, _ = self._failed.get(history.id, (min(history.failed_at, attempt.started_at), 0))
         self._not_cured[attempt.status] += failed_at < self.last_served_at and not is_host_suspended
         self._failed_alone += attempt.went_alone
-        self._last_status = attempt.status
-        if self._cured_at_address is None:
-            self._cured_at_address = attempt.cured_at_address
+        self._help_others = False
+        if neighbours := attempt.neighbours:
+            self._neighbours[attempt.status] = neighbours
+            self._help_others = neighbours.retries_help_others(self, attempt.started_at)
         if len(self._failed) >= MOST_REMEMBERED:
             self._failed.clear()  # Each history still has its latest failure.
         self._failed[history.id] = failed_at, attempt.status
@@ -86,19 +89,14 @@ class FailedPages:
         if history and history.has_failed_in_this_run:
             _, status = self._failed.pop(history.id, (0, -1))
             self._cured[status] += 1
-            if self._cured_at_address is not None and status > 0:
-                self._cured_at_address[status] += 1
+            if neighbours := self._neighbours.get(status):
+                neighbours.cured(self, started_at)
             self._not_cured.clear()
             self._refuses_with = max(self._refusals, key=self._refusals.__getitem__, default=None)
 
     def forget(self, history: History) -> None:
         """The request will not be sent again."""
         self._failed.pop(history.id, None)
-
-    def _count_cured_for_other_names(self, status: int) -> int:
-        """Names on one server may share its limit, and each may have too few pages to tell."""
-        at_address = self._cured_at_address[status] if self._cured_at_address else 0
-        return max(at_address - self._cured[status], 0)
 
     @property
     def _enough_cured(self) -> float:

@@ -44,7 +44,7 @@ svg { display: block } .kept { stroke: var(--kept); stroke-width: 6 }
 class SiteRecord:
     answer: str = _NOT_READ
     failed: bool = False  # The last fetch of its robots.txt did.
-    was_denied_as_unreachable: bool = False
+    unreachable_in: str | None = None  # This run denied it as such, and no later one has read it.
     delay: float = 0
     requests: int = 0
     paced_requests: int = 0
@@ -124,6 +124,8 @@ class Report:
 def _note(site: SiteRecord, kind: str, event: Mapping[str, Any]) -> None:
     if kind == "fetch":
         site.failed = "error" in event
+        if not site.failed and site.unreachable_in != event["run"]:
+            site.unreachable_in = None
         site.answer = str(event.get("error", f"HTTP {event['status']}"))
     elif kind == "rules" and event["status"] and site.answer == _NOT_READ:
         site.answer = "from the store"
@@ -139,7 +141,8 @@ def _note(site: SiteRecord, kind: str, event: Mapping[str, Any]) -> None:
     elif kind == "recovery":
         site.learned_delay = _number(event["learned_delay"])
     elif kind == "denial" or kind.startswith("dropped_"):
-        site.was_denied_as_unreachable |= event["reason"] == "unreachable"
+        if event["reason"] == "unreachable":
+            site.unreachable_in = event["run"]
         site.add_drop(Denial(*(event[name] for name in Denial._fields)).cause)
 
 
@@ -157,7 +160,7 @@ def _last_runs(runs: list[Run]) -> list[Run]:
 def _totals(
     sites: Mapping[str, SiteRecord], last_runs: list[Run], left: Mapping[str, Left]
 ) -> dict[str, int]:
-    unreachable = {origin for origin, site in sites.items() if site.was_denied_as_unreachable}
+    unreachable = {origin for origin, site in sites.items() if site.unreachable_in}
     unreachable |= {origin for origin, row in left.items() if row.state == "unreachable"}
     has_all_rows = all(run.left is not None for run in last_runs)
     if not has_all_rows:
