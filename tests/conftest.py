@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 
@@ -13,6 +14,12 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The lab's sites run in this process, and would stall while all its modules are scanned."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,7 @@ import copy
 import multiprocessing
 import pickle
 import socket
+import time
 import warnings
 from base64 import b64encode
 from contextlib import closing
@@ -349,14 +350,15 @@ def test_an_unsupported_httpx_or_event_loop_is_named(client, site, monkeypatch):
 
 def test_a_request_that_is_made_within_another_borrows_its_turn(library, client, site):
     def body():
+        lent_at.append(time.monotonic())
         yield http.get(served.url("/source")).content
 
-    served = site(paced(0.2))
+    served, lent_at = site(paced(0.2)), []
     with client.protect(library.session()) as http:
         name = "data" if library.module is requests else "content"
         assert http.put(served.url(), headers={"Content-Length": "7"}, **{name: body()}).text
     assert sorted(served.paths) == ["/", "/source"]
-    assert abs(served.gaps[0]) >= 0.19  # The site logs an upload once its body has come.
+    assert served.visits[served.paths.index("/source")].at - lent_at[-1] >= 0.2
 
 
 @pytest.mark.parametrize("habit", ["remount", "wrap", "delegate"])

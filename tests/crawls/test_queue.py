@@ -23,7 +23,7 @@ def test_slow_silent_and_failing_sites_leave_a_fast_one_alone(lab, loop):
     others = [lab.site(answer, host=lab.web.own_server()) for answer in answers for _ in range(40)]
     fast = lab.site(RULES)
     crawl = lab.start(all_urls(others, 3) + fast.urls(40), ROBOTS_PLUS_FETCH_TIMEOUT=200, **loop)
-    eventually(lambda: len(fast.paths) == 40)
+    eventually(lambda: len(fast.paths) == 40 and all(site.paths for site in others[:40]))
     crawl.interrupt()
     assert [len(site.paths) for site in others] == [1] * 40 + [0] * 80
     assert not crawl.reasons
@@ -150,7 +150,7 @@ def test_a_redirect_that_waits_does_not_block_the_site_it_came_from(lab):
     fast = lab.site(RULES, {"/go": Answer(status=302, headers={"Location": slow.url()}, after=1)})
     requests = [{"url": lab.site().url(), "meta": {"file_urls": slow.urls(3)}}, fast.url("/go")]
     lab.start(requests + fast.urls(5), CONCURRENT_REQUESTS_PER_DOMAIN=1, **with_files(lab))
-    eventually(lambda: len(fast.paths) == 6)
+    eventually(lambda: len(fast.paths) == 6 and slow.paths)
     assert len(slow.paths) == 1
 
 

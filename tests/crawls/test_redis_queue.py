@@ -73,7 +73,7 @@ def test_slow_sites_hold_up_no_worker_and_status_names_them(lab, fleet):
     slow, fast = [lab.site(paced(200)) for _ in range(30)], lab.site(RULES)
     requests = [{"url": url, "priority": 1} for site in slow for url in site.urls(3)]
     lab.start(requests + fast.urls(100), **fleet)
-    eventually(lambda: len(fast.paths) == 100)
+    eventually(lambda: len(fast.paths) == 100 and all(site.paths for site in slow))
     assert [len(site.paths) for site in slow] == [1] * 30
     (state,) = json.loads(command("status", fleet["REDIS_URL"], "--json")[1])
     assert state["workers"] == 1
@@ -98,7 +98,7 @@ def test_download_delay_holds_across_workers(lab, fleet):
     for worker in [lab.start(site.urls(8), **delay, **fleet) for _ in range(2)]:
         worker.finish()
     assert len(site.paths) == 8
-    assert sum(site.gaps) > 0.45 * 7
+    assert site.visits[-1].at - site.fetches[0].answered_at > 0.45 * 7
 
 
 def test_it_also_holds_for_a_next_page(lab, fleet):
@@ -108,7 +108,10 @@ def test_it_also_holds_for_a_next_page(lab, fleet):
         lab.start([site.url("/0")], spider={"follow": True}, **delay, **fleet) for _ in "abc"
     ]:
         worker.finish()
-    assert min(site.gaps[1:]) > 0.8
+    # This delay runs from start to start, so a request that arrives late shortens the next gap.
+    first, *others = site.visits
+    assert len(others) == 6
+    assert all(one.at - first.answered_at > 0.9 * n for n, one in enumerate(others))
 
 
 def test_a_denied_request_costs_its_site_no_delay(lab, fleet):
@@ -167,8 +170,11 @@ def test_without_persistence_what_must_wait_reaches_its_errback(lab, fleet):
 def test_the_way_in_and_back(lab, fleet, redis_server, theirs):
     site, client = lab.site(paced(600)), redis_server.client
     requests = [{"url": url, "priority": n - 5} for n, url in enumerate(site.urls(10))]
-    paused = {"EXTENSIONS": {"tests.lab.components.Paused": 1}, "CLOSESPIDER_TIMEOUT": 1}
-    lab.crawl(requests, {}, SCHEDULER_QUEUE_CLASS=f"scrapy_redis.queue.{theirs}", **paused, **fleet)
+    paused = {"EXTENSIONS": {"tests.lab.components.Paused": 1}}
+    their_queue = {"SCHEDULER_QUEUE_CLASS": f"scrapy_redis.queue.{theirs}"}
+    first = lab.start(requests, {}, **their_queue, **paused, **fleet)
+    eventually(lambda: first.notes("started"))
+    first.interrupt()
     if theirs == "FifoQueue":
         client.lpush("plain:requests", "junk")
     else:

@@ -1,8 +1,10 @@
 """A real Redis or Valkey server on a free loopback port."""
 
+import secrets
 import shutil
 import socket
 import subprocess
+from contextlib import suppress
 
 import redis
 
@@ -10,8 +12,11 @@ from .crawl import eventually
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        return spare.getsockname()[1]
+    """It lies below those that the system hands out, so no other socket takes it meanwhile."""
+    while True:
+        port = 20_000 + secrets.randbelow(12_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def is_listening(port):
