@@ -133,3 +133,11 @@ def test_what_0_5_0_left_of_retries_and_a_budget(stored, kind, request, sim):
 @pytest.mark.parametrize("stored", ["52557b1", "34a8b7e", "1175f5d"], indirect=True)
 def test_a_trail(stored):
     assert main(["verify", str(stored / "trail.jsonl")]) == 0
+
+
+@pytest.mark.parametrize("stored", ["c28e5f2"], indirect=True)
+def test_a_trail_that_says_what_was_left(stored):
+    trail, page = str(stored / "trail.jsonl"), stored / "report.html"
+    assert main(["verify", trail]) == main(["report", trail, "-o", str(page)]) == 0
+    assert "paced, 3 left" in page.read_text()
+    assert "unreachable, 4 left" in page.read_text()
