@@ -348,6 +348,17 @@ def test_an_unsupported_httpx_or_event_loop_is_named(client, site, monkeypatch):
         client.protect(httpx.Client())
 
 
+def test_a_mock_that_is_put_into_httpx_later_is_used(client, site, monkeypatch):
+    served, mock = (
+        site(RULES),
+        httpx.MockTransport(lambda request: httpx.Response(200, text="mock")),
+    )
+    with client.protect(httpx.Client()) as http:
+        monkeypatch.setattr(httpx.Client, "_transport_for_url", lambda self, url: mock)
+        assert http.get(served.url()).text == "mock"
+    assert served.log == []
+
+
 def test_a_request_that_is_made_within_another_borrows_its_turn(library, client, site):
     def body():
         lent_at.append(time.monotonic())

@@ -31,10 +31,7 @@ SITES_AT_ONCE = 16
 SCREENFUL = 20  # Among more URLs than this, a refused one is easy to miss.
 LINES_AHEAD = 20_000  # Further sites are looked for within this many lines.
 
-_NO_URLS = (
-    "give at least one URL, as an argument or on standard input. A list must have a line with one, "
-    "and a table a column of them"
-)
+_NO_URLS = "give at least one URL, as an argument, or in a line or a column of a list"
 
 Decide = Callable[[str, str], Decision]
 

@@ -136,10 +136,10 @@ class Exchange(Generic[Response]):
             try:
                 response = await self._send()
                 status, headers = call.describe(response)
-                test = core.replies.is_block_page if core.config.is_refusal else None
-                self.answered(
-                    status, headers, bool(test and await call.is_block_page(response, test))
+                is_block_page = core.config.is_refusal is not None and await call.is_block_page(
+                    response, core.replies.is_block_page
                 )
+                self.answered(status, headers, is_block_page)
                 has_failed = self._failed is not None or status in RETRY_STATUSES
                 if not (has_failed and self._may_be_resent()):
                     await call.preload(response)

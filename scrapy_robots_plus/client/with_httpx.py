@@ -57,7 +57,9 @@ def protect(http: Any, client: object, library: Any) -> None:
             "Install httpx 0.27 to 0.29 or httpx2, or upgrade scrapy-robots-plus"
         )
 
-    original = partial(type(http)._transport_for_url, http)
+    def original(url: Any) -> Any:
+        return type(http)._transport_for_url(http, url)  # A mock may replace that method later.
+
     setup = Setup(library, client, lambda url: original(library.URL(url)), http)
     http._transport_for_url = lambda url: protected(original(url), setup)
 

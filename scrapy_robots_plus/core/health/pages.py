@@ -29,7 +29,7 @@ class FailedPages:
         self._not_cured: Counter[int] = Counter()  # Retries have failed with these since a cure.
         self._served = self._failed_alone = 0
         self._neighbours: dict[int, Neighbours] = {}  # They are by status.
-        self._help_others = False  # At the latest failure, retries helped its neighbours.
+        self._do_retries_help_others = False  # This was so at its latest failure.
 
     @property
     def last_try_goes_alone(self) -> bool:
@@ -45,8 +45,8 @@ class FailedPages:
         cured = self._cured.total()
         not_cured = self._not_cured.total() if status is None else self._not_cured[status]
         is_enough = cured >= self._enough_cured or (shows_a_limiter and cured > 0)
-        is_enough |= self._help_others and self._served < PAGES_PER_CURE
-        return is_enough and not_cured < MOST_NOT_CURED
+        goes_by_others = self._do_retries_help_others and self._served < PAGES_PER_CURE
+        return (is_enough or goes_by_others) and not_cured < MOST_NOT_CURED
 
     def seems_broken(self, attempt: Attempt, shows_a_limiter: bool) -> bool:
         # Another worker may have seen the first failure.
@@ -68,10 +68,10 @@ class FailedPages:
         failed_at, _ = self._failed.get(history.id, (min(history.failed_at, attempt.started_at), 0))
         self._not_cured[attempt.status] += failed_at < self.last_served_at and not is_host_suspended
         self._failed_alone += attempt.went_alone
-        self._help_others = False
+        self._do_retries_help_others = False
         if neighbours := attempt.neighbours:
             self._neighbours[attempt.status] = neighbours
-            self._help_others = neighbours.retries_help_others(self, attempt.started_at)
+            self._do_retries_help_others = neighbours.retries_help_others(self, attempt.started_at)
         if len(self._failed) >= MOST_REMEMBERED:
             self._failed.clear()  # Each history still has its latest failure.
         self._failed[history.id] = failed_at, attempt.status
