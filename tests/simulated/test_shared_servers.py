@@ -55,6 +55,25 @@ def test_nor_do_the_errors_of_one_neighbour_or_old_ones(sim, flaky_names, second
     assert other.paths.count("/page2") == 3
 
 
+@pytest.mark.parametrize("meta", [{}, {"proxy": "http://proxy.test"}])
+def test_nor_do_recent_retries_elsewhere_on_a_small_site(sim, meta):
+    """Only a host that has served few pages goes by others at all."""
+    flaky = [
+        sim.site(RULES, {f"/page{number}": [DOWN, page()] for number in (2, 5, 8, 11)})
+        for _ in range(3)
+    ]
+    other, slow = sim.site(RULES, {"/page2": DOWN}), sim.site(paced(100))
+    sim.addresses = {site.host: ADDRESS for site in flaky}
+    sim.addresses[other.host] = ADDRESS if meta else "192.0.2.2"
+    urls = [url for site in flaky for url in site.urls(15)] + slow.urls(4)
+    crawl = sim.start([{"url": url, "meta": meta} for url in urls])
+    sim.run(8)
+    for url in other.urls(6):
+        crawl.crawler.engine.crawl(crawl.request({"url": url, "meta": meta}))
+    crawl.finish()
+    assert other.paths.count("/page2") == 3
+
+
 def test_a_robots_txt_that_stays_down_is_given_up_although_others_came_back(sim):
     down = sim.site(DOWN)
     sites = names_behind(sim, TokenBucket(10, 6, status=503), 12)
