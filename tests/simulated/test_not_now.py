@@ -13,7 +13,7 @@ from ..crawls.common import with_files
 from ..lab import RESET, Answer, links, page
 from ..lab.answers import DOWN, RULES, down_until, paced, pause
 from ..lab.simulation import Simulated
-from .common import busy, lasted, stay_open
+from .common import add_to, busy, lasted, stay_open
 
 
 def slack(denials):
@@ -293,6 +293,19 @@ def test_an_outage_of_our_own_network_breaks_no_url(either_sim):
 
     sites = [either_sim.site(robots, {"*": lost}) for _ in range(300)]
     assert not either_sim.crawl([site.url() for site in sites]).errors
+
+
+def test_a_proxys_cache_does_not_hide_that_outage(either_sim):
+    def through_a_cache(arrival):
+        return lost(arrival) if "cache-control" in arrival.headers else RULES
+
+    lost = down_until(either_sim, 100, RESET, RULES)
+    crawl = either_sim.start([either_sim.site(through_a_cache).url()])
+    crawl.crawler.signals.connect(stay_open, signals.spider_idle)
+    either_sim.run(1)
+    add_to(crawl, [either_sim.site(lost).url() for _ in range(200)])
+    crawl.crawler.signals.disconnect(stay_open, signals.spider_idle)
+    assert len(crawl.finish().pages) == 201
 
 
 def test_nor_does_it_use_up_the_last_try_of_one(sim):

@@ -173,10 +173,15 @@ class Attempt:
         return None
 
 
-class NetworkTest(Attempt):
-    """Asks a site that answered earlier for its robots.txt, only to see whether it answers."""
+class HealthCheck(Attempt):
+    """Asks for robots.txt only to see whether a site answers: past any cache, without a login."""
 
     is_for_robots_txt = False
+    is_anonymous = True
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Cache-Control": "no-cache"}
 
     def receive(self, reply: Reply, now: float) -> Outcome:
         if reply.status < 400:
@@ -185,16 +190,6 @@ class NetworkTest(Attempt):
 
     def log_doubts(self, outcome: Outcome, closing_statuses: frozenset[int]) -> None:
         """No rules are taken from its answer."""
-
-
-class HealthCheck(NetworkTest):
-    """Asks a failing site for its robots.txt, past any cache, and without a login."""
-
-    is_anonymous = True
-
-    @property
-    def headers(self) -> dict[str, str]:
-        return {"Cache-Control": "no-cache"}
 
 
 class ExtraFileAttempt(Attempt):

@@ -18,7 +18,7 @@ from ...core.origin import Origin
 from ...core.pacing.answers import Wait
 from ...core.request import RequestState
 from ...core.rules.failures import FetchFailure
-from ...core.rules.fetching import Attempt, FetchedFile, NetworkTest, Outcome
+from ...core.rules.fetching import Attempt, FetchedFile, HealthCheck, Outcome
 from ...core.rules.rules import Rules
 from ...core.sharing import Sharing
 from ...robotstxt.text import printable
@@ -82,7 +82,7 @@ class Lookups:
         if origin is None or is_in_trouble or origin.closure:
             return
         timeout = self._sites.config.fetch_timeout
-        outcome = await self._fetcher.fetch(origin, request, NetworkTest(origin.site), timeout)
+        outcome = await self._fetcher.fetch(origin, request, HealthCheck(origin.site), timeout)
         if isinstance(outcome, FetchFailure):
             self._sharing.pause_if_named(origin.host, outcome)
         if outcome.status is not None:
