@@ -91,7 +91,9 @@ class Misbehaving:
     def serve_rules(self, arrival):
         if self.rng.random() < 0.3:
             self.rules = self.new_rules()
-        self.versions.append((arrival, *self.rules))
+        # A crawl takes no rules from a fetch that only tests a site's health.
+        if arrival.headers.get("cache-control") != "no-cache":
+            self.versions.append((arrival, *self.rules))
         return "User-agent: *\nDisallow: /{}/\nCrawl-delay: {}\n".format(*self.rules)
 
     def page(self, arrival):
@@ -220,6 +222,8 @@ def crawl_as_a_job(lab, requests, rng, unshared):
         goal = len(requests) * (step + rng.random()) / 10
         until(lambda goal=goal: pages_of(runs) > goal)
         end(runs[-1])
+        if runs[-1].process.exitcode == 1:  # The next run takes its place, so none is started.
+            unshared.note_crash(runs[-1])
     runs.append(lab.start(requests, **settings))
     until(lambda: runs[-1].notes("page"))
     lose_the_network(lab)
