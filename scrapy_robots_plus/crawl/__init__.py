@@ -1,1 +1,1 @@
-"""All that imports Scrapy. To follow a request, start at sending/download.py."""
+"""All that imports Scrapy. To follow a request, start at flow/flow.py."""

@@ -153,7 +153,7 @@ def test_a_cancelled_download_gives_up_its_place_in_the_line(either_sim):
 
 
 def test_waking_costs_one_look_however_many_queues_wait():
-    round_robin, looks = RoundRobin(), []
+    round_robin, looks = RoundRobin(lambda at: None), []
     for queue in range(1000):
         round_robin.add(queue)
     round_robin.take(lambda *_: Wait("", "slot"), 0)

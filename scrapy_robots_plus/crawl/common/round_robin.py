@@ -18,14 +18,16 @@ Queue = TypeVar("Queue")
 
 
 class RoundRobin(Generic[Queue]):
-    def __init__(self) -> None:
+    """When no queue is ready, `ask_again_at` is told when the next may be."""
+
+    def __init__(self, ask_again_at: Callable[[float], None]) -> None:
+        self._ask_again_at = ask_again_at
         # Each queue comes with the subject that it had waited for.
         self._ready: deque[tuple[Queue, Hashable]] = deque()
         self._parked: dict[Hashable, deque[Queue]] = {}
         self._alarm_at: dict[Hashable, float] = {}
         self._alarms: list[tuple[float, int, Hashable]] = []
         self._order = count()
-        self.next_alarm = math.inf  # This is set whenever `take` finds no queue.
 
     def add(self, queue: Queue) -> None:
         self._ready.append((queue, None))
@@ -50,7 +52,8 @@ class RoundRobin(Generic[Queue]):
             if wait.until < self._alarm_at.get(wait.subject, math.inf):
                 self._alarm_at[wait.subject] = wait.until
                 heapq.heappush(self._alarms, (wait.until, next(self._order), wait.subject))
-        self.next_alarm = self._alarms[0][0] if self._alarms else math.inf
+        if self._alarms:
+            self._ask_again_at(self._alarms[0][0])
         return None
 
     def wake(self, subject: Hashable) -> bool:

@@ -76,7 +76,7 @@ class Wakeups:
         call_later(0, lambda: None if self.is_cancelled else hooks.spawn(run()))
 
     def new_round_robin(self) -> RoundRobin[Any]:
-        self._round_robins.append(RoundRobin())
+        self._round_robins.append(RoundRobin(self.wake_engine_at))
         return self._round_robins[-1]
 
     async def sleep(self, seconds: float = math.inf, subject: Hashable = ()) -> None:

@@ -1,1 +1,1 @@
-"""A request's way from the scheduler to the site. download.py follows it from end to end."""
+"""A request's way from the scheduler to the site. flow.py follows it from end to end."""

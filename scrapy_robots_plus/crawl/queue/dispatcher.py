@@ -3,7 +3,6 @@
 This only keeps requests out of the downloader. The checks in flow/ remain the guarantee.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +16,7 @@ from ...core.request import QueueHead
 from ...core.rules.rules import Denial
 from ...urls import Site
 from ..common.messages import COUNTED, Agents
-from ..common.round_robin import Queue, RoundRobin
+from ..common.round_robin import RoundRobin
 from ..common.wakeups import OwnLimit
 from ..compat import hooks, seams
 from ..fetch.lookups import Lookups
@@ -72,14 +71,6 @@ class Dispatcher:
         goes_first = bool(is_start) and self._first_starts_left > 0
         self._first_starts_left -= goes_first
         return goes_first
-
-    def next_queue(
-        self, round_robin: RoundRobin[Queue], wait_of: Callable[[Queue, float], Wait | None]
-    ) -> Queue | None:
-        queue = round_robin.take(wait_of, self._wakeups.now())
-        if queue is None and round_robin.next_alarm < math.inf:
-            self._wakeups.wake_engine_at(round_robin.next_alarm)
-        return queue
 
     def probe_for(self, queue: Queued) -> Probe | None:
         """The request that the queue should hand out in place of its first, to test its host."""

@@ -31,6 +31,7 @@ class PoliteQueue:
         self.queued = 0
         self._dispatcher = wiring.dispatcher_of(crawler)
         self._round_robin, self._is_on_disk = self._dispatcher.serve(self), bool(key)
+        self._now = self._dispatcher.capacity.wakeups.now
         self._may_drop = self._dispatcher.capacity.sites.limits is not None
         self._storage: QueueStorage
         if self._is_on_disk:
@@ -69,7 +70,7 @@ class PoliteQueue:
                 own, holds_queues = self._storage.pop_own()
                 if own or holds_queues:
                     return own
-            queue = self._dispatcher.next_queue(self._round_robin, self._dispatcher.wait_of)
+            queue = self._round_robin.take(self._dispatcher.wait_of, self._now())
             if queue is None:
                 return None
             stored = None if self._is_on_disk else self._dispatcher.stored_queues.get(queue.key)

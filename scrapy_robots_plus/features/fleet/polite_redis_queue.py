@@ -132,7 +132,7 @@ class PoliteRedisQueue(Observer):
         while not self._worker.is_down:
             if (suspect := suspects.take()) or suspects.hold_the_queue:
                 return suspect
-            if queue := self._dispatcher.next_queue(self._round_robin, self._wait_of):
+            if queue := self._round_robin.take(self._wait_of, self._wakeups.now()):
                 if queue.size and (request := self._claim(queue)):
                     return request
             elif not self._take_offers(MOST_SITES):

@@ -60,16 +60,16 @@ def outline_of(data: bytes) -> Saved | None:
             saved = _WithoutClasses(io.BytesIO(data)).load()
         except Exception:
             return None
-    if is_request(saved) and isinstance(saved.get("priority"), _StandIn):
+    if is_request(saved) and isinstance(saved.get("priority"), _Placeholder):
         saved["priority"] = 0
     return saved if is_request(saved) else None
 
 
-class _StandIn:
+class _Placeholder:
     def __init__(self, *arguments: object, **more: object) -> None:
         pass
 
-    def __call__(self, *arguments: object) -> "_StandIn":
+    def __call__(self, *arguments: object) -> "_Placeholder":
         return self
 
     # These are the ways in which pickle fills an object.
@@ -78,4 +78,4 @@ class _StandIn:
 
 class _WithoutClasses(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type:
-        return _StandIn
+        return _Placeholder
