@@ -61,6 +61,18 @@ def test_a_fleet_has_one_budget_for_as_long_as_its_queue(lab, fleet, persists, p
     assert len(site.paths) == pages
 
 
+def test_a_worker_keeps_to_it_although_another_has_cleared_it(lab, fleet, redis_server):
+    def endless(arrival):
+        if len(site.paths) == 4:  # A worker that closes does this, without SCHEDULER_PERSIST.
+            cleared.append(redis_server.client.delete(*redis_server.client.keys("*budget:*")))
+        return page(links(f"{arrival.path}a"))
+
+    site, cleared = lab.site(RULES, {"*": endless}), []
+    settings = {**fleet, "ROBOTS_PLUS_SITES": {"*": {"max_pages": 6}}}
+    lab.crawl([site.url()], spider={"follow": True}, **settings)
+    assert (cleared, len(site.paths)) == ([1], 6)
+
+
 def test_a_worker_that_stops_names_the_sites_that_are_left(lab, fleet):
     site = lab.site(paced(200))
     crawl = lab.start(site.urls(9), **fleet)

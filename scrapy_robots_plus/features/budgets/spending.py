@@ -43,9 +43,11 @@ class Spending:
         host = without_www(site.host)
         if terms.max_bytes is not None:
             self.on_bytes_limited()
-        spend = partial(_spend, terms, forgotten_at, self._fetched_before(site))
+        pages = 0 if forgotten_at else self._fetched_before(site)
+        known = self._spent.get(host) or {"pages": pages, "bytes": 0}
+        spend = partial(_spend, terms, forgotten_at, known)
         stored = await self._store.ask(host, self._update(host, spend)) if self._store else None
-        is_counted, self._spent[host] = stored or spend(self._spent.get(host, {}), time.time())
+        is_counted, self._spent[host] = stored or spend({}, time.time())
         return None if is_counted else self.denial(site, terms, forgotten_at)
 
     def received(self, site: Site, size: int) -> None:
@@ -77,12 +79,13 @@ def clear(store: Store, is_chosen: Callable[[str, str], bool]) -> bool:
 
 
 def _spend(
-    terms: Terms, forgotten_at: float, fetched_before: int, spent: Document, now: float
+    terms: Terms, forgotten_at: float, known: Document, spent: Document, now: float
 ) -> tuple[bool, Document]:
-    """Count a request, unless the budget is spent."""
-    if not spent or spent["since"] < forgotten_at:
-        pages = 0 if spent or forgotten_at else fetched_before
-        spent.update(pages=pages, bytes=0, since=max(now, forgotten_at))
+    """Count a request, unless the budget is spent. This process has `known` in memory."""
+    if not spent:  # Another worker may have emptied the store as it closed.
+        spent.update({"since": max(now, forgotten_at)} | known)
+    if spent["since"] < forgotten_at:
+        spent.update(pages=0, bytes=0, since=max(now, forgotten_at))
     has_room = _rule_met(spent, terms) is None
     spent.update(pages=spent["pages"] + has_room, expires_at=now + SECONDS_KEPT)
     return has_room, spent
