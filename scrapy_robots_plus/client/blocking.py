@@ -32,10 +32,10 @@ class Blocking:
                 result: T = done.value
         return result
 
-    def unlocked(self, function: Callable[[], T]) -> T:
+    def unlocked(self, function: Callable[..., T], *arguments: object) -> T:
         self.lock.release()
         try:
-            return function()
+            return function(*arguments)
         finally:
             self.lock.acquire()
 
@@ -69,7 +69,7 @@ class Blocking:
         return get_ident()
 
     async def sleep(self, seconds: float) -> None:
-        self.unlocked(lambda: time.sleep(seconds))
+        self.unlocked(time.sleep, seconds)
 
     def call_later(self, seconds: float, call: Callable[[], None]) -> Timer:
         timer = Timer(seconds, self.call, [call])

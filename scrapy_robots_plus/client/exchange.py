@@ -35,7 +35,7 @@ class Call(Transport, Protocol, Generic[Response]):
     url: str
     method: str
     agent: str
-    body: bytes | None  # It is None for a stream, which cannot be sent twice.
+    is_stream: bool  # Its body cannot be sent twice.
 
     def error_for(self, decision: Decision) -> RobotsRefused:
         """One that the library's own handlers catch too."""
@@ -212,7 +212,7 @@ class Exchange(Generic[Response]):
         return self.state.status is not None or self._failed is not None
 
     def _sent(self, is_block_page: bool = False) -> Sent:
-        allowed = 0 if self._call.body is None else RETRY_TIMES
+        allowed = 0 if self._call.is_stream else RETRY_TIMES
         is_proxied = bool(self._call.proxy)
         return Sent(self._call.method, self._retries, allowed, is_proxied, False, is_block_page)
 
@@ -225,5 +225,5 @@ class Exchange(Generic[Response]):
         if failed and (failed.failure.retry_after or 0) > self._core.config.max_pause:
             return False
         had_no_effect = failed is not None and failed.failure.had_no_effect
-        may_repeat = call.body is not None and (call.method in IDEMPOTENT_METHODS or had_no_effect)
+        may_repeat = not call.is_stream and (call.method in IDEMPOTENT_METHODS or had_no_effect)
         return self._has_free_try or (may_repeat and self._retries < RETRY_TIMES)

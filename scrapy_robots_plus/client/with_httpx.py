@@ -148,8 +148,7 @@ class _Call(ABC):
         self.agent: str = request.headers.get("User-Agent", "")
         if self.agent in ("", f"python-{self._library.__name__}/{self._library.__version__}"):
             self.agent = request.headers["User-Agent"] = self._setup.client.user_agent
-        is_bytes = isinstance(request.stream, self._library.ByteStream)
-        self.body = b"".join(request.stream) if is_bytes else None
+        self.is_stream = not isinstance(request.stream, self._library.ByteStream)
 
     @property
     def headers(self) -> Mapping[str, str]:
@@ -209,8 +208,10 @@ class _Call(ABC):
         return is_block_page
 
     def _with(self, more_headers: Mapping[str, str]) -> Any:
-        """A copy, since a redirect takes on the headers of the original."""
+        """They go on a copy, since a redirect takes on the headers of the original."""
         given = self.request
+        if not more_headers:
+            return given
         request = self._library.Request(
             given.method,
             given.url,
@@ -266,8 +267,8 @@ class _Call(ABC):
 
 class _BlockingCall(_Call):
     async def send(self, more_headers: Mapping[str, str], exchange: Exchange[Any]) -> Any:
-        request = self._with(more_headers) if more_headers else self.request
-        return self._setup.client.runtime.unlocked(partial(self._transport.handle_request, request))
+        runtime = self._setup.client.runtime
+        return runtime.unlocked(self._transport.handle_request, self._with(more_headers))
 
     async def is_block_page(self, response: Any, test: Callable[[object], bool]) -> bool:
         def is_block_page() -> bool:
@@ -304,8 +305,7 @@ class _BlockingCall(_Call):
 
 class _AsyncCall(_Call):
     async def send(self, more_headers: Mapping[str, str], exchange: Exchange[Any]) -> Any:
-        request = self._with(more_headers) if more_headers else self.request
-        return await self._transport.handle_async_request(request)
+        return await self._transport.handle_async_request(self._with(more_headers))
 
     async def is_block_page(self, response: Any, test: Callable[[object], bool]) -> bool:
         async with aclosing(response.stream) as stream:

@@ -142,9 +142,8 @@ class _Call:
         if (site := site_of(self.url)) is None:
             raise InvalidURL(f"no valid site in {without_password(self.url)!r}")
         self.site, self.agent = site, _text(request.headers["User-Agent"])
-        body, proxies = request.body or b"", options.get("proxies")
-        body = body.encode(errors="replace") if isinstance(body, str) else body
-        self.body: bytes | None = body if isinstance(body, bytes) else None
+        self.is_stream = not isinstance(request.body or b"", (bytes, str))
+        proxies = options.get("proxies")
         self.proxy = select_proxy(self.url, proxies) if proxies else None
 
     @property
@@ -160,8 +159,9 @@ class _Call:
         return isinstance(error, _NETWORK_ERRORS) and not is_not_its_own
 
     async def send(self, more_headers: Mapping[str, str], exchange: Exchange[Any]) -> Response:
-        request = self.request.copy() if more_headers else self.request
+        request = self.request
         if more_headers:
+            request = request.copy()
             request.headers.update(more_headers)
         send = partial(self._protected.send_unchecked, request, exchange, **self._options)
         try:
@@ -193,7 +193,7 @@ class _Call:
         return response.status_code, response.headers
 
     async def is_block_page(self, response: Response, test: Callable[[object], bool]) -> bool:
-        if is_block_page := self._runtime.unlocked(partial(test, response)):
+        if is_block_page := self._runtime.unlocked(test, response):
             response.status_code = 503
         return is_block_page
 
@@ -211,7 +211,7 @@ class _Call:
 
     async def get(self, url: str, headers: dict[str, str], timeout: Timeout) -> Answer:
         get = partial(self._get, url, headers, timeout.seconds, is_cut := Event())
-        return self._runtime.unlocked(partial(within, timeout, get, is_cut.set))
+        return self._runtime.unlocked(within, timeout, get, is_cut.set)
 
     def _get(self, url: str, headers: dict[str, str], timeout: float, is_cut: Event) -> Reply:
         request, route = prepared_get(url, headers), self._protected
