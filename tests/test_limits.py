@@ -64,7 +64,17 @@ def test_a_client_sends_nothing_outside_the_hours(lab):
     assert site.log == []
 
 
-def test_nor_does_it_follow_a_redirect_to_such_a_site(lab):
+def test_a_client_that_breaks_a_visit_time_is_warned_once(lab, caplog):
+    hours = "-".join(f"{(time.gmtime().tm_hour + ahead) % 24:02}00" for ahead in (5, 7))
+    site = lab.site(f"User-agent: *\nVisit-time: {hours}", host="127.0.0.1")
+    with RobotsClient() as client, client.protect(requests.Session()) as http:
+        assert client.check(site.url())
+        assert not caplog.text
+        assert all(http.get(url).ok for url in site.urls(2))
+    assert caplog.text.count('give the site hours = "visit-time"') == 1
+
+
+def test_a_client_follows_no_redirect_to_a_site_outside_its_hours(lab):
     closed = lab.site(RULES, host="127.0.0.1")
     site = lab.site(redirect(closed.url("/robots.txt")), host="127.0.0.1")
     with RobotsClient(sites={closed.origin: {"hours": closed_hours()}}) as client:

@@ -29,6 +29,7 @@ from ..core.sites import Sites
 from ..core.waiting import Sleepers, Waiter, wait_until_allowed
 from ..features.budgets.schedule import closure
 from ..features.budgets.spending import Spending
+from ..features.budgets.visit_times import VisitTimes
 from ..features.purposes.policy import PurposePolicy
 from ..robotstxt.text import printable
 from ..settings import Config
@@ -87,6 +88,7 @@ class Core:
         self.exchanges: dict[object, Any] = {}  # Each thread or task has the one that it is in.
         self._warned_of: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
         self._resolved_name: str | None = None
+        self._visit_times = VisitTimes()
 
     def new_state(self, site: Site, agent: str, url: str, **details: Any) -> RequestState:
         if not (isinstance(agent, str) and agent.isprintable()):
@@ -99,6 +101,8 @@ class Core:
     def end(self, state: RequestState) -> None:
         """End a request. Ending the same one again does no harm."""
         self.turns.pop(state, None)
+        if state.origin.visit_time and state.in_flight:
+            self._visit_times.warn_if_broken(state.origin)
         self.sharing.end(state)
         if self.runtime.sleepers.by_subject:
             self.runtime.sleepers.wake_first(room_at(state.origin.host))

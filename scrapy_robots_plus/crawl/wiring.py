@@ -255,9 +255,9 @@ def _heed_visit_time(crawler: Crawler, origin: Origin) -> None:
 
 @hooks.once_per_crawl
 def _watch_visit_times(crawler: Crawler) -> None:
-    from ..features.budgets.visit_times import VisitTimes
+    from ..features.budgets.crawls import VisitTimeWatcher
 
-    observers_of(crawler).append(VisitTimes())
+    observers_of(crawler).append(VisitTimeWatcher())
 
 
 @hooks.once_per_crawl

@@ -76,6 +76,13 @@ def test_redirects_spend_the_budget(either_sim):
     assert len(site.paths) == 4
 
 
+def test_a_request_that_is_not_checked_spends_none(either_sim):
+    site = either_sim.site(RULES, {"/login": page(links(*"abc"))})
+    login = {"url": site.url("/login"), "meta": {"dont_obey_robotstxt": True}}
+    either_sim.crawl([login], spider={"follow": True}, **for_all(max_pages=2))
+    assert len(site.paths) == 3
+
+
 def test_the_smallest_budget_counts(sim):
     site = sim.site(RULES)
     sim.crawl(site.urls(9), ROBOTS_PLUS_SITES={"*": {"max_pages": 3}, site.host: {"max_pages": 6}})

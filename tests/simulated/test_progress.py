@@ -166,3 +166,15 @@ def test_many_slowed_sites_draw_advice_on_a_shared_server(sim, count):
     limiter = TokenBucket(5, 3)
     sim.crawl([url for _ in range(count) for url in sim.site(RULES, {"*": limiter}).urls(10)])
     assert ('ROBOTS_PLUS_PACE_BY = "address"' in sim.log) is (count > 1)
+
+
+def test_sites_that_are_cached_or_unchecked_have_rows_too(either_sim):
+    cached, ignored, waived = (either_sim.site(RULES) for _ in range(3))
+    cache = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(either_sim.folder / "cache")}
+    either_sim.crawl([cached.url()], **cache)
+    unchecked = {"url": waived.url(), "meta": {"dont_obey_robotstxt": True}}
+    requests = [cached.url(), *ignored.urls(2), unchecked]
+    crawl = either_sim.crawl(requests, ROBOTS_PLUS_IGNORE_HOSTS=[ignored.host], **cache)
+    fetched = {row.site: row.fetched for row in get_sites(crawl.crawler)}
+    assert fetched == {cached.origin: 0, ignored.origin: 2, waived.origin: 1}
+    assert crawl.stats["robots_plus/now/done"] == 3

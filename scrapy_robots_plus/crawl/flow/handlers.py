@@ -1,7 +1,6 @@
 """Gives a request to its download handler, which must not resend it too soon."""
 
 import logging
-import time
 from collections.abc import Awaitable
 from functools import partial
 from typing import Any
@@ -11,11 +10,10 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from ...core.request import RequestState
-from ...urls import site_of
-from ..common.messages import HOP, bypass_of, config_of
+from ..common.messages import HOP
 from ..compat import hooks, http_clients, seams
 from ..fetch.fetcher import Fetcher
-from ..interfaces import SendWrapper, observers_of
+from ..interfaces import SendWrapper
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +21,6 @@ logger = logging.getLogger(__name__)
 class Handlers:
     def __init__(self, crawler: Crawler, fetcher: Fetcher, wrap: SendWrapper) -> None:
         self._crawler, self.fetcher, self._wrap = crawler, fetcher, wrap
-        self._observers = observers_of(crawler)
         self._allowed: dict[str, bool] = {}  # This is how each handler is set now, by its name.
         self._wrapped: set[str] = set()  # These are wrappers, and have had a paced request.
         self._unknown: set[type] = set()
@@ -65,18 +62,6 @@ class Handlers:
     def stop(self, problem: str) -> None:
         """End a crawl in which requests could go out early."""
         seams.stop(self._crawler, seams.HookError(self._crawler, problem))
-
-    async def send_unchecked(self, send: hooks.Send, request: Request) -> Response:
-        started_at, status = time.monotonic(), None
-        try:
-            response = await self.send(send, request, None)
-            status = response.status
-            return response
-        finally:
-            if self._observers and (site := site_of(request.url)):
-                bypass = bypass_of(request, site, config_of(self._crawler))
-                for observer in self._observers:
-                    observer.bypassed(request.url, started_at, bypass, status)
 
     def _twin_for_fetches(self, name: str) -> Any:
         """A handler for our own requests, if they could use up the connections of the pages."""

@@ -72,6 +72,8 @@ class OtherClients:
                     self._warn_of_early_requests(state)
                 self.middlewares_answer = True
                 self._made_elsewhere(download, state, response)
+            else:
+                self._outcomes.answered_by_cache(state)
             self._states.end(download)
 
     def _made_elsewhere(

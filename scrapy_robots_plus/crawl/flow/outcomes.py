@@ -11,7 +11,8 @@ from ...core.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Failed, Replies, 
 from ...core.request import RequestState
 from ...core.rules.failures import STATUSES, FetchFailure
 from ...core.rules.headers import Headers
-from ..common.messages import decompressed, plain_headers, size_of
+from ...urls import site_of
+from ..common.messages import bypass_of, decompressed, plain_headers, size_of
 from ..fetch.resolver import Resolver
 from ..interfaces import observers_of
 from ..reports.sites import SiteRows
@@ -20,7 +21,7 @@ from .download import Download, Source
 from .health_checks import HealthChecks
 from .retries import Retries
 
-FAILED_STATUSES = STATUSES | {500}
+_NOT_SERVED = STATUSES | {500, None}
 _NOTABLE_HEADERS = frozenset(name.encode() for name in NOTABLE_HEADERS)
 
 
@@ -92,12 +93,22 @@ class Outcomes:
             return
         ended_at = self._sharing.clock.now()  # The next delay runs from no earlier than this.
         self._sharing.end(state)
-        if state.status and state.status not in FAILED_STATUSES and not state.is_exempt:
+        if state.status not in _NOT_SERVED and not state.is_exempt:
             self._rows.count_fetched(state.origin.site)
         for observer in self._observers:
             observer.sent(state, ended_at)
         if state.delay:
             self._summary.paced(state)
+
+    def ended_unchecked(self, request: Request, started_at: float, status: int | None) -> None:
+        if site := site_of(request.url):
+            self._rows.counts_of(site).fetched_unchecked += status not in _NOT_SERVED
+            bypass = bypass_of(request, site, self._sharing.sites.config)
+            for observer in self._observers:
+                observer.bypassed(request.url, started_at, bypass, status)
+
+    def answered_by_cache(self, state: RequestState) -> None:
+        self._rows.counts_of(state.origin.site)
 
     def _is_block_page(self, request: Request, response: Response) -> bool:
         plain = decompressed(response, self._largest_body)

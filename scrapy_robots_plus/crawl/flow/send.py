@@ -48,6 +48,7 @@ class Send:
         if (state := self._states.final(download)) is None:
             download.phase = Phase.IN_SLOT
             return pass_slot(request)
+        download.phase = Phase.TAKING_TURN
         return self._wait_and_pass(download, state, pass_slot, own_delay)
 
     def leave_slot(self, download: Download, send: hooks.Send) -> Awaitable[Response]:
@@ -56,7 +57,8 @@ class Send:
             self._states.refuse_if_excluded(download, request.url)
             if download.source is Source.FETCH:
                 return self._handlers.send(send, request, None)
-            return self._handlers.send_unchecked(send, request)
+            download.phase = Phase.SENT
+            return self._transfer_unchecked(request, send)
         if download.waiting:
             self._capacity.wait_ended(download)
         now = self._now()
@@ -70,33 +72,37 @@ class Send:
     async def _wait_and_pass(
         self, download: Download, state: RequestState, pass_slot: hooks.Send, own_delay: float
     ) -> Response | Request:
-        needs_wait = own_delay > 0 or not state.may_skip_turn(self._now())
         try:
             if own_delay:
                 await self._waits.for_own_delay(download, state, own_delay)
-            while True:
-                if needs_wait:
-                    download.phase = Phase.TAKING_TURN
-                    await self._waits.for_turn(download, state)
-                download.phase = Phase.IN_SLOT
-                self._capacity.enters_slot(download, state)
-                try:
-                    response = await pass_slot(download.request)
-                    break
-                except AskAgain:
-                    self._sharing.end(state)  # This gives the turn back.
-                finally:
-                    self._capacity.in_slots -= 1
-                    if download.failed:
-                        await self._prepare_retry(download, state)
-                needs_wait = True
+            if own_delay or not state.may_skip_turn(self._now()):
+                await self._waits.for_turn(download, state)
+            while (response := await self._pass_once(download, state, pass_slot)) is None:
                 # Scrapy clears up after the request in a moment, and would end its next transfer.
                 await self._wakeups.sleep(0)
+                await self._waits.for_turn(download, state)
         except Closing:
             return self._waits.send_back(download, state)
         if download.phase is Phase.IN_SLOT:
             self._stop_unguarded(state)
         return response
+
+    async def _pass_once(
+        self, download: Download, state: RequestState, pass_slot: hooks.Send
+    ) -> Response | None:
+        """None if the request was not sent, and must take a turn again."""
+        download.phase = Phase.IN_SLOT
+        self._capacity.enters_slot(download, state)
+        try:
+            return await pass_slot(download.request)
+        except AskAgain:
+            download.phase = Phase.TAKING_TURN
+            self._sharing.end(state)  # This gives the turn back.
+            return None
+        finally:
+            self._capacity.in_slots -= 1
+            if download.failed:
+                await self._prepare_retry(download, state)
 
     async def _transfer(
         self, download: Download, state: RequestState, send: hooks.Send
@@ -117,6 +123,15 @@ class Send:
         finally:
             outcomes.ended(state)
 
+    async def _transfer_unchecked(self, request: Request, send: hooks.Send) -> Response:
+        started_at, status = self._now(), None
+        try:
+            response = await self._handlers.send(send, request, None)
+            status = response.status
+            return response
+        finally:
+            self._outcomes.ended_unchecked(request, started_at, status)
+
     async def _prepare_retry(self, download: Download, state: RequestState) -> None:
         """This comes before any middleware sees the failure."""
         if download.failed and download.failed.retry is Retry.AFTER_CHECK:
@@ -130,11 +145,9 @@ class Send:
             self._outcomes.retries.prepare(download.request, download.failed)
 
     def _may_still_send(self, state: RequestState, now: float) -> bool:
-        rules, delay = state.rules, state.delay
+        host, rules, delay = state.origin.host, state.rules, state.delay
         may_send = state.decide(now) is SEND
-        if state.origin.host.gate.turn is not state and state.origin.host.must_leave_turn_to_probe(
-            state
-        ):
+        if host.gate.turn is not state and host.must_leave_turn_to_probe(state):
             return False  # The host began to fail during its wait.
         return may_send and state.rules is rules and self._sharing.has_turn_for(state, delay)
 

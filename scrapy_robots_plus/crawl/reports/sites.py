@@ -8,6 +8,7 @@ import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple, get_args
 
@@ -49,6 +50,13 @@ class SiteRow(NamedTuple):
     state: State
 
 
+@dataclass(slots=True)
+class Counts:
+    fetched: int = 0
+    fetched_unchecked: int = 0  # These bypassed the rules, and so spend no budget.
+    denied: int = 0
+
+
 def get_sites(crawler: Crawler) -> list[SiteRow]:
     """A row for each site of a crawl. Beyond the last 10,000, those that are done may be gone."""
     rows: SiteRows | None = hooks.shared_by(crawler).get(SiteRows)
@@ -62,21 +70,22 @@ class SiteRows(hooks.OnePerCrawl):
         # A queue that is not all in this process says here what each site has, if it can.
         self.count_stored: Callable[[], dict[Site, int] | None] = lambda: None
         self._crawler, self._stats = crawler, hooks.stats_of(crawler)
-        self._counts: dict[Site, list[int]] = {}  # Each site has its fetched and denied requests.
+        self._counts: dict[Site, Counts] = {}
         self._given_up: set[Site] = set()  # These are denied as unreachable, until a fetch.
         self._forgotten, self._most_counts = 0, 2 * DONE_KEPT
         self._backlog = Backlog()
         self._capacity: Capacity | None = None
 
-    def fetched(self, site: Site) -> int:
-        return self._counts.get(site, (0, 0))[0]
+    def counts_of(self, site: Site) -> Counts:
+        """The site has a row from now on."""
+        return self._counts.get(site) or self._add(site)
 
     def count_fetched(self, site: Site) -> None:
-        (self._counts.get(site) or self._add(site))[0] += 1
+        (self._counts.get(site) or self._add(site)).fetched += 1
         self._given_up.discard(site)
 
     def count_denied(self, site: Site, is_unreachable: bool) -> None:
-        (self._counts.get(site) or self._add(site))[1] += 1
+        self.counts_of(site).denied += 1
         if is_unreachable:
             self._given_up.add(site)
 
@@ -161,11 +170,12 @@ class SiteRows(hooks.OnePerCrawl):
                 delay = max(delay, slot.delay if slot else 0)
                 state, opens_at = _state_of(origin, now) if origin else ("crawling", now)
                 seconds_left = max(paced_for, size * delay) + max(opens_at - now, 0)
-            fetched, denied = self._counts.get(site, (0, 0))
+            counts = self._counts.get(site) or Counts()
+            fetched, denied = counts.fetched + counts.fetched_unchecked, counts.denied
             rows.append(SiteRow(site.origin, fetched, denied, size, delay, seconds_left, state))
         return rows
 
-    def _add(self, site: Site) -> list[int]:
+    def _add(self, site: Site) -> Counts:
         if len(self._counts) >= self._most_counts:
             done = [one for one in self._counts if one not in self._backlog.by_site]
             for old in islice(done, max(len(done) - DONE_KEPT, 0)):
@@ -173,7 +183,7 @@ class SiteRows(hooks.OnePerCrawl):
                 self._given_up.discard(old)
                 self._forgotten += 1
             self._most_counts = len(self._counts) + DONE_KEPT
-        return self._counts.setdefault(site, [0, 0])
+        return self._counts.setdefault(site, Counts())
 
     def close(self, reason: str) -> None:
         """Say what is left, while the scheduler still has it."""

@@ -12,6 +12,12 @@ from ...crawl.reports.sites import SiteRows
 from ...settings import uses_scrapy_redis
 from .schedule import closure
 from .spending import Spending
+from .visit_times import VisitTimes
+
+
+class VisitTimeWatcher(VisitTimes, Observer):
+    def sent(self, state: RequestState, ended_at: float) -> None:
+        self.warn_if_broken(state.origin)
 
 
 class CutOffAnswers(Observer):
@@ -48,6 +54,6 @@ def limits_of(crawler: Crawler, store: StoreCalls | None) -> Limits:
         if not settings.getbool("SCHEDULER_PERSIST"):
             rows.on_closed.append(spending.clear)
     else:
-        spending = Spending(store, fetched_before=rows.fetched)
+        spending = Spending(store, fetched_before=lambda site: rows.counts_of(site).fetched)
     spending.on_bytes_limited = CutOffAnswers(crawler).watch
     return Limits(closure, spending)
