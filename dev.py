@@ -55,6 +55,8 @@ def main(arguments: list[str]) -> int | str:
             module, rest = [f"example.{rest[0]}"], rest[1:]
     else:
         module, folder = MODULES[command], ROOT
+    if command == "test":  # Each of the many processes that the tests start would compile anew.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with subprocess.Popen([python, "-m", *module, *rest], cwd=folder) as process:
         while True:
             try:
