@@ -8,6 +8,7 @@ from scrapy import Request
 
 from scrapy_robots_plus.cli import main
 
+from ..crawls.common import with_files
 from ..lab import RESET, Answer, links, page, redirect
 from ..lab.answers import DOWN, RULES, paced, pause
 from ..lab.simulation import Simulated
@@ -172,6 +173,24 @@ def test_a_job_keeps_what_is_outside_its_hours(sim, job):
     assert site.paths == []
     sim.epoch += 11 * 3600
     assert len(sim.crawl(**settings).pages) == 3
+
+
+def test_a_job_keeps_a_page_whose_media_the_end_of_the_hours_cut_off(sim, job):
+    set_clock(sim, "2027-01-10T05:59:55+00:00")
+    site, settings = sim.site(paced(2)), {**job, **with_files(sim), **for_all(hours="22:00-06:00")}
+    request = {"url": site.url(), "meta": {"file_urls": site.urls(5, "/image")}}
+    assert sim.crawl([request], **settings).reason == "robots_deferred"
+    sim.epoch += 17 * 3600
+    assert [len(item["files"]) for item in sim.crawl(**settings).items] == [5]
+
+
+def test_but_not_if_only_the_site_of_the_media_is_closed(sim, job):
+    set_clock(sim, "2027-01-10T12:00+00:00")
+    site, images = sim.site(RULES), sim.site(RULES)
+    terms = {"ROBOTS_PLUS_SITES": {images.host: {"hours": "22:00-06:00"}}}
+    request = {"url": site.url(), "meta": {"file_urls": [images.url()]}}
+    assert sim.crawl([request], **job, **with_files(sim), **terms).reason == "finished"
+    assert (site.paths, images.log) == (["/"], [])
 
 
 @pytest.mark.parametrize(("now", "warnings"), [("12:00", 1), ("23:00", 0)])

@@ -7,7 +7,7 @@ from typing import Any
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from ..common.messages import HOP, copy_for_scheduler
+from ..common.messages import HOP, copy_for_scheduler, request_states
 from ..common.wakeups import Closing
 from ..compat import hooks
 from .capacity import Capacity
@@ -57,13 +57,19 @@ class Stopping:
 
     def keep_page_of(self, cut_short: Download) -> None:
         """The page that waits for this download would lack a file or an item, so it goes again."""
-        page = getattr(cut_short.media.page, "request", None) if cut_short.media else None
+        page = _page_of(cut_short)
         if page not in hooks.in_progress(self._engine) or page in self._kept:
             return
         has_no_effect = page.method == "GET" and not page.meta.get("dont_retry")
         if has_no_effect and hooks.is_persistent(self._crawler):
             self._kept.add(page)
             self._engine.crawl(copy_for_scheduler(page))
+
+    def keep_page_if_its_hours_are_over(self, cut_short: Download) -> None:
+        """Their end is a stop for one site. A page that could go again now would do so for ever."""
+        state = request_states.get(page) if (page := _page_of(cut_short)) else None
+        if state and state.origin.closure:
+            self.keep_page_of(cut_short)
 
     def _look(self) -> None:
         now, stops_at = self._wakeups.now(), self._wakeups.stops_at or 0
@@ -97,3 +103,8 @@ class Stopping:
                 min(left, self._longest),
                 self.scraping.downloads,
             )
+
+
+def _page_of(download: Download) -> Any:
+    """The request of the page that waits for a download, or None."""
+    return getattr(download.media.page, "request", None) if download.media else None

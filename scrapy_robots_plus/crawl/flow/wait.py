@@ -114,6 +114,8 @@ class Waits:
         waiter = _InDownloader(self, download)
         if answer := await wait_until_allowed(self._sharing, state, waiter, needs_turn):
             assert isinstance(answer, Denial)
+            if answer.reason == "delay_too_long":
+                self._stopping.keep_page_if_its_hours_are_over(download)
             raise self.states.deny(download, state, answer)
 
 
