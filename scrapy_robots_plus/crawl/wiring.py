@@ -195,7 +195,7 @@ def _build_flow(
         sharing.on_forgotten.append(observer.forgotten)
         sharing.on_widened.append(observer.paused)
     wakeups.spawn(sharing.follow)
-    wakeups.spawn(Idle(crawler, replies, waits, backlog, progress, checks).watch)
+    wakeups.spawn(Idle(crawler, replies, capacity, backlog, progress, checks).watch)
     if config.sites:
         from ..features.terms.edits import follow_edits
 

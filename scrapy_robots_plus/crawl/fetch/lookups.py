@@ -18,7 +18,7 @@ from ...core.origin import Origin
 from ...core.pacing.answers import Wait
 from ...core.request import RequestState
 from ...core.rules.failures import FetchFailure
-from ...core.rules.fetching import Attempt, FetchedFile, HealthCheck, Outcome
+from ...core.rules.fetching import Attempt, FetchedFile, Outcome
 from ...core.rules.rules import Rules
 from ...core.sharing import Sharing
 from ...robotstxt.text import printable
@@ -72,21 +72,6 @@ class Lookups:
         """The fetch takes its headers and proxy from one of the requests that wait for it."""
         self._sites.lookup_began(state.origin, self._wakeups.now())
         self._wakeups.spawn(partial(self._run, state, list(requests)))
-
-    async def test_network(self, request: Request) -> None:
-        """Ask a site that answered earlier, through the proxy of a request whose site is silent."""
-        origin, started_at = self._sites.network.last_to_answer, self._wakeups.now()
-        is_in_trouble = origin and (
-            origin.outage or origin.host.outage or origin.host.gate.pauses.of_host.length
-        )
-        if origin is None or is_in_trouble or origin.closure:
-            return
-        timeout = self._sites.config.fetch_timeout
-        outcome = await self._fetcher.fetch(origin, request, HealthCheck(origin.site), timeout)
-        if isinstance(outcome, FetchFailure):
-            self._sharing.pause_if_named(origin.host, outcome)
-        if outcome.status is not None:
-            origin.answered(started_at)
 
     async def _fetch(
         self,

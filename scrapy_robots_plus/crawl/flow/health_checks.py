@@ -47,6 +47,14 @@ class HealthChecks:
             self._replies.check_began(origin.host)
             self._wakeups.spawn(partial(self._run, origin, page))
 
+    async def test_network(self, request: Request) -> None:
+        """Ask a site that answered earlier, through the proxy of a request whose site is silent."""
+        origin = self._sites.network.last_to_answer
+        if origin is None or origin.outage or origin.host.outage:
+            return
+        if not (origin.host.gate.pauses.of_host.length or origin.closure):
+            await self._ask(origin, request, self._sites.config.fetch_timeout)
+
     def _one_waiting_for(self, host: Host) -> tuple[Origin | None, Request | None]:
         if state := host.gate.line.first or host.gate.alone:
             return state.origin, state.request()
@@ -64,14 +72,19 @@ class HealthChecks:
         return not (is_done_without or is_put_off or origin.closure)
 
     async def _run(self, origin: Origin, page: Request) -> None:
-        started_at, timeout = self._wakeups.now(), self._sites.config.fetch_timeout
-        timeout *= SLOW_FACTOR if origin.is_slow else 1
+        timeout = self._sites.config.fetch_timeout * (SLOW_FACTOR if origin.is_slow else 1)
+        outcome = await self._ask(origin, page, timeout)
+        has_answered = outcome.status is not None
+        self._replies.check_ended(origin.host, _result_of(outcome, origin, page), has_answered)
+
+    async def _ask(self, origin: Origin, page: Request, timeout: float) -> Outcome:
+        started_at = self._wakeups.now()
         outcome = await self._fetcher.fetch(origin, page, HealthCheck(origin.site), timeout)
         if isinstance(outcome, FetchFailure):
             self._sharing.pause_if_named(origin.host, outcome)
-        if has_answered := outcome.status is not None:
+        if outcome.status is not None:
             origin.answered(started_at)
-        self._replies.check_ended(origin.host, _result_of(outcome, origin, page), has_answered)
+        return outcome
 
 
 def _result_of(outcome: Outcome, origin: Origin, page: Request) -> CheckResult:

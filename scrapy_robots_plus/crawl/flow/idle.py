@@ -24,9 +24,9 @@ from ..compat import hooks
 from ..reports.progress import Progress
 from ..reports.summary import Summary
 from .backlog import MOST_AHEAD, Backlog
+from .capacity import Capacity
 from .download import Source
 from .health_checks import HealthChecks
-from .wait import Waits
 
 FINISH_REASON = "robots_deferred"
 REVIEW_SECONDS = 0.5
@@ -42,15 +42,15 @@ class Idle:
         self,
         crawler: Crawler,
         replies: Replies,
-        waits: Waits,
+        capacity: Capacity,
         backlog: Backlog,
         progress: Progress,
         checks: HealthChecks,
     ) -> None:
         self._crawler, self._engine = crawler, hooks.engine_of(crawler)
         self._replies, self._sharing, self._sites = replies, replies.sharing, replies.sharing.sites
-        self._capacity, self._lookups = waits.capacity, waits.lookups
-        self._wakeups, self._downloads = waits.capacity.wakeups, waits.capacity.downloads
+        self._capacity = capacity
+        self._wakeups, self._downloads = capacity.wakeups, capacity.downloads
         self._queued, self._queues = backlog, backlog.queues
         self._progress, self._checks = progress, checks
         self._idle_since, self._signalled_at = math.inf, -math.inf
@@ -106,7 +106,7 @@ class Idle:
 
     async def _run_network_test(self, request: Request) -> None:
         oldest = next(iter(self._sites.network.silent), None)
-        await self._lookups.test_network(request)
+        await self._checks.test_network(request)
         if oldest not in self._sites.network.silent:  # Others may have failed meanwhile.
             self._next_network_test_at = self._wakeups.now() + SILENCE_SECONDS
 

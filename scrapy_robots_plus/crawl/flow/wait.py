@@ -36,7 +36,7 @@ class Waits:
         progress: Progress,
     ) -> None:
         self.states, self.capacity, self.lookups = states, stopping.capacity, lookups
-        self._sharing, self._sites, self.now = sharing, sharing.sites, sharing.clock.now
+        self._sharing, self.now = sharing, sharing.clock.now
         self._wakeups, self._stopping, self._progress = self.capacity.wakeups, stopping, progress
 
     async def for_rules(self, download: Download, state: RequestState) -> None:
