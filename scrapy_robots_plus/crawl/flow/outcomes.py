@@ -17,7 +17,7 @@ from ..fetch.resolver import Resolver
 from ..interfaces import observers_of
 from ..reports.sites import SiteRows
 from ..reports.summary import Summary
-from .download import Download, Source
+from .download import Download
 from .health_checks import HealthChecks
 from .retries import Retries
 
@@ -54,7 +54,7 @@ class Outcomes:
         if not state.origin.host.has_served:
             self._resolver.answered(request, state.origin.site.host)
         response = response.replace(status=503) if is_block_page else response
-        sent = self._describe(download, response.status, is_block_page)
+        sent = self.retries.describe(download, response.status, is_block_page)
         sent = sent._replace(address=response.ip_address)
         headers = plain_headers(response.headers) if is_notable else {}
         download.failed = self.answered(state, sent, status, headers)
@@ -70,7 +70,7 @@ class Outcomes:
         return self._report(state, failed, was_failing)
 
     def failed(self, download: Download, state: RequestState, error: Exception) -> None:
-        sent = self._describe(download, error)
+        sent = self.retries.describe(download, error)
         failed = self._replies.failed(state, sent, FetchFailure.from_error(error))
         download.failed = self._report(state, failed, was_failing=False)
 
@@ -113,12 +113,6 @@ class Outcomes:
     def _is_block_page(self, request: Request, response: Response) -> bool:
         plain = decompressed(response, self._largest_body)
         return self._replies.is_block_page(plain.replace(request=request))
-
-    def _describe(
-        self, download: Download, outcome: int | Exception, is_block_page: bool = False
-    ) -> Sent:
-        is_scheduled = download.source is Source.SCHEDULER
-        return self.retries.describe(download.request, outcome, is_scheduled, is_block_page)
 
     def _report(
         self, state: RequestState, failed: Failed | None, was_failing: bool

@@ -16,6 +16,7 @@ from ...core.health.attempts import Retry
 from ...core.replies import Failed, Sent
 from ..common.media import MEDIA
 from ..compat import hooks
+from .download import Download, Source
 
 OWN_DONT_CACHE = "robots_plus_dont_cache"
 _free: WeakSet[Request] = WeakSet()  # These have just had a try that does not count.
@@ -36,12 +37,9 @@ class Retries:
         self._allows_all = settings.getbool("HTTPERROR_ALLOW_ALL")
 
     def describe(
-        self,
-        request: Request,
-        outcome: int | Exception,
-        is_scheduled: bool,
-        is_block_page: bool = False,
+        self, download: Download, outcome: int | Exception, is_block_page: bool = False
     ) -> Sent:
+        request, is_scheduled = download.request, download.source is Source.SCHEDULER
         if isinstance(outcome, int):
             is_retried = outcome in self._statuses or self._is_added(request, outcome)
         else:

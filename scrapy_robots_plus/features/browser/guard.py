@@ -47,7 +47,7 @@ class Guard:
         self, send: hooks.Send, request: Request, state: RequestState | None
     ) -> Response:
         if state:
-            self._permits.note_rendered(state)
+            state.shares_turn()
         self._loop = asyncio.get_running_loop()
         render = Render(request, self._agents.final(request), state, self._loop.create_future())
         own_callback = request.meta.get(CALLBACK)

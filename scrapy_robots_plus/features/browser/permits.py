@@ -88,9 +88,6 @@ class Permits:
         self._wakeups, self._lookups, self._outcomes = wakeups, lookups, outcomes
         self._observers = observers_of(crawler)
 
-    def note_rendered(self, state: RequestState) -> None:
-        state.shares_turn()
-
     async def ask(self, render: Render, asked: Asked) -> Permit:
         is_navigation, site = asked.kind == "navigation", site_of(asked.url)
         if is_navigation and not asked.is_redirect:
@@ -161,7 +158,7 @@ class Permits:
         self, render: Render, state: RequestState, asked: Asked, takes_turn: bool
     ) -> Permit:
         if takes_turn:
-            self.note_rendered(state)
+            state.shares_turn()
             state.started(self._wakeups.now())
             render.turns = [state, *(other for other in render.turns if other.in_flight)]
             self._wakeups.call_later(LONGEST_TURN, partial(self._outcomes.ended, state))

@@ -109,8 +109,15 @@ class Feeds:
             patches.around_open(slot.storage, partial(self._open, batch, _line_end(slot)))
 
     def _safety_of(self, slot: FeedSlot) -> Safety:
-        is_overwritten = slot.feed_options.get("overwrite") and not self._own.may_append_to(slot)
-        return _safety_of(slot, bool(is_overwritten))
+        """A subclass may do anything with its file, so only Scrapy's own classes count as plain."""
+        options = slot.feed_options
+        has_a_new_name = "%(batch_time)s" in slot.uri_template or "%(time)s" in slot.uri_template
+        writes_lines = slot.exporters[slot.format] in (JsonLinesItemExporter, CsvItemExporter)
+        is_plain_file = type(slot.storage) is FileFeedStorage and not options.get("postprocessing")
+        if writes_lines and is_plain_file:
+            is_overwritten = options.get("overwrite") and not self._own.may_append_to(slot)
+            return Safety.NEVER if is_overwritten and not has_a_new_name else Safety.WRITTEN
+        return Safety.STORED if options["batch_item_count"] and has_a_new_name else Safety.NEVER
 
     def _open_as_own(
         self, storage: Any, original: Callable[..., IO[bytes]], spider: Spider
@@ -205,16 +212,6 @@ class Feeds:
             is_at_start = batch.template not in self._opened
             reason = "robots_error" if is_at_start else FINISH_REASON
             hooks.close_spider(hooks.engine_of(self._crawler), reason, has_failed=is_at_start)
-
-
-def _safety_of(slot: FeedSlot, is_overwritten: bool) -> Safety:
-    """A subclass may do anything with its file, so only Scrapy's own classes count as plain."""
-    options = slot.feed_options
-    has_a_new_name = "%(batch_time)s" in slot.uri_template or "%(time)s" in slot.uri_template
-    writes_lines = slot.exporters[slot.format] in (JsonLinesItemExporter, CsvItemExporter)
-    if writes_lines and type(slot.storage) is FileFeedStorage and not options.get("postprocessing"):
-        return Safety.NEVER if is_overwritten and not has_a_new_name else Safety.WRITTEN
-    return Safety.STORED if options["batch_item_count"] and has_a_new_name else Safety.NEVER
 
 
 def _line_end(slot: FeedSlot) -> bytes | None:
