@@ -71,7 +71,7 @@ class Wakeups:
             except Exception:  # Whatever waits for this task would wait for ever.
                 logger.exception("A background task failed, so the crawl stops.")
                 if not self.closing:
-                    await hooks.close_as_failed(self._engine, "robots_error")
+                    await hooks.close(self._engine, "robots_error", has_failed=True)
 
         call_later(0, lambda: None if self.is_cancelled else hooks.spawn(run()))
 

@@ -58,9 +58,9 @@ _CANCELLATIONS = (
 LOGIN_META = ("http_user", "http_pass", "http_auth_domain", "_auth_origin")
 
 
-def close_as_failed(engine: ExecutionEngine, reason: str) -> Coroutine[Any, Any, None]:
-    """`scrapy crawl` then exits with 1, where Scrapy allows for that."""
-    flag: dict[str, Any] = {"error": True} if HAS_FAILED_CRAWLS else {}
+def close(engine: ExecutionEngine, reason: str, has_failed: bool) -> Coroutine[Any, Any, None]:
+    """If it has failed, `scrapy crawl` exits with 1, where Scrapy allows for that."""
+    flag: dict[str, Any] = {"error": True} if has_failed and HAS_FAILED_CRAWLS else {}
     return engine.close_spider_async(reason=reason, **flag)
 
 
@@ -73,12 +73,7 @@ def close_if_asked(engine: ExecutionEngine, error: object) -> None:
 def close_spider(engine: ExecutionEngine, reason: str, has_failed: bool = False) -> None:
     """Begin to close it, unless it is closing already."""
     if engine._slot and not engine._slot.closing:
-        closing = close_as_failed if has_failed else _close
-        spawn(closing(engine, reason))
-
-
-def _close(engine: ExecutionEngine, reason: str) -> Coroutine[Any, Any, None]:
-    return engine.close_spider_async(reason=reason)
+        spawn(close(engine, reason, has_failed))
 
 
 def verifies_certificates(settings: BaseSettings) -> bool:

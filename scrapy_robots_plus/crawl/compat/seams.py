@@ -96,7 +96,7 @@ def warn(problem: str, seam: Seam) -> None:
 
 def stop(crawler: Crawler, error: HookError) -> None:
     logger.error("%s", error, extra={"spider": crawler.spider})
-    hooks.spawn(hooks.close_as_failed(hooks.engine_of(crawler), "robots_unguarded"))
+    hooks.spawn(hooks.close(hooks.engine_of(crawler), "robots_unguarded", has_failed=True))
 
 
 def _missing(owner: object, seam: Seam) -> str:
