@@ -7,7 +7,7 @@ Cluster slot of scrapy-redis's own key. docs/formats.md has the format.
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
@@ -264,30 +264,26 @@ class RedisQueue:
 
     def paced_sites(self) -> Iterator[tuple[bytes, float, int]]:
         """Each paced site, with its delay and its number of requests."""
-        client = self.connection.client
         with as_store_error():
-            paces = dict(client.hscan_iter(self.keys["delays"], count=BATCH))
-            with client.pipeline(transaction=False) as batch:
-                for name in paces:
-                    batch.zlexcount(self.keys["requests"], b"[%b\0" % name, b"(%b\1" % name)
-                sizes = batch.execute()
-        for (name, pace), size in zip(paces.items(), sizes, strict=True):
-            if size:
-                yield name, int(pace.split()[1]) / 1000, size
+            paces = dict(self.connection.client.hscan_iter(self.keys["delays"], count=BATCH))
+        for name, size in self._sizes(paces).items():
+            yield name, int(paces[name].split()[1]) / 1000, size
 
     def queued_sites(self) -> Counter[str]:
         """How many requests each origin has. A dash stands for those that obey no rules."""
-        client = self.connection.client
         with as_store_error():
-            names = [name for name, _ in client.zscan_iter(self.keys["ready"], count=BATCH)]
-            with client.pipeline(transaction=False) as batch:
-                for name in (names := list(dict.fromkeys(names))):
-                    batch.zlexcount(self.keys["requests"], b"[%b\0" % name, b"(%b\1" % name)
-                sizes = batch.execute()
+            ready = dict(self.connection.client.zscan_iter(self.keys["ready"], count=BATCH))
         queued: Counter[str] = Counter()
-        for name, size in zip(names, sizes, strict=True):
+        for name, size in self._sizes(ready).items():
             queued[name.decode(errors="replace").partition(" ")[0]] += size
-        return +queued
+        return queued
+
+    def _sizes(self, names: Collection[bytes]) -> dict[bytes, int]:
+        """How many requests each of these queues has. Empty ones are left out."""
+        with as_store_error(), self.connection.client.pipeline(transaction=False) as batch:
+            for name in names:
+                batch.zlexcount(self.keys["requests"], b"[%b\0" % name, b"(%b\1" % name)
+            return {name: size for name, size in zip(names, batch.execute(), strict=True) if size}
 
     def clear(self) -> None:
         kept = self.keys["workers"], self.keys["counter"]
