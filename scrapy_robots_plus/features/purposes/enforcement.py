@@ -72,9 +72,12 @@ class Enforcement(hooks.OnePerCrawl):
         kind = "nofollow" if isinstance(output, Request) else "item"
         if output is None or kind not in drops:
             return True
-        state = request_states.get(page.request) if page.request else None
-        self._denials.drop(kind, _HEADINGS[kind], site, page.url, drops[kind], state)
+        self._drop(kind, site, page, drops[kind])
         return False
+
+    def _drop(self, kind: str, site: Site, page: Response, denial: Denial) -> None:
+        state = request_states.get(page.request) if page.request else None
+        self._denials.drop(kind, _HEADINGS[kind], site, page.url, denial, state)
 
     def watch_early_downloads(self) -> Callable[[Request, Response], Response]:
         """Returns a process_response, for what a pipeline downloads before `install` is called."""
@@ -160,14 +163,7 @@ class Enforcement(hooks.OnePerCrawl):
             refusal = first_refusal(said, self._config.purposes_at(page.url))
             if refusal and (site := site_that_counts(page, self._config)):
                 for _ in requests:
-                    self._denials.drop(
-                        "image",
-                        _HEADINGS["image"],
-                        site,
-                        page.url,
-                        denial_for(refusal),
-                        request_states.get(page.request),
-                    )
+                    self._drop("image", site, page, denial_for(refusal))
                 return []
         self._images.update(requests)
         return requests

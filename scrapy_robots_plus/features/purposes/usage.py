@@ -34,18 +34,16 @@ def read_usage(field: str, value: str) -> list[tuple[str, bool]]:
 def robots_preferences(robots: RobotsTxt, url: str, user_agent: str) -> list[Preference]:
     """What the crawler's group says about the use of `url`, and the refusals above every group."""
     records = robots.group(user_agent).records
-    if (index := _indexes.get(records)) is None:
-        index = _indexes[records] = _index(records.lines)
-    said = _matching(index, url) if index else []
-    if robots.records_above_groups:
-        if (index := _indexes.get(robots)) is None:
-            index = _indexes[robots] = _index(robots.records_above_groups)
-        said += [preference for preference in _matching(index, url) if not preference.allowed]
-    return said
+    said = _matching(records, records.lines, url)
+    above = _matching(robots, robots.records_above_groups, url)
+    return said + [preference for preference in above if not preference.allowed]
 
 
-def _matching(index: _Index, url: str) -> list[Preference]:
-    path = path_of(url)
+def _matching(owner: Records | RobotsTxt, lines: list[Line], url: str) -> list[Preference]:
+    """`lines` are indexed once, and the index lives as long as their `owner`."""
+    if (index := _indexes.get(owner)) is None:
+        index = _indexes[owner] = _index(lines)
+    path = path_of(url) if index else ""
     return [
         preference
         for matcher, by_pattern in index
