@@ -47,8 +47,7 @@ class Audit:
         self._pauses: dict[str, list[_Span]] = {}  # Those that are long over are dropped.
         self._edits: dict[str, list[_Span]] = {}  # Each origin has its delays from edited terms.
         self._limits = LimitsAudit()
-        self._without_store: set[str] = set()
-        self._limit_pauses: set[str] = set()  # These runs wait for a day at most.
+        self._starts: dict[str, Event] = {}  # The "run" event of each run.
 
     def add(self, event: Event, place: tuple[str, int]) -> list[str]:
         """What does not hold, given the events before this one."""
@@ -88,14 +87,12 @@ class Audit:
         host, own = without_www(site.host), self._runs[event["run"]].pace_name(site)
         if not is_loopback(host):
             return list({host, own})
-        return [f"{host} {site.port}", *([] if event["run"] in self._without_store else [own])]
+        has_store = self._starts[event["run"]].get("has_store")
+        return [f"{host} {site.port}", *([own] if has_store else [])]
 
     def _run(self, event: Event) -> list[str]:
         self.counts["runs"] += 1
-        if not event.get("has_store"):
-            self._without_store.add(event["run"])
-        if event.get("sealed"):
-            self._limit_pauses.add(event["run"])
+        self._starts[event["run"]] = event
         self._runs[event["run"]] = Config(
             purposes=tuple(event["purposes"]),
             also_obey=tuple(event["also_obey"]),
@@ -171,13 +168,12 @@ class Audit:
         problems, terms = self._check(event, file, place), self._terms_of(event)
         if event.get("within_page"):
             return problems
-        if terms.hours or terms.has_a_budget:
-            asked = self.files.visit_time(file, event["agent"])
-            problems += self._limits.problems(event, site, terms, asked)
+        asked_delay, visit_time = self.files.timing(file, event["agent"])
+        problems += self._limits.problems(event, site, terms, visit_time)
         needs_tdmrep = PurposePolicy(config.purposes).extra_file(terms)
         if needs_tdmrep and not (file.tdmrep or event.get("own")):
             problems.append(f"{url} was sent under a tdmrep.json that is not in the trail")
-        delay = delay_in_force(self.files.delay(file, event["agent"]), terms, config)
+        delay = delay_in_force(asked_delay, terms, config)
         span = _Span(event["run"], event["started"], event["ended"], delay, origin=site.origin)
         return problems + self._timing(url, self._pace_names(event, site), span)
 
@@ -185,7 +181,8 @@ class Audit:
         problems = []
         pauses = (pause for host in hosts for pause in self._pauses.get(host, ()))
         for pause in pauses if self._runs[span.run].obey_crawl_delay else ():
-            limit = LONGEST_PAUSE if span.run in self._limit_pauses else pause.seconds
+            # The releases that seal their runs also wait for a day at most.
+            limit = LONGEST_PAUSE if self._starts[span.run].get("sealed") else pause.seconds
             is_own = pause.run == span.run
             begins = pause.started + (ROUNDING if is_own else PAUSE_SPREADS)
             ends = min(pause.ended, pause.started + limit) - CLOCK_SKEW

@@ -37,8 +37,7 @@ class Files:
         self._kept: dict[InForce, Rules] = {}
         self._kept_bytes = 0
         self._numbers: dict[InForce, int] = {}
-        self._delays: dict[tuple[InForce, str], float] = {}
-        self._visit_times: dict[tuple[InForce, str], VisitTime | None] = {}
+        self._timings: dict[tuple[InForce, str], tuple[float, VisitTime | None]] = {}
         self._parse: Callable[[InForce], Rules] = lru_cache(1)(self._rules)
 
     def close(self) -> None:
@@ -58,18 +57,14 @@ class Files:
             self._kept_bytes += len(rules.parsed.body)
         return self._kept.get(file)
 
-    def delay(self, file: InForce, agent: str) -> float:
+    def timing(self, file: InForce, agent: str) -> tuple[float, VisitTime | None]:
+        """The delay and the Visit-time that a file asks of an agent."""
         if rules := self.at_hand(file):
-            return rules.delay_seconds(agent)
-        if (file, agent) not in self._delays:
-            self._delays[file, agent] = self._parse(file).delay_seconds(agent)
-        return self._delays[file, agent]
-
-    def visit_time(self, file: InForce, agent: str) -> VisitTime | None:
-        if (file, agent) not in self._visit_times:
-            rules = self.at_hand(file) or self._parse(file)
-            self._visit_times[file, agent] = rules.robots.visit_time(agent)
-        return self._visit_times[file, agent]
+            return rules.delay_seconds(agent), rules.robots.visit_time(agent)
+        if (file, agent) not in self._timings:
+            rules = self._parse(file)
+            self._timings[file, agent] = rules.delay_seconds(agent), rules.robots.visit_time(agent)
+        return self._timings[file, agent]
 
     def put_off(self, file: InForce, entry: Any) -> None:
         number = self._numbers.setdefault(file, len(self._numbers))
