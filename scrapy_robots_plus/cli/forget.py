@@ -2,12 +2,12 @@
 
 from argparse import Namespace
 
-from ..core.interfaces import Document, Store
+from ..core.interfaces import Store
 from ..core.pacing import host_documents
 from ..features.budgets import spending
 from ..robotstxt.text import printable
 from ..urls import Site, is_dns_name, registered_domain, site_of, without_www
-from .named_stores import stores_named
+from .named_stores import document_of, stores_named
 from .sources import typed_site
 from .terminal import print_json
 
@@ -32,10 +32,6 @@ def run(options: Namespace) -> int:
     return 0
 
 
-def _named_by(document: Document, now: float) -> object:
-    return document.get("named_by")
-
-
 def _forget(site: Site, store: Store) -> bool:
     """Whether the store knew anything. Running crawls are told either way."""
     host = without_www(site.host)
@@ -43,13 +39,13 @@ def _forget(site: Site, store: Store) -> bool:
     stored, names_its_port = store.documents("host:"), site.origin.endswith(f":{site.port}")
     # Under ROBOTS_PLUS_PACE_BY = "domain", a host's pause is kept under its domain.
     domain = f"host:{registered_domain(host)}"
-    if domain in stored and store.update(domain, lambda document, now: document.get("is_domain")):
+    if document_of(store, domain).get("is_domain"):
         keys.add(domain)
     for key in stored:
         name, _, port = key.removeprefix("host:").partition(" ")
         if name == host and (not names_its_port or port == str(site.port)):
             keys.add(key)
-        elif not is_dns_name(name) and store.update(key, _named_by) == host:
+        elif not is_dns_name(name) and document_of(store, key).get("named_by") == host:
             keys.add(key)  # Under "address" it is kept under that, with the name that asked last.
 
     def is_its_file(url: str) -> bool:

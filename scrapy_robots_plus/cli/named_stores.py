@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..core.interfaces import Store
+from ..core.interfaces import Document, Store
 from ..core.stores.base import StoreError
 from ..core.stores.user import user_file
 from ..settings import REDIS_SCHEMES, Config
@@ -44,6 +44,11 @@ def queues_at(url: str, key: str | None) -> Iterator[list["RedisQueue"]]:
             yield [RedisQueue(connection, key)] if key else RedisQueue.all_in(connection)
     except StoreError as error:
         raise CommandError(f"cannot use that server: {error}") from None
+
+
+def document_of(store: Store, key: str) -> Document:
+    """A stored document, which is empty if there is none. Nothing is written."""
+    return store.update(key, lambda document, now: dict(document))
 
 
 def _urls(typed: str | None) -> list[str]:

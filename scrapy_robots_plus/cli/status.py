@@ -14,7 +14,7 @@ from ..core.rules.failures import Cause
 from ..robotstxt.text import printable
 from ..settings import REDIS_SCHEMES
 from ..stores import QUEUED_SITES
-from .named_stores import queues_at, stores_named
+from .named_stores import document_of, queues_at, stores_named
 from .terminal import coloured, duration, print_json
 
 if TYPE_CHECKING:
@@ -49,9 +49,7 @@ def run(options: Namespace) -> int:
 
 def _state_of_job(stores: list[Store]) -> dict[str, Any]:
     """It is empty unless a job's crawl has noted its queue in the store."""
-    queued = (
-        stores[0].update(QUEUED_SITES, lambda noted, now: noted.get("sites")) if stores else None
-    )
+    queued = document_of(stores[0], QUEUED_SITES).get("sites") if stores else None
     return {} if queued is None else {"queued_sites": _largest_first(queued)}
 
 
@@ -78,7 +76,7 @@ def _paced_sites(stores: list[Store]) -> list[dict[str, Any]]:
     """A turn is stored while a request is in flight, and for the delay after it."""
     found = []
     for key in stores[0].documents("turn:") if stores else ():
-        if delay := stores[0].update(key, lambda turn, now: turn.get("delay")):
+        if delay := document_of(stores[0], key).get("delay"):
             found.append({"site": key.removeprefix("turn:").replace(" ", ":"), "delay": delay})
     return sorted(found, key=lambda site: -site["delay"])
 
