@@ -180,7 +180,8 @@ class Lookup:
         if self._is_valid(file) or not self._sharing.shares_files:
             return await self._use_or_fetch(file)
         lease = Lease(self._sharing, self._store, f"fetch:{self._key}", self._key)
-        # Failures are not shared, so a process waits out only one other's attempt.
+        # A failed fetch leaves nothing in the store. So wait for another process's fetch only as
+        # long as one attempt can take, and then fetch the file here.
         patient_until = self._clock.now() + self._config.fetch_timeout + LEASE
         try:
             while not self._is_valid(file) and self._clock.now() < patient_until:

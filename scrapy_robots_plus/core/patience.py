@@ -43,7 +43,7 @@ class Review:
         self._network, self._config = sites.network, sites.config
         self._now, self._idle_since = now, idle_since
         self._due: dict[Outage, Origin | Host] = {}
-        # The sites that count as one are kept under None.
+        # Sites that may be failing because our own network is down share the key None.
         self._requests: Counter[Outage | Pause | Host | None] = Counter()
         self._began_at: dict[Outage | None, float] = {}
         suspensions = {

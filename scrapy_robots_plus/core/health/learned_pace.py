@@ -9,8 +9,10 @@ from .pace import Backoff, PaceChange
 class LearnedPace:
     def __init__(self) -> None:
         self.backoff: Backoff | None = None  # There is one from the first suspension on.
-        self.is_shared = True  # A pace that rests on a guess binds only this crawl.
-        self.changes_made = 0  # They are counted, so that an older pace from a store undoes none.
+        # False if the site has not asked us to slow down. Such a pace is not written to a store.
+        self.is_shared = True
+        # If this count grows while a store is being read, the pace that it returns is out of date.
+        self.changes_made = 0
         self._changes: list[PaceChange] = []
         self._unshared_starts = 0
 

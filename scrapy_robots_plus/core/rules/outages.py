@@ -27,8 +27,8 @@ class Outage:
     retry_at: float = -math.inf
     probe_at: float = -math.inf  # This is its turn among the sites that count as one.
     asked_for: float = 0  # The site asked for this many seconds, if it named a time.
-    waited: float = 0  # These seconds went to times that it named before.
-    excused: float = 0  # These are the ones since its last failure that named none.
+    waited: float = 0  # The sum of the waits that the site asked for before `asked_for`.
+    excused: float = 0  # The part of `waited` that is yet to be taken off the outage's age.
     unresolved: bool = False
     # At this many attempts in a row its name did not resolve, and others did.
     times_missing: int = 0

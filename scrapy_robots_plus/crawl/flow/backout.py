@@ -73,7 +73,8 @@ class Backout:
 
     def _wait_began(self) -> None:
         self._set_limit_for_media()
-        # An engine that finds no reason to back out must have asked its downloader.
+        # Test our patch: an engine that need not back out should have called `_needs_backout`,
+        # which clears the flag. If the flag is still set, this Scrapy goes past the patch.
         if self._may_be_unasked and not type(self._engine).needs_backout(self._engine):
             if self._may_be_unasked:
                 seams.warn("no longer asks its downloader whether to back out", seams.BACKOUT)

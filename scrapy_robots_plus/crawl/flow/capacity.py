@@ -106,7 +106,8 @@ class Capacity:
             self.on_wait()
             hooks.wake(self._engine)
             if wait is None or wait.kind is not OwnLimit.ROOM:
-                self._wake_next_for_room()  # This one may have taken up the room till now.
+                # This request no longer counts against the limit, so a held one may fit now.
+                self._wake_next_for_room()
 
     def wait_ended(self, download: Download) -> None:
         self.waiting_for_sites.discard(download)

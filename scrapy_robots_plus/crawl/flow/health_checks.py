@@ -92,7 +92,7 @@ def _result_of(outcome: Outcome, origin: Origin, page: Request) -> CheckResult:
         return CheckResult.SERVED
     if outcome.status is None or outcome.status >= 500 or outcome.is_pages_failure:
         return CheckResult.FAILED
-    # If the file came from a store, the page shows whether the crawl logs in.
+    # `had_login` is None if this run has not fetched robots.txt. Then go by the page's headers.
     had_login = has_login(page) if origin.had_login is None else origin.had_login
     rules = origin.rules()
     # A run that begins during a ban has never seen another answer, but the run before it did.

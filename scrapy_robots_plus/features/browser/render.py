@@ -39,7 +39,7 @@ class Render:
     request: Request
     agent: str
     state: RequestState | None  # It belongs to the page that is showing.
-    # It gets an outcome if a navigation cuts the download short.
+    # This future gets a redirect or an error if a navigation ends the download early.
     ending: "asyncio.Future[Response]"
     page: Any = None
     has_navigated: bool = False
