@@ -6,7 +6,7 @@ from ..core.interfaces import Store
 from ..core.pacing import host_documents
 from ..features.budgets import spending
 from ..robotstxt.text import printable
-from ..urls import Site, is_dns_name, registered_domain, site_of, without_www
+from ..urls import Site, registered_domain, site_of, without_www
 from .named_stores import document_of, stores_named
 from .sources import typed_site
 from .terminal import print_json
@@ -35,7 +35,9 @@ def run(options: Namespace) -> int:
 def _forget(site: Site, store: Store) -> bool:
     """Whether the store knew anything. Running crawls are told either way."""
     host = without_www(site.host)
-    keys = {f"host:{host}"}
+    # Under ROBOTS_PLUS_PACE_BY = "address", a host's pause is kept under its address.
+    names = {host, document_of(store, f"address:{host}").get("address", host)}
+    keys = {f"host:{name}" for name in names}
     stored, names_its_port = store.documents("host:"), site.origin.endswith(f":{site.port}")
     # Under ROBOTS_PLUS_PACE_BY = "domain", a host's pause is kept under its domain.
     domain = f"host:{registered_domain(host)}"
@@ -43,10 +45,8 @@ def _forget(site: Site, store: Store) -> bool:
         keys.add(domain)
     for key in stored:
         name, _, port = key.removeprefix("host:").partition(" ")
-        if name == host and (not names_its_port or port == str(site.port)):
+        if name in names and (not names_its_port or port == str(site.port)):
             keys.add(key)
-        elif not is_dns_name(name) and document_of(store, key).get("named_by") == host:
-            keys.add(key)  # Under "address" it is kept under that, with the name that asked last.
 
     def is_its_file(url: str) -> bool:
         return (other := site_of(url)) is not None and without_www(other.host) == host

@@ -217,8 +217,8 @@ class Core:
         """Behind a proxy a name may mean another server, and must not be looked up here."""
         if not origin.needs_address or transport.proxy or has_proxy_in_environment(origin.site):
             return
-        if address := await self.runtime.blocking(partial(address_of, origin.site.host)):
-            self.sites.place_at(origin, address)
+        address = await self.runtime.blocking(partial(address_of, origin.site.host))
+        await self.sharing.place(origin, address)
 
     def warn_of_wait(self, state: RequestState, wait: Wait) -> None:
         """Say once why a program stands still."""

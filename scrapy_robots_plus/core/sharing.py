@@ -213,6 +213,13 @@ class Sharing:
         self._store_id, age = found
         return TimeLeft(state.delay - age, state.delay) if age < state.delay else None
 
+    async def place(self, origin: Origin, resolved: str | None) -> None:
+        """Have an origin that `needs_address` share the pace of all others at its address."""
+        name = without_www(origin.site.host)
+        agree = partial(host_documents.agree_on_address, resolved=resolved)
+        if address := await self.paces[0].ask(name, _update(f"address:{name}", agree)) or resolved:
+            self.sites.place_at(origin, address)
+
     def met_others(self, delay: float) -> None:
         self._others_until = max(self._others_until, self.clock.now() + OTHERS_SECONDS + delay)
 
@@ -397,8 +404,6 @@ class Sharing:
             change(document, now)
             if self.sites.config.pace_by == "domain":  # `forget` must know.
                 document["is_domain"] = True
-            elif self.sites.config.pace_by == "address":
-                document["named_by"] = without_www(host.site.host)
 
         def announce(key: str, store: Store) -> None:
             store.update(key, change_and_mark)

@@ -43,7 +43,6 @@ class Sites:
         return origin.host if origin else self.hosts.get(self.config.pace_name(site))
 
     def place_at(self, origin: Origin, address: str) -> None:
-        """Have an origin that `needs_address` share the pace of all others at that address."""
         origin.move_to(self._host(address, origin.site))
 
     def lookup_began(self, origin: Origin, now: float) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from itertools import pairwise
 
 import pytest
 from scrapy import Request
@@ -245,3 +246,30 @@ def test_a_pause_of_an_address_binds_its_names_until_one_is_forgotten(either_sim
     main(["forget", asking.host])
     either_sim.run(10)
     assert len(crawl.pages) == 2
+
+
+def test_www_and_its_bare_name_keep_one_delay_on_two_addresses(sim):
+    bare, www = (sim.site(paced(10), host=name) for name in ("shop.test", "www.shop.test"))
+    sim.addresses = {bare.host: "192.0.2.1", www.host: "192.0.2.2"}
+    sim.crawl(bare.urls(3) + www.urls(3), ROBOTS_PLUS_PACE_BY="address")
+    times = sorted(one.at for one in bare.visits + www.visits)
+    assert min(later - earlier for earlier, later in pairwise(times)) >= 10
+
+
+def test_so_do_crawls_that_are_given_different_addresses_for_a_name(sim):
+    site = sim.site(paced(10))
+    for address in "192.0.2.1", "192.0.2.2":
+        sim.addresses = {site.host: address}
+        sim.start(site.urls(20), ROBOTS_PLUS_PACE_BY="address")
+        sim.run(1)
+    sim.run(100)
+    assert min(site.gaps) >= 10
+
+
+@pytest.mark.parametrize("later_address", ["192.0.2.2", None])
+def test_and_a_pause_holds_in_the_next_run(sim, later_address):
+    site = sim.site(RULES, {"*": [pause(5000), page()]})
+    for address in "192.0.2.1", later_address:
+        sim.addresses = {site.host: address}
+        sim.crawl([site.url()], ROBOTS_PLUS_PACE_BY="address")
+    assert len(site.paths) == 1

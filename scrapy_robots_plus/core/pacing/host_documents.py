@@ -14,6 +14,7 @@ from .leases import TimeLeft
 from .pauses import WHOLE_HOST, covers
 
 FAILURE_KEPT = 90 * 86400.0
+ADDRESS_KEPT = 7 * 86400.0
 
 
 class Snapshot(NamedTuple):
@@ -141,6 +142,16 @@ def merge(host: Document, other: Document) -> None:
             ours.update(paused_until=until, pause_length=length)
             ours["pause_cause"] = theirs.get("pause_cause")
             _keep(host, until)
+
+
+def agree_on_address(name: Document, now: float, *, resolved: str | None) -> str | None:
+    """A name may have several addresses, so all processes go by the one that was stored first.
+
+    That address lapses once the name has long stopped resolving to it.
+    """
+    if resolved and name.setdefault("address", resolved) == resolved:
+        _keep(name, now + ADDRESS_KEPT)
+    return name.get("address")
 
 
 def _backoff(host: Document, now: float) -> Backoff | None:

@@ -102,10 +102,8 @@ class Lookups:
 
     async def _look_up(self, state: RequestState, requests: list[Request]) -> None:
         origin, cache = state.origin, self._fetcher.http_cache
-        if origin.needs_address and (address := await self._address_of(origin, requests[0])):
-            named = origin.host
-            self._sites.place_at(origin, address)
-            self.on_moved(named)
+        if origin.needs_address:
+            await self._place(origin, requests[0])
         fetch = partial(self._fetch, origin, requests)
         lookup = Lookup(self._sharing, state, fetch, cache)
         new_rules = await lookup.run()
@@ -127,12 +125,14 @@ class Lookups:
                 response=_as_response(origin.site, new_rules.file),
             )
 
-    async def _address_of(self, origin: Origin, page: Request) -> str | None:
+    async def _place(self, origin: Origin, page: Request) -> None:
         """Behind a proxy a name may mean another server, and must not be looked up here."""
         if page.meta.get("proxy") or has_proxy_in_environment(origin.site):
-            return None
-        timeout = self._sites.config.fetch_timeout
-        return await self._fetcher.servers.address_of(origin.site.host, timeout)
+            return
+        named, timeout = origin.host, self._sites.config.fetch_timeout
+        address = await self._fetcher.servers.address_of(origin.site.host, timeout)
+        await self._sharing.place(origin, address)
+        self.on_moved(named)
 
     def _report_fetch(self, origin: Origin, outcome: Outcome) -> None:
         for observer in self._observers:
