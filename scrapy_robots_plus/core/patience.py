@@ -234,4 +234,6 @@ def has_failed_too_long(
     outage = suspension.outage
     if outage is None or outage.asked_for or origin.host.has_served:
         return False
-    return now >= outage.began_at + max_pause
+    # A site that was not asked lately, as outside its hours, may have been back for long.
+    was_tried_lately = now < outage.tried_at + LONGEST_RETRY + LATER_RETRY
+    return was_tried_lately and now >= outage.began_at + max_pause

@@ -11,9 +11,9 @@ from scrapy_robots_plus.cli import main
 
 from ..crawls.common import with_files
 from ..lab import RESET, Answer, links, page, redirect
-from ..lab.answers import DOWN, RULES, paced, pause
+from ..lab.answers import DOWN, RULES, down_until, paced, pause
 from ..lab.simulation import Simulated
-from .common import add_to
+from .common import add_to, busy
 
 VISIT_TIME = "User-agent: *\nVisit-time: 2200-0600\n"
 
@@ -165,6 +165,69 @@ def test_nor_a_redirect_of_another_sites_robots_txt(either_sim):
     crawl = either_sim.crawl([site.url(), other.url()], ROBOTS_PLUS_SITES=terms)
     assert closed.log == []
     assert (crawl.pages, crawl.reasons) == ([other.url()], ["unreachable"])
+
+
+@pytest.mark.parametrize("held_by", ["its slot", "its server"])
+def test_nor_a_fetch_that_waited_until_they_were_over(either_sim, held_by):
+    set_clock(either_sim, "2027-01-10T05:59:55+00:00")
+    if held_by == "its slot":
+        sites, settings = [either_sim.site([DOWN, RULES])], {"DOWNLOAD_DELAY": 20}
+    else:
+        sites, settings = [either_sim.site(Answer(RULES, after=3)) for _ in range(60)], {}
+    either_sim.addresses = {site.host: "192.0.2.1" for site in sites}
+    urls = [site.url() for site in sites]
+    crawl = either_sim.crawl(urls, **settings, **for_all(hours="06:30-06:00"))
+    seconds = [
+        seconds_after(either_sim, "2027-01-10T06:00+00:00", one)
+        for site in sites
+        for one in site.log
+    ]
+    assert not [one for one in seconds if 0 < one < 1800]
+    assert len(crawl.pages) == len(sites)
+
+
+def test_a_failure_at_closing_time_does_not_last_until_the_site_opens(sim):
+    set_clock(sim, "2027-01-10T05:59:58+00:00")
+    site = sim.site(down_until(sim, 10, DOWN, Answer(RULES, after=6)))
+    terms = {site.host: {"hours": "06:15-06:00"}}
+    urls = site.urls(20) + busy(sim, 1000)
+    assert sim.crawl(urls, ROBOTS_PLUS_SITES=terms, ROBOTS_PLUS_MAX_PAUSE=300).reasons == []
+
+
+@pytest.mark.parametrize("reason", ["hours", "a pause", "a long delay"])
+def test_a_brief_wait_for_another_site_does_not_drop_a_site(either_sim, reason):
+    set_clock(either_sim, "2027-01-10T21:50+00:00")
+    pages = {"/page0": [pause(600), page()]} if reason == "a pause" else {}
+    site = either_sim.site(paced(400) if reason == "a long delay" else RULES, pages)
+    other = either_sim.site(paced(30), {"/page1": [pause(50), page()]})
+    terms = {site.host: {"hours": "22:00-06:00"}} if reason == "hours" else None
+    urls = site.urls(2) + other.urls(25)
+    assert either_sim.crawl(urls, ROBOTS_PLUS_SITES=terms, ROBOTS_PLUS_MAX_PAUSE=200).reasons == []
+
+
+def test_a_name_that_closes_does_not_hold_up_the_others_on_its_address(sim):
+    set_clock(sim, "2027-01-10T05:59:30+00:00")
+    night, other = sim.site(paced(60)), sim.site(paced(60))
+    sim.addresses = dict.fromkeys([night.host, other.host], "192.0.2.1")
+    terms = {night.host: {"hours": "06:10-06:00"}}
+    settings = {"ROBOTS_PLUS_SITES": terms, "ROBOTS_PLUS_PACE_BY": "address"}
+    sim.crawl([night.url("/earlier")], **settings)  # The next run waits out this one's delay.
+    crawl = sim.start([night.url()], **settings)
+    sim.run(5)
+    add_to(crawl, [other.url()])
+    sim.run(200)
+    assert other.paths == ["/"]
+
+
+def test_a_stop_says_how_long_media_wait_for_the_hours(sim):
+    set_clock(sim, "2027-01-10T21:59+00:00")
+    site, images = sim.site(RULES), sim.site(RULES)
+    request = {"url": site.url(), "meta": {"file_urls": [images.url()]}}
+    terms = {images.host: {"hours": "22:00-06:00"}}
+    crawl = sim.start([request], ROBOTS_PLUS_SITES=terms, **with_files(sim))
+    sim.run(10)
+    crawl.interrupt()
+    assert "Stopping in about 50 s" in sim.log
 
 
 def test_a_job_keeps_what_is_outside_its_hours(sim, job):

@@ -85,6 +85,8 @@ class Fetcher:
         except Exception as error:
             if self._wakeups.closing:
                 raise Closing from None
+            if isinstance(error, PutOff) and attempt.is_for_robots_txt and origin.closure:
+                raise  # The site has not failed. It is asked again when it opens.
             if not isinstance(error, IgnoreRequest):
                 count(f"exception_count/{type(error)}")
             failure = FetchFailure.from_error(error)

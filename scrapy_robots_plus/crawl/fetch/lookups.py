@@ -30,6 +30,7 @@ from ..compat import hooks
 from ..interfaces import observers_of
 from ..reports.summary import Summary
 from .fetcher import Fetcher
+from .requests import PutOff
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +97,7 @@ class Lookups:
         return outcome
 
     async def _run(self, state: RequestState, requests: list[Request]) -> None:
-        with ending_lookup(self._sites, state.origin, self._wakeups), suppress(Closing):
+        with ending_lookup(self._sites, state.origin, self._wakeups), suppress(Closing, PutOff):
             await self._look_up(state, requests)
         self._wakeups.wake(ANY_LOOKUP)
 

@@ -173,6 +173,9 @@ class Idle:
         if len(overdue) < len(ends):
             self._progress.idle(self._idle_since, max(ends.values()), backlog)
             self._ask_for_more_work(backlog, now)
+            if not self._capacity.is_full and sum(backlog.values()) < MOST_AHEAD:
+                # The crawl stays open for other sites, and may still be when that time comes.
+                overdue = [state for state in overdue if not _waits_for_a_set_time(state, now)]
         if not hooks.is_persistent(self._crawler):
             self._give_up(overdue, could_keep=True)
         elif not_kept := [state for state in overdue if not self._is_kept(state, now)]:
@@ -249,3 +252,9 @@ class Idle:
         give_up(denied)
         if denied and could_keep:
             Summary.of(self._crawler).gave_up()
+
+
+def _waits_for_a_set_time(state: RequestState, now: float) -> bool:
+    suspension = state.suspension(now)
+    kinds = NotNow.CLOSED, NotNow.PAUSE, NotNow.LONG_DELAY
+    return suspension is not None and suspension.kind in kinds

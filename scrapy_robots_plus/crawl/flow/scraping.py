@@ -62,7 +62,11 @@ class Scraping:
         return Wait(OwnLimit.SCRAPER, site, now + RECHECK_SECONDS) if is_half_full else None
 
     def seconds_left(self, now: float) -> float:
-        return max((self._seconds(origin, now) for origin in self._by_origin), default=0)
+        def seconds(origin: Origin) -> float:
+            closure = origin.closure
+            return self._seconds(origin, now) + (closure.seconds_left if closure else 0)
+
+        return max(map(seconds, self._by_origin), default=0)
 
     def download_began(self, download: Download, origin: Origin) -> None:
         if (page := current_page()) in self._answered:  # It may free nothing until it has this one.

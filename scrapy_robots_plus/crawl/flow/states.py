@@ -73,13 +73,16 @@ class States:
             self._sharing.end(state)
 
     def refuse_if_excluded(self, download: Download, url: str) -> None:
-        """The user's `disallow` binds even a request that bypasses the rules."""
+        """The user's `disallow` binds even a request that bypasses the rules, and a fetch."""
         if not (self._config.sites and (site := site_of(url))):
             return
         terms = self._config.terms_of(site)
         if download.source is Source.FETCH:
             if terms.excludes_fetch(url):
                 raise IgnoreRequest(f"ROBOTS_PLUS_SITES excludes {without_query(url)}")
+            closure = self._sites.origin(site).closure if terms.hours else None
+            if closure and closure.covers_robots_txt:  # The hours ended while the fetch waited.
+                raise PutOff(closure.detail)
         elif denial := exclusion(terms, url):
             raise self._denials.deny(download.request, site, denial)
 
