@@ -21,14 +21,15 @@ def run(options: Namespace) -> int:
     shown = site.origin.partition("://")[2]
     if options.json:
         print_json({"site": shown, "stores": names})
-    elif names:
+        return 0
+    if names:
         print(f"Forgot what was learned of {printable(shown)} in {' and '.join(names)}")
-        if budgeted:
-            print("Its budget counts from 0 again.")
     else:
         print(
             f"No pause or file of {printable(shown)} was stored. `robots-plus status` lists sites."
         )
+    if stores:
+        print(f"Its budget counts from 0 again{'' if budgeted else ', if it has one'}.")
     return 0
 
 

@@ -38,8 +38,12 @@ class Schedule(Protocol):
 class Budget(Protocol):
     """Limits how much a site is asked for. What it counted before `forgotten_at` is void."""
 
-    def denial(self, site: Site, terms: Terms, forgotten_at: float) -> Denial | None:
-        """The denial for a further request, if the budget is known to be spent."""
+    def denial(
+        self, site: Site, terms: Terms, forgotten_at: float, is_counted: bool = False
+    ) -> Denial | None:
+        """The denial for a request, if the budget is known to be spent."""
+
+    def pages_left(self, site: Site, terms: Terms, forgotten_at: float) -> float: ...
 
     async def count(self, site: Site, terms: Terms, forgotten_at: float) -> Denial | None:
         """Count a request that is about to go, or deny it."""

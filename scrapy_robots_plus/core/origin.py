@@ -44,7 +44,7 @@ class Origin:
         self.outage: Outage | None = None
         self.lookup_began_at: float | None = None  # It is None unless one is under way.
         self.failed_fetches = 0
-        self.has_answered = False
+        self.has_answered = self.has_been_looked_up = False
         self.is_slow = False  # A fetch has timed out.
         self.had_login: bool | None = None  # Whether this run's latest fetch was logged in.
         self.waiting: dict[Any, None] = {}  # These requests wait for the rules.
@@ -87,7 +87,7 @@ class Origin:
         self.host, self.needs_address = host, False
 
     def lookup_ended(self) -> None:
-        self.lookup_began_at = None
+        self.lookup_began_at, self.has_been_looked_up = None, True
         self.changed()
 
     def fetch_ended(self, has_failed: bool, has_timed_out: bool) -> None:

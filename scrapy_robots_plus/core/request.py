@@ -34,7 +34,7 @@ class RequestState(InLine):
     rules: Rules | None = None
     allowed: bool = False  # Its `rules` and `terms` allow it.
     accepts_expired: bool = False  # Without this, rules that expire quickly could hold it for ever.
-    # A budget counted it then. It is -inf for a retry, and for whatever else does not count.
+    # When a budget counted the request: None if not yet, and -inf for a retry, which is free.
     counted_at: float | None = None
     has_started: bool = False
     size: int = 0  # This many bytes of its answer are known to a budget.
@@ -131,8 +131,8 @@ class RequestState(InLine):
 
     def _by_limits(self, now: float) -> Answer | None:
         """The answer that the user's budget and hours give, if they keep the request back."""
-        origin, budget = self.origin, self.origin.budget if self.must_be_counted else None
-        if budget and (denial := budget.denial(origin.site, self.terms, origin.host.forgotten_at)):
+        origin = self.origin
+        if denial := self._by_budget():
             self.delay = 0
             return denial
         if (closure := origin.closure) is None:
@@ -144,6 +144,15 @@ class RequestState(InLine):
         return (
             self.denial(closed, now) if self.given_up else Wait(closed.kind, origin, closed.until)
         )
+
+    def _by_budget(self) -> Denial | None:
+        origin = self.origin
+        is_counted = self.counted_at is not None and self.counted_at > -math.inf
+        is_bound = self.must_be_counted or (is_counted and not self.has_started)
+        # Until its first lookup, an origin does not know whether the user has cleared the budget.
+        if not (origin.budget and is_bound and origin.has_been_looked_up):
+            return None
+        return origin.budget.denial(origin.site, self.terms, origin.host.forgotten_at, is_counted)
 
     def _exclusion(self) -> Denial | None:
         """A whole queue, or a file of rules, is excluded only with the whole site."""

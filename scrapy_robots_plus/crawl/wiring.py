@@ -180,8 +180,7 @@ def _build_flow(
     )
     dispatcher.obey(lookups, progress)
     lookups.on_moved, lookups.on_found = backlog.regroup, partial(_heed_visit_time, crawler)
-    stopping.on_begun = partial(patches.before_scheduler_closes, engine, SiteRows.of(crawler).close)
-    stopping.on_closed = fetcher.cancel
+    stopping.on_closed, stopping.on_scheduler_closing = fetcher.cancel, SiteRows.of(crawler).close
 
     patches.around_fetch(engine, flow.begin, flow.end)
     patches.around_slot(engine, flow.before_slot)

@@ -1,5 +1,6 @@
 """A site gets no more than its budget, and nothing outside its hours."""
 
+import gc
 import json
 from datetime import datetime
 from itertools import pairwise
@@ -78,6 +79,12 @@ def test_redirects_spend_the_budget(either_sim):
     assert len(site.paths) == 4
 
 
+def test_so_do_redirects_to_the_same_url(either_sim):
+    site = either_sim.site(RULES, {"*": lambda one: redirect(one.path)})
+    either_sim.crawl([{"url": site.url(), "dont_filter": True}], **for_all(max_pages=3))
+    assert len(site.paths) == 3
+
+
 def test_a_request_that_is_not_checked_spends_none(either_sim):
     site = either_sim.site(RULES, {"/login": page(links(*"abc"))})
     login = {"url": site.url("/login"), "meta": {"dont_obey_robotstxt": True}}
@@ -95,6 +102,14 @@ def test_a_budget_of_bytes(either_sim):
     site = either_sim.site(RULES, {"*": "x" * 1000})
     either_sim.crawl(site.urls(20), CONCURRENT_REQUESTS=1, **for_all(max_bytes=4500))
     assert len(site.paths) == 5
+
+
+def test_it_binds_media_that_were_counted_and_wait_in_their_slot(either_sim):
+    site, images = either_sim.site(RULES), either_sim.site(RULES, {"*": "x" * 1000})
+    request = {"url": site.url(), "meta": {"file_urls": images.urls(50)}}
+    settings = {**with_files(either_sim), "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
+    either_sim.crawl([request], ROBOTS_PLUS_SITES={images.host: {"max_bytes": 4500}}, **settings)
+    assert len(images.paths) == 5
 
 
 def test_a_budget_is_one_runs_although_runs_share_a_store(sim):
@@ -125,6 +140,48 @@ def test_a_running_crawl_takes_up_a_budget(either_sim):
     file.write_text('["*"]\nmax_pages = 30')
     crawl.finish()
     assert len(site.paths) == 30
+
+
+@pytest.mark.parametrize("edits", [[None, 30], [30, None, 30]])
+def test_an_edit_counts_all_that_its_host_has_had(sim, edits):
+    bare, www = (sim.site(paced(1), host=name) for name in ("shop.test", "www.shop.test"))
+    first, *later = (f'["*"]\nmax_pages = {most}' if most else '["*"]' for most in edits)
+    (file := sim.folder / "sites.toml").write_text(first)
+    crawl = sim.start(bare.urls(50) + www.urls(50), ROBOTS_PLUS_SITES=file)
+    for text in later:
+        sim.run(10)
+        file.write_text(text)
+    crawl.finish()
+    assert len(bare.paths + www.paths) == 30
+
+
+def test_verify_accepts_what_was_counted_before_an_edit_lowered_the_budget(either_sim):
+    site, trail = either_sim.site(RULES), str(either_sim.folder / "trail.jsonl")
+    (file := either_sim.folder / "sites.toml").write_text('["*"]\nmax_pages = 1000')
+    settings = {"ROBOTS_PLUS_SITES": file, "ROBOTS_PLUS_REPORT": trail, "DOWNLOAD_DELAY": 2}
+    crawl = either_sim.start(site.urls(100), **settings)
+    either_sim.run(30)
+    file.write_text('["*"]\nmax_pages = 5')
+    assert "budget" in crawl.finish().reasons
+    assert main(["verify", trail]) == 0
+
+
+@pytest.mark.parametrize("pace_by", ["host", "address"])
+@pytest.mark.parametrize("other_sites", [0, 20], ids=["in memory", "evicted"])
+def test_forget_gives_a_running_job_its_budget_back(sim, job, pace_by, other_sites):
+    site, settings = sim.site(RULES), {"ROBOTS_PLUS_PACE_BY": pace_by, "ROBOTS_PLUS_CACHE_SIZE": 5}
+    sim.addresses, terms = {site.host: "192.0.2.1"}, {site.host: {"max_pages": 3}}
+    crawl = sim.start(busy(sim, 100), ROBOTS_PLUS_SITES=terms, **settings, **job)
+    for urls in site.urls(5), [sim.site(RULES).url() for _ in range(other_sites)]:
+        for url in urls:
+            crawl.crawler.engine.crawl(Request(url))  # An errback's failure would keep the site.
+        sim.run(10)
+    gc.collect()
+    main(["forget", site.host, job["JOBDIR"]])
+    sim.run(10)
+    add_to(crawl, site.urls(5, "/later"))
+    crawl.finish()
+    assert len(site.paths) == 6
 
 
 @pytest.mark.parametrize(
@@ -309,6 +366,23 @@ def test_a_pause_of_an_address_binds_its_names_until_one_is_forgotten(either_sim
     main(["forget", asking.host])
     either_sim.run(10)
     assert len(crawl.pages) == 2
+
+
+def test_hosts_that_share_a_pace_are_forgotten_together(sim, capsys):
+    asking = sim.site(RULES, {"*": [pause(50), page()]}, host="a.example.com")
+    spent, trail = sim.site(RULES, host="b.example.com"), str(sim.folder / "trail.jsonl")
+    settings = {"ROBOTS_PLUS_PACE_BY": "domain", "ROBOTS_PLUS_REPORT": trail}
+    terms = {spent.host: {"max_pages": 3}}
+    crawl = sim.start(spent.urls(5) + busy(sim, 30), ROBOTS_PLUS_SITES=terms, **settings)
+    sim.run(5)
+    add_to(crawl, [asking.url()])
+    sim.run(5)
+    main(["forget", asking.host])
+    assert "Its budget counts from 0 again, if it has one" in capsys.readouterr().out
+    sim.run(5)
+    add_to(crawl, spent.urls(5, "/later"))
+    crawl.finish()
+    assert (len(spent.paths), main(["verify", trail])) == (6, 0)
 
 
 def test_www_and_its_bare_name_keep_one_delay_on_two_addresses(sim):

@@ -10,8 +10,8 @@ from scrapy.dupefilters import RFPDupeFilter
 from scrapy_robots_plus.crawl.wiring import dispatcher_of
 
 from ..crawls.common import since_2_20
-from ..lab import links, page
-from ..lab.answers import RULES, paced
+from ..lab import Answer, links, page
+from ..lab.answers import RULES, paced, pause
 from ..lab.simulation import Simulated
 
 HURRY = {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": False}
@@ -226,3 +226,15 @@ def test_priorities_hold_between_requests_in_memory_and_on_disk(sim):
     on_disk = [{"url": site.url(f"/{rank}"), "priority": -rank} for rank in (0, 2, 4)]
     sim.crawl(in_memory + on_disk, JOBDIR=str(sim.folder / "job"))
     assert site.paths == ["/0", "/1", "/2", "/3", "/4"]
+
+
+def test_a_stop_ends_the_background_tasks_before_the_engine(either_sim):
+    """The last answer comes at many moments between two of their runs."""
+    for number in range(40):
+        slow = either_sim.site(RULES, {"*": Answer(after=3 + number * 0.0137)})
+        paused = either_sim.site(RULES, {"*": pause(50)})
+        jobdir = str(either_sim.folder / str(number))
+        crawl = either_sim.start([slow.url(), *paused.urls(2)], JOBDIR=jobdir)
+        either_sim.run(1)
+        crawl.interrupt()
+    assert "background task" not in either_sim.log

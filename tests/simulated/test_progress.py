@@ -178,3 +178,19 @@ def test_sites_that_are_cached_or_unchecked_have_rows_too(either_sim):
     fetched = {row.site: row.fetched for row in get_sites(crawl.crawler)}
     assert fetched == {cached.origin: 0, ignored.origin: 2, waived.origin: 1}
     assert crawl.stats["robots_plus/now/done"] == 3
+
+
+def test_a_row_shows_a_pause_of_all_the_paths_that_are_left(sim):
+    site = sim.site(RULES, {"*": lambda one: pause(1800) if "/api" in one.path else page()})
+    crawl = sim.start(site.urls(50, "/api/") + site.urls(20))
+    sim.run(300)
+    (row,) = get_sites(crawl.crawler)
+    assert (row.state, row.fetched, row.queued) == ("paused", 20, 50)
+    assert row.seconds_left > 1400
+
+
+def test_the_time_left_ends_with_the_budget(sim):
+    site = sim.site(paced(10))
+    crawl = sim.start(site.urls(900), ROBOTS_PLUS_SITES={"*": {"max_pages": 10}})
+    sim.run(25)
+    assert [row.seconds_left for row in get_sites(crawl.crawler)] == [70]

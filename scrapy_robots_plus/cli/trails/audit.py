@@ -67,7 +67,10 @@ class Audit:
             for host in self._pace_names(event, require_site(event["url"])):
                 self._pauses[host] = _pauses_after(event, self._pauses.get(host, []))
         if kind == "pause_ended":
-            self._limits.forgotten(event["run"], require_site(event["url"]), event["ended"])
+            # Hosts that share a pace are forgotten together, and the event names only one.
+            is_alone = self._runs[event["run"]].pace_by == "host"
+            site = require_site(event["url"]) if is_alone else None
+            self._limits.forgotten(event["run"], site, event["ended"])
         if kind == "delay":
             edit = _Span(event["run"], event["started"], event["started"], event["seconds"])
             self._edits.setdefault(event["url"], []).append(edit)

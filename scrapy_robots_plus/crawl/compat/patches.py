@@ -60,9 +60,6 @@ def before_closing(engine: ExecutionEngine, callback: Callable[[str, bool], None
     around(engine, "close_spider_async", close)
 
 
-# With the middleware
-
-
 def before_scheduler_closes(engine: ExecutionEngine, callback: Callable[[str], None]) -> None:
     """A spider's own `closed` gets spider_closed first, and may want the final stats."""
 
@@ -72,6 +69,9 @@ def before_scheduler_closes(engine: ExecutionEngine, callback: Callable[[str], N
 
     if hasattr(scheduler := scheduler_of(engine), "close"):
         around(scheduler, "close", close)
+
+
+# With the middleware
 
 
 def around_slot(engine: ExecutionEngine, wrapper: Wrapper) -> None:

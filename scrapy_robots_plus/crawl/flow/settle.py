@@ -42,7 +42,9 @@ class Settle:
     def _hand_on(self, download: Download, retry: Request) -> None:
         """Give a retry what its queue, and its next attempt, must know."""
         state = download.state
-        if download.is_counted or (state and state.counted_at is not None):
+        was_counted = download.is_counted or (state and state.counted_at is not None)
+        redirects = download.request.meta.get("redirect_times")
+        if was_counted and retry.meta.get("redirect_times") == redirects:  # A redirect counts anew.
             retry.meta[COUNTED] = True
         if state is None:
             return

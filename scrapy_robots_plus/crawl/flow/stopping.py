@@ -9,7 +9,7 @@ from scrapy.crawler import Crawler
 
 from ..common.messages import HOP, copy_for_scheduler, request_states
 from ..common.wakeups import Closing
-from ..compat import hooks
+from ..compat import hooks, patches
 from .capacity import Capacity
 from .download import Download, Source
 from .scraping import Scraping
@@ -24,8 +24,8 @@ WORTH_A_LINE_SECONDS = 1.0
 class Stopping:
     def __init__(self, crawler: Crawler, capacity: Capacity, scraping: Scraping) -> None:
         self.capacity, self.scraping = capacity, scraping
-        self.on_begun: Callable[[], None] = lambda: None
         self.on_closed: Callable[[], None] = lambda: None  # The last wait has been ended.
+        self.on_scheduler_closing: Callable[[str], None] = lambda reason: None
         self._crawler, self._engine = crawler, hooks.engine_of(crawler)
         self._wakeups, self._longest = capacity.wakeups, capacity.sites.config.max_delay
         self._has_logged = False
@@ -33,7 +33,7 @@ class Stopping:
 
     def begin(self, reason: str, is_fast: bool) -> None:
         if self._wakeups.stops_at is None:
-            self.on_begun()
+            patches.before_scheduler_closes(self._engine, self._scheduler_closing)
         if is_fast or self._wakeups.stops_at is None:
             if reason.startswith("closespider_"):  # The user has set a limit, and means it.
                 self._longest = min(self._longest, LONGEST_AFTER_A_LIMIT)
@@ -70,6 +70,10 @@ class Stopping:
         state = request_states.get(page) if (page := _page_of(cut_short)) else None
         if state and state.origin.closure:
             self.keep_page_of(cut_short)
+
+    def _scheduler_closing(self, reason: str) -> None:
+        self._wakeups.close()  # The engine may be gone before `_look` runs again.
+        self.on_scheduler_closing(reason)
 
     def _look(self) -> None:
         now, stops_at = self._wakeups.now(), self._wakeups.stops_at or 0

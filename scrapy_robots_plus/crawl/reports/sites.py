@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple, get_args
 
 from scrapy.crawler import Crawler
 
+from ...core.host import Host
 from ...core.origin import Origin
 from ...core.pacing.answers import NotNow
 from ...core.request import QueueHead
@@ -70,7 +71,7 @@ class SiteRows(hooks.OnePerCrawl):
         # A queue that is not all in this process says here what each site has, if it can.
         self.count_stored: Callable[[], dict[Site, int] | None] = lambda: None
         self._crawler, self._stats = crawler, hooks.stats_of(crawler)
-        self._counts: dict[Site, Counts] = {}
+        self.counts: dict[Site, Counts] = {}
         self._given_up: set[Site] = set()  # These are denied as unreachable, until a fetch.
         self._forgotten, self._most_counts = 0, 2 * DONE_KEPT
         self._backlog = Backlog()
@@ -78,10 +79,10 @@ class SiteRows(hooks.OnePerCrawl):
 
     def counts_of(self, site: Site) -> Counts:
         """The site has a row from now on."""
-        return self._counts.get(site) or self._add(site)
+        return self.counts.get(site) or self._add(site)
 
     def count_fetched(self, site: Site) -> None:
-        (self._counts.get(site) or self._add(site)).fetched += 1
+        (self.counts.get(site) or self._add(site)).fetched += 1
         self._given_up.discard(site)
 
     def count_denied(self, site: Site, is_unreachable: bool) -> None:
@@ -91,7 +92,7 @@ class SiteRows(hooks.OnePerCrawl):
 
     def all(self) -> list[SiteRow]:
         queued = self.queued()
-        return self._rows({*self._counts, *queued}, queued)
+        return self._rows({*self.counts, *queued}, queued)
 
     def queued(self, sites: Iterable[Site] | None = None) -> dict[Site, int]:
         """What each site, or each of these, has in our queues."""
@@ -125,7 +126,7 @@ class SiteRows(hooks.OnePerCrawl):
         shown = {site_of(row.site) for row in rows}
         states = Counter(row.state for row in rows)
         states["crawling"] += len(with_queues) - len(shown & with_queues)
-        states["done"] += len(self._counts.keys() - with_queues - shown) + self._forgotten
+        states["done"] += len(self.counts.keys() - with_queues - shown) + self._forgotten
         for state in get_args(State):
             self._stats.set_value(f"robots_plus/now/{state}", states[state])
         seconds_left = max((row.seconds_left for row in rows), default=0)
@@ -155,35 +156,44 @@ class SiteRows(hooks.OnePerCrawl):
         (queued, busy), now, rows = self._in_downloader(), self._capacity.wakeups.now(), []
         queued.update(in_queues)
         origins = {site: self._capacity.sites.origins.get(site) for site in sites | busy}
-        sharers: defaultdict[object, list[int]] = defaultdict(list)  # These take turns at a host.
-        for site, origin in origins.items():
-            sharers[origin.host if origin else site].append(queued[site])
-        totals = {host: (sum(sizes), len(sizes)) for host, sizes in sharers.items()}
+        turns = _turns_needed(filter(None, origins.values()), queued)
         for site, origin in origins.items():
             delay = max(origin.delay, origin.host.lasting_delay) if origin else 0
             state: State = "unreachable" if site in self._given_up else "done"
             size, seconds_left = queued[site], 0.0
             if size or site in busy:
-                slot = self._capacity.slots.of(site.host)
-                total, count = totals[origin.host if origin else site]
-                paced_for = min(total, size * count) * delay
+                own_turns, shared_turns = turns.get(site, (size, size))
+                slot, paced_for = self._capacity.slots.of(site.host), shared_turns * delay
                 delay = max(delay, slot.delay if slot else 0)
-                state, opens_at = _state_of(origin, now) if origin else ("crawling", now)
-                seconds_left = max(paced_for, size * delay) + max(opens_at - now, 0)
-            counts = self._counts.get(site) or Counts()
+                state, opens_at = self._state_of(origin, now) if origin else ("crawling", now)
+                seconds_left = max(paced_for, own_turns * delay) + max(opens_at - now, 0)
+            counts = self.counts.get(site) or Counts()
             fetched, denied = counts.fetched + counts.fetched_unchecked, counts.denied
             rows.append(SiteRow(site.origin, fetched, denied, size, delay, seconds_left, state))
         return rows
 
+    def _state_of(self, origin: Origin, now: float) -> tuple[State, float]:
+        """The state of a site that has requests left, and the end of any time that it has named."""
+        paused = [queue.key.paused_paths for queue in self._backlog.by_site.get(origin.site, ())]
+        head = QueueHead(origin, "", paused_paths=paused[0] if paused and all(paused) else None)
+        suspension = head.suspension(now)
+        if suspension and (state := _SUSPENSIONS.get(suspension.kind)):
+            return state, suspension.until if state in ("closed", "paused") else now
+        if origin.outage:
+            return "unreachable", now
+        if origin.host.learned_delay > origin.delay:
+            return "slowed", now
+        return "paced" if origin.delay else "crawling", now
+
     def _add(self, site: Site) -> Counts:
-        if len(self._counts) >= self._most_counts:
-            done = [one for one in self._counts if one not in self._backlog.by_site]
+        if len(self.counts) >= self._most_counts:
+            done = [one for one in self.counts if one not in self._backlog.by_site]
             for old in islice(done, max(len(done) - DONE_KEPT, 0)):
-                del self._counts[old]
+                del self.counts[old]
                 self._given_up.discard(old)
                 self._forgotten += 1
-            self._most_counts = len(self._counts) + DONE_KEPT
-        return self._counts.setdefault(site, Counts())
+            self._most_counts = len(self.counts) + DONE_KEPT
+        return self.counts.setdefault(site, Counts())
 
     def close(self, reason: str) -> None:
         """Say what is left, while the scheduler still has it."""
@@ -218,13 +228,17 @@ class SiteRows(hooks.OnePerCrawl):
         )
 
 
-def _state_of(origin: Origin, now: float) -> tuple[State, float]:
-    """The state of a site that has requests left, and the end of any time that it has named."""
-    suspension = QueueHead(origin, "").suspension(now)
-    if suspension and (state := _SUSPENSIONS.get(suspension.kind)):
-        return state, suspension.until if state in ("closed", "paused") else now
-    if origin.outage:
-        return "unreachable", now
-    if origin.host.learned_delay > origin.delay:
-        return "slowed", now
-    return "paced" if origin.delay else "crawling", now
+def _turns_needed(
+    origins: Iterable[Origin], queued: Mapping[Site, int]
+) -> dict[Site, tuple[float, float]]:
+    """How many requests each site will send, and how many its whole host sends meanwhile."""
+    by_host: defaultdict[Host, dict[Site, float]] = defaultdict(dict)
+    for origin in origins:
+        site, budget, size = origin.site, origin.budget, queued[origin.site]
+        most = budget.pages_left(site, origin.terms, origin.host.forgotten_at) if budget else size
+        by_host[origin.host][site] = min(size, most)
+    turns: dict[Site, tuple[float, float]] = {}
+    for sizes in by_host.values():  # The sites of a host take turns.
+        total = sum(sizes.values())
+        turns |= {site: (size, min(total, size * len(sizes))) for site, size in sizes.items()}
+    return turns

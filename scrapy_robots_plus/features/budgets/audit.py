@@ -19,14 +19,19 @@ class _Spent:
     size: int = 0
     full_at: float = math.inf  # The answer that used up its bytes ended then.
     since: float = -math.inf
+    max_pages: float = 0  # The budget that the latest request was sent under.
+    earlier_max_pages: float = 0  # The budget of the requests that were counted before an edit.
+    edited_at: float = -math.inf
 
 
 class LimitsAudit:
     def __init__(self) -> None:
         self._spent: dict[tuple[str, str], _Spent] = {}
 
-    def forgotten(self, run: str, site: Site, date: float) -> None:
-        self._spent[run, without_www(site.host)] = _Spent(since=date)
+    def forgotten(self, run: str, site: Site | None, date: float) -> None:
+        """Without a site, any of the run's hosts may have been cleared."""
+        keys = [(run, without_www(site.host))] if site else [k for k in self._spent if k[0] == run]
+        self._spent |= {key: _Spent(since=date) for key in keys}
 
     def problems(
         self, event: Mapping[str, Any], site: Site, terms: Terms, asked: VisitTime | None
@@ -39,9 +44,13 @@ class LimitsAudit:
         if not terms.has_a_budget:
             return
         spent = self._spent.setdefault((event["run"], without_www(site.host)), _Spent())
+        max_pages = math.inf if terms.max_pages is None else terms.max_pages
+        if max_pages < spent.max_pages:
+            spent.earlier_max_pages, spent.edited_at = spent.max_pages, started
+        spent.max_pages = max_pages
         if (counted := event.get("counted", -math.inf)) > spent.since:
             spent.pages += 1
-            if terms.max_pages is not None and spent.pages > terms.max_pages:
+            if spent.pages > (spent.earlier_max_pages if counted < spent.edited_at else max_pages):
                 yield f"{url} was sent past max_pages {terms.max_pages}"
             is_full = terms.max_bytes is not None and spent.size >= terms.max_bytes
             if is_full and counted > spent.full_at + LEEWAY_SECONDS:

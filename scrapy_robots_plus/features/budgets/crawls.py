@@ -1,15 +1,19 @@
 """A crawl's budget is its job's or its fleet's, and otherwise its own."""
 
+from collections import Counter
 from weakref import WeakKeyDictionary
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
 from ...core.interfaces import Limits, StoreCalls
+from ...core.origin import Origin
 from ...core.request import RequestState
+from ...crawl.common.messages import config_of
 from ...crawl.interfaces import Observer, observers_of
 from ...crawl.reports.sites import SiteRows
 from ...settings import uses_scrapy_redis
+from ...urls import without_www
 from .schedule import closure
 from .spending import Spending
 from .visit_times import VisitTimes
@@ -18,6 +22,19 @@ from .visit_times import VisitTimes
 class VisitTimeWatcher(VisitTimes, Observer):
     def sent(self, state: RequestState, ended_at: float) -> None:
         self.warn_if_broken(state.origin)
+
+
+class EditWatcher(Observer):
+    """Has a budget that an edit adds count the pages that came before it."""
+
+    def __init__(self, spending: Spending, rows: SiteRows) -> None:
+        self._spending, self._rows = spending, rows
+
+    def terms_changed(self, origins: list[Origin]) -> None:
+        fetched: Counter[str] = Counter()
+        for site, counts in self._rows.counts.items():
+            fetched[without_www(site.host)] += counts.fetched
+        self._spending.fetched_before_edit = fetched
 
 
 class CutOffAnswers(Observer):
@@ -54,6 +71,8 @@ def limits_of(crawler: Crawler, store: StoreCalls | None) -> Limits:
         if not settings.getbool("SCHEDULER_PERSIST"):
             rows.on_closed.append(spending.clear)
     else:
-        spending = Spending(store, fetched_before=lambda site: rows.counts_of(site).fetched)
+        spending = Spending(store)
+        if (terms := config_of(crawler).sites) and terms.path:
+            observers_of(crawler).append(EditWatcher(spending, rows))
     spending.on_bytes_limited = CutOffAnswers(crawler).watch
     return Limits(closure, spending)

@@ -1,7 +1,8 @@
 """What each host has had of its budget. A job or a fleet keeps that in its store too."""
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from ...core.interfaces import Document, Store, StoreCalls, T
@@ -17,35 +18,37 @@ SECONDS_KEPT = 365 * 86400
 class Spending:
     """The `Budget` of a crawl or a client. While its store is away, it counts on from memory.
 
-    `fleet` tells the fleets of one store apart. `fetched_before` says how many pages a site had
-    before an edit of the terms gave it a budget.
+    `fleet` tells the fleets of one store apart.
     """
 
-    def __init__(
-        self,
-        store: StoreCalls | None = None,
-        fleet: str = "",
-        fetched_before: Callable[[Site], int] = lambda site: 0,
-    ) -> None:
-        self._store, self._fleet, self._fetched_before = store, fleet, fetched_before
+    def __init__(self, store: StoreCalls | None = None, fleet: str = "") -> None:
         self.on_bytes_limited: Callable[[], None] = lambda: None
+        # The pages that each host has had in this run, for a budget that an edit has added since.
+        self.fetched_before_edit: Mapping[str, int] = {}
+        self._store, self._fleet = store, fleet
         self._spent: dict[str, Document] = {}
 
-    def denial(self, site: Site, terms: Terms, forgotten_at: float) -> Denial | None:
-        spent = self._spent.get(host := without_www(site.host))
-        if not (spent and spent["since"] >= forgotten_at and (rule := _rule_met(spent, terms))):
+    def denial(
+        self, site: Site, terms: Terms, forgotten_at: float, is_counted: bool = False
+    ) -> Denial | None:
+        """A request that was counted has its page, but others may have used up the bytes since."""
+        spent = self._known(host := without_www(site.host), forgotten_at)
+        if not (spent and (rule := _rule_met(spent, terms, with_pages=not is_counted))):
             return None
         command = f"robots-plus forget {host} {self._store.store.name if self._store else ''}"
         advice = f"For later requests, raise it or run `{printable(command.strip(), 500)}`"
         return Denial("budget", f"{printable(host)} has had its {rule}. {advice}", rule)
 
+    def pages_left(self, site: Site, terms: Terms, forgotten_at: float) -> float:
+        pages = self._known(without_www(site.host), forgotten_at).get("pages", 0)
+        return math.inf if terms.max_pages is None else max(terms.max_pages - int(pages), 0)
+
     async def count(self, site: Site, terms: Terms, forgotten_at: float) -> Denial | None:
         host = without_www(site.host)
         if terms.max_bytes is not None:
             self.on_bytes_limited()
-        pages = 0 if forgotten_at else self._fetched_before(site)
-        known = self._spent.get(host) or {"pages": pages, "bytes": 0}
-        spend = partial(_spend, terms, forgotten_at, known)
+        least_pages = 0 if forgotten_at else self.fetched_before_edit.get(host, 0)
+        spend = partial(_spend, terms, forgotten_at, self._known(host, forgotten_at), least_pages)
         stored = await self._store.ask(host, self._update(host, spend)) if self._store else None
         is_counted, self._spent[host] = stored or spend({}, time.time())
         return None if is_counted else self.denial(site, terms, forgotten_at)
@@ -64,6 +67,10 @@ class Spending:
         if self._store:
             self._store.tell("", partial(clear, is_chosen=lambda _, fleet: fleet == self._fleet))
 
+    def _known(self, host: str, forgotten_at: float) -> Document:
+        spent = self._spent.get(host)
+        return spent if spent and spent["since"] >= forgotten_at else {}
+
     def _update(self, host: str, change: Callable[[Document, float], T]) -> Callable[[Store], T]:
         key = f"{PREFIX}{host} {self._fleet}".rstrip()
         return lambda store: store.update(key, change)
@@ -79,20 +86,26 @@ def clear(store: Store, is_chosen: Callable[[str, str], bool]) -> bool:
 
 
 def _spend(
-    terms: Terms, forgotten_at: float, known: Document, spent: Document, now: float
+    terms: Terms,
+    forgotten_at: float,
+    in_memory: Document,
+    least_pages: int,
+    spent: Document,
+    now: float,
 ) -> tuple[bool, Document]:
-    """Count a request, unless the budget is spent. This process has `known` in memory."""
-    if not spent:  # Another worker may have emptied the store as it closed.
-        spent.update({"since": max(now, forgotten_at)} | known)
-    if spent["since"] < forgotten_at:
-        spent.update(pages=0, bytes=0, since=max(now, forgotten_at))
+    """Count a request, unless the budget is spent."""
+    if not spent or spent["since"] < forgotten_at:
+        # A worker that closes may empty the store, and the others then count on from memory.
+        spent.update(in_memory or {"pages": 0, "bytes": 0, "since": max(now, forgotten_at)})
+    spent["pages"] = max(spent["pages"], least_pages)
     has_room = _rule_met(spent, terms) is None
     spent.update(pages=spent["pages"] + has_room, expires_at=now + SECONDS_KEPT)
     return has_room, spent
 
 
-def _rule_met(spent: Document, terms: Terms) -> str | None:
-    for unit, most in ("pages", terms.max_pages), ("bytes", terms.max_bytes):
+def _rule_met(spent: Document, terms: Terms, with_pages: bool = True) -> str | None:
+    most_pages = terms.max_pages if with_pages else None
+    for unit, most in ("pages", most_pages), ("bytes", terms.max_bytes):
         if most is not None and spent[unit] >= most:
             return f"max_{unit} {most} in ROBOTS_PLUS_SITES"
     return None
