@@ -35,7 +35,8 @@ class SettingError(ValueError):
 @dataclass(frozen=True)
 class Config:
     cache_ttl: float = 86400
-    is_cache_ttl_set: bool = False  # If so, it also holds for the files of earlier runs.
+    # A TTL that the user has set also holds for the files of earlier runs.
+    is_cache_ttl_set: bool = False
     cache_size: int = 10000
     fetch_timeout: float = 10
     max_size: int = 2 * 1024 * 1024
@@ -48,7 +49,7 @@ class Config:
     is_refusal: Callable[[Any], object] | None = None
     pace_by: str = "host"
     check_subresources: bool = True
-    ignore_hosts: frozenset[str] = frozenset()  # It holds host names and origins.
+    ignore_hosts: frozenset[str] = frozenset()  # Host names and origins.
     store: str | None = None
     purposes: tuple[str, ...] = ()
     also_obey: tuple[str, ...] = ()
@@ -58,9 +59,10 @@ class Config:
     signature_agent: str | None = None
     signature_form: str = "string"
     waives_robots_txt: bool = False  # A crawl takes this from ROBOTSTXT_OBEY.
-    # This is no setting. Someone is waiting at `scrapy shell` or `fetch`.
+    # No setting gives this. It is true at `scrapy shell` or `fetch`, where a person waits.
     interactive: bool = False
-    is_script: bool = False  # Nor is this. A client is in use, and not a crawl.
+    # No setting gives this either. It is true in a client, and false in a crawl.
+    is_script: bool = False
 
     @classmethod
     def from_settings(cls, settings: Mapping[Any, Any]) -> "Config":
@@ -113,7 +115,7 @@ def _read(name: str, value: Any) -> Any:
     except TermsError as error:
         raise SettingError(f"{name}: {error}") from None
     except (TypeError, ValueError, OverflowError):
-        # Those two may hold secrets.
+        # These two settings may hold secrets, so their values are not shown.
         shown = "" if short_name in ("STORE", "SIGNING_KEY") else f", not {value!r}"
         raise SettingError(f"{name} must be {wanted}{shown}.") from None
 
@@ -228,9 +230,8 @@ def _store(value: Any) -> str | None:
 def _sites(value: Any) -> "SiteTerms | None":
     if not value or _is_none(value):
         return None
-    from .features.terms.source import (
-        SiteTerms,
-    )  # Most crawls have no terms, and need not load this.
+    # Most crawls have no terms, and need not load this.
+    from .features.terms.source import SiteTerms
 
     return SiteTerms(value)
 

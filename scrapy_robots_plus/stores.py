@@ -17,11 +17,11 @@ QUEUED_SITES = "queued"  # A job's store has a document with this key.
 
 class Stores(NamedTuple):
     files: Store
-    paces: tuple[Store, ...]  # Each keeps turns, pauses and learned delays, and each one binds.
+    paces: tuple[Store, ...]  # The stores of turns, pauses and learned delays. Each of them binds.
 
     @property
     def all(self) -> list[Store]:
-        """In this order they can be closed, since a store of paces may write to the files'."""
+        """Each store once, in closing order: a store of paces may write to that of files."""
         return [*(one for one in self.paces if one is not self.files), self.files]
 
 

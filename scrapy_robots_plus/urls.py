@@ -41,7 +41,8 @@ def site_of(url: str) -> Site | None:
 @lru_cache(maxsize=4096)
 def _site(authority: str) -> Site | None:
     try:
-        parts = urlsplit(safe_url_string(authority))  # Scrapy sends it so, as 127.0.0.9 for 127.9.
+        # Spell the host as Scrapy sends it, such as 127.0.0.9 for 127.9.
+        parts = urlsplit(safe_url_string(authority))
         port, host = parts.port, (parts.hostname or "").removesuffix(".")
         host = ipaddress.IPv6Address(host).compressed if ":" in host else host
     except ValueError:
@@ -93,13 +94,13 @@ def registered_domain(host: str) -> str:
     parts = _suffix_list()(host)
     if parts.domain and parts.suffix:
         return f"{parts.domain}.{parts.suffix}"
-    # This is the list's rule for endings that it does not know.
+    # The public suffix list has this rule for endings that it does not know.
     return ".".join(host.split(".")[-2:])
 
 
 @cache
 def _suffix_list() -> Any:
-    from tldextract import TLDExtract  # It is slow to import, and seldom needed.
+    from tldextract import TLDExtract  # tldextract is slow to import, and seldom needed.
 
     return TLDExtract(suffix_list_urls=(), cache_dir=None)
 

@@ -12,7 +12,7 @@ JSON_HELP = "print JSON instead of text"
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
-    # Imported late, because every `scrapy` command loads this package, by way of our own.
+    # Import late, because every `scrapy` command loads this package through `scrapy robots`.
     return run(lambda: resolve_name(f"{__name__}.{options.function}")(options))
 
 

@@ -29,7 +29,7 @@ from .url_lists import Listed
 
 SITES_AT_ONCE = 16
 SCREENFUL = 20  # Among more URLs than this, a refused one is easy to miss.
-LINES_AHEAD = 20_000  # Further sites are looked for within this many lines.
+LINES_AHEAD = 20_000  # The list is read this many lines ahead, to fetch other sites' rules early.
 
 _NO_URLS = "give at least one URL, as an argument, or in a line or a column of a list"
 
@@ -65,7 +65,7 @@ def settings_of(options: Namespace) -> dict[str, Any]:
 
 def by_file(name: str, config: Config) -> Decide:
     rules = Rules.under(config, read_file(name, must_have_rules=True).file)
-    rules.extra_file = ExtraFile()  # Nothing is fetched.
+    rules.extra_file = ExtraFile()  # With --file, no tdmrep.json is fetched either.
 
     def decide(url: str, agent: str) -> Decision:
         if not (url.startswith("/") or site_of(url)):

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 @contextmanager
 def stores_named(typed: str | None) -> Iterator[list[Store]]:
-    """A crawl on SQLite keeps its pauses in the user's own file too, so that one comes with it."""
+    """Open the store that the user typed, and for SQLite the user's own file too.
+
+    A crawl on SQLite keeps its pauses in the user's own file too, so that one comes with it.
+    """
     with ExitStack() as stack:
         urls = _urls(typed)
         try:

@@ -20,7 +20,7 @@ from .terminal import CommandError, coloured, complain, duration, print_json
 from .url_lists import Listed
 
 SITES_SHOWN, RULES_SHOWN = 50, 10
-PATHS = "(paths)"  # With --file, a list may have these in place of URLs.
+PATHS = "(paths)"  # This stands for the site of bare paths, which a list may have under --file.
 
 
 @dataclass
@@ -83,7 +83,8 @@ def _plans(
     """The plans, and whether any entry had to be left out."""
     plans: dict[tuple[str, str], Plan] = {}
     seen: set[int] = set()  # A crawl asks for each URL once. Hashes keep a million of them small.
-    by_host: Counter[tuple[str, str]] = Counter()  # These pages count against a budget.
+    # The allowed pages of each host and agent, for max_pages.
+    by_host: Counter[tuple[str, str]] = Counter()
     bad_lines, first_problem = 0, ""
     for listed in urls:
         if (key := hash(listed.url.partition("#")[0])) in seen:
@@ -143,7 +144,10 @@ def _as_text(plans: list[Plan], config: Config) -> list[str]:
 
 
 def _total(plans: list[Plan], config: Config) -> str:
-    """Hosts are crawled side by side, and the origins of one host take turns."""
+    """The closing lines: how many URLs are allowed, and how long the crawl takes.
+
+    Hosts are crawled side by side, and the origins of one host take turns.
+    """
     by_host: dict[str, float] = {}
     for plan in plans:
         host = PATHS if plan.site == PATHS else config.pace_name(require_site(plan.site))

@@ -30,7 +30,7 @@ class Sources:
         self._client, self._session, self._column = client, client.protect(session), column
         self.is_partial = False  # Something could not be read, or was past a limit.
         self._seen: set[str] = set()
-        self._has_failed = False  # A sitemap of the current source has.
+        self._has_failed = False  # A sitemap of the current source has failed.
 
     def urls_of(self, typed: str) -> Iterator[Listed]:
         sitemaps: deque[str] = deque()
@@ -89,7 +89,7 @@ class Sources:
             with self._session.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response:
                 if not response.ok:
                     raise CommandError(f"{name} answered {response.status_code}, and is no sitemap")
-                # As much is used as could be read.
+                # After an error, use the part that did arrive.
                 with self._going_on_after_errors(is_source=False):
                     _copy(response.iter_content(65536), sent, name)
             with self._going_on_after_errors(is_source=False), unpacked(sent, name) as content:

@@ -13,7 +13,7 @@ from .url_lists import Listed
 MAX_BYTES = 50 * 1024 * 1024  # This is the limit of the sitemap protocol.
 TOO_LARGE = "is larger than the 50 MB that a sitemap may have"
 
-# Each kind of root has the names of its entries, and that of the element with an entry's URL.
+# The tags of the entries under each kind of root, and the tag that holds an entry's URL.
 _KINDS = {
     "urlset": (("url", "sitemap"), "loc"),
     "sitemapindex": (("url", "sitemap"), "loc"),
@@ -22,7 +22,7 @@ _KINDS = {
     "feed": (("entry",), "link"),
 }
 _ENTRIES = [f"{{*}}{name}" for name in ("url", "sitemap", "item", "entry")]
-# These cost no URL. The first is a declaration that does not stand at the very start.
+# These XML errors lose no URL. The first is a declaration that is not at the very start.
 _HARMLESS_ERRORS = ("ERR_RESERVED_XML_NAME", "NS_ERR_UNDEFINED_NAMESPACE", "WAR_NS_URI")
 
 
@@ -80,7 +80,7 @@ def _listed(entry: Any, url_name: str, base: str) -> Listed:
 
 
 def _forget(entry: Any) -> None:
-    """The whole tree would take much memory."""
+    """Free the entries that have been read, since the whole tree would take much memory."""
     entry.clear()
     while entry.getprevious() is not None and entry.getparent() is not None:
         del entry.getparent()[0]

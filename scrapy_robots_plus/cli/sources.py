@@ -81,5 +81,5 @@ def read_source(typed: str, agent: str | None = None, must_have_rules: bool = Fa
         rules = client.rules(url, agent or DEFAULT_USER_AGENT)
     if isinstance(rules, Outage):
         raise CommandError(rules.describe(site))
-    assert rules  # Only terms could exclude it, and there are none here.
+    assert rules  # Only terms could exclude the site, and this client has none.
     return rules

@@ -48,7 +48,7 @@ def run(options: Namespace) -> int:
 
 
 def _state_of_job(stores: list[Store]) -> dict[str, Any]:
-    """It is empty unless a job's crawl has noted its queue in the store."""
+    """A job's queued sites. The result is empty unless a crawl has noted them in the store."""
     queued = document_of(stores[0], QUEUED_SITES).get("sites") if stores else None
     return {} if queued is None else {"queued_sites": _largest_first(queued)}
 
@@ -86,7 +86,7 @@ def _forgotten_at(host: Document, now: float) -> float:
 
 
 def _describe(stored: Document, now: float, forgotten_at: float) -> dict[str, Any] | None:
-    host = deepcopy(stored)  # Nothing is written.
+    host = deepcopy(stored)  # `read` edits its document, and `status` must write nothing.
     if forgotten_at > _forgotten_at(host, now):
         return None
     known = host_documents.read(host, now)

@@ -27,7 +27,8 @@ def run(command: Callable[[], int]) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # That happens after `head`, and Python would complain again at exit.
+    except BrokenPipeError:
+        # A pipe into `head` closes early, and Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return status

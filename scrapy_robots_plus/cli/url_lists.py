@@ -37,7 +37,7 @@ class _Table(NamedTuple):
     separator: str
     header: list[str]
     column: int
-    width: int  # This counts the cells of its header, or of most of its rows.
+    width: int  # The number of cells in the header, or in most rows.
 
 
 def read_list(lines: Callable[[], Iterator[str]], column: str | None) -> Iterator[Listed]:

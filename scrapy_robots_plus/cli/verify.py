@@ -57,7 +57,8 @@ def run(options: Namespace) -> int:
     history = History(options.site) if options.site else None
     with closing(audit.files):
         is_a_trail = False
-        problems: list[Problem] = []  # They are held back until it is known to be a trail.
+        # Problems are held back until the file is known to be a trail.
+        problems: list[Problem] = []
         for _, file, number, text, event in merged_lines(options.trails, report.add_unread):
             try:
                 found = seals.add(text, event, file, number) + audit.add(event, (file, number))

@@ -63,7 +63,7 @@ class _Client(ABC):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """One that is unpickled is a new client, which shares turns through the store."""
+        """An unpickled client is a new one, which shares turns through the store."""
         return partial(type(self), **self._given), (self.user_agent,)
 
     def rules_in_memory(self, site: Site) -> Rules | None:
@@ -103,7 +103,8 @@ class RobotsClient(_Client):
     def core(self) -> Core:
         """A forked process starts afresh, since the threads that hold turns are not in it."""
         if self._process != os.getpid():
-            if not self.runtime.lock.locked():  # Otherwise a store may be in the middle of a call.
+            # A thread that held the lock at the fork may have left a store in mid-call.
+            if not self.runtime.lock.locked():
                 self._close()
             _inherited.append(self._core)
             self._prepare()
@@ -246,6 +247,7 @@ def can_crawl(url: str, user_agent: str) -> bool:
 
 
 clients: WeakSet[_Client] = WeakSet()
-_inherited: list[Core] = []  # To free these could close a file that the parent is writing.
+# Cores from before a fork are kept, since freeing one could close a file of the parent's.
+_inherited: list[Core] = []
 _shared_client = cache(RobotsClient)
 _shared_client_lock = Lock()

@@ -57,7 +57,8 @@ class Blocking:
         await work()
 
     def keep_running(self, work: Callable[[], Awaitable[None]]) -> None:
-        if not (self._background and self._background.is_alive()):  # It is not, after a fork.
+        # The thread is gone after `close`.
+        if not (self._background and self._background.is_alive()):
             self._background = Thread(target=self.run, args=(work(),), daemon=True)
             self._background.start()
 
@@ -79,7 +80,7 @@ class Blocking:
 
 
 class BlockingCalls(TolerantCalls):
-    """These are made with the lock held, which keeps them in order."""
+    """Calls to a store are made with the lock held, which keeps them in order."""
 
     def __init__(self, store: Store, blocking: Blocking) -> None:
         super().__init__(store, _result_of, has_threads=False)

@@ -83,9 +83,9 @@ class Core:
         self.sharing = Sharing(self.sites, calls[stores.files], paces, runtime)
         self.replies = Replies(self.sharing)
         self.is_closed = False
-        # Each has the thread or task that is inside `turn`.
+        # The thread or task that is inside each `turn` block.
         self.turns: dict[RequestState, object] = {}
-        self.exchanges: dict[object, Any] = {}  # Each thread or task has the one that it is in.
+        self.exchanges: dict[object, Any] = {}  # The exchange that each thread or task is in.
         self._warned_of: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
         self._resolved_name: str | None = None
         self._visit_times = VisitTimes()
@@ -214,7 +214,10 @@ class Core:
         await self.runtime.see_through(run)
 
     async def _place(self, origin: Origin, transport: Transport) -> None:
-        """Behind a proxy a name may mean another server, and must not be looked up here."""
+        """Pace by address.
+
+        Behind a proxy a name may mean another server, so it is not looked up.
+        """
         if not origin.needs_address or transport.proxy or has_proxy_in_environment(origin.site):
             return
         address = await self.runtime.blocking(partial(address_of, origin.site.host))
@@ -306,7 +309,7 @@ class _InClient(Waiter):
         host, runtime = state.origin.host, self._core.runtime
         has_room = host.gate.in_flight < self._most_in_flight
         if has_room and self.has_waited:
-            # It may have been woken for room that it cannot use.
+            # This request may have been woken for room that it cannot use, so wake the next.
             runtime.sleepers.wake_first(room_at(host))
         self.has_waited |= wait.kind is OwnLimit.ROOM
         await runtime.wait(wait)

@@ -30,7 +30,7 @@ class Decision(NamedTuple):
     line: int | None = None
     delay: float | None = None
     preferences: tuple[Preference, ...] = ()
-    visit_time: str | None = None  # The site asks for these hours.
+    visit_time: str | None = None  # The hours that the site asks for.
 
     def __bool__(self) -> bool:
         return self.allowed
@@ -47,7 +47,7 @@ class RobotsRefused(Exception):
         self.decision, self.args = decision, (decision,)
 
     def __reduce__(self) -> tuple[type, tuple[Decision]]:
-        """Its library's request is left out, and with it any login."""
+        """A pickle leaves out the library's request, and with it any login."""
         return RobotsRefused, (self.decision,)
 
     def __str__(self) -> str:

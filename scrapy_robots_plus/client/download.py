@@ -31,7 +31,7 @@ _FOR_ANY_SITE = re.compile(r"accept(-.*)?|from|user-agent|cache-control|dnt|sec-
 _OF_ONE_REQUEST = ("Connection", "Signature", "Signature-Input")
 
 
-Answer = Reply | FetchFailure | None  # It is None if the time ran out.
+Answer = Reply | FetchFailure | None  # An answer is None if the time ran out.
 
 
 class OwnFault(Exception):
@@ -57,7 +57,7 @@ class Timeout:
 
 
 class Transport(Protocol):
-    """The way that one of the program's requests goes, which the files of rules then go too."""
+    """The route of one of the program's requests. Its site's files of rules take it too."""
 
     site: Site
     proxy: str | None
@@ -70,7 +70,10 @@ class Transport(Protocol):
 
 
 class _Adapter(HTTPAdapter):
-    """Another thread can cut its connections. Requests times each read, and a site may trickle."""
+    """An adapter whose connections another thread can cut.
+
+    Requests times each read, so a site that trickles would never time out.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -99,7 +102,8 @@ class _Adapter(HTTPAdapter):
             if self._is_cut:
                 connected.close()
             else:
-                self._sockets.append(connected.dup())  # TLS takes the original's place.
+                # Keep a duplicate, since TLS detaches the original socket.
+                self._sockets.append(connected.dup())
         return connected
 
 
@@ -110,7 +114,7 @@ class Downloader:
         self.for_any_site = {
             name: headers[name] for name in filter(_FOR_ANY_SITE.fullmatch, headers)
         }
-        self.first_site: Site | None = None  # Only this one gets all of `headers`.
+        self.first_site: Site | None = None  # Only the first site gets all of `headers`.
 
     async def fetch(
         self, transport: Transport, attempt: Attempt, agent: str, timeout: float
@@ -133,7 +137,8 @@ class Downloader:
 
         def get() -> Reply:
             with requests.Session() as session:
-                # Only for its proxies and certificates, since it would read a redirect's body.
+                # The session only supplies proxies and certificates. Its `send` would read a
+                # redirect's body.
                 options: Any = session.merge_environment_settings(url, {}, True, self._verify, None)
             response = adapter.send(
                 prepared_get(url, headers), timeout=timeout.seconds + 0.1, **options
@@ -195,7 +200,8 @@ def prepared_get(url: str, headers: Mapping[str, str]) -> requests.PreparedReque
 def reply_of(
     response: requests.Response, max_size: int, is_cut: Callable[[], bool] = lambda: False
 ) -> Reply:
-    if not isinstance(response.raw, HTTPResponse):  # Another kind of adapter has decoded it.
+    # Another kind of adapter has decoded the body already.
+    if not isinstance(response.raw, HTTPResponse):
         received = by_name(response.headers.items()) | {"content-encoding": ""}
         return bounded_reply(response.status_code, received, response.content, max_size)
     raw = bytearray()
@@ -215,7 +221,7 @@ def failure_from(error: BaseException) -> FetchFailure:
 
 
 def cause_of(error: BaseException) -> BaseException:
-    """HTTP libraries wrap a plain network error several times."""
+    """The plain network error, which HTTP libraries wrap several times."""
     while type(error) is not ValueError and (inner := error.__cause__ or error.__context__):
         error = inner
     return error

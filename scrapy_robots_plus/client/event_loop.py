@@ -12,7 +12,8 @@ from ..core.pacing.answers import Wait
 from ..core.stores.calls import TolerantCalls
 from ..core.waiting import Sleepers
 
-MOST_THREADS = 256  # A silent site holds one for a timeout, and must not keep others waiting.
+# A silent site holds a thread until its timeout, and must not keep others waiting.
+MOST_THREADS = 256
 
 
 class EventLoop:

@@ -24,7 +24,7 @@ RETRY_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 522, 524})  # These ar
 
 Response = TypeVar("Response")
 
-# Each request has its latest state, for get_directives. A pickled response takes none along.
+# Each request's latest state, for get_directives. As an attribute it would be pickled too.
 request_states: WeakKeyDictionary[Any, RequestState] = WeakKeyDictionary()
 
 
@@ -35,10 +35,10 @@ class Call(Transport, Protocol, Generic[Response]):
     url: str
     method: str
     agent: str
-    is_stream: bool  # Its body cannot be sent twice.
+    is_stream: bool  # A body that is a stream cannot be sent twice.
 
     def error_for(self, decision: Decision) -> RobotsRefused:
-        """One that the library's own handlers catch too."""
+        """The error for a refusal, of a class that the library's own handlers catch too."""
 
     def is_sites_failure(self, error: Exception) -> bool:
         """Whether it is a network error for which no proxy, pool or certificate is to blame."""
@@ -56,7 +56,7 @@ class Call(Transport, Protocol, Generic[Response]):
         """Keep as much as `body` takes, and free the connection."""
 
     async def preload(self, response: Response) -> None:
-        """Read a body that the library would read next, too late to ask for it again."""
+        """Read the body now, while the request can still be sent again if that breaks off."""
 
     def measure(self, response: Response, received: Callable[[int], None]) -> None:
         """Tell `received` the body's size, now or in parts as the program reads it."""
@@ -78,7 +78,7 @@ class BlockingClient(Protocol):
 
 
 class ErrorBody(bytearray):
-    """A response that is retried is kept, in case its retry is refused. It may be endless."""
+    """The body of a failed response, up to a limit. The caller gets it if its retry is refused."""
 
     def __init__(self) -> None:
         self.is_whole = True
@@ -102,7 +102,10 @@ class Exchange(Generic[Response]):
         self._is_ignored = bool(core.config.ignore_hosts) and core.config.ignores(call.site)
 
     async def run(self) -> Response:
-        """An adapter or a body may make a request of its own, to which it then lends its turn."""
+        """Send the request.
+
+        An adapter or a body may make a request of its own meanwhile. That one borrows the turn.
+        """
         core, caller = self._core, self._core.runtime.caller()
         outer, core.exchanges[caller] = core.exchanges.get(caller), self
         lends_turn = outer and outer._has_turn
@@ -125,7 +128,7 @@ class Exchange(Generic[Response]):
         core, call, last = self._core, self._call, None
         while True:
             try:
-                if self._is_ignored:  # The site's terms may still exclude it.
+                if self._is_ignored:  # The terms may exclude even a host that is not checked.
                     await core.enter_turn(call.url, call.agent)
                     return await self._send()
                 await self._take_turn()
@@ -181,7 +184,7 @@ class Exchange(Generic[Response]):
         signature = signer.headers_for(call.url, call.headers) if signer else {}
         return call.send(signature, self)
 
-    # The library calls these three for each try of its own.
+    # urllib3's own retries call these three methods for each try.
 
     def answered(
         self, status: int, headers: Mapping[str, str], is_block_page: bool = False

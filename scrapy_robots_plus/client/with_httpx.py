@@ -20,13 +20,13 @@ from .exchange import BlockingClient, ErrorBody, Exchange
 
 class Setup(NamedTuple):
     library: Any
-    client: Any  # It is a RobotsClient for a blocking transport, and else an AsyncRobotsClient.
-    transport_for: Callable[[str], Any]  # This gives a URL's transport, with or without a check.
-    http: Any = None  # This is the library's client, if it is known.
+    client: Any  # A RobotsClient for a blocking transport, or else an AsyncRobotsClient.
+    transport_for: Callable[[str], Any]  # Gives a URL's transport, which may be protected already.
+    http: Any = None  # The library's own client, if it is known.
 
 
 class Protected:
-    """It stands for its transport in all but the handling of a request."""
+    """A transport whose requests are checked and paced. All else is passed to the original."""
 
     def __init__(self, transport: Any, setup: Setup) -> None:
         self.transport, self.setup = transport, setup
@@ -50,7 +50,7 @@ class Protected:
 
 
 def protect(http: Any, client: object, library: Any) -> None:
-    """The library asks `_transport_for_url` before each hop."""
+    """Patch `_transport_for_url`, which the library calls before each hop."""
     if not hasattr(type(http), "_transport_for_url"):
         raise TypeError(
             f"this release of {library.__name__}, {library.__version__}, cannot be protected. "
@@ -68,7 +68,7 @@ def protected(transport: Any, setup: Setup) -> Any:
     """The check goes beneath a cache or a layer that retries, where requests really leave."""
     if isinstance(transport, Protected):
         return transport if transport.setup is setup else Protected(transport.transport, setup)
-    if hasattr(transport, "robots_client"):  # It is a PoliteTransport.
+    if hasattr(transport, "robots_client"):  # A PoliteTransport checks by itself.
         return transport
     if name := _name_of_only_inner(transport, setup.library):
         vars(transport)[name] = protected(vars(transport)[name], setup)
@@ -179,14 +179,15 @@ class _Call(ABC):
         return response.status_code, response.headers
 
     def measure(self, response: Any, received: Callable[[int], None]) -> None:
-        if isinstance(response.stream, self._library.ByteStream):  # It has been read.
+        if isinstance(response.stream, self._library.ByteStream):  # The body has been read already.
             received(sum(map(len, response.stream)))
         else:
             response.stream = _measured_stream(self._library)(response.stream, received)
 
     def _keep(self, response: Any, body: ErrorBody) -> None:
         response.stream, response.request = self._library.ByteStream(bytes(body)), self.request
-        if self._setup.http:  # It may never see this response.
+        # The library's client may never see this response, so give it the cookies.
+        if self._setup.http:
             self._setup.http.cookies.extract_cookies(response)
 
     async def preload(self, response: Any) -> None:
@@ -208,7 +209,7 @@ class _Call(ABC):
         return is_block_page
 
     def _with(self, more_headers: Mapping[str, str]) -> Any:
-        """They go on a copy, since a redirect takes on the headers of the original."""
+        """The request with more headers. It is a copy, since a redirect inherits the original's."""
         given = self.request
         if not more_headers:
             return given

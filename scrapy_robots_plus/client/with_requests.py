@@ -55,7 +55,7 @@ class PoliteAdapter(HTTPAdapter):
 
 
 def protect(session: requests.Session, client: BlockingClient) -> None:
-    """The session asks `get_adapter` before each hop. A copy or a pickle keeps the wrapper."""
+    """Patch `get_adapter`, which the session calls before each hop. A copy or pickle keeps it."""
     own = vars(session).get("get_adapter")
     original = own.original if isinstance(own, _GetAdapter) else own
     kept = [*type(session).__attrs__, "get_adapter", "__attrs__"]
@@ -74,7 +74,8 @@ class _GetAdapter:
     def __call__(self, url: str) -> Any:
         session, original = self._session, self.original
         adapter = original(url) if original else type(session).get_adapter(session, url)
-        if isinstance(adapter, _Protected):  # The program has mounted what it was given.
+        # The program has mounted an adapter that `get_adapter` gave it.
+        if isinstance(adapter, _Protected):
             adapter = adapter.adapter
         if not url.lower().startswith(("http:", "https:")) or isinstance(adapter, PoliteAdapter):
             return adapter
@@ -88,7 +89,7 @@ class _GetAdapter:
 
 
 class _Protected:
-    """It stands for its adapter in all but `send`."""
+    """An adapter whose `send` is checked and paced. All else is passed to the original."""
 
     adapter: Any
     client: BlockingClient
@@ -111,7 +112,8 @@ class _Protected:
     def send(self, request: PreparedRequest, *arguments: Any, **options: Any) -> Response:
         if arguments:
             options.update(zip(_OPTIONS, arguments, strict=False))
-        if request is _checked.get():  # The program has put a wrapper of its own around this.
+        # The program has wrapped this `send` in its own, so the request was checked already.
+        if request is _checked.get():
             return self.own_send(request, **options)
         if request.headers.get("User-Agent", _DEFAULT_AGENT) == _DEFAULT_AGENT:
             request.headers["User-Agent"] = self.client.user_agent
@@ -166,9 +168,9 @@ class _Call:
         send = partial(self._protected.send_unchecked, request, exchange, **self._options)
         try:
             response: Any = self._runtime.unlocked(send)
-        except RobotsRefused as refused:  # One of urllib3's retries may not go.
+        except RobotsRefused as refused:  # One of urllib3's retries was refused.
             raise self.error_for(refused.decision) from None
-        # Digest authentication sends that request again, through that connection.
+        # Digest authentication resends `response.request` through `response.connection`.
         response.request, response.connection = self.request, self._protected
         return cast(Response, response)
 
@@ -202,7 +204,8 @@ class _Call:
             with response:
                 all(map(body.takes_more_after, response.iter_content(256)))
 
-        if session := self._protected.session:  # It may never see this response.
+        # The session may never see this response, so give it the cookies.
+        if session := self._protected.session:
             extract_cookies_to_jar(session.cookies, self.request, response.raw)
         if response.raw is None:
             return
@@ -234,12 +237,15 @@ class _Call:
         return reply_of(response, self._protected.client.config.max_size, is_cut.is_set)
 
     def _digest(self) -> HTTPDigestAuth | None:
-        """Unlike other logins, this one is not in the headers until the site has asked for it."""
+        """The page's Digest login, which is not in the headers until the site has asked for it."""
         owners = (getattr(hook, "__self__", None) for hook in self.request.hooks["response"])
         return next((one for one in owners if isinstance(one, HTTPDigestAuth)), None)
 
     def _proxies_for(self, url: str) -> dict[str, str]:
-        """The page's have the environment's mixed in, as they are for the page's own host."""
+        """The proxies for a redirect to another site.
+
+        The page's proxies include those that the environment gives for the page's own host.
+        """
         of_page, session = self._options.get("proxies") or {}, self._protected.session
         for_page = get_environ_proxies(self.url).items()
         trusts_env = session.trust_env if session else for_page <= of_page.items()

@@ -14,7 +14,7 @@ _RAISE_IT = "Raise that setting, or set it to None"
 
 
 def denial_for(origin: Origin, suspension: Suspension, now: float, line: Line | None) -> Denial:
-    """`line` is the one of robots.txt that asks for the delay."""
+    """The denial for a suspension. `line` is the line of robots.txt that asks for the delay."""
     host, outage, config = origin.host, suspension.outage, origin.config
     if suspension.kind is NotNow.OUTAGE and outage:
         return unreachable(origin.site, outage)

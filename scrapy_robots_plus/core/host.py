@@ -34,17 +34,19 @@ class Host:
         memory: Memory,
         suspended: "WeakKeyDictionary[Host, None]",
     ) -> None:
-        self.name = name  # This is a host name, a domain or an address, by ROBOTS_PLUS_PACE_BY.
-        self.site = site  # This is the last of its sites to fail, or else the first.
+        self.name = name  # A host name, a domain or an address, by ROBOTS_PLUS_PACE_BY.
+        self.site = site  # The last of the host's sites to fail, or else the first.
         self.gate = Gate(wake)
-        self.health: Health | None = None  # There is one from its first failure on.
-        self.outage: Outage | None = None  # There is one while its health has it suspended.
+        self.health: Health | None = None  # None until the host's first failure.
+        self.outage: Outage | None = None  # None unless the host is suspended for its failures.
         self.refusals = 0
-        self.proxies: tuple[str | None, ...] = ()  # These are its first and its latest other one.
-        self.last_served = -math.inf, ""  # These are the start and the URL of a served request.
-        self.has_served = False  # It has answered a page with a 2xx status.
-        self.has_failed_before = False  # It was failing when an earlier run ended.
-        self.forgotten_at = 0.0  # This is the date of the last `robots-plus forget`.
+        # The first proxy that was used, and the latest other one.
+        self.proxies: tuple[str | None, ...] = ()
+        # The start and the URL of the latest request that was served.
+        self.last_served = -math.inf, ""
+        self.has_served = False  # The host has answered a page with a 2xx status.
+        self.has_failed_before = False  # The host was failing when an earlier run ended.
+        self.forgotten_at = 0.0  # The date of the last `robots-plus forget`.
         self._config, self._network, self._memory = config, network, memory
         self._suspended = suspended
 
@@ -68,7 +70,7 @@ class Host:
 
     @property
     def lasting_delay(self) -> float:
-        """The gaps between probes end with the first that is served, so they forecast nothing."""
+        """The learned delay, without the gaps between probes, which end once one is served."""
         return self.backoff.pace if self.backoff and self.backoff.refusals else self.learned_delay
 
     @property
@@ -237,7 +239,7 @@ class Host:
         self.gate.changed()
 
     def forget(self, date: float) -> None:
-        """The user has cleared all that was learned of it."""
+        """The user has cleared all that was learned of the host."""
         self.forgotten_at, self.health = date, None
         self._end_outage()
         self.gate.forget()

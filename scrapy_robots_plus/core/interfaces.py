@@ -52,7 +52,7 @@ class Budget(Protocol):
 
 
 class Limits(NamedTuple):
-    """These apply to the sites whose terms call for them."""
+    """The hours and the budget, for the sites whose terms call for them."""
 
     schedule: Schedule
     budget: Budget | None
@@ -61,8 +61,8 @@ class Limits(NamedTuple):
 class Store(Protocol):
     """Every method may block, is safe to call from any thread, and raises only StoreError."""
 
-    name: str  # Logs show it, so it has no password.
-    shared: bool  # Other processes, or later ones, see it.
+    name: str  # Logs show the name, so it has no password.
+    shared: bool  # Other processes, or later ones, see this store.
     tells_ports_apart: bool  # Each port of loopback has a pace of its own.
     threads: int  # This many calls are worth making at once.
 
@@ -84,7 +84,7 @@ class Store(Protocol):
         """The keys that start with `prefix`."""
 
     def delete_files(self, is_chosen: Callable[[str], bool]) -> int:
-        """How many there were."""
+        """Delete the files whose URLs are chosen, and return how many there were."""
 
     def add_notice(self, host: str) -> None:
         """Tell other processes that a host's document has changed."""
@@ -101,14 +101,14 @@ class StoreCalls(Protocol):
     store: Store  # Callers may read its attributes, but must not call it.
 
     def ask(self, subject: str, call: Callable[[Store], T]) -> Awaitable[T | None]:
-        """Where calls are made on other threads, this one starts before it is awaited."""
+        """Make a call. If calls run on other threads, it starts before it is awaited."""
 
     def tell(self, subject: str, call: Callable[[Store], object]) -> None: ...
 
 
 class Clock(Protocol):
-    now: Callable[[], float]  # This is the core's time, which never goes back.
-    date: Callable[[], float]  # This gives the seconds since the epoch.
+    now: Callable[[], float]  # The core's time, which never goes back.
+    date: Callable[[], float]  # The seconds since the epoch.
 
     def call_later(self, seconds: float, call: Callable[[], None]) -> Any:
         """Returns something with `cancel`."""

@@ -34,7 +34,8 @@ SHORTEST_MAX_AGE = 300
 SLOW_FACTOR = 3
 REREAD_SECONDS = 1.0
 LARGE_BYTES = 50_000
-TRUSTED_BEFORE_START = 60.0  # An older file of another run is revalidated before its first use.
+# Another run's file is revalidated if it was older than this when we started.
+TRUSTED_BEFORE_START = 60.0
 LONGEST_WITHHELD = 86400.0
 LONGEST_FOR_A_BAN = 600.0  # An answer that a ban may have caused counts for this long.
 LONGEST_KEPT = 30 * 86400  # RFC 9309 allows this, in section 2.3.1.4.
@@ -42,14 +43,14 @@ LONGEST_KEPT = 30 * 86400  # RFC 9309 allows this, in section 2.3.1.4.
 
 class HttpCache(Protocol):
     def load(self, site: Site) -> tuple[FetchedFile | None, bool]:
-        """Its file, and whether its policy would have that revalidated."""
+        """The cache's file for a site, and whether the cache's policy would have it revalidated."""
 
     def save(self, site: Site, file: FetchedFile) -> None: ...
 
 
 @contextmanager
 def ending_lookup(sites: Sites, origin: Origin, clock: Clock) -> Iterator[None]:
-    """Whatever goes wrong within it counts as a failed fetch, so that no request hangs."""
+    """End a lookup. Any error counts as a failed fetch, so that no request hangs."""
     try:
         yield
     except Exception as error:
@@ -60,7 +61,7 @@ def ending_lookup(sites: Sites, origin: Origin, clock: Clock) -> Iterator[None]:
 
 
 class Lookup:
-    """`fetch` makes an attempt, within a timeout."""
+    """One lookup of an origin's rules. `fetch` makes an attempt at the site, within a timeout."""
 
     def __init__(
         self,
@@ -70,7 +71,8 @@ class Lookup:
         cache: HttpCache | None = None,
     ) -> None:
         self.fetched = False
-        self.replaced: Rules | None = None  # These are the rules of a different, earlier file.
+        # The earlier rules, if the lookup found a different file.
+        self.replaced: Rules | None = None
         self._sharing, self._sites = sharing, sharing.sites
         self._store, self._clock = sharing.files, sharing.clock
         self._config = sharing.sites.config
@@ -79,7 +81,7 @@ class Lookup:
         self._cached, self._is_stale_in_cache = (
             cache.load(self._origin.site) if cache else (None, False)
         )
-        self._last_served: FetchedFile | None = None  # This is the newest with a 2xx status.
+        self._last_served: FetchedFile | None = None  # The newest file with a 2xx status.
 
     async def run(self) -> Rules | None:
         """Tell the core what was found. Returns the rules if they are new to it."""
@@ -153,7 +155,7 @@ class Lookup:
         return answer if has_lasted else replace(earlier, withheld_since=since)
 
     def _save(self, key: str, file: FetchedFile) -> None:
-        # During an outage, the stale copy is used.
+        # Keep the file long past its expiry, as the stale copy for an outage.
         kept = max(self._config.cache_ttl, LONGEST_KEPT)
         self._store.tell(self._key, lambda store: store.save(key, file, kept))
         if self._cache and key == self._key:
@@ -242,7 +244,7 @@ class Lookup:
             rules = Rules.under(self._config, file)
         origin.rules_found(rules, self._agent, self._next_lookup_at(file))
         if not held and earlier and not earlier.says_the_same_as(file):
-            # They are from before a restart or an eviction.
+            # The earlier rules are not in memory, after a restart or an eviction.
             held = Rules.under(self._config, earlier)
         is_longer = held and held.delay_seconds(self._agent) < rules.delay_seconds(self._agent)
         if is_longer and origin.delay > origin.terms.own_delay:
@@ -266,7 +268,7 @@ class Lookup:
         return next((file for file in by_age if file is own or self._may_be_stale_copy(file)), None)
 
     def _may_be_stale_copy(self, file: FetchedFile) -> bool:
-        """A ban that an earlier run met is no rule, and nor is a file of a site that has closed."""
+        """False for an earlier run's 401, 403 or closing status, which may have been a ban."""
         closing = self._config.disallow_statuses
         if file.withheld_since and closing & WITHHOLDING_STATUSES:
             return False
@@ -279,7 +281,7 @@ class Lookup:
         return self._clock.now() < max(self._expires_at(file), self._origin.no_fetch_until)
 
     def _next_lookup_at(self, file: FetchedFile) -> float:
-        """While a stale copy is used, another worker may store a new one."""
+        """When to look again. That is soon for a stale copy, since a worker may store a new one."""
         soon = self._clock.now() + REREAD_SECONDS if self._sharing.shares_files else math.inf
         stale_until = max(min(self._origin.no_fetch_until, soon), self._clock.now())
         return max(self._expires_at(file), stale_until)

@@ -19,9 +19,10 @@ class Memory:
     def __init__(self, cache_size: int) -> None:
         self._cache_size, self._cached_bytes = cache_size, 0
         self._cached: OrderedDict[object, Rules] = OrderedDict()
-        self._kept: list[tuple[float, int, object]] = []  # This is a heap.
+        # A heap of states, by when each may be forgotten.
+        self._kept: list[tuple[float, int, object]] = []
         self._order = count()
-        self._sharers: dict[object, int] = {}  # This many origins have each parsed file.
+        self._sharers: dict[object, int] = {}  # The number of origins that share each parsed file.
         self._next_reading_at = -math.inf
 
     def keep(self, state: object, until: float, now: float) -> None:
@@ -30,12 +31,16 @@ class Memory:
             heapq.heappop(self._kept)
 
     def cache(self, origin: object, rules: Rules, was_evicted: bool) -> None:
-        """Hold on to parsed rules, in place of the least recently used. The store has those."""
+        """Keep parsed rules, and evict the least recently used.
+
+        Those can be read from the store.
+        """
         self._evict(origin)
         while len(self._cached) >= self._cache_size or self._cached_bytes > MAX_CACHED_BYTES:
             self._evict(next(iter(self._cached)))
         self._cached[origin] = rules
-        # Sites come round in turn. If each pushed out the next, none would ever be found here.
+        # Sites are crawled in turn. If each re-read file evicted the next site's, the cache would
+        # never hit.
         self._cached.move_to_end(origin, last=not was_evicted)
         self._count_bytes(rules, 1)
 

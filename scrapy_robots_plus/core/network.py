@@ -22,12 +22,13 @@ class Owner(Protocol):
 
 class Network:
     def __init__(self) -> None:
-        self.silent: dict[Outage, Owner] = {}  # They are in order of first failure.
+        # The outages without any answer, in order of first failure.
+        self.silent: dict[Outage, Owner] = {}
         self.has_served = False  # Some host has served a page.
-        self.last_to_answer: Any = None  # This is an origin.
-        self.store_lost_at: float | None = None  # Other workers' turns are unknown since then.
+        self.last_to_answer: Any = None  # The origin that answered last.
+        self.store_lost_at: float | None = None  # Since when other workers' turns are unknown.
         self.store_retry_at = -math.inf
-        # Each status has the time when a robots.txt that had failed with it was last served.
+        # For each status, when a robots.txt that had failed with it last came back.
         self.recovered_at: dict[int | None, float] = {}
         self._unresolved: dict[Outage, Owner] = {}
         self._next_probe_at, self._probes = -math.inf, 0

@@ -18,7 +18,7 @@ from .rules.rules import ExtraFile, Rules, delay_in_force
 
 
 class Origin:
-    """The requests that wait for its rules sleep on it."""
+    """A scheme, host and port. It is the subject on which requests wait for its rules."""
 
     def __init__(
         self,
@@ -33,23 +33,26 @@ class Origin:
         self.site, self.host, self.terms = site, host, config.terms_of(site)
         self.config, self.policy, self.network, self._memory = config, policy, network, memory
         self._limits, self.budget = limits, self._budget_under(limits)
-        self.visit_time: VisitTime | None = None  # Its rules ask for this, and it outlasts them.
-        # Only an origin that has never had rules can move, since no request is at its gate.
+        # The rules' Visit-time, which outlasts their eviction.
+        self.visit_time: VisitTime | None = None
+        # An origin moves to its address's host only before it has rules, while no request is at its
+        # gate.
         self.needs_address = config.pace_by == "address" and not is_address(site.host)
-        # The reference is weak, so that the cache can evict them.
+        # The reference to the rules is weak, so that the cache can evict them.
         self.rules: Callable[[], Rules | None] = _no_rules
         self.valid_until = -math.inf
-        self.no_fetch_until = -math.inf  # Till then a stale copy is used.
-        self.delay = 0.0  # This is the longest for any of our agents, and it outlasts an eviction.
+        self.no_fetch_until = -math.inf  # A stale copy is used until this time.
+        self.delay = 0.0  # The longest delay for any of our agents. It outlasts an eviction.
         self.outage: Outage | None = None
-        self.lookup_began_at: float | None = None  # It is None unless one is under way.
+        self.lookup_began_at: float | None = None  # None unless a lookup is under way.
         self.failed_fetches = 0
         self.has_answered = self.has_been_looked_up = False
         self.is_slow = False  # A fetch has timed out.
         self.had_login: bool | None = None  # Whether this run's latest fetch was logged in.
-        self.waiting: dict[Any, None] = {}  # These requests wait for the rules.
-        self._asked_delay = 0.0  # The rules alone ask this, of the agent that they were read for.
-        self._known_delay: tuple[str, float] | None = None  # This is the latest agent's.
+        self.waiting: dict[Any, None] = {}  # The requests that wait for the rules, in order.
+        self._asked_delay = 0.0  # The delay that robots.txt asks for, before the terms apply.
+        # The latest agent and its delay, as a cache.
+        self._known_delay: tuple[str, float] | None = None
 
     @property
     def longest_delay(self) -> float:
@@ -132,7 +135,7 @@ class Origin:
     # What the user does
 
     def follow_terms(self, now: float) -> bool:
-        """Take on edited terms. True if the delay is another now."""
+        """Take on edited terms. True if that has changed the delay."""
         earlier, self.terms = self.terms, self.config.terms_of(self.site)
         if (terms := self.terms) == earlier:
             self.terms = earlier

@@ -26,7 +26,7 @@ LONGEST_ACROSS_RUNS = 7 * 86400.0
 
 
 class Review:
-    """One look at the requests of suspended sites. Building it changes nothing.
+    """One look at the requests of suspended sites. Building a review changes nothing.
 
     `backlog` says how many requests each state stands for, and `ends` until when each is worth
     waiting for. A failing robots.txt has time until `make_last_tries` has had it fetched again.
@@ -72,7 +72,7 @@ class Review:
             owner.changed()
 
     def _limit_pauses_of_one_request(self, suspensions: Mapping[RequestState, Suspension]) -> None:
-        """Such a request is still kept for as long as the crawl stays open for others."""
+        """Cut short a long pause that holds only one request, once no other site is waited for."""
         too_long = {
             state
             for state, suspension in suspensions.items()
@@ -83,7 +83,7 @@ class Review:
         others = (end for state, end in self.ends.items() if state not in too_long)
         latest = max(others, default=-math.inf)
         for state in too_long:
-            # Through the host's own minute, the user can still clear a pause that is wrong.
+            # Wait at least for the host's own short pause, during which the user can run `forget`.
             host = state.origin.host
             minute_ends = (
                 host.gate.pauses.of_host.until
@@ -151,8 +151,8 @@ class Review:
         began_at = self._began_at[group]
         # Each waiting request adds a second.
         end = began_at + max(least, self._requests[group])
-        # Names behind one limiter come back a few at a time, and must not all try at once. Beside
-        # other work, some file would always have just come back.
+        # Names behind one limiter come back a few at a time, so an idle crawl waits on while any
+        # do. A busy crawl does not, since some file there has always just come back.
         recovered_at = self._network.recovered_at.get(status)
         if recovered_at is not None and self._idle_since > -math.inf:
             end = max(end, recovered_at + least * outage.jitter)
@@ -168,7 +168,10 @@ class Review:
 
 
 def _paused_together(state: RequestState, pause: Pause) -> Pause | Host:
-    """Until its host serves another page, a pause of one path may be the whole host's."""
+    """What a paused request is counted under.
+
+    Until its host serves another page, a pause of one path may be the whole host's.
+    """
     return pause if pause.served_folder else state.origin.host
 
 
@@ -181,7 +184,7 @@ def _named_wait(state: RequestState, suspension: Suspension) -> Pause | Host | O
 
 
 def for_a_lone_request(replies: Replies, state: RequestState, wait: Wait, now: float) -> float:
-    """Until when a request waits that has no crawl to watch over it. It has a last try made."""
+    """Until when a client's request waits. A failing robots.txt gets a last try first."""
     host = state.origin.host
     if host.health and (probing := host.health.probing) and not state.is_exempt:
         was_sampling = probing.is_sampling

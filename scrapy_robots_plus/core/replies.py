@@ -36,11 +36,11 @@ class Sent(NamedTuple):
     """What the sender knows of a request, beyond its state."""
 
     method: str = "GET"
-    retries: int = 0  # The tries that it has spent.
-    retries_allowed: int = 0  # It is 0 if this failure may not be sent again.
+    retries: int = 0  # The retries that the request has had.
+    retries_allowed: int = 0  # 0 if this failure may not be sent again.
     is_proxied: bool = False
     retries_403: bool = False
-    is_block_page: bool = False  # The user's test of refusals says so.
+    is_block_page: bool = False  # ROBOTS_PLUS_IS_REFUSAL has called the response a block page.
     is_handled: bool = False  # The spider handles this status, so it gets no extra try.
     can_stay_in_job: bool = False
     address: object = None  # The answer came from this IP address, if that is known.
@@ -52,13 +52,13 @@ class Failed(NamedTuple):
     failure: FetchFailure
     sent: Sent
     retry: Retry
-    retries_left: int = 0  # Those that it would have in stock Scrapy.
+    retries_left: int = 0  # The retries that the request would still get in stock Scrapy.
     is_refusal: bool = False
-    pauses: Mapping[str, float] = {}  # These are the seconds for each of the paths that it paused.
+    pauses: Mapping[str, float] = {}  # The paths that the failure paused, with the seconds.
 
     @property
     def is_free(self) -> bool:
-        """Whether it is sent again without counting against RETRY_TIMES."""
+        """Whether the request is sent again without counting against RETRY_TIMES."""
         return self.retry in (Retry.FREE, Retry.NEXT_RUN)
 
     @property
@@ -107,7 +107,8 @@ class Replies:
         is_listed = status == 500 or (status == 403 and sent.retries_403)
         if failure.is_pages_failure or (has_worked and is_listed):
             return self.failed(state, sent, failure)
-        if is_listed and self._is_crawl:  # Its page will seem broken once another is served.
+        # Note the failure, so that this page seems broken once another is served.
+        if is_listed and self._is_crawl:
             state.ensure_history(sent.retries).note_failure(state.started_at)
             return None
         if status == 403 and has_worked and self._config.backoff and not state.is_exempt:
@@ -201,7 +202,7 @@ class Replies:
         may_repeat = sent.method in IDEMPOTENT_METHODS or had_no_effect
         is_worth_waiting = self._is_crawl or kind is not Failure.ERROR
         may_get_more = sent.retries_allowed > 0 and not sent.is_handled
-        # Behind a proxy, all answers have its address.
+        # Behind a proxy, all answers have the proxy's address.
         may_be_shared = sent.address and not (sent.is_proxied or failure.retry_after)
         key = sent.address, failure.status
         return Attempt(

@@ -26,20 +26,23 @@ class RequestState(InLine):
     origin: Origin
     agent: str
     url: str = ""
-    # This gives the caller's own request, whose proxy a fetch may need.
+    # Gives the caller's own request, whose proxy a fetch may need.
     request: Callable[[], Any] = lambda: None
     _: KW_ONLY
-    is_patient: bool = True  # If not, it wants the rules even during a pause, as `check` does.
+    # False if the caller wants only the rules, even during a pause, as `check` does.
+    is_patient: bool = True
     terms: Terms = NO_TERMS
     rules: Rules | None = None
-    allowed: bool = False  # Its `rules` and `terms` allow it.
-    accepts_expired: bool = False  # Without this, rules that expire quickly could hold it for ever.
+    allowed: bool = False  # The URL has been matched, and `rules` and `terms` allow it.
+    # The request may use the rules that it waited for, although they have expired since.
+    accepts_expired: bool = False
     # When a budget counted the request: None if not yet, and -inf for a retry, which is free.
     counted_at: float | None = None
     has_started: bool = False
-    size: int = 0  # This many bytes of its answer are known to a budget.
+    size: int = 0  # The bytes of the answer that a budget has counted.
     status: int | None = None
-    loads_others: bool = False  # Its turn covers them too, as for a page in a browser.
+    # The turn also covers what the request loads, as for a page in a browser.
+    loads_others: bool = False
 
     # What it may do
 
@@ -53,7 +56,7 @@ class RequestState(InLine):
         return pauses.binding(bare_path_of(self.url)) if pauses.of_paths else pauses.of_host
 
     def decide(self, now: float, needs_turn: bool = True) -> Answer:
-        """What it may do now. Without `needs_turn`, SEND only says that it is allowed."""
+        """What the request may do now. Without `needs_turn`, SEND only says that it is allowed."""
         if answer := self._by_rules(now):
             return answer
         if not needs_turn or (self.origin.host.is_plain and not (self.delay or self.history)):
@@ -61,7 +64,10 @@ class RequestState(InLine):
         return self._by_suspension(now) or self.origin.host.wait_for_turn(self, now) or SEND
 
     def may_skip_turn(self, now: float) -> bool:
-        """Whether it is still allowed, and needs no turn. It is cheap to ask."""
+        """Whether the request is still allowed, and needs no turn.
+
+        This is cheaper than `decide`.
+        """
         origin = self.origin
         has_same_rules = self.allowed and self.rules is origin.rules()
         is_current = has_same_rules and self.terms is origin.terms and now < origin.valid_until
@@ -69,7 +75,7 @@ class RequestState(InLine):
         return is_current and not must_ask and origin.host.is_plain
 
     def suspension(self, now: float) -> Suspension | None:
-        """Why its site's requests are not work that the crawl can get on with."""
+        """The site's "not now", if one holds this request back."""
         origin, host, network = self.origin, self.origin.host, self.origin.network
         if origin.terms.hours and (closure := origin.closure):
             return Suspension(NotNow.CLOSED, now + closure.seconds_left, detail=closure.detail)
@@ -91,7 +97,7 @@ class RequestState(InLine):
         return None
 
     def denial(self, suspension: Suspension, now: float) -> Denial:
-        """What it is told if it is not kept for its suspension."""
+        """The denial that the request gets if it is not kept through its suspension."""
         line = self.rules.robots.group(self.agent).records.delay_line if self.rules else None
         is_its_own_delay = self.origin.host.gate.delay == self.delay
         return denial_for(self.origin, suspension, now, line if is_its_own_delay else None)
@@ -199,7 +205,8 @@ class RequestState(InLine):
         if suspension is None:
             return None
         if suspension.kind in (NotNow.LONG_DELAY, NotNow.STORE) and not self.delay:
-            return None  # Those two are for paced requests, and this agent has no delay.
+            # These two suspensions bind only paced requests, and this agent has no delay.
+            return None
         if self.given_up:
             return self.denial(suspension, now)
         if suspension.pause in host.gate.pauses.of_paths:
@@ -222,7 +229,8 @@ class RequestState(InLine):
         self.waits_for_turn = wait is not None and not wait.is_suspension
         is_spent = wait is not None and wait.kind is NotNow.SENT_TOO_OFTEN
         waits_for_its_paths = wait is not None and isinstance(wait.subject, Pause)
-        # None of these may block the line: a fetch may need a turn, and other paths are not paused.
+        # Such a request must not block the line: a fetch may need a turn, and other paths are not
+        # paused.
         if waits_for_rules or waits_for_its_paths or is_spent or self.skips_health:
             origin.host.gate.leave(self)
         else:
@@ -230,7 +238,8 @@ class RequestState(InLine):
 
     def rules_found(self, rules: Rules) -> None:
         self.accepts_expired, self.given_up = True, self.given_up and bool(self.origin.outage)
-        if not self.is_queue:  # It gets the rules now, so no eviction comes between.
+        # The request holds the rules from now on, so that they cannot be evicted first.
+        if not self.is_queue:
             self.rules, self.allowed = rules, False
 
     async def count(self, now: float) -> Denial | None:
@@ -247,7 +256,7 @@ class RequestState(InLine):
             self.origin.budget.received(self.origin.site, size)
 
     def admit(self, now: float) -> bool:
-        """It was told to send. False if another request goes in its place."""
+        """Let the request go, after `decide` said SEND. False if another goes in its place."""
         self.origin.note_delay(self.delay)
         self.accepts_expired |= (is_admitted := self.origin.host.admit(self, now))
         return is_admitted
@@ -273,7 +282,7 @@ class RequestState(InLine):
         return self.history
 
     def ended(self, now: float) -> None:
-        """It was answered, or it failed, or it was never sent."""
+        """The request was answered, or failed, or was never sent."""
         host, was_in_flight, self.in_flight = self.origin.host, self.in_flight, False
         self.origin.waiting.pop(self, None)
         if was_in_flight and self.delay:
@@ -285,11 +294,12 @@ class RequestState(InLine):
 
 @dataclass(eq=False, slots=True)
 class QueueHead(RequestState):
-    """It stands for whichever request a site's queue would give next, and so has no URL."""
+    """Stands for whichever request a site's queue would give next, and so has no URL."""
 
     is_queue: ClassVar[bool] = True
 
-    paused_paths: str | None = None  # Its queue has the requests that this pause has held up.
+    # Set for a queue of the requests that this pause of paths holds up.
+    paused_paths: str | None = None
 
     @property
     def pause(self) -> Pause:
@@ -302,7 +312,7 @@ class QueueHead(RequestState):
         return host.gate.reserve(self.delay) if is_paced and not self.given_up else None
 
     def may_send_again(self) -> None:
-        """Its site has no suspension any more, so the queue is no longer given up."""
+        """The site has no suspension any more, so the queue is no longer given up."""
         self.given_up = self.skips_health
 
 

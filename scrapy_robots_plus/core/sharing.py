@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 NOTICE_SECONDS = 1 / 3
 OTHERS_SECONDS = 600.0  # Once seen, other workers are taken to be there for this long.
-_SAME_TIME_SECONDS = 0.05  # Our own times come back from the store a moment later.
+_SAME_TIME_SECONDS = 0.05  # A time that we stored comes back slightly later, and is then no news.
 
 
 class _Reading(NamedTuple):
@@ -42,7 +42,7 @@ class _Reading(NamedTuple):
 
     answer: Awaitable[Snapshot | None]
     is_for_a_start: bool
-    is_main: bool  # Any other document can only add to a wait.
+    is_main: bool  # The main document replaces our pace. Any other can only lengthen a wait.
     store_name: str
     backoff_changes: int
     forgotten_at: float
@@ -61,7 +61,10 @@ class Lease:
 
     @property
     def may_have_lapsed(self) -> bool:
-        """The date counts too, since the core's clock stands still while a machine sleeps."""
+        """Whether the lease is too old to rely on.
+
+        The date counts too, since the core's clock stands still while a machine sleeps.
+        """
         ages = (now - then for now, then in zip(self._times(), self._held_since, strict=True))
         return self.reached_store and max(ages) > leases.SURELY_HELD
 
@@ -123,7 +126,8 @@ class Sharing:
     ) -> None:
         self.sites, self.files, self.paces, self.clock = sites, files, paces, clock
         self.began_on = clock.date()
-        self.shares_files = files is paces[0] and files.store.shared  # Workers then fetch once.
+        # If so, only one worker fetches each file.
+        self.shares_files = files is paces[0] and files.store.shared
         self._cursors: dict[StoreCalls, str | None] = dict.fromkeys(paces)
         self._shares_pace = sites.config.obey_crawl_delay
         self._leases: dict[RequestState, list[Lease]] = {}
@@ -165,7 +169,7 @@ class Sharing:
         return state.decide(self.clock.now()) is SEND
 
     def has_turn_for(self, state: RequestState, earlier_delay: float) -> bool:
-        """Whether a turn that was taken under `earlier_delay`, or not needed then, still does.
+        """Whether the request's turn, taken under `earlier_delay` or not needed then, still holds.
 
         The site's delay may have grown since, or the process may have stalled past its lease.
         """
@@ -203,7 +207,7 @@ class Sharing:
             lease.release(delay)
 
     async def _wait_after_loss(self, pace: StoreCalls, state: RequestState) -> TimeLeft | None:
-        """A store that came back empty has forgotten each site's last visit."""
+        """Wait out a full delay if the store came back empty, and so forgot each last visit."""
         if not (pace is self.files and self.shares_files):
             return None
         change = partial(leases.age_of_store, known=self._store_id, new=self.id)
@@ -290,7 +294,7 @@ class Sharing:
 
     async def note_failure(self, host: Host) -> float:
         """For how long runs have been ending with this host failing."""
-        if not self._shares_pace:  # Nothing would note that the host had been back.
+        if not self._shares_pace:  # Nothing would clear the note when the host came back.
             return 0
         key = _key(pace := self.paces[0], "host", host, host.site)
         return await pace.ask(host.name, _update(key, host_documents.failed)) or 0
@@ -310,7 +314,8 @@ class Sharing:
             self._begin_reading(pace, origin, change, is_for_a_start) for pace in self.paces
         ]
         snapshots = [known for one in readings if (known := await self._take_in(origin.host, one))]
-        # One store's `forget` has also cleared what the other had said, which still holds.
+        # A `forget` in one store has also cleared in memory what the other store says, so read
+        # again.
         has_lost_news = len(readings) > 1 and origin.host.forgotten_at > readings[0].forgotten_at
         return await self.read(origin) if has_lost_news else snapshots
 
@@ -354,7 +359,8 @@ class Sharing:
             stored, ours = known.backoff.shifted(now := self.clock.now()), host.backoff
             waits_longer = not ours or stored.next_start > ours.next_start + _SAME_TIME_SECONDS
             is_news = reading.is_for_a_start or not _only_repeats_own_start(stored, host)
-            if ours and _has_own_pace(host):  # Only a new refusal outranks our own guess.
+            # Only a refusal that is newer than ours replaces our own guess.
+            if ours and _has_own_pace(host):
                 is_news = stored.refused_at > ours.refused_at + _SAME_TIME_SECONDS
             if is_news and (reading.is_main or waits_longer):
                 host.ensure_health().adopt(stored, now)
@@ -394,7 +400,7 @@ class Sharing:
         origins = [sites.origin(host.site) for name in names if (host := sites.hosts.get(name))]
         if pace.store.tells_ports_apart and any(map(is_loopback, names)):
             origins = [one for one in sites.origins.values() if one.host.name in names]
-        # One after another, each would wait for a busy event loop, and a pause would come late.
+        # Start all reads at once. One after another on a busy event loop, a pause would come late.
         readings = {one: self._begin_reading(pace, one, host_documents.read) for one in origins}
         for origin, reading in readings.items():
             await self._take_in(origin.host, reading)
@@ -402,14 +408,15 @@ class Sharing:
     def _announce(self, host: Host, change: Callable[[Document, float], None]) -> None:
         def change_and_mark(document: Document, now: float) -> None:
             change(document, now)
-            if self.sites.config.pace_by == "domain":  # `forget` must know.
+            # `forget` looks for this mark, to find a host's pause under its domain.
+            if self.sites.config.pace_by == "domain":
                 document["is_domain"] = True
 
         def announce(key: str, store: Store) -> None:
             store.update(key, change_and_mark)
             store.add_notice(host.name)
 
-        # It goes in order with the host's turn, so that the next holder misses nothing.
+        # The change is ordered with the host's turn, so that the next holder sees it.
         for pace in self.paces if self._shares_pace else ():
             pace.tell(host.name, partial(announce, _key(pace, "host", host, host.site)))
 

@@ -21,7 +21,8 @@ class Sites:
         self.origins: WeakValueDictionary[Site, Origin] = WeakValueDictionary()
         self.hosts: WeakValueDictionary[str, Host] = WeakValueDictionary()
         self.suspended: WeakKeyDictionary[Host, None] = WeakKeyDictionary()
-        self.lookups: dict[Origin, float] = {}  # Those that are under way, and when they began.
+        # The lookups that are under way, and when they began.
+        self.lookups: dict[Origin, float] = {}
 
     def origin(self, site: Site) -> Origin:
         if origin := self.origins.get(site):
@@ -54,7 +55,7 @@ class Sites:
         origin.lookup_ended()
 
     def terms_changed(self, now: float) -> list[Origin]:
-        """Returns the origins whose delay is another now."""
+        """Apply edited terms, and return the origins whose delay has changed."""
         return [origin for origin in list(self.origins.values()) if origin.follow_terms(now)]
 
     def forget(self, host: Host, date: float) -> None:

@@ -52,7 +52,7 @@ def _set(settings: BaseSettings, name: str, value: object) -> None:
 
 def _add(components: dict[Any, int | None], path: str, position: int) -> None:
     """Add a component, unless the user has listed it or a subclass of it."""
-    # Other entries that are turned off need not be importable.
+    # Load only enabled entries, since one that is turned off need not be importable.
     enabled = [load_object(key) for key, at in components.items() if at is not None]
     ancestors = {base for cls in enabled for base in getattr(cls, "__mro__", ())}
     if load_object(path) not in {*ancestors, *components}:

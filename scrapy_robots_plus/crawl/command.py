@@ -54,7 +54,8 @@ class Command(ScrapyCommand):
         urls, sent = typed_urls(args), opts.agent or default_agent(settings, spider)
         name = opts.agent or settings["ROBOTSTXT_USER_AGENT"] or sent
         headers = Headers(without_none_values(settings.getdict("DEFAULT_REQUEST_HEADERS")))
-        warnings.filterwarnings("ignore", "Unverified HTTPS request")  # A crawl is silent too.
+        # A crawl does not warn of unverified certificates either.
+        warnings.filterwarnings("ignore", "Unverified HTTPS request")
         with RobotsClient(
             sent, settings=settings, verify=verifies_certificates(settings)
         ) as client:

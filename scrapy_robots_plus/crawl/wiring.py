@@ -61,7 +61,7 @@ if TYPE_CHECKING:
 _ZYTE_KEYS = frozenset({"zyte_api", "zyte_api_automap"})
 
 
-# The add-on calls these two.
+# What the add-on calls
 
 
 def add_feature_components(settings: BaseSettings, add: Callable[[str, str], None]) -> None:
@@ -83,7 +83,7 @@ def leave_stored_requests_alone(settings: BaseSettings) -> None:
         settings.set(name, value, settings.maxpriority())
 
 
-# The middleware calls these two, before Scrapy's engine exists and once it does.
+# What the middleware calls, before Scrapy's engine exists and once it does
 
 
 def prepare(middleware: Any, crawler: Crawler, has_our_queue: bool) -> None:
@@ -101,7 +101,7 @@ def prepare(middleware: Any, crawler: Crawler, has_our_queue: bool) -> None:
         observers_of(crawler).append(Trail(crawler, report_paths(crawler, config), config, signer))
     stores = CrawlStores(crawler, open_stores(config, crawler.settings))
     hooks.shared_by(crawler)[CrawlStores] = stores
-    if config.purposes:  # Other crawls are spared a call for each response.
+    if config.purposes:  # Only a crawl with a purpose pays for a call on each response.
         from ..features.purposes.enforcement import Enforcement
 
         middleware.process_response = Enforcement.of(crawler).watch_early_downloads()
@@ -113,7 +113,7 @@ def flow_of(crawler: Crawler) -> Flow:
     return flow
 
 
-# The queues call these two.
+# What the queues call
 
 
 def dispatcher_of(crawler: Crawler) -> Dispatcher:
@@ -292,7 +292,7 @@ class _SendFeatures:
     def wrap(self, send: hooks.Send, request: Request, state: RequestState | None) -> hooks.Send:
         meta = request.meta
         is_rendered = meta.get("playwright") and HOP not in meta and is_asyncio_available()
-        if self._signer and not is_rendered:  # The guard signs each request of a browser.
+        if self._signer and not is_rendered:  # In a browser, the guard signs each request.
             from ..features.signing.sending import send_signed
 
             send = partial(send_signed, self._signer, send)

@@ -18,7 +18,8 @@ _BROWSER_WORDS = frozenset(
     | {"headlesschrome", "crios", "fxios", "samsungbrowser", "ubuntu"}
 )
 _PLAIN_NAME = re.compile(r"[a-z0-9_.-]+").fullmatch
-_STAR_AND_MORE = re.compile(r"\*[\s\u200b\ufeff]").match  # Google reads that as `*`.
+# Google reads a star and more words as `*`.
+_STAR_AND_MORE = re.compile(r"\*[\s\u200b\ufeff]").match
 _VERSION = re.compile(r"v?\d+\.[\d.]+").fullmatch
 _PIECES = re.compile(r"[^\s;,()\[\]<>\"]+").findall
 _AROUND_PARENTHESES = re.compile(r"\(((?:[^()]|\([^()]*\))*)\)?").split

@@ -30,7 +30,7 @@ class PathPatterns:
             allowing = [pattern for pattern, allows in self._sources() if allows]
             self.matcher = Matcher([pattern for pattern, _ in self._sources()], allowing)
             return
-        # The same patterns as `_sources` has, without the cost of line numbers.
+        # This finds the same patterns as `_sources`, without the cost of line numbers.
         pieces = USUAL_DISALLOW_LINE.split(text)
         patterns, rest = pieces[1::2], "".join(pieces[::2])
         allowing = []

@@ -18,7 +18,7 @@ _TAG_BESIDE_FIELD = re.compile(
 _CODE_TAG = re.compile(r"<(/?)(?:style|script)\b[^<>]*>", re.I)
 _AGENT_FIELD = re.compile(r"-[Aa](?:gent|GENT)(?:</\w{1,9}>| |&nbsp;){0,9}:").search
 _LINE_BREAK = re.compile(rf"(?:</?(?:br|{_BLOCKS})\b[^<>]*>[ \t]*)+\n?", re.I)
-# Only with its semicolon, so that `?a=1&copy=2` stays as it is.
+# An entity needs its semicolon, so that `?a=1&copy=2` stays as it is.
 _ENTITY = re.compile(r"&#?\w{2,8};")
 
 
@@ -27,7 +27,7 @@ def is_html(lines: str) -> bool:
 
 
 def page_text(lines: str) -> str:
-    # That saves parsing most of the large pages that sites serve in place of a robots.txt.
+    # This test saves parsing most of the large pages that sites serve in place of a robots.txt.
     if not _AGENT_FIELD(lines):
         return lines
     first, *rest = _CODE_TAG.split(lines)

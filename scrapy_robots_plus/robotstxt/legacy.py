@@ -5,7 +5,7 @@ from urllib.parse import quote, unquote
 
 from .paths import NON_ASCII_ESCAPES
 
-# These are what browsers assume for a page without a charset, in one country or another.
+# The encodings that browsers assume for a page without a charset, in one country or another.
 ENCODINGS = (
     *(f"cp{number}" for number in (874, 932, 949, 950, 1250, 1251, *range(1253, 1259))),
     *("gbk", "euc_jp", "iso8859_2", "iso8859_7", "cp1252"),

@@ -13,7 +13,7 @@ from .text import as_lines, decode, printable
 from .values import parse_delay, parse_period, parse_rate, split_path
 
 MAX_FINDINGS = 1000
-MAX_COMPARED = 200  # This limits both the groups and the rules of *.
+MAX_COMPARED = 200  # At most this many groups, and this many rules of *, are compared.
 
 _FORMS: dict[str, tuple[Callable[[str], object], str]] = {
     "crawl-delay": (parse_delay, "a number of seconds, such as 10"),
@@ -124,7 +124,7 @@ def _signal_findings(
 def _group_findings(lines: list[Line]) -> Iterator[Finding]:
     in_group = has_rules = False
     latest_record = None
-    # Each is a record without rules, and the agent line after it.
+    # Pairs of a record without rules, and the agent line after it.
     unclosed: list[tuple[Line, Line]] = []
     for line in lines:
         if line.field == "user-agent":

@@ -8,7 +8,7 @@ import re
 from urllib.parse import quote, urljoin
 
 PLAIN_IN_RULES = r'[!"&-~]'
-# Most URLs are already spelt so, and one match then does all the work.
+# Most URLs need no respelling, and one match then does all the work.
 PLAIN_URL = re.compile(r'https?://[^/?#]*(/[!"&-)+-~]*)').fullmatch
 
 NON_ASCII_ESCAPES = re.compile(r"(?:%[89A-F][0-9A-F])+")
@@ -44,7 +44,7 @@ def patterns_of(value: str, allows: bool) -> list[str]:
     if "%2F" in pattern:
         pattern = with_query_slashes(pattern)
     if pattern.startswith(("http://", "https://")):
-        pattern = f"/{pattern}"  # Protego reads it so.
+        pattern = f"/{pattern}"  # Protego also reads a whole URL in a rule as a path.
     if allows and pattern.endswith("/index.html"):
         # Extension from Google: allowing an index page allows its folder's own URL.
         return [pattern, pattern.removesuffix("index.html") + "$"]

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 
 from .paths import with_query_slashes
 
-# Wildcard patterns times path length. Past it a path is refused, so no file can stall a crawl.
+# The limit on wildcard patterns times path length. Past it a path is refused, so no file stalls a
+# crawl.
 MAX_WORK = 25_000_000
 # Answers that no pattern can equal.
 NO_MATCH = ""

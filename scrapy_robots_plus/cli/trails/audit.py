@@ -18,7 +18,7 @@ from . import Event, Problem
 from .files import Files, InForce
 
 ROUNDING = 1e-5
-# Between runs, whose clocks differ a little, and to which a pause takes a moment to spread.
+# Two runs' clocks differ a little, and a pause takes a moment to reach another run.
 CLOCK_SKEW, PAUSE_SPREADS = 0.05, 1.0
 LATEST_LINE = 600.0  # A request's line is written at its end, up to this long after its start.
 
@@ -44,8 +44,9 @@ class Audit:
         self._tdmreps: dict[tuple[str, str], str] = {}
         self._terms: dict[tuple[str, int], Terms] = {}
         self._last: dict[str, _Span] = {}
-        self._pauses: dict[str, list[_Span]] = {}  # Those that are long over are dropped.
-        self._edits: dict[str, list[_Span]] = {}  # Each origin has its delays from edited terms.
+        self._pauses: dict[str, list[_Span]] = {}  # Each host's pauses, until they are long over.
+        # The delays that edits of the terms gave each origin.
+        self._edits: dict[str, list[_Span]] = {}
         self._limits = LimitsAudit()
         self._starts: dict[str, Event] = {}  # The "run" event of each run.
 

@@ -16,7 +16,7 @@ class Items:
         self.count, self._feed = 0, feed
         self._unread: list[Problem] = []
         self._lines: dict[str, int] = {}
-        self._fetched: set[tuple[str, str]] = set()  # Each is a URL and a run.
+        self._fetched: set[tuple[str, str]] = set()  # Pairs of a URL and a run.
         self._dropped: set[tuple[str, str]] = set()
         with opened(feed) as saved, unpacked(saved, feed) as file:
             for listed in read_list(partial(lines_of, file, feed), column):
@@ -27,7 +27,7 @@ class Items:
                     self._lines.setdefault(_spelt(listed.url), listed.line)
 
     def add(self, event: Event) -> None:
-        """Whether the rules allowed a request is the audit's to say."""
+        """Note a fetch or a drop. `Audit` checks whether the rules allowed the request."""
         is_fetch = event["event"] == "request" and not event.get("bypass")
         is_fetch = is_fetch and bool(event.get("status", True) or event.get("within_page"))
         if is_fetch or event["event"] == "dropped_item":

@@ -16,7 +16,7 @@ MOST_BAD_LINES_AT_START = 100  # With more, the file is taken to be no trail.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 _START_OF_A_LINE = '{"time": "'
 
-# It is given the file and number of a line that cannot be read, and whether that is only cut off.
+# Called with the file and number of an unreadable line, and whether the line is only cut off.
 Unread = Callable[[str, int, bool], None]
 
 

@@ -15,7 +15,7 @@ _SEAL = ("digest", "keyid", "signature")
 class Seals:
     def __init__(self, key_path: str | None) -> None:
         self._key = read_public_key(Path(key_path)) if key_path is not None else None
-        # Each run has its digest, and the file and line where it began.
+        # Each open run's digest, and the file and line where it began.
         self._open: dict[str, tuple[Any, str, int]] = {}
         self._ended: set[str] = set()
 

@@ -10,7 +10,7 @@ from .neighbours import Neighbours
 
 
 class Failure(Enum):
-    """The site says "not now" with each of these but the first."""
+    """The kinds of failure. With each but ERROR, the site says "not now"."""
 
     ERROR = auto()  # A 5xx or a network error.
     TOO_MANY = auto()  # A 420, 429 or 430 that names no time.
@@ -23,11 +23,11 @@ class Failure(Enum):
 class Retry(Enum):
     """The retry decision for a failed request."""
 
-    USUAL = auto()  # It is retried if it has tries left, as in stock Scrapy.
-    FREE = auto()  # It is retried, and this try does not count against RETRY_TIMES.
-    NEXT_RUN = auto()  # It has been sent too often, and stays in the job.
-    NEVER = auto()  # It has had its tries in earlier runs.
-    AFTER_CHECK = auto()  # It got a bare 403, and waits while robots.txt is asked for.
+    USUAL = auto()  # The request is retried if it has tries left, as in stock Scrapy.
+    FREE = auto()  # The request is retried, and this try does not count against RETRY_TIMES.
+    NEXT_RUN = auto()  # The request has been sent too often, and stays in the job.
+    NEVER = auto()  # The request has had its tries in earlier runs.
+    AFTER_CHECK = auto()  # The request got a bare 403, and waits while robots.txt is asked for.
 
 
 class Probe(NamedTuple):
@@ -81,5 +81,5 @@ class Attempt:
     may_be_free: bool = False  # Whether the request may get tries beyond the usual ones.
     can_stay_in_job: bool = False
     paused_until: float = -math.inf  # The end of the pause that binds the whole host.
-    # All names at its address that have got its status share this.
+    # All names at this address that failed with this status share one object.
     neighbours: Neighbours | None = None

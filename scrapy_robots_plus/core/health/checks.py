@@ -8,7 +8,8 @@ import math
 from enum import Enum, auto
 
 FIRST_CHECK_AFTER = 5.0
-SECONDS_FOR_TWO = 1.0  # With more checks in this time, a firewall such as mod_evasive would ban us.
+# More than two checks in this time would make a firewall such as mod_evasive ban us.
+SECONDS_FOR_TWO = 1.0
 
 
 class CheckResult(Enum):
@@ -44,7 +45,8 @@ class RobotsChecks:
         if self._checked_at < failing_since - FIRST_CHECK_AFTER:
             return is_time_up or now >= failing_since + FIRST_CHECK_AFTER
         if self.result is not CheckResult.SERVED and self._checked_at < deadline:
-            return is_time_up  # No request is denied on an old answer.
+            # Check again at the deadline, so that no request is denied on an old answer.
+            return is_time_up
         # The gap doubles, so that a deadline which keeps moving draws few checks.
         gap = max(self._checked_at - failing_since, FIRST_CHECK_AFTER)
         return is_time_up and now >= self._checked_at + gap

@@ -13,9 +13,9 @@ from .pace import Backoff
 # These are tuned for `dev.py bench floor`.
 ALARM = 5.0
 FIRST_NOISE, LEAST_NOISE, MOST_NOISE = 0.04, 0.001, 0.25
-NOISE_KEPT = 1 - 1 / 800  # Each page that is served leaves this much of a raised noise.
+NOISE_KEPT = 1 - 1 / 800  # A raised noise decays by this factor with each page that is served.
 LONG_RUN = 6  # Noise seldom gives this many failures together.
-MOST_WAITS = 3  # More are a window or an outage, whose length says nothing about noise.
+MOST_WAITS = 3  # More refusals in a row mean a window or an outage, which says nothing about noise.
 LEAST_PAGES, MANY_PAGES = 4, 16
 SLOWER = 1.4
 FIRST_RUN, LONGEST_RUN = 3, 24  # A probe follows this many failures in a row.
@@ -27,13 +27,13 @@ class Evidence:
     score: float = 0
     noise: float = FIRST_NOISE
     has_shown_noise: bool = False
-    failures: int = 0  # Neither noise nor a test that was served has explained these.
+    failures: int = 0  # The failures that neither noise nor a served probe has explained.
     measured_since: float | None = None
-    pages: int = 0  # These were granted since then.
-    best: float = math.inf  # These are the fewest seconds for each page between two refusals.
-    run: int = 0  # These failures came in a row.
+    pages: int = 0  # The pages that were served since `measured_since`.
+    best: float = math.inf  # The best pace seen between two refusals, in seconds for each page.
+    run: int = 0  # The number of failures in a row.
     run_needed: int = FIRST_RUN
-    waits_in_vain: int = 0  # After each, the page that had failed last failed again.
+    waits_in_vain: int = 0  # The waits after which the retry of the last failed page failed again.
     is_conclusive: bool = False  # The latest failure has shown that the host is failing.
 
     @property
@@ -52,7 +52,7 @@ class Evidence:
 
     def failed(self, says_so: bool, is_test: bool, got_past_limiter: bool) -> None:
         """Weigh a failure. A test is a probe, or a retry with no page served since it failed."""
-        # A host that says so is believed, until slowing down has proved to be no cure.
+        # Believe a host that says "not now", until slowing down has proved not to help.
         is_believed = says_so and self.noise <= FIRST_NOISE
         self.run += 1
         if is_test:
@@ -64,9 +64,10 @@ class Evidence:
             self.failures += 1
             if is_believed:
                 self.score += ALARM
-            elif says_so or self.run == 1:  # The rest of a run may be a broken section.
+            elif says_so or self.run == 1:
+                # Only the first error of a run counts, since the rest may be one broken section.
                 self.score += math.log(self._share_if_refusing / self.noise)
-        # A run of plain errors counts once, so a section of them cannot reach twice the alarm.
+        # A broken section counts once, so a score of twice the alarm must be the host's own.
         is_overwhelming = not says_so and self.score >= 2 * ALARM
         may_be_a_section = self.shows_broken_sections and not is_overwhelming
         is_overruled = may_be_a_section and not (is_test or is_believed)
@@ -110,7 +111,7 @@ class Evidence:
         self.score = self.failures = self.run = 0
 
     def waited_in_vain(self) -> bool:
-        """True once this has happened so often that the pages, and not the host, are at fault."""
+        """Count a wait that did not help. True once the pages, and not the host, seem at fault."""
         self.waits_in_vain, self.noise = self.waits_in_vain + 1, max(self.noise, FIRST_NOISE)
         if self.waits_in_vain < MOST_WAITS_IN_VAIN:
             return False
@@ -129,7 +130,7 @@ class Evidence:
         if self.run > LONG_RUN:
             self.noise = LEAST_NOISE if self.noise <= FIRST_NOISE else self.noise / 3
         if self.measured_since is None or backoff.refusals > MOST_WAITS:
-            # It may come back with a lower limit.
+            # After an outage the host may have a lower limit, so measure anew.
             self.measured_since, self.pages, self.best = now, 0, 2 * self.best
             return False
         # No limiter refuses a pace that is slower than one that it has kept up.
@@ -137,7 +138,8 @@ class Evidence:
         pages, best = self.pages, self.best
         seconds = (now - self.measured_since) / max(pages, 1)
         if pages < LEAST_PAGES and not was_slow_enough:
-            self.best = min(2 * seconds, best)  # So few pages may be twice as quick as the limit.
+            # A pace from so few pages may be twice as quick as the real limit.
+            self.best = min(2 * seconds, best)
             return False
         self.measured_since, self.pages, self.best = now, 0, min(seconds, best)
         if backoff.pace and seconds > SLOWER * best:

@@ -39,9 +39,12 @@ class Health:
         self._fair_retry_at = -math.inf
         self._has_retried_in_vain = False  # The retry that follows a recovery has failed.
         self._started_at = -math.inf
-        self._gap = 0.0  # Two starts were this far apart, so a shorter wait would change nothing.
-        self._changed_at = -math.inf  # Answers to attempts that started earlier are no news.
-        self._failed_in_a_row: set[str] = set()  # These pages are at stake.
+        # The usual gap between two starts. A shorter wait would not slow the crawl.
+        self._gap = 0.0
+        # The latest suspension, refusal or recovery. Older attempts say nothing new.
+        self._changed_at = -math.inf
+        # The ids of the pages that have failed since one was last served.
+        self._failed_in_a_row: set[str] = set()
         self._at_stake = 0
         self._has_stopped_waiting = False  # Until a page is served, errors go as in stock Scrapy.
 
@@ -130,7 +133,7 @@ class Health:
         elif self.probing:
             may_be_a_limiter = self.probing.has_a_retry and self.probing.has_had_an_answer
             is_in_doubt = may_be_a_limiter and not (is_cured or self._retries_help)
-            # A retry that gets 429 costs no try, so the first need not wait.
+            # A retry that gets 429 costs no try, so the first retry need not wait.
             is_cheap = self.probing.failure is Failure.TOO_MANY and not self._has_retried_in_vain
             self._recover(started_at, now)
             if is_in_doubt and not (is_cheap or self._is_script):
@@ -144,7 +147,10 @@ class Health:
         self._drop_unpaid_pace(now)
 
     def failed(self, attempt: Attempt, waiting: int, now: float) -> Retry:
-        """`waiting` counts the host's requests that are queued or under way."""
+        """Weigh a failure and decide on its retry.
+
+        `waiting` counts the host's unfinished requests.
+        """
         history, found = attempt.history, self._examine(attempt, waiting)
         had_fair_test = attempt.probe is LAST_FAILED and self._fair_retry_at >= self._changed_at
         self._has_retried_in_vain |= attempt.probe is LAST_FAILED and not self.probing
@@ -154,7 +160,8 @@ class Health:
         if attempt.failure is Failure.LONG_PAUSE:
             self.pace.change(Backoff.forget_recovery, now)
         elif found.is_news and self.probing and self._has_stopped_waiting and found.is_a_guess:
-            self.stop_waiting(now)  # Another page's "not now" earns this one no new wait.
+            # The host is suspended for another page's "not now". This error earns no new wait.
+            self.stop_waiting(now)
         elif found.is_news and self._got_past_limiter(found):
             self._evidence.granted(is_cured=False)
             self._recover(attempt.started_at, now)
@@ -173,7 +180,8 @@ class Health:
             retry = found.decide(self.is_guessing, self.is_kept_by_a_job)
         else:
             retry = found.decide(found.is_a_guess, is_kept_by_a_job=not found.is_a_guess)
-        # The far end may be broken by itself, so it cannot show whether waiting helps the others.
+        # A probe from the end of the queue may be broken by itself, so its retry would prove
+        # nothing.
         history.suits_a_probe = found.suits_a_probe and not found.is_from_far_end
         history.waits_for_next_run = retry is Retry.NEXT_RUN
         if retry is Retry.NEVER or (retry is Retry.USUAL and attempt.retries_left <= 0):
@@ -313,7 +321,7 @@ class Health:
         elif self.names_times and attempt.failure is not Failure.PAUSE:
             probing.failure = Failure.ERROR
         self.pace.share(probing.failure in (Failure.TOO_MANY, Failure.PAUSE), now)
-        # Requests of a lower priority wait only as long as the failed ones are worth.
+        # Lower priorities are held back only as long as the failed requests are worth waiting for.
         own_seconds = SECONDS_PER_REQUEST * len(self._failed_in_a_row)
         has_had_its_time = probing.seconds(now) >= own_seconds
         lowest_priority = -math.inf if has_had_its_time else attempt.history.priority
@@ -321,7 +329,8 @@ class Health:
 
     def _wait_longer(self, probing: Probing, found: Findings, now: float) -> None:
         attempt = found.attempt
-        if probing.is_time_up or not probing.is_for_refusals:  # Such a wait shows no pace.
+        # The length of this wait says nothing about a limiter's pace.
+        if probing.is_time_up or not probing.is_for_refusals:
             self.pace.change(Backoff.forget_recovery, now)
         if probing.is_sampling and self.backoff:
             return
@@ -353,14 +362,15 @@ class Health:
         assert self.backoff
         was_noise = self._evidence.recovered(self.backoff)
         self._end_probing(now)
-        self._probe = LAST_FAILED  # Its answer shows whether waiting has helped.
+        # The retry of the last failed page shows whether waiting has helped.
+        self._probe = LAST_FAILED
         self.pace.change(partial(Backoff.served, seconds_in_flight=now - started_at), now)
         is_too_slow_for_a_guess = self._is_script and self.backoff.delay > SCRIPTS_SHORTEST_WAIT
         if was_noise or (is_too_slow_for_a_guess and not self.pace.is_shared):
             self.pace.change(Backoff.forget_pace, now)
 
     def _give_retry_a_fair_test(self, unserved_seconds: float, now: float) -> None:
-        """A limiter may have just granted its only request, and need as long again for the next."""
+        """Delay the first retry, since a limiter may have just granted its only request."""
         longest = LONGEST_DELAY if self._evidence.waits_in_vain else LONGEST_BEFORE_FIRST_RETRY
         seconds = min(
             1.5 * min(unserved_seconds, self._patience.last_wait + LONGEST_OWN_GAP), longest

@@ -8,7 +8,7 @@ from .pace import Backoff, PaceChange
 
 class LearnedPace:
     def __init__(self) -> None:
-        self.backoff: Backoff | None = None  # There is one from the first suspension on.
+        self.backoff: Backoff | None = None  # None until the host's first suspension.
         # False if the site has not asked us to slow down. Such a pace is not written to a store.
         self.is_shared = True
         # If this count grows while a store is being read, the pace that it returns is out of date.
@@ -23,7 +23,7 @@ class LearnedPace:
 
     def share(self, is_shared: bool, now: float) -> None:
         if is_shared and not self.is_shared and self.backoff:
-            # The stores have not followed this pace, so they are given all of it.
+            # The stores have missed the changes to this pace, so send them all of it.
             self._changes.append(partial(Backoff.become, other=self.backoff.shifted(-now)))
         self.is_shared = is_shared
 
@@ -32,7 +32,7 @@ class LearnedPace:
         self._unshared_starts += bool(self.backoff)
 
     def take_changes(self) -> Iterator[tuple[PaceChange, int]]:
-        """Each comes with the starts before it that the store has not heard of."""
+        """The changes that stores have yet to hear of, each with the unshared starts before it."""
         changes, self._changes = self._changes, []
         for change in changes:
             starts, self._unshared_starts = self._unshared_starts, 0

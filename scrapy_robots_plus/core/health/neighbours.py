@@ -8,7 +8,8 @@ class Neighbours:
     """The names at one address whose retries were served, after one and the same status."""
 
     def __init__(self) -> None:
-        self._cured_at: dict[int, float] = {}  # It has the ids of the latest few.
+        # When each of the latest few names had a retry served, by its id.
+        self._cured_at: dict[int, float] = {}
 
     def cured(self, name: object, at: float) -> None:
         self._cured_at.pop(id(name), None)

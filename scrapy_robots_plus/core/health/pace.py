@@ -25,14 +25,14 @@ SLACK = 0.82  # An estimate this far below the pace shows that the pace was too 
 
 @dataclass(slots=True)
 class Backoff:
-    pace: float = 0  # This is the estimate in use, in seconds for each request.
+    pace: float = 0  # The estimate that is in use, in seconds for each request.
     span: float = FIRST_SPAN  # After this many requests the delay is half the pace.
-    estimate: float = 0  # This is the latest estimate, whether it is used or not.
-    caution: float = 0  # This delay follows a recovery, and is gone within ten requests.
-    granted: int = 0  # A request since `recovered_at` counts here until it is refused.
-    refusals: int = 0  # They are in a row, and those in flight together count once.
-    wait: float = 0  # This is the delay while the host refuses.
-    ceiling: float = LONGEST_DELAY  # The next estimate is cut to this.
+    estimate: float = 0  # The latest estimate, whether it is used or not.
+    caution: float = 0  # A delay that follows a recovery, and is gone within ten requests.
+    granted: int = 0  # The requests that started since `recovered_at` and were not refused.
+    refusals: int = 0  # The refusals in a row. Those that were in flight together count once.
+    wait: float = 0  # The delay while the host refuses.
+    ceiling: float = LONGEST_DELAY  # The upper limit for the next estimate.
     too_short: float = 0  # The host began to refuse at this delay.
     is_limit: bool = False  # The host said 429.
     recovered_at: float | None = None
@@ -101,22 +101,23 @@ class Backoff:
             setattr(self, field.name, getattr(shifted, field.name))
 
     def forget_recovery(self, now: float) -> None:
-        """With a fault of ours or a long pause in it, the time since then shows no pace."""
+        """Learn no pace from the time since the last recovery, as after a long pause."""
         self.recovered_at = None
 
     def forget_pace(self, now: float) -> None:
-        """Going slowly has only cost pages."""
+        """Drop the learned pace, since going slowly has not helped."""
         self.pace = self.estimate = self.caution = 0
         self.span, self.next_start = FIRST_SPAN, now
 
     def forget_refusals(self, now: float) -> None:
-        """The failures were those of broken URLs, and not the host's."""
+        """Drop the refusals, which were those of broken URLs and not the host's."""
         self.refusals = self.caution = 0
         self.recovered_at, self.next_start = None, now
-        self.refused_at = now - LAPSE  # Otherwise those in flight would count as refused too.
+        # Otherwise requests that are still in flight would count as refused too.
+        self.refused_at = now - LAPSE
 
     def shifted(self, seconds: float) -> "Backoff":
-        """The same on a clock that is `seconds` ahead."""
+        """A copy for a clock that is `seconds` ahead."""
         return replace(
             self,
             recovered_at=None if self.recovered_at is None else self.recovered_at + seconds,
@@ -128,7 +129,7 @@ class Backoff:
         repeats = bool(self.estimate and estimate) and abs(math.log2(estimate / self.estimate)) < 1
         is_frequent = self.granted < RARE
         is_second_guess = self.is_limit and self.estimate and not (self.pace or repeats)
-        # Doubled waits may overshoot one window by as much as they fall short of the next.
+        # Doubling waits overshoot one window and fall short of the next, so average the two.
         if is_second_guess and is_frequent:
             estimate, repeats = (estimate + self.estimate) / 2, True
         # One long run of refusals is an outage, after which the earlier pace holds again.
@@ -142,7 +143,8 @@ class Backoff:
             limits_by_windows = self.refusals > 2
             if limits_by_windows:  # The pace must last for all of the next window.
                 self.span = min(max(self.span, 1.5 * self.granted), LONGEST_SPAN)
-        elif self.granted >= 2 * self.span:  # The delay was gone before these refusals.
+        elif self.granted >= 2 * self.span:
+            # The delay had shrunk to nothing before these refusals, so the old pace is void.
             self.pace = 0
         self.estimate = estimate
 

@@ -21,15 +21,18 @@ class FailedPages:
 
     def __init__(self, last_served_at: float) -> None:
         self.last_served_at = last_served_at  # The start of the latest attempt that was served.
-        # Each request that awaits a retry has the start of its first failure, and its last status.
+        # For each request that awaits a retry: when it first failed, and its last status.
         self._failed: dict[str, tuple[float, int]] = {}
         self._refusals: Counter[int] = Counter()  # The statuses that came during suspensions.
         self._refuses_with: int | None = None
-        self._cured: Counter[int] = Counter()  # They are counted by the status that they last got.
-        self._not_cured: Counter[int] = Counter()  # Retries have failed with these since a cure.
+        # The served retries, by the status of their last failure.
+        self._cured: Counter[int] = Counter()
+        # The failed retries since one was last served, by status.
+        self._not_cured: Counter[int] = Counter()
         self._served = self._failed_alone = 0
-        self._neighbours: dict[int, Neighbours] = {}  # They are by status.
-        self._do_retries_help_others = False  # This was so at its latest failure.
+        self._neighbours: dict[int, Neighbours] = {}  # The other names at this address, by status.
+        # Whether retries were helping those names at this host's latest failure.
+        self._do_retries_help_others = False
 
     @property
     def last_try_goes_alone(self) -> bool:
@@ -40,7 +43,7 @@ class FailedPages:
         return attempt.failure is Failure.ERROR and self._refuses_with not in (None, attempt.status)
 
     def retries_help(self, shows_a_limiter: bool) -> bool:
-        """Whether they help against the limiter's status, or any status if there is none."""
+        """Whether retries help against the limiter's status, or without a limiter against any."""
         status = self._refuses_with
         cured = self._cured.total()
         not_cured = self._not_cured.total() if status is None else self._not_cured[status]
@@ -73,7 +76,8 @@ class FailedPages:
             self._neighbours[attempt.status] = neighbours
             self._do_retries_help_others = neighbours.retries_help_others(self, attempt.started_at)
         if len(self._failed) >= MOST_REMEMBERED:
-            self._failed.clear()  # Each history still has its latest failure.
+            # Little is lost, since each request's history still has its latest failure.
+            self._failed.clear()
         self._failed[history.id] = failed_at, attempt.status
         history.note_failure(attempt.started_at)
 

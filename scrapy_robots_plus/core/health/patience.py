@@ -23,7 +23,10 @@ class Patience:
         return self._unpaid >= ONE_WAIT
 
     def for_not_now(self, at_stake: int, spent_on_a_guess: float) -> float:
-        """A limiter's next window may be as long as the last, and is found up to twice as late."""
+        """How long a host that says "not now" is waited for.
+
+        A limiter's next window may be as long as the last, and is found up to twice as late.
+        """
         seconds = max(ONE_WAIT, at_stake, 2 * self._longest_paid)
         return min(spent_on_a_guess + seconds, self._max_pause)
 
@@ -38,13 +41,14 @@ class Patience:
         return self.for_a_guess(at_stake) >= shortest
 
     def waited(self, seconds: float, on_a_guess: bool, was_time_up: bool) -> None:
-        # A sample may find a page that was sound all along, so it must not lengthen later waits.
+        # If a sample ended the wait, its page may have worked all along. So cap what the wait
+        # counts for.
         self.last_wait = min(seconds, ONE_WAIT / 2) if was_time_up else seconds
         if on_a_guess:
             self._unpaid += seconds
 
     def delayed(self, seconds: float) -> None:
-        """A request has kept a learned delay, which counts only after a wait that has not paid."""
+        """Count a learned delay as waiting, if it follows a wait that has not paid."""
         if self._unpaid:
             self._unpaid += seconds
 

@@ -13,19 +13,22 @@ class Probing:
 
     def __init__(self, now: float) -> None:
         self.began_at = now
-        self.deadline = math.inf  # It moves with the number of requests at stake.
+        self.deadline = math.inf  # The deadline moves with the number of requests at stake.
         self.is_time_up = False
         self.is_overdue = False  # The time is up, and the sample has failed too.
-        self.failure = Failure.ERROR  # The latest, but a page that seems broken says nothing.
+        # The kind of the latest failure, apart from pages that seem broken.
+        self.failure = Failure.ERROR
         self.has_a_retry = False  # One of the requests that failed can go again as a probe.
-        self.is_for_refusals = True  # That failure has the status of any limiter that is known.
-        self.said_not_now_after: float | None = None  # A page said so after this many seconds.
+        # False if the latest failure has another status than the host's limiter gives.
+        self.is_for_refusals = True
+        # The seconds into the wait at which a page first said "not now".
+        self.said_not_now_after: float | None = None
         self._probes = 0
         self._last_failed_at = now
-        self.has_had_an_answer = False  # Otherwise all its failures were network errors.
+        self.has_had_an_answer = False  # False while all failures were network errors.
         self._paused_until, self._paused_seconds = now, 0.0
         self._sample_budget = SAMPLE_SIZE
-        self._sample: list[Probe] = []  # The next one stands last.
+        self._sample: list[Probe] = []  # The sample's probes, with the next one last.
         self._sampled_from = 0  # This many requests were waiting for the latest sample.
 
     @property
@@ -54,7 +57,7 @@ class Probing:
             self._sample, self._sample_budget, self._sampled_from = [], SAMPLE_SIZE, 0
 
     def choose_probe(self, lowest_priority: float) -> Probe:
-        """The next request in order, the far end and the one that failed last take turns."""
+        """Probes alternate: the next in order, the queue's far end, and the last to fail."""
         in_order, far_end = Probe(0, lowest_priority), Probe(1, lowest_priority)
         self._probes += 1
         return (LAST_FAILED, in_order, far_end)[self._probes % 3]
@@ -72,7 +75,7 @@ class Probing:
         self.is_time_up, self.is_overdue = now >= self.deadline, False
 
     def sample_or_end(self, waiting: int, tried: int, size: int) -> None:
-        """The time is up, and no probe is under way. `tried` of the waiting requests failed."""
+        """Start a sample, or else become overdue. `tried` of the `waiting` requests have failed."""
         has_new_requests = size > 1 and waiting > max(tried, self._sampled_from)
         needs_last_probe = self._last_failed_at < self.deadline
         if self._sample_budget and (has_new_requests or needs_last_probe):

@@ -10,14 +10,14 @@ MOST_SENDS, MOST_SENDS_ON_A_GUESS = 20, 10
 @dataclass(slots=True)
 class Findings:
     attempt: Attempt
-    is_news: bool  # It started after the host's state last changed.
+    is_news: bool  # The attempt started after the host's state last changed.
     was_suspended: bool
-    is_repeated: bool  # No page has been served since its request last failed.
-    is_from_far_end: bool  # It was an untried request that went out of order, as a probe.
-    is_lone: bool  # No other request shares the probes with it.
+    is_repeated: bool  # No page has been served since this request last failed.
+    is_from_far_end: bool  # The attempt was a probe: an untried request that went out of order.
+    is_lone: bool  # No other request takes turns with this one at probing the host.
     seems_broken: bool
-    is_worn_out: bool  # It has failed in several runs.
-    is_at_stake: bool = False  # The host is waited for on its account.
+    is_worn_out: bool  # The request has failed in several runs.
+    is_at_stake: bool = False  # The request is one of those that the host is waited for.
 
     @property
     def is_a_guess(self) -> bool:
@@ -45,6 +45,7 @@ class Findings:
     def _earns_a_free_try(self) -> bool:
         is_last_try, was_a_probe = self.attempt.retries_left <= 0, self.attempt.probe is LAST_FAILED
         if not self.is_at_stake:
-            return is_last_try and was_a_probe  # The crawl chose its moment, and not Scrapy.
+            # We chose when to send this last try, so it must not end the request.
+            return is_last_try and was_a_probe
         is_paused = self.attempt.failure is Failure.LONG_PAUSE
         return self.was_suspended or is_last_try or was_a_probe or is_paused

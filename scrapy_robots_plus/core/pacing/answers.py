@@ -50,7 +50,7 @@ class Wait(NamedTuple):
 
     @property
     def is_suspension(self) -> bool:
-        """Whether patience.py says how long to make it, once there is nothing else to do."""
+        """Whether the site has said "not now". patience.py says how long that is waited for."""
         return type(self.kind) is NotNow
 
 
@@ -62,14 +62,14 @@ class Suspension(NamedTuple):
     outage: Outage | None = None
     waited: float = 0  # The seconds spent on times that the site named before this one.
     pause: Pause | None = None
-    detail: str = ""  # This says why the site is closed.
+    detail: str = ""  # Why the site is closed.
 
     def is_lasting(self, now: float) -> bool:
-        """Whether it is more than the short wait that a limiter or a single failure leads to."""
+        """Whether this is longer than the wait after a limiter's refusal or one failure."""
         began_at = self.outage.began_at if self.outage else now
         return max(self.until, now) - began_at >= LASTING_SECONDS
 
 
-Wake = Callable[[Hashable], None]  # It is given the subject of a `Wait` whose answer may differ.
+Wake = Callable[[Hashable], None]  # Called with the subject of a `Wait` that may be over.
 Answer = Step | Wait | Denial
 SEND, FETCH_RULES = Step

@@ -18,7 +18,7 @@ from .quota import Quotas
 
 @dataclass(eq=False, slots=True)
 class Reservation:
-    """It keeps a queue from handing out a paced host's next request before this one has ended.
+    """Keeps a queue from handing out a paced host's next request before this one has ended.
 
     That is not yet the turn, since a middleware may first download from the same host.
     """
@@ -30,11 +30,12 @@ class Reservation:
 class Gate:
     def __init__(self, wake: Wake) -> None:
         self.wake = wake
-        self.turn: Any = None  # This request has been let go, and the others wait for it.
-        self.alone: Any = None  # This request is in flight, and has the host to itself.
+        self.turn: Any = None  # The request that has been let go. Paced requests wait for it.
+        self.alone: Any = None  # The request in flight that has the host to itself.
         self.line: Line[Any] = Line()
         self.reservation: Reservation | None = None
-        self.delay, self.free_at = 0.0, -math.inf  # The delay after the last request ends then.
+        # The delay after the last request, and when it ends.
+        self.delay, self.free_at = 0.0, -math.inf
         self.in_flight, self.last_started_at = 0, -math.inf
         self.pauses, self.quotas = Pauses(wake), Quotas()
 
@@ -47,7 +48,7 @@ class Gate:
         return WaitKind.FIRST_AFTER_PAUSE if must_go_singly and self.in_flight else None
 
     def is_next(self, request: InLine) -> bool:
-        """Whether no request waits ahead of this one. A queue's own are not in the line."""
+        """Whether no request waits ahead of this one. A queue's head never waits in the line."""
         return request.is_queue or self.turn is request or self.line.is_next(request)
 
     def subject_for(self, request: InLine, skips_line: bool) -> Hashable:

@@ -20,9 +20,9 @@ ADDRESS_KEPT = 7 * 86400.0
 class Snapshot(NamedTuple):
     pause: TimeLeft | None
     pause_cause: Cause | None
-    backoff: Backoff | None  # Its times are on a clock that is at 0 now.
+    backoff: Backoff | None  # The back-off's times are relative to now.
     has_failed: bool
-    # Each origin has the seconds until its robots.txt may be asked for again.
+    # The seconds until each origin's robots.txt may be asked for again.
     fetch_after: dict[str, float]
     forgotten_at: float
     path_pauses: dict[str, tuple[TimeLeft, Cause | None]]
@@ -30,7 +30,8 @@ class Snapshot(NamedTuple):
 
 def read(host: Document, now: float) -> Snapshot:
     backoff = None
-    if (excess := host.get("pause_length", 0) - LONGEST_PAUSE) > 0:  # An earlier release stored it.
+    # An earlier release stored longer pauses than are kept now.
+    if (excess := host.get("pause_length", 0) - LONGEST_PAUSE) > 0:
         host.update(paused_until=host["paused_until"] - excess, pause_length=LONGEST_PAUSE)
     path_pauses = {
         paths: (left, _cause(stored))
@@ -106,7 +107,7 @@ def change(
     starts: int = 0,
     cause: Cause | None = None,
 ) -> None:
-    """`starts` are those that the store has not heard of, since there was no delay to keep."""
+    """Apply an event to the stored pace. `starts` counts requests that went without asking."""
     backoff = _backoff(host, now) or Backoff()
     backoff.granted += starts
     event(backoff, now)
@@ -127,7 +128,7 @@ def served(host: Document, now: float) -> None:
 
 
 def forget(host: Document, now: float) -> None:
-    """The date stays, so that running crawls and a stopped job's own copy follow."""
+    """Clear all but the date, by which running crawls and a job's copy learn of it."""
     host.clear()
     host["forgotten_at"] = now
     _keep(host, now + FAILURE_KEPT)

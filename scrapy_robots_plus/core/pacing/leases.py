@@ -11,7 +11,7 @@ from ..interfaces import Document
 
 LEASE = 10.0
 RENEWAL = 3.0
-SURELY_HELD = LEASE - 1  # The rest is left for the request to get under way.
+SURELY_HELD = LEASE - 1  # The last second of a lease is left for the request to get under way.
 _LATENESS_ALLOWED = 1.0
 _LONGEST_POLL = 2.0
 _STORE_KEPT = 30 * 86400
@@ -35,7 +35,8 @@ def take(
     waiting = {
         one: min(until, latest) for one, until in turn.get("line", {}).items() if until > now
     }
-    is_held_already = turn.get("holder") == token  # The store's answer may have been lost.
+    # The holder asks again if the store's answer was lost.
+    is_held_already = turn.get("holder") == token
     is_first_in_line = next(iter(waiting), token) == token
     if is_held_already or (left <= 0 and is_first_in_line):
         waiting.pop(token, None)
@@ -44,7 +45,7 @@ def take(
         return None
     is_another_in_flight = turn.get("holder") and left > turn["delay"]
     if left <= 0 or is_another_in_flight:
-        # The next turn comes a delay after this one ends, so asking that often misses nothing.
+        # No turn comes sooner than a delay after the current one, so poll that often.
         wait = TimeLeft(min(max(delay, 0.05), _LONGEST_POLL), 0)
     else:
         wait = TimeLeft(left, turn["delay"])

@@ -14,18 +14,20 @@ from ..health.attempts import History, Probe
 class InLine:
     """A request, as its host sees it."""
 
-    is_exempt: ClassVar[bool] = False  # The rules and the host's health do not apply to it.
+    # The rules and the host's health do not apply to the request.
+    is_exempt: ClassVar[bool] = False
     is_queue: ClassVar[bool] = False
 
     delay: float = 0
     priority: int = 0  # A retry counts with its first priority.
-    number: int = field(default_factory=count().__next__)  # Later requests have higher ones.
-    history: History | None = None  # There is one once the request has failed.
-    probe: Probe | None = None  # It was chosen as this probe.
+    number: int = field(default_factory=count().__next__)  # Later requests have higher numbers.
+    history: History | None = None  # None until the request has failed.
+    probe: Probe | None = None  # The probe that the request was chosen as.
     is_from_queue: bool = False  # A queue chooses probes among its own requests.
     is_last_try: bool = False
-    given_up: bool = False  # Its wait has timed out.
-    waits_for_turn: bool = False  # It waits for an ordinary turn, and knows of no suspension.
+    given_up: bool = False  # The request's wait has timed out.
+    # The request sleeps until an ordinary turn, and knows of no suspension.
+    waits_for_turn: bool = False
     started_at: float = -math.inf
     in_flight: bool = False
 
@@ -38,7 +40,8 @@ Request = TypeVar("Request", bound=InLine)
 
 @dataclass(eq=False, slots=True)
 class Line(Generic[Request]):
-    first: Request | None = None  # It is a chosen probe, or else the first in order.
+    # A request that was chosen as a probe, or else the first in order.
+    first: Request | None = None
     _members: set[Request] = field(default_factory=set)
     # The first in order stands last, where it is cheap to take.
     _sorted: list[Request] = field(default_factory=list)

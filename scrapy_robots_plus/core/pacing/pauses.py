@@ -26,8 +26,9 @@ class Pause:
     length: float = 0
     cause: Cause | None = None
     waited: float = 0  # Earlier pauses of these paths took this long, with no page served since.
-    refused_at: float = -math.inf  # The request that was told to pause started then.
-    served_folder: str = ""  # This is the deepest folder above it that has served since then.
+    refused_at: float = -math.inf  # When the request started that was told to pause.
+    # The deepest folder above these paths that has served a page since then.
+    served_folder: str = ""
 
     def note_served(self, path: str, started_at: float) -> None:
         if started_at > self.refused_at:
@@ -41,7 +42,8 @@ class Pauses:
     wake: Callable[[Pause], None]
     of_host: Pause = field(default_factory=Pause)
     of_paths: tuple[Pause, ...] = ()
-    _may_widen: Pause | None = None  # This pause of a path waits for the answers still under way.
+    # This pause may widen to a folder, once the answers under way are in.
+    _may_widen: Pause | None = None
 
     def binding(self, path: str | None) -> Pause:
         """The pause that binds a path for longest, or else the whole host's."""
@@ -82,13 +84,13 @@ class Pauses:
             self._may_widen = pause
 
     def take_widened(self) -> Pause | None:
-        """The pause of a folder that is due. No answer that could refute it may be under way."""
+        """The pause of a folder, if one is due. Call this only with no other answer under way."""
         latest, self._may_widen = self._may_widen, None
         folder = latest and widened(latest, self.of_paths)
         return replace(latest, paths=folder) if latest and folder else None
 
     def served(self, url: str, started_at: float) -> bool:
-        """Returns whether that has ended a pause."""
+        """Note a page that was served. True if that has ended a pause."""
         path, has_ended_any = bare_path_of(url), False
         for pause in (self.of_host, *self.of_paths):
             is_over = started_at >= pause.until and covers(pause.paths, path)

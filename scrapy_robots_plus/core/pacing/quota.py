@@ -16,7 +16,8 @@ class Quota:
     resets_at: float
     reported_at: float
     header: str
-    was_refused_once: bool = False  # That was through a proxy, which may itself be banned.
+    # A test was refused through a proxy, which may itself be banned.
+    was_refused_once: bool = False
 
     def room(self, now: float) -> int:
         """Requests that may be in flight. With none left, or after a reset, one goes alone."""
@@ -34,7 +35,7 @@ class Quota:
 @dataclass(slots=True)
 class Quotas:
     current: Quota | None = None
-    are_believed: bool | None = None  # It is None until a used-up quota has been tested.
+    are_believed: bool | None = None  # None until a used-up quota has been tested.
 
     def follow(
         self,
@@ -54,7 +55,8 @@ class Quotas:
         may_be_the_proxys = is_proxied and not (announced or answer.retry_after)
         if is_refused and may_be_the_proxys and quota and not quota.was_refused_once:
             quota.was_refused_once, quota.reported_at = True, now
-            answer = answer.naming(1, quota.header, url)  # Its retry is the second test.
+            # The request's retry tests the quota a second time.
+            answer = answer.naming(1, quota.header, url)
         elif is_refused:
             self.are_believed, self.current = True, None
             if quota and not announced and not has_retry_after:

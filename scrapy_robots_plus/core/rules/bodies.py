@@ -48,7 +48,8 @@ def decoded(raw: bytes, encodings: str, limit: int) -> tuple[bytes, bool]:
     for encoding in names:
         if encoding == "compress":
             raise ValueError(f"no decoder for Content-Encoding: {encoding}")
-        if body and encoding in _DECODERS:  # Some servers put a charset here.
+        # Unknown codings pass, since some servers put a charset in this header.
+        if body and encoding in _DECODERS:
             try:
                 body, has_ended = _DECODERS[encoding](body, limit + 1)
             except (zlib.error, brotli.error, zstd.ZstdError) as error:
@@ -60,7 +61,7 @@ def decoded(raw: bytes, encodings: str, limit: int) -> tuple[bytes, bool]:
 
 
 def _members(new_decoder: Callable[[], Any], raw: bytes, size: int) -> tuple[bytes, bool]:
-    """Streams may follow each other, each with the same first bytes."""
+    """Decompress streams that follow each other, as gzip allows. True if the last is whole."""
     body, magic = b"", raw[:2]
     for _ in range(MAX_MEMBERS):
         decoder = new_decoder()

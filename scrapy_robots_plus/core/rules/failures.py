@@ -41,7 +41,7 @@ class FetchFailure(NamedTuple):
 
     cause: str
     status: int | None = None
-    retry_after: float | None = None  # The seconds to the time that it named.
+    retry_after: float | None = None  # The seconds until the time that the answer named.
     named_by: Cause | None = None
     is_challenge: bool = False
     unresolved: bool = False
@@ -69,7 +69,7 @@ class FetchFailure(NamedTuple):
 
     @property
     def is_pages_failure(self) -> bool:
-        """Whether it counts as a failure on a page. For robots.txt, more answers do."""
+        """Whether this answer to a page is a failure. For robots.txt, more answers are."""
         return self.status in STATUSES or self.is_challenge or bool(self.retry_after)
 
     @property

@@ -40,8 +40,8 @@ class FetchedFile:
     etag: str | None = None
     last_modified: str | None = None
     max_age: int | None = None
-    led_nowhere: bool = False  # Such a redirect counts as 404.
-    states_lifetime: bool = False  # Otherwise `max_age` comes from its Age alone.
+    led_nowhere: bool = False  # The redirects led nowhere, which counts as 404.
+    states_lifetime: bool = False  # False if `max_age` comes from the Age header alone.
     withheld_since: float | None = None  # The site has answered 401 or 403 since this date.
 
     @property
@@ -156,16 +156,18 @@ class Attempt:
     def _follow(self, location: str | None, now: float) -> Outcome | None:
         try:
             joined = urljoin(self.url, safe_url_string((location or "").encode("latin-1")))
-            url = safe_url_string(joined)  # Only a whole URL is spelt as it will be sent.
+            # Escape again, since the host is normalised only in an absolute URL.
+            url = safe_url_string(joined)
         except ValueError:
             url = ""
         url, target = without_credentials(url), site_of(url)
-        # A URL may come twice, as at a gate that sets a cookie.
+        # Count hops and not repeats, since a cookie gate redirects to the same URL.
         has_hops_left = self._redirects < MAX_REDIRECTS
         if not (location and target and has_hops_left and self._may_follow(url)):
             if self._has_earlier_rules:
-                return FetchFailure("redirects that lead nowhere")  # That is no reason to drop it.
-            # RFC 9309 allows this, in section 2.3.1.2.
+                # A failure keeps the earlier rules in force.
+                return FetchFailure("redirects that lead nowhere")
+            # RFC 9309 section 2.3.1.2 lets such a file count as missing.
             return FetchedFile(self._site.robots_url, 404, now, led_nowhere=True)
         if is_private(target.host) and not is_private(self._site.host):
             return FetchFailure(f"a redirect to the private address {target.host}")

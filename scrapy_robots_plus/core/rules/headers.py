@@ -14,7 +14,7 @@ DAY = 86400
 
 Headers = Mapping[str, str]
 
-# Of other headers, only the last line counts.
+# Repeated lines of these headers are joined. Of other headers, only the last line counts.
 _SEPARATORS = {
     **dict.fromkeys(("cache-control", "content-encoding", "ratelimit"), ", "),
     **dict.fromkeys(("age", "expires", "set-cookie"), "\n"),
@@ -81,7 +81,7 @@ def seconds_until(value: str, headers: Headers, now: float) -> float | None:
         date = http_date(value) or _iso_date(value)
     if date is None:
         return None
-    # The site's own clock counts, if it gives it, since ours may differ.
+    # Go by the site's Date header if there is one, since our clock may differ.
     return min(max(date - (http_date(headers.get("date", "")) or now), 0), LONGEST_WAIT)
 
 

@@ -11,7 +11,7 @@ from .failures import FetchFailure
 FIRST_RETRIES = (1.0, 4.0, 15.0, 30.0)
 LATER_RETRY = 60.0
 LONGEST_RETRY = 600.0  # Once a site has failed for this long, its retries are this far apart.
-JITTER = 0.25  # Without it, all names on one server would be retried together.
+JITTER = 0.25  # Without jitter, all names on one server would be retried together.
 REMEMBERED = 600.0
 LEAST_ATTEMPTS = 3
 
@@ -23,20 +23,20 @@ class Outage:
     cause: str
     began_at: float
     attempts: int = 0
-    tried_at: float = -math.inf  # The latest attempt started then.
+    tried_at: float = -math.inf  # When the latest attempt started.
     retry_at: float = -math.inf
-    probe_at: float = -math.inf  # This is its turn among the sites that count as one.
+    probe_at: float = -math.inf  # The site's turn to be tried, while our own network may be down.
     asked_for: float = 0  # The site asked for this many seconds, if it named a time.
     waited: float = 0  # The sum of the waits that the site asked for before `asked_for`.
     excused: float = 0  # The part of `waited` that is yet to be taken off the outage's age.
     unresolved: bool = False
-    # At this many attempts in a row its name did not resolve, and others did.
+    # The attempts in a row at which the name did not resolve, while other names did.
     times_missing: int = 0
     is_users_no: bool = False
     last: FetchFailure | None = None
-    path: str = "/robots.txt"  # This is the file that could not be read, unless pages failed.
-    other_failures: int = 0  # These are the attempts that did not say "not now".
-    jitter: float = 1  # The latest of its first retries was put off by this factor.
+    path: str = "/robots.txt"  # The file that could not be read. It means nothing if pages failed.
+    other_failures: int = 0  # The failures that did not say "not now".
+    jitter: float = 1  # The random factor of the latest early retry.
 
     @property
     def is_final(self) -> bool:
@@ -67,7 +67,7 @@ class Outage:
         self.probe_at = probe_at
 
     def add(self, failure: FetchFailure, started_at: float, now: float) -> None:
-        # The wait for a named time is not held against it.
+        # Time that the site asked for does not count towards the outage's age.
         self.excused += self.asked_for
         if self.excused and not failure.retry_after:
             self.began_at, self.excused = min(self.began_at + self.excused, now), 0

@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"\d{1,15}(?:\.\d{1,9})?", re.ASCII).fullmatch
 
 class Announced(NamedTuple):
     remaining: int
-    seconds: float  # The reset is this far off.
+    seconds: float  # The time until the quota is reset.
     header: str
 
 
@@ -49,7 +49,7 @@ def _announcements(headers: Headers) -> Iterator[tuple[str, str, str]]:
         with suppress(ValueError, OverflowError):
             policies: list[tuple[object, dict[str, object]]] = http_sf.parse(field, tltype="list")  # type: ignore[assignment]
             for _, about in policies:
-                # From draft 12 on, these are a and w.
+                # From draft 12 on, `r` and `t` are named `a` and `w`.
                 left, window = about.get("r", about.get("a")), about.get("t", about.get("w"))
                 yield str(left), str(window), "RateLimit"
         with suppress(ValueError, OverflowError, KeyError):  # Earlier drafts have this form.

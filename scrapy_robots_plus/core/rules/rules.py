@@ -51,7 +51,7 @@ def exclusion(terms: Terms, url: str) -> Denial | None:
 
 
 def delay_in_force(asked: float, terms: Terms, config: Config) -> float:
-    """`asked` is the site's own."""
+    """The delay to keep, given the one that the site has `asked` for."""
     return terms.delay_instead_of(asked) if config.obey_crawl_delay else terms.min_delay
 
 
@@ -73,7 +73,7 @@ class ExtraFile:
 
     body: bytes = b""
     status: int | None = None
-    error: str | None = None  # This is why it is empty, if the site gave no answer to go by.
+    error: str | None = None  # Why the file is empty, if the site gave no usable answer.
 
 
 class Rules:
@@ -90,7 +90,7 @@ class Rules:
         self.parsed = _parsed.get(key) or _parsed.setdefault(key, _Parsed(*key))
         self.robots, self.closed = self.parsed.robots, closed
         self.also = tuple(name for name in also if self.robots.group(name).name not in (None, "*"))
-        self.extra_file: ExtraFile | None = None  # It is None until it has been read.
+        self.extra_file: ExtraFile | None = None  # None until the policy's file has been read.
         self.confirm(file)
 
     @classmethod
@@ -107,7 +107,10 @@ class Rules:
         self.file = file if self.closed else replace(file, body=self.parsed.body)
 
     def denial(self, url: str, agent: str, terms: Terms = NO_TERMS) -> Denial | None:
-        """An `exclusion` needs no rules, and comes before this."""
+        """The denial for a URL that the file forbids.
+
+        The caller checks for an `exclusion` first.
+        """
         resolved = without_dot_segments(url)
         for spelling in (url,) if resolved == url else (url, resolved):
             names = () if terms.allow and terms.allows(spelling) else (agent, *self.also)

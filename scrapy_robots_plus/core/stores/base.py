@@ -47,7 +47,8 @@ def migrate_documents(stored: Mapping[str, str | bytes]) -> dict[str, Document]:
 def describe(file: FetchedFile) -> str:
     """All of a file but its body, as JSON."""
     described = {name: getattr(file, name) for name in _DESCRIBED}
-    if file.withheld_since is None:  # A worker of release 0.3.0 can then read it too.
+    # Left out, so that a worker of release 0.3.0 can read the file too.
+    if file.withheld_since is None:
         del described["withheld_since"]
     return json.dumps(described)
 

@@ -35,7 +35,10 @@ def run_in(thread: ThreadPoolExecutor | None, function: Callable[[], T]) -> Futu
 
 
 class TolerantCalls:
-    """`awaitable_of` is the event loop's way to wait for a thread. `count` takes a stat's name."""
+    """The `StoreCalls` of a crawl or a client.
+
+    `awaitable_of` is the event loop's way to wait for a thread. `count` takes a stat's name.
+    """
 
     def __init__(
         self,
@@ -54,7 +57,8 @@ class TolerantCalls:
         return self._awaitable_of(self._submit(subject, call))
 
     def tell(self, subject: str, call: Callable[[Store], object]) -> None:
-        self._submit(subject, call).add_done_callback(Future.result)  # This logs what it raised.
+        # Asking for the result logs any error that the call raised.
+        self._submit(subject, call).add_done_callback(Future.result)
 
     async def close(self) -> None:
         """Let the last writes finish: they hold each site's last visit."""
@@ -70,7 +74,7 @@ class TolerantCalls:
 
     def reconnect(self) -> None:
         try:
-            if self.store.shared:  # A private one would lose its data.
+            if self.store.shared:  # Reopening a private store would lose its data.
                 self.store.open()
         except StoreError as error:
             self._went_down(error)

@@ -68,7 +68,8 @@ class SqliteStore:
         with self._connection() as db, db:
             row = db.execute(query, (key, now := time.time())).fetchone()
             result, edited, _ = apply(change, row and row[0], now)
-            if not edited:  # Most calls edit nothing, and then no other process is held up.
+            # Most calls edit nothing, and so need no lock that holds up other processes.
+            if not edited:
                 return result
             db.execute("BEGIN IMMEDIATE")
             row = db.execute(query, (key, now := time.time())).fetchone()
@@ -129,7 +130,7 @@ class SqliteStore:
         except sqlite3.OperationalError as error:
             if not self.shared or "locked" in str(error):
                 raise
-        # The log needs shared memory, which network disks do not have.
+        # The write-ahead log needs shared memory, which network disks do not have.
         with closing(self._new_connection()) as db:
             db.execute("PRAGMA locking_mode = EXCLUSIVE")
             if db.execute("PRAGMA application_id").fetchone() == (APPLICATION_ID,):
@@ -183,7 +184,7 @@ def _migrate_to_version_2(db: sqlite3.Connection) -> None:
 
 
 def _use_write_ahead_log(db: sqlite3.Connection) -> None:
-    """Switching does not wait for a lock, and workers that start together all try at once."""
+    """Switch with retries, since SQLite does not wait for this lock and workers start together."""
     deadline = time.monotonic() + TIMEOUT_SECONDS
     while True:
         try:
@@ -194,4 +195,4 @@ def _use_write_ahead_log(db: sqlite3.Connection) -> None:
                 raise
             time.sleep(0.02)
     db.execute("PRAGMA synchronous = NORMAL")
-    db.executescript("BEGIN IMMEDIATE; COMMIT")  # Only its first use shows whether it works.
+    db.executescript("BEGIN IMMEDIATE; COMMIT")  # Only the log's first use shows whether it works.

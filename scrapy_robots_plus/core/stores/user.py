@@ -38,7 +38,8 @@ class UserStore(SqliteStore):
         self._file = user_file()
         super().__init__(str(self._file))
         self._job = job
-        self._copied: set[str] = set()  # From here on, the job knows nothing newer about these.
+        # The keys whose job's copy has been merged into the user's file.
+        self._copied: set[str] = set()
         self._failed_at = -math.inf
 
     def update(self, key: str, change: Callable[[Document, float], T]) -> T:
@@ -47,7 +48,7 @@ class UserStore(SqliteStore):
         job_key = key.partition(" ")[0]
         saved: Document = {}
         latest: Document = {}
-        with suppress(StoreError):  # The crawl reports that store's faults itself.
+        with suppress(StoreError):  # The crawl reports faults of the job's store itself.
             saved = self._job.update(job_key, lambda document, now: document)
 
         def change_both(shared: Document, now: float) -> T:

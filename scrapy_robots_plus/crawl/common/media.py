@@ -9,7 +9,7 @@ from scrapy.pipelines.media import MediaPipeline
 
 from ..compat import hooks, patches
 
-MEDIA = "robots_plus_media"  # It is in meta, so that retries and redirects have it too.
+MEDIA = "robots_plus_media"  # The mark is a meta key, so that retries and redirects have it too.
 
 
 def mark_media_requests(engine: ExecutionEngine) -> None:

@@ -25,9 +25,9 @@ HOP = "robots_plus_fetch"  # This meta key marks our own requests.
 PAUSED_PATHS = "robots_plus_paused"  # A request with this key has a queue apart from its site's.
 OWN_DONT_FILTER = "robots_plus_dont_filter"
 COUNTED = "robots_plus_counted"  # A retry has this key if a budget has counted its request.
-MAX_PROXIES = 4  # A site's robots.txt is tried through one for each of its early attempts.
+MAX_PROXIES = 4  # A failing robots.txt is tried through up to this many different proxies.
 
-# Not in meta, which spiders copy to other requests and JOBDIR pickles.
+# A state is not kept in meta, which spiders copy to other requests and JOBDIR pickles.
 request_states: WeakKeyDictionary[Request, RequestState] = WeakKeyDictionary()
 
 
@@ -50,7 +50,7 @@ def bypass_of(request: Request, site: Site, config: Config) -> str | None:
 
 
 def copy_for_scheduler(request: Request) -> Request:
-    """It passes the duplicate filter, and gets its own dont_filter back when it is checked."""
+    """A copy that passes the duplicate filter, and gets its dont_filter back when it is checked."""
     meta = {**request.meta, OWN_DONT_FILTER: request.dont_filter}
     return request.replace(dont_filter=True, meta=meta)
 
@@ -68,7 +68,7 @@ def plain_headers(headers: Headers) -> dict[str, str]:
 
 
 def body_of(response: Response) -> bytes:
-    """With the meta key body_file, a response has none in memory."""
+    """A response's body, which is empty if the meta key body_file sent it to disk."""
     return getattr(response, "body", b"")
 
 
@@ -79,7 +79,7 @@ def size_of(response: Response) -> int:
 
 def remove_body_file(response: Response) -> None:
     if path := getattr(response, "body_file", None):
-        with suppress(OSError):  # The callback may have moved it.
+        with suppress(OSError):  # The callback may have moved the file.
             Path(path).unlink()
 
 
@@ -88,10 +88,13 @@ def reply_of(response: Response, max_size: int) -> Reply:
 
 
 def decompressed(response: Response, max_size: int) -> Response:
-    """Scrapy's own middleware does this only after the response is cached, and for no redirect."""
+    """A response with its body decompressed.
+
+    Scrapy's own middleware does this only after the response is cached, and for no redirect.
+    """
     encodings = plain_headers(response.headers).get("content-encoding")
     if encodings and body_of(response):
-        with suppress(ValueError):  # That middleware will report it.
+        with suppress(ValueError):  # HttpCompressionMiddleware will report a bad body.
             body, _ = decoded(response.body, encodings, max_size)
             headers = response.headers.copy()
             del headers["Content-Encoding"]
@@ -132,7 +135,8 @@ class Agents(hooks.OnePerCrawl):
 
     def expected(self, request: Request) -> str:
         """The name to go by before the middlewares that set the header have run."""
-        own = sent_agent(request.headers) if request.headers else ""  # Most have none yet.
+        # Most requests have no headers yet.
+        own = sent_agent(request.headers) if request.headers else ""
         return self._fixed or own or self._default
 
     def final(self, request: Request) -> str:

@@ -22,7 +22,7 @@ class RoundRobin(Generic[Queue]):
 
     def __init__(self, ask_again_at: Callable[[float], None]) -> None:
         self._ask_again_at = ask_again_at
-        # Each queue comes with the subject that it had waited for.
+        # The ready queues, each with the subject that it had waited for.
         self._ready: deque[tuple[Queue, Hashable]] = deque()
         self._parked: dict[Hashable, deque[Queue]] = {}
         self._alarm_at: dict[Hashable, float] = {}
@@ -57,7 +57,7 @@ class RoundRobin(Generic[Queue]):
         return None
 
     def wake(self, subject: Hashable) -> bool:
-        """Whether any queue waited for it."""
+        """Release the first queue that waits for a subject. False if there is none."""
         if (parked := self._parked.get(subject)) is None:
             return False
         self._ready.append((parked.popleft(), subject))

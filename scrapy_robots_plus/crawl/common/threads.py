@@ -38,7 +38,7 @@ class CrawlStores:
         crawler.signals.connect(self._close, signals.spider_closed)
 
     def add(self, store: Store) -> TolerantCalls:
-        """It is closed with the others."""
+        """The calls to a further store, which is closed with the others."""
         return self._calls.setdefault(store, TolerantCalls(store, awaitable_of, self._count))
 
     async def _close(self) -> None:

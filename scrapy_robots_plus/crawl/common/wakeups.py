@@ -46,7 +46,7 @@ class Wakeups:
     """The crawl's sleepers and timers. This is also its `Clock`."""
 
     def __init__(self, crawler: Crawler) -> None:
-        self.stops_at: float | None = None  # It is None until the crawl begins to stop.
+        self.stops_at: float | None = None  # None until the crawl begins to stop.
         self.closing = self.is_cancelled = False
         self.now, self.date = time.monotonic, time.time
         self._engine = hooks.engine_of(crawler)
@@ -68,7 +68,8 @@ class Wakeups:
                 pass
             except asyncio.CancelledError:  # The event loop is shutting down under the crawl.
                 self.closing = self.is_cancelled = True
-            except Exception:  # Whatever waits for this task would wait for ever.
+            except Exception:
+                # Stop the crawl, or whatever waits for this task would wait for ever.
                 logger.exception("A background task failed, so the crawl stops.")
                 if not self.closing:
                     await hooks.close(self._engine, "robots_error", has_failed=True)

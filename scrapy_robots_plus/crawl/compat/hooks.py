@@ -42,11 +42,11 @@ robots_parsed: object | None = getattr(signals, "robots_parsed", None)
 # Scrapy 2.14 lets Twisted's own exception through.
 NAME_ERRORS = (DNSLookupError, getattr(scrapy.exceptions, "CannotResolveHostError", DNSLookupError))
 NETWORK_ERRORS = tuple(map(load_object, default_settings.RETRY_EXCEPTIONS))
-# The clock behind Slot.lastseen, which was the wall clock at first.
+# The clock behind Slot.lastseen. Older releases use the wall clock.
 slot_clock: Callable[[], float] = getattr(scrapy.core.downloader, "monotonic", time.time)
 # Before Scrapy 2.18 a request holds its place in the slot for a tenth of a second after each error.
 SLOT_SLEEPS_AFTER_ERRORS = scrapy.version_info < (2, 18)
-# Scrapy 2.20 brought the meta key delay, and new ends for a crawl.
+# Scrapy 2.20 brought the meta key delay, and crawls that close with an error.
 _HAS_DELAYS = HAS_FAILED_CRAWLS = scrapy.version_info >= (2, 20)
 _CANCELLATIONS = (
     CancelledError,
@@ -54,12 +54,12 @@ _CANCELLATIONS = (
     getattr(scrapy.exceptions, "DownloadCancelledError", CancelledError),
 )
 
-# The last key keeps a login from the sites that its page is redirected to.
+# Without `_auth_origin`, a login would follow a redirect to another site.
 LOGIN_META = ("http_user", "http_pass", "http_auth_domain", "_auth_origin")
 
 
 def close(engine: ExecutionEngine, reason: str, has_failed: bool) -> Coroutine[Any, Any, None]:
-    """If it has failed, `scrapy crawl` exits with 1, where Scrapy allows for that."""
+    """Close the spider. If it `has_failed`, `scrapy crawl` exits with 1, where Scrapy allows."""
     flag: dict[str, Any] = {"error": True} if has_failed and HAS_FAILED_CRAWLS else {}
     return engine.close_spider_async(reason=reason, **flag)
 
@@ -71,14 +71,15 @@ def close_if_asked(engine: ExecutionEngine, error: object) -> None:
 
 
 def close_spider(engine: ExecutionEngine, reason: str, has_failed: bool = False) -> None:
-    """Begin to close it, unless it is closing already."""
+    """Begin to close the spider, unless it is closing already."""
     if engine._slot and not engine._slot.closing:
         spawn(close(engine, reason, has_failed))
 
 
 def verifies_certificates(settings: BaseSettings) -> bool:
-    """Before Scrapy 2.15 only the context factory could ask for that."""
-    with suppress(ValueError, NameError, TypeError):  # Later releases name no class there.
+    """Whether the crawl verifies certificates. Before 2.15 only a context factory could."""
+    # Later releases have no class in that setting.
+    with suppress(ValueError, NameError, TypeError):
         verifying = load_object("scrapy.core.downloader.contextfactory.BrowserLikeContextFactory")
         if issubclass(load_object(settings["DOWNLOADER_CLIENTCONTEXTFACTORY"]), verifying):
             return True
@@ -86,13 +87,16 @@ def verifies_certificates(settings: BaseSettings) -> bool:
 
 
 def bind_proxy_password(meta: dict[str, Any], source: dict[str, Any]) -> None:
-    """HttpProxyMiddleware takes the header off on a change of proxy only if this key is there."""
+    """Tie a Proxy-Authorization header to its proxy.
+
+    HttpProxyMiddleware takes the header off on a change of proxy only if this key is there.
+    """
     proxy = source.get("_auth_proxy") or without_credentials(source["proxy"])
     meta["_auth_proxy"] = proxy.rstrip("/")
 
 
 def has_automatic_proxy(request: Request) -> bool:
-    """Whether the environment or scrapy-rotating-proxies chooses its proxy, anew each time."""
+    """Whether the environment or scrapy-rotating-proxies chooses a new proxy for each request."""
     return bool(request.meta.get("_scheme_proxy") or request.meta.get("_rotating_proxy"))
 
 
@@ -137,7 +141,8 @@ def thread_safe_caller() -> Callable[..., object]:
     """A function by which another thread has the event loop call something."""
     if is_asyncio_available():
         return asyncio.get_event_loop().call_soon_threadsafe
-    from twisted.internet import reactor  # It is installed by now, since asyncio is not in use.
+    # The reactor is installed by now, since asyncio is not in use.
+    from twisted.internet import reactor
 
     caller: Callable[..., object] = reactor.callFromThread
     return caller
@@ -156,9 +161,9 @@ def scheduler_of(engine: ExecutionEngine) -> BaseScheduler:
 
 
 def count_scheduled(crawler: Crawler) -> int:
-    """A scheduler of the user's own may be unable to say."""
+    """The scheduler's length, or 0 if it cannot say."""
     scheduler = scheduler_of(engine_of(crawler))
-    with suppress(Exception):  # It may have no length, or a server that is away.
+    with suppress(Exception):  # The scheduler may have no length, or its server may be away.
         return len(cast(Sized, scheduler))
     return 0
 
@@ -203,13 +208,13 @@ def in_progress(engine: ExecutionEngine) -> set[Request]:
 
 
 def was_dropped_by_fast_stop(engine: ExecutionEngine, result: object) -> bool:
-    """The engine would forget the request, and tell no errback."""
+    """Whether a fast stop cancelled a download. The engine would forget it, and tell no errback."""
     is_cancelled = isinstance(result, Failure) and isinstance(result.value, _CANCELLATIONS)
     return is_cancelled and getattr(engine, "_stop_mode", None) == "fast"
 
 
 def own_delay_left(request: Request) -> float:
-    """The seconds for which the meta key delay still holds it."""
+    """The seconds for which the meta key delay still holds a request."""
     if not _HAS_DELAYS:
         return 0
     scrapy.core.downloader._start_delay_countdown(request)
@@ -224,18 +229,18 @@ def chosen_slot(meta: Mapping[str, Any]) -> str | None:
 
 
 def have_sitemap_spider_fetch_robots_txt(spider: object) -> None:
-    """It would count on robots_parsed, which never comes for a site whose rules are not read."""
+    """SitemapSpider would wait for robots_parsed, which never comes if no rules are read."""
     if isinstance(spider, SitemapSpider):
         spider._obey_robotstxt = False
 
 
 def pipelines(engine: ExecutionEngine) -> Sequence[Any]:
-    """An ITEM_PROCESSOR of the user's own may have none."""
+    """The item pipelines. An ITEM_PROCESSOR of the user's own may have none."""
     return getattr(engine.scraper.itemproc, "middlewares", ())
 
 
 def has_usual_scheduler(engine: ExecutionEngine) -> bool:
-    """Whether its requests all come from its queues, as Scrapy's and scrapy-redis's do."""
+    """Whether all the scheduler's requests come from its queues, as in Scrapy and scrapy-redis."""
     module = type(scheduler_of(engine)).next_request.__module__
     return module in ("scrapy.core.scheduler", "scrapy_redis.scheduler")
 
@@ -302,5 +307,5 @@ def is_made_from(page: Response, request: Request) -> bool:
 
 
 def is_a_sitemap_spiders(request: Request) -> bool:
-    """Whether its response will only be searched for more sitemaps or pages."""
+    """Whether a request's response will only be searched for more sitemaps or pages."""
     return getattr(request.callback, "__func__", None) is SitemapSpider._parse_sitemap

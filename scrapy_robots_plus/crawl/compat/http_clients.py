@@ -45,7 +45,7 @@ def is_scrapys_http_handler(handler: object) -> bool:
 
 
 def signals_each_chunk(handler: object) -> bool:
-    """Whether it is known to send bytes_received. The HTTP/2 one does since Scrapy 2.18."""
+    """Whether a handler is known to send bytes_received. HTTP/2's does since Scrapy 2.18."""
     since_2_18 = [_HTTP2] if scrapy.version_info >= (2, 18) else []
     return _is_one_of(handler, _HTTP11, _HTTPX, _STREAMING, *since_2_18)
 

@@ -21,7 +21,7 @@ Undo = Callable[[], None]
 
 
 def around(owner: object, method: str, wrapper: Wrapper) -> Undo:
-    """Undoing it leaves the patch in place if another has since been put around it."""
+    """Wrap an object's method. Undoing does nothing if another patch has been put around this."""
     fields = vars(owner)
     earlier = {name: fields[name] for name in fields.keys() & {method}}
     fields[method] = patch = partial(wrapper, getattr(owner, method))
@@ -89,10 +89,10 @@ def around_transfer(engine: ExecutionEngine, wrapper: Wrapper) -> None:
 
 
 def before_process_response(engine: ExecutionEngine, method: Wrapper) -> None:
-    """Our own position would see a response only after it has become a retry or a redirect."""
+    """Run first on each response. Our own position sees it only after retries and redirects."""
     methods = engine.downloader.middleware.methods
     methods["process_response"].appendleft(method)
-    # Scrapy 2.20 goes from a place in one list to the same place in the other.
+    # Scrapy 2.20 uses one index for both lists, so they must stay the same length.
     methods["process_exception"].appendleft(_pass_exception_on)
 
 
@@ -120,12 +120,12 @@ def around_cache_wait(
 
 
 def around_signals(crawler: Crawler, wrapper: Wrapper) -> Undo:
-    """Any handler can stop any download, and none can overrule it."""
+    """Any receiver of a signal can stop any download, and no other receiver can overrule it."""
     return around(crawler.signals, "send_catch_log", wrapper)
 
 
 def around_media_download(pipeline: object, wrapper: Wrapper) -> None:
-    """Nothing else tells its requests from awaited ones."""
+    """Nothing else tells a media pipeline's requests from awaited ones."""
     around(pipeline, "media_to_download", wrapper)
 
 
@@ -166,7 +166,7 @@ def around_start(engine: ExecutionEngine, wrapper: Callable[[Any], Any]) -> None
 
 
 def around_engine_backout(engine: ExecutionEngine, wrapper: Wrapper) -> Undo:
-    """Scrapy's recipe asks this, and the engine asks only its downloader and its scraper."""
+    """Scrapy's recipe for a lazy start() asks this, and nothing public changes the answer."""
     return around(engine, "needs_backout", wrapper)
 
 
@@ -177,11 +177,12 @@ def around_dispatch(engine: ExecutionEngine, wrapper: Wrapper) -> Undo:
 
 
 def withhold_scheduler_empty(engine: ExecutionEngine, is_withheld: Callable[[], bool]) -> None:
-    """The engine sends it whenever it gets no request, even from a queue that holds many."""
+    """The engine sends this signal whenever it gets no request, even from a queue with many."""
     send, empty = engine.signals.send_catch_log, signals.scheduler_empty
 
     def send_catch_log(signal: object, **arguments: Any) -> Any:
         return [] if signal is empty and is_withheld() else send(signal, **arguments)
 
-    engine.signals = copy(engine.signals)  # Only the engine gets this one. It has the same sender.
+    # Only the engine gets this copy, which sends as the original does.
+    engine.signals = copy(engine.signals)
     vars(engine.signals)["send_catch_log"] = send_catch_log

@@ -27,7 +27,7 @@ _IN_DOWNLOADER = seams.Seam(
 class ResponseLimit(hooks.OnePerCrawl):
     def __init__(self, crawler: Crawler) -> None:
         self._engine = hooks.engine_of(crawler)
-        self._downloader = None  # This is the part that has the limit since Scrapy 2.20.
+        self._downloader = None  # The middleware manager, which has the limit since Scrapy 2.20.
         self._setting = crawler.settings.getint("SCRAPER_SLOT_MAX_ACTIVE_SIZE")
         if IS_IN_DOWNLOADER and seams.is_present(crawler, _IN_DOWNLOADER):
             self._downloader = self._engine.downloader.middleware
@@ -37,7 +37,7 @@ class ResponseLimit(hooks.OnePerCrawl):
 
     @property
     def used(self) -> int:
-        """This leaves out what Scrapy 2.20 guesses for the requests that have no response yet."""
+        """The bytes of responses in memory, without Scrapy 2.20's guess for requests under way."""
         if self._downloader:
             return self._downloader._response_active_size
         slot = self._engine.scraper.slot

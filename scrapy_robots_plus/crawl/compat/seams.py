@@ -18,8 +18,8 @@ TESTED_RELEASES = "2.14 to 2.20"
 
 
 class Seam(NamedTuple):
-    paths: tuple[str, ...]  # These are attributes of the engine.
-    cost: str  # This is what a crawl suffers without it.
+    paths: tuple[str, ...]  # Dotted paths of attributes, from the engine.
+    cost: str  # What a crawl suffers without the seam.
 
 
 SENDING = Seam(

@@ -129,11 +129,12 @@ class Fetcher:
         hop: Hop = request.meta[HOP]
         self.note_admitted(request)
         self.requests.finish(request)
-        hop.reply = None  # A middleware may be sending it again.
-        if not self._transfers:  # It is in place only for now, since every signal passes it.
+        hop.reply = None  # A middleware may be sending this request a second time.
+        # The patch slows every signal, so it is in place only during our transfers.
+        if not self._transfers:
             self._unwatch = patches.around_signals(self._crawler, self._send_signal)
         started_at = time.monotonic()
-        # Ended through a Deferred of our own, since a handler may ignore timeouts and cancelling.
+        # Wait on a Deferred of our own, since a handler may ignore timeouts and cancelling.
         done: Deferred[Response] = Deferred()
         self._transfers.add(done)
         timeout = TimeoutError(f"no answer within {hop.timeout:.3g} s")
@@ -151,11 +152,13 @@ class Fetcher:
         if "download_stopped" in response.flags:
             if response.status < 300 and hop.bytes_received <= self._config.max_size:
                 raise ValueError("its download handler stopped it")
-            # Stopped on its last chunk, a connection is back in the pool while it closes.
+            # A connection that was stopped on its last chunk is in the pool while it closes. Let it
+            # go.
             await self._wakeups.sleep(seconds=0.05)
-        # Decompressed here, because Scrapy's middleware would give all of the body or none.
+        # Decompress here, because Scrapy's middleware would give all of the body or none.
         hop.reply = reply_of(response, self._config.max_size)
-        if isinstance(response, JsonResponse):  # JsonValidationMiddleware would trust its label.
+        # JsonValidationMiddleware would drop a robots.txt that is labelled as JSON.
+        if isinstance(response, JsonResponse):
             response = response.replace(cls=TextResponse)
         if response.headers.pop("Content-Encoding", None):
             return response.replace(body=hop.reply.body)
@@ -171,12 +174,13 @@ class Fetcher:
         deferred_from_coro(download).addBoth(self._downloaded, request, hop)
         while (response := hop.result) is None:
             await self._wakeups.sleep(self._config.fetch_timeout, request)
-            if hop.result is None and not hop.passed_middlewares:  # Scrapy times only the transfer.
+            # Scrapy's timeout covers only the transfer, and not the middlewares.
+            if hop.result is None and not hop.passed_middlewares:
                 raise TimeoutError(
                     "a downloader middleware held it past ROBOTS_PLUS_FETCH_TIMEOUT. If it waits "
                     "for a request to the same site, give that one dont_obey_robotstxt"
                 )
-        hop.result = None  # The response refers to the hop, and must not wait for the collector.
+        hop.result = None  # Break the reference cycle, so that the response is freed at once.
         if isinstance(response, Failure):
             hooks.close_if_asked(hooks.engine_of(self._crawler), response.value)
             response.raiseException()
@@ -188,7 +192,8 @@ class Fetcher:
         except Exception:
             if hop.reply is None or self._wakeups.closing:
                 raise
-            return hop.reply  # It arrived whole, and then a middleware dropped it or failed on it.
+            # The file arrived whole, and then a middleware dropped it or failed on it.
+            return hop.reply
         # A middleware may have answered in the site's place, or changed the answer.
         reply = reply_of(response, self._config.max_size)
         return reply._replace(truncated=reply.truncated or bool(hop.reply and hop.reply.truncated))

@@ -38,7 +38,7 @@ LINES_SHOWN = 20
 ANY_LOOKUP = object()  # This subject is woken when a lookup ends.
 # A lookup that is slow stops counting against the allowance, so silent sites hold up no others.
 ALLOWANCE, SLOW_SECONDS = 32, 0.5
-MAX_LOOKUPS = 4096  # Most of these then wait for room on one server.
+MAX_LOOKUPS = 4096  # With this many, most wait for room on one server.
 
 
 class Lookups:
@@ -47,7 +47,8 @@ class Lookups:
     ) -> None:
         self._crawler, self._sharing, self._sites = crawler, sharing, sharing.sites
         self._wakeups, self._fetcher, self._observers = wakeups, fetcher, observers_of(crawler)
-        self.on_moved: Callable[[Host], None] = lambda host: None  # An origin has left this one.
+        # Called with the host that an origin has left.
+        self.on_moved: Callable[[Host], None] = lambda host: None
         self.on_found: Callable[[Origin], None] = lambda origin: None
         self._allowance = max(ALLOWANCE, crawler.settings.getint("CONCURRENT_REQUESTS"))
 
@@ -70,7 +71,10 @@ class Lookups:
         return bool(cache and cache.is_offline and not cache.load(site)[0])
 
     def start(self, state: RequestState, requests: Iterable[Request]) -> None:
-        """The fetch takes its headers and proxy from one of the requests that wait for it."""
+        """Start a lookup.
+
+        Its fetch takes the headers and proxy of one of these waiting requests.
+        """
         self._sites.lookup_began(state.origin, self._wakeups.now())
         self._wakeups.spawn(partial(self._run, state, list(requests)))
 
@@ -81,7 +85,7 @@ class Lookups:
         new_attempt: Callable[[], Attempt],
         timeout: float,
     ) -> Outcome:
-        """Proxies are taken in turn, so a dead one neither closes a site nor keeps old rules."""
+        """Try each proxy in turn, so a dead one neither closes a site nor keeps old rules."""
         in_turn = (other for other in islice(origin.host.gate.line, 100) if other.origin is origin)
         waiting = (*(other.request() for other in (*origin.waiting, *in_turn)), *requests)
         by_proxy = list({proxy_of(request): request for request in waiting if request}.values())
@@ -127,7 +131,10 @@ class Lookups:
             )
 
     async def _place(self, origin: Origin, page: Request) -> None:
-        """Behind a proxy a name may mean another server, and must not be looked up here."""
+        """Pace by address.
+
+        Behind a proxy a name may mean another server, so it is not looked up.
+        """
         if page.meta.get("proxy") or has_proxy_in_environment(origin.site):
             return
         named, timeout = origin.host, self._sites.config.fetch_timeout

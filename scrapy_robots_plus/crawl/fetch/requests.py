@@ -25,7 +25,7 @@ from ..interfaces import FetchPreparer
 # A handler that cannot be stopped at the size limit gives up at this many times that size.
 OVERSIZE_FACTOR = 8
 
-# The policy decides on redirects, retries, caching and size, so Scrapy's middlewares must not.
+# `Attempt` decides on redirects, retries, caching and size, so Scrapy's middlewares must not.
 _OWN_META = {
     "dont_obey_robotstxt": True,
     "allow_offsite": True,
@@ -42,7 +42,7 @@ _SIGNATURE = ("signature", "signature-input", "signature-agent")
 
 
 class PutOff(IgnoreRequest):
-    """A request of a fetch was not sent, since its site's turn is too far off."""
+    """A request of a fetch was not sent, since its site's turn or its hours are too far off."""
 
 
 @dataclass(slots=True)
@@ -51,15 +51,16 @@ class Hop:
 
     url: str
     page: Request
-    headers: dict[str, bytes]  # These are the attempt's own.
-    takes_a_turn: bool  # All do, but those for a site's own robots.txt.
-    is_foreign: bool  # Its site is not the one that the page's headers were meant for.
+    headers: dict[str, bytes]  # The attempt's own headers, such as validators.
+    takes_a_turn: bool  # False only for a site's own robots.txt.
+    is_foreign: bool  # The URL is on another site than the page's headers were meant for.
     is_retry: bool
     timeout: float
     is_anonymous: bool
-    server: str | None = None  # This names a service that gets it in place of its site.
+    # A service, such as Zyte API, that gets the request in place of its site.
+    server: str | None = None
     bytes_received: int = 0
-    seconds: float | None = None  # Its transfer took this long.
+    seconds: float | None = None  # How long the transfer took.
     passed_middlewares: bool = False
     via_proxy: bool = False
     reply: Reply | None = None
@@ -99,7 +100,8 @@ class FetchRequests:
             self._add_cookies(request, page)
             _add_login_of_url(request, page)
         if attempt.is_for_robots_txt:
-            request.meta["is_robotstxt_request"] = True  # Scrapy's own has this.
+            # Scrapy's own request for robots.txt has this key.
+            request.meta["is_robotstxt_request"] = True
         self._add_own_headers(request, hop)
         return request
 
@@ -122,14 +124,15 @@ class FetchRequests:
         """Undo what settings and middlewares add to every request, where it does not belong."""
         hop: Hop = request.meta[HOP]
         headers = request.headers
-        # Otherwise a middleware has sent it to some API.
+        # If the site differs, a middleware has rewritten the request for some API, and needs its
+        # headers.
         if site_of(request.url) == site_of(hop.url):
             own = set(map(str.lower, hop.headers))
             for name in map(_lower, list(headers)):
                 if name in _FOR_ANY_SITE or name in own:
                     continue
                 if name in _SIGNATURE and not self._is_static_signature(name, headers):
-                    continue  # A middleware made it for this hop.
+                    continue  # A middleware has signed this very request.
                 is_harmless = name == "accept" and b"*/*" in b"".join(headers.getlist(name))
                 is_login = hop.is_anonymous and may_be_a_login(name)
                 if hop.is_foreign or is_login or not (is_harmless or suits_robots_txt(name)):
@@ -144,15 +147,16 @@ class FetchRequests:
 
     def _is_static_signature(self, name: str, headers: Headers) -> bool:
         is_from_settings = headers.getlist(name) == self._default_headers.getlist(name)
-        return is_from_settings and name != "signature-agent"  # That one is no secret.
+        return is_from_settings and name != "signature-agent"  # Signature-Agent is no secret.
 
     def _add_cookies(self, request: Request, page: Request) -> None:
-        """The page's, without letting the fetch change the jar."""
+        """Give the fetch the page's cookies, without letting it change the jar."""
         if not self._cookies or page.meta.get("dont_merge_cookies"):
             return
         if (jar := self._cookies.jars.get(page.meta.get("cookiejar"))) is not None:
             jar.add_cookie_header(request)
-        if page.cookies:  # Scrapy's own rules say which of them apply, in a jar that is not kept.
+        # Let Scrapy pick the page's own cookies for this URL, in a jar that is not kept.
+        if page.cookies:
             given = Request(request.url, cookies=deepcopy(page.cookies))
             CookiesMiddleware().process_request(given)
             _set_cookies(request, given.headers.get("Cookie") or b"")
@@ -175,7 +179,7 @@ def _lower(name: bytes) -> str:
 
 
 def _add_login_of_url(request: Request, page: Request) -> None:
-    """A later middleware takes it from the page's URL, and robots.txt's has none."""
+    """Copy a login from the page's URL, where a later middleware would look for it."""
     url = urlparse_cached(page)
     if url.username or url.password:
         request.meta.setdefault("http_user", unquote(url.username or ""))
@@ -183,7 +187,7 @@ def _add_login_of_url(request: Request, page: Request) -> None:
 
 
 def _set_cookies(request: Request, header: bytes) -> None:
-    """Each replaces any cookie of the same name."""
+    """Add the cookies of a header. Each replaces any cookie of the same name."""
     pairs = b"; ".join([*request.headers.getlist("Cookie"), header]).split(b"; ")
     if by_name := {pair.partition(b"=")[0]: pair for pair in pairs if pair}:
         request.headers["Cookie"] = b"; ".join(by_name.values())

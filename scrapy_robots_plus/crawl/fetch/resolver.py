@@ -17,7 +17,7 @@ class Resolver:
     def __init__(self, wakeups: Wakeups) -> None:
         self.known_name: str | None = None
         self._wakeups = wakeups
-        self._thread = new_thread("robots-plus-dns")  # Scrapy's may have a backlog.
+        self._thread = new_thread("robots-plus-dns")  # Scrapy's own threads may have a backlog.
         self._works, self._asked_at, self._is_asking = False, -math.inf, False
 
     def answered(self, request: Request, host: str) -> None:

@@ -112,7 +112,7 @@ class Servers:
 
 def _open_file_limit() -> float:
     if sys.platform == "win32":
-        return 512  # That is all that select() takes.
+        return 512  # select() takes no more sockets.
     import resource
 
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]

@@ -10,7 +10,7 @@ from ...urls import Site
 from ..queue.site_queue import QueueKey
 
 AHEAD = 1000  # A lazy start() reads about this many requests ahead.
-MOST_AHEAD = 100_000  # It reads up to this many, if those wait for their sites.
+MOST_AHEAD = 100_000  # A lazy start() reads up to this many ahead, if those wait for their sites.
 
 
 class Queued(Protocol):
@@ -24,7 +24,7 @@ class Queued(Protocol):
 
     @property
     def highest_priority(self) -> float | None:
-        """It is None if the queue cannot tell cheaply."""
+        """None if the queue cannot tell cheaply."""
 
     def examples(self) -> list[Request]:
         """Some of its requests. The robots.txt fetch takes its headers and proxy from them."""
@@ -45,11 +45,13 @@ class Backlog:
 
     def __init__(self) -> None:
         self.scheduler_queues: list[SchedulerQueue] = []
-        self.queues: dict[Queued, QueueHead | None] = {}  # Each gets one when it is first asked.
-        self.hosts: dict[Host, list[Queued]] = {}  # These queues wait for no pause of paths.
+        # A queue gets its head when it is first asked.
+        self.queues: dict[Queued, QueueHead | None] = {}
+        # Each host's queues, apart from those for paused paths.
+        self.hosts: dict[Host, list[Queued]] = {}
         self.by_site: dict[Site, tuple[Queued, ...]] = {}
         self.suspended: set[Queued] = set()
-        self.held_by_site: set[Queued] = set()  # These are suspended, or have a delay.
+        self.held_by_site: set[Queued] = set()  # The queues that are suspended or have a delay.
         self.may_be_answered_ahead = False  # A middleware ahead of ours may answer a request.
         self.is_start_waiting = False  # start() was told to back out, and has not yielded since.
 

@@ -17,7 +17,8 @@ from .backlog import Backlog
 from .capacity import Capacity
 from .scraping import Scraping
 
-MOST_TIMES_THE_LIMIT = 50  # At this multiple every response counts, or memory would have no bound.
+# Past this multiple of the limit every response counts, or memory would have no bound.
+MOST_TIMES_THE_LIMIT = 50
 
 
 class Backout:
@@ -27,13 +28,14 @@ class Backout:
         self._crawler, self._engine = crawler, hooks.engine_of(crawler)
         self._backlog, self._capacity, self._scraping = backlog, capacity, scraping
         self._responses = ResponseLimit.of(crawler)
-        self._may_be_unasked = True  # Scrapy has not asked yet, and the user has not been told.
+        # True until Scrapy has called our patch, or the user has been warned.
+        self._may_be_unasked = True
 
     def install(self) -> None:
         if seams.is_present(self._crawler, seams.BACKOUT):
             patches.around_backout(self._engine, self._needs_backout)
             self._capacity.on_wait = self._wait_began
-            # A paused or closing engine asks nothing, while media still come.
+            # A paused or closing engine does not ask to back out, but media are still downloaded.
             self._scraping.on_download = self._set_limit_for_media
 
     def _needs_backout(self, original: Callable[[], bool]) -> bool:

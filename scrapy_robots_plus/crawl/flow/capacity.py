@@ -34,12 +34,15 @@ class Capacity:
     def __init__(self, crawler: Crawler, sites: Sites, wakeups: Wakeups) -> None:
         self.sites, self.wakeups = sites, wakeups
         self.downloads, self.slots = Downloads(), slots_of(crawler, wakeups)
-        self.on_left: Callable[[Download, Any], None] | None = None  # It also gets the result.
-        self.on_wait: Callable[[], None] = lambda: None  # A wait that does not count has begun.
-        self.uncounted: set[Download] = set()  # Some of these are held.
-        self.waiting_for_sites: set[Download] = set()  # These may be counted or not.
+        # Called with a download that has left, and its result.
+        self.on_left: Callable[[Download, Any], None] | None = None
+        # Called when a wait that does not count has begun.
+        self.on_wait: Callable[[], None] = lambda: None
+        self.uncounted: set[Download] = set()  # The downloads that wait as UNCOUNTED or HELD.
+        # The downloads that wait for a site, counted or not.
+        self.waiting_for_sites: set[Download] = set()
         self.fetches = self._waiting_fetches = 0
-        self.in_slots = 0  # This many wait in their download slot, or are being transferred.
+        self.in_slots = 0  # The downloads that wait in their slot, or are being transferred.
         self._crawler, self._engine = crawler, hooks.engine_of(crawler)
         self._responses = ResponseLimit.of(crawler)
         self._limit = crawler.settings.getint("CONCURRENT_REQUESTS")
@@ -53,7 +56,10 @@ class Capacity:
 
     @property
     def not_counted(self) -> int:
-        """How many of the downloader's requests do not count. A fetch that waits is in both."""
+        """How many of the downloader's requests do not count.
+
+        A fetch that waits is counted once.
+        """
         return len(self.uncounted) + self.fetches - self._waiting_fetches
 
     def begin(self, request: Request) -> Download:
@@ -76,7 +82,10 @@ class Capacity:
             reservation.gate.release(reservation)
 
     def enters_slot(self, download: Download, state: RequestState) -> None:
-        """A wait there counts as in Scrapy, but for media requests and the pages behind them."""
+        """The request enters its download slot.
+
+        A wait there counts as in Scrapy, but for media requests and the pages behind them.
+        """
         self.in_slots += 1
         if download.source is not Source.SCHEDULER:
             is_uncounted = self.slots.must_wait(download.request)
@@ -98,9 +107,10 @@ class Capacity:
             self._set(download, self._how_it_waits(download, wait))
         if download.waiting is Waiting.COUNTED:
             self._advise_if_filled()
-            self._wake_next_for_room()  # If it came back from its slot, none may be sending now.
+            # If this request came back from its slot, nothing may be sending now.
+            self._wake_next_for_room()
         elif download.waiting and download.state:
-            # A redirect keeps its source's slot, and would block it.
+            # A redirect has the slot of the request that led to it, and must not block that slot.
             if download.slot not in (None, download.state.origin.site.host):
                 self.slots.leave(download)
             self.on_wait()
@@ -120,7 +130,8 @@ class Capacity:
             return None
         self._wanting_room.setdefault(download)
         is_next = next(iter(self._wanting_room)) is download
-        # With none sending, those that count may all be waiting behind this one.
+        # Ignore the limit while nothing is sending, since all that count may be waiting behind this
+        # one.
         is_at_limit = (
             self.in_slots > 0 and 0 < self._limit <= len(self.downloads) - self.not_counted
         )
@@ -183,7 +194,7 @@ class Capacity:
             return
         self._has_advised = True
         advice = 'Add SCHEDULER_PRIORITY_QUEUE = "scrapy_robots_plus.PoliteQueue" to your settings'
-        # Scheduler's metaclass has isinstance accept anything with a scheduler's methods.
+        # isinstance would accept any class with a scheduler's methods.
         if Scheduler not in type(hooks.scheduler_of(self._engine)).__mro__:
             advice = "This scheduler cannot use PoliteQueue, so raise CONCURRENT_REQUESTS"
         if uses_scrapy_redis(self._crawler.settings):

@@ -40,13 +40,15 @@ class Check:
                 return copy
             may_be_paused = download.dispatch and state.origin.host.gate.pauses.of_paths
             if may_be_paused and not state.given_up and waits.paused_paths(state):
-                return waits.send_back(download, state)  # It waits in a queue of its own.
+                # The request waits in a queue for the paused paths.
+                return waits.send_back(download, state)
             if self._others.middlewares_answer:
                 await self._others.take_turn(download, state)
         except Closing:
             return waits.send_back(download, state)
         except IgnoreRequest:
-            self._capacity.release_queue(download)  # Scrapy 2.14 ends it only 0.1 s later.
+            # Scrapy 2.14 ends a denied request only 0.1 s later.
+            self._capacity.release_queue(download)
             raise
         download.phase, download.checked_at = Phase.IN_MIDDLEWARES, self._now()
         return None

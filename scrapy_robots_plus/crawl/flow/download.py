@@ -17,26 +17,26 @@ from ..common.messages import COUNTED, HOP
 
 class Source(Enum):
     SCHEDULER = auto()
-    OUTSIDE = auto()  # It came from download_async, as a media pipeline's requests do.
-    FETCH = auto()  # It is our own request for a file of rules, to which no rules apply.
+    OUTSIDE = auto()  # The request came from download_async, as a media pipeline's do.
+    FETCH = auto()  # The request is our own, for a file of rules. No rules apply to it.
 
 
 class Phase(Enum):
     """A request only moves down this list, but for going back from its slot to take a turn."""
 
-    CHECKING = auto()  # It is in our process_request, or has not got there yet.
-    IN_MIDDLEWARES = auto()  # Its URL is allowed, and the later middlewares have it.
+    CHECKING = auto()  # The request is in our process_request, or has not got there yet.
+    IN_MIDDLEWARES = auto()  # The URL is allowed, and the later middlewares have the request.
     TAKING_TURN = auto()
-    IN_SLOT = auto()  # It has been let go, and may wait for Scrapy's delay or concurrency.
-    SENT = auto()  # The site, or a middleware in its place, has it or has answered.
+    IN_SLOT = auto()  # The request has been let go, and may wait for Scrapy's delay or concurrency.
+    SENT = auto()  # The request has gone to the site, or a middleware has answered it.
 
 
 class Waiting(Enum):
     """How a request that waits bears on CONCURRENT_REQUESTS."""
 
-    COUNTED = auto()  # It takes up one of them, and so holds up other sites.
+    COUNTED = auto()  # The request counts against the limit, and so holds up other sites.
     UNCOUNTED = auto()
-    HELD = auto()  # It is uncounted, and stays so until there is room to send it.
+    HELD = auto()  # The request is uncounted, and stays so until there is room to send it.
 
 
 class Dispatch(NamedTuple):
@@ -45,8 +45,8 @@ class Dispatch(NamedTuple):
     slot: str
     queued: QueueHead | None
     probe: Probe | None
-    lacks_rules: bool  # Its site's rules are not known yet.
-    is_given_up: bool  # The queue has handed it out only to have it denied.
+    lacks_rules: bool  # The site's rules are not known yet.
+    is_given_up: bool  # The queue has handed the request out only to have it denied.
 
 
 class Media(NamedTuple):
@@ -63,10 +63,10 @@ class Download:
     dispatch: Dispatch | None = None
     phase: Phase = Phase.CHECKING
     checked_at: float = -math.inf
-    state: RequestState | None = None  # There is none if the request bypasses its site's rules.
+    state: RequestState | None = None  # None if the request bypasses its site's rules.
     failed: Failed | None = None
-    is_counted: bool = False  # A budget has counted it, under an earlier state or try.
-    # `Capacity` keeps the next two, `Slots` the third and `Scraping` the last.
+    is_counted: bool = False  # A budget has counted the request, under an earlier state or try.
+    # `Capacity` sets `waiting` and `reservation`, `Slots` sets `slot`, and `Scraping` sets `media`.
     waiting: Waiting | None = None
     reservation: Reservation | None = None
     slot: str | None = None

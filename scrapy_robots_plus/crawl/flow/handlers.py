@@ -21,8 +21,9 @@ logger = logging.getLogger(__name__)
 class Handlers:
     def __init__(self, crawler: Crawler, fetcher: Fetcher, wrap: SendWrapper) -> None:
         self._crawler, self.fetcher, self._wrap = crawler, fetcher, wrap
-        self._allowed: dict[str, bool] = {}  # This is how each handler is set now, by its name.
-        self._wrapped: set[str] = set()  # These are wrappers, and have had a paced request.
+        self._allowed: dict[str, bool] = {}  # Whether each handler may resend now, by its name.
+        # The handlers that wrap others, and have had a paced request.
+        self._wrapped: set[str] = set()
         self._unknown: set[type] = set()
         self._twins: dict[str, Any] = {}
 
@@ -55,7 +56,7 @@ class Handlers:
         elif state and (state.delay or (state.origin.host.health and state.origin.host.backoff)):
             send = partial(self._send_paced, send, name)
         elif not self._allowed.get(name) and name not in self._wrapped:
-            self._set(name, may_resend=True)  # That is how stock Scrapy has it.
+            self._set(name, may_resend=True)  # Stock Scrapy lets its HTTP client resend.
         send = self._wrap(send, request, state)
         return self.fetcher.transfer(send, request) if HOP in request.meta else send(request)
 
@@ -76,7 +77,7 @@ class Handlers:
 
     def _send_paced(self, send: hooks.Send, name: str, request: Request) -> Awaitable[Response]:
         if len(self._set(name, may_resend=False)) > 1:
-            # A wrapper may wait before it sends, and another request must not undo this meanwhile.
+            # A wrapper may wait before it sends, so resending stays off for it from now on.
             self._wrapped.add(name)
         return send(request)
 

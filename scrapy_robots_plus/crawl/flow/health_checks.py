@@ -64,7 +64,7 @@ class HealthChecks:
         return None, None
 
     def _can_check(self, origin: Origin) -> bool:
-        """A robots.txt that is not read, or that failed while pages worked, would show nothing."""
+        """False if a check would show nothing, as when robots.txt is unread or fails by itself."""
         rules = origin.rules()
         is_done_without = rules is not None and rules.is_done_without
         is_withheld = rules is not None and rules.file.withheld_since is not None

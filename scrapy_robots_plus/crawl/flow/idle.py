@@ -34,7 +34,7 @@ STATES_PER_SECOND = 5000  # A large backlog is reviewed less often.
 SILENCE_SECONDS, NETWORK_TEST_SECONDS = 1.0, 15.0
 SWEEP_SECONDS = 5.0
 BRIEF_WORK_SECONDS = 10.0
-IDLE_SIGNAL_SECONDS = 5  # Scrapy sends it as often.
+IDLE_SIGNAL_SECONDS = 5  # Scrapy sends spider_idle this often too.
 
 
 class Idle:
@@ -92,7 +92,7 @@ class Idle:
                 yield state, next(iter(queue.examples()), None)
 
     def _test_network(self, now: float) -> None:
-        """Silent sites count as one only if a site that answered earlier is silent too."""
+        """Ask a site that answered earlier, to see whether the silent ones are down or we are."""
         silent = self._sites.network.silent
         if len(silent) < 2 or now < self._next_network_test_at:
             return
@@ -107,11 +107,12 @@ class Idle:
     async def _run_network_test(self, request: Request) -> None:
         oldest = next(iter(self._sites.network.silent), None)
         await self._checks.test_network(request)
-        if oldest not in self._sites.network.silent:  # Others may have failed meanwhile.
+        # The test has cleared the oldest silent site, but others may have failed since.
+        if oldest not in self._sites.network.silent:
             self._next_network_test_at = self._wakeups.now() + SILENCE_SECONDS
 
     def _give_up_hosts_that_never_served(self, now: float) -> None:
-        """Without this, their requests would pile up in memory for as long as the crawl runs."""
+        """Deny the requests of such hosts, which would pile up in memory while the crawl runs."""
         if now < self._next_sweep_at or hooks.is_persistent(self._crawler):
             return
         self._next_sweep_at, longest = now + SWEEP_SECONDS, self._sites.config.max_pause
@@ -174,7 +175,7 @@ class Idle:
             self._progress.idle(self._idle_since, max(ends.values()), backlog)
             self._ask_for_more_work(backlog, now)
             if not self._capacity.is_full and sum(backlog.values()) < MOST_AHEAD:
-                # The crawl stays open for other sites, and may still be when that time comes.
+                # The crawl stays open for other sites, perhaps until these requests can go.
                 overdue = [state for state in overdue if not _waits_for_a_set_time(state, now)]
         if not hooks.is_persistent(self._crawler):
             self._give_up(overdue, could_keep=True)
@@ -204,7 +205,7 @@ class Idle:
             self._send_spider_idle()
 
     def _send_spider_idle(self) -> bool:
-        """Scrapy sends it only once its scheduler is empty. True if a handler keeps it open."""
+        """Send spider_idle, as Scrapy does only with an empty scheduler. True to stay open."""
         results = self._crawler.signals.send_catch_log(
             signals.spider_idle,
             spider=self._crawler.spider,

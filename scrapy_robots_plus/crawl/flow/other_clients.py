@@ -25,7 +25,7 @@ from .wait import Waits
 
 logger = logging.getLogger(__name__)
 
-# This is the request on whose behalf a middleware is downloading another.
+# The request on whose behalf a middleware is downloading another.
 _outer: ContextVar[Download | None] = ContextVar("outer", default=None)
 
 
@@ -40,7 +40,7 @@ class OtherClients:
         _outer.set(download)
 
     def release_outer_turn(self) -> None:
-        """If a middleware downloads for a request that has the turn, neither could go on."""
+        """Free the turn of a request for which a middleware downloads, or neither could go on."""
         outer = _outer.get()
         if outer and outer.state and outer.phase is Phase.IN_MIDDLEWARES:
             self._sharing.end(outer.state)
@@ -100,7 +100,7 @@ class OtherClients:
             )
 
     async def _check_final_url(self, download: Download, response: Response) -> Response | Request:
-        """It is too late to keep off the site, but not to keep the page from its callback."""
+        """Check a URL that a handler redirected to by itself, before the callback gets it."""
         first = request_states.get(download.request)
         if first and first.url == response.url.partition("#")[0]:
             return response  # The browser's guard has checked this URL.

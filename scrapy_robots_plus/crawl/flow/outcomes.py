@@ -89,7 +89,8 @@ class Outcomes:
             download.failed = held._replace(retry=Retry.FREE)
 
     def ended(self, state: RequestState) -> None:
-        if not state.in_flight:  # A browser's page may have moved on from it.
+        # A browser may have ended this request already, when its page navigated.
+        if not state.in_flight:
             return
         ended_at = self._sharing.clock.now()  # The next delay runs from no earlier than this.
         self._sharing.end(state)

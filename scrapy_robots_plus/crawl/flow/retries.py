@@ -19,7 +19,7 @@ from ..compat import hooks
 from .download import Download, Source
 
 OWN_DONT_CACHE = "robots_plus_dont_cache"
-_free: WeakSet[Request] = WeakSet()  # These have just had a try that does not count.
+_free: WeakSet[Request] = WeakSet()  # The requests whose latest try does not count.
 
 
 class Retries:
@@ -85,7 +85,8 @@ class Retries:
                 result.meta["retry_times"] = failed.sent.retries
         elif is_unhandled and self._cache and request.meta.pop(OWN_DONT_CACHE, False):
             request.meta.pop("dont_cache", None)
-            self._cache.process_response(request, result)  # It was final after all.
+            # The failure is not retried after all, so cache it as stock Scrapy would.
+            self._cache.process_response(request, result)
         if is_free:
             _free.discard(request)
             request.meta["retry_times"] = failed.sent.retries
@@ -115,7 +116,7 @@ class Retries:
 
 
 def _reword_free_try(record: logging.LogRecord) -> bool:
-    """Scrapy would say that the request had failed a number of times that never grows."""
+    """Reword Scrapy's log line for a free try, whose count of failures would never grow."""
     if isinstance(record.args, dict) and record.args.get("request") in _free:
         record.msg = "Sending %(request)s again, without counting this try: %(reason)s"
     return True

@@ -30,15 +30,16 @@ RECHECK_SECONDS = 1.0
 
 class Scraping:
     def __init__(self, crawler: Crawler, wakeups: Wakeups) -> None:
-        self.size = 0  # The pages that are being scraped have this many bytes.
-        self.waiting_size = 0  # This many of those belong to pages that wait for a download.
+        self.size = 0  # The bytes of the pages that are being scraped.
+        self.waiting_size = 0  # The part of `size` whose pages wait for a download.
         self.on_download: Callable[[], None] = lambda: None
         self._crawler, self._responses = crawler, ResponseLimit.of(crawler)
         self._wakeups, self._engine = wakeups, hooks.engine_of(crawler)
-        self.by_page: Counter[object] = Counter()  # Each page waits for this many downloads.
+        # The number of downloads that each page waits for.
+        self.by_page: Counter[object] = Counter()
         self._by_origin: Counter[Origin] = Counter()
         self._by_page_site: dict[Site | None, Counter[Origin]] = {}
-        self._answered: WeakSet[object] = WeakSet()  # Each of these pages has had a download.
+        self._answered: WeakSet[object] = WeakSet()  # The pages that have had a download answered.
 
     @property
     def downloads(self) -> int:
@@ -49,7 +50,8 @@ class Scraping:
         if not seams.is_present(self._crawler, seams.SCRAPING):
             return
         patches.around_scrape(self._engine, self._scrape)
-        if not is_asyncio_available():  # Twisted's tasks take nothing along.
+        # Twisted's tasks do not inherit the context that has the page.
+        if not is_asyncio_available():
             follow_callbacks(self._crawler)
             follow_items(self._crawler)
 
@@ -69,7 +71,8 @@ class Scraping:
         return max(map(seconds, self._by_origin), default=0)
 
     def download_began(self, download: Download, origin: Origin) -> None:
-        if (page := current_page()) in self._answered:  # It may free nothing until it has this one.
+        # The page holds its earlier responses until it has this one, so no limit may block it.
+        if (page := current_page()) in self._answered:
             self._responses.exempt(download.request)
         download.media, site = Media(page, origin), _site_of_page(page)
         self.waiting_size += 0 if self.by_page[page] else _size_of(page)
@@ -111,7 +114,8 @@ class Scraping:
 
 
 def _size_of(page: object) -> int:
-    return len(getattr(page, "body", b""))  # A failure has none, and nor has a body in a file.
+    # A failure has no body, and nor has a response with a body_file.
+    return len(getattr(page, "body", b""))
 
 
 def _site_of_page(page: object) -> Site | None:

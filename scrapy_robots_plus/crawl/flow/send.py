@@ -22,7 +22,7 @@ from .wait import Waits
 
 
 class AskAgain(Exception):
-    """What a request was let go on no longer holds. Only an error gets it out of Scrapy's slot."""
+    """A request in Scrapy's slot may not be sent after all. Only an error gets it out of there."""
 
 
 class Send:
@@ -41,10 +41,10 @@ class Send:
             self._handlers.fetcher.note_admitted(request)
             pass_slot = partial(self._pass_when_server_has_room, pass_slot)
         if own_delay := hooks.own_delay_left(request):
-            self._capacity.release_queue(download)  # Its site's other requests go meanwhile.
+            self._capacity.release_queue(download)  # The site's other requests go meanwhile.
         has_other_slot = request.meta.get("download_slot", download.slot) != download.slot
         if download.slot and has_other_slot and hooks.chosen_slot(request.meta) is not None:
-            self._slots.moved(download)  # A proxy rotator does that.
+            self._slots.moved(download)  # A proxy rotator gives requests a slot for each proxy.
         if (state := self._states.final(download)) is None:
             download.phase = Phase.IN_SLOT
             return pass_slot(request)
@@ -78,7 +78,8 @@ class Send:
             if own_delay or not state.may_skip_turn(self._now()):
                 await self._waits.for_turn(download, state)
             while (response := await self._pass_once(download, state, pass_slot)) is None:
-                # Scrapy clears up after the request in a moment, and would end its next transfer.
+                # Let Scrapy clear up after the first pass, or it would end the next transfer by
+                # mistake.
                 await self._wakeups.sleep(0)
                 await self._waits.for_turn(download, state)
         except Closing:
@@ -109,7 +110,8 @@ class Send:
     ) -> Response:
         request, outcomes = download.request, self._outcomes
         state.started(self._now(), request.meta.get("proxy"))
-        if state.history:  # Spiders and redirects copy meta, and only a retry may inherit this.
+        # Spiders and redirects copy meta, and only a retry may inherit the history.
+        if state.history:
             request.meta.pop(HISTORY, None)
         try:
             response = await self._handlers.send(send, request, state)
@@ -117,7 +119,8 @@ class Send:
             outcomes.failed(download, state, error)
             raise
         else:
-            if state.in_flight:  # Otherwise a browser has gone on to another page, and has told us.
+            # A browser that has navigated on has reported this request already.
+            if state.in_flight:
                 response = outcomes.responded(download, state, response)
             return response
         finally:
@@ -133,7 +136,7 @@ class Send:
             self._outcomes.ended_unchecked(request, started_at, status)
 
     async def _prepare_retry(self, download: Download, state: RequestState) -> None:
-        """This comes before any middleware sees the failure."""
+        """Settle a held 403 and mark a free try, before any middleware sees the failure."""
         if download.failed and download.failed.retry is Retry.AFTER_CHECK:
             try:
                 await self._waits.for_check(download, state)
@@ -148,11 +151,11 @@ class Send:
         host, rules, delay = state.origin.host, state.rules, state.delay
         may_send = state.decide(now) is SEND
         if host.gate.turn is not state and host.must_leave_turn_to_probe(state):
-            return False  # The host began to fail during its wait.
+            return False  # The host began to fail while the request waited in its slot.
         return may_send and state.rules is rules and self._sharing.has_turn_for(state, delay)
 
     def _ask_again_in_slots(self, host: Host) -> None:
-        """Send back a host's other requests in slots, which would each be told the same in turn."""
+        """Send a host's other requests back from their slots now, and not one for each delay."""
         now = self._now()
         for request, fail in self._slots.waiting():
             if (download := self._capacity.downloads.get(request)) and (state := download.state):

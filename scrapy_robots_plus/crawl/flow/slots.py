@@ -18,7 +18,7 @@ _OF_A_SLOT = seams.Seam(
 
 
 class NoSlots:
-    """These are used if Scrapy's slots cannot be seen. Requests then wait there, as in stock."""
+    """Used if Scrapy's slots cannot be seen. Requests then wait in them, as in stock Scrapy."""
 
     def wait_for(self, name: str, now: float) -> Wait | None:
         """What a queue must wait for before it hands out a request for this slot."""
@@ -62,8 +62,8 @@ class Slots(NoSlots):
         self._downloader = downloader = hooks.engine_of(crawler).downloader
         self._concurrency = downloader.ip_concurrency or downloader.domain_concurrency
         self._requests: dict[str, set[Request]] = {}
-        self._jitter: dict[str, float] = {}  # It is drawn for a slot's next delay.
-        self._next_jitter: dict[str, float] = {}  # This is for the delay after that.
+        self._jitter: dict[str, float] = {}  # The random factor of each slot's next delay.
+        self._next_jitter: dict[str, float] = {}  # The factor of the delay after that.
         self._watches = self._are_moved = False
 
     def wait_for(self, name: str, now: float) -> Wait | None:
@@ -75,7 +75,7 @@ class Slots(NoSlots):
         if ours and (slot.queue or not slot.active.issuperset(ours)):
             return Wait(OwnLimit.SLOT_DELAY, name)  # The delay runs from when that request starts.
         if slot.queue:
-            return None  # Media requests have a backlog there, and a page joins it.
+            return None  # Media requests have a backlog in this slot, and a page joins it.
         if name not in self._jitter:
             self._jitter[name] = slot.download_delay() / slot.delay
         seconds = slot.lastseen + slot.delay * self._jitter[name] - hooks.slot_clock()
@@ -89,7 +89,8 @@ class Slots(NoSlots):
             hooks.count_delay_as_served(slot)
         if self._next_jitter and (jitter := self._next_jitter.pop(name, None)) is not None:
             self._jitter[name] = jitter
-        if slot.delay and not self._watches:  # Signals cost, so other crawls go without.
+        # A receiver costs time for each request, so only crawls with a delay get one.
+        if slot.delay and not self._watches:
             self._watches = True
             self._crawler.signals.connect(self._reached, signals.request_reached_downloader)
 

@@ -25,7 +25,7 @@ class States:
         self.agents, self._denials = Agents.of(crawler), Denials.of(crawler)
 
     def begin(self, download: Download, agent: str, url: str) -> RequestState | None:
-        """This replaces any state that it had. None if the request bypasses the rules."""
+        """Give a download a new state. None if the request bypasses the rules."""
         request, dispatch, site = download.request, download.dispatch, site_of(url)
         if download.state:
             self.end(download)
@@ -55,7 +55,7 @@ class States:
         return download.state
 
     def final(self, download: Download) -> RequestState | None:
-        """Its state after the last middleware, since one may have changed its agent or URL."""
+        """A download's state after the last middleware, which may have changed its agent or URL."""
         request, state = download.request, download.state
         agent = self.agents.final(request)
         if download.source is Source.FETCH:
@@ -69,7 +69,7 @@ class States:
     def end(self, download: Download) -> None:
         state, download.state = download.state, None
         download.is_counted |= state is not None and state.counted_at is not None
-        if state and not state.has_started:  # Otherwise its transfer ends it.
+        if state and not state.has_started:  # A state that has started is ended by its transfer.
             self._sharing.end(state)
 
     def refuse_if_excluded(self, download: Download, url: str) -> None:
@@ -87,7 +87,7 @@ class States:
             raise self._denials.deny(download.request, site, denial)
 
     def deny(self, download: Download, state: RequestState, denial: Denial) -> Exception:
-        """End its state, and return the error to raise."""
+        """End a download's state, and return the error to raise."""
         self.end(download)
         if download.source is Source.FETCH:
             return PutOff(denial.detail)
@@ -99,7 +99,7 @@ class States:
         return error
 
     def _begin_fetch(self, download: Download, agent: str) -> RequestState | None:
-        """A request of a fetch takes the turn only of a site with a known delay, or with hours."""
+        """A fetch gets a state, and so waits, only on a site with a delay, a pause or hours."""
         request, download.state = download.request, None
         hop, site = request.meta[HOP], site_of(request.url)
         origin = self._sites.origins.get(site) if site and hop.takes_a_turn else None

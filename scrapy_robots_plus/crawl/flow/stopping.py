@@ -24,7 +24,8 @@ WORTH_A_LINE_SECONDS = 1.0
 class Stopping:
     def __init__(self, crawler: Crawler, capacity: Capacity, scraping: Scraping) -> None:
         self.capacity, self.scraping = capacity, scraping
-        self.on_closed: Callable[[], None] = lambda: None  # The last wait has been ended.
+        # Called once the last wait has been ended.
+        self.on_closed: Callable[[], None] = lambda: None
         self.on_scheduler_closing: Callable[[str], None] = lambda reason: None
         self._crawler, self._engine = crawler, hooks.engine_of(crawler)
         self._wakeups, self._longest = capacity.wakeups, capacity.sites.config.max_delay
@@ -35,7 +36,8 @@ class Stopping:
         if self._wakeups.stops_at is None:
             patches.before_scheduler_closes(self._engine, self._scheduler_closing)
         if is_fast or self._wakeups.stops_at is None:
-            if reason.startswith("closespider_"):  # The user has set a limit, and means it.
+            # The user has set a limit on the crawl, so its stop must be short.
+            if reason.startswith("closespider_"):
                 self._longest = min(self._longest, LONGEST_AFTER_A_LIMIT)
             self._wakeups.stop_within(0 if is_fast else self._longest)
             self._look()
@@ -51,12 +53,12 @@ class Stopping:
         return copy_for_scheduler(download.request) if is_scheduled else result
 
     def end_unchecked(self, result: Any, download: Download) -> Any:
-        """A download ends so in a crawl that has our queue, but not our middleware."""
+        """End a download in a crawl that has our queue, but not our middleware."""
         self.capacity.left(download, result)
         return self.take_back(download, result) if self.has_dropped(result) else result
 
     def keep_page_of(self, cut_short: Download) -> None:
-        """The page that waits for this download would lack a file or an item, so it goes again."""
+        """Queue again the page that waits for this download, which would lack a file or item."""
         page = _page_of(cut_short)
         if page not in hooks.in_progress(self._engine) or page in self._kept:
             return
@@ -66,7 +68,10 @@ class Stopping:
             self._engine.crawl(copy_for_scheduler(page))
 
     def keep_page_if_its_hours_are_over(self, cut_short: Download) -> None:
-        """Their end is a stop for one site. A page that could go again now would do so for ever."""
+        """Keep a page whose site has closed.
+
+        One on an open site would go again at once, for ever.
+        """
         state = request_states.get(page) if (page := _page_of(cut_short)) else None
         if state and state.origin.closure:
             self.keep_page_of(cut_short)

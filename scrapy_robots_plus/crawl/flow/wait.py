@@ -93,7 +93,8 @@ class Waits:
         self.states.end(download)
         if download.source is Source.FETCH:
             raise Closing
-        if download.source is Source.OUTSIDE:  # download_async would only send it again.
+        # download_async would send a returned request again, so deny it.
+        if download.source is Source.OUTSIDE:
             self._stopping.keep_page_of(download)
             denial = Denial("shutdown", "its turn is further off than a stop waits")
             raise self.states.deny(download, state, denial)

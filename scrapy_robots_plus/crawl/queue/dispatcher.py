@@ -29,7 +29,7 @@ from ..reports.progress import Progress
 from .lazy_start import LazyStart
 from .site_queue import QueueKey, SiteQueue
 
-# A lazy start() does not look past a queue for one of these, which end within moments.
+# These waits end within moments, so a lazy start() does not read further ahead for them.
 _PASSING_WAITS = (WaitKind.LOOKUP, WaitKind.PROBE, WaitKind.CHECK, OwnLimit.OTHER_LOOKUPS)
 MOST_WITHOUT_RULES = 1000
 MOST_COMPARED = 8  # A host with more queues, such as one for each proxy, takes them in turn.
@@ -45,9 +45,9 @@ class Dispatcher:
         self.capacity, self._scraping, self._agents = capacity, scraping, Agents.of(crawler)
         self._sites, self._wakeups = capacity.sites, capacity.wakeups
         self._slots = capacity.slots
-        self._lookups: Lookups | None = None  # Without the middleware, a crawl has none.
+        self._lookups: Lookups | None = None  # None in a crawl without the middleware.
         self._on_wait: Callable[[QueueHead, Wait], None] = lambda head, wait: None
-        self.stored_queues: dict[QueueKey, SiteQueue] = {}  # These are the job's, under JOBDIR.
+        self.stored_queues: dict[QueueKey, SiteQueue] = {}  # The job's queues, under JOBDIR.
         self._crawler = crawler
         self._first_starts_left = max(crawler.settings.getint("CONCURRENT_REQUESTS"), 1)
 
@@ -127,7 +127,8 @@ class Dispatcher:
         for other in self.backlog.hosts[host]:
             is_higher = other.highest_priority is not None and other.highest_priority > own
             if is_higher and self.wait_of(other, now) is None:
-                # Its site may have to wait after all, and then it wakes nobody.
+                # The timer is for the case that the other queue has to wait after all, and so wakes
+                # nobody.
                 return Wait(OwnLimit.HIGHER_PRIORITY, (host, OwnLimit.HIGHER_PRIORITY), now + 1)
         return None
 
@@ -164,7 +165,8 @@ class Dispatcher:
             if wait := lookups.wait_to_start(now):
                 return wait
             if self._goes_without_rules():
-                return None  # It starts the lookup itself, if it gets as far as our middleware.
+                # The request starts the lookup itself, if it gets as far as our middleware.
+                return None
             lookups.start(head, _examples(queue, site))
             answer = head.decide(now)
         if not isinstance(answer, Wait):
@@ -186,4 +188,5 @@ def _has_a_delay(head: QueueHead | None) -> bool:
 
 
 def _examples(queue: Queued, site: Site) -> list[Request]:
-    return queue.examples() or [Request(site.origin)]  # Those at hand may all be unreadable.
+    # A job's first requests may all be unreadable.
+    return queue.examples() or [Request(site.origin)]

@@ -36,7 +36,7 @@ class InMemory:
         return entry
 
     def finished(self, request: Request) -> None:
-        """Nothing is kept of it."""
+        """Nothing is kept of a request that has left."""
 
     def close(self) -> dict[str, list[int]]:
         return {}

@@ -27,7 +27,7 @@ class LazyStart:
     def __init__(self, wakeups: Wakeups, backlog: Backlog) -> None:
         self._wakeups, self._backlog = wakeups, backlog
         self._is_in_start = self._is_in_engine = self._has_yielded = False
-        self._patches = ExitStack()  # These are needed only until start() ends.
+        self._patches = ExitStack()  # These patches are undone when start() ends.
         self._dispatched_at = 0.0
         self._held, self._counted_of, self._counted_until = 0, 0, 0.0
 
@@ -64,7 +64,8 @@ class LazyStart:
         if self._is_in_start:
             self._backlog.is_start_waiting = original() or self._is_far_ahead()
             return self._backlog.is_start_waiting
-        if self._has_yielded:  # The engine asks whether to run its loop before it takes more.
+        # After each request of start(), the engine asks whether to run its loop first.
+        if self._has_yielded:
             self._has_yielded = False
             has_just_run = self._wakeups.now() < self._dispatched_at + DISPATCH_SECONDS
             queued = sum(map(_queued_in, self._backlog.scheduler_queues))

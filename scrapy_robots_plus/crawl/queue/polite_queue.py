@@ -10,7 +10,8 @@ from ..interfaces import QueueStorage
 from .in_memory import InMemory
 from .site_queue import SiteQueue
 
-MOST_DROPPED = 100  # After this many the next one is handed out, so that the event loop runs.
+# After this many denials in one pop a request is handed out, so that the event loop runs.
+MOST_DROPPED = 100
 
 
 class PoliteQueue:

@@ -41,7 +41,8 @@ class Priority(NamedTuple):
     is_start: bool
 
 
-shared_priority = lru_cache(maxsize=256)(Priority)  # A million sites need not have one each.
+# Equal priorities share one object, which saves memory with a million sites.
+shared_priority = lru_cache(maxsize=256)(Priority)
 
 
 class _Retry(NamedTuple):
@@ -56,10 +57,11 @@ class SiteQueue:
     key: QueueKey
     size: int = 0
     by_priority: dict[Priority, Any] = field(default_factory=dict)
-    _heap: tuple[()] | list[Priority] = ()  # Only a queue with several priorities has one.
+    _heap: tuple[()] | list[Priority] = ()  # Only a queue with several priorities has a heap.
     _examples: tuple[Request, ...] = ()
     _first: Priority | None = None  # The oldest entry of this priority goes first.
-    _retries: dict[Any, _Retry] | None = None  # The latest of these entries is last.
+    # The entries that have failed in this run, with the latest last.
+    _retries: dict[Any, _Retry] | None = None
 
     def examples(self) -> list[Request]:
         return list(self._examples)
@@ -84,7 +86,7 @@ class SiteQueue:
         self.size += 1
 
     def keep_first(self) -> None:
-        """Its only entry stays ahead of any that follow, whatever their priority."""
+        """The queue's only entry stays ahead of any that follow, whatever their priority."""
         self._first = self.next_priority if self._is_searchable else None
 
     def note_retry(self, entry: Any, priority: Priority, request: Request) -> None:

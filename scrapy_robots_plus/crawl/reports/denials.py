@@ -107,7 +107,7 @@ class Denials(hooks.OnePerCrawl):
             raise CloseSpider("robotstxt_denied")
 
     def _level_for(self, site: Site, note: str) -> tuple[int, str]:
-        """A broad crawl would fill its log with the first denial of each site."""
+        """INFO for only the first few sites, or a broad crawl would fill its log with denials."""
         if site in self._sites_at_info:
             return logging.INFO, note
         if len(self._sites_at_info) == SITES_AT_INFO:

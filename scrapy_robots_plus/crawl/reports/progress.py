@@ -28,7 +28,7 @@ from .sites import SiteRow, SiteRows
 logger = logging.getLogger(__name__)
 
 SITES_SHOWN = 5
-LONG_WAIT = 59.0  # This is a minute, less the moment that has passed.
+LONG_WAIT = 59.0  # A minute's wait is slightly shorter by the time that it is logged.
 NOTABLE_IDLE_SECONDS = 15.0  # A limiter's refusals are mostly over sooner.
 
 
@@ -64,7 +64,7 @@ class Progress:
             pace = f"learned delay {row.delay:.3g} s after {host.refusals} refusals"
         text = f"{printable(host.name if host else site.host)}: {pace}, {row.queued} queued"
         left = timedelta(seconds=round(min(row.seconds_left, 1e12)))
-        # A chain of pages has one queued until it ends.
+        # A chain of pages always has one queued, which says nothing about the time left.
         is_known = row.queued > 1 or row.state in ("paused", "closed")
         return f"{text}, at least {left} left" if left and is_known else text
 
@@ -75,7 +75,7 @@ class Progress:
         if not is_long or wait.kind is OwnLimit.OWN_DELAY:
             return
         host = state.origin.host
-        # Each pause is news. A delay or a failing site's retries come again and again.
+        # Log each pause, but a delay or a failing site's retries only once.
         key = round(wait.until, -1) if wait.kind is NotNow.PAUSE else wait.kind
         is_only_its_minute = wait.kind is NotNow.PAUSE and state.pause.length <= LONGEST_FOR_HOST
         if self._logged.get(host) != key and not (is_only_its_minute and host.gate.pauses.of_paths):

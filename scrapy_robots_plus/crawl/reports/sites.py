@@ -42,7 +42,7 @@ SITES_SHOWN = 5
 
 
 class SiteRow(NamedTuple):
-    site: str  # This is the origin.
+    site: str  # The origin.
     fetched: int
     denied: int
     queued: int
@@ -54,7 +54,7 @@ class SiteRow(NamedTuple):
 @dataclass(slots=True)
 class Counts:
     fetched: int = 0
-    fetched_unchecked: int = 0  # These bypassed the rules, and so spend no budget.
+    fetched_unchecked: int = 0  # Requests that bypassed the rules, and so spend no budget.
     denied: int = 0
 
 
@@ -68,11 +68,12 @@ class SiteRows(hooks.OnePerCrawl):
     def __init__(self, crawler: Crawler) -> None:
         self.on_stats: list[Callable[[], None]] = []
         self.on_closed: list[Callable[[], None]] = []
-        # A queue that is not all in this process says here what each site has, if it can.
+        # A queue that is stored elsewhere replaces this, to say what each site has.
         self.count_stored: Callable[[], dict[Site, int] | None] = lambda: None
         self._crawler, self._stats = crawler, hooks.stats_of(crawler)
         self.counts: dict[Site, Counts] = {}
-        self._given_up: set[Site] = set()  # These are denied as unreachable, until a fetch.
+        # The sites that were denied as unreachable, until they serve a page.
+        self._given_up: set[Site] = set()
         self._forgotten, self._most_counts = 0, 2 * DONE_KEPT
         self._backlog = Backlog()
         self._capacity: Capacity | None = None
@@ -200,13 +201,13 @@ class SiteRows(hooks.OnePerCrawl):
         if self._capacity is None:
             return
         self._set_stats()
-        # What a shared queue has got since this worker ran out of work is the other workers'.
+        # If this worker ran out of work, what a shared queue has got since is for other workers.
         is_others_work = reason == "finished" and uses_scrapy_redis(self._crawler.settings)
         left = 0 if is_others_work else self._count_scheduled()
         self._stats.set_value("robots_plus/left", left)
         for callback in self.on_closed:
             callback()
-        if left and reason != "robots_deferred":  # That end has named its sites already.
+        if left and reason != "robots_deferred":  # A deferred crawl has named its sites already.
             self._warn_of_left(left)
 
     def _warn_of_left(self, left: int) -> None:

@@ -36,7 +36,7 @@ class Summary(Observer, hooks.OnePerCrawl):
         self._drops: Counter[tuple[str, str]] = Counter()
         self._kinds: Counter[str] = Counter()
         self._refusals: Counter[str] = Counter()
-        self._causes: dict[str, str] = {}  # This has each host's latest refusal.
+        self._causes: dict[str, str] = {}  # Each host's latest refusal.
         self._challenged: set[str] = set()
         self._learned: dict[str, float] = {}
         self.has_a_page = self._could_have_kept = False
@@ -46,7 +46,7 @@ class Summary(Observer, hooks.OnePerCrawl):
     def _received(self, request: Request) -> None:
         if HOP not in request.meta and not self.has_a_page:
             self.has_a_page = True
-            # While the signal is being sent, this would make it skip its next receiver.
+            # Disconnect later, since doing it now would make the signal skip its next receiver.
             call_later(
                 0, self._crawler.signals.disconnect, self._received, signals.response_received
             )
@@ -92,7 +92,8 @@ class Summary(Observer, hooks.OnePerCrawl):
             self._count_site("unreachable", site.origin)
         elif denial.rule:
             self._drops[site.origin, denial.cause] += 1
-            if len(self._drops) > 2 * RULES_COUNTED:  # The rarest can never be shown.
+            # Forget the rarest rules, which would never be shown.
+            if len(self._drops) > 2 * RULES_COUNTED:
                 self._drops = Counter(dict(self._drops.most_common(RULES_COUNTED)))
 
     def _count_site(self, kind: str, name: str) -> bool:

@@ -43,8 +43,9 @@ svg { display: block } .kept { stroke: var(--kept); stroke-width: 6 }
 @dataclass(slots=True)
 class SiteRecord:
     answer: str = _NOT_READ
-    failed: bool = False  # The last fetch of its robots.txt did.
-    unreachable_in: str | None = None  # This run denied it as such, and no later one has read it.
+    failed: bool = False  # The last fetch of the site's robots.txt failed.
+    # The run that denied the site as unreachable, unless a later run has read its file.
+    unreachable_in: str | None = None
     delay: float = 0
     requests: int = 0
     paced_requests: int = 0
@@ -54,7 +55,7 @@ class SiteRecord:
     learned_delay: float = 0
     last_ended_at: float = 0
     shortest_gap: float = math.inf
-    # These are the latest, each from one end to the next start.
+    # The latest gaps, each from one request's end to the next one's start.
     gaps: list[float] = field(default_factory=list)
     drops: Counter[str] = field(default_factory=Counter)
 
@@ -87,7 +88,7 @@ class Run:
     finish_reason: str = "no end was recorded"
     requests: int = 0
     terms: dict[int, str] = field(default_factory=dict)
-    left: int | None = None  # A run that was killed, or is of an earlier release, does not say.
+    left: int | None = None  # None for a run that was killed, or is of an earlier release.
     left_by_site: dict[str, Left] = field(default_factory=dict)
 
 
@@ -153,7 +154,7 @@ def _number(value: Any) -> float:
 
 
 def _last_runs(runs: list[Run]) -> list[Run]:
-    """Each spider's, since a job's later run goes on with what the earlier ones left."""
+    """Each spider's last run, since a job's later run goes on with what earlier ones left."""
     return list({run.spider: run for run in sorted(runs, key=lambda run: run.last_heard)}.values())
 
 

@@ -55,7 +55,7 @@ class Trail(Observer):
         self._signer = signer
         self._crawler, self._run = crawler, uuid4().hex[:8]
         self._files: list[FileIO] = []
-        # It is read once, so that no change of the clock alters a gap.
+        # The offset is taken once, so that no change of the clock alters a gap.
         self._epoch = time.time() - time.monotonic()
         self._hashes: WeakKeyDictionary[Rules, str] = WeakKeyDictionary()
         self._tdmreps: WeakSet[ExtraFile] = WeakSet()

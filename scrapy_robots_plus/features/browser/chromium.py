@@ -83,7 +83,7 @@ class Chromium:
         finally:
             if method == "Fetch.failRequest":
                 reply["errorReason"] = "BlockedByClient"
-            with suppress(Exception):  # Its page or the browser has closed.
+            with suppress(Exception):  # The page or the browser has closed.
                 await self._session.send(method, reply)
 
     async def _signed_headers(self, event: dict[str, Any]) -> dict[str, str] | None:
@@ -105,7 +105,7 @@ class Chromium:
         if (render := await self._render_of(frame, request)) is None:
             return True
         if request["url"] in self._speculation_rules and not render.is_exempt:
-            return False  # What those rules prefetch would go past this session.
+            return False  # What speculation rules prefetch would go past this session unchecked.
         kind, is_document = "subresource", event.get("resourceType") == "Document"
         if is_document and frame in self._pages:
             kind = "navigation"
@@ -124,7 +124,7 @@ class Chromium:
                 return render
             try:
                 info = await self._session.send("Target.getTargetInfo", {"targetId": owner})
-            except Exception:  # It is no target of its own.
+            except Exception:  # The frame is not a target of its own.
                 break
             target = info["targetInfo"]
             if target.get("browserContextId") not in self._contexts:

@@ -23,7 +23,7 @@ from .render import Asked, Render, signed
 
 CALLBACK = "playwright_page_init_callback"
 ANY_URL = re.compile("")
-# Nothing can stop what these two send, and a page works without either.
+# No request from WebSocketStream or speculation rules can be stopped, and pages work without them.
 WITHOUT_UNSEEN_REQUESTS = """
 delete window.WebSocketStream;
 new MutationObserver(() => {
@@ -56,7 +56,7 @@ class Guard:
         try:
             await asyncio.wait([download, render.ending], return_when=asyncio.FIRST_COMPLETED)
             if render.ending.done():
-                # Cancelled, not failed, so that scrapy-playwright logs no traceback.
+                # Cancel and do not fail the download, so that scrapy-playwright logs no traceback.
                 download.cancel()
                 await asyncio.gather(download, return_exceptions=True)
                 is_denied = render.ending.exception() is not None
@@ -71,7 +71,7 @@ class Guard:
         finally:
             download.cancel()
             render.ending.cancel()
-            del request.meta[CALLBACK]  # JOBDIR could not keep it.
+            del request.meta[CALLBACK]  # JOBDIR could not pickle the callback.
             request.meta.update({CALLBACK: own_callback} if own_callback else {})
 
     async def _page_opened(
@@ -133,7 +133,7 @@ class Guard:
             await self._ask(render, Asked(request.url, kind, request.method)) if render else True
         )
         headers = signed(self._signer, request.url, request.headers)
-        with suppress(Exception):  # Its page has closed.
+        with suppress(Exception):  # The page has closed.
             await (route.fallback(headers=headers) if permit else route.abort("blockedbyclient"))
         if callable(permit):
             asyncio.ensure_future(request.response()).add_done_callback(partial(_then, permit))

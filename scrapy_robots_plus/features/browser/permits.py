@@ -35,7 +35,8 @@ LONGEST_TURN = 60.0
 LONGEST_IN_A_BROWSER = 15.0  # Playwright gives a navigation 30 seconds.
 _BLOCKED = "Blocked in the browser (ROBOTS_PLUS_CHECK_SUBRESOURCES = False would load it)"
 
-# A function is a yes. It is told the status and the headers, or 0 if there was no answer.
+# A permit that is a function is a yes. It is called with the status, or 0 for none, and the
+# headers.
 Answered = Callable[[int, list[tuple[str, str]]], None]
 Permit = Answered | bool
 
@@ -95,7 +96,7 @@ class Permits:
             render.has_navigated = True
         is_first = is_navigation and render.is_in_first_navigation
         if is_first and not asked.is_redirect and asked.url == render.request.url:
-            return True  # The middleware has let this one go.
+            return True  # The middleware has checked and paced this navigation.
         if site is None:
             return True
         is_excluded = self._config.terms_of(site).excluding(asked.url)

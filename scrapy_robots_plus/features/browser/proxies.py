@@ -19,7 +19,7 @@ def _proxy_of(settings: BaseSettings, page: Request) -> str | None:
     launch = settings.getdict("PLAYWRIGHT_LAUNCH_OPTIONS")
     proxy = options.get("proxy") or launch.get("proxy") or {}
     scheme, _, address = proxy.get("server", "").rpartition("://")
-    # It is empty, or a placeholder such as per-context.
+    # The proxy's address is empty, or a placeholder such as per-context.
     if "." not in address and ":" not in address:
         return None
     login = ":".join(quote(proxy.get(part, ""), safe="") for part in ("username", "password"))

@@ -38,17 +38,20 @@ class Render:
 
     request: Request
     agent: str
-    state: RequestState | None  # It belongs to the page that is showing.
+    state: RequestState | None  # The state of the page that is showing.
     # This future gets a redirect or an error if a navigation ends the download early.
     ending: "asyncio.Future[Response]"
     page: Any = None
     has_navigated: bool = False
-    is_in_first_navigation: bool = True  # That includes its redirects.
+    is_in_first_navigation: bool = True  # The first navigation includes its redirects.
     looked_up: set[Site] = field(default_factory=set)
-    urls: set[str] = field(default_factory=set)  # Playwright has reported these for it.
-    waits: set[Hashable] = field(default_factory=set)  # Its requests waited for these subjects.
-    turns: list[RequestState] = field(default_factory=list)  # Its own navigations took these.
-    # It belongs to the page that is showing.
+    # The URLs that Playwright has reported for this page.
+    urls: set[str] = field(default_factory=set)
+    # The subjects that the page's requests have waited for.
+    waits: set[Hashable] = field(default_factory=set)
+    # The turns that the page's own navigations took.
+    turns: list[RequestState] = field(default_factory=list)
+    # The response headers of the page that is showing.
     headers: list[tuple[str, str]] = field(default_factory=list)
     has_loaded: bool = False
     is_closed: bool = False

@@ -17,7 +17,7 @@ LEEWAY_SECONDS = 1.0  # A request starts a moment after it was let go, and clock
 class _Spent:
     pages: int = 0
     size: int = 0
-    full_at: float = math.inf  # The answer that used up its bytes ended then.
+    full_at: float = math.inf  # When the answer ended that used up the host's bytes.
     since: float = -math.inf
     max_pages: float = 0  # The budget that the latest request was sent under.
     earlier_max_pages: float = 0  # The budget of the requests that were counted before an edit.

@@ -16,7 +16,7 @@ _PERIOD = re.compile(rf"{_START}\s*[-\u2013]\s*{_END}(?:\s+(\S+))?", re.ASCII)
 
 
 class Hours(NamedTuple):
-    """They go by the zone's wall clock, and run across midnight if `end` is before `start`."""
+    """Hours on the zone's wall clock. They run across midnight if `end` is before `start`."""
 
     start: TimeOfDay
     end: TimeOfDay
@@ -29,7 +29,7 @@ class Hours(NamedTuple):
         return now >= self.start or now < self.end
 
     def next_start(self, date: float) -> float:
-        """When summer time ends, an hour comes twice."""
+        """When the hours next begin. At the end of summer time, an hour comes twice."""
         today = datetime.fromtimestamp(date, self.zone).date()
         starts = (
             datetime.combine(today + timedelta(days), self.start.replace(fold=fold), self.zone)

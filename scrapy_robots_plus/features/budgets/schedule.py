@@ -9,7 +9,7 @@ from .hours import SITES_OWN, hours_of
 
 
 def closure(hours: str, asked: VisitTime | None) -> Closure | None:
-    """This is the `Schedule` of every crawl and client that has terms."""
+    """The `Schedule` of every crawl and client that has terms."""
     allowed, date = hours_of(hours, asked), time.time()
     if allowed is None or allowed.include(date):
         return None

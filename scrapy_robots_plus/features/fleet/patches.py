@@ -20,5 +20,5 @@ def around_scheduler_close(engine: ExecutionEngine, wrapper: Wrapper) -> None:
 
 
 def replace_request_seen(dupefilter: object, has_seen: Callable[[Request], bool]) -> None:
-    """scrapy-redis's own notes a request before it is queued, and a kill may come between."""
+    """scrapy-redis's filter notes a request before it is queued, and a kill may come between."""
     vars(dupefilter)["request_seen"] = has_seen

@@ -42,7 +42,7 @@ LOOK_SECONDS = 0.5
 HEARTBEAT_SECONDS = 3.0
 # A worker is offered this many sites at a time, and has them to itself for this long.
 OFFERS, OFFER_SECONDS = 16, 2.0
-# These count the sites that a worker has in hand, but not those that are suspended.
+# Limits on the sites that a worker has in hand, apart from suspended ones.
 FEW_SITES, MOST_SITES = 64, 5000
 LONGEST_SUSPENSION = 60.0
 MOST_LAST_FAILED = 10_000
@@ -86,7 +86,8 @@ class PoliteRedisQueue(Observer):
         )
         self._round_robin = self._dispatcher.serve(self)
         self._queues: dict[bytes, RemoteQueue] = {}
-        self._last_failed: dict[bytes, Wanted] = {}  # Each is the retry that a site's probe takes.
+        # For each site, the retry that its probe takes.
+        self._last_failed: dict[bytes, Wanted] = {}
         self._first: dict[bytes, Wanted] = {}
         self._offer_at = self._heartbeat_at = self._feed_at = self._clock_offset = 0.0
         self._synced: tuple[int, int] | None = None
@@ -126,7 +127,7 @@ class PoliteRedisQueue(Observer):
                 self._last_failed[name] = Wanted(priority + 1, head=pushed.head)
 
     def pop(self, timeout: float = 0) -> Request | None:
-        """It never blocks for `timeout`, as scrapy-redis's default queue does not."""
+        """The next request. Like scrapy-redis's default queue, this never blocks for `timeout`."""
         self._take_offers(FEW_SITES)
         suspects = self._worker.suspects
         while not self._worker.is_down:
@@ -150,7 +151,7 @@ class PoliteRedisQueue(Observer):
         self.queued = 0
 
     def _count_by_site(self) -> dict[Site, int] | None:
-        """Asking Redis about very many sites would hold up this worker and the others."""
+        """What each site has queued, or None if asking about so many would hold Redis up."""
         is_small = self._fleet.sites <= MOST_LOOKED_AT
         if not is_small or (queued := self._worker.call(self._queue.queued_sites)) is None:
             return None
@@ -211,7 +212,7 @@ class PoliteRedisQueue(Observer):
         self._give_back_unused_turn(download.request, "cached" in getattr(result, "flags", ()))
 
     def _suspend_after_failure(self, download: Download) -> None:
-        """No worker has a paced site in hand until its next turn, so it would count as work."""
+        """Mark a paced site as suspended now, or until its next turn it would count as work."""
         name, now = self._took_a_turn.get(download.request), self._wakeups.now()
         if not (name and download.failed and download.state):
             return
@@ -250,15 +251,18 @@ class PoliteRedisQueue(Observer):
             self._round_robin.add(queue)
 
     def _forget(self, queue: RemoteQueue) -> None:
-        queue.size = 0  # The round robin may still hold it.
+        queue.size = 0  # The round robin may still hold this queue, and must find it empty.
         self._backlog.remove(self._queues.pop(queue.name))
 
     def _feed(self) -> None:
-        """A RedisSpider reads start URLs on spider_idle, which waiting sites keep from coming."""
+        """Have a RedisSpider read more start URLs.
+
+        A RedisSpider reads start URLs on spider_idle, which waiting sites keep from coming.
+        """
         now, before = self._wakeups.now(), self.queued
         feed = getattr(self.spider, "schedule_next_requests", None)
         is_waiting = before or self._fleet.claimed or self._worker.claims
-        # Without persistence, what has been read is lost at a stop.
+        # Without persistence, start URLs that were read are lost at a stop, so read fewer.
         most = MOST_AHEAD if hooks.is_persistent(self.spider.crawler) else AHEAD
         is_time_for_more = now >= self._feed_at and before < most
         if not (feed and is_waiting and is_time_for_more):
@@ -312,7 +316,8 @@ class PoliteRedisQueue(Observer):
         state = fleet.queued, fleet.sites
         are_all_known = state == self._synced and len(self._queues) == fleet.sites
         if fleet.sites == fleet.suspended and not are_all_known:
-            # Nothing else is left, so every worker must know them all to decide how long to wait.
+            # Only suspended sites are left. Each worker must know them all, to decide how long to
+            # wait.
             offers = self._worker.call(self._queue.all_suspended) if fleet.sites else []
             for name in self._queues.keys() - {offer.first.name for offer in offers or ()}:
                 self._forget(self._queues[name])
@@ -323,7 +328,7 @@ class PoliteRedisQueue(Observer):
             hooks.wake(self._engine)
 
     def _is_busy(self, now: float) -> bool:
-        """Whether any of its claims is more than a request that waits out a suspension."""
+        """Whether this worker has claimed any request that is not waiting out a suspension."""
         waiting = self._capacity.uncounted
         suspended = {one.request for one in waiting if one.state and one.state.suspension(now)}
         return not suspended.issuperset(self._worker.claims)

@@ -47,16 +47,17 @@ class Offer(NamedTuple):
 
 class Claim(NamedTuple):
     entry: Entry | None
-    # This counts its site's queue. Without an entry, it is the milliseconds until there may be one.
+    # The requests left in the site's queue. Without an entry, the milliseconds until there may be
+    # one.
     left: int
     queued: int
     strikes: int
 
 
 class Pushed(NamedTuple):
-    is_new: bool  # Its site is new to the schedule.
+    is_new: bool  # The request's site is new to the schedule.
     queued: int
-    head: bytes  # Its entry starts with these bytes, and no other does.
+    head: bytes  # The bytes that only this request's entry starts with.
 
 
 class Wanted(NamedTuple):
@@ -72,16 +73,16 @@ class Wanted(NamedTuple):
 
 
 class Fleet(NamedTuple):
-    now: float  # This is on the server's clock.
+    now: float  # The server's time.
     queued: int
     claimed: int
     sites: int
-    suspended: int  # This many of those sites are suspended.
+    suspended: int  # How many of `sites` are suspended.
     has_theirs: bool  # There are requests in scrapy-redis's own key.
-    alive: dict[bytes, bool]  # Each worker maps to whether it has work of its own under way.
+    alive: dict[bytes, bool]  # Whether each worker has work of its own under way.
     dead: list[bytes]
-    held: int  # These requests wait for a feed, or for the user's code to be mended.
-    heard_at: dict[bytes, float]  # This has each worker's last heartbeat.
+    held: int  # The requests that wait for a feed, or for the user's code to be mended.
+    heard_at: dict[bytes, float]  # Each worker's last heartbeat.
 
 
 class RedisQueue:
@@ -116,7 +117,7 @@ class RedisQueue:
             return bool(self.connection.client.sismember(key, fingerprint))
 
     def push(self, name: bytes, rank: int, data: bytes, seen: Seen | None) -> Pushed:
-        """It is noted as `seen` only once it is queued, unless another worker was first."""
+        """Queue a request and note it as `seen` in one step, unless another worker was first."""
         client, arguments = self.connection.client, (_head(name, rank), data)
         if seen and not self._checks_slots:
             keys = [*self._all_keys, seen.key]
@@ -126,7 +127,7 @@ class RedisQueue:
                 )
                 return Pushed(bool(is_new), queued, head)
             except StoreError as error:
-                # One endpoint may check slots without being known as a Cluster.
+                # A single endpoint may check slots although it is not known as a Cluster.
                 if "slot" not in str(error).lower():
                     raise
                 self._checks_slots = True
@@ -171,7 +172,7 @@ class RedisQueue:
         wanted: Wanted | None,
         done: list[bytes],
     ) -> Claim:
-        """With a `gap`, no worker gets this site's next request sooner. `delay` is for show."""
+        """Claim a site's request. No worker gets its next within `gap`. `status` shows `delay`."""
         times = map(_milliseconds, (gap, delay, WORKER_SECONDS))
         choice: tuple[object, ...] = ("", "", "")
         if wanted:

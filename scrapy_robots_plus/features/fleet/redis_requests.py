@@ -59,8 +59,9 @@ class RemoteQueue:
     size: int
     example: Request | Exception
     is_persistent: bool = True
-    highest_priority: None = None  # Only Redis knows it.
-    is_marked: bool = False  # Redis tells the other workers that it is suspended.
+    highest_priority: None = None  # Only Redis knows the priorities.
+    # Redis has been told that the site is suspended, for the other workers.
+    is_marked: bool = False
 
     def examples(self) -> list[Request]:
         return [self.example] if isinstance(self.example, Request) else []

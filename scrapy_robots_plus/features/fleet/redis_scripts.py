@@ -61,7 +61,7 @@ def _script(body: str) -> str:
     return f"local {', '.join(KEY_NAMES)}, theirs = unpack(KEYS){_COMMON}{body}"
 
 
-# The duplicate filter's key may follow the others, so that no kill comes between the two steps.
+# The duplicate filter's key may come last, so that one script both filters and pushes.
 PUSH = _script("""
 local is_seen = ARGV[3] and call('SADD', KEYS[#KEYS], ARGV[3]) == 0
 local entry = ARGV[1] .. next_number()
@@ -183,7 +183,7 @@ for _ = 1, ARGV[2] do
 end
 return name
 """)
-# The owner of a claim is listed again if it was evicted, and counts as dead unless it speaks up.
+# A claim's owner is listed again if Redis evicted it, and counts as dead until its next heartbeat.
 LIST_OWNERS = _script("""
 for _, key in ipairs({claims, held}) do
     for _, claim in ipairs(call('HKEYS', key)) do

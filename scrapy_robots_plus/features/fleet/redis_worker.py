@@ -126,7 +126,8 @@ class Worker(Ledger[bytes]):
             return count
         if (fleet := self.call(self._queue.heartbeat)) is None:
             return 1
-        # What another holds for a feed is its own to finish, once it has shown that it lives.
+        # Requests that another worker holds for a feed are its to finish, once it shows that it is
+        # alive.
         self._idle_since = min(self._idle_since, fleet.now)
         others = (at for worker, at in fleet.heard_at.items() if worker != self.id)
         others_hold = fleet.held > len(self.held)
@@ -175,7 +176,7 @@ class Worker(Ledger[bytes]):
                 follow_primary(getattr(owner, "server", None))
         unsent, self._unsent = self._unsent, deque()
         while unsent and not self.is_down:
-            unsent.popleft()()  # It comes back to the list if it fails again.
+            unsent.popleft()()  # A call that fails again is put back on the list.
         self._unsent += unsent
         if not self.is_down:
             self._back_at, self._reconcile_at = self._wakeups.now(), -math.inf
@@ -228,20 +229,22 @@ class Worker(Ledger[bytes]):
 
     def _enqueue(self, original: Callable[[Request], bool], request: Request) -> bool:
         if self.is_down:
-            self._serialiser.dumps(request)  # It must fail here, where Scrapy reports it.
+            # A request that cannot be serialised must fail here, where Scrapy reports it.
+            self._serialiser.dumps(request)
             self._unsent.append(lambda: self._enqueue(original, request))
             return True
         if not self._has_filter:
             self._take_on_filter()
         try:
             return original(request)
-        except ERRORS as error:  # It is the duplicate filter's, which may have noted the request.
+        except ERRORS as error:
+            # The error is the duplicate filter's, which may have noted the request already.
             self._went_down(error)
             self.push(request)
             return True
 
     def _take_on_filter(self) -> None:
-        """scrapy-redis's own notes a request before it is queued, and a kill may come between."""
+        """Filter and queue in one step. In scrapy-redis a kill may come between the two."""
         self._has_filter, dupefilter = True, self._scheduler.df
         if type(dupefilter).request_seen is RFPDupeFilter.request_seen:
             patches.replace_request_seen(dupefilter, self._has_seen)

@@ -15,7 +15,7 @@ class OwnFeeds:
     def __init__(self, settings: BaseSettings) -> None:
         self._record = Path(settings["JOBDIR"], FILE_NAME) if settings["JOBDIR"] else None
         self._lines: set[str] = set()
-        # These have an option of their own, as from -O, and the user has the last word.
+        # The feeds that the user wants overwritten, as with -O.
         self._overwritten = {
             str(uri.absolute() if isinstance(uri, Path) else uri)
             for uri, options in settings.getdict("FEEDS").items()
@@ -42,7 +42,7 @@ class OwnFeeds:
 
 
 def would_be_refused(slot: FeedSlot) -> bool:
-    """Whether its mode is "create", and its file exists."""
+    """Whether a feed's mode is "create", and its file exists."""
     storage = slot.storage
     is_to_be_created = isinstance(storage, FileFeedStorage) and storage.write_mode == "xb"
     return is_to_be_created and Path(getattr(storage, "path", "")).exists()

@@ -47,7 +47,8 @@ class Batch:
     name: str
     template: str
     safety: Safety
-    requests: set[Request] = field(default_factory=set)  # These wait for it.
+    # The requests that wait for this batch to be stored.
+    requests: set[Request] = field(default_factory=set)
     has_failed: bool = False
     is_stored: bool = False
 
@@ -65,7 +66,7 @@ class Feeds:
         self._batches: WeakKeyDictionary[FeedSlot, Batch] = WeakKeyDictionary()
         self._unstored: dict[Request, set[Batch]] = {}
         self._held: set[Request] = set()
-        self._opened: set[str] = set()  # These are the templates of the feeds that have worked.
+        self._opened: set[str] = set()  # The templates of the feeds that have worked.
         self._has_failed = False
         if self._exporter:
             self._own = OwnFeeds(crawler.settings)
@@ -88,7 +89,8 @@ class Feeds:
                 _remove_torn_record(slot)
             self._watch(slot)
             if would_be_refused(slot):
-                slot.store_empty = False  # Otherwise Scrapy would fail on it again as it closes.
+                # Otherwise Scrapy would fail on this feed again as it closes.
+                slot.store_empty = False
                 self._fail(self._batches[slot], _EXISTS)
         patches.after_new_batch(self._exporter, self._watch)
         follow_items(self._crawler)
@@ -137,7 +139,7 @@ class Feeds:
 
     @contextmanager
     def _starting(self, batch: Batch) -> Iterator[None]:
-        """Scrapy does this before each item."""
+        """Wrap the start of exporting, which Scrapy calls before each item."""
         if batch.is_stored:  # Scrapy keeps a full batch if another feed cannot be opened.
             self._fail(batch, "it was given an item after it had been stored")
         try:
@@ -145,7 +147,8 @@ class Feeds:
         except Exception as error:
             self._fail(batch, _EXISTS if isinstance(error, FileExistsError) else error)
             self._hold_page_if_needed(batch)
-            if isinstance(error, FileExistsError):  # Scrapy would skip its later items unseen.
+            # On FileExistsError, Scrapy would skip the feed's later items silently.
+            if isinstance(error, FileExistsError):
                 raise OSError(str(error)) from error
             raise
         self._opened.add(batch.template)
@@ -171,7 +174,7 @@ class Feeds:
             return
         request = getattr(page, "request", None)
         in_progress = hooks.in_progress(hooks.engine_of(self._crawler))
-        # A middleware may have given the response another request, so it could be any of them.
+        # If a middleware gave the response another request, its source could be any in progress.
         for source in [request] if request and request in in_progress else in_progress:
             self._unstored.setdefault(source, set()).add(batch)
             batch.requests.add(source)
@@ -215,7 +218,7 @@ class Feeds:
 
 
 def _line_end(slot: FeedSlot) -> bytes | None:
-    """None in an encoding such as UTF-16, where a byte does not show that a line ends."""
+    """A feed's line end. None in an encoding such as UTF-16, where no one byte shows it."""
     if not "\n\n".encode(slot.feed_options["encoding"] or "utf-8").endswith(b"\n\n"):
         return None
     if slot.exporters[slot.format] is JsonLinesItemExporter:

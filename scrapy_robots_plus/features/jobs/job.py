@@ -28,7 +28,7 @@ from .unbuilt import Saved, outline_of
 logger = logging.getLogger(__name__)
 
 CRASHED = "requests.crashed"
-MAX_FOLDERS = 200  # Scrapy's queue holds files open in each.
+MAX_FOLDERS = 200  # Scrapy's queue holds files open in each folder.
 
 
 class FifoIds(deque[int]):
@@ -77,8 +77,8 @@ class Job(hooks.OnePerCrawl):
         self.file = JobFile(self._jobdir)
         self.queues: dict[QueueKey, SiteQueue] = {}
         self._ids = count(1)
-        self.strikes: dict[bytes, int] = {}  # They are from earlier runs, by fingerprint.
-        self._kept: list[int] = []  # These are left for the next run.
+        self.strikes: dict[bytes, int] = {}  # The strikes from earlier runs, by fingerprint.
+        self._kept: list[int] = []  # The ids of the requests that are left for the next run.
         self._is_handed_over = False
         self.was_killed = self.file.path.exists()
         is_new = not self.was_killed
@@ -95,7 +95,7 @@ class Job(hooks.OnePerCrawl):
             raise JobError(f"{self.file.path} cannot be written ({error}). {advice}") from None
 
     def push(self, request: Request) -> SiteQueue:
-        """ValueError, which has the scheduler keep it in memory, if it cannot be serialised."""
+        """Store a request. ValueError if it cannot be serialised: the scheduler then keeps it."""
         row, key = self._row(request.to_dict(spider=self._spider))
         self.file.added[row.id] = row
         queue = self._enqueue(row.id, key, row.rank, row.is_start)
@@ -160,7 +160,8 @@ class Job(hooks.OnePerCrawl):
                 for priority, ids in by_priority.items():
                     folder = self._files.directory / folders[slot]
                     self._files.write(folder, priority, map(self.file.read, ids))
-        except Exception as error:  # Whatever a queue class raises, the file still has them.
+        except Exception as error:
+            # Whatever a queue class raises, the job's file still has the requests.
             self._delete([] if self.file.copies else list(folders.values()))
             logger.warning(
                 "Cannot write the job in Scrapy's own format: %s. Only PoliteQueue can resume it.",
@@ -174,7 +175,8 @@ class Job(hooks.OnePerCrawl):
         if self._is_handed_over and not keeps_file:
             self.file.delete()
             return
-        with suppress(sqlite3.Error):  # Batches that were stored at the end have released theirs.
+        # Write the removal of requests whose batches were stored at the very end.
+        with suppress(sqlite3.Error):
             self.file.write((), self.file.column("copies"))
         self.file.close()
 
@@ -192,7 +194,8 @@ class Job(hooks.OnePerCrawl):
         try:
             if paths:
                 self.file.write(self._saved_rows(paths), copies)
-        except sqlite3.OperationalError:  # There is no room for a second copy.
+        except sqlite3.OperationalError:
+            # The disk has no room for a second copy, so the requests stay in memory.
             self.file.added = {row.id: row for row in self._saved_rows(paths)}
         has_file = not is_new or bool(paths and not self.file.added)
         in_memory = (row[:5] for row in self.file.added.values())
@@ -203,7 +206,8 @@ class Job(hooks.OnePerCrawl):
         self.file.copies = copies
         if not self.file.added:
             self.commit()
-        # Scrapy reads it before it builds the queue, and a full disk may have left it empty.
+        # Scrapy reads active.json before it builds the queue, and a full disk may have left it
+        # empty.
         (self._files.directory / "active.json").unlink(missing_ok=True)
 
     def _saved_rows(self, paths: list[Path]) -> Iterator[Row]:
@@ -268,5 +272,5 @@ class Job(hooks.OnePerCrawl):
             else:
                 path.unlink(missing_ok=True)
             if path.parent != self._files.directory:
-                with suppress(OSError):  # Other priorities remain.
+                with suppress(OSError):  # The folder stays if it has other priorities.
                     path.parent.rmdir()

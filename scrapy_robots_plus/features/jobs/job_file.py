@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 FILE_NAME = "robots_plus.queue.sqlite3"
 UNREADABLE = "requests.unreadable"
-FORMAT_VERSION = 3  # The first was Scrapy's own layout, in which a stopped job still is.
+FORMAT_VERSION = 3  # Version 1 is Scrapy's own layout, which a stopped job still has.
 
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
@@ -52,12 +52,13 @@ class JobFile:
     def __init__(self, jobdir: Path) -> None:
         self.path = jobdir / FILE_NAME
         self.added: dict[int, Row] = {}
-        self.methods: set[str] = set()  # Its requests name these callbacks and errbacks.
-        self.strikes: dict[bytes, int] = {}  # These have changed, and 0 takes one back.
+        self.methods: set[str] = set()  # The callbacks and errbacks that the requests name.
+        # The strikes that are yet to be written. 0 removes one.
+        self.strikes: dict[bytes, int] = {}
         self._done: list[tuple[int]] = []
         self._db: sqlite3.Connection | None = None
         self._is_failing = False
-        self.copies: list[str] = []  # The requests of these files are among those added.
+        self.copies: list[str] = []  # Scrapy's queue files whose requests are among `added`.
 
     @property
     def db(self) -> sqlite3.Connection:
@@ -81,7 +82,8 @@ class JobFile:
         try:
             if self.db.execute("PRAGMA quick_check(1)").fetchone() == ("ok",):
                 return
-        except sqlite3.OperationalError:  # It is locked or out of space, and not damaged.
+        except sqlite3.OperationalError:
+            # The file is locked or the disk is full, which is no damage.
             raise
         except sqlite3.DatabaseError:
             pass

@@ -16,7 +16,8 @@ from .job import Job
 from .ledger import Ledger
 
 COMMIT_SECONDS = 0.2
-COMMIT_REQUESTS = 1000  # A long start() or callback keeps timers from running.
+# Commit by count too, since a long start() or callback keeps timers from running.
+COMMIT_REQUESTS = 1000
 
 
 class JobLedger(Ledger[int]):
@@ -25,7 +26,8 @@ class JobLedger(Ledger[int]):
         self.queues = self.job.queues
         super().__init__(crawler, capacity, self.job.was_killed)
         self._crawler, self._wakeups = crawler, capacity.wakeups
-        self._fingerprints: dict[Request, bytes] = {}  # Middlewares may change a request.
+        # Fingerprints are kept, since middlewares may change a request.
+        self._fingerprints: dict[Request, bytes] = {}
         self._timer: Any = None
         self._is_closed = self._has_claimed = False
         self._seen = patches.take_over_seen(hooks.engine_of(crawler), _SeenFile)
@@ -58,7 +60,7 @@ class JobLedger(Ledger[int]):
         if not self._has_claimed:  # The file must exist, or a crash now would go unnoticed.
             self._has_claimed = True
             self._commit()
-        # A mark costs a commit for each request, so only a job that has crashed pays for it.
+        # A strike costs a commit for each request, so only a job that has crashed writes them.
         if self.job.was_killed:
             if strikes := self.job.strikes.get(self._fingerprint(request)):
                 self.suspects.add(request, strikes)

@@ -33,7 +33,7 @@ class JobLock(hooks.OnePerCrawl):
         self._has_started = True
 
     def _release_if_never_started(self) -> None:
-        """Such an engine never says that it has stopped."""
+        """An engine that never starts sends no engine_stopped."""
         if not self._has_started:
             self.release()
 

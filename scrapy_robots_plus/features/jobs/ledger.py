@@ -37,7 +37,7 @@ class Ledger(ABC, Generic[Id]):
 
     def __init__(self, crawler: Crawler, capacity: Capacity, follows_a_kill: bool) -> None:
         self.claims: dict[Request, Id] = {}
-        self.held: dict[Request, Id] = {}  # These are finished, but wait for a feed.
+        self.held: dict[Request, Id] = {}  # The requests that are finished, but wait for a feed.
         self.suspects, self.unbuilt = Suspects(crawler, capacity, self), Unbuilt(crawler)
         self._feeds = Feeds(crawler, self._items_stored, follows_a_kill)
         self._struck: set[Request] = set()
@@ -113,7 +113,8 @@ class Suspects:
     def take(self) -> Request | None:
         wakeups = self._capacity.wakeups
         if self._running and wakeups.now() >= self._waits_until:
-            if self._runs_alone:  # Others may go now, but no suspect, for whom it could pay.
+            # Other requests may go now, but no suspect, whose crash would strike this one too.
+            if self._runs_alone:
                 self._runs_alone, self._waits_until = False, wakeups.now() + LAST_STRIKE_SECONDS
             else:
                 self.finished(self._running)

@@ -103,14 +103,17 @@ def remove_torn_csv_row(path: Path, options: Mapping[str, Any]) -> None:
             start, is_open = size, False
             try:
                 next(rows)
-            except csv.Error as error:  # Otherwise the row is someone else's.
+            except csv.Error as error:
+                # Any error but an open quote is in a row that another program wrote.
                 is_open = "end of data" in str(error)
             size = file.tell()
         file.seek(start)
         last = file.read()
     if last and b"\n" not in last:
         _remove_end(path, size, last)
-    elif is_open:  # Its lines may be sound rows after someone else's quote, which is only closed.
+    elif is_open:
+        # The open quote may be another program's, with sound rows after it. So close it, and remove
+        # nothing.
         with path.open("ab") as file:
             file.write((rows.dialect.quotechar or "").encode() + line_end)
 
@@ -125,7 +128,7 @@ def _fields_of_any_size() -> Iterator[None]:
 
 
 def _ends_with(path: Path, end: bytes) -> bool:
-    """True also for what is empty, or is no file."""
+    """Whether a file ends so. True also if it is empty or missing."""
     if not (path.is_file() and (size := path.stat().st_size)):
         return True
     with path.open("rb") as file:
@@ -135,7 +138,8 @@ def _ends_with(path: Path, end: bytes) -> bool:
 
 def _remove_end(path: Path, size_seen: int, end: bytes) -> None:
     with path.open("r+b") as file, _locked(file):
-        if path.stat().st_size == size_seen:  # Otherwise another worker was only in mid-write.
+        # If the file has grown, another worker was only in mid-write.
+        if path.stat().st_size == size_seen:
             file.truncate(size_seen - len(end))
             shown = printable(end.decode(errors="replace"), 500)
             logger.info("Removed the record that a kill had cut short from %s: %s", path, shown)

@@ -43,7 +43,8 @@ class ScrapyFiles:
         self.has_start_queues = bool(start)
         self._classes = load_object(usual), load_object(start or usual)
         self.is_lifo = list(map(self._gives_last_first, self._classes))
-        self.unreadable: dict[Path, int] = {}  # Each file has its number of requests, if it says.
+        # The number of lost requests in each damaged file, as far as is known.
+        self.unreadable: dict[Path, int] = {}
 
     def _gives_last_first(self, cls: type) -> bool:
         if cls in _PICKLING:
@@ -151,7 +152,8 @@ def _read_lifo(path: Path, listed: list[int]) -> Iterator[bytes | Saved]:
             yield from (
                 file.read(end - start)[:-_SIZE_BYTES] for start, end in pairwise(ends[::-1])
             )
-        while first := file.peek(1)[:1]:  # Its end is cut off, so each request must show its own.
+        # The file's end is cut off, so read it from the start, one request at a time.
+        while first := file.peek(1)[:1]:
             yield pickle.load(file) if first == pickle.PROTO else marshal.load(file)
             file.read(_SIZE_BYTES)
 

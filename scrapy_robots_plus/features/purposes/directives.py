@@ -54,7 +54,7 @@ class Directives:
 
     @property
     def image_preferences(self) -> tuple[Preference, ...]:
-        """What it says about images: its own, if it is one, or else those that it shows."""
+        """What the page says about itself if it is an image, or else about those it shows."""
         flags = self.flags.items()
         return tuple(
             one for flag, source in flags for one in _refusals("images", flag, source, flag)

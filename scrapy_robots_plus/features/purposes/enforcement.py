@@ -149,7 +149,7 @@ class Enforcement(hooks.OnePerCrawl):
         return response
 
     def remove_file_if_refused(self, response: object) -> None:
-        """The callback has had the file of a page whose items were dropped."""
+        """Delete the body_file of a page that refuses a purpose, now that its callback has run."""
         if isinstance(response, Response) and response.request and hasattr(response, "body_file"):
             said = get_directives(response, self._agents.expected(response.request)).preferences
             is_refused = first_refusal(said, self._config.purposes_at(response.url))

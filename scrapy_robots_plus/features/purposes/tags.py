@@ -14,7 +14,8 @@ FLAGS = frozenset(
 )
 
 _VALUED = re.compile(r"(?<![\w-])(unavailable_after|max[-_][a-z_-]+)\s*[:=\s]\s*(\S*)", re.I)
-# Only a known rule after it shows that a word is a crawler's name, and not a rule unknown to us.
+# A word before a colon is a crawler's name only if a known rule follows. Otherwise it may be a
+# rule.
 _BOT_PREFIX = re.compile(
     r"\s*([a-z*][\w.*/-]*(?: [a-z][\w-]*){0,3})\s*:\s*"
     rf"(?=(?:{'|'.join(sorted(FLAGS))}|unavailable_after|max-[a-z-]+)(?![\w-]))",
@@ -50,7 +51,8 @@ def read_tag(value: str, user_agent: str) -> Iterator[tuple[str, str]]:
             continue
         for valued in _VALUED.finditer(piece):
             if valued[1].lower() == "unavailable_after":
-                # A date may have commas of its own. Its later pieces are no rules, and pass by.
+                # A date may have commas of its own. The loop ignores its later pieces, which are no
+                # rules.
                 date = [piece[valued.start(2) :], *pieces[index + 1 : index + 3]]
                 yield "unavailable_after", ",".join(part[:_LONGEST_DATE] for part in date)
             else:

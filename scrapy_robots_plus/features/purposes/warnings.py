@@ -17,7 +17,8 @@ from ...urls import Site
 class EmptyCrawlWarnings(Observer):
     def __init__(self, crawler: Crawler) -> None:
         self._crawler, self._has_followed_a_link = crawler, False
-        self._first_drops: dict[str, str] = {}  # Each kind of drop has its first site and source.
+        # The site and source of the first drop of each kind.
+        self._first_drops: dict[str, str] = {}
         crawler.signals.connect(self._scheduled, signals.request_scheduled)
 
     def denied(

@@ -25,7 +25,7 @@ CLIENT_OPTIONS: dict[str, Any] = {
     "decode_responses": False,
 }
 
-# Runs each command on a key that holds nothing, and lists those that the user may not run.
+# This script runs each command on an empty key, and lists those that the user may not run.
 _PROBE = """
 local refused = {}
 for _, line in ipairs(ARGV) do
@@ -73,7 +73,7 @@ class Connection:
 
     @classmethod
     def from_scrapy_redis(cls, settings: Any) -> "Connection":
-        """To the server of scrapy-redis's scheduler."""
+        """A connection to the server of scrapy-redis's scheduler."""
         from scrapy_redis.connection import get_redis_from_settings
 
         settings = type(settings)({name: settings[name] for name in settings if "REDIS" in name})
@@ -105,7 +105,7 @@ def follow_primary(client: Any) -> None:
     """Pooled connections stay with a server that has become a replica. A Cluster sees to itself."""
     if (pool := getattr(client, "connection_pool", None)) is None:
         return
-    # That is enough, if the name now leads to the new primary.
+    # Reconnecting is enough if the server's name now leads to the new primary.
     pool.disconnect(inuse_connections=False)
     at = pool.connection_kwargs
     if "host" not in at:

@@ -41,7 +41,7 @@ class RedisStore:
 
     def open(self) -> None:
         with as_store_error():
-            # If it is away, this fails once, and not each step below.
+            # If the server is away, fail here once, and not in each step below.
             self._client.get(VERSION_KEY)
             self._connection.reconnect()
             check_version(version := int(self._client.get(VERSION_KEY) or FORMAT_VERSION))

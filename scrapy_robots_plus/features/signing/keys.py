@@ -13,7 +13,8 @@ from ...robotstxt.text import as_lines, decode
 from . import SigningError
 
 MAX_BYTES = 65536
-_SEAL = b"scrapy-robots-plus trail "  # So that no seal can pass for another kind of signature.
+# With this prefix, no seal can pass for another kind of signature.
+_SEAL = b"scrapy-robots-plus trail "
 
 
 def new_pem() -> bytes:

@@ -17,7 +17,8 @@ from . import keys
 
 LABEL = "sig1"
 LIFETIME = 60
-PRICES = ("crawler-max-price", "crawler-exact-price")  # Pay-per-crawl wants these covered.
+# Pay-per-crawl requires these headers to be signed.
+PRICES = ("crawler-max-price", "crawler-exact-price")
 DIRECTORY_PATH = "/.well-known/http-message-signatures-directory"
 DIRECTORY_TYPE = "application/http-message-signatures-directory+json"
 
@@ -33,7 +34,8 @@ class Signer:
             is_origin = urlsplit(agent).path in ("", "/")
             url = urljoin(agent, DIRECTORY_PATH) if is_origin else agent
             self._agent, self._covered = f'{LABEL}="{url}"', f'{self._covered};key="{LABEL}"'
-        # Ed25519 gives the same bytes for the same origin and second, so this only saves the work.
+        # Ed25519 gives the same signature for the same origin and second, so caching changes
+        # nothing.
         self._request_headers = lru_cache(256)(self._sign_request)
 
     def headers_for(self, url: str, headers: Mapping[str, str]) -> dict[str, str]:
@@ -55,7 +57,7 @@ class Signer:
         return {"keyid": self.key_id, "signature": keys.seal(self._key, digest)}
 
     def directory(self, origin: str, lifetime: int) -> tuple[dict[str, str], str]:
-        """Its headers and its body."""
+        """The headers and the body of the key directory."""
         body = json.dumps({"keys": [{**keys.jwk_of(self._key.public_key()), "kid": self.key_id}]})
         digest = b64encode(sha256(body.encode()).digest()).decode()
         headers = {"Content-Type": DIRECTORY_TYPE, "Content-Digest": f"sha-256=:{digest}:"}

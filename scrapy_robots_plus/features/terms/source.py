@@ -32,7 +32,8 @@ QUIET_SECONDS = 0.05
 class SiteTerms:
     def __init__(self, value: object) -> None:
         self.path: Path | None = None
-        self.used: dict[str, Terms] = {}  # The reports list these, by key.
+        # The entries that have applied to a site, for the reports.
+        self.used: dict[str, Terms] = {}
         if isinstance(value, str) and value.lstrip().startswith("{"):
             try:
                 value = json.loads(value)
@@ -112,7 +113,7 @@ def _table_of(path: Path, content: bytes) -> TermsTable:
             raise TermsError(f"it is larger than {MAX_BYTES:,} bytes")
         text = as_lines(decode(content)[0]).removeprefix("\n")
         refuse_if_undecoded(text)
-        text = text.replace("\xa0", " ")  # Text that is pasted from an e-mail has these.
+        text = text.replace("\xa0", " ")  # Text that is pasted from an e-mail has no-break spaces.
         return TermsTable(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise TermsError(f"{path} is not valid TOML: {error}") from None

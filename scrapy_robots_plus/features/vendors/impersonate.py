@@ -10,7 +10,7 @@ from ...crawl.fetch.requests import OVERSIZE_FACTOR
 
 
 def send_with_size_limit(send: hooks.Send, max_size: int, fetch: Request) -> Awaitable[Response]:
-    """Its curl ignores download_maxsize until it has the whole body."""
+    """Set curl's own size limit, since it ignores download_maxsize until it has the whole body."""
     options = fetch.meta.get("impersonate_curl_options", {})
     limit = {"MAXFILESIZE_LARGE": OVERSIZE_FACTOR * max_size}
     fetch.meta["impersonate_curl_options"] = {**options, **limit}

@@ -46,12 +46,12 @@ async def send_with_paced_retries(
     try:
         return await send(request)
     finally:
-        del request.meta[_POLICY]  # JOBDIR could not keep it.
+        del request.meta[_POLICY]  # JOBDIR could not pickle the policy.
         request.meta.update({_POLICY: own} if own else {})
 
 
 def _retry_policy_of(handler: Any) -> Any:
-    """It is None for any handler but scrapy-zyte-api's."""
+    """scrapy-zyte-api's retry policy, or None for any other handler."""
     if not hasattr(handler, "_retry_policy"):
         return None
     return handler._retry_policy or load_object("zyte_api.zyte_api_retrying")
