@@ -208,3 +208,14 @@ def test_forbidden_pages_take_none_of_a_sites_time(sim):
     sim.crawl([site.url("/first"), *site.urls(10, "/private"), site.url("/last")])
     assert [visit.path for visit in site.visits] == ["/first", "/last"]
     assert site.visits[1].at - site.visits[0].answered_at == pytest.approx(2, abs=0.01)
+
+
+def test_redirects_over_three_sites_of_one_host_come_to_an_end(sim):
+    """Ports stand in for the schemes of http://shop, https://shop and https://www.shop."""
+    plain, secure = sim.site(host="shop.test"), sim.site(host="shop.test")
+    www = sim.site(host="www.shop.test")
+    plain.answers["*"] = lambda arrival: redirect(secure.url(arrival.path), 301)
+    secure.answers["*"] = lambda arrival: redirect(www.url(arrival.path), 301)
+    crawl = sim.start(plain.urls(40))
+    sim.run(600, until=lambda: crawl.reason)
+    assert (crawl.reason, len(crawl.pages)) == ("finished", 40)

@@ -238,3 +238,12 @@ def test_a_stop_ends_the_background_tasks_before_the_engine(either_sim):
         either_sim.run(1)
         crawl.interrupt()
     assert "background task" not in either_sim.log
+
+
+def test_a_first_request_in_memory_and_higher_priorities_on_disk_do_not_wait_for_each_other(sim):
+    site = sim.site(RULES)
+    login = {"url": site.url("/login"), "callback": lambda response: None}
+    urgent = [{"url": url, "priority": 1} for url in site.urls(2)]
+    crawl = sim.start([login, *urgent], JOBDIR=str(sim.folder / "job"))
+    sim.run(600, until=lambda: crawl.reason)
+    assert (crawl.reason, len(site.paths)) == ("finished", 3)

@@ -9,8 +9,9 @@ from scrapy_robots_plus.cli import main
 from scrapy_robots_plus.core.pacing.pauses import Pause, covers, widened
 from scrapy_robots_plus.crawl.flow import capacity
 
+from ..crawls.common import with_files
 from ..lab import Answer, page
-from ..lab.answers import RULES, down_until, pause
+from ..lab.answers import RULES, down_until, paced, pause
 from .common import busy, lasted
 
 IN_ORDER = {"CONCURRENT_REQUESTS": 1}
@@ -151,3 +152,15 @@ def test_verify_finds_a_request_within_a_pause_of_its_path(sim, capsys):
     trail.write_text("\n".join(lines))
     assert main(["verify", str(trail)]) == 1
     assert "/a was sent within a pause of 9000 s" in capsys.readouterr().out
+
+
+def test_a_page_whose_path_is_paused_while_it_is_in_line_lets_the_others_go(sim):
+    """A media request gets the pause, after the queue has handed out a page of that path."""
+    site = sim.site(paced(1), {"/api": pause(72000)})
+    files = [site.url("/file"), site.url("/api?id=1")]
+    first = {"url": site.url("/list"), "meta": {"file_urls": files}}
+    requests = [first, site.url("/api?id=2"), *site.urls(10), *busy(sim, 100)]
+    crawl = sim.start(requests, **with_files(sim))
+    sim.run(3600, until=lambda: crawl.reason)
+    assert crawl.reason == "finished"
+    assert set(site.urls(10)) <= set(crawl.pages)

@@ -79,7 +79,8 @@ class Waits:
             is_too_far_off = stops_at < wait.until < math.inf
             if download.source is Source.SCHEDULER or is_too_far_off:
                 raise Closing
-        if wait.kind in (NotNow.SENT_TOO_OFTEN, NotNow.OUTAGE, NotNow.CLOSED):
+        is_out_of_line = wait.kind in (NotNow.SENT_TOO_OFTEN, NotNow.OUTAGE, NotNow.CLOSED)
+        if is_out_of_line or self.paused_paths(state):
             self.capacity.release_queue(download)
         self.capacity.waits(download, wait)
         self._progress.wait_began(state, wait)

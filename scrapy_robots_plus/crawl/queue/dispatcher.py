@@ -96,8 +96,10 @@ class Dispatcher:
         dispatch = Dispatch(
             queue.key.slot, head, probe, lacks_rules, head is not None and head.given_up
         )
-        if dispatch.queued and len(self.backlog.hosts.get(dispatch.queued.origin.host, ())) > 1:
-            self._wakeups.wake((dispatch.queued.origin.host, OwnLimit.HIGHER_PRIORITY))
+        of_its_host = self.backlog.hosts.get(head.origin.host, ()) if head else ()
+        if 1 < len(of_its_host) <= MOST_COMPARED:
+            for other in of_its_host:
+                self._wakeups.wake(other.key)
         self.capacity.downloads.handed_out(request, dispatch)
 
     def wait_of(self, queue: Queued, now: float) -> Wait | None:
@@ -127,9 +129,9 @@ class Dispatcher:
         for other in self.backlog.hosts[host]:
             is_higher = other.highest_priority is not None and other.highest_priority > own
             if is_higher and self.wait_of(other, now) is None:
-                # The timer is for the case that the other queue has to wait after all, and so wakes
-                # nobody.
-                return Wait(OwnLimit.HIGHER_PRIORITY, (host, OwnLimit.HIGHER_PRIORITY), now + 1)
+                # Each queue is its own subject, or the other might be parked behind it. The timer
+                # is for the case that the other has to wait after all, and so wakes nobody.
+                return Wait(OwnLimit.HIGHER_PRIORITY, queue.key, now + 1)
         return None
 
     def _note(self, queue: Queued, wait: Wait | None) -> None:

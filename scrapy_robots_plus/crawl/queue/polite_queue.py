@@ -75,7 +75,7 @@ class PoliteQueue:
             if queue is None:
                 return None
             stored = None if self._is_on_disk else self._dispatcher.stored_queues.get(queue.key)
-            if stored and stored.next_priority.rank < queue.next_priority.rank:
+            if stored and stored.goes_ahead_of(queue):
                 self._round_robin.add(queue)
                 return None  # The scheduler asks the queue on disk next.
             probe = self._dispatcher.probe_for(queue)

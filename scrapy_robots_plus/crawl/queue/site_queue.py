@@ -102,6 +102,11 @@ class SiteQueue:
     def highest_priority(self) -> float:
         return math.inf if self._first else -self.next_priority.rank
 
+    def goes_ahead_of(self, other: "SiteQueue") -> bool:
+        if bool(self._first) != bool(other._first):
+            return bool(self._first)
+        return self.next_priority.rank < other.next_priority.rank
+
     def pop(self) -> Any:
         if first := self._first:
             self._first = None
