@@ -118,6 +118,14 @@ def test_robots_txt_gets_the_login_and_no_other_site_does(library, client, site,
     assert not {"authorization", "x-key"} & other.log[0].headers.keys()
 
 
+def test_an_expired_login_does_not_hide_a_public_robots_txt(library, client, site):
+    served = site(lambda one: Answer(status=401) if "authorization" in one.headers else RULES)
+    with client.protect(library.session(auth=("user", "expired"))) as http:
+        with pytest.raises(library.error, match="Disallow: /private"):
+            http.get(served.url("/private"))
+        assert served.visits == []
+
+
 def test_a_digest_login_takes_a_turn_for_its_second_request(library, client, site):
     challenge = {"WWW-Authenticate": 'Digest realm="r", nonce="n", qop="auth"'}
     served = site(paced(0.3), {"/": behind("authorization", "Digest", challenge)})

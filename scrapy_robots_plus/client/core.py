@@ -254,7 +254,7 @@ class Core:
             return FetchFailure(refused.decision.detail, was_put_off=True)
         finally:
             self.end(own)
-        attempt.log_doubts(outcome, self.config.disallow_statuses)
+        state.origin.attempt_ended(attempt, outcome)
         if isinstance(outcome, FetchFailure) and outcome.unresolved and self._resolved_name:
             works = await self.runtime.blocking(partial(resolves, self._resolved_name))
             return outcome._replace(resolver_works=works)

@@ -20,7 +20,7 @@ from w3lib.http import basic_auth_header
 from ..core.rules.bodies import Reply, bounded_reply
 from ..core.rules.failures import FetchFailure
 from ..core.rules.fetching import Attempt, Outcome
-from ..core.rules.headers import by_name, suits_robots_txt
+from ..core.rules.headers import by_name, may_be_a_login, suits_robots_txt
 from ..features.budgets.schedule import closure
 from ..features.signing.loading import new_signer
 from ..settings import Config
@@ -157,7 +157,9 @@ class Downloader:
             name.title(): value
             for name, value in ({} if attempt.has_left_the_site else given).items()
             if suits_robots_txt(name) and name.title() not in _OF_ONE_REQUEST
+            if not (attempt.is_anonymous and may_be_a_login(name))
         }
+        attempt.had_login |= any(map(may_be_a_login, own))
         signature = self.signer.headers_for(attempt.url, own) if self.signer else {}
         usual = {"User-Agent": agent, "Accept-Encoding": "gzip, deflate"}
         cookies = "; ".join(filter(None, (own.get("Cookie"), attempt.headers.get("Cookie"))))

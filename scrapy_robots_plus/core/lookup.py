@@ -18,6 +18,7 @@ from .rules.failures import FetchFailure
 from .rules.fetching import (
     WALL_STATUSES,
     WITHHOLDING_STATUSES,
+    AnonymousAttempt,
     Attempt,
     ExtraFileAttempt,
     FetchedFile,
@@ -115,11 +116,13 @@ class Lookup:
             outcome = await self._fetch(attempt, self._config.fetch_timeout)
         now = self._clock.now()
         if isinstance(outcome, FetchedFile):
+            if outcome.truncated:
+                logger.warning("%s is too large, so it states nothing.", printable(outcome.url))
             self._save(key, file := self._to_keep(outcome, stored))
             is_withheld = outcome.status in WITHHOLDING_STATUSES
             valid_until = now + LONGEST_FOR_A_BAN if is_withheld else math.inf
             return use(ExtraFile(file.body, file.status), valid_until)
-        self._sharing.pause_if_named(origin.host, outcome)
+        self._sharing.pause_if_named(outcome)
         if earlier:
             return use(earlier, now + max(LATER_RETRY, outcome.retry_after or 0))
         if outcome.was_put_off:
@@ -175,9 +178,12 @@ class Lookup:
                 failure = FetchFailure("a Retry-After to another run", 503, left, known.pause_cause)
                 origin.fetch_failed(failure, now)
                 return None
-        if host.gate.pauses.of_host.until > now:  # A pause holds for robots.txt too.
-            origin.put_off_fetch(host.gate.pauses.of_host.until, now)
-            if must_wait:
+        if (pause := host.gate.pauses.of_host).until > now:  # A pause holds for robots.txt too.
+            origin.put_off_fetch(pause.until, now)
+            if self._is_patient and not file:
+                if origin.outage:
+                    left = pause.until - now
+                    origin.fetch_failed(FetchFailure("a pause", 503, left, pause.cause), now)
                 return None
         if self._is_valid(file) or not self._sharing.shares_files:
             return await self._use_or_fetch(file)
@@ -214,6 +220,9 @@ class Lookup:
         self._origin.fetch_ended(isinstance(outcome, FetchFailure), has_timed_out)
         if not isinstance(outcome, FetchFailure):
             self._origin.answered(started_at)
+            if self._origin.had_login and outcome.may_refuse_a_login:
+                outcome = await self._public_file(earlier, timeout) or outcome
+            self._log_doubts(outcome, earlier)
             if outage := self._origin.outage:
                 self._sites.network.robots_txt_recovered(outage, now)
             self._save(self._key, kept := self._to_keep(outcome, self._last_served))
@@ -224,7 +233,7 @@ class Lookup:
                 logger.info("%s answered %s, so its earlier rules hold for a day.", url, answer)
             self._origin.put_off_fetch(now + LATER_RETRY, now)
             return self._use(kept, earlier)
-        self._sharing.pause_if_named(self._origin.host, outcome)
+        self._sharing.pause_if_named(outcome)
         if earlier:
             retry_at = now + max(LATER_RETRY, outcome.retry_after or 0)
             self._origin.put_off_fetch(retry_at, now)
@@ -235,6 +244,32 @@ class Lookup:
         if self._does_without() and not outcome.is_users_no:
             self._go_on_without_file(now + max(LATER_RETRY, outcome.retry_after or 0))
         return None
+
+    async def _public_file(self, earlier: FetchedFile | None, timeout: float) -> FetchedFile | None:
+        """The file that the site serves without a login, since the page's may have expired."""
+        outcome = await self._fetch(partial(AnonymousAttempt, self._origin.site, earlier), timeout)
+        if isinstance(outcome, FetchFailure):
+            self._sharing.pause_if_named(outcome)
+            return None
+        return outcome if outcome.status < 300 and not outcome.may_refuse_a_login else None
+
+    def _log_doubts(self, file: FetchedFile, earlier: FetchedFile | None) -> None:
+        """Speak up where rules may exist that were not read, once for each such answer."""
+        is_known = earlier is not None and earlier.says_the_same_as(file)
+        if is_known or file.status in self._config.disallow_statuses:
+            return
+        url, answer = printable(self._origin.site.robots_url), file.status_text
+        if file.truncated:
+            logger.warning("%s is larger than ROBOTS_PLUS_MAX_SIZE, so its end is not obeyed.", url)
+        elif file.led_nowhere:
+            logger.info("%s gave %s, so everything is allowed.", url, answer)
+        elif file.status in WITHHOLDING_STATUSES and not (earlier and earlier.status < 300):
+            logger.info(
+                "%s answered %s, so everything is allowed. To stay off such sites, set "
+                "ROBOTS_PLUS_DISALLOW_STATUSES = [401, 403].",
+                url,
+                answer,
+            )
 
     def _use(self, file: FetchedFile, earlier: FetchedFile | None) -> Rules | None:
         origin, held = self._origin, self._origin.rules()

@@ -13,6 +13,7 @@ from .interfaces import Budget, Closure, Limits, Policy
 from .memory import Memory
 from .network import Network
 from .rules.failures import FetchFailure
+from .rules.fetching import Attempt, FetchedFile, Outcome
 from .rules.outages import REMEMBERED, Outage
 from .rules.rules import ExtraFile, Rules, delay_in_force
 
@@ -48,7 +49,7 @@ class Origin:
         self.failed_fetches = 0
         self.has_answered = self.has_been_looked_up = False
         self.is_slow = False  # A fetch has timed out.
-        self.had_login: bool | None = None  # Whether this run's latest fetch was logged in.
+        self.had_login: bool | None = None  # Whether this run's latest file came with a login.
         self.waiting: dict[Any, None] = {}  # The requests that wait for the rules, in order.
         self._asked_delay = 0.0  # The delay that robots.txt asks for, before the terms apply.
         # The latest agent and its delay, as a cache.
@@ -97,8 +98,11 @@ class Origin:
         self.failed_fetches += has_failed
         self.is_slow |= has_timed_out
 
-    def note_login(self, had_login: bool) -> None:
-        self.had_login = had_login
+    def attempt_ended(self, attempt: Attempt, outcome: Outcome) -> None:
+        self.has_answered |= attempt.was_redirected
+        is_served = isinstance(outcome, FetchedFile) and outcome.status < 300
+        if attempt.is_for_robots_txt and (is_served or not attempt.is_anonymous):
+            self.had_login = attempt.had_login
 
     def rules_found(self, rules: Rules, agent: str, valid_until: float) -> None:
         was_evicted = self.rules() is None and self.valid_until > -math.inf

@@ -239,11 +239,12 @@ class Sharing:
         for pace in self.paces if self._shares_pace else ():
             pace.tell(host.name, _update(_key(pace, "turn", host, origin.site), release))
 
-    def pause_if_named(self, host: Host, failure: FetchFailure) -> None:
-        """Pause a whole host, if it named a time in answer to a request for its rules."""
+    def pause_if_named(self, failure: FetchFailure) -> None:
+        """Pause a whole host, if it named a time in answer to a request for a file of rules."""
         seconds, cause = failure.retry_after, failure.named_by
         site = site_of(cause.url) if cause else None
-        if seconds and site and self.sites.host_of(site) is host:
+        if seconds and site:
+            host = self.sites.host_of(site) or self.sites.origin(site).host
             host.note_failing_site(site)
             now = self.clock.now()
             self._pause(host, Pause(WHOLE_HOST, now + seconds, seconds, cause, refused_at=now))

@@ -9,7 +9,7 @@ import pytest
 
 from scrapy_robots_plus.cli import main
 
-from ..lab import Answer, page
+from ..lab import RESET, Answer, page
 from ..lab.answers import RULES, paced, pause
 from ..lab.limiters import TokenBucket
 from .common import lasted
@@ -282,3 +282,23 @@ def test_terms_that_become_empty_are_a_bad_edit(sim, text, is_lifted):
     file.write_text(text)
     assert (site.url("/last") in crawl.finish().pages) == is_lifted
     assert ("has become empty" in sim.log) != is_lifted
+
+
+@pytest.mark.parametrize("failure", [Answer(status=503), RESET])
+def test_stale_pages_are_served_while_their_site_is_down(either_sim, cache, failure):
+    site = either_sim.site(RULES, {"*": page(Cache_Control="max-age=10")})
+    either_sim.crawl(site.urls(30), **cache, **REVALIDATING)
+    either_sim.run(100)
+    site.answers.update({"*": failure, "/robots.txt": failure})
+    crawl = either_sim.crawl(site.urls(30), **cache, **REVALIDATING)
+    assert (len(crawl.pages), crawl.reasons) == (30, [])
+
+
+def test_a_replay_waits_for_no_pause(sim, cache):
+    site = sim.site(RULES, {"/busy": pause(50)})
+    sim.crawl(site.urls(20), **cache)
+    sim.crawl([site.url("/busy")], RETRY_ENABLED=False)
+    began_at = sim.now
+    replay = sim.crawl(site.urls(20), HTTPCACHE_IGNORE_MISSING=True, **cache)
+    assert len(replay.pages) == 20
+    assert replay.closed_at < began_at + 10

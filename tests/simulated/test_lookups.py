@@ -7,8 +7,9 @@ import pytest
 from scrapy_robots_plus import RobotsTxt
 from scrapy_robots_plus.core import memory
 
-from ..lab import RESET, Answer
-from ..lab.answers import RULES, paced
+from ..lab import RESET, Answer, page, redirect
+from ..lab.answers import RULES, paced, pause
+from .common import add_to, busy
 
 
 def intervals(site):
@@ -135,3 +136,72 @@ def test_an_old_file_gives_way_to_the_new_one_that_another_worker_got(either_sim
     assert either_sim.crawl([site.url()], **settings).reasons == ["disallowed"]
     first.finish()
     assert site.visits[-1].at < site.fetches[2].at + 2.1
+
+
+@pytest.mark.parametrize("refusal", [Answer(status=401), Answer(status=400), redirect("/login")])
+def test_an_expired_login_does_not_hide_a_public_file(either_sim, refusal):
+    site = either_sim.site(lambda one: refusal if "authorization" in one.headers else RULES)
+    api = {"url": site.url("/api"), "headers": {"Authorization": "Bearer expired"}}
+    assert either_sim.crawl([api, site.url("/private")]).reasons == ["disallowed"]
+    assert "everything is allowed" not in either_sim.log
+
+
+@pytest.mark.parametrize("without_login", [Answer(status=401), Answer(status=503), RESET])
+def test_a_refusal_stands_if_no_file_is_served_without_the_login(sim, without_login):
+    site = sim.site([Answer(status=403), without_login])
+    assert sim.crawl([{"url": site.url(), "headers": {"X-Key": "k"}}]).pages == [site.url()]
+    assert ["x-key" in one.headers for one in site.fetches] == [True, False]
+
+
+@pytest.mark.parametrize("is_job", [False, True])
+@pytest.mark.parametrize("has_own_proxies", [False, True])
+def test_dead_proxies_of_the_first_requests_drop_no_others(sim, has_own_proxies, is_job):
+    def unless_dead(answer):
+        return lambda one: RESET if "dead" in (one.headers["via"] or "") else answer
+
+    def through(name, urls):
+        proxies = (f"http://{name}{number}.test:1" for number in range(len(urls)))
+        return [{"url": url, "meta": {"proxy": next(proxies)}} for url in urls]
+
+    site = sim.site(unless_dead(RULES), {"*": unless_dead(page())})
+    sound = through("sound", site.urls(10)) if has_own_proxies else site.urls(10)
+    job = {"JOBDIR": str(sim.folder / "job")} if is_job else {}
+    crawl = sim.crawl([*through("dead", site.urls(5, "/abroad")), *sound], **job)
+    assert sorted(crawl.pages) == sorted(site.urls(10))
+
+
+def test_a_site_that_has_redirected_is_waited_for_longer_than_a_dead_link(sim):
+    back_at = sim.now + 12
+    target = sim.site(lambda _: RESET if sim.now < back_at else RULES)
+    alias = sim.site(redirect(target.url("/robots.txt")))
+    assert alias.url() in sim.crawl([sim.site(RULES).url(), alias.url()]).pages
+
+
+def test_a_fetch_in_its_slot_waits_for_a_pause_that_began_meanwhile(sim):
+    plain = sim.site([pause(50), RULES], host="shop.test")
+    secure = sim.site(RULES, host="shop.test")
+    settings = {"DOWNLOAD_DELAY": 1, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
+    assert len(sim.crawl([plain.url(), secure.url()], **settings).pages) == 2
+    assert secure.log[0].at >= plain.log[0].at + 50
+
+
+def test_a_failing_file_is_not_tried_again_during_its_hosts_pause(sim):
+    failing = sim.site([Answer(status=500), RULES], host="shop.test")
+    paused = sim.site(RULES, {"*": [pause(50), page()]}, host="shop.test")
+    assert len(sim.crawl([failing.url(), paused.url()]).pages) == 2
+    assert failing.fetches[1].at >= paused.visits[0].at + 50
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+def test_a_pause_binds_the_target_of_a_redirect_that_named_it(sim, is_known):
+    target = sim.site([RULES] * is_known + [pause(50), RULES])
+    moved = sim.site(redirect(target.url("/robots.txt")))
+    crawl = sim.start([*busy(sim, 10), *target.urls(is_known)])
+    for url in moved.url(), target.url("/late"):
+        sim.run(2)
+        add_to(crawl, [url])
+    crawl.finish()
+    assert (
+        target.log[target.log.index(refused := target.fetches[is_known]) + 1].at >= refused.at + 50
+    )
+    assert "/late" in target.paths

@@ -1,6 +1,5 @@
 """The outcome table: from the replies to one robots.txt attempt to a file or a failure."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from email.message import Message
@@ -13,14 +12,11 @@ from urllib.request import Request
 from w3lib.encoding import http_content_type_encoding
 from w3lib.url import safe_url_string
 
-from ...robotstxt.text import printable
 from ...settings import FAILURE_STATUSES
 from ...urls import Site, is_private, site_of, without_credentials
 from .bodies import Reply
 from .failures import FetchFailure
 from .headers import Headers, freshness
-
-logger = logging.getLogger(__name__)
 
 MAX_REDIRECTS = 10
 WITHHOLDING_STATUSES = frozenset({401, 403})  # Firewalls give these during a ban.
@@ -48,6 +44,13 @@ class FetchedFile:
     def status_text(self) -> str:
         return "redirects that lead nowhere" if self.led_nowhere else f"HTTP {self.status}"
 
+    @property
+    def may_refuse_a_login(self) -> bool:
+        """Whether a site may give this answer to a wrong login, in place of its file."""
+        is_refusal = self.status >= 400 and self.status not in (404, 410)
+        is_another_page = self.status < 300 and "robots" not in self.url.lower()
+        return is_refusal or is_another_page or self.led_nowhere
+
     def says_the_same_as(self, other: "FetchedFile") -> bool:
         mine = (self.status, self.body, self.charset, self.truncated)
         return mine == (other.status, other.body, other.charset, other.truncated)
@@ -68,6 +71,10 @@ class Attempt:
         self.had_login = False  # The sender sets this if it gave the site a login.
         self._redirects = 0
         self._cookies: CookieJar | None = None
+
+    @property
+    def was_redirected(self) -> bool:
+        return self._redirects > 0
 
     @property
     def has_left_the_site(self) -> bool:
@@ -110,29 +117,6 @@ class Attempt:
             return self._follow(headers.get("location"), now)
         return file if 400 <= status < 500 else failure
 
-    def log_doubts(self, outcome: Outcome, closing_statuses: frozenset[int]) -> None:
-        """Speak up where rules may exist that were not read, once for each such answer."""
-        if isinstance(outcome, FetchFailure) or outcome.status in closing_statuses:
-            return
-        if self.earlier and self.earlier.says_the_same_as(outcome):
-            return
-        url, answer = printable(self._site.robots_url), outcome.status_text
-        if outcome.truncated:
-            logger.warning("%s is larger than ROBOTS_PLUS_MAX_SIZE, so its end is not obeyed.", url)
-        elif outcome.led_nowhere:
-            logger.info("%s gave %s, so everything is allowed.", url, answer)
-        elif outcome.status in WITHHOLDING_STATUSES and not self._has_earlier_rules:
-            logger.info(
-                "%s answered %s, so everything is allowed. To stay off such sites, set "
-                "ROBOTS_PLUS_DISALLOW_STATUSES = [401, 403].",
-                url,
-                answer,
-            )
-
-    @property
-    def _has_earlier_rules(self) -> bool:
-        return self.earlier is not None and self.earlier.status < 300
-
     def _keep_cookies(self, headers: Headers) -> None:
         if "set-cookie" in headers:
             message, self._cookies = Message(), self._cookies or CookieJar()
@@ -164,7 +148,7 @@ class Attempt:
         # Count hops and not repeats, since a cookie gate redirects to the same URL.
         has_hops_left = self._redirects < MAX_REDIRECTS
         if not (location and target and has_hops_left and self._may_follow(url)):
-            if self._has_earlier_rules:
+            if self.earlier and self.earlier.status < 300:
                 # A failure keeps the earlier rules in force.
                 return FetchFailure("redirects that lead nowhere")
             # RFC 9309 section 2.3.1.2 lets such a file count as missing.
@@ -175,11 +159,16 @@ class Attempt:
         return None
 
 
-class HealthCheck(Attempt):
+class AnonymousAttempt(Attempt):
+    """Asks for robots.txt without the page's login."""
+
+    is_anonymous = True
+
+
+class HealthCheck(AnonymousAttempt):
     """Asks for robots.txt only to see whether a site answers: past any cache, without a login."""
 
     is_for_robots_txt = False
-    is_anonymous = True
 
     @property
     def headers(self) -> dict[str, str]:
@@ -190,9 +179,6 @@ class HealthCheck(Attempt):
             return FetchedFile(self.url, reply.status, now)
         return FetchFailure.from_answer(self.url, reply.status, reply.headers, now)
 
-    def log_doubts(self, outcome: Outcome, closing_statuses: frozenset[int]) -> None:
-        """No rules are taken from its answer."""
-
 
 class ExtraFileAttempt(Attempt):
     """Unlike robots.txt, this file is a page like any other, so it stays within the rules."""
@@ -202,10 +188,6 @@ class ExtraFileAttempt(Attempt):
     def __init__(self, site: Site, path: str, allows: Callable[[str], bool]) -> None:
         super().__init__(site)
         self.url, self._allows = site.origin + path, allows
-
-    def log_doubts(self, outcome: Outcome, closing_statuses: frozenset[int]) -> None:
-        if isinstance(outcome, FetchedFile) and outcome.truncated:
-            logger.warning("%s is too large, so it states nothing.", printable(self.url))
 
     def _may_follow(self, url: str) -> bool:
         return site_of(url) == self._site and self._allows(url)

@@ -58,10 +58,7 @@ class Fetcher:
             raise Closing
         if cache and cache.is_offline and (attempt.earlier or not attempt.is_for_robots_txt):
             return FetchFailure("HTTPCACHE_IGNORE_MISSING", is_users_no=True)
-        outcome = await self._attempt(origin, waiting, attempt, timeout)
-        if not (isinstance(outcome, FetchFailure) and outcome.was_put_off):
-            attempt.log_doubts(outcome, self._config.disallow_statuses)
-        return outcome
+        return await self._attempt(origin, waiting, attempt, timeout)
 
     async def _attempt(
         self, origin: Origin, waiting: Request, attempt: Attempt, timeout: float
@@ -85,8 +82,13 @@ class Fetcher:
         except Exception as error:
             if self._wakeups.closing:
                 raise Closing from None
-            if isinstance(error, PutOff) and attempt.is_for_robots_txt and origin.closure:
-                raise  # The site has not failed. It is asked again when it opens.
+            is_put_off = isinstance(error, PutOff)
+            if (
+                is_put_off
+                and attempt.is_for_robots_txt
+                and (origin.closure or not hop.takes_a_turn)
+            ):
+                raise  # The site has not failed. It is asked again after its closure or pause.
             if not isinstance(error, IgnoreRequest):
                 count(f"exception_count/{type(error)}")
             failure = FetchFailure.from_error(error)
@@ -94,7 +96,7 @@ class Fetcher:
                 hop.via_proxy or attempt.has_left_the_site
             ):
                 return failure._replace(unresolved=True, resolver_works=await self.resolver.works())
-            if isinstance(error, PutOff):
+            if is_put_off:
                 return failure._replace(was_put_off=True)
             may_be_passing = isinstance(error, (*hooks.NETWORK_ERRORS, CloseSpider))
             if hop.passed_middlewares or may_be_passing or self._wakeups.stops_at:

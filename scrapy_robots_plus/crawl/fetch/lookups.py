@@ -65,6 +65,11 @@ class Lookups:
             until = now + SLOW_SECONDS  # Another lookup would only wait, with its timeout running.
         return Wait(OwnLimit.OTHER_LOOKUPS, ANY_LOOKUP, until) if now < until else None
 
+    @property
+    def replays(self) -> bool:
+        cache = self._fetcher.http_cache
+        return cache is not None and cache.is_offline
+
     def is_offline(self, site: Site) -> bool:
         """Whether the crawl replays an HTTP cache that lacks this site's robots.txt."""
         cache = self._fetcher.http_cache
@@ -92,9 +97,9 @@ class Lookups:
         for extra in range(min(len(by_proxy), MAX_PROXIES)):
             request = by_proxy[(origin.failed_fetches + extra) % len(by_proxy)]
             outcome = await self._fetcher.fetch(origin, request, attempt := new_attempt(), timeout)
+            origin.attempt_ended(attempt, outcome)
             if attempt.is_for_robots_txt:
                 self._report_fetch(origin, outcome)
-                origin.note_login(attempt.had_login)
             is_retried_soon = attempt.is_for_robots_txt and not attempt.earlier
             if isinstance(outcome, FetchedFile) or outcome.retry_after or is_retried_soon:
                 break

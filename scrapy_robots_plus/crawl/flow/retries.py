@@ -67,7 +67,8 @@ class Retries:
         elif failed.retry is Retry.NEVER:
             meta["retry_times"] = max(sent.retries, sent.retries_allowed)
         # A retry must not be answered with the failure that came before it.
-        if self._cache and failed.is_retried and not meta.get("dont_cache"):
+        gets_stale_copy = failed.failure.is_down and "cached_response" in meta
+        if self._cache and failed.is_retried and not (meta.get("dont_cache") or gets_stale_copy):
             meta["dont_cache"] = meta[OWN_DONT_CACHE] = True
 
     def finish(self, request: Request, failed: Failed, result: Any) -> Any:

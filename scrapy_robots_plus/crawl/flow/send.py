@@ -56,6 +56,7 @@ class Send:
         if state is None:
             self._states.refuse_if_excluded(download, request.url)
             if download.source is Source.FETCH:
+                self._states.put_off_if_too_early(request)
                 return self._handlers.send(send, request, None)
             download.phase = Phase.SENT
             return self._transfer_unchecked(request, send)

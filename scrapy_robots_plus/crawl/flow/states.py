@@ -3,9 +3,11 @@
 import math
 from weakref import ref
 
+from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 
+from ...core.pacing.answers import NotNow
 from ...core.request import FetchState, RequestState
 from ...core.rules.rules import Denial, exclusion
 from ...core.sharing import Sharing
@@ -80,17 +82,27 @@ class States:
         if download.source is Source.FETCH:
             if terms.excludes_fetch(url):
                 raise IgnoreRequest(f"ROBOTS_PLUS_SITES excludes {without_query(url)}")
-            closure = self._sites.origin(site).closure if terms.hours else None
-            if closure and closure.covers_robots_txt:  # The hours ended while the fetch waited.
-                raise PutOff(closure.detail)
         elif denial := exclusion(terms, url):
             raise self._denials.deny(download.request, site, denial)
+
+    def put_off_if_too_early(self, fetch: Request) -> None:
+        """A pause may have begun, or the site's hours ended, while a fetch waited in its slot."""
+        if (site := site_of(fetch.url)) is None:
+            return
+        closure = self._sites.origin(site).closure if self._config.terms_of(site).hours else None
+        if closure and closure.covers_robots_txt:
+            raise PutOff(closure.detail)
+        host = self._sites.host_of(site)
+        if host and self._sharing.clock.now() < host.gate.pauses.of_host.until:
+            raise PutOff(NotNow.PAUSE.value)
 
     def deny(self, download: Download, state: RequestState, denial: Denial) -> Exception:
         """End a download's state, and return the error to raise."""
         self.end(download)
         if download.source is Source.FETCH:
             return PutOff(denial.detail)
+        if denial.reason == "overloaded" and _gets_its_stale_copy(download, state):
+            return ConnectionError(denial.detail)
         error = self._denials.deny(download.request, state.origin.site, denial, state)
         failure = state.origin.outage.last if state.origin.outage else None
         is_dead = failure is not None and failure.status is None and not failure.is_users_no
@@ -118,3 +130,10 @@ class States:
             origin, agent, request.url, ref(request)
         )
         return download.state
+
+
+def _gets_its_stale_copy(download: Download, state: RequestState) -> bool:
+    """Whether the site is down, and the HTTP cache would answer a network error with its copy."""
+    outage = state.origin.host.outage
+    is_down = outage is not None and outage.last is not None and outage.last.is_down
+    return is_down and "cached_response" in download.request.meta

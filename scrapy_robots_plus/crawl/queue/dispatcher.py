@@ -175,6 +175,8 @@ class Dispatcher:
             return None  # The request is handed out to be denied, or to be answered by the cache.
         if answer.kind is NotNow.OUTAGE and self._goes_without_rules():
             return None
+        if answer.is_suspension and lookups.replays and head.decide(now, needs_turn=False) is SEND:
+            return None  # The cache answers the request or drops it, so no pause holds it up.
         head.waits(answer)
         self._on_wait(head, answer)
         return answer

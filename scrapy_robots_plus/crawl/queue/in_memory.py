@@ -25,7 +25,7 @@ class InMemory:
         queue.push(request, priority, self._new_queue)
         if HISTORY in request.meta:
             queue.note_retry(request, priority, request)
-        if queue.size == 1 or "proxy" in request.meta:
+        if queue.size == 1 or queue.has_proxies or "proxy" in request.meta:
             queue.add_example(request)
         return queue
 

@@ -56,6 +56,7 @@ class SiteQueue:
 
     key: QueueKey
     size: int = 0
+    has_proxies: bool = False
     by_priority: dict[Priority, Any] = field(default_factory=dict)
     _heap: tuple[()] | list[Priority] = ()  # Only a queue with several priorities has a heap.
     _examples: tuple[Request, ...] = ()
@@ -67,10 +68,13 @@ class SiteQueue:
         return list(self._examples)
 
     def add_example(self, request: Request) -> None:
-        may_add_a_proxy = "proxy" in request.meta and len(self._examples) < MAX_PROXIES
-        has_new_proxy = may_add_a_proxy and proxy_of(request) not in map(proxy_of, self._examples)
-        if has_new_proxy or not self._examples:
-            self._examples += (request,)
+        """Keep the first request, and the latest ones that each have another proxy."""
+        if not self._examples:
+            self._examples = (request,)
+        elif proxy_of(request) not in map(proxy_of, self._examples):
+            first, *later = self._examples
+            self._examples = (first, *later[2 - MAX_PROXIES :], request)
+        self.has_proxies |= "proxy" in request.meta
 
     def push(self, entry: Any, priority: Priority, new: Callable[[Priority], Any]) -> None:
         """`new` makes the FIFO or LIFO queue for a priority."""

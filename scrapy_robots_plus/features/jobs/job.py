@@ -60,7 +60,8 @@ class StoredQueue(SiteQueue):
 
     def examples(self) -> list[Request]:
         ids = (id for ids in self.by_priority.values() for id in ids)
-        return [*filter(None, map(self._peek, islice(ids, MAX_PROXIES))), *super().examples()]
+        stored = list(filter(None, map(self._peek, islice(ids, MAX_PROXIES))))
+        return [*stored[:1], *super().examples(), *stored[1:]]
 
     def _peek(self, id: int) -> Request | None:
         with suppress(Exception):  # Unpickling can raise anything.
@@ -101,7 +102,7 @@ class Job(hooks.OnePerCrawl):
         queue = self._enqueue(row.id, key, row.rank, row.is_start)
         if HISTORY in request.meta:
             queue.note_retry(row.id, shared_priority(row.rank, row.is_start), request)
-        if "proxy" in request.meta:
+        if queue.has_proxies or "proxy" in request.meta:
             queue.add_example(request)
         return queue
 
