@@ -138,7 +138,9 @@ def test_an_old_file_gives_way_to_the_new_one_that_another_worker_got(either_sim
     assert site.visits[-1].at < site.fetches[2].at + 2.1
 
 
-@pytest.mark.parametrize("refusal", [Answer(status=401), Answer(status=400), redirect("/login")])
+@pytest.mark.parametrize(
+    "refusal", [Answer(status=401), Answer(status=400), redirect("/login?next=/robots.txt")]
+)
 def test_an_expired_login_does_not_hide_a_public_file(either_sim, refusal):
     site = either_sim.site(lambda one: refusal if "authorization" in one.headers else RULES)
     api = {"url": site.url("/api"), "headers": {"Authorization": "Bearer expired"}}
