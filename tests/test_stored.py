@@ -141,3 +141,12 @@ def test_a_trail_that_says_what_was_left(stored):
     assert main(["verify", trail]) == main(["report", trail, "-o", str(page)]) == 0
     assert "paced, 3 left" in page.read_text()
     assert "unreachable, 4 left" in page.read_text()
+
+
+@pytest.mark.parametrize("stored", ["1985944"], indirect=True)
+def test_a_store_that_paces_a_name_by_its_address(stored, sim):
+    site, began_at = sim.site(), sim.now
+    sim.epoch, sim.addresses = 3_798_730_010 - sim.now, {site.host: "192.0.2.2"}
+    store = f"sqlite:///{stored}/store.sqlite3"
+    sim.crawl([site.url()], ROBOTS_PLUS_PACE_BY="address", ROBOTS_PLUS_STORE=store)
+    assert began_at + 40 <= site.visits[0].at < began_at + 60
