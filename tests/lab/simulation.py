@@ -8,6 +8,7 @@ import math
 import os
 import sys
 import time
+import warnings
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from itertools import count
@@ -214,8 +215,10 @@ class Simulation(logging.Handler):
             patch.object(cookies, "_split_domain", TLDExtract(None, suffix_list_urls=())),
             patch.object(logging.root, "handlers", [self]),
             patch.multiple(scrapy.core.downloader, **self._downloader_clocks()),
+            warnings.catch_warnings(),
         ):
             self._patches.enter_context(one)
+        warnings.filterwarnings("ignore", "Using a Twisted reactor other than")
         sys.modules["twisted.internet.reactor"] = self.reactor
         self._patches.callback(sys.modules.pop, "twisted.internet.reactor")
         self._patches.callback(logging.root.setLevel, logging.root.level)
