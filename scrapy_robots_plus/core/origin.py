@@ -49,7 +49,8 @@ class Origin:
         self.failed_fetches = 0
         self.has_answered = self.has_been_looked_up = False
         self.is_slow = False  # A fetch has timed out.
-        self.had_login: bool | None = None  # Whether this run's latest file came with a login.
+        # Whether this run's latest fetch had a login. An anonymous one counts only if it is served.
+        self.had_login: bool | None = None
         self.waiting: dict[Any, None] = {}  # The requests that wait for the rules, in order.
         self._asked_delay = 0.0  # The delay that robots.txt asks for, before the terms apply.
         # The latest agent and its delay, as a cache.

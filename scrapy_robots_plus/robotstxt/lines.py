@@ -36,7 +36,8 @@ _VALUE = r"([^#\n]*)"
 
 def _names(*fields: str) -> str:
     names = "|".join(name for name, field in _FIELDS.items() if field in fields)
-    # A BOM starts a file and a file starts with a group, so other crawlers read no rule after one.
+    # A rule right after a BOM is ignored. Other crawlers skip a BOM only at the start of a file,
+    # where a rule belongs to no group.
     return rf"(?<!\ufeff)(?:{names})" if set(fields) <= set(RULES) else names
 
 

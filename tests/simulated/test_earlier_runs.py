@@ -302,3 +302,21 @@ def test_a_replay_waits_for_no_pause(sim, cache):
     replay = sim.crawl(site.urls(20), HTTPCACHE_IGNORE_MISSING=True, **cache)
     assert len(replay.pages) == 20
     assert replay.closed_at < began_at + 10
+
+
+def test_nor_for_a_pause_of_one_path(sim, cache):
+    site = sim.site(RULES, {"/api": [page(), pause(5000)]})
+    sim.crawl([site.url("/api?id=1")], **cache)
+    sim.crawl([site.url("/api?id=2")], RETRY_ENABLED=False)
+    replay = sim.crawl([site.url("/api?id=1")], HTTPCACHE_IGNORE_MISSING=True, **cache)
+    assert replay.pages == [site.url("/api?id=1")]
+
+
+def test_a_copy_that_must_be_revalidated_is_not_replaced_by_a_failure(sim, cache):
+    failure = Answer(status=503, headers={"Cache-Control": "max-age=60", "Retry-After": "5"})
+    first = page(Cache_Control="max-age=10, must-revalidate")
+    site = sim.site(RULES, {"/": [first, failure, page()]})
+    for _ in range(2):
+        assert sim.crawl([site.url()], **cache, **REVALIDATING).pages == [site.url()]
+        sim.run(100)
+    assert len(site.paths) == 3

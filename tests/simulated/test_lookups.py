@@ -139,7 +139,7 @@ def test_an_old_file_gives_way_to_the_new_one_that_another_worker_got(either_sim
 
 
 @pytest.mark.parametrize(
-    "refusal", [Answer(status=401), Answer(status=400), redirect("/login?next=/robots.txt")]
+    "refusal", [Answer(status=401), Answer(status=400), page(), redirect("/login?next=/robots.txt")]
 )
 def test_an_expired_login_does_not_hide_a_public_file(either_sim, refusal):
     site = either_sim.site(lambda one: refusal if "authorization" in one.headers else RULES)
@@ -207,3 +207,20 @@ def test_a_pause_binds_the_target_of_a_redirect_that_named_it(sim, is_known):
         target.log[target.log.index(refused := target.fetches[is_known]) + 1].at >= refused.at + 50
     )
     assert "/late" in target.paths
+
+
+def test_a_fetch_that_a_middleware_sends_to_a_paused_api_does_not_spin(sim):
+    api, site, seen = sim.site([pause(50), RULES]), sim.site(), []
+
+    class ThroughApi:
+        def process_request(self, request):
+            seen.append(request.url)
+            if len(seen) < 50 and not request.url.startswith(api.origin):
+                return request.replace(url=api.url(f"/v1?url={request.url}"))
+            return None
+
+    crawl = sim.start([api.url("/v1")], DOWNLOADER_MIDDLEWARES={ThroughApi: 350})
+    sim.run(2)
+    add_to(crawl, [site.url()])
+    assert len(crawl.finish().pages) == 2
+    assert len(seen) < 50

@@ -73,10 +73,6 @@ class FetchFailure(NamedTuple):
         return self.status in STATUSES or self.is_challenge or bool(self.retry_after)
 
     @property
-    def is_down(self) -> bool:
-        return self.status is None or self.status >= 500
-
-    @property
     def says_not_now(self) -> bool:
         """Whether the file behind this answer may well exist, and be served later."""
         return self.status in (429, 430, 503) or self.is_challenge or bool(self.retry_after)

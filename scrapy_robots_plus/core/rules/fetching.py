@@ -13,7 +13,7 @@ from w3lib.encoding import http_content_type_encoding
 from w3lib.url import safe_url_string
 
 from ...settings import FAILURE_STATUSES
-from ...urls import Site, is_private, site_of, without_credentials, without_query
+from ...urls import Site, is_private, site_of, without_credentials
 from .bodies import Reply
 from .failures import FetchFailure
 from .headers import Headers, freshness
@@ -48,8 +48,8 @@ class FetchedFile:
     def may_refuse_a_login(self) -> bool:
         """Whether a site may give this answer to a wrong login, in place of its file."""
         is_refusal = self.status >= 400 and self.status not in (404, 410)
-        is_elsewhere = self.status < 300 and not without_query(self.url).endswith("/robots.txt")
-        is_another_page = is_elsewhere and b"user-agent" not in self.body.lower()
+        is_html_or_json = b"<" in self.body or b"{" in self.body
+        is_another_page = is_html_or_json and b"user-agent" not in self.body.lower()
         return is_refusal or is_another_page or self.led_nowhere
 
     def says_the_same_as(self, other: "FetchedFile") -> bool:

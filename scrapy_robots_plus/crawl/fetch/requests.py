@@ -42,7 +42,7 @@ _SIGNATURE = ("signature", "signature-input", "signature-agent")
 
 
 class PutOff(IgnoreRequest):
-    """A request of a fetch was not sent, since its site's turn or its hours are too far off."""
+    """A request of a fetch was not sent, because of its site's pause, hours or far-off turn."""
 
 
 @dataclass(slots=True)

@@ -39,7 +39,8 @@ class Check:
             if is_for_robots_txt and (copy := robots_txt_for_sitemap_spider(request, state)):
                 return copy
             may_be_paused = download.dispatch and state.origin.host.gate.pauses.of_paths
-            if may_be_paused and not state.given_up and waits.paused_paths(state):
+            is_held_by_queue = may_be_paused and not (state.given_up or waits.lookups.replays)
+            if is_held_by_queue and waits.paused_paths(state):
                 # The request waits in a queue for the paused paths.
                 return waits.send_back(download, state)
             if self._others.middlewares_answer:

@@ -90,7 +90,7 @@ class HealthChecks:
 def _result_of(outcome: Outcome, origin: Origin, page: Request) -> CheckResult:
     if not isinstance(outcome, FetchFailure) or outcome.was_put_off or outcome.is_users_no:
         return CheckResult.SERVED
-    if outcome.is_down or outcome.is_pages_failure:
+    if outcome.status is None or outcome.status >= 500 or outcome.is_pages_failure:
         return CheckResult.FAILED
     # `had_login` is None if this run has not fetched robots.txt. Then go by the page's headers.
     had_login = has_login(page) if origin.had_login is None else origin.had_login

@@ -14,6 +14,7 @@ from scrapy.utils.misc import load_object
 
 from ...core.health.attempts import Retry
 from ...core.replies import Failed, Sent
+from ...core.rules.failures import FetchFailure
 from ..common.media import MEDIA
 from ..compat import hooks
 from .download import Download, Source
@@ -67,9 +68,18 @@ class Retries:
         elif failed.retry is Retry.NEVER:
             meta["retry_times"] = max(sent.retries, sent.retries_allowed)
         # A retry must not be answered with the failure that came before it.
-        gets_stale_copy = failed.failure.is_down and "cached_response" in meta
-        if self._cache and failed.is_retried and not (meta.get("dont_cache") or gets_stale_copy):
+        may_be_cached = self._cache and failed.is_retried and not meta.get("dont_cache")
+        if may_be_cached and not self.gets_stale_copy(request, failed.failure):
             meta["dont_cache"] = meta[OWN_DONT_CACHE] = True
+
+    def gets_stale_copy(self, request: Request, failure: FetchFailure) -> bool:
+        """Whether the HTTP cache answers this failure with the copy that it was to revalidate."""
+        if not (self._cache and (copy := request.meta.get("cached_response"))):
+            return False
+        if failure.status is None:
+            return True
+        answer = Response(request.url, failure.status)
+        return bool(self._cache.policy.is_cached_response_valid(copy, answer, request))
 
     def finish(self, request: Request, failed: Failed, result: Any) -> Any:
         """Retry a failure that Scrapy does not know as one, and leave a free try uncounted."""

@@ -92,7 +92,8 @@ class States:
         closure = self._sites.origin(site).closure if self._config.terms_of(site).hours else None
         if closure and closure.covers_robots_txt:
             raise PutOff(closure.detail)
-        host = self._sites.host_of(site)
+        # A middleware may have sent the fetch to some API, whose pause no lookup would wait for.
+        host = self._sites.host_of(site) if site == site_of(fetch.meta[HOP].url) else None
         if host and self._sharing.clock.now() < host.gate.pauses.of_host.until:
             raise PutOff(NotNow.PAUSE.value)
 
@@ -101,8 +102,9 @@ class States:
         self.end(download)
         if download.source is Source.FETCH:
             return PutOff(denial.detail)
-        if denial.reason == "overloaded" and _gets_its_stale_copy(download, state):
-            return ConnectionError(denial.detail)
+        outage = state.origin.host.outage if denial.reason == "overloaded" else None
+        if outage and outage.last and self._retries.gets_stale_copy(download.request, outage.last):
+            return ConnectionError(denial.detail)  # The HTTP cache answers such an error.
         error = self._denials.deny(download.request, state.origin.site, denial, state)
         failure = state.origin.outage.last if state.origin.outage else None
         is_dead = failure is not None and failure.status is None and not failure.is_users_no
@@ -130,10 +132,3 @@ class States:
             origin, agent, request.url, ref(request)
         )
         return download.state
-
-
-def _gets_its_stale_copy(download: Download, state: RequestState) -> bool:
-    """Whether the site is down, and the HTTP cache would answer a network error with its copy."""
-    outage = state.origin.host.outage
-    is_down = outage is not None and outage.last is not None and outage.last.is_down
-    return is_down and "cached_response" in download.request.meta

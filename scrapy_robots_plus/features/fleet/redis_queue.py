@@ -81,7 +81,9 @@ class Fleet(NamedTuple):
     has_theirs: bool  # There are requests in scrapy-redis's own key.
     alive: dict[bytes, bool]  # Whether each worker has work of its own under way.
     dead: list[bytes]
-    held: int  # The requests that wait for a feed, or for the user's code to be mended.
+    # The requests that are kept until a feed export has stored their items, or until the user has
+    # fixed their code.
+    held: int
     heard_at: dict[bytes, float]  # Each worker's last heartbeat.
 
 
