@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parent
 # That Scrapy cannot import a later Twisted, and its HTTP/2 handler fails with a later pyOpenSSL.
 OLDEST = ["scrapy==2.14.0", "twisted<=25.5", "pyopenssl<26"]
 MODULES = {
-    "test": ["pytest", "-n", "7", "--dist", "worksteal"],  # Most wait, so 7 suits any machine.
+    "test": ["pytest", "-n", "6", "--dist", "worksteal"],  # Most wait, so 6 suits any machine.
     "bench": ["benchmarks"],
     "soak": ["benchmarks.soak"],
     "fuzz": ["benchmarks.fuzz"],
