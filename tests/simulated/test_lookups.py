@@ -161,14 +161,14 @@ def test_dead_proxies_of_the_first_requests_drop_no_others(sim, has_own_proxies,
     def unless_dead(answer):
         return lambda one: RESET if "dead" in (one.headers["via"] or "") else answer
 
-    def through(name, urls):
+    def via(name, urls):
         proxies = (f"http://{name}{number}.test:1" for number in range(len(urls)))
         return [{"url": url, "meta": {"proxy": next(proxies)}} for url in urls]
 
     site = sim.site(unless_dead(RULES), {"*": unless_dead(page())})
-    sound = through("sound", site.urls(10)) if has_own_proxies else site.urls(10)
+    sound = via("sound", site.urls(10)) if has_own_proxies else site.urls(10)
     job = {"JOBDIR": str(sim.folder / "job")} if is_job else {}
-    crawl = sim.crawl([*through("dead", site.urls(5, "/abroad")), *sound], **job)
+    crawl = sim.crawl([*via("dead", site.urls(5, "/abroad")), *sound], **job)
     assert sorted(crawl.pages) == sorted(site.urls(10))
 
 
@@ -209,8 +209,8 @@ def test_a_pause_binds_the_target_of_a_redirect_that_named_it(sim, is_known):
     assert "/late" in target.paths
 
 
-def test_a_fetch_that_a_middleware_sends_to_a_paused_api_does_not_spin(sim):
-    api, site, seen = sim.site([pause(50), RULES]), sim.site(), []
+def through(api, seen):
+    """Settings for a middleware that sends requests to an API. It stops after 50, to end a loop."""
 
     class ThroughApi:
         def process_request(self, request):
@@ -219,8 +219,22 @@ def test_a_fetch_that_a_middleware_sends_to_a_paused_api_does_not_spin(sim):
                 return request.replace(url=api.url(f"/v1?url={request.url}"))
             return None
 
-    crawl = sim.start([api.url("/v1")], DOWNLOADER_MIDDLEWARES={ThroughApi: 350})
+    return {"DOWNLOADER_MIDDLEWARES": {ThroughApi: 350}}
+
+
+def test_a_fetch_that_a_middleware_sends_to_a_paused_api_does_not_spin(sim):
+    api, site, seen = sim.site([pause(50), RULES]), sim.site(), []
+    crawl = sim.start([api.url("/v1")], **through(api, seen))
     sim.run(2)
     add_to(crawl, [site.url()])
     assert len(crawl.finish().pages) == 2
+    assert len(seen) < 50
+
+
+def test_nor_one_that_it_sends_to_an_api_outside_its_hours(sim):
+    api, site, seen = sim.site(), sim.site(), []
+    sim.epoch = 1_800_000_000 - sim.now  # That is 08:00 UTC.
+    terms = {api.host: {"hours": "20:00-21:00 UTC"}}
+    crawl = sim.crawl([site.url()], ROBOTS_PLUS_SITES=terms, **through(api, seen))
+    assert (crawl.reasons, api.log) == (["unreachable"], [])
     assert len(seen) < 50

@@ -83,11 +83,8 @@ class Fetcher:
             if self._wakeups.closing:
                 raise Closing from None
             is_put_off = isinstance(error, PutOff)
-            if (
-                is_put_off
-                and attempt.is_for_robots_txt
-                and (origin.closure or not hop.takes_a_turn)
-            ):
+            is_paused = self._wakeups.now() < origin.host.gate.pauses.of_host.until
+            if is_put_off and attempt.is_for_robots_txt and (origin.closure or is_paused):
                 raise  # The site has not failed. It is asked again after its closure or pause.
             if not isinstance(error, IgnoreRequest):
                 count(f"exception_count/{type(error)}")
