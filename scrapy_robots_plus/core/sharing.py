@@ -244,7 +244,7 @@ class Sharing:
         seconds, cause = failure.retry_after, failure.named_by
         site = site_of(cause.url) if cause else None
         if seconds and site:
-            host = self.sites.host_of(site) or self.sites.origin(site).host
+            host = self.sites.origin(site).host
             host.note_failing_site(site)
             now = self.clock.now()
             self._pause(host, Pause(WHOLE_HOST, now + seconds, seconds, cause, refused_at=now))

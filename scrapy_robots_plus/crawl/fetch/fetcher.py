@@ -50,19 +50,19 @@ class Fetcher:
         middleware = self._crawler.get_downloader_middleware(HttpCacheMiddleware)
         return HttpCache(self._crawler, middleware, self._config.max_size) if middleware else None
 
+    @property
+    def replays(self) -> bool:
+        """Whether the HTTP cache answers or drops requests, as with HTTPCACHE_IGNORE_MISSING."""
+        return self.http_cache is not None and self.http_cache.is_offline
+
     async def fetch(
         self, origin: Origin, waiting: Request, attempt: Attempt, timeout: float
     ) -> Outcome:
-        cache = self.http_cache
         if self._wakeups.closing:
             raise Closing
-        if cache and cache.is_offline and (attempt.earlier or not attempt.is_for_robots_txt):
+        if self.replays and (attempt.earlier or not attempt.is_for_robots_txt):
             return FetchFailure("HTTPCACHE_IGNORE_MISSING", is_users_no=True)
-        return await self._attempt(origin, waiting, attempt, timeout)
 
-    async def _attempt(
-        self, origin: Origin, waiting: Request, attempt: Attempt, timeout: float
-    ) -> Outcome:
         def count(name: str) -> None:
             if attempt.is_for_robots_txt:
                 self._stats.inc_value(f"robotstxt/{name}")

@@ -67,8 +67,7 @@ class Lookups:
 
     @property
     def replays(self) -> bool:
-        cache = self._fetcher.http_cache
-        return cache is not None and cache.is_offline
+        return self._fetcher.replays
 
     def is_offline(self, site: Site) -> bool:
         """Whether the crawl replays an HTTP cache that lacks this site's robots.txt."""
