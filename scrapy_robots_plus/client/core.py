@@ -160,8 +160,7 @@ class Core:
         host = state.origin.host
         if host.gate.turn and self.turns.get(host.gate.turn) == self.runtime.caller():
             raise RuntimeError(f"this thread or task already has the turn for {host.name}")
-        is_allowed = state.decide(now := self.runtime.now(), needs_turn=False) is SEND
-        if is_allowed and host.gate.in_flight < most_in_flight and state.may_skip_turn(now):
+        if state.decide(now := self.runtime.now()) is SEND and host.gate.in_flight < most_in_flight:
             state.started(now, transport.proxy)
         else:
             await self._wait_and_start(state, transport, most_in_flight)
@@ -194,7 +193,7 @@ class Core:
             request_states, key=lambda one: (self.turns[one] == caller, one.url == str(url))
         )
         state.received(stated_size(headers))
-        failed = self.replies.answered(state, Sent(), status, by_name(headers.items()))
+        failed = self.replies.answered(state, status, by_name(headers.items()), Sent)
         return failed is not None and failed.failure.had_no_effect
 
     async def look_up(

@@ -191,12 +191,13 @@ class Exchange(Generic[Response]):
     ) -> None:
         if self._is_ignored or self._is_reported:
             return
-        replies, state = self._core.replies, self.state
         has_notable_header = not NOTABLE_HEADERS.isdisjoint(map(str.lower, headers))
-        is_notable = status in NOTABLE_STATUSES or has_notable_header or is_block_page
-        if is_notable or not replies.served_plainly(state, status):
-            sent = self._sent(is_block_page)
-            self._failed = replies.answered(state, sent, status, by_name(headers.items()))
+        notable = (
+            by_name(headers.items()) if status in NOTABLE_STATUSES or has_notable_header else {}
+        )
+        self._failed = self._core.replies.answered(
+            self.state, status, notable, self._sent, is_block_page
+        )
 
     def failed(self, error: BaseException) -> None:
         """A body that breaks off comes after its answer, and so says nothing about its host."""
@@ -214,10 +215,9 @@ class Exchange(Generic[Response]):
     def _is_reported(self) -> bool:
         return self.state.status is not None or self._failed is not None
 
-    def _sent(self, is_block_page: bool = False) -> Sent:
+    def _sent(self) -> Sent:
         allowed = 0 if self._call.is_stream else RETRY_TIMES
-        is_proxied = bool(self._call.proxy)
-        return Sent(self._call.method, self._retries, allowed, is_proxied, False, is_block_page)
+        return Sent(self._call.method, self._retries, allowed, is_proxied=bool(self._call.proxy))
 
     @property
     def _has_free_try(self) -> bool:

@@ -40,7 +40,6 @@ class Sent(NamedTuple):
     retries_allowed: int = 0  # 0 if this failure may not be sent again.
     is_proxied: bool = False
     retries_403: bool = False
-    is_block_page: bool = False  # ROBOTS_PLUS_IS_REFUSAL has called the response a block page.
     is_handled: bool = False  # The spider handles this status, so it gets no extra try.
     can_stay_in_job: bool = False
     address: object = None  # The answer came from this IP address, if that is known.
@@ -90,17 +89,29 @@ class Replies:
             return False
 
     def answered(
-        self, state: RequestState, sent: Sent, status: int, headers: Headers
+        self,
+        state: RequestState,
+        status: int,
+        headers: Headers,
+        describe: Callable[[], Sent],
+        is_block_page: bool = False,
     ) -> Failed | None:
-        """Learn from an answer, which may be a failure. Only notable `headers` count."""
+        """Learn from an answer, which may be a failure.
+
+        `headers` may be empty if none of them is notable, and the status is not either.
+        """
         host, url = state.origin.host, state.url
         state.answered(status)
         if not self._config.obey_crawl_delay:
             return None
+        if not (status in NOTABLE_STATUSES or headers or is_block_page or host.gate.quotas.current):
+            self._served(state, status)
+            return None
+        sent = describe()
         failure = FetchFailure.from_answer(url, status, headers, self._clock.date())
         if self._config.backoff and (headers or host.gate.quotas.current):
             failure = self._follow_quota(state, sent, failure, headers)
-        if sent.is_block_page:
+        if is_block_page:
             failure = failure._replace(cause="a block page", status=503, is_challenge=True)
         is_known_to_fail = host.outage is not None or host.has_failed_before
         has_worked = self._is_crawl and (host.has_served or is_known_to_fail)
@@ -126,18 +137,6 @@ class Replies:
             return self.failed(state, sent, failure)
         self._served(state, 403)
         return None
-
-    def served_plainly(self, state: RequestState, status: int) -> bool:
-        """A cheap `answered`, for an answer with no notable status or header.
-
-        False if the host has a history, so that `answered` is needed after all.
-        """
-        host = state.origin.host
-        if host.health or host.has_failed_before or not (host.has_served and host.is_plain):
-            return False
-        state.answered(status)
-        host.served(state.url, state.started_at, status)
-        return True
 
     def failed(self, state: RequestState, sent: Sent, failure: FetchFailure) -> Failed | None:
         host, now = state.origin.host, self._clock.now()
@@ -235,9 +234,10 @@ class Replies:
         if state.is_exempt:  # A file of rules says nothing about the host's pages.
             return
         (host := state.origin.host).served(state.url, state.started_at, status)
-        if host.gate.pauses.served(state.url, state.started_at):
-            host.changed()
-        self.sharing.widen_pause(host)
+        if (pauses := host.gate.pauses).of_host.length or pauses.of_paths:
+            if pauses.served(state.url, state.started_at):
+                host.changed()
+            self.sharing.widen_pause(host)
         if host.has_failed_before:
             self.sharing.forget_failure(host)
         if host.health:

@@ -14,7 +14,7 @@ from .denials import denial_for, unreachable
 from .health.attempts import History
 from .interfaces import Policy
 from .origin import Origin
-from .pacing.answers import FETCH_RULES, SEND, Answer, NotNow, Suspension, Wait, WaitKind
+from .pacing.answers import FETCH_RULES, SEND, TAKE_TURN, Answer, NotNow, Suspension, Wait, WaitKind
 from .pacing.gate import Reservation
 from .pacing.line import InLine
 from .pacing.pauses import Pause, bare_path_of
@@ -59,20 +59,12 @@ class RequestState(InLine):
         """What the request may do now. Without `needs_turn`, SEND only says that it is allowed."""
         if answer := self._by_rules(now):
             return answer
-        if not needs_turn or (self.origin.host.is_plain and not (self.delay or self.history)):
+        if not needs_turn:
             return SEND
-        return self._by_suspension(now) or self.origin.host.wait_for_turn(self, now) or SEND
-
-    def may_skip_turn(self, now: float) -> bool:
-        """Whether the request is still allowed, and needs no turn.
-
-        This is cheaper than `decide`.
-        """
-        origin = self.origin
-        has_same_rules = self.allowed and self.rules is origin.rules()
-        is_current = has_same_rules and self.terms is origin.terms and now < origin.valid_until
-        must_ask = self.delay or self.history or self.terms.hours or origin.budget
-        return is_current and not must_ask and origin.host.is_plain
+        host = self.origin.host
+        if host.is_plain and not (self.delay or self.history):
+            return TAKE_TURN if self.origin.budget else SEND
+        return self._by_suspension(now) or host.wait_for_turn(self, now) or TAKE_TURN
 
     def suspension(self, now: float) -> Suspension | None:
         """The site's "not now", if one holds this request back."""
@@ -256,7 +248,7 @@ class RequestState(InLine):
             self.origin.budget.received(self.origin.site, size)
 
     def admit(self, now: float) -> bool:
-        """Let the request go, after `decide` said SEND. False if another goes in its place."""
+        """Let the request go, as `decide` allows. False if another goes in its place."""
         self.origin.note_delay(self.delay)
         self.accepts_expired |= (is_admitted := self.origin.host.admit(self, now))
         return is_admitted

@@ -22,7 +22,7 @@ from .host import Host
 from .interfaces import Clock, Document, Store, StoreCalls, T
 from .origin import Origin
 from .pacing import host_documents, leases
-from .pacing.answers import SEND
+from .pacing.answers import MAY_GO
 from .pacing.host_documents import Snapshot
 from .pacing.leases import TimeLeft
 from .pacing.pauses import WHOLE_HOST, Pause, bare_path_of, covers
@@ -162,11 +162,11 @@ class Sharing:
         # If one store counted a start that another held back, they could block each other for ever.
         if counts_start and host.backoff and len(self.paces) > 1:
             await self.read(origin, is_for_a_start=True)
-            if state.decide(self.clock.now()) is not SEND:
+            if state.decide(self.clock.now()) not in MAY_GO:
                 return False
         change = host_documents.start if counts_start else host_documents.read
         await self.read(origin, change, is_for_a_start=counts_start)
-        return state.decide(self.clock.now()) is SEND
+        return state.decide(self.clock.now()) in MAY_GO
 
     def has_turn_for(self, state: RequestState, earlier_delay: float) -> bool:
         """Whether the request's turn, taken under `earlier_delay` or not needed then, still holds.

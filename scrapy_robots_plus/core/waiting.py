@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Protocol
 
-from .pacing.answers import SEND, Wait
+from .pacing.answers import FETCH_RULES, Wait
 from .request import RequestState
 from .rules.rules import Denial
 from .sharing import Sharing
@@ -74,7 +74,7 @@ async def wait_until_allowed(
                 return answer
             state.waits(answer)
             await waiter.sleep(state, answer._replace(until=min(answer.until, latest)))
-        elif answer is not SEND:
+        elif answer is FETCH_RULES:
             state.waits(answer)
             await waiter.look_up(state)
         elif own_wait := waiter.own_wait(state):

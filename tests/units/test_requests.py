@@ -34,7 +34,7 @@ class Web(Sites):
 
 
 def send(request, now):
-    assert request.decide(now) is Step.SEND
+    assert request.decide(now) is Step.TAKE_TURN
     request.admit(now)
     request.started(now)
     return request
@@ -74,7 +74,8 @@ def test_turns_go_in_order_a_delay_after_each_end(web):
     ]
     assert wait(second, 3) == (WaitKind.DELAY, 8)
     assert wait(third, 8) == (WaitKind.DELAY, math.inf)
-    assert third.decide(8, needs_turn=False) is second.decide(8) is Step.SEND
+    assert third.decide(8, needs_turn=False) is Step.SEND
+    assert second.decide(8) is Step.TAKE_TURN
 
 
 def test_a_request_that_was_never_sent_costs_no_delay(web):
@@ -82,18 +83,18 @@ def test_a_request_that_was_never_sent_costs_no_delay(web):
     (request := web.request()).decide(0)
     request.admit(0)
     request.ended(1)
-    assert web.request().decide(1) is Step.SEND
+    assert web.request().decide(1) is Step.TAKE_TURN
 
 
 def test_a_queue_hands_out_one_paced_request_but_keeps_no_other_from_the_turn(web):
     web.serve(paced(5))
     queued = web.queued()
-    assert queued.decide(0) is Step.SEND
+    assert queued.decide(0) is Step.TAKE_TURN
     handed_out = queued.dispatched()
     assert queued.decide(0) == Wait(WaitKind.DELAY, queued.origin.host.gate)
-    assert web.request().decide(0) is Step.SEND
+    assert web.request().decide(0) is Step.TAKE_TURN
     handed_out.gate.release(handed_out)
-    assert queued.decide(1) is Step.SEND
+    assert queued.decide(1) is Step.TAKE_TURN
 
 
 def test_a_pause_holds_unpaced_requests_and_is_never_shortened(web):
@@ -102,7 +103,7 @@ def test_a_pause_holds_unpaced_requests_and_is_never_shortened(web):
     host.pause(Pause(until=10, length=10), 0)
     host.pause(Pause(until=3, length=2), 1)
     assert wait(web.request(), 4) == (NotNow.PAUSE, 10)
-    assert web.request().decide(10) is Step.SEND
+    assert web.request().decide(10) is Step.TAKE_TURN
 
 
 def test_new_rules_bind_a_request_that_the_old_ones_allowed(web):
@@ -129,7 +130,7 @@ def test_evicted_rules_are_read_again_but_a_queue_need_not_wait_for_that():
     web.serve(paced(5))
     web.serve(RULES, "http://b.test/")
     assert web.request().decide(0) is Step.FETCH_RULES
-    assert queued.decide(0) == Step.SEND
+    assert queued.decide(0) == Step.TAKE_TURN
     assert queued.delay == 5
 
 
@@ -168,4 +169,4 @@ def test_a_request_that_had_the_turn_and_then_waited_leaves_nothing_behind(web):
     request.origin.host.pause(Pause(until=10, length=10), 0)
     wait(request, 1)
     request.ended(2)
-    assert web.request().decide(10) is Step.SEND
+    assert web.request().decide(10) is Step.TAKE_TURN

@@ -14,6 +14,7 @@ LASTING_SECONDS = 5.0
 
 class Step(Enum):
     SEND = auto()
+    TAKE_TURN = auto()  # The request may be sent once its budget, its gate and the store admit it.
     FETCH_RULES = auto()
 
 
@@ -72,4 +73,5 @@ class Suspension(NamedTuple):
 
 Wake = Callable[[Hashable], None]  # Called with the subject of a `Wait` that may be over.
 Answer = Step | Wait | Denial
-SEND, FETCH_RULES = Step
+SEND, TAKE_TURN, FETCH_RULES = Step
+MAY_GO = SEND, TAKE_TURN

@@ -1,6 +1,8 @@
 """Tells the core and the reports how a request went."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -48,26 +50,28 @@ class Outcomes:
             state.received(size_of(response))
         is_block_page = self._knows_block_pages and self._is_block_page(request, response)
         has_notable_header = not _NOTABLE_HEADERS.isdisjoint(map(bytes.lower, response.headers))
-        is_notable = status in NOTABLE_STATUSES or has_notable_header or is_block_page
-        if not is_notable and self._replies.served_plainly(state, status):
-            return response
+        is_notable = status in NOTABLE_STATUSES or has_notable_header
+        headers = plain_headers(response.headers) if is_notable else {}
         if not state.origin.host.has_served:
             self._resolver.answered(request, state.origin.site.host)
         response = response.replace(status=503) if is_block_page else response
-        sent = self.retries.describe(download, response.status, is_block_page)
-        sent = sent._replace(address=response.ip_address)
-        headers = plain_headers(response.headers) if is_notable else {}
-        download.failed = self.answered(state, sent, status, headers)
+        describe = partial(self.retries.describe, download, response)
+        download.failed = self.answered(state, status, headers, describe, is_block_page)
         return response
 
     def answered(
-        self, state: RequestState, sent: Sent, status: int, headers: Headers
+        self,
+        state: RequestState,
+        status: int,
+        headers: Headers,
+        describe: Callable[[], Sent] = Sent,
+        is_block_page: bool = False,
     ) -> Failed | None:
         was_failing = state.origin.host.outage is not None
-        failed = self._replies.answered(state, sent, status, headers)
+        failed = self._replies.answered(state, status, headers, describe, is_block_page)
         if failed and failed.retry is Retry.AFTER_CHECK and (page := state.request()):
             self._checks.start(state.origin, page)
-        return self._report(state, failed, was_failing)
+        return self._report(state, failed, was_failing) if failed or was_failing else None
 
     def failed(self, download: Download, state: RequestState, error: Exception) -> None:
         sent = self.retries.describe(download, error)

@@ -37,23 +37,22 @@ class Retries:
         self._allowed_codes = list(map(int, settings.getlist("HTTPERROR_ALLOWED_CODES")))
         self._allows_all = settings.getbool("HTTPERROR_ALLOW_ALL")
 
-    def describe(
-        self, download: Download, outcome: int | Exception, is_block_page: bool = False
-    ) -> Sent:
+    def describe(self, download: Download, outcome: Response | Exception) -> Sent:
         request, is_scheduled = download.request, download.source is Source.SCHEDULER
-        if isinstance(outcome, int):
-            is_retried = outcome in self._statuses or self._is_added(request, outcome)
+        if isinstance(outcome, Response):
+            is_retried = outcome.status in self._statuses or self._is_added(request, outcome.status)
+            is_handled, address = self._spider_handles(request, outcome.status), outcome.ip_address
         else:
-            is_retried = isinstance(outcome, self._errors)
+            is_retried, is_handled, address = isinstance(outcome, self._errors), False, None
         return Sent(
             request.method,
             request.meta.get("retry_times", 0),
             self._allowed(request) if is_retried else 0,
             is_proxied=bool(request.meta.get("proxy")),
             retries_403=403 in self._statuses,
-            is_block_page=is_block_page,
-            is_handled=isinstance(outcome, int) and self._spider_handles(request, outcome),
+            is_handled=is_handled,
             can_stay_in_job=is_scheduled and hooks.is_persistent(self._crawler),
+            address=address,
         )
 
     def is_last_try(self, request: Request) -> bool:

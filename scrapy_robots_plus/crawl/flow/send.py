@@ -8,7 +8,7 @@ from scrapy.http import Response
 
 from ...core.health.attempts import Retry
 from ...core.host import Host
-from ...core.pacing.answers import SEND
+from ...core.pacing.answers import SEND, TAKE_TURN
 from ...core.request import RequestState
 from ...core.sharing import Sharing
 from ..common.history import HISTORY
@@ -62,8 +62,7 @@ class Send:
             return self._transfer_unchecked(request, send)
         if download.waiting:
             self._capacity.wait_ended(download)
-        now = self._now()
-        if not (state.may_skip_turn(now) or self._may_still_send(state, now)):
+        if not self._may_still_send(state):
             if hooks.SLOT_SLEEPS_AFTER_ERRORS or self._slots.has_a_delay(request):
                 self._ask_again_in_slots(state.origin.host)
             raise AskAgain
@@ -76,7 +75,7 @@ class Send:
         try:
             if own_delay:
                 await self._waits.for_own_delay(download, state, own_delay)
-            if own_delay or not state.may_skip_turn(self._now()):
+            if own_delay or state.decide(self._now()) is not SEND:
                 await self._waits.for_turn(download, state)
             while (response := await self._pass_once(download, state, pass_slot)) is None:
                 # Let Scrapy clear up after the first pass, or it would end the next transfer by
@@ -148,20 +147,20 @@ class Send:
         if download.failed:
             self._outcomes.retries.prepare(download.request, download.failed)
 
-    def _may_still_send(self, state: RequestState, now: float) -> bool:
+    def _may_still_send(self, state: RequestState) -> bool:
         host, rules, delay = state.origin.host, state.rules, state.delay
-        may_send = state.decide(now) is SEND
+        if (answer := state.decide(self._now())) is not TAKE_TURN:
+            return answer is SEND
         if host.gate.turn is not state and host.must_leave_turn_to_probe(state):
             return False  # The host began to fail while the request waited in its slot.
-        return may_send and state.rules is rules and self._sharing.has_turn_for(state, delay)
+        return state.rules is rules and self._sharing.has_turn_for(state, delay)
 
     def _ask_again_in_slots(self, host: Host) -> None:
         """Send a host's other requests back from their slots now, and not one for each delay."""
-        now = self._now()
         for request, fail in self._slots.waiting():
             if (download := self._capacity.downloads.get(request)) and (state := download.state):
                 has_no_turn = state.origin.host is host and host.gate.turn is not state
-                if has_no_turn and not self._may_still_send(state, now):
+                if has_no_turn and not self._may_still_send(state):
                     fail(AskAgain())
 
     async def _pass_when_server_has_room(self, pass_slot: hooks.Send, request: Request) -> Response:

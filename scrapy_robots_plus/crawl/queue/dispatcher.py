@@ -11,7 +11,7 @@ from scrapy.crawler import Crawler
 
 from ...core.health.attempts import Probe
 from ...core.host import Host
-from ...core.pacing.answers import FETCH_RULES, SEND, NotNow, Wait, WaitKind
+from ...core.pacing.answers import FETCH_RULES, MAY_GO, SEND, NotNow, Wait, WaitKind
 from ...core.request import QueueHead
 from ...core.rules.rules import Denial
 from ...urls import Site
@@ -159,7 +159,7 @@ class Dispatcher:
             head = QueueHead(sites.origin(site), agent, paused_paths=queue.key.paused_paths)
             self.backlog.add_head(queue, head)
         answer = head.decide(now)
-        if answer is SEND:
+        if answer in MAY_GO:
             if head.given_up:
                 head.may_send_again()
             return None

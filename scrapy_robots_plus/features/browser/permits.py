@@ -14,7 +14,6 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from ...core.pacing.answers import NotNow, Wait
-from ...core.replies import Sent
 from ...core.request import RequestState
 from ...core.rules.headers import by_name
 from ...core.rules.rules import Denial
@@ -183,7 +182,7 @@ class Permits:
             render.headers = headers
         # Otherwise Scrapy gets this answer, and tells the core itself.
         if status and render.turns:
-            self._outcomes.answered(state, Sent(), status, by_name(headers))
+            self._outcomes.answered(state, status, by_name(headers))
         self._outcomes.ended(state)
 
     def _refuse(
