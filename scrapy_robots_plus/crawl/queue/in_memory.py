@@ -6,7 +6,6 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.utils.misc import build_from_crawler
 
-from ..common.history import HISTORY
 from .site_queue import Priority, QueueKey, SiteQueue, shared_priority
 
 
@@ -21,12 +20,7 @@ class InMemory:
         key = QueueKey.of(request.url, request.meta)
         is_start = bool(self._classes[1] and request.meta.get("is_start_request"))
         queue = self.queues.get(key) or self.queues.setdefault(key, SiteQueue(key))
-        priority = shared_priority(-request.priority, is_start)
-        queue.push(request, priority, self._new_queue)
-        if HISTORY in request.meta:
-            queue.note_retry(request, priority, request)
-        if queue.size == 1 or queue.has_proxies or "proxy" in request.meta:
-            queue.add_example(request)
+        queue.push(request, shared_priority(-request.priority, is_start), self._new_queue, request)
         return queue
 
     def pop_own(self) -> tuple[None, bool]:

@@ -14,7 +14,7 @@ from scrapy import Request
 
 from ...core.health.attempts import Probe
 from ...urls import Site, site_of
-from ..common.history import priority_as_probe
+from ..common.history import HISTORY, priority_as_probe
 from ..common.messages import MAX_PROXIES, PAUSED_PATHS, proxy_of
 from ..compat import hooks
 
@@ -56,7 +56,7 @@ class SiteQueue:
 
     key: QueueKey
     size: int = 0
-    has_proxies: bool = False
+    _has_proxies: bool = False
     by_priority: dict[Priority, Any] = field(default_factory=dict)
     _heap: tuple[()] | list[Priority] = ()  # Only a queue with several priorities has a heap.
     _examples: tuple[Request, ...] = ()
@@ -67,17 +67,14 @@ class SiteQueue:
     def examples(self) -> list[Request]:
         return list(self._examples)
 
-    def add_example(self, request: Request) -> None:
-        """Keep the first request, and the latest ones that each have another proxy."""
-        if not self._examples:
-            self._examples = (request,)
-        elif proxy_of(request) not in map(proxy_of, self._examples):
-            first, *later = self._examples
-            self._examples = (first, *later[2 - MAX_PROXIES :], request)
-        self.has_proxies |= "proxy" in request.meta
-
-    def push(self, entry: Any, priority: Priority, new: Callable[[Priority], Any]) -> None:
-        """`new` makes the FIFO or LIFO queue for a priority."""
+    def push(
+        self,
+        entry: Any,
+        priority: Priority,
+        new: Callable[[Priority], Any],
+        request: Request | None,
+    ) -> None:
+        """`new` makes the FIFO or LIFO queue for a priority. A resumed entry has no `request`."""
         if (entries := self.by_priority.get(priority)) is None:
             (entries := new(priority)).push(entry)
             self.by_priority[priority] = entries
@@ -88,15 +85,25 @@ class SiteQueue:
         else:
             entries.push(entry)
         self.size += 1
+        if request is None:
+            return
+        if HISTORY in request.meta:
+            self._retries = self._retries or {}
+            self._retries[entry] = _Retry(priority, priority_as_probe(request))
+        self._has_proxies |= "proxy" in request.meta
+        # A persistent queue can read its first request back, which saves memory.
+        if self._has_proxies or not (self._examples or self.is_persistent):
+            self._add_example(request)
+
+    def _add_example(self, request: Request) -> None:
+        """Keep the first request, and the latest ones that each have another proxy."""
+        if proxy_of(request) not in map(proxy_of, self._examples):
+            first, later = self._examples[:1], self._examples[1:]
+            self._examples = (*first, *later[2 - MAX_PROXIES :], request)
 
     def keep_first(self) -> None:
         """The queue's only entry stays ahead of any that follow, whatever their priority."""
         self._first = self.next_priority if self._is_searchable else None
-
-    def note_retry(self, entry: Any, priority: Priority, request: Request) -> None:
-        """The entry that was just pushed stands for a request that has failed in this run."""
-        self._retries = self._retries or {}
-        self._retries[entry] = _Retry(priority, priority_as_probe(request))
 
     @property
     def next_priority(self) -> Priority:

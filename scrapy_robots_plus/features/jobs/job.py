@@ -15,7 +15,6 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.utils.request import request_from_dict
 
-from ...crawl.common.history import HISTORY
 from ...crawl.common.messages import MAX_PROXIES
 from ...crawl.compat import hooks
 from ...crawl.queue.site_queue import Priority, QueueKey, SiteQueue, shared_priority
@@ -99,12 +98,7 @@ class Job(hooks.OnePerCrawl):
         """Store a request. ValueError if it cannot be serialised: the scheduler then keeps it."""
         row, key = self._row(request.to_dict(spider=self._spider))
         self.file.added[row.id] = row
-        queue = self._enqueue(row.id, key, row.rank, row.is_start)
-        if HISTORY in request.meta:
-            queue.note_retry(row.id, shared_priority(row.rank, row.is_start), request)
-        if queue.has_proxies or "proxy" in request.meta:
-            queue.add_example(request)
-        return queue
+        return self._enqueue(row.id, key, row.rank, row.is_start, request)
 
     def load(self, id: int) -> Request:
         return request_from_dict(pickle.loads(self.file.read(id)), spider=self._spider)
@@ -258,9 +252,11 @@ class Job(hooks.OnePerCrawl):
         origin = key.site.origin if key.site else None
         return Row(next(self._ids), origin, str(key.slot), -saved["priority"], is_start, data), key
 
-    def _enqueue(self, id: int, key: QueueKey, rank: int, is_start: bool) -> SiteQueue:
+    def _enqueue(
+        self, id: int, key: QueueKey, rank: int, is_start: bool, request: Request | None = None
+    ) -> SiteQueue:
         queue = self.queues.get(key) or self.queues.setdefault(key, StoredQueue(key, self))
-        queue.push(id, shared_priority(rank, is_start), self._new_ids)
+        queue.push(id, shared_priority(rank, is_start), self._new_ids, request)
         return queue
 
     def _new_ids(self, priority: Priority) -> FifoIds | LifoIds:
