@@ -294,22 +294,38 @@ def test_stale_pages_are_served_while_their_site_is_down(either_sim, cache, fail
     assert (len(crawl.pages), crawl.reasons) == (30, [])
 
 
-def test_a_replay_waits_for_no_pause(sim, cache):
-    site = sim.site(RULES, {"/busy": pause(50)})
+@pytest.mark.parametrize("is_replay", [False, True])
+@pytest.mark.parametrize("robots", [RULES, paced(5)])
+def test_cached_pages_wait_for_no_pause(sim, cache, robots, is_replay):
+    site = sim.site(robots, {"/busy": pause(50)})
     sim.crawl(site.urls(20), **cache)
     sim.crawl([site.url("/busy")], RETRY_ENABLED=False)
     began_at = sim.now
-    replay = sim.crawl(site.urls(20), HTTPCACHE_IGNORE_MISSING=True, **cache)
-    assert len(replay.pages) == 20
-    assert replay.closed_at < began_at + 10
+    again = sim.crawl(site.urls(20), HTTPCACHE_IGNORE_MISSING=is_replay, **cache)
+    assert len(again.pages) == 20
+    assert again.closed_at < began_at + 10
 
 
-def test_nor_for_a_pause_of_one_path(sim, cache):
+@pytest.mark.parametrize("is_replay", [False, True])
+def test_nor_for_a_pause_of_one_path(sim, cache, is_replay):
     site = sim.site(RULES, {"/api": [page(), pause(5000)]})
     sim.crawl([site.url("/api?id=1")], **cache)
     sim.crawl([site.url("/api?id=2")], RETRY_ENABLED=False)
-    replay = sim.crawl([site.url("/api?id=1")], HTTPCACHE_IGNORE_MISSING=True, **cache)
-    assert replay.pages == [site.url("/api?id=1")]
+    again = sim.crawl([site.url("/api?id=1")], HTTPCACHE_IGNORE_MISSING=is_replay, **cache)
+    assert again.pages == [site.url("/api?id=1")]
+
+
+@pytest.mark.parametrize("robots", [RULES, paced(1)])
+def test_pages_that_the_cache_lacks_keep_the_pause_and_hold_up_no_other_site(sim, cache, robots):
+    site, other = sim.site(robots, {"/busy": pause(50)}), sim.site(RULES)
+    sim.crawl(site.urls(10), **cache)
+    sim.crawl([site.url("/busy")], RETRY_ENABLED=False)
+    paused_at = site.visits[-1].at
+    again = sim.crawl(site.urls(40) + other.urls(40), **cache)
+    assert len(again.pages) == 80
+    assert len(site.visits) == 41
+    assert other.visits[-1].at < paused_at + 10
+    assert paused_at + 50 <= site.visits[11].at < paused_at + 55
 
 
 def test_a_copy_that_must_be_revalidated_is_not_replaced_by_a_failure(sim, cache):

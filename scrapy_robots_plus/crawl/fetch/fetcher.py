@@ -50,17 +50,13 @@ class Fetcher:
         middleware = self._crawler.get_downloader_middleware(HttpCacheMiddleware)
         return HttpCache(self._crawler, middleware, self._config.max_size) if middleware else None
 
-    @property
-    def replays(self) -> bool:
-        """Whether the HTTP cache answers or drops requests, as with HTTPCACHE_IGNORE_MISSING."""
-        return self.http_cache is not None and self.http_cache.is_offline
-
     async def fetch(
         self, origin: Origin, waiting: Request, attempt: Attempt, timeout: float
     ) -> Outcome:
         if self._wakeups.closing:
             raise Closing
-        if self.replays and (attempt.earlier or not attempt.is_for_robots_txt):
+        is_replay = self.http_cache is not None and self.http_cache.is_offline
+        if is_replay and (attempt.earlier or not attempt.is_for_robots_txt):
             return FetchFailure("HTTPCACHE_IGNORE_MISSING", is_users_no=True)
 
         def count(name: str) -> None:

@@ -6,6 +6,7 @@ only answers worth keeping are put in its storage.
 
 import logging
 import time
+from contextlib import suppress
 from dataclasses import replace
 from email.utils import formatdate
 
@@ -28,6 +29,15 @@ class HttpCache:
     def __init__(self, crawler: Crawler, middleware: HttpCacheMiddleware, max_size: int) -> None:
         self._spider, self._storage, self._max_size = crawler.spider, middleware.storage, max_size
         self.is_offline, self._policy = middleware.ignore_missing, middleware.policy
+
+    def answers(self, page: Request) -> bool:
+        """Whether the cache will answer or drop a page's request, so that its site is not asked."""
+        with suppress(Exception):  # Scrapy's middleware will report the storage's error.
+            if not page.meta.get("dont_cache") and self._policy.should_cache_request(page):
+                if (copy := self._storage.retrieve_response(self._spider, page)) is None:
+                    return bool(self.is_offline)
+                return bool(self._policy.is_cached_response_fresh(copy, page))
+        return False
 
     def load(self, site: Site) -> tuple[FetchedFile | None, bool]:
         """A site's file, and whether the cache's policy would have it revalidated."""

@@ -30,6 +30,7 @@ from ..compat import hooks
 from ..interfaces import observers_of
 from ..reports.summary import Summary
 from .fetcher import Fetcher
+from .httpcache import HttpCache
 from .requests import PutOff
 
 logger = logging.getLogger(__name__)
@@ -66,12 +67,12 @@ class Lookups:
         return Wait(OwnLimit.OTHER_LOOKUPS, ANY_LOOKUP, until) if now < until else None
 
     @property
-    def replays(self) -> bool:
-        return self._fetcher.replays
+    def http_cache(self) -> HttpCache | None:
+        return self._fetcher.http_cache
 
     def is_offline(self, site: Site) -> bool:
         """Whether the crawl replays an HTTP cache that lacks this site's robots.txt."""
-        cache = self._fetcher.http_cache
+        cache = self.http_cache
         return bool(cache and cache.is_offline and not cache.load(site)[0])
 
     def start(self, state: RequestState, requests: Iterable[Request]) -> None:
@@ -110,7 +111,7 @@ class Lookups:
         self._wakeups.wake(ANY_LOOKUP)
 
     async def _look_up(self, state: RequestState, requests: list[Request]) -> None:
-        origin, cache = state.origin, self._fetcher.http_cache
+        origin, cache = state.origin, self.http_cache
         if origin.needs_address:
             await self._place(origin, requests[0])
         fetch = partial(self._fetch, origin, requests)

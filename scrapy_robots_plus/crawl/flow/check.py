@@ -4,6 +4,7 @@ from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
+from ...core.request import RequestState
 from ..common.messages import OWN_DONT_FILTER, PAUSED_PATHS, robots_txt_for_sitemap_spider
 from ..common.wakeups import Closing
 from .download import Download, Phase, Source
@@ -39,8 +40,7 @@ class Check:
             if is_for_robots_txt and (copy := robots_txt_for_sitemap_spider(request, state)):
                 return copy
             may_be_paused = download.dispatch and state.origin.host.gate.pauses.of_paths
-            is_held_by_queue = may_be_paused and not (state.given_up or waits.lookups.replays)
-            if is_held_by_queue and waits.paused_paths(state):
+            if may_be_paused and self._waits_for_its_paths(request, state):
                 # The request waits in a queue for the paused paths.
                 return waits.send_back(download, state)
             if self._others.middlewares_answer:
@@ -53,3 +53,9 @@ class Check:
             raise
         download.phase, download.checked_at = Phase.IN_MIDDLEWARES, self._now()
         return None
+
+    def _waits_for_its_paths(self, request: Request, state: RequestState) -> bool:
+        if state.given_up or not self._waits.paused_paths(state):
+            return False
+        cache = self._waits.lookups.http_cache
+        return not (cache and cache.answers(request))

@@ -31,7 +31,7 @@ from .site_queue import QueueKey, SiteQueue
 
 # These waits end within moments, so a lazy start() does not read further ahead for them.
 _PASSING_WAITS = (WaitKind.LOOKUP, WaitKind.PROBE, WaitKind.CHECK, OwnLimit.OTHER_LOOKUPS)
-MOST_WITHOUT_RULES = 1000
+MOST_HANDED_OUT_EARLY = 1000  # Such requests may have to wait in the downloader after all.
 MOST_COMPARED = 8  # A host with more queues, such as one for each proxy, takes them in turn.
 
 
@@ -175,16 +175,29 @@ class Dispatcher:
             return None  # The request is handed out to be denied, or to be answered by the cache.
         if answer.kind is NotNow.OUTAGE and self._goes_without_rules():
             return None
-        if answer.is_suspension and lookups.replays and head.decide(now, needs_turn=False) is SEND:
-            return None  # The cache answers the request or drops it, so no pause holds it up.
+        if answer.is_suspension and lookups.http_cache and self._tries_the_cache(head, now):
+            return None
         head.waits(answer)
         self._on_wait(head, answer)
         return answer
 
     def _goes_without_rules(self) -> bool:
         """A request that a middleware ahead of ours answers needs no robots.txt."""
-        has_room = len(self.capacity.uncounted) < MOST_WITHOUT_RULES
-        return self.backlog.may_be_answered_ahead and has_room
+        return self.backlog.may_be_answered_ahead and self._has_room_for_a_try
+
+    def _tries_the_cache(self, head: QueueHead, now: float) -> bool:
+        """A suspended site's requests are handed out until the HTTP cache lacks one.
+
+        That one must wait for the site anyway, so the rest lose little by waiting behind it.
+        """
+        host = head.origin.host
+        needs_the_site = host.gate.line.first or host.refusals or head.paused_paths
+        is_allowed = head.decide(now, needs_turn=False) is SEND
+        return is_allowed and not needs_the_site and self._has_room_for_a_try
+
+    @property
+    def _has_room_for_a_try(self) -> bool:
+        return len(self.capacity.uncounted) < MOST_HANDED_OUT_EARLY
 
 
 def _has_a_delay(head: QueueHead | None) -> bool:
