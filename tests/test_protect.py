@@ -182,6 +182,13 @@ def test_a_dead_proxy_is_not_held_against_the_site(library, client, site, closed
         assert client.can_crawl(served.url())
 
 
+def test_a_session_has_the_name_of_the_client_that_protected_it_last(library, client, site):
+    shop = site(RULES)
+    with RobotsClient("Other/1") as other, library.session() as session:
+        other.protect(client.protect(session)).get(shop.url())
+    assert {arrival.headers["user-agent"] for arrival in shop.log} == {"Other/1"}
+
+
 def test_a_full_pool_is_not_held_against_the_site(client, site):
     served = site(RULES, {"/long": Answer(endless=True)})
     limited = httpx.Client(limits=httpx.Limits(max_connections=1), timeout=httpx.Timeout(9, pool=0))

@@ -8,6 +8,7 @@ from contextlib import aclosing, closing, contextmanager, suppress
 from functools import cache, partial
 from threading import Event
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from ..core.rules.bodies import Reply, bounded_reply
 from ..core.rules.headers import by_name
@@ -16,6 +17,9 @@ from .core import Core
 from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
 from .download import Answer, OwnFault, Timeout, cause_of, failure_from, within
 from .exchange import BlockingClient, ErrorBody, Exchange
+
+
+_agents_given: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
 class Setup(NamedTuple):
@@ -49,7 +53,7 @@ class Protected:
         return await Exchange(core, _AsyncCall(core, self, request)).run()
 
 
-def protect(http: Any, client: object, library: Any) -> None:
+def protect(http: Any, client: Any, library: Any) -> None:
     """Patch `_transport_for_url`, which the library calls before each hop."""
     if not hasattr(type(http), "_transport_for_url"):
         raise TypeError(
@@ -60,8 +64,16 @@ def protect(http: Any, client: object, library: Any) -> None:
     def original(url: Any) -> Any:
         return type(http)._transport_for_url(http, url)  # A mock may replace that method later.
 
+    # Naming the agent here costs less than renaming it in each request.
+    if http.headers.get("User-Agent") in (_own_agent_of(library), _agents_given.get(http, "")):
+        http.headers["User-Agent"] = _agents_given[http] = client.user_agent
     setup = Setup(library, client, lambda url: original(library.URL(url)), http)
     http._transport_for_url = lambda url: protected(original(url), setup)
+
+
+@cache
+def _own_agent_of(library: Any) -> str:
+    return f"python-{library.__name__}/{library.__version__}"
 
 
 def protected(transport: Any, setup: Setup) -> Any:
@@ -146,7 +158,7 @@ class _Call(ABC):
             raise self._library.UnsupportedProtocol(problem)
         self.site, self.proxy = site, _proxy_of(self._transport)
         self.agent: str = request.headers.get("User-Agent", "")
-        if self.agent in ("", f"python-{self._library.__name__}/{self._library.__version__}"):
+        if self.agent in ("", _own_agent_of(self._library)):
             self.agent = request.headers["User-Agent"] = self._setup.client.user_agent
         self.is_stream = not isinstance(request.stream, self._library.ByteStream)
 
