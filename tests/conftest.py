@@ -1,6 +1,7 @@
 import gc
 import os
 import random
+import zlib
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,6 +15,11 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Real crawls mostly wait and simulated ones compute, so a mix keeps the processors busy."""
+    items.sort(key=lambda item: zlib.crc32(item.nodeid.encode()))
 
 
 def pytest_collection_finish():
