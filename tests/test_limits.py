@@ -108,6 +108,24 @@ def test_plan_allows_a_budget_and_its_sitemaps_spend_none(lab, tmp_path, capsys)
         assert "Visit-time: 01:00-02:00 UTC" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("term", ["max_pages", "max_bytes"])
+def test_check_and_plan_allow_nothing_under_a_budget_of_nothing(lab, tmp_path, capsys, term):
+    site, terms = lab.site(RULES, host="127.0.0.1"), tmp_path / "sites.toml"
+    site.answers["/sitemap.xml"] = site.url("/a")
+    terms.write_text(f'["*"]\n{term} = 0')
+    assert main(["check", site.url(), "--sites", str(terms)]) == 1
+    assert capsys.readouterr().out.startswith("budget ")
+    main(["plan", site.url(), "--sites", str(terms), "--json"])
+    assert json.loads(capsys.readouterr().out)[0]["denied"] == {"budget": 1}
+
+
+def test_check_says_when_a_sites_own_hours_begin(lab):
+    hours = "-".join(f"{(time.gmtime().tm_hour + ahead) % 24:02}00" for ahead in (5, 7))
+    site = lab.site(f"User-agent: *\nVisit-time: {hours}", host="127.0.0.1")
+    with RobotsClient(sites={"*": {"hours": "visit-time"}}) as client:
+        assert "outside its Visit-time" in client.check(site.url()).detail
+
+
 @pytest.mark.parametrize(
     ("terms", "fix"),
     [

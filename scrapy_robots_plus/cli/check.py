@@ -135,7 +135,7 @@ def by_sites(
             age = duration(time.time() - file.fetched_at)
             note = f"That is from a stored copy of robots.txt, whose age is {age}"
             decision = decision._replace(detail=f"{decision.detail}. {note}")
-        return client.core.with_pause(decision, site)
+        return client.core.with_wait(decision, site)
 
     try:
         yield looking_ahead(), decide

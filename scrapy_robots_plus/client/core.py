@@ -15,7 +15,6 @@ from ..core.interfaces import Clock, Limits, Store, StoreCalls, T
 from ..core.lookup import Lookup, ending_lookup
 from ..core.origin import Origin
 from ..core.pacing.answers import SEND, Wait
-from ..core.pacing.pauses import bare_path_of
 from ..core.patience import for_a_lone_request, for_a_verdict
 from ..core.replies import Replies, Sent
 from ..core.request import FetchState, RequestState, give_up
@@ -120,7 +119,7 @@ class Core:
     async def check(self, url: str, agent: str) -> Decision:
         site = require_site(url)
         rules = None if self.config.ignores(site) else await self.rules(url, agent)
-        decision = self.with_pause(explain(url, agent, rules, self.config), site)
+        decision = self.with_wait(explain(url, agent, rules, self.config), site)
         budget, host = self.sites.limits and self.sites.limits.budget, self.sites.host_of(site)
         if decision and rules and budget and host:
             spent = budget.denial(site, self.config.terms_of(site), host.forgotten_at)
@@ -131,13 +130,18 @@ class Core:
         """Call this before any request, if none of them is a page."""
         self.sites.limits = self.sites.limits and self.sites.limits._replace(budget=None)
 
-    def with_pause(self, decision: Decision, site: Site) -> Decision:
-        host = self.sites.host_of(site)
-        is_paused = host and (host.gate.pauses.of_host.length or host.gate.pauses.of_paths)
-        pause = host.gate.pauses.binding(bare_path_of(decision.url)) if host and is_paused else None
-        if not (decision and host and pause and (left := pause.until - self.runtime.now()) > 0):
+    def with_wait(self, decision: Decision, site: Site) -> Decision:
+        """Say so if an allowed URL must wait for its site's hours or for a pause."""
+        origin, now = self.sites.origins.get(site), self.runtime.now()
+        if not (decision and origin):
             return decision
-        note = f"The site is paused for {left:.0f} more seconds: {pause_advice(host, pause)}"
+        if closed := origin.closure:
+            note = f"But {closed.detail}"
+        elif now < (pause := RequestState(origin, "", decision.url).pause).until:
+            advice = pause_advice(origin.host, pause)
+            note = f"The site is paused for {pause.until - now:.0f} more seconds: {advice}"
+        else:
+            return decision
         return decision._replace(detail=f"{decision.detail}. {note}")
 
     async def enter_turn(self, url: str, agent: str) -> tuple[RequestState | None, Decision]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..core.denials import unreachable
 from ..core.rules.outages import Outage
-from ..core.rules.rules import Reason, Rules, exclusion
+from ..core.rules.rules import Denial, Reason, Rules, exclusion
 from ..features.budgets.hours import Hours
 from ..features.budgets.schedule import closure
 from ..features.purposes.labels import Preference
@@ -81,6 +81,8 @@ def explain(url: str, agent: str, rules: Rules | Outage | None, config: Config) 
         return Decision(url, False, "unreachable", unreachable(require_site(url), rules).detail)
     status, policy = rules.file.status, PurposePolicy(config.purposes)
     denial = rules.denial(url, agent, terms) or policy.denial(rules, url, agent, terms)
+    if 0 in (terms.max_pages, terms.max_bytes) and not denial:
+        denial = Denial("budget", f"the site's terms allow no request: {terms}")
     if policy.extra_file(terms) and rules.extra_file is None and not denial:
         detail = "its tdmrep.json cannot be read yet, since the site asks for a wait"
         return Decision(url, False, "unreachable", detail, status)

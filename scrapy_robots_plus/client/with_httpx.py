@@ -18,7 +18,6 @@ from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
 from .download import Answer, OwnFault, Timeout, cause_of, failure_from, within
 from .exchange import BlockingClient, ErrorBody, Exchange
 
-
 _agents_given: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 
 
