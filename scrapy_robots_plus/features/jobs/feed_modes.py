@@ -2,11 +2,14 @@
 
 import json
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from scrapy.extensions.feedexport import FeedSlot, FileFeedStorage
 from scrapy.settings import BaseSettings
+
+from . import patches
 
 FILE_NAME = "robots_plus.feeds"
 
@@ -29,16 +32,20 @@ class OwnFeeds:
         is_local = isinstance(slot.storage, FileFeedStorage)
         return bool(self._record) and is_local and slot.uri_template not in self._overwritten
 
-    def append_if_own(self, slot: FeedSlot) -> None:
+    def watch(self, slot: FeedSlot) -> None:
+        """Append to a file that this job has created, and note a new one once it is open."""
         storage: Any = slot.storage
-        if self.may_append_to(slot) and _line_for(storage) in self._lines:
-            storage.write_mode = "ab"
+        if self.may_append_to(slot):
+            if _line_for(storage) in self._lines:
+                storage.write_mode = "ab"
+            patches.after_open(storage, partial(self._note_opened, storage))
 
-    def note_opened(self, storage: FileFeedStorage) -> None:
+    def _note_opened(self, storage: FileFeedStorage, opened: IO[bytes]) -> IO[bytes]:
         if self._record and (line := _line_for(storage)) not in self._lines:
             self._lines.add(line)
             with self._record.open("a") as file:
                 file.write(f"\n{line}")  # A kill may have cut the line before it short.
+        return opened
 
 
 def would_be_refused(slot: FeedSlot) -> bool:

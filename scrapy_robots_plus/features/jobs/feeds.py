@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
-from scrapy import Request, Spider, signals
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exporters import CsvItemExporter, JsonLinesItemExporter
 from scrapy.extensions.feedexport import FeedExporter, FeedSlot, FileFeedStorage
@@ -104,11 +104,10 @@ class Feeds:
         steps = self._starting, self._exporting, self._writing
         patches.around_export(slot, *(partial(step, batch) for step in steps))
         patches.after_store(slot.storage, partial(self._stored, batch))
-        if self._own.may_append_to(slot):
-            self._own.append_if_own(slot)
-            patches.around_open(slot.storage, partial(self._open_as_own, slot.storage))
+        self._own.watch(slot)
         if batch.safety is Safety.WRITTEN:
-            patches.around_open(slot.storage, partial(self._open, batch, _line_end(slot)))
+            line_end, on_error = _line_end(slot), partial(self._fail, batch)
+            patches.after_open(slot.storage, lambda file: LineFile(file, line_end, on_error))
 
     def _safety_of(self, slot: FeedSlot) -> Safety:
         """A subclass may do anything with its file, so only Scrapy's own classes count as plain."""
@@ -120,22 +119,6 @@ class Feeds:
             is_overwritten = options.get("overwrite") and not self._own.may_append_to(slot)
             return Safety.NEVER if is_overwritten and not has_a_new_name else Safety.WRITTEN
         return Safety.STORED if options["batch_item_count"] and has_a_new_name else Safety.NEVER
-
-    def _open_as_own(
-        self, storage: Any, original: Callable[..., IO[bytes]], spider: Spider
-    ) -> IO[bytes]:
-        file = original(spider)
-        self._own.note_opened(storage)
-        return file
-
-    def _open(
-        self,
-        batch: Batch,
-        line_end: bytes | None,
-        original: Callable[..., IO[bytes]],
-        spider: Spider,
-    ) -> LineFile:
-        return LineFile(original(spider), line_end, partial(self._fail, batch))
 
     @contextmanager
     def _starting(self, batch: Batch) -> Iterator[None]:

@@ -67,9 +67,9 @@ async def _await_within(context: Context, original: Wrapper, *args: Any) -> None
         await ensure_awaitable(original(*args))
 
 
-def around_open(storage: object, wrapper: Wrapper) -> None:
+def after_open(storage: object, wrap_file: Callable[[Any], Any]) -> None:
     """Scrapy's buffered file would keep items back, and write a part of one if the disk fills."""
-    around(storage, "open", wrapper)
+    around(storage, "open", lambda original, spider: wrap_file(original(spider)))
 
 
 def after_store(storage: object, callback: Callable[[], None]) -> None:
