@@ -105,10 +105,7 @@ class JobFile:
         return [value for (value,) in self.db.execute(f"SELECT * FROM {table}")]
 
     def read(self, id: int) -> bytes:
-        if row := self.added.get(id):
-            return row.data
-        data: bytes = self.db.execute("SELECT data FROM requests WHERE id = ?", (id,)).fetchone()[0]
-        return data
+        return self.row(id).data
 
     def row(self, id: int) -> Row:
         query = "SELECT * FROM requests WHERE id = ?"
