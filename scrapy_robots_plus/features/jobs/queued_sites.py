@@ -1,6 +1,6 @@
 """Notes in a job's store what each site has queued, since only a crawl can read the queue."""
 
-import heapq
+from collections import Counter
 from functools import partial
 
 from ...core.interfaces import Document, StoreCalls
@@ -17,12 +17,9 @@ def note_queued_sites(rows: SiteRows, store: StoreCalls | None, backlog: Backlog
 
     def note(most: int | None) -> None:
         nonlocal noted
-        queued = rows.queued()
-        largest = heapq.nlargest(most or len(queued), queued, key=queued.__getitem__)
+        largest = Counter(rows.queued()).most_common(most)
         # Another scheduler's queue cannot be seen, so an earlier run's figures must go.
-        sites = (
-            {site.origin: queued[site] for site in largest} if backlog.scheduler_queues else None
-        )
+        sites = {site.origin: size for site, size in largest} if backlog.scheduler_queues else None
         if store and sites != noted:
             noted = sites
             store.tell("", lambda store: store.update(QUEUED_SITES, partial(_replace, sites)))
