@@ -11,7 +11,6 @@ import time
 from base64 import b64encode
 from contextlib import suppress
 from datetime import datetime, timezone
-from functools import lru_cache
 from hashlib import sha256
 from importlib.metadata import version
 from io import FileIO
@@ -210,8 +209,8 @@ class Trail(Observer):
         self._append(self._line(event, details))
 
     def _line(self, event: str, details: dict[str, Any]) -> bytes:
-        seconds, fraction = divmod(self._epoch + time.monotonic(), 1)
-        stamp = f"{_to_the_second(seconds)}.{int(fraction * 1000):03}+00:00"
+        now = datetime.fromtimestamp(self._epoch + time.monotonic(), timezone.utc)
+        stamp = now.isoformat(timespec="milliseconds")
         members = {"time": stamp, "event": event, "run": self._run, **details}
         if self._report:
             self._report.add(members)
@@ -256,8 +255,3 @@ def _ends_within_a_line(file: FileIO) -> bool:
 def _without_secrets(url: str, has_query: bool = True) -> str:
     """A query may hold an API's key, so it stays only where a verdict depends on it."""
     return without_credentials(url).partition("#")[0] if has_query else without_query(url)
-
-
-@lru_cache(maxsize=1)
-def _to_the_second(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds, timezone.utc):%Y-%m-%dT%H:%M:%S}"
