@@ -81,13 +81,13 @@ def run(options: Namespace) -> int:
             report.add_problems(audit.remaining_problems())
         except MALFORMED as error:
             report.add_problems([Problem(file, number, f"an event above is not sound ({error!r})")])
-    if not (audit.counts["runs"] or seals.has_an_end):
+    if not (audit.counts["runs"] or seals.ended_runs):
         raise CommandError("there is no start of a run, so it is no trail, or one from 0.1.0")
     report.add_problems(seals.problems())
     if items:
         report.add_problems(items.problems())
         report.notes.append(f"Items checked: {items.count:,}.")
-    if runs := seals.without_an_end:
+    if runs := seals.open_runs:
         report.notes.append(
             f"These runs have no end, so a missing line would not show: {', '.join(runs)}. They "
             "are running, were killed, or are from a release that wrote none."

@@ -16,26 +16,26 @@ class Seals:
     def __init__(self, key_path: str | None) -> None:
         self._key = read_public_key(Path(key_path)) if key_path is not None else None
         # Each open run's digest, and the file and line where it began.
-        self._open: dict[str, tuple[Any, str, int]] = {}
-        self._ended: set[str] = set()
+        self.open_runs: dict[str, tuple[Any, str, int]] = {}
+        self.ended_runs: set[str] = set()
 
     def add(self, text: str, event: Event, file: str, number: int) -> list[str]:
         if (run := event.get("run")) is None:
-            is_within_a_run = any(begun_in == file for _, begun_in, _ in self._open.values())
+            is_within_a_run = any(begun_in == file for _, begun_in, _ in self.open_runs.values())
             return ["it belongs to no run"] if self._key or is_within_a_run else []
         if not isinstance(run, str):
             return ["the id of its run is no text"]
-        if run in self._ended:
+        if run in self.ended_runs:
             return ["it comes after the end of its run"]
-        if run not in self._open:
-            self._open[run] = sha256(), file, number
-        digest = self._open[run][0]
+        if run not in self.open_runs:
+            self.open_runs[run] = sha256(), file, number
+        digest = self.open_runs[run][0]
         is_end = event["event"] == "end" or "digest" in event
         if not is_end:
             digest.update(f"{text.strip()}\n".encode(errors="replace"))
             return []
-        del self._open[run]
-        self._ended.add(run)
+        del self.open_runs[run]
+        self.ended_runs.add(run)
         bare = {name: value for name, value in event.items() if name not in _SEAL}
         digest.update(f"{json.dumps(bare)}\n".encode())
         if digest.hexdigest() != event.get("digest"):
@@ -44,14 +44,6 @@ class Seals:
             return [f"run {run} is not signed by that key"]
         return []
 
-    @property
-    def has_an_end(self) -> bool:
-        return bool(self._ended)
-
-    @property
-    def without_an_end(self) -> list[str]:
-        return list(self._open)
-
     def problems(self) -> Iterator[Problem]:
-        for run, (_, file, number) in self._open.items() if self._key else ():
+        for run, (_, file, number) in self.open_runs.items() if self._key else ():
             yield Problem(file, number, f"run {run} has no end, so it is not signed")
