@@ -59,10 +59,8 @@ class Files:
 
     def timing(self, file: InForce, agent: str) -> tuple[float, VisitTime | None]:
         """The delay and the Visit-time that a file asks of an agent."""
-        if rules := self.at_hand(file):
-            return rules.delay_seconds(agent), rules.robots.visit_time(agent)
         if (file, agent) not in self._timings:
-            rules = self._parse(file)
+            rules = self.at_hand(file) or self._parse(file)
             self._timings[file, agent] = rules.delay_seconds(agent), rules.robots.visit_time(agent)
         return self._timings[file, agent]
 
