@@ -86,9 +86,7 @@ def _compare(urls: Iterable[Listed], agents: list[str], files: list[Decide], as_
         except ValueError as error:
             raise CommandError(f"line {listed.line}: {error}" if listed.line else error) from None
         if old.allowed != new.allowed:
-            differences.append(
-                dict(zip(("old", "new"), _as_entries([old, new], [agent] * 2), strict=True))
-            )
+            differences.append({"old": _as_entry(old, agent), "new": _as_entry(new, agent)})
             if not as_json:
                 change = f"{old.reason or 'allowed'} -> {_verdict(new, new.reason or 'allowed')}"
                 named = f" for {printable(agent)}" if agents[1:] else ""
@@ -161,7 +159,7 @@ def _report(
                 complain(message)
         else:
             status, allowed = max(status, int(not all(decisions))), allowed + all(decisions)
-            entries = _as_entries(decisions, agents) if as_json else []
+            entries = list(map(_as_entry, decisions, agents)) if as_json else []
             if not as_json:
                 write(_as_row(decisions, agents) if agents[1:] else _as_text(decisions[0], config))
         if as_json:
@@ -192,12 +190,9 @@ def decide_line(listed: Listed, agent: str, decide: Decide) -> Decision:
     return decision
 
 
-def _as_entries(decisions: list[Decision], agents: list[str]) -> list[dict[str, Any]]:
-    return [
-        {**decision._asdict(), "preferences": [one._asdict() for one in decision.preferences]}
-        | {"agent": agent}
-        for decision, agent in zip(decisions, agents, strict=True)
-    ]
+def _as_entry(decision: Decision, agent: str) -> dict[str, Any]:
+    preferences = [one._asdict() for one in decision.preferences]
+    return {**decision._asdict(), "preferences": preferences, "agent": agent}
 
 
 def _cell(text: str, agent: str) -> str:
