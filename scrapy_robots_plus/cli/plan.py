@@ -97,14 +97,10 @@ def _plans(
             continue
         seen.add(key)
         origin = site.origin if (site := site_of(listed.url)) else PATHS
-        host, most = (
-            without_www(site.host) if site else PATHS,
-            config.terms_of(site or ANY_SITE).max_pages,
-        )
+        host = without_www(site.host) if site else PATHS
+        most = config.terms_of(site or ANY_SITE).max_pages
         for agent, decision in zip(agents, decisions, strict=True):
-            plan = plans.get((origin, agent)) or plans.setdefault(
-                (origin, agent), Plan(origin, agent)
-            )
+            plan = plans.setdefault((origin, agent), Plan(origin, agent))
             plan.urls, plan.delay = plan.urls + 1, max(plan.delay, decision.delay or 0)
             if plan.urls == 1 or (decision.visit_time and not plan.allowed):
                 plan.limits = list(notes_on_limits(decision, config))
