@@ -7,12 +7,7 @@ from scrapy.settings import BaseSettings
 
 
 def use_browsers_proxy(settings: BaseSettings, fetch: Request, page: Request) -> None:
-    if proxy := _proxy_of(settings, page):
-        fetch.meta["proxy"] = proxy
-
-
-def _proxy_of(settings: BaseSettings, page: Request) -> str | None:
-    """scrapy-playwright takes it from its context's options, or else its browser's."""
+    """scrapy-playwright takes the proxy from its context's options, or else its browser's."""
     name = page.meta.get("playwright_context", "default")
     context = settings.getdict("PLAYWRIGHT_CONTEXTS").get(name)
     options = context or page.meta.get("playwright_context_kwargs") or {}
@@ -21,6 +16,6 @@ def _proxy_of(settings: BaseSettings, page: Request) -> str | None:
     scheme, _, address = proxy.get("server", "").rpartition("://")
     # The proxy's address is empty, or a placeholder such as per-context.
     if "." not in address and ":" not in address:
-        return None
+        return
     login = ":".join(quote(proxy.get(part, ""), safe="") for part in ("username", "password"))
-    return f"{scheme or 'http'}://{login + '@' if login != ':' else ''}{address}"
+    fetch.meta["proxy"] = f"{scheme or 'http'}://{login + '@' if login != ':' else ''}{address}"
