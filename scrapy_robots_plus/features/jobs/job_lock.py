@@ -24,18 +24,14 @@ class JobLock(hooks.OnePerCrawl):
             except Timeout:
                 problem = "another crawl is using it. Stop that one, or set JOBDIR to a new folder"
                 raise JobError(problem) from None
-        crawler.signals.connect(self.release, signals.engine_stopped)
-        crawler.signals.connect(self._release_if_never_started, signals.spider_closed)
-        crawler.signals.connect(self._note_start, signals.engine_started)
-        self._has_started = False
+        self._signals = crawler.signals
+        self._signals.connect(self.release, signals.engine_stopped)
+        # An engine that never starts sends no engine_stopped.
+        self._signals.connect(self.release, signals.spider_closed)
+        self._signals.connect(self._hold_until_stopped, signals.engine_started)
 
-    def _note_start(self) -> None:
-        self._has_started = True
-
-    def _release_if_never_started(self) -> None:
-        """An engine that never starts sends no engine_stopped."""
-        if not self._has_started:
-            self.release()
+    def _hold_until_stopped(self) -> None:
+        self._signals.disconnect(self.release, signals.spider_closed)
 
     def release(self) -> None:
         self._lock.release()
