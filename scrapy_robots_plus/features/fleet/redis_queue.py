@@ -188,12 +188,12 @@ class RedisQueue:
         with as_store_error():
             self.connection.client.hdel(self.keys["claims"], *claims)
 
-    def hold(self, claims: list[bytes]) -> None:
-        self._run(scripts.HOLD, *claims)
+    def hold(self, claim: bytes) -> None:
+        self._run(scripts.HOLD, claim)
 
-    def release(self, claims: list[bytes]) -> None:
+    def release(self, claim: bytes) -> None:
         with as_store_error():
-            self.connection.client.hdel(self.keys["held"], *claims)
+            self.connection.client.hdel(self.keys["held"], claim)
 
     def note_strikes(self, claim: bytes, strikes: int) -> None:
         self._run(scripts.STRIKE, claim, strikes)

@@ -22,9 +22,9 @@ local function clock()
     return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 local function name_of(entry) return entry:match('^[^%z]*') end
-local function first(name, skipped)
+local function first(name)
     local from, to = '[' .. name .. '\0', '(' .. name .. '\1'
-    return call('ZRANGEBYLEX', requests, from, to, 'LIMIT', skipped or 0, 1)[1]
+    return call('ZRANGEBYLEX', requests, from, to, 'LIMIT', 0, 1)[1]
 end
 local function size(name)
     return call('ZLEXCOUNT', requests, '[' .. name .. '\0', '(' .. name .. '\1')
@@ -194,11 +194,9 @@ for _, key in ipairs({claims, held}) do
 end
 """)
 HOLD = _script("""
-for _, claim in ipairs(ARGV) do
-    local entry = call('HGET', claims, claim)
-    if entry then call('HSET', held, claim, entry) end
-    call('HDEL', claims, claim)
-end
+local entry = call('HGET', claims, ARGV[1])
+if entry then call('HSET', held, ARGV[1], entry) end
+call('HDEL', claims, ARGV[1])
 """)
 STRIKE = _script("""
 local entry = call('HGET', claims, ARGV[1])

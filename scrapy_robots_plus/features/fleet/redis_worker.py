@@ -103,11 +103,11 @@ class Worker(Ledger[bytes]):
         self._send(self._queue.note_strikes, self.claims[request], strikes)
 
     def write_held(self, id: bytes) -> None:
-        self._send(self._queue.hold, [id])
+        self._send(self._queue.hold, id)
 
     def write_done(self, id: bytes, was_held: bool) -> None:
         if was_held:
-            self._send(self._queue.release, [id])
+            self._send(self._queue.release, id)
             return
         if not self._done:
             self._wakeups.call_later(FINISH_SECONDS, self.finish_claims)
@@ -215,7 +215,7 @@ class Worker(Ledger[bytes]):
             return request
         if self._outline_of(entry.data):
             self.unbuilt.note(request)
-            self.call(self._queue.hold, [claim])
+            self.call(self._queue.hold, claim)
         else:
             self.call(self._queue.move_aside, entry.data)
             self._done += [] if self.is_down else [claim]
