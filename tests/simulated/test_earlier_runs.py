@@ -6,13 +6,14 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from scrapy.http import HtmlResponse
 
 from scrapy_robots_plus.cli import main
 
 from ..lab import RESET, Answer, page
 from ..lab.answers import RULES, paced, pause
 from ..lab.limiters import TokenBucket
-from .common import lasted
+from .common import add_to, busy, lasted
 
 CLOSED = "User-agent: *\nDisallow: /"
 FORBIDDEN = Answer(status=403)
@@ -326,6 +327,49 @@ def test_pages_that_the_cache_lacks_keep_the_pause_and_hold_up_no_other_site(sim
     assert len(site.visits) == 41
     assert other.visits[-1].at < paused_at + 10
     assert paused_at + 50 <= site.visits[11].at < paused_at + 55
+
+
+def test_cached_pages_of_a_job_pass_a_pause_that_began_in_this_run(sim, cache):
+    site, job = sim.site(RULES, {"/busy": pause(50)}), str(sim.folder / "job")
+    sim.crawl(site.urls(20), **cache)
+    refused = {"url": site.url("/busy"), "meta": {"dont_retry": True}}
+    crawl = sim.start([refused, *busy(sim, 20)], JOBDIR=job, **cache)
+    sim.run(3)
+    add_to(crawl, site.urls(20))
+    sim.run(3)
+    assert set(site.urls(20)) < set(crawl.pages)
+
+
+def test_priorities_hold_after_a_pause_in_a_crawl_with_a_cache(sim, cache):
+    site = sim.site(RULES, {"/busy": pause(50)})
+    sim.crawl([site.url("/busy")], RETRY_ENABLED=False, **cache)
+    crawl = sim.start(busy(sim, 20), **cache)
+    add_to(crawl, [site.url("/first"), *site.urls(20, "/low")])
+    sim.run(10)
+    add_to(crawl, [{"url": url, "priority": 1} for url in site.urls(20, "/high")])
+    crawl.finish()
+    assert all(path.startswith("/high") for path in site.paths[1:21])
+
+
+@pytest.mark.parametrize(("seconds", "has_cache"), [(50, True), (5000, False)])
+def test_a_middleware_that_downloads_by_itself_gets_nothing_in_a_pause(
+    sim, cache, seconds, has_cache
+):
+    site, settings = sim.site(RULES, {"/api": [page(), pause(seconds)]}), cache if has_cache else {}
+    sim.crawl([site.url("/api?id=0")], **settings)
+    sim.crawl([site.url("/api")], RETRY_ENABLED=False, **settings)
+    paused_at, rendered_at = site.visits[-1].at, []
+
+    class Browser:
+        def process_request(self, request):
+            if "?id=" in request.url:
+                rendered_at.append(sim.now)
+                return HtmlResponse(request.url)
+            return None
+
+    crawl = sim.crawl(site.urls(5, "/api?id="), DOWNLOADER_MIDDLEWARES={Browser: 800}, **settings)
+    assert len(rendered_at) + crawl.reasons.count("delay_too_long") == 5
+    assert [at for at in rendered_at if at < paused_at + seconds] == []
 
 
 def test_a_copy_that_must_be_revalidated_is_not_replaced_by_a_failure(sim, cache):

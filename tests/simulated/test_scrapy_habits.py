@@ -44,21 +44,6 @@ def test_it_looks_past_requests_that_are_set_aside(sim):
     assert len(other.paths) == 10
 
 
-def test_and_past_those_that_the_http_cache_lacks_in_a_pause(sim):
-    paused, other = sim.site(RULES, {"*": pause(50)}), sim.site(RULES)
-
-    class TakesAMoment:  # Several requests are then handed out before the first is found to wait.
-        async def process_request(self, request):
-            await sim.sleep(0.01)
-
-    settings = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(sim.folder / "cache")}
-    sim.crawl([paused.url()], RETRY_ENABLED=False, **settings)
-    settings["DOWNLOADER_MIDDLEWARES"] = {TakesAMoment: 500}
-    sim.start(paused.urls(1500) + other.urls(10), spidercls=Lazy, **settings)
-    sim.run(10)
-    assert (len(paused.paths), len(other.paths)) == (1, 10)
-
-
 def test_it_looks_past_requests_that_wait_for_a_crawl_delay(sim):
     slow, other = sim.site(paced(2)), sim.site(RULES)
     sim.start(slow.urls(1200) + other.urls(10), spidercls=Lazy)

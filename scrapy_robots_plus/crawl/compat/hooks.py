@@ -285,10 +285,9 @@ def may_be_answered_ahead_of(engine: ExecutionEngine, cls: type) -> bool:
     """Whether a downloader middleware that may answer a request stands ahead of this one."""
     middlewares = getattr(engine.downloader.middleware, "middlewares", ())
     for one in takewhile(lambda one: not isinstance(one, cls), middlewares):
-        is_scrapys = type(one).__module__.startswith("scrapy.")
-        if isinstance(one, HttpCacheMiddleware) or (
-            hasattr(one, "process_request") and not is_scrapys
-        ):
+        is_known = type(one).__module__.startswith(("scrapy.", "scrapy_robots_plus."))
+        is_unknown = hasattr(one, "process_request") and not is_known
+        if is_unknown or isinstance(one, HttpCacheMiddleware):
             return True
     return False
 

@@ -19,6 +19,7 @@ from ...core.rules.fetching import Attempt, FetchedFile
 from ...core.rules.headers import http_date
 from ...urls import Site
 from ..common.messages import reply_of
+from ..compat import hooks
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +30,9 @@ class HttpCache:
     def __init__(self, crawler: Crawler, middleware: HttpCacheMiddleware, max_size: int) -> None:
         self._spider, self._storage, self._max_size = crawler.spider, middleware.storage, max_size
         self.is_offline, self._policy = middleware.ignore_missing, middleware.policy
+        # A middleware ahead of the cache may visit sites by itself, unless the user replays.
+        has_rival = hooks.may_be_answered_ahead_of(hooks.engine_of(crawler), HttpCacheMiddleware)
+        self.is_asked_first = self.is_offline or not has_rival
 
     def answers(self, page: Request) -> bool:
         """Whether the cache will answer or drop a page's request, so that its site is not asked."""

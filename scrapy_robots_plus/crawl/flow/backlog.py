@@ -26,6 +26,9 @@ class Queued(Protocol):
     def highest_priority(self) -> float | None:
         """None if the queue cannot tell cheaply."""
 
+    def peek(self) -> Request | None:
+        """The request that it would give next, if it can tell."""
+
     def examples(self) -> list[Request]:
         """Some of its requests. The robots.txt fetch takes its headers and proxy from them."""
 

@@ -4,7 +4,6 @@ from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
-from ...core.request import RequestState
 from ..common.messages import OWN_DONT_FILTER, PAUSED_PATHS, robots_txt_for_sitemap_spider
 from ..common.wakeups import Closing
 from .download import Download, Phase, Source
@@ -40,10 +39,13 @@ class Check:
             if is_for_robots_txt and (copy := robots_txt_for_sitemap_spider(request, state)):
                 return copy
             may_be_paused = download.dispatch and state.origin.host.gate.pauses.of_paths
-            if may_be_paused and self._waits_for_its_paths(request, state):
+            is_held_by_queue = may_be_paused and not state.given_up and waits.paused_paths(state)
+            if is_held_by_queue and not self._is_cached(request, must_be_sure=True):
                 # The request waits in a queue for the paused paths.
                 return waits.send_back(download, state)
-            if self._others.middlewares_answer:
+            # A later middleware may visit the site, so a request is denied before it gets there.
+            is_too_long = state.given_up and self._now() < state.pause.until
+            if self._others.middlewares_answer or (is_too_long and not self._is_cached(request)):
                 await self._others.take_turn(download, state)
         except Closing:
             return waits.send_back(download, state)
@@ -54,8 +56,6 @@ class Check:
         download.phase, download.checked_at = Phase.IN_MIDDLEWARES, self._now()
         return None
 
-    def _waits_for_its_paths(self, request: Request, state: RequestState) -> bool:
-        if state.given_up or not self._waits.paused_paths(state):
-            return False
+    def _is_cached(self, request: Request, must_be_sure: bool = False) -> bool:
         cache = self._waits.lookups.http_cache
-        return not (cache and cache.answers(request))
+        return bool(cache and (cache.is_asked_first or not must_be_sure) and cache.answers(request))

@@ -82,9 +82,6 @@ class Waits:
         is_out_of_line = wait.kind in (NotNow.SENT_TOO_OFTEN, NotNow.OUTAGE, NotNow.CLOSED)
         if is_out_of_line or self.paused_paths(state):
             self.capacity.release_queue(download)
-        elif wait.is_suspension and download.slot:
-            # The site's queue may be waiting for this slot, and must learn of the suspension.
-            self._wakeups.wake(download.slot)
         self.capacity.waits(download, wait)
         self._progress.wait_began(state, wait)
         try:

@@ -31,7 +31,7 @@ from .site_queue import QueueKey, SiteQueue
 
 # These waits end within moments, so a lazy start() does not read further ahead for them.
 _PASSING_WAITS = (WaitKind.LOOKUP, WaitKind.PROBE, WaitKind.CHECK, OwnLimit.OTHER_LOOKUPS)
-MOST_HANDED_OUT_EARLY = 1000  # Such requests may have to wait in the downloader after all.
+MOST_WITHOUT_RULES = 1000
 MOST_COMPARED = 8  # A host with more queues, such as one for each proxy, takes them in turn.
 
 
@@ -76,7 +76,8 @@ class Dispatcher:
         """The request that the queue should hand out in place of its first, to test its host."""
         head = self._queues[queue]
         health = head.origin.host.health if head and not head.given_up else None
-        return health.next_probe if health else None
+        probe = health.next_probe if health else None
+        return None if probe and self._is_next_cached(queue) else probe
 
     def denies_at_once(self, queue: Queued, request: Request) -> bool:
         """Deny a request past its budget here, if no errback needs it to pass the downloader."""
@@ -175,7 +176,8 @@ class Dispatcher:
             return None  # The request is handed out to be denied, or to be answered by the cache.
         if answer.kind is NotNow.OUTAGE and self._goes_without_rules():
             return None
-        if answer.is_suspension and lookups.http_cache and self._tries_the_cache(head, now):
+        is_allowed = answer.is_suspension and head.decide(now, needs_turn=False) is SEND
+        if is_allowed and self._is_next_cached(queue):
             return None
         head.waits(answer)
         self._on_wait(head, answer)
@@ -183,21 +185,14 @@ class Dispatcher:
 
     def _goes_without_rules(self) -> bool:
         """A request that a middleware ahead of ours answers needs no robots.txt."""
-        return self.backlog.may_be_answered_ahead and self._has_room_for_a_try
+        has_room = len(self.capacity.uncounted) < MOST_WITHOUT_RULES
+        return self.backlog.may_be_answered_ahead and has_room
 
-    def _tries_the_cache(self, head: QueueHead, now: float) -> bool:
-        """A suspended site's requests are handed out until the HTTP cache lacks one.
-
-        That one must wait for the site anyway, so the rest lose little by waiting behind it.
-        """
-        host = head.origin.host
-        needs_the_site = host.gate.line.first or host.refusals or head.paused_paths
-        is_allowed = head.decide(now, needs_turn=False) is SEND
-        return is_allowed and not needs_the_site and self._has_room_for_a_try
-
-    @property
-    def _has_room_for_a_try(self) -> bool:
-        return len(self.capacity.uncounted) < MOST_HANDED_OUT_EARLY
+    def _is_next_cached(self, queue: Queued) -> bool:
+        """Whether the queue's next request will not reach its site, and so need not wait."""
+        cache = self._lookups.http_cache if self._lookups else None
+        request = queue.peek() if cache and cache.is_asked_first else None
+        return bool(cache and request and cache.answers(request))
 
 
 def _has_a_delay(head: QueueHead | None) -> bool:

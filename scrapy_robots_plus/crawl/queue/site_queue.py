@@ -118,6 +118,15 @@ class SiteQueue:
             return bool(self._first)
         return self.next_priority.rank < other.next_priority.rank
 
+    def peek(self) -> Any:
+        if not self._is_searchable:
+            return None
+        first = self._first
+        priority, index = (
+            (first, 0) if first else next(self._outwards_from(0, self.next_priority.rank))
+        )
+        return _line_of(self.by_priority[priority])[index]
+
     def pop(self) -> Any:
         if first := self._first:
             self._first = None

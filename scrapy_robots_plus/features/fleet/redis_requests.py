@@ -63,5 +63,8 @@ class RemoteQueue:
     # Redis has been told that the site is suspended, for the other workers.
     is_marked: bool = False
 
+    def peek(self) -> None:
+        return None
+
     def examples(self) -> list[Request]:
         return [self.example] if isinstance(self.example, Request) else []

@@ -59,10 +59,13 @@ class StoredQueue(SiteQueue):
 
     def examples(self) -> list[Request]:
         ids = (id for ids in self.by_priority.values() for id in ids)
-        stored = list(filter(None, map(self._peek, islice(ids, MAX_PROXIES))))
+        stored = list(filter(None, map(self._load, islice(ids, MAX_PROXIES))))
         return [*stored[:1], *super().examples(), *stored[1:]]
 
-    def _peek(self, id: int) -> Request | None:
+    def peek(self) -> Request | None:
+        return self._load(super().peek())
+
+    def _load(self, id: int) -> Request | None:
         with suppress(Exception):  # Unpickling can raise anything.
             return self._job.load(id)
         return None
