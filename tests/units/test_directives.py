@@ -23,6 +23,11 @@ def refused(directives):
     return {purpose for purpose in PURPOSES if not directives.allows(purpose)}
 
 
+@pytest.mark.parametrize("tag", ["none", "noai", "noml", "nosnippet", "noimageai", "noimageindex"])
+def test_a_refusal_counts_behind_any_amount_of_text(tag):
+    assert tagged("x" * 60_000, tag).flags.keys() == tagged(tag).flags.keys() != set()
+
+
 @pytest.mark.parametrize(
     ("values", "flags"),
     [

@@ -23,7 +23,9 @@ _BOT_PREFIX = re.compile(
 )
 _EVERYONE = ("robots", "x-robots-tag")
 _WORDS = re.compile(r"[\w-]+").findall
-_REFUSALS = re.compile(r"\bno(?:index|follow|ai|ne)\b").findall
+_REFUSALS = re.compile(
+    rf"\b(?:{'|'.join(flag for flag in FLAGS if flag.startswith('no'))})\b"
+).findall
 _LONGEST_DATE = 80
 _NO_DATE = datetime(1, 1, 1, tzinfo=timezone.utc)
 _ZONE_HOURS = {
