@@ -134,6 +134,8 @@ def test_lint(run, lab):
         (["check", "--file", "robots.txt", "index.php"], "a path starting with /"),
         (["lint", "robots.old"], "cannot read robots.old"),
         (["check", "--purpose", "fun", "/a"], "any of search"),
+        (["show", "ftp://example.com/" + "a" * 300], "not a valid"),
+        (["status", "a" * 300], "there is no store"),
         (["check"], "give at least one URL"),
     ],
 )

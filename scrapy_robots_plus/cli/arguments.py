@@ -1,6 +1,5 @@
 """Tells the URLs among a command's arguments from the lists."""
 
-import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +8,7 @@ from typing import IO
 
 from ..robotstxt.text import decode
 from ..urls import site_of
-from .lines import lines_of, opened, unpacked
+from .lines import is_a_file, lines_of, opened, unpacked
 from .sitemaps import looks_like_xml, read_sitemap
 from .terminal import CommandError, complain
 from .url_lists import Listed, cleaned, read_list
@@ -53,7 +52,7 @@ def is_a_list(typed: str) -> bool:
     if re.fullmatch(r"/dev/stdin|/(?:dev|proc/self)/fd/\d+", typed):
         return True
     has_suffix, is_bare = bool(_LIST_NAME.search(typed)), "/" not in typed
-    is_file = os.path.isfile(typed)  # noqa: PTH113, since a long URL would make Path raise
+    is_file = is_a_file(typed)
     if has_suffix and is_bare and not is_file:
         raise CommandError(f"there is no file {typed}. For a site, write https://{typed}")
     is_file_of_no_kind = is_file and not has_suffix

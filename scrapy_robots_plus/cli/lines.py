@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import shutil
 import sys
 import zlib
@@ -26,6 +27,10 @@ _NOT_TEXT = {
     b"\x1f\x8b": "compressed",
     b"bplist": "a web archive",
 }
+
+
+def is_a_file(typed: str | Path) -> bool:
+    return os.path.isfile(typed)  # noqa: PTH113, since a long name would make Path raise
 
 
 def refuse_if_not_text(head: bytes, name: str) -> None:

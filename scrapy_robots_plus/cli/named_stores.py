@@ -11,6 +11,7 @@ from ..core.stores.user import user_file
 from ..settings import REDIS_SCHEMES, Config
 from ..stores import JOBDIR_FILE, open_store, require_redis
 from ..urls import without_password
+from .lines import is_a_file
 from .terminal import CommandError
 
 if TYPE_CHECKING:
@@ -61,9 +62,9 @@ def _urls(typed: str | None) -> list[str]:
     if typed.startswith(REDIS_SCHEMES):
         return [typed]
     path = Path(typed.removeprefix("sqlite:///"))
-    if (path / JOBDIR_FILE).is_file():
+    if is_a_file(path / JOBDIR_FILE):
         return [f"sqlite:///{path / JOBDIR_FILE}", *own]
-    if path.is_file():
+    if is_a_file(path):
         return [f"sqlite:///{path}", *own]
     raise CommandError(
         f"there is no store at {without_password(typed)}. Give a JOBDIR, sqlite:///PATH or "

@@ -16,7 +16,7 @@ from ..robotstxt.paths import path_of
 from ..robotstxt.text import as_lines, decode
 from ..settings import Config
 from ..urls import Site, is_private, require_site, site_of, without_password
-from .lines import refuse_if_not_text, wide_encoding
+from .lines import is_a_file, refuse_if_not_text, wide_encoding
 from .terminal import CommandError, complain
 
 _BARE_HOST = re.compile(
@@ -72,7 +72,7 @@ def read_file(path: str, must_have_rules: bool = False) -> Rules:
 def read_source(typed: str, agent: str | None = None, must_have_rules: bool = False) -> Rules:
     """A file's rules or a site's. `file.url` says which."""
     url = full_url(typed)
-    if "://" not in url or Path(typed).is_file():
+    if "://" not in url or is_a_file(typed):
         return read_file(typed, must_have_rules)
     site = require_site(url)
     if path_of(url) not in ("/", "/robots.txt"):
