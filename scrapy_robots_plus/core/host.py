@@ -44,7 +44,7 @@ class Host:
         self.proxies: tuple[str | None, ...] = ()
         # The start and the URL of the latest request that was served.
         self.last_served = -math.inf, ""
-        self.has_served = False  # The host has answered a page with a 2xx status.
+        self.has_served = False  # The host has answered a page with a 2xx or a 304.
         self.has_failed_before = False  # The host was failing when an earlier run ended.
         self.forgotten_at = 0.0  # The date of the last `robots-plus forget`.
         self._config, self._network, self._memory = config, network, memory
@@ -179,7 +179,7 @@ class Host:
         if started_at > self.last_served[0]:
             self.last_served = started_at, url
         if not self.has_served:
-            self.has_served = status < 300
+            self.has_served = status < 300 or status == 304
             self._network.page_served()
 
     def refused(self, failure: FetchFailure, started_at: float, now: float) -> None:

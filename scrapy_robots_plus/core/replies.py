@@ -39,7 +39,7 @@ class Sent(NamedTuple):
     retries: int = 0  # The retries that the request has had.
     retries_allowed: int = 0  # 0 if this failure may not be sent again.
     is_proxied: bool = False
-    retries_403: bool = False
+    is_listed: bool = False  # RETRY_HTTP_CODES or RETRY_EXCEPTIONS has this failure.
     is_handled: bool = False  # The spider handles this status, so it gets no extra try.
     can_stay_in_job: bool = False
     address: object = None  # The answer came from this IP address, if that is known.
@@ -115,7 +115,7 @@ class Replies:
             failure = failure._replace(cause="a block page", status=503, is_challenge=True)
         is_known_to_fail = host.outage is not None or host.has_failed_before
         has_worked = self._is_crawl and (host.has_served or is_known_to_fail)
-        is_listed = status == 500 or (status == 403 and sent.retries_403)
+        is_listed = status == 500 or (status == 403 and sent.is_listed)
         if failure.is_pages_failure or (has_worked and is_listed):
             return self.failed(state, sent, failure)
         # Note the failure, so that this page seems broken once another is served.
@@ -148,7 +148,7 @@ class Replies:
         self.sharing.widen_pause(host)
         may_be_the_proxy = failure.status is None and sent.is_proxied and len(host.proxies) > 1
         if may_be_the_proxy or state.skips_health or not self._config.backoff:
-            retries_left = _retries_left(sent, self._kind_of(state, sent, failure))
+            retries_left = _retries_left(sent, failure, self._kind_of(state, sent, failure))
             return Failed(failure, sent, Retry.USUAL, retries_left, pauses=pauses)
         attempt, health = self._attempt_of(state, sent, failure), host.ensure_health()
         retry = health.failed(attempt, self._count_waiting(host), now)
@@ -212,7 +212,7 @@ class Replies:
             state.probe,
             went_alone=state.is_last_try and host.gate.alone is state and not host.outage,
             retries_allowed=sent.retries_allowed,
-            retries_left=_retries_left(sent, kind),
+            retries_left=_retries_left(sent, failure, kind),
             may_be_free=may_get_more and may_repeat and is_worth_waiting,
             can_stay_in_job=sent.can_stay_in_job,
             paused_until=host.gate.pauses.of_host.until,
@@ -264,6 +264,8 @@ class Replies:
         return answer
 
 
-def _retries_left(sent: Sent, kind: Failure) -> int:
-    is_retried = kind is not Failure.BAN or sent.retries_403
+def _retries_left(sent: Sent, failure: FetchFailure, kind: Failure) -> int:
+    """A failure that stock Scrapy would not retry gets retries only if they can do no harm."""
+    is_harmless = sent.method in IDEMPOTENT_METHODS or failure.had_no_effect
+    is_retried = sent.is_listed or (is_harmless and kind is not Failure.BAN)
     return sent.retries_allowed - sent.retries if is_retried else 0

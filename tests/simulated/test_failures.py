@@ -480,6 +480,20 @@ def test_the_user_says_what_a_refusal_is(either_sim, wall):
     assert "/captcha" not in site.paths
 
 
+@pytest.mark.parametrize("method", ["POST", "PATCH"])
+@pytest.mark.parametrize(("status", "sends"), [(509, 1), (520, 1), (502, 3)])
+def test_an_order_that_may_have_had_its_effect_is_sent_as_in_stock(sim, method, status, sends):
+    site = sim.site(RULES, {"/order": Answer(status=status)})
+    crawl = sim.crawl([{"url": site.url("/order"), "method": method}])
+    assert (len(site.paths), crawl.reasons) == (sends, ["HttpError"])
+
+
+def test_a_ban_is_waited_out_in_a_crawl_that_only_revalidates(sim):
+    site = down_after(sim, 20, 60, FORBIDDEN, Answer(status=304))
+    crawl = sim.crawl(site.urls(100), HTTPERROR_ALLOWED_CODES=[304])
+    assert len(crawl.pages) == 100
+
+
 def test_a_test_of_refusals_that_raises_is_logged_once(sim):
     crawl = sim.crawl(sim.site(RULES).urls(5), ROBOTS_PLUS_IS_REFUSAL=lambda response: 1 / 0)
     assert len(crawl.pages) == 5

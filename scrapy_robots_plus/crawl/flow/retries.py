@@ -40,16 +40,18 @@ class Retries:
     def describe(self, download: Download, outcome: Response | Exception) -> Sent:
         request, is_scheduled = download.request, download.source is Source.SCHEDULER
         if isinstance(outcome, Response):
-            is_retried = outcome.status in self._statuses or self._is_added(request, outcome.status)
+            is_listed = outcome.status in self._statuses
+            is_retried = is_listed or self._is_added(request, outcome.status)
             is_handled, address = self._spider_handles(request, outcome.status), outcome.ip_address
         else:
-            is_retried, is_handled, address = isinstance(outcome, self._errors), False, None
+            is_listed = is_retried = isinstance(outcome, self._errors)
+            is_handled, address = False, None
         return Sent(
             request.method,
             request.meta.get("retry_times", 0),
             self._allowed(request) if is_retried else 0,
             is_proxied=bool(request.meta.get("proxy")),
-            retries_403=403 in self._statuses,
+            is_listed=is_listed,
             is_handled=is_handled,
             can_stay_in_job=is_scheduled and hooks.is_persistent(self._crawler),
             address=address,
