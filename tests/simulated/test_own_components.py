@@ -1,5 +1,6 @@
 """A project's own middlewares, processors and spiders work as they do in stock Scrapy."""
 
+import gzip
 import logging
 from contextlib import suppress
 
@@ -58,6 +59,19 @@ def test_a_middlewares_own_error_is_shown_once_with_a_fix_that_works(either_sim,
     assert logged.exc_info[0] is KeyError
     assert "ROBOTS_PLUS_COPY_META" in logged.getMessage()
     assert len(either_sim.crawl(requests, ROBOTS_PLUS_COPY_META=["shop"], **settings).pages) == 3
+
+
+def test_a_middlewares_missing_file_is_no_outage(sim):
+    class ReadsProxies:
+        def process_request(self, request):
+            (sim.folder / "proxies.txt").read_text()
+
+    began_at = sim.now
+    crawl = sim.crawl(sim.site(RULES).urls(50), DOWNLOADER_MIDDLEWARES={ReadsProxies: 543})
+    (logged,) = [one for one in sim.records if one.exc_info]
+    sim.records.remove(logged)
+    assert logged.exc_info[0] is FileNotFoundError
+    assert crawl.closed_at < began_at + 1
 
 
 class Archive:
@@ -169,6 +183,22 @@ def test_nofollow_on_a_sitemap_drops_nothing(sim, spidercls):
     settings = {"ROBOTS_PLUS_PURPOSES": ["search"]}
     sim.crawl([site.url("/map.xml")], spidercls=spidercls, spider=spider, **settings)
     assert "/a" in site.paths
+
+
+@pytest.mark.parametrize(
+    "body",
+    [gzip.compress(b"<urlset>" + b" " * 9000), "<urlset>".encode("utf-16"), "<!-- > --><urlset>"],
+    ids=["gzip", "utf-16", "comment"],
+)
+def test_nor_on_one_that_is_saved_in_another_way(sim, body):
+    site = sim.site(RULES, {"/map": page(body, X_Robots_Tag="nofollow")})
+
+    class Reader(Simulated):
+        def parse(self, response):
+            yield Request(site.url("/a"))
+
+    sim.crawl([site.url("/map")], spidercls=Reader, ROBOTS_PLUS_PURPOSES=["search"])
+    assert site.paths == ["/map", "/a"]
 
 
 def test_a_page_that_only_mentions_a_sitemap_keeps_its_nofollow(sim):

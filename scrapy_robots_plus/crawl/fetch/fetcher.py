@@ -32,6 +32,9 @@ from .servers import Servers
 
 logger = logging.getLogger(__name__)
 
+# Scrapy takes any OSError for the network's, but these can only be a middleware's own.
+_FILE_ERRORS = FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError
+
 
 class Fetcher:
     def __init__(
@@ -92,6 +95,7 @@ class Fetcher:
             if is_put_off:
                 return failure._replace(was_put_off=True)
             may_be_passing = isinstance(error, (*hooks.NETWORK_ERRORS, CloseSpider))
+            may_be_passing &= not isinstance(error, _FILE_ERRORS)
             if hop.passed_middlewares or may_be_passing or self._wakeups.stops_at:
                 return failure
             if not isinstance(error, IgnoreRequest):

@@ -4,18 +4,23 @@ import mimetypes
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from scrapy.http import HtmlResponse, Response
+from w3lib.html import remove_comments
 
+from ...core.rules.bodies import decoded
 from ...crawl.common.messages import body_of, request_states, sent_agent
 from ...crawl.compat import hooks
 from ...robotstxt import RobotsTxt
+from ...robotstxt.text import decode
 from .directives import HEADERS, Directives, metas_of, of_an_image, read_directives
 from .policy import preferences
 
 _HEADERS = {name.encode(): name for name in HEADERS}
-_SITEMAP_START = re.compile(rb"[^<]*(?:<[?!][^>]*>\s*)*<(?:\w+:)?(?:urlset|sitemapindex)\b")
+_SITEMAP_START = re.compile(r"[^<]*(?:<[?!][^>]*>\s*)*<(?:\w+:)?(?:urlset|sitemapindex)\b")
+_START_BYTES = 4000
 _read: WeakKeyDictionary[Response, tuple[str, Directives]] = WeakKeyDictionary()
 
 
@@ -55,10 +60,16 @@ def is_for_crawlers(response: Response) -> bool:
     """Whether it is a sitemap or a robots.txt, whose URLs are there to be followed."""
     if response.request and hooks.is_a_sitemap_spiders(response.request):
         return True
-    if _SITEMAP_START.match(body_of(response)[:2000]) or response.url.endswith("/robots.txt"):
+    if _starts_like_a_sitemap(body_of(response)) or response.url.endswith("/robots.txt"):
         return True
     robots = None if isinstance(response, HtmlResponse) else get_robots_txt(response)
     return robots is not None and response.url in robots.sitemaps
+
+
+def _starts_like_a_sitemap(body: bytes) -> bool:
+    with suppress(ValueError):  # Most sitemaps are not compressed.
+        body, _ = decoded(body, "gzip", _START_BYTES)
+    return bool(_SITEMAP_START.match(remove_comments(decode(body[:_START_BYTES])[0])))
 
 
 def is_image(response: Response) -> bool:
