@@ -16,7 +16,7 @@ def run(options: Namespace) -> int:
     site = typed_site(options.site)
     with stores_named(options.store) as stores:
         host = without_www(site.host)
-        budgeted = [one for one in stores if spending.clear(one, lambda name, _: name == host)]
+        budgeted = [one for one in stores if spending.reset(one, host)]
         names = [store.name for store in stores if _forget(site, store) or store in budgeted]
     shown = site.origin.partition("://")[2]
     if options.json:
@@ -28,8 +28,12 @@ def run(options: Namespace) -> int:
         print(
             f"No pause or file of {printable(shown)} was stored. `robots-plus status` lists sites."
         )
-    if stores:
-        print(f"Its budget counts from 0 again{'' if budgeted else ', if it has one'}.")
+        if options.store is None:
+            print("If your crawl uses Redis, add the server's URL to this command.")
+    if budgeted:
+        print("Its budget counts from 0 again.")
+    elif stores:
+        print("Its budget counts from 0 again, if it has one outside a job or a fleet.")
     return 0
 
 

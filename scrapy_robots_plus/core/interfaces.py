@@ -36,7 +36,7 @@ class Schedule(Protocol):
 
 
 class Budget(Protocol):
-    """Limits how much a site is asked for. What it counted before `forgotten_at` is void."""
+    """Limits how much a site is asked for. `forgotten_at` is the user's latest `forget`."""
 
     def denial(
         self, site: Site, terms: Terms, forgotten_at: float, is_counted: bool = False

@@ -128,6 +128,7 @@ class Sharing:
         self.began_on = clock.date()
         # If so, only one worker fetches each file.
         self.shares_files = files is paces[0] and files.store.shared
+        # The latest notice from each store that is listened to.
         self._cursors: dict[StoreCalls, str | None] = dict.fromkeys(paces)
         self._shares_pace = sites.config.obey_crawl_delay
         self._leases: dict[RequestState, list[Lease]] = {}
@@ -311,9 +312,8 @@ class Sharing:
         is_for_a_start: bool = False,
     ) -> list[Snapshot]:
         """Take in what other processes have learned about an origin's host."""
-        readings = [
-            self._begin_reading(pace, origin, change, is_for_a_start) for pace in self.paces
-        ]
+        stores = self.paces if is_for_a_start else self._cursors
+        readings = [self._begin_reading(one, origin, change, is_for_a_start) for one in stores]
         snapshots = [known for one in readings if (known := await self._take_in(origin.host, one))]
         # A `forget` in one store has also cleared in memory what the other store says, so read
         # again.
@@ -382,6 +382,10 @@ class Sharing:
                 advice = f". {pause_advice(host, host.gate.pauses.binding(paths))}."
                 self._log_wait(host, left, reading.store_name, advice)
 
+    def listen_to(self, store: StoreCalls) -> None:
+        """Hear of a `forget` in a store that holds no turns."""
+        self._cursors.setdefault(store, None)
+
     async def follow(self) -> None:
         """Keep up with other processes, without a call for each request or each host."""
         while True:
@@ -389,7 +393,7 @@ class Sharing:
             await self.catch_up()
 
     async def catch_up(self) -> None:
-        for pace in self.paces:
+        for pace in self._cursors:
             if notices := await pace.ask("", methodcaller("notices", self._cursors[pace])):
                 if pace is self.paces[0]:
                     self.sites.network.store_is_back()

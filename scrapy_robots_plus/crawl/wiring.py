@@ -199,6 +199,8 @@ def _build_flow(
         from ..features.terms.edits import follow_edits
 
         wakeups.spawn(partial(follow_edits, crawler, sites, wakeups))
+        if config.store and (store_of_budgets := _store_of_the_job(crawler)):
+            sharing.listen_to(store_of_budgets)
 
     def spider_opened(middleware: type) -> None:
         handlers.warn_of_unknown_handlers()

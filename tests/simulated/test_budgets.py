@@ -132,9 +132,23 @@ def test_a_job_has_one_budget_until_it_is_forgotten(sim, job, store, capsys):
     assert len(site.paths) == 6
 
 
+def test_forget_leaves_the_budgets_of_other_jobs_alone(sim):
+    site, settings = sim.site(RULES), for_all(max_pages=3)
+    one, other = str(sim.folder / "one"), str(sim.folder / "other")
+    for folder in one, other:
+        sim.crawl(site.urls(3), JOBDIR=folder, **settings)
+    main(["forget", site.host, one])
+    main(["forget", site.host])
+    assert sim.crawl(site.urls(3, "/new"), JOBDIR=other, **settings).reasons == ["budget"] * 3
+    assert len(sim.crawl(site.urls(5, "/new"), JOBDIR=one, **settings).pages) == 3
+
+
 def test_a_running_crawl_takes_up_a_budget(either_sim):
     site, file = trap(either_sim, paced(1)), either_sim.folder / "sites.toml"
     file.write_text("")
+    either_sim.crawl([either_sim.site(paced(1)).url()])
+    main(["forget", site.host])  # What was forgotten before the run takes nothing off its count.
+    either_sim.run(1)
     crawl = either_sim.start([site.url()], spider={"follow": True}, ROBOTS_PLUS_SITES=file)
     either_sim.run(10)
     file.write_text('["*"]\nmax_pages = 30')
@@ -166,12 +180,15 @@ def test_verify_accepts_what_was_counted_before_an_edit_lowered_the_budget(eithe
     assert main(["verify", trail]) == 0
 
 
-@pytest.mark.parametrize("pace_by", ["host", "address"])
+@pytest.mark.parametrize(
+    ("pace_by", "store"), [("host", None), ("address", None), ("host", "private")]
+)
 @pytest.mark.parametrize("other_sites", [0, 20], ids=["in memory", "evicted"])
-def test_forget_gives_a_running_job_its_budget_back(sim, job, pace_by, other_sites):
+def test_forget_gives_a_running_job_its_budget_back(sim, job, pace_by, store, other_sites):
     site, settings = sim.site(RULES), {"ROBOTS_PLUS_PACE_BY": pace_by, "ROBOTS_PLUS_CACHE_SIZE": 5}
     sim.addresses, terms = {site.host: "192.0.2.1"}, {site.host: {"max_pages": 3}}
-    crawl = sim.start(busy(sim, 100), ROBOTS_PLUS_SITES=terms, **settings, **job)
+    settings |= {"ROBOTS_PLUS_STORE": store, **job}
+    crawl = sim.start(busy(sim, 100), ROBOTS_PLUS_SITES=terms, **settings)
     for urls in site.urls(5), [sim.site(RULES).url() for _ in range(other_sites)]:
         for url in urls:
             crawl.crawler.engine.crawl(Request(url))  # An errback's failure would keep the site.

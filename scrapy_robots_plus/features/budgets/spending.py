@@ -26,7 +26,9 @@ class Spending:
         # The pages that each host has had in this run, for a budget that an edit has added since.
         self.fetched_before_edit: Mapping[str, int] = {}
         self._store, self._fleet = store, fleet
-        self._spent: dict[str, Document] = {}
+        # Each host's count, with the date of the latest `forget` that was known when it was read.
+        self._spent: dict[str, tuple[Document, float]] = {}
+        self._began_on = time.time()
 
     def denial(
         self, site: Site, terms: Terms, forgotten_at: float, is_counted: bool = False
@@ -47,10 +49,11 @@ class Spending:
         host = without_www(site.host)
         if terms.max_bytes is not None:
             self.on_bytes_limited()
-        least_pages = 0 if forgotten_at else self.fetched_before_edit.get(host, 0)
-        spend = partial(_spend, terms, forgotten_at, self._known(host, forgotten_at), least_pages)
+        least_pages = 0 if forgotten_at > self._began_on else self.fetched_before_edit.get(host, 0)
+        spend = partial(_spend, terms, self._known(host, forgotten_at), least_pages)
         stored = await self._store.ask(host, self._update(host, spend)) if self._store else None
-        is_counted, self._spent[host] = stored or spend({}, time.time())
+        is_counted, spent = stored or spend({}, time.time())
+        self._spent[host] = spent, forgotten_at
         return None if is_counted else self.denial(site, terms, forgotten_at)
 
     def received(self, site: Site, size: int) -> None:
@@ -58,45 +61,50 @@ class Spending:
             if spent:
                 spent["bytes"] += size
 
-        add(self._spent.get(host := without_www(site.host), {}), 0)
+        add(self._known(host := without_www(site.host)), 0)
         if self._store:
             self._store.tell(host, self._update(host, add))
 
     def clear(self) -> None:
         """The fleet's queue has been emptied, so its next crawl starts afresh."""
         if self._store:
-            self._store.tell("", partial(clear, is_chosen=lambda _, fleet: fleet == self._fleet))
+            self._store.tell("", partial(_clear, fleet=self._fleet))
 
-    def _known(self, host: str, forgotten_at: float) -> Document:
-        spent = self._spent.get(host)
-        return spent if spent and spent["since"] >= forgotten_at else {}
+    def _known(self, host: str, forgotten_at: float = 0) -> Document:
+        """A `forget` voids only what is in memory, since it may have been meant for another job."""
+        spent, read_under = self._spent.get(host, ({}, 0))
+        return spent if read_under >= forgotten_at else {}
 
     def _update(self, host: str, change: Callable[[Document, float], T]) -> Callable[[Store], T]:
         key = f"{PREFIX}{host} {self._fleet}".rstrip()
         return lambda store: store.update(key, change)
 
 
-def clear(store: Store, is_chosen: Callable[[str, str], bool]) -> bool:
-    """Clear the budgets whose host and fleet are chosen. True if there were any."""
-    names = {key: key.removeprefix(PREFIX).partition(" ") for key in store.documents(PREFIX)}
-    chosen = [key for key, (host, _, fleet) in names.items() if is_chosen(host, fleet)]
-    for key in chosen:
-        store.update(key, lambda spent, now: spent.clear())
-    return bool(chosen)
+def reset(store: Store, host: str) -> bool:
+    """Have a host's budgets count from 0 again. True if there were any."""
+    keys = [key for key in store.documents(PREFIX) if key.partition(" ")[0] == PREFIX + host]
+    for key in keys:
+        store.update(key, lambda spent, now: spent.update(_nothing(now)))
+    return bool(keys)
+
+
+def _clear(store: Store, fleet: str) -> None:
+    for key in store.documents(PREFIX):
+        if key.partition(" ")[2] == fleet:
+            store.update(key, lambda spent, now: spent.clear())
+
+
+def _nothing(now: float) -> Document:
+    return {"pages": 0, "bytes": 0, "since": now}
 
 
 def _spend(
-    terms: Terms,
-    forgotten_at: float,
-    in_memory: Document,
-    least_pages: int,
-    spent: Document,
-    now: float,
+    terms: Terms, in_memory: Document, least_pages: int, spent: Document, now: float
 ) -> tuple[bool, Document]:
     """Count a request, unless the budget is spent."""
-    if not spent or spent["since"] < forgotten_at:
+    if not spent:
         # A worker that closes may empty the store, and the others then count on from memory.
-        spent.update(in_memory or {"pages": 0, "bytes": 0, "since": max(now, forgotten_at)})
+        spent.update(in_memory or _nothing(now))
     spent["pages"] = max(spent["pages"], least_pages)
     has_room = _rule_met(spent, terms) is None
     spent.update(pages=spent["pages"] + has_room, expires_at=now + SECONDS_KEPT)
