@@ -402,6 +402,23 @@ def test_hosts_that_share_a_pace_are_forgotten_together(sim, capsys):
     assert (len(spent.paths), main(["verify", trail])) == (6, 0)
 
 
+@pytest.mark.parametrize(("store", "status"), [(None, 0), ("private", 1)])
+def test_verify_checks_the_gaps_between_names_on_one_address(sim, store, status):
+    sites, trail = [sim.site(paced(10)) for _ in range(2)], str(sim.folder / "trail.jsonl")
+    sim.addresses = {site.host: "192.0.2.1" for site in sites}
+    settings = {"ROBOTS_PLUS_PACE_BY": "address", "ROBOTS_PLUS_REPORT": trail}
+    for site in sites:
+        sim.crawl(site.urls(2), ROBOTS_PLUS_STORE=store, **settings)
+    assert main(["verify", trail]) == status
+
+
+def test_verify_counts_the_denials_of_a_budget(sim, capsys):
+    trail = str(sim.folder / "trail.jsonl")
+    sim.crawl(sim.site(RULES).urls(5), ROBOTS_PLUS_REPORT=trail, **for_all(max_pages=3))
+    main(["verify", trail])
+    assert "requests: 3, denials: 2," in capsys.readouterr().out
+
+
 def test_www_and_its_bare_name_keep_one_delay_on_two_addresses(sim):
     bare, www = (sim.site(paced(10), host=name) for name in ("shop.test", "www.shop.test"))
     sim.addresses = {bare.host: "192.0.2.1", www.host: "192.0.2.2"}

@@ -47,6 +47,7 @@ class Audit:
         self._pauses: dict[str, list[_Span]] = {}  # Each host's pauses, until they are long over.
         # The delays that edits of the terms gave each origin.
         self._edits: dict[str, list[_Span]] = {}
+        self._addresses: dict[tuple[str, str], str] = {}  # A key is a run and a host.
         self._limits = LimitsAudit()
         self._starts: dict[str, Event] = {}  # The "run" event of each run.
 
@@ -77,6 +78,7 @@ class Audit:
             self._edits.setdefault(event["url"], []).append(edit)
         if kind == "terms":
             self._terms[event["run"], event["number"]] = Terms.from_json(event["terms"])
+        self.counts["denials"] += kind == "denial" or event.get("reason") == "disallowed"
         is_by_rules = event.get("reason") == "purpose" and "sha256" in event
         if event.get("reason") == "disallowed" or (kind == "denial" and is_by_rules):
             return self._denial(event, place)
@@ -88,7 +90,8 @@ class Audit:
 
     def _pace_names(self, event: Event, site: Site) -> list[str]:
         """Any two runs share a host, but the ports of loopback only through a store."""
-        host, own = without_www(site.host), self._runs[event["run"]].pace_name(site)
+        host, run = without_www(site.host), event["run"]
+        own = self._addresses.get((run, host)) or self._runs[run].pace_name(site)
         if not is_loopback(host):
             return list({host, own})
         has_store = self._starts[event["run"]].get("has_store")
@@ -155,7 +158,6 @@ class Audit:
         return []
 
     def _denial(self, event: Event, place: tuple[str, int]) -> list[str]:
-        self.counts["denials"] += 1
         if (file := self._file_of(event, require_site(url := event["url"]))) is None:
             return [f"{url} was denied under a robots.txt that is not in the trail"]
         return self._check(event, file, place)
@@ -163,6 +165,8 @@ class Audit:
     def _request(self, event: Event, place: tuple[str, int]) -> list[str]:
         config, site = self._runs[event["run"]], require_site(url := event["url"])
         self.counts["requests"] += 1
+        if "address" in event:
+            self._addresses[event["run"], without_www(site.host)] = event["address"]
         if bypass := event.get("bypass"):
             self.counts["bypassed"] += 1
             is_sound = bypass != "ROBOTS_PLUS_IGNORE_HOSTS" or config.ignores(site)

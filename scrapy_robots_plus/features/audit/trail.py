@@ -34,7 +34,7 @@ from ...crawl.interfaces import Observer
 from ...crawl.reports.sites import get_sites
 from ...settings import PRIVATE_STORE, Config, obeys_robots_txt, uses_scrapy_redis
 from ...terms import NO_TERMS, Terms
-from ...urls import Site, without_credentials, without_query
+from ...urls import Site, is_address, without_credentials, without_query
 from ..signing import Signs
 from .report_page import Report
 
@@ -100,6 +100,8 @@ class Trail(Observer):
         details: dict[str, Any] = {"bytes": state.size} if state.origin.budget else {}
         if state.counted_at is not None and state.counted_at > -math.inf:
             details["counted"] = self._date(state.counted_at)
+        if state.origin.config.pace_by == "address" and is_address(state.origin.host.name):
+            details["address"] = state.origin.host.name
         self._sent(state, state.started_at, ended_at, state.status, **details)
 
     def _sent(
