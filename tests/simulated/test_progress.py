@@ -141,6 +141,15 @@ def test_a_stop_says_what_it_left(either_sim, has_a_job, capsys):
         assert entry.get("queued_sites") == known
 
 
+def test_status_gives_no_earlier_runs_queue_for_that_of_a_running_job(sim, capsys):
+    site, folder = sim.site(paced(10)), str(sim.folder / "job")
+    sim.crawl([site.url()], JOBDIR=folder)
+    sim.start(site.urls(5), JOBDIR=folder)
+    sim.run(1)
+    main(["status", folder, "--json"])
+    assert "queued_sites" not in capsys.readouterr().out
+
+
 def test_only_20_sites_have_a_denial_at_info(sim):
     sim.crawl([sim.site(RULES).url("/private") for _ in range(30)])
     assert sim.log.count("Forbidden by robots.txt") == 20

@@ -15,15 +15,18 @@ SECONDS_KEPT = 10 * 365 * 86400
 def note_queued_sites(rows: SiteRows, store: StoreCalls | None, backlog: Backlog) -> None:
     noted: object = ()
 
-    def note(most: int | None) -> None:
+    def note(most: int | None, is_known: bool = True) -> None:
         nonlocal noted
         largest = Counter(rows.queued()).most_common(most)
         # Another scheduler's queue cannot be seen, so an earlier run's figures must go.
-        sites = {site.origin: size for site, size in largest} if backlog.scheduler_queues else None
+        is_known &= bool(backlog.scheduler_queues)
+        sites = {site.origin: size for site, size in largest} if is_known else None
         if store and sites != noted:
             noted = sites
             store.tell("", lambda store: store.update(QUEUED_SITES, partial(_replace, sites)))
 
+    # After an early kill, the last run's figures would pass for ours. start() has yet to run.
+    note(MOST_WHILE_RUNNING, is_known=bool(backlog.by_site))
     rows.on_stats.append(partial(note, MOST_WHILE_RUNNING))
     rows.on_closed.append(partial(note, None))
 
