@@ -148,10 +148,10 @@ def _as_text(state: dict[str, Any]) -> str:
     lines = [
         coloured(printable(state["key"]), "bold"),
         "  workers: {workers}, queued: {queued:,}, claimed: {claimed:,}".format(**state),
-        "  sites: {sites:,}, of which suspended: {sites_set_aside:,}".format(**state),
+        "  queues: {sites:,}, of which suspended: {sites_set_aside:,}".format(**state),
     ]
     for site in state["slowest"]:
         left = duration(site["seconds_left"])
-        pace = f"delay {site['delay']:g} s, {site['queued']:,} queued, {left} left"
+        pace = f"delay {site['delay']:g} s, {site['queued']:,} queued, {left} at that pace"
         lines.append(f"  {printable(site['site'])}: {pace}")
     return "\n".join(lines + _largest_as_text(state))

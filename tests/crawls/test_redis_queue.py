@@ -92,7 +92,7 @@ def test_slow_sites_hold_up_no_worker_and_status_names_them(lab, fleet):
     assert state["queued"] == 60
     assert [site["queued"] for site in state["queued_sites"]] == [2] * 30
     assert state["slowest"][0]["seconds_left"] == 400
-    assert "delay 200 s, 2 queued, 0:06:40 left" in command("status", fleet["REDIS_URL"])[1]
+    assert "delay 200 s, 2 queued, 0:06:40 at that pace" in command("status", fleet["REDIS_URL"])[1]
 
 
 def test_priorities_hold_and_nothing_is_left_behind(lab, fleet, redis_server):
@@ -319,6 +319,24 @@ def test_the_configured_server_is_asked_again_when_its_primary_is_gone(new_serve
     connection.reconnect()
     assert connection.client.info()["tcp_port"] == configured.port
     connection.client.close()
+
+
+def test_a_worker_knows_the_hours_of_a_site_that_another_has_suspended(lab, fleet):
+    closed, slow, file = lab.site(RULES), lab.site(paced(200)), lab.folder / "sites.toml"
+    hour = time.gmtime().tm_hour
+    file.write_text(f'["{closed.host}"]\nhours = "{(hour + 5) % 24}:00-{(hour + 7) % 24}:00"')
+    settings = {"ROBOTS_PLUS_SITES": str(file), **fleet}
+    first = lab.start([*closed.urls(3), *slow.urls(5)], **settings)
+    eventually(lambda: slow.paths and "suspended: 1" in command("status", fleet["REDIS_URL"])[1])
+    first.interrupt()
+
+    other = lab.site(RULES)
+    second, third = (lab.start([other.url(f"/{name}")], **settings) for name in "ab")
+    eventually(lambda: len(other.paths) == 2)
+    assert f"{closed.origin} (3, closed)" in second.interrupt().log
+    file.write_text('["*"]')
+    eventually(lambda: len(closed.paths) == 3)
+    assert third.interrupt().stats["robots_plus/left"] == 4
 
 
 def test_a_fleet_follows_edits_of_its_terms_and_a_forgotten_pause(lab, fleet):

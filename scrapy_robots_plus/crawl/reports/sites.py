@@ -156,7 +156,7 @@ class SiteRows(hooks.OnePerCrawl):
             return []
         (queued, busy), now, rows = self._in_downloader(), self._capacity.wakeups.now(), []
         queued.update(in_queues)
-        origins = {site: self._capacity.sites.origins.get(site) for site in sites | busy}
+        origins = {site: self._origin_of(site, queued[site]) for site in sites | busy}
         turns = _turns_needed(filter(None, origins.values()), queued)
         for site, origin in origins.items():
             delay = max(origin.delay, origin.host.lasting_delay) if origin else 0
@@ -172,6 +172,13 @@ class SiteRows(hooks.OnePerCrawl):
             fetched, denied = counts.fetched + counts.fetched_unchecked, counts.denied
             rows.append(SiteRow(site.origin, fetched, denied, size, delay, seconds_left, state))
         return rows
+
+    def _origin_of(self, site: Site, queued: int) -> Origin | None:
+        """A site's hours are known from its terms, even before any request has come to it."""
+        assert self._capacity
+        sites = self._capacity.sites
+        has_hours = queued and sites.config.sites and sites.config.terms_of(site).hours
+        return sites.origin(site) if has_hours else sites.origins.get(site)
 
     def _state_of(self, origin: Origin, now: float) -> tuple[State, float]:
         """The state of a site that has requests left, and the end of any time that it has named."""

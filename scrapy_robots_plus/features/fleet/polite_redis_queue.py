@@ -145,6 +145,10 @@ class PoliteRedisQueue(Observer):
 
     def terms_changed(self, origins: list[Origin]) -> None:
         self._shorten_delays()
+        # The worker that suspended a site may have left, so look at each such site again.
+        for offer in self._worker.call(self._queue.all_suspended) or ():
+            self._adopt(offer)
+        hooks.wake(self._engine)
 
     def clear(self) -> None:
         self._worker.call(self._queue.clear)
@@ -155,6 +159,7 @@ class PoliteRedisQueue(Observer):
         is_small = self._fleet.sites <= MOST_LOOKED_AT
         if not is_small or (queued := self._worker.call(self._queue.queued_sites)) is None:
             return None
+        self.queued = queued.total()
         return {site: size for origin, size in queued.items() if (site := site_of(origin))}
 
     @property
