@@ -143,6 +143,12 @@ def test_a_trail_that_says_what_was_left(stored):
     assert "unreachable, 4 left" in page.read_text()
 
 
+@pytest.mark.parametrize("stored", ["54677e2"], indirect=True)
+def test_a_trail_whose_names_share_an_address(stored, capsys):
+    assert main(["verify", str(stored / "trail.jsonl")]) == 0
+    assert "requests: 4, denials: 0, gaps: 3" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("stored", ["1985944"], indirect=True)
 def test_a_store_that_paces_a_name_by_its_address(stored, sim):
     site, began_at = sim.site(), sim.now
