@@ -340,6 +340,16 @@ def test_cached_pages_of_a_job_pass_a_pause_that_began_in_this_run(sim, cache):
     assert set(site.urls(20)) < set(crawl.pages)
 
 
+def test_a_pause_does_not_hide_the_users_cache_control_from_the_cache(sim, cache):
+    site = sim.site(RULES, {"/busy": pause(50), "*": page(Cache_Control="max-age=9999")})
+    sim.crawl(site.urls(5), **cache, **REVALIDATING)
+    sim.crawl([site.url("/busy")], RETRY_ENABLED=False)
+    anew = {"DEFAULT_REQUEST_HEADERS": {"Cache-Control": "no-cache"}}
+    sim.crawl(site.urls(5), **anew, **cache, **REVALIDATING)
+    assert len(site.paths) == 11
+    assert site.visits[6].at >= site.visits[5].at + 50
+
+
 def test_priorities_hold_after_a_pause_in_a_crawl_with_a_cache(sim, cache):
     site = sim.site(RULES, {"/busy": pause(50)})
     sim.crawl([site.url("/busy")], RETRY_ENABLED=False, **cache)

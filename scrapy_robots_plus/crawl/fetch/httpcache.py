@@ -36,6 +36,7 @@ class HttpCache:
 
     def answers(self, page: Request) -> bool:
         """Whether the cache will answer or drop a page's request, so that its site is not asked."""
+        page = page.copy()  # A policy remembers a request's headers, which middlewares add to.
         with suppress(Exception):  # Scrapy's middleware will report the storage's error.
             if not page.meta.get("dont_cache") and self._policy.should_cache_request(page):
                 if (copy := self._storage.retrieve_response(self._spider, page)) is None:
