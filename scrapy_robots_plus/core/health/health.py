@@ -318,7 +318,7 @@ class Health:
         if attempt.failure is Failure.ERROR or not found.seems_broken:
             probing.set_failure(attempt.failure, now)
             probing.is_for_refusals = not self._pages.is_unlike_refusals(attempt)
-        elif self.names_times and attempt.failure is not Failure.PAUSE:
+        elif (self.names_times or found.is_lone) and attempt.failure is not Failure.PAUSE:
             probing.failure = Failure.ERROR
         self.pace.share(probing.failure in (Failure.TOO_MANY, Failure.PAUSE), now)
         # Lower priorities are held back only as long as the failed requests are worth waiting for.
