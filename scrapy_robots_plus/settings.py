@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .features.terms.source import SiteTerms
 
 PREFIX = "ROBOTS_PLUS_"
+_LIKE_OUR_PREFIX = re.compile(r"ROBOTS?_?PLUS_").match
 PRIVATE_STORE = "private"
 # The shell keeps a fleet's scheduler under this name, and so still shares the fleet's turns.
 FLEET_SCHEDULER = "_ROBOTS_PLUS_FLEET_SCHEDULER"
@@ -59,6 +60,7 @@ class Config:
     signature_agent: str | None = None
     signature_form: str = "string"
     waives_robots_txt: bool = False  # A crawl takes this from ROBOTSTXT_OBEY.
+    download_timeout: float = 0  # A crawl takes this from DOWNLOAD_TIMEOUT.
     # No setting gives this. It is true at `scrapy shell` or `fetch`, where a person waits.
     interactive: bool = False
     # No setting gives this either. It is true in a client, and false in a crawl.
@@ -66,7 +68,7 @@ class Config:
 
     @classmethod
     def from_settings(cls, settings: Mapping[Any, Any]) -> "Config":
-        names = [name for name in settings if isinstance(name, str) and name.startswith(PREFIX)]
+        names = [name for name in settings if isinstance(name, str) and _LIKE_OUR_PREFIX(name)]
         values = {name.removeprefix(PREFIX).lower(): _read(name, settings[name]) for name in names}
         if hosts := os.environ.get(name := f"{PREFIX}IGNORE_HOSTS"):
             values["ignore_hosts"] = _read(name, hosts) | values.get("ignore_hosts", frozenset())

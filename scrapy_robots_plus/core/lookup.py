@@ -32,7 +32,6 @@ from .sites import Sites
 logger = logging.getLogger(__name__)
 
 SHORTEST_MAX_AGE = 300
-SLOW_FACTOR = 3
 REREAD_SECONDS = 1.0
 LARGE_BYTES = 50_000
 # Another run's file is revalidated if it was older than this when we started.
@@ -210,9 +209,7 @@ class Lookup:
                 read_at = self._sites.memory.book_reading(len(earlier.body), now)
                 await self._clock.sleep(read_at - now)
             return self._use(earlier, earlier)
-        is_patient = self._origin.is_slow and not self._config.interactive
-        timeout = self._config.fetch_timeout * (SLOW_FACTOR if is_patient else 1)
-        started_at = self._clock.now()
+        timeout, started_at = self._origin.fetch_timeout, self._clock.now()
         outcome = await self._fetch(partial(Attempt, self._origin.site, earlier), timeout)
         self.fetched = True
         now = self._clock.now()

@@ -17,6 +17,8 @@ from .rules.fetching import Attempt, FetchedFile, Outcome
 from .rules.outages import REMEMBERED, Outage
 from .rules.rules import ExtraFile, Rules, delay_in_force
 
+SLOW_FACTOR = 3
+
 
 class Origin:
     """A scheme, host and port. It is the subject on which requests wait for its rules."""
@@ -48,9 +50,10 @@ class Origin:
         self.lookup_began_at: float | None = None  # None unless a lookup is under way.
         self.failed_fetches = 0
         self.has_answered = self.has_been_looked_up = False
-        self.is_slow = False  # A fetch has timed out.
+        self.fetch_timeout = config.fetch_timeout  # It grows with each fetch that times out.
         # Whether this run's latest fetch had a login. An anonymous one counts only if it is served.
         self.had_login: bool | None = None
+        self.is_public = False  # A fetch without a login has got the file, or a 404.
         self.waiting: dict[Any, None] = {}  # The requests that wait for the rules, in order.
         self._asked_delay = 0.0  # The delay that robots.txt asks for, before the terms apply.
         # The latest agent and its delay, as a cache.
@@ -97,11 +100,15 @@ class Origin:
 
     def fetch_ended(self, has_failed: bool, has_timed_out: bool) -> None:
         self.failed_fetches += has_failed
-        self.is_slow |= has_timed_out
+        if has_timed_out and not (config := self.config).interactive:
+            # A site that is slow to answer gets as long as its pages would.
+            longest = max(SLOW_FACTOR * config.fetch_timeout, config.download_timeout)
+            self.fetch_timeout = min(SLOW_FACTOR * self.fetch_timeout, longest)
 
     def attempt_ended(self, attempt: Attempt, outcome: Outcome) -> None:
         self.has_answered |= attempt.was_redirected
         is_served = isinstance(outcome, FetchedFile) and outcome.status < 300
+        self.is_public |= attempt.is_anonymous and (is_served or outcome.status == 404)
         if attempt.is_for_robots_txt and (is_served or not attempt.is_anonymous):
             self.had_login = attempt.had_login
 

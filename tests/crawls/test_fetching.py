@@ -162,6 +162,7 @@ def test_a_middleware_that_waits_for_the_same_site_cannot_hang_the_crawl(lab):
     site = lab.site(RULES)
     middlewares = {"tests.lab.components.LogIn": 700}
     settings = {"DOWNLOADER_MIDDLEWARES": middlewares, "ROBOTS_PLUS_FETCH_TIMEOUT": 0.3}
+    settings["DOWNLOAD_TIMEOUT"] = 0.3
     (cause,) = first_failures(lab, site.urls(1), 1, ROBOTS_PLUS_MAX_PAUSE=1, **settings).values()
     assert "give that one dont_obey_robotstxt" in cause
 

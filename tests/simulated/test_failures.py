@@ -494,6 +494,26 @@ def test_a_ban_is_waited_out_in_a_crawl_that_only_revalidates(sim):
     assert len(crawl.pages) == 100
 
 
+def test_a_ban_is_known_by_an_earlier_check_although_the_pages_have_a_cookie(sim):
+    site = down_after(sim, 20, 40, FORBIDDEN)
+    site.answers["/page5"] = FORBIDDEN
+    crawl = sim.crawl([{"url": url, "cookies": {"a": "1"}} for url in site.urls(60)], **IN_ORDER)
+    assert len(crawl.pages) == 59
+
+
+@pytest.mark.parametrize("later_pages", [3, 7])
+def test_a_lone_page_that_answers_429_beside_sound_ones_fails_as_in_stock(sim, later_pages):
+    site = sim.site(RULES, {"/busy": Answer(status=429)})
+    crawl = sim.crawl([site.url("/a"), site.url("/busy"), *site.urls(later_pages)])
+    assert crawl.reasons == ["HttpError"]
+    assert lasted(crawl) < 30
+
+
+def test_a_site_that_takes_40_seconds_for_each_answer_is_crawled(either_sim):
+    either_sim.latency = 40
+    assert len(either_sim.crawl(either_sim.site(RULES).urls(3)).pages) == 3
+
+
 def test_a_test_of_refusals_that_raises_is_logged_once(sim):
     crawl = sim.crawl(sim.site(RULES).urls(5), ROBOTS_PLUS_IS_REFUSAL=lambda response: 1 / 0)
     assert len(crawl.pages) == 5

@@ -1,7 +1,10 @@
 """A project's own middlewares, processors and spiders work as they do in stock Scrapy."""
 
+import copy
 import gzip
+import json
 import logging
+import pickle
 from contextlib import suppress
 
 import pytest
@@ -72,6 +75,29 @@ def test_a_middlewares_missing_file_is_no_outage(sim):
     sim.records.remove(logged)
     assert logged.exc_info[0] is FileNotFoundError
     assert crawl.closed_at < began_at + 1
+
+
+@pytest.mark.parametrize(("sites", "gap"), [(1, 12), (60, 5)])
+def test_a_middleware_that_throttles_makes_no_site_unreachable(either_sim, sites, gap):
+    class Throttle:
+        free_at = 0
+
+        async def process_request(self, request):
+            self.free_at = max(self.free_at, either_sim.now) + gap
+            await either_sim.sleep(self.free_at - either_sim.now)
+
+    web = [either_sim.site(RULES) for _ in range(sites)]
+    crawl = either_sim.crawl([site.url() for site in web], DOWNLOADER_MIDDLEWARES={Throttle: 543})
+    assert len(crawl.pages) == sum(len(site.fetches) for site in web) == sites
+
+
+@pytest.mark.parametrize("serialise", [json.dumps, pickle.dumps, copy.deepcopy])
+def test_a_middleware_may_serialise_the_meta_of_each_request(sim, serialise):
+    class Tracing:
+        def process_request(self, request):
+            serialise(request.meta)
+
+    assert sim.crawl([sim.site(RULES).url()], DOWNLOADER_MIDDLEWARES={Tracing: 543}).pages
 
 
 class Archive:

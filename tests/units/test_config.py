@@ -76,6 +76,8 @@ def test_a_bad_value_names_the_setting_and_the_fix(name, value):
 def test_a_misspelt_setting_is_not_silently_ignored():
     with pytest.raises(SettingError, match="Did you mean ROBOTS_PLUS_PURPOSES"):
         config("PURPOSE", ["search"])
+    with pytest.raises(SettingError, match="Did you mean ROBOTS_PLUS_PURPOSES"):
+        Config.from_settings({"ROBOTSPLUS_PURPOSES": ["search"]})
 
 
 @pytest.mark.parametrize(

@@ -33,8 +33,11 @@ request_states: WeakKeyDictionary[Request, RequestState] = WeakKeyDictionary()
 
 @hooks.once_per_crawl
 def config_of(crawler: Crawler) -> Config:
-    config = Config.from_settings(crawler.settings)
-    return replace(config, waives_robots_txt=not obeys_robots_txt(crawler.settings))
+    return replace(
+        Config.from_settings(crawler.settings),
+        waives_robots_txt=not obeys_robots_txt(crawler.settings),
+        download_timeout=crawler.settings.getfloat("DOWNLOAD_TIMEOUT"),
+    )
 
 
 def site_to_obey(request: Request, config: Config) -> Site | None:

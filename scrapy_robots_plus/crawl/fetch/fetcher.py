@@ -18,7 +18,7 @@ from twisted.python.failure import Failure
 from ...core.origin import Origin
 from ...core.rules.bodies import Reply
 from ...core.rules.failures import FetchFailure
-from ...core.rules.fetching import Attempt, Outcome
+from ...core.rules.fetching import Attempt, HealthCheck, Outcome
 from ...robotstxt.text import printable
 from ...settings import Config
 from ..common.messages import HOP, reply_of
@@ -26,7 +26,7 @@ from ..common.wakeups import Closing, Wakeups
 from ..compat import hooks, patches
 from ..interfaces import FetchPreparer
 from .httpcache import HttpCache
-from .requests import FetchRequests, Hop, PutOff, has_login
+from .requests import FetchRequests, Hop, PutOff, has_login, hop_of
 from .resolver import Resolver
 from .servers import Servers
 
@@ -47,6 +47,7 @@ class Fetcher:
         self._transfers: set[Deferred[Response]] = set()
         self._unwatch: Callable[[], None] = lambda: None
         self._logged_errors: set[type] = set()
+        self._admitted = 0  # This many of our requests have passed the middlewares.
 
     @cached_property
     def http_cache(self) -> HttpCache | None:
@@ -70,9 +71,10 @@ class Fetcher:
         site, outcome, seconds_left = origin.site, None, timeout
         try:
             while outcome is None:
-                request = self.requests.build(attempt, waiting, seconds_left, bool(origin.outage))
-                hop: Hop = request.meta[HOP]
-                reply = await self._reply_to(request, hop)
+                request, hop = self.requests.build(
+                    attempt, waiting, seconds_left, bool(origin.outage)
+                )
+                reply = await self._reply_to(request, hop, isinstance(attempt, HealthCheck))
                 if not attempt.has_left_the_site:
                     self.resolver.answered(request, site.host)
                     attempt.had_login |= has_login(request)
@@ -118,14 +120,14 @@ class Fetcher:
             )
 
     def note_admitted(self, request: Request) -> None:
-        if hop := request.meta.get(HOP):
-            hop.passed_middlewares, hop.via_proxy = True, bool(request.meta.get("proxy"))
-            if self._wakeups.closing:
-                raise Closing
+        hop, self._admitted = hop_of(request), self._admitted + 1
+        hop.passed_middlewares, hop.via_proxy = True, bool(request.meta.get("proxy"))
+        if self._wakeups.closing or hop.is_abandoned:
+            raise Closing
 
     async def transfer(self, send: hooks.Send, request: Request) -> Response:
         """Send a request of ours, in a way that can be cut short by size, time or `cancel`."""
-        hop: Hop = request.meta[HOP]
+        hop = hop_of(request)
         self.note_admitted(request)
         self.requests.finish(request)
         hop.reply = None  # A middleware may be sending this request a second time.
@@ -167,17 +169,24 @@ class Fetcher:
         for done in list(self._transfers):
             _end(done, Closing())
 
-    async def download(self, request: Request) -> Response:
-        hop: Hop = request.meta[HOP]
+    async def _download(self, request: Request, hop: Hop, is_a_check: bool) -> Response:
+        """A middleware may throttle requests, so a fetch waits while others get through.
+
+        A check of health holds up its site's pages, and so does not.
+        """
         download = hooks.engine_of(self._crawler).download_async(request)
         deferred_from_coro(download).addBoth(self._downloaded, request, hop)
+        config = self._config
+        seconds = max(config.fetch_timeout, 0 if is_a_check else config.download_timeout)
         while (response := hop.result) is None:
-            await self._wakeups.sleep(self._config.fetch_timeout, request)
-            # Scrapy's timeout covers only the transfer, and not the middlewares.
-            if hop.result is None and not hop.passed_middlewares:
-                raise TimeoutError(
-                    "a downloader middleware held it past ROBOTS_PLUS_FETCH_TIMEOUT. If it waits "
-                    "for a request to the same site, give that one dont_obey_robotstxt"
+            admitted_before = self._admitted
+            await self._wakeups.sleep(seconds, request)
+            is_held = hop.result is None and not hop.passed_middlewares
+            if is_held and (is_a_check or self._admitted == admitted_before):
+                hop.is_abandoned = True
+                raise (PutOff if is_a_check else TimeoutError)(
+                    "a downloader middleware held it past DOWNLOAD_TIMEOUT. If it waits for a "
+                    "request to the same site, give that one dont_obey_robotstxt"
                 )
         hop.result = None  # Break the reference cycle, so that the response is freed at once.
         if isinstance(response, Failure):
@@ -185,9 +194,9 @@ class Fetcher:
             response.raiseException()
         return response
 
-    async def _reply_to(self, request: Request, hop: Hop) -> Reply:
+    async def _reply_to(self, request: Request, hop: Hop, is_a_check: bool) -> Reply:
         try:
-            response = await self.download(request)
+            response = await self._download(request, hop, is_a_check)
         except Exception:
             if hop.reply is None or self._wakeups.closing:
                 raise
@@ -205,8 +214,9 @@ class Fetcher:
         """Only our own limit on its size may stop a request of ours."""
         results = send(signal, **arguments)
         may_stop = signal is signals.bytes_received or signal is signals.headers_received
-        if not (may_stop and (hop := arguments["request"].meta.get(HOP))):
+        if not (may_stop and HOP in arguments["request"].meta):
             return results
+        hop = hop_of(arguments["request"])
         hop.bytes_received += len(arguments.get("data", b""))
         if hop.bytes_received <= self._config.max_size:
             return []

@@ -3,6 +3,7 @@
 from copy import deepcopy
 from dataclasses import dataclass
 from urllib.parse import unquote
+from weakref import WeakValueDictionary
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -45,7 +46,7 @@ class PutOff(IgnoreRequest):
     """A request of a fetch was not sent, because of its site's pause, hours or far-off turn."""
 
 
-@dataclass(slots=True)
+@dataclass
 class Hop:
     """One request of an attempt."""
 
@@ -62,9 +63,18 @@ class Hop:
     bytes_received: int = 0
     seconds: float | None = None  # How long the transfer took.
     passed_middlewares: bool = False
+    is_abandoned: bool = False  # The middlewares held the request for too long.
     via_proxy: bool = False
     reply: Reply | None = None
     result: Response | Failure | None = None
+
+
+# Meta has only a hop's number, since middlewares may copy or serialise it.
+_hops: WeakValueDictionary[int, Hop] = WeakValueDictionary()
+
+
+def hop_of(fetch: Request) -> Hop:
+    return _hops[fetch.meta[HOP]]
 
 
 class FetchRequests:
@@ -73,7 +83,9 @@ class FetchRequests:
         self._cookies = crawler.get_downloader_middleware(CookiesMiddleware)
         self._default_headers = Headers(crawler.settings.getdict("DEFAULT_REQUEST_HEADERS"))
 
-    def build(self, attempt: Attempt, page: Request, timeout: float, is_retry: bool) -> Request:
+    def build(
+        self, attempt: Attempt, page: Request, timeout: float, is_retry: bool
+    ) -> tuple[Request, Hop]:
         own = {name: value.encode("latin-1", "replace") for name, value in attempt.headers.items()}
         is_foreign = site_of(attempt.url) != site_of(page.url)
         takes_a_turn = attempt.has_left_the_site or not attempt.is_for_robots_txt
@@ -103,7 +115,7 @@ class FetchRequests:
             # Scrapy's own request for robots.txt has this key.
             request.meta["is_robotstxt_request"] = True
         self._add_own_headers(request, hop)
-        return request
+        return request, hop
 
     def _request(self, hop: Hop, headers: Headers, copied_keys: tuple[str, ...]) -> Request:
         """A request that takes its page's route."""
@@ -117,13 +129,13 @@ class FetchRequests:
             headers.pop("Proxy-Authorization", None)
         elif meta.get("proxy") and "Proxy-Authorization" in headers:
             hooks.bind_proxy_password(meta, page.meta)
-        meta |= {**_OWN_META, "download_timeout": hop.timeout, HOP: hop}
+        _hops[id(hop)] = hop
+        meta |= {**_OWN_META, "download_timeout": hop.timeout, HOP: id(hop)}
         return Request(hop.url, NO_CALLBACK, headers=headers, meta=meta, priority=1000)
 
     def finish(self, request: Request) -> None:
         """Undo what settings and middlewares add to every request, where it does not belong."""
-        hop: Hop = request.meta[HOP]
-        headers = request.headers
+        hop, headers = hop_of(request), request.headers
         # If the site differs, a middleware has rewritten the request for some API, and needs its
         # headers.
         if site_of(request.url) == site_of(hop.url):

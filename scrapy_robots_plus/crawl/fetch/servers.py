@@ -14,9 +14,9 @@ from scrapy.crawler import Crawler
 from scrapy.utils.httpobj import urlparse_cached
 
 from ...urls import is_dns_name, without_credentials
-from ..common.messages import HOP
 from ..common.wakeups import Wakeups
 from ..compat import hooks
+from .requests import hop_of
 
 MAX_OPEN = 255
 ALL = None
@@ -64,7 +64,7 @@ class Servers:
     async def _server_of(self, request: Request, timeout: float) -> str:
         if proxy := request.meta.get("proxy"):
             return without_credentials(proxy)
-        if service := request.meta[HOP].server:
+        if service := hop_of(request).server:
             return str(service)
         name = urlparse_cached(request).hostname or ""
         if not is_dns_name(name.removesuffix(".")):

@@ -9,7 +9,6 @@ from scrapy import Request
 
 from ...core.health.checks import CheckResult
 from ...core.host import Host
-from ...core.lookup import SLOW_FACTOR
 from ...core.origin import Origin
 from ...core.replies import Replies
 from ...core.rules.failures import FetchFailure
@@ -72,14 +71,16 @@ class HealthChecks:
         return not (is_done_without or is_put_off or origin.closure)
 
     async def _run(self, origin: Origin, page: Request) -> None:
-        timeout = self._sites.config.fetch_timeout * (SLOW_FACTOR if origin.is_slow else 1)
-        outcome = await self._ask(origin, page, timeout)
+        outcome = await self._ask(origin, page, origin.fetch_timeout)
         has_answered = outcome.status is not None
         self._replies.check_ended(origin.host, _result_of(outcome, origin, page), has_answered)
 
     async def _ask(self, origin: Origin, page: Request, timeout: float) -> Outcome:
         started_at = self._wakeups.now()
-        outcome = await self._fetcher.fetch(origin, page, HealthCheck(origin.site), timeout)
+        outcome = await self._fetcher.fetch(
+            origin, page, check := HealthCheck(origin.site), timeout
+        )
+        origin.attempt_ended(check, outcome)
         if isinstance(outcome, FetchFailure):
             self._sharing.pause_if_named(outcome)
         if outcome.status is not None:
@@ -97,5 +98,5 @@ def _result_of(outcome: Outcome, origin: Origin, page: Request) -> CheckResult:
     rules = origin.rules()
     # A run that begins during a ban has never seen another answer, but the run before it did.
     had_other_answer = origin.host.has_failed_before or (rules and rules.file.status != 403)
-    was_public = had_other_answer and not had_login
+    was_public = origin.is_public or (had_other_answer and not had_login)
     return CheckResult.BANNED if outcome.status == 403 and was_public else CheckResult.SERVED

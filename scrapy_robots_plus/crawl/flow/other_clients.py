@@ -17,8 +17,9 @@ from twisted.python.failure import Failure
 from ...core.request import RequestState
 from ...core.sharing import Sharing
 from ...robotstxt.text import printable
-from ..common.messages import HOP, remove_body_file, request_states
+from ..common.messages import remove_body_file, request_states
 from ..common.wakeups import Closing
+from ..fetch.requests import hop_of
 from .download import Download, Phase, Source
 from .outcomes import Outcomes
 from .wait import Waits
@@ -63,7 +64,7 @@ class OtherClients:
         reached_site = "cached" not in response.flags
         if download.source is Source.FETCH:
             self.middlewares_answer |= (
-                reached_site and not download.request.meta[HOP].passed_middlewares
+                reached_site and not hop_of(download.request).passed_middlewares
             )
         elif download.phase is Phase.IN_MIDDLEWARES and (state := download.state):
             download.phase = Phase.SENT

@@ -12,9 +12,9 @@ from ...core.pacing.answers import SEND, TAKE_TURN
 from ...core.request import RequestState
 from ...core.sharing import Sharing
 from ..common.history import HISTORY
-from ..common.messages import HOP
 from ..common.wakeups import Closing
 from ..compat import hooks
+from ..fetch.requests import hop_of
 from .download import Download, Phase, Source
 from .handlers import Handlers
 from .outcomes import Outcomes
@@ -164,7 +164,7 @@ class Send:
                     fail(AskAgain())
 
     async def _pass_when_server_has_room(self, pass_slot: hooks.Send, request: Request) -> Response:
-        hop = request.meta[HOP]
+        hop = hop_of(request)
         async with self._handlers.fetcher.servers.room_for(request, hop.is_retry, hop.timeout):
             response = await pass_slot(request)
         if hop.seconds is None:

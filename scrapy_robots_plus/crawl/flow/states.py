@@ -13,8 +13,8 @@ from ...core.rules.rules import Denial, exclusion
 from ...core.sharing import Sharing
 from ...urls import site_of, without_query
 from ..common.history import HISTORY, load_history
-from ..common.messages import HOP, Agents, bypass_of, request_states
-from ..fetch.requests import PutOff
+from ..common.messages import Agents, bypass_of, request_states
+from ..fetch.requests import PutOff, hop_of
 from ..reports.denials import Denials
 from .download import Download, Source
 from .retries import Retries
@@ -93,7 +93,7 @@ class States:
         if closure and closure.covers_robots_txt:
             raise PutOff(closure.detail)
         # A middleware may have sent the fetch to some API, whose pause no lookup would wait for.
-        host = self._sites.host_of(site) if site == site_of(fetch.meta[HOP].url) else None
+        host = self._sites.host_of(site) if site == site_of(hop_of(fetch).url) else None
         if host and self._sharing.clock.now() < host.gate.pauses.of_host.until:
             raise PutOff(NotNow.PAUSE.value)
 
@@ -115,7 +115,7 @@ class States:
     def _begin_fetch(self, download: Download, agent: str) -> RequestState | None:
         """A fetch gets a state, and so waits, only on a site with a delay, a pause or hours."""
         request, download.state = download.request, None
-        hop, site = request.meta[HOP], site_of(request.url)
+        hop, site = hop_of(request), site_of(request.url)
         origin = self._sites.origins.get(site) if site and hop.takes_a_turn else None
         has_hours = bool(site and hop.takes_a_turn and self._config.terms_of(site).hours)
         if site and has_hours:

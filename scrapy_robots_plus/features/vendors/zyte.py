@@ -9,8 +9,8 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from ...core.request import RequestState
-from ...crawl.common.messages import HOP
 from ...crawl.compat import hooks, http_clients
+from ...crawl.fetch.requests import hop_of
 
 _ROUTING = ("geolocation", "ipType", "tags")
 _POLICY = "zyte_api_retry_policy"
@@ -28,7 +28,7 @@ def route_like_page(settings: BaseSettings, fetch: Request, page: Request) -> No
     known = defaults | (asked if isinstance(asked, dict) else {})
     plain = dict.fromkeys(defaults) | {name: known[name] for name in _ROUTING if name in known}
     fetch.meta.update(zyte_api_automap=plain, zyte_api_session_enabled=False)
-    fetch.meta[HOP].server = "Zyte API"
+    hop_of(fetch).server = "Zyte API"
 
 
 async def send_with_paced_retries(
