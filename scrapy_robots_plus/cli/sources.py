@@ -10,7 +10,7 @@ from ..client import DEFAULT_USER_AGENT, RobotsClient
 from ..core.rules.fetching import FetchedFile
 from ..core.rules.outages import Outage
 from ..core.rules.rules import Rules
-from ..robotstxt.html import is_html, page_text
+from ..robotstxt.html import is_html, plain_text
 from ..robotstxt.lines import RECORDS, RULES, read
 from ..robotstxt.paths import path_of
 from ..robotstxt.text import as_lines, decode
@@ -57,7 +57,7 @@ def read_file(path: str, must_have_rules: bool = False) -> Rules:
     rules = Rules(FetchedFile(path, 200, time.time(), body, wide_encoding(body), len(body) > limit))
     if must_have_rules:
         text = as_lines(decode(body, rules.file.charset)[0])
-        fields = [line.field for line in read(page_text(text) if is_html(text) else text)]
+        fields = [line.field for line in read(plain_text(text))]
         is_understood = len(fields) == len(_CONTENT.findall(text)) and not is_html(text)
         if not is_understood and {*RULES, *RECORDS}.isdisjoint(fields):
             kind = "a web page" if is_html(text) else "some other text"

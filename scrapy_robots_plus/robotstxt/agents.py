@@ -22,6 +22,7 @@ _PLAIN_NAME = re.compile(r"[a-z0-9_.-]+").fullmatch
 _STAR_AND_MORE = re.compile(r"\*[\s\u200b\ufeff]").match
 _VERSION = re.compile(r"v?\d+\.[\d.]+").fullmatch
 _PIECES = re.compile(r"[^\s;,()\[\]<>\"]+").findall
+_URL = re.compile(r"[a-z]{0,9}://[^\s;,()\[\]<>\"]*")
 _AROUND_PARENTHESES = re.compile(r"\(((?:[^()]|\([^()]*\))*)\)?").split
 _LISTED = re.compile(r"(?:\([^)]*\)?|[^,(])+").findall
 _AFTER_COMPATIBLE = re.compile(r"\bcompatible\s*;.*").findall
@@ -81,10 +82,12 @@ def _words(text: str) -> list[str]:
 
 
 def _plain_words(text: str) -> list[str]:
-    pieces = (piece for piece in _PIECES(text.replace("*", "")) if not _is_aside(piece))
-    return [word for piece in pieces if (word := piece.partition("/")[0])]
+    """A version or an address may follow a name without a space, as in `bot/1.0+http://`."""
+    pieces = _PIECES(_URL.sub("", text.replace("*", "")))
+    heads = (piece.partition("/")[0] for piece in pieces)
+    return [word for head in heads if not _is_aside(head) and (word := head.strip("+:"))]
 
 
 def _is_aside(piece: str) -> bool:
-    is_an_address = "://" in piece or "@" in piece or piece.startswith("+")
+    is_an_address = "@" in piece or (piece.startswith("+") and "." in piece)
     return is_an_address or bool(_VERSION(piece))

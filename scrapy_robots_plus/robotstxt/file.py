@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .agents import covering_names
 from .groups import Group, remember
-from .html import is_html, page_text
+from .html import plain_text
 from .legacy import legacy_spellings
 from .lines import RECORD_LINE, Line, read
 from .paths import NON_ASCII_ESCAPES, PLAIN_URL, path_of
@@ -47,7 +47,7 @@ class RobotsTxt:
             raise TypeError(f"RobotsTxt expects str or bytes, got {type(content).__name__}")
         text, own_bytes = decode(content, charset)
         lines = as_lines(text, truncated)
-        self._sections = Sections(page_text(lines) if is_html(lines) else lines, own_bytes)
+        self._sections = Sections(plain_text(lines), own_bytes)
         self._groups: dict[str, Group] = {}  # The keys are User-Agents.
         self._built: dict[Any, Any] = {}
 

@@ -18,6 +18,8 @@ _TAG_BESIDE_FIELD = re.compile(
 _CODE_TAG = re.compile(r"<(/?)(?:style|script)\b[^<>]*>", re.I)
 _AGENT_FIELD = re.compile(r"-[Aa](?:gent|GENT)(?:</\w{1,9}>| |&nbsp;){0,9}:").search
 _LINE_BREAK = re.compile(rf"(?:</?(?:br|{_BLOCKS})\b[^<>]*>[ \t]*)+\n?", re.I)
+# A server may append a comment or a page to a file whose last line has no end.
+_APPENDED_MARKUP = re.compile(r"(?<=[^\n>])<!(?:--|doctype)[^\n]*", re.I)
 # An entity needs its semicolon, so that `?a=1&copy=2` stays as it is.
 _ENTITY = re.compile(r"&#?\w{2,8};")
 
@@ -26,7 +28,14 @@ def is_html(lines: str) -> bool:
     return "<" in lines and bool(_STARTS_AS_PAGE(lines) or _TAG_BESIDE_FIELD(lines))
 
 
-def page_text(lines: str) -> str:
+def plain_text(lines: str) -> str:
+    """A file's lines without any markup."""
+    if is_html(lines):
+        return _page_text(lines)
+    return _APPENDED_MARKUP.sub("", lines) if "<!" in lines else lines
+
+
+def _page_text(lines: str) -> str:
     # This test saves parsing most of the large pages that sites serve in place of a robots.txt.
     if not _AGENT_FIELD(lines):
         return lines

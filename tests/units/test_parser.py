@@ -285,6 +285,12 @@ def test_a_huge_rule_is_cut_in_messages():
         ("Mozilla/5.0 (KHTML, like Gecko, AcmeBot/1.0) Chrome/1", "acmebot"),
         ("AcmeBot/1.0 (Linux (x64); like Gecko; Googlebot)", "acmebot"),
         ("Second/1.0", "second"),
+        ("AcmeBot/1.0+http://googlebot.test", "acmebot"),
+        ("AcmeBot/http://a.test", "acmebot"),
+        ("AcmeBot/1.0-googlebot@a.test", "acmebot"),
+        ("AcmeBot: http://a.test", "acmebot"),
+        ("AcmeBot+(+http://a.test)", "acmebot"),
+        ("Mozilla/5.0+(compatible;+AcmeBot/1.0;++http://a.test)", "acmebot"),
     ],
 )
 def test_which_words_name_the_crawler(agent, group):
@@ -302,6 +308,8 @@ def test_which_words_name_the_crawler(agent, group):
         "<b>User-agent:</b> *<br>\nDisallow: /a?b&copy",
         "<style>p {}</style>User-agent: *<br>Disallow: /a?b&copy",
         "<p>User-agent: *</p><p><b>Disallow:</b>&nbsp;/a?b&#38;copy</p>",
+        "User-agent: *\nDisallow: /a?b&copy<!-- cached -->",
+        "User-agent: *\nDisallow: /a?b&copy<!DOCTYPE html>\n<html>",
     ],
 )
 def test_rules_inside_html_are_read_as_its_text(text):
