@@ -103,16 +103,19 @@ class Lookup:
 
         stored = await self._store.ask(self._key, lambda store: store.load(key))
         stored = stored if stored and stored.fetched_at >= origin.host.forgotten_at else None
-        earlier = ExtraFile(stored.body, stored.status) if stored else rules.extra_file
+        earlier = ExtraFile(stored.body, stored.status) if stored else origin.extra_file
         if earlier and stored and self._clock.now() < self._expires_at(stored):
             return use(earlier)
         if not allows(key):
             return use(ExtraFile(error="robots.txt forbids it"))
+        if earlier and self._clock.now() < origin.next_extra_fetch_at:
+            return use(earlier, origin.next_extra_fetch_at)
         outcome: Outcome = FetchFailure("a pause", was_put_off=True)
         suspension = QueueHead(origin, self._agent).suspension(now := self._clock.now())
         if suspension is None or now >= suspension.until:
             attempt = partial(ExtraFileAttempt, origin.site, path, allows)
-            outcome = await self._fetch(attempt, self._config.fetch_timeout)
+            outcome = await self._fetch(attempt, origin.fetch_timeout)
+            origin.extra_fetch_ended(self._clock.now())
         now = self._clock.now()
         if isinstance(outcome, FetchedFile):
             if outcome.truncated:

@@ -18,6 +18,7 @@ from .rules.outages import REMEMBERED, Outage
 from .rules.rules import ExtraFile, Rules, delay_in_force
 
 SLOW_FACTOR = 3
+TURNS_FOR_EACH_EXTRA_FETCH = 10
 
 
 class Origin:
@@ -45,6 +46,8 @@ class Origin:
         self.rules: Callable[[], Rules | None] = _no_rules
         self.valid_until = -math.inf
         self.no_fetch_until = -math.inf  # A stale copy is used until this time.
+        self.extra_file: ExtraFile | None = None  # It outlasts a change of the rules.
+        self.next_extra_fetch_at = -math.inf
         self.delay = 0.0  # The longest delay for any of our agents. It outlasts an eviction.
         self.outage: Outage | None = None
         self.lookup_began_at: float | None = None  # None unless a lookup is under way.
@@ -127,9 +130,14 @@ class Origin:
         self.waiting.clear()
 
     def extra_file_found(self, rules: Rules, file: ExtraFile, valid_until: float) -> None:
-        rules.extra_file, self.valid_until = file, min(self.valid_until, valid_until)
+        rules.extra_file = self.extra_file = file
+        self.valid_until = min(self.valid_until, valid_until)
         if self.outage and self.outage.is_of_extra_file:
             self._end_outage()
+
+    def extra_fetch_ended(self, now: float) -> None:
+        """Such a fetch takes a turn, so it must leave most turns to the pages."""
+        self.next_extra_fetch_at = now + TURNS_FOR_EACH_EXTRA_FETCH * self.delay
 
     def fetch_failed(self, failure: FetchFailure, now: float, path: str = "/robots.txt") -> None:
         """A fetch has failed, and there is no earlier file to go by."""
@@ -166,7 +174,7 @@ class Origin:
 
     def forget(self) -> None:
         self._end_outage()
-        self.valid_until = self.no_fetch_until = -math.inf
+        self.valid_until = self.no_fetch_until = self.next_extra_fetch_at = -math.inf
         self.changed()
 
     def _budget_under(self, limits: Limits | None) -> Budget | None:
