@@ -1,8 +1,11 @@
 """What a site says about the use of its pages."""
 
+import json
+
 import pytest
 
 from ..lab import MIDDLEWARE, links, page
+from .common import since_2_20
 
 ROBOTS = """User-agent: *
 Content-Signal: /members/ search=no
@@ -81,3 +84,21 @@ def test_callbacks_can_ask_without_a_purpose_or_a_second_fetch(lab):
 def test_a_purpose_without_the_spider_middleware_draws_a_warning(lab):
     crawl = lab.crawl([], MIDDLEWARE, ROBOTS_PLUS_PURPOSES=["search"])
     assert '"scrapy_robots_plus.PurposeMiddleware": 100' in crawl.log
+
+
+@pytest.mark.parametrize("in_a_file", [False, pytest.param(True, marks=since_2_20)])
+def test_a_meta_tag_counts_whatever_type_its_page_is_served_as(lab, in_a_file):
+    tagged = '<?xml version="1.0"?><html><head><meta name="robots" content="noai"/></head></html>'
+    pages = {
+        "/xml": page(tagged, Content_Type="application/xml"),
+        "/twice": page(tagged, Content_Type="text/html, text/html"),
+        "/json": page(json.dumps([tagged.replace('"', "'")]), Content_Type="application/json"),
+    }
+    site = lab.site(ROBOTS, pages)
+    requests = [
+        {"url": site.url(path), "meta": {"body_file": path[1:]} if in_a_file else {}}
+        for path in pages
+    ]
+    crawl = lab.crawl(requests, ROBOTS_PLUS_PURPOSES=["ai-train"])
+    assert crawl.urls("item") == [site.url("/json")]
+    assert crawl.stats["robots_plus/dropped/item"] == 2

@@ -125,3 +125,19 @@ def test_signals_tell_of_denials_and_of_changes_to_our_own_group(sim):
         (site.url("/a"), "disallowed"),
     ]
     assert "+ Crawl-delay: 1\n    - Disallow: /private" in sim.log
+
+
+@pytest.mark.parametrize("answer", [Answer(status=500), page("[]", Cache_Control="no-cache")])
+@pytest.mark.parametrize("delay", [100, 300])
+def test_tdmrep_leaves_the_pages_their_turns(either_sim, delay, answer):
+    site = either_sim.site(page(paced(delay), Cache_Control="no-cache"), {TDMREP: answer})
+    crawl = either_sim.start(site.urls(5), **TRAINING).finish(12 * delay)
+    assert len(crawl.pages) == 5
+
+
+def test_reservations_count_in_latin_1_and_in_a_joined_header(sim):
+    reserved = '[{"location": "/a", "tdm-reservation": 1, "tdm-policy": "/caf\xe9"}]'
+    site = sim.site(RULES, {TDMREP: reserved.encode("latin-1"), "/b": page(tdm_reservation="1, 1")})
+    urls = [site.url(path) for path in ("/a", "/b", "/c")]
+    crawl = sim.crawl(urls, spider={"yields_urls": True}, **TRAINING)
+    assert crawl.items == [{"url": site.url("/c")}]

@@ -39,6 +39,8 @@ def test_a_refusal_counts_behind_any_amount_of_text(tag):
         (["other: noindex, MYBOT: nofollow, noai"], "nofollow noai"),
         (["noai, other:noindex"], "noai"),
         (["mybots: none"], ""),
+        (["360Spider: noindex", "other: noodp, noindex"], ""),
+        (["other: noai, mybot: noodp, noindex"], "noindex"),
         (["max-image-preview: none"], ""),
         (["max-image-preview:large, noindex"], "noindex"),
         (["max-snippet:, noindex"], "noindex"),
@@ -63,6 +65,8 @@ def test_flags(values, flags):
         ("Fri, 25 Jun 2010 15:00:00 GMT", "2010-06-25T15:00"),
         ("Friday, 25-Jun-10 15:00:00 PST, noai", "2010-06-25T23:00"),
         ("25 Jun 2030 15:00:00 EDT", "2030-06-25T19:00"),
+        ("2010-06-25 15:00:00 noarchive", "2010-06-25T15:00"),
+        ("Fri Jun 25 2010 15:00:00 GMT+0000 (Coordinated Universal Time)", "2010-06-25T15:00"),
         *((invalid, None) for invalid in ("", "5", "Friday", "2010-13-45", "9" * 70)),
     ],
 )

@@ -151,7 +151,9 @@ def metas_of(root: Any) -> Iterator[tuple[str, str]]:
 def _sayings(headers: Pairs, metas: Pairs, user_agent: str) -> Iterator[Saying]:
     """The kind, value and source of each header and meta tag that speaks to this crawler."""
     for name, value in headers:
-        if (name := name.lower()) in HEADERS:
+        if (name := name.lower()) == "tdm-reservation":  # A proxy may have joined two headers.
+            yield from ((name, one.strip(), f"{name.title()} header") for one in value.split(","))
+        elif name in HEADERS:
             kind = "robots" if name == "x-robots-tag" else name
             yield kind, value.strip(), f"{name.title()} header"
     our_names = {"robots", *covering_names(user_agent)}

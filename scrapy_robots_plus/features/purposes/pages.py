@@ -5,9 +5,11 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from scrapy.http import HtmlResponse, Response
+from parsel import Selector
+from scrapy.http import HtmlResponse, Response, TextResponse
 from w3lib.html import remove_comments
 
 from ...core.rules.bodies import decoded
@@ -19,8 +21,10 @@ from .directives import HEADERS, Directives, metas_of, of_an_image, read_directi
 from .policy import preferences
 
 _HEADERS = {name.encode(): name for name in HEADERS}
-_SITEMAP_START = re.compile(r"[^<]*(?:<[?!][^>]*>\s*)*<(?:\w+:)?(?:urlset|sitemapindex)\b")
-_START_BYTES = 4000
+_DECLARATIONS = r"(?:<[?!][^>]*>\s*)*"
+_SITEMAP_START = re.compile(rf"[^<]*{_DECLARATIONS}<(?:\w+:)?(?:urlset|sitemapindex)\b")
+_HTML_START = re.compile(rf"\s*{_DECLARATIONS}<(?:html|head|meta)\b", re.IGNORECASE)
+_START_BYTES, _MOST_READ_OF_A_FILE = 4000, 1_000_000
 _read: WeakKeyDictionary[Response, tuple[str, Directives]] = WeakKeyDictionary()
 
 
@@ -60,16 +64,16 @@ def is_for_crawlers(response: Response) -> bool:
     """Whether it is a sitemap or a robots.txt, whose URLs are there to be followed."""
     if response.request and hooks.is_a_sitemap_spiders(response.request):
         return True
-    if _starts_like_a_sitemap(body_of(response)) or response.url.endswith("/robots.txt"):
+    if _SITEMAP_START.match(_start_of(body_of(response))) or response.url.endswith("/robots.txt"):
         return True
     robots = None if isinstance(response, HtmlResponse) else get_robots_txt(response)
     return robots is not None and response.url in robots.sitemaps
 
 
-def _starts_like_a_sitemap(body: bytes) -> bool:
-    with suppress(ValueError):  # Most sitemaps are not compressed.
+def _start_of(body: bytes) -> str:
+    with suppress(ValueError):  # Most bodies are not compressed.
         body, _ = decoded(body, "gzip", _START_BYTES)
-    return bool(_SITEMAP_START.match(remove_comments(decode(body[:_START_BYTES])[0])))
+    return remove_comments(decode(body[:_START_BYTES])[0])
 
 
 def is_image(response: Response) -> bool:
@@ -90,3 +94,13 @@ def _metas(response: Response) -> Iterator[tuple[str, str]]:
     # Walking the tree that the callback's selectors share costs far less than a query of our own.
     if isinstance(response, HtmlResponse) and response.selector.type == "html":
         yield from metas_of(response.selector.root)
+    elif b"<" in (body := _text_body(response))[:20] and _HTML_START.match(_start_of(body)):
+        yield from metas_of(Selector(decode(body)[0], type="html").root)
+
+
+def _text_body(response: Response) -> bytes:
+    """A page may have another Content-Type than HTML's, or be in a `body_file`."""
+    if path := getattr(response, "body_file", None):
+        with suppress(OSError), Path(path).open("rb") as file:  # A callback may have moved it.
+            return file.read(_MOST_READ_OF_A_FILE).lstrip()
+    return response.body.lstrip() if isinstance(response, TextResponse) else b""

@@ -14,11 +14,12 @@ FLAGS = frozenset(
 )
 
 _VALUED = re.compile(r"(?<![\w-])(unavailable_after|max[-_][a-z_-]+)\s*[:=\s]\s*(\S*)", re.I)
+_OTHER_RULES = "unavailable_after|max-[a-z-]+|noodp|noydir|noyaca"
 # A word before a colon is a crawler's name only if a known rule follows. Otherwise it may be a
 # rule.
 _BOT_PREFIX = re.compile(
-    r"\s*([a-z*][\w.*/-]*(?: [a-z][\w-]*){0,3})\s*:\s*"
-    rf"(?=(?:{'|'.join(sorted(FLAGS))}|unavailable_after|max-[a-z-]+)(?![\w-]))",
+    r"\s*([a-z\d*][\w.*/-]*(?: [a-z][\w-]*){0,3})\s*:\s*"
+    rf"(?=(?:{'|'.join(sorted(FLAGS))}|{_OTHER_RULES})(?![\w-]))",
     re.I,
 )
 _EVERYONE = ("robots", "x-robots-tag")
@@ -73,11 +74,11 @@ def skim_tag(value: str) -> Iterator[tuple[str, str]]:
 
 
 def read_date(value: str) -> datetime | None:
-    """The longest run of comma-separated pieces at the start of `value` that is a date."""
-    pieces = value[:_LONGEST_DATE].split(",")
-    for end in range(len(pieces), 0, -1):
+    """The longest run of words at the start of `value` that is a date."""
+    value = value[:_LONGEST_DATE]
+    for word in reversed(list(re.finditer(r"[^\s,]+", value))):
         try:
-            date = dates.parse(",".join(pieces[:end]), default=_NO_DATE, tzinfos=_zone)
+            date = dates.parse(value[: word.end()], default=_NO_DATE, tzinfos=_zone)
             if date.year > _NO_DATE.year:
                 return date.astimezone(timezone.utc)
         except (ValueError, ArithmeticError):

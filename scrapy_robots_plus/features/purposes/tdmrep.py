@@ -6,6 +6,7 @@ from functools import cached_property
 
 from ...robotstxt.paths import path_of, patterns_of
 from ...robotstxt.patterns import NO_MATCH, Matcher
+from ...robotstxt.text import decode
 from .labels import LABELS, Preference
 
 PURPOSES = LABELS["tdm"]["tdm-reservation"]
@@ -29,7 +30,7 @@ class TdmRep:
 
     def __init__(self, body: bytes) -> None:
         try:
-            entries = json.loads(body)
+            entries = json.loads(decode(body)[0].replace("\0", ""))
         except (ValueError, RecursionError):
             entries = []
         self._locations = [
