@@ -55,6 +55,30 @@ def test_streams_spend_bytes_as_they_are_read(lab):
         assert client.check(site.url()).reason == "budget"
 
 
+def test_an_async_clients_budget_outlasts_an_event_loop(lab):
+    site, client = (
+        lab.site(RULES, host="127.0.0.1"),
+        AsyncRobotsClient(sites={"*": {"max_pages": 1}}),
+    )
+
+    async def fetch():
+        async with client.protect(httpx.AsyncClient()) as http:
+            await http.get(site.url())
+
+    asyncio.run(fetch())
+    with pytest.raises(RobotsRefused, match="max_pages"):
+        asyncio.run(fetch())
+    asyncio.run(client.aclose())
+
+
+def test_a_304_spends_no_bytes(lab):
+    site = lab.site(RULES, host="127.0.0.1")
+    with RobotsClient(sites={"*": {"max_bytes": 500}}) as client:
+        with client.turn(site.url()):
+            client.answered(site.url(), 304, {"Content-Length": "1000"})
+        assert client.check(site.url())
+
+
 def test_a_client_sends_nothing_outside_the_hours(lab):
     site = lab.site(RULES, host="127.0.0.1")
     with RobotsClient(sites={"*": {"hours": closed_hours()}}) as client:

@@ -8,7 +8,7 @@ import socket
 import time
 import warnings
 from base64 import b64encode
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from threading import Thread
 
@@ -187,6 +187,59 @@ def test_a_session_has_the_name_of_the_client_that_protected_it_last(library, cl
     with RobotsClient("Other/1") as other, library.session() as session:
         other.protect(client.protect(session)).get(shop.url())
     assert {arrival.headers["user-agent"] for arrival in shop.log} == {"Other/1"}
+
+
+def test_a_retry_has_the_cookie_that_its_failure_has_set(library, client, site):
+    def gate(arrival):
+        is_known = sorted(arrival.headers["cookie"].split("; ")) == ["gate=new", "own=1"]
+        return page() if is_known else Answer(status=503, headers={"Set-Cookie": "gate=new"})
+
+    with client.protect(library.session(headers={"Cookie": "own=1; gate=old"})) as session:
+        assert session.get(site(RULES, {"/": gate}).url()).status_code == 200
+
+
+def test_robots_txt_waits_for_a_busy_pool_as_long_as_its_page_would(site):
+    busy, new, limits = site(RULES, {"*": Answer(after=1.5)}), site(RULES), {"max_connections": 1}
+    with (
+        RobotsClient(fetch_timeout=1) as client,
+        client.protect(httpx.Client(limits=httpx.Limits(**limits), timeout=30)) as http,
+    ):
+        (thread := Thread(target=http.get, args=[busy.url()])).start()
+        eventually(lambda: busy.paths)
+        assert http.get(new.url()).status_code == 200
+        thread.join()
+
+
+def test_a_session_that_outlives_its_clients_block_hears_of_pauses(site):
+    shop = site(RULES, {"/busy": pause(50)})
+    with RobotsClient(max_pause=0) as client:
+        (session := client.protect(requests.Session())).get(shop.url())
+    with RobotsClient(max_pause=0) as other, other.protect(requests.Session()) as second:
+        second.get(shop.url("/busy"))
+
+    def is_refused():
+        with suppress(RobotsRefused):
+            return not session.get(shop.url())
+        return True
+
+    with client, session:
+        eventually(is_refused, seconds=10)
+
+
+def test_closing_an_async_client_that_others_use_keeps_their_delay(site):
+    shop, client = site(paced(0.2)), AsyncRobotsClient(store="private")
+
+    async def fetch(count):
+        async with client, client.protect(httpx.AsyncClient()) as http:
+            for url in shop.urls(count):
+                await http.get(url)
+
+    async def main():
+        await asyncio.wait_for(asyncio.gather(*map(fetch, (1, 3, 3))), 20)
+
+    asyncio.run(main())
+    assert (len(shop.paths), len(shop.fetches)) == (7, 1)
+    assert min(shop.gaps) >= 0.2
 
 
 def test_a_full_pool_is_not_held_against_the_site(client, site):

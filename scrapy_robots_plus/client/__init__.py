@@ -95,9 +95,13 @@ class RobotsClient(_Client):
     def _prepare(self) -> None:
         self._stores, self.runtime = open_stores(self.config, self._settings), Blocking()
         self._core = Core(self.config, self._stores, self.runtime, self._downloader)
+        self._process = os.getpid()
+        self._open()
+
+    def _open(self) -> None:
+        self._core.is_closed = False
         # This also ends the background thread of a client that is never closed.
         self._stop = finalize(self, setattr, self._core, "is_closed", True)
-        self._process = os.getpid()
 
     @property
     def core(self) -> Core:
@@ -108,6 +112,8 @@ class RobotsClient(_Client):
                 self._close()
             _inherited.append(self._core)
             self._prepare()
+        elif self._core.is_closed:  # A session may outlive the block that its client was made in.
+            self._open()
         return self._core
 
     def protect(self, http: Http) -> Http:
@@ -185,7 +191,12 @@ class AsyncRobotsClient(_Client):
         if self._core and self._runtime.loop is not loop:
             if not self._runtime.loop.is_closed():
                 raise RuntimeError("give each event loop an AsyncRobotsClient of its own")
-            self._prepare()
+            if (
+                self._core.is_in_use or self._core.sites.lookups
+            ):  # Its tasks have died with their loop.
+                self._prepare()
+            else:
+                self._runtime.move_to(loop)
         if self._core is None:
             async with self._opening:
                 if self._core is None:
@@ -202,7 +213,8 @@ class AsyncRobotsClient(_Client):
         await self.aclose()
 
     async def aclose(self) -> None:
-        if self._core:
+        """A client that other tasks are using stays open."""
+        if self._core and not self._core.is_in_use:
             self._prepare()
             await self._runtime.close()
 

@@ -40,6 +40,7 @@ from .download import Answer, Downloader, OwnFault, Timeout, Transport, login_in
 logger = logging.getLogger(__name__)
 
 WORTH_A_WARNING_SECONDS = 10.0
+_LINE_ENDS = frozenset("\r\n\0")
 
 
 class Runtime(Clock, Protocol):
@@ -89,8 +90,12 @@ class Core:
         self._resolved_name: str | None = None
         self._visit_times = VisitTimes()
 
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self.exchanges or self.turns or self.runtime.sleepers.by_subject)
+
     def new_state(self, site: Site, agent: str, url: str, **details: Any) -> RequestState:
-        if not (isinstance(agent, str) and agent.isprintable()):
+        if not (isinstance(agent, str) and _LINE_ENDS.isdisjoint(agent)):
             raise ValueError(f"not a valid User-Agent: {agent!r}")
         self.downloader.first_site = self.downloader.first_site or site
         if self.config.sites and self.config.sites.path:
@@ -196,7 +201,7 @@ class Core:
         state = max(
             request_states, key=lambda one: (self.turns[one] == caller, one.url == str(url))
         )
-        state.received(stated_size(headers))
+        state.received(stated_size(status, headers))
         failed = self.replies.answered(state, status, by_name(headers.items()), Sent)
         return failed is not None and failed.failure.had_no_effect
 
@@ -211,7 +216,7 @@ class Core:
                 try:
                     await Lookup(self.sharing, state, partial(self._fetch, state, transport)).run()
                 except OwnFault as fault:
-                    faults.append(fault)
+                    faults.extend([] if fault.is_passing else [fault])
 
         self.sites.lookup_began(state.origin, self.runtime.now())
         await self.runtime.see_through(run)
@@ -279,7 +284,9 @@ class Core:
                     self.sites.terms_changed(runtime.now())
 
 
-def stated_size(headers: Mapping[str, str]) -> int:
+def stated_size(status: int, headers: Mapping[str, str]) -> int:
+    if status in (204, 304):  # Such an answer has no body, whatever length it states.
+        return 0
     length = by_name(headers.items()).get("content-length", "").strip()
     return int(length) if length.isdecimal() and len(length) < 20 else 0
 

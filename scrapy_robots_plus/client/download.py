@@ -20,7 +20,7 @@ from w3lib.http import basic_auth_header
 from ..core.rules.bodies import Reply, bounded_reply
 from ..core.rules.failures import FetchFailure
 from ..core.rules.fetching import Attempt, Outcome
-from ..core.rules.headers import by_name, may_be_a_login, suits_robots_txt
+from ..core.rules.headers import by_name, joined_cookies, may_be_a_login, suits_robots_txt
 from ..features.budgets.schedule import closure
 from ..features.signing.loading import new_signer
 from ..settings import Config
@@ -37,8 +37,8 @@ Answer = Reply | FetchFailure | None  # An answer is None if the time ran out.
 class OwnFault(Exception):
     """The program's own proxy or pool has failed, with this error of its library's."""
 
-    def __init__(self, error: Exception) -> None:
-        self.error = error
+    def __init__(self, error: Exception, is_passing: bool = False) -> None:
+        self.error, self.is_passing = error, is_passing  # A passing fault is worth another try.
 
 
 @dataclass
@@ -162,7 +162,7 @@ class Downloader:
         attempt.had_login |= any(map(may_be_a_login, own))
         signature = self.signer.headers_for(attempt.url, own) if self.signer else {}
         usual = {"User-Agent": agent, "Accept-Encoding": "gzip, deflate"}
-        cookies = "; ".join(filter(None, (own.get("Cookie"), attempt.headers.get("Cookie"))))
+        cookies = joined_cookies(own.get("Cookie", ""), attempt.headers.get("Cookie", ""))
         return own | usual | attempt.headers | ({"Cookie": cookies} if cookies else {}) | signature
 
 

@@ -28,6 +28,10 @@ class EventLoop:
         self._background: asyncio.Future[None] | None = None
         self._calls: list[TolerantCalls] = []
 
+    def move_to(self, loop: asyncio.AbstractEventLoop) -> None:
+        """The earlier loop is closed, as after `asyncio.run`."""
+        self.loop, self._tasks, self._background = loop, set(), None
+
     def calls_to(self, store: Store) -> TolerantCalls:
         self._calls.append(TolerantCalls(store, asyncio.wrap_future))
         return self._calls[-1]

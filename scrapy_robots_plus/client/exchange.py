@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from http.cookiejar import CookieJar
 from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -10,7 +11,7 @@ from ..core.health.attempts import Retry
 from ..core.replies import IDEMPOTENT_METHODS, NOTABLE_HEADERS, NOTABLE_STATUSES, Failed, Sent
 from ..core.request import RequestState
 from ..core.rules.failures import FetchFailure
-from ..core.rules.headers import by_name
+from ..core.rules.headers import by_name, joined_cookies
 from ..settings import Config
 from .blocking import Blocking
 from .core import Core, stated_size
@@ -54,6 +55,9 @@ class Call(Transport, Protocol, Generic[Response]):
 
     async def read(self, response: Response, body: "ErrorBody") -> None:
         """Keep as much as `body` takes, and free the connection."""
+
+    def cookies_of(self, response: Response) -> CookieJar:
+        """The cookies that a response has set. Call `read` first."""
 
     async def preload(self, response: Response) -> None:
         """Read the body now, while the request can still be sent again if that breaks off."""
@@ -99,6 +103,7 @@ class Exchange(Generic[Response]):
         self._core, self._call = core, call
         self._retries, self._has_begun = 0, False
         self._failed: Failed | None = None
+        self._cookies: list[str] = []  # A site may refuse until it gets the cookie that it has set.
         self._is_ignored = bool(core.config.ignore_hosts) and core.config.ignores(call.site)
 
     async def run(self) -> Response:
@@ -151,6 +156,7 @@ class Exchange(Generic[Response]):
                     return response
                 await call.read(response, body := ErrorBody())
                 self.state.received(len(body))
+                self._cookies += (f"{one.name}={one.value}" for one in call.cookies_of(response))
                 last = response if body.is_whole else None
             except Exception as error:
                 if not call.is_sites_failure(error):
@@ -166,7 +172,7 @@ class Exchange(Generic[Response]):
     def _count_bytes(self, response: Response) -> None:
         if self._call.method == "HEAD":
             return
-        if size := stated_size(self._call.describe(response)[1]):
+        if size := stated_size(*self._call.describe(response)):
             self.state.received(size)
         else:
             self._call.measure(response, self.state.received)
@@ -181,8 +187,13 @@ class Exchange(Generic[Response]):
 
     def _send(self) -> Awaitable[Response]:
         call, signer = self._call, self._core.downloader.signer
-        signature = signer.headers_for(call.url, call.headers) if signer else {}
-        return call.send(signature, self)
+        more = signer.headers_for(call.url, call.headers) if signer else {}
+        if self._cookies:
+            more = {
+                **more,
+                "Cookie": joined_cookies(call.headers.get("Cookie", ""), *self._cookies),
+            }
+        return call.send(more, self)
 
     # urllib3's own retries call these three methods for each try.
 

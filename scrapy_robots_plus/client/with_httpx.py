@@ -148,6 +148,8 @@ def _proxy_of(transport: Any) -> str | None:
 
 
 class _Call(ABC):
+    _seconds_in_pool = 0.0
+
     def __init__(self, core: Core, protected: Protected, request: Any) -> None:
         self._core, self._protected, self._transport = core, protected, protected.transport
         self._setup, self._library = protected.setup, protected.setup.library
@@ -188,6 +190,9 @@ class _Call(ABC):
 
     def describe(self, response: Any) -> tuple[int, Mapping[str, str]]:
         return response.status_code, response.headers
+
+    def cookies_of(self, response: Any) -> Any:
+        return response.cookies.jar
 
     def measure(self, response: Any, received: Callable[[int], None]) -> None:
         if isinstance(response.stream, self._library.ByteStream):  # The body has been read already.
@@ -255,8 +260,15 @@ class _Call(ABC):
             yield transport
         except Exception as error:
             if self._is_own_fault(error, transport):
-                raise OwnFault(error) from None
+                raise OwnFault(error, self._waits_on_for_the_pool(error)) from None
             raise
+
+    def _waits_on_for_the_pool(self, error: Exception) -> bool:
+        """A fetch of rules waits for a free connection as long as its page would."""
+        self._seconds_in_pool += self._core.config.fetch_timeout / 2
+        seconds = self.request.extensions.get("timeout", {}).get("pool")
+        has_time_left = seconds is None or self._seconds_in_pool < seconds
+        return isinstance(error, self._library.PoolTimeout) and has_time_left
 
     def _with_digest(self, request: Any, response: Any) -> Any:
         """The answer to a Digest challenge, which unlike other logins is not in the headers."""

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import lru_cache, partial
+from http.cookiejar import CookieJar
 from threading import Event
 from types import SimpleNamespace
 from typing import Any, cast
@@ -190,6 +191,9 @@ class _Call:
             received(len(content))
         else:
             vars(response)["iter_content"] = iter_content
+
+    def cookies_of(self, response: Response) -> CookieJar:
+        return response.cookies
 
     def describe(self, response: Response) -> tuple[int, Mapping[str, str]]:
         return response.status_code, response.headers

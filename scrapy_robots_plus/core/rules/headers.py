@@ -44,6 +44,12 @@ def by_name(lines: Iterable[tuple[str, str]]) -> dict[str, str]:
     return headers
 
 
+def joined_cookies(*headers: str) -> str:
+    """One Cookie header. Each cookie replaces any earlier one of the same name."""
+    pairs = "; ".join(headers).split("; ")
+    return "; ".join({pair.partition("=")[0]: pair for pair in pairs if pair}.values())
+
+
 def suits_robots_txt(name: str) -> bool:
     """Whether a page's header is not about its body, range, conditions or accepted types."""
     return not _ABOUT_ONE_PAGE.fullmatch(name)

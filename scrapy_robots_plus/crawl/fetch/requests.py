@@ -16,7 +16,7 @@ from twisted.python.failure import Failure
 
 from ...core.rules.bodies import Reply
 from ...core.rules.fetching import Attempt
-from ...core.rules.headers import may_be_a_login, suits_robots_txt
+from ...core.rules.headers import joined_cookies, may_be_a_login, suits_robots_txt
 from ...settings import Config
 from ...urls import site_of
 from ..common.messages import HOP
@@ -171,12 +171,12 @@ class FetchRequests:
         if page.cookies:
             given = Request(request.url, cookies=deepcopy(page.cookies))
             CookiesMiddleware().process_request(given)
-            _set_cookies(request, given.headers.get("Cookie") or b"")
+            _add_to_cookie_header(request, given.headers.get("Cookie") or b"")
 
     def _add_own_headers(self, request: Request, hop: Hop) -> None:
         for name, value in hop.headers.items():
             if name == "Cookie":
-                _set_cookies(request, value)
+                _add_to_cookie_header(request, value)
             else:
                 request.headers[name] = value
 
@@ -198,8 +198,7 @@ def _add_login_of_url(request: Request, page: Request) -> None:
         request.meta.setdefault("http_pass", unquote(url.password or ""))
 
 
-def _set_cookies(request: Request, header: bytes) -> None:
-    """Add the cookies of a header. Each replaces any cookie of the same name."""
-    pairs = b"; ".join([*request.headers.getlist("Cookie"), header]).split(b"; ")
-    if by_name := {pair.partition(b"=")[0]: pair for pair in pairs if pair}:
-        request.headers["Cookie"] = b"; ".join(by_name.values())
+def _add_to_cookie_header(request: Request, header: bytes) -> None:
+    headers = (one.decode("latin-1") for one in (*request.headers.getlist("Cookie"), header))
+    if cookies := joined_cookies(*headers):
+        request.headers["Cookie"] = cookies.encode("latin-1")
