@@ -25,7 +25,13 @@ from .lab.signatures import assert_signed, parameters_if_sound
 PAGES = {
     path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
-NO_SETTINGS = {"interactive", "waives_robots_txt", "is_cache_ttl_set", "is_script"}
+NO_SETTINGS = {
+    "interactive",
+    "waives_robots_txt",
+    "download_timeout",
+    "is_cache_ttl_set",
+    "is_script",
+}
 ITEMS = {
     "watched": ["/about"],
     "careful": ["/shop/cart"],

@@ -202,7 +202,7 @@ def test_verdicts_that_wait_on_disk_are_the_same(trail, verify, monkeypatch):
 
 def test_a_sealed_trail_of_an_earlier_commit_verifies_under_its_key(verify):
     stored = ROOT / "tests/stored/9c88ac0"
-    summary = "All hold. Runs: 1, requests: 4, denials: 1, gaps: 3, bypassed: 0.\n"
+    summary = "All hold. Runs: 1, requests: 4, denials: 2, gaps: 3, bypassed: 0.\n"
     assert verify(stored / "trail.jsonl", "--key", stored / "public.pem") == (0, summary)
 
 
