@@ -22,7 +22,7 @@ _PLAIN_NAME = re.compile(r"[a-z0-9_.-]+").fullmatch
 _STAR_AND_MORE = re.compile(r"\*[\s\u200b\ufeff]").match
 _VERSION = re.compile(r"v?\d+\.[\d.]+").fullmatch
 _PIECES = re.compile(r"[^\s;,()\[\]<>\"]+").findall
-_URL = re.compile(r"[a-z]{0,9}://[^\s;,()\[\]<>\"]*")
+_URL = re.compile(r"(?:\burl:|\+)?[a-z]{0,9}://[^\s;,()\[\]<>\"]*")
 _AROUND_PARENTHESES = re.compile(r"\(((?:[^()]|\([^()]*\))*)\)?").split
 _LISTED = re.compile(r"(?:\([^)]*\)?|[^,(])+").findall
 _AFTER_COMPATIBLE = re.compile(r"\bcompatible\s*;.*").findall
@@ -73,6 +73,8 @@ def _words(text: str) -> list[str]:
     """Words in parentheses count after `compatible;`, or if only browser names stand outside."""
     if "(" not in text and "like" not in text:
         return _plain_words(text)
+    if "+(" in text:  # Some servers' logs have a plus for each space, and agents get copied there.
+        text = text.replace("+", " ")
     parts = _AROUND_PARENTHESES(text)
     parts[::2] = (_LIKENESS.sub("", outside) for outside in parts[::2])
     parts[1::2] = (_LIKENESS_IN_REMARK.sub("", inside) for inside in parts[1::2])
@@ -85,9 +87,9 @@ def _plain_words(text: str) -> list[str]:
     """A version or an address may follow a name without a space, as in `bot/1.0+http://`."""
     pieces = _PIECES(_URL.sub("", text.replace("*", "")))
     heads = (piece.partition("/")[0] for piece in pieces)
-    return [word for head in heads if not _is_aside(head) and (word := head.strip("+:"))]
+    return [word for head in heads if not _is_aside(head) and (word := head.rstrip(":"))]
 
 
 def _is_aside(piece: str) -> bool:
-    is_an_address = "@" in piece or (piece.startswith("+") and "." in piece)
+    is_an_address = "@" in piece or piece.startswith("+")
     return is_an_address or bool(_VERSION(piece))

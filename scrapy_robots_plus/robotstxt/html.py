@@ -19,7 +19,7 @@ _CODE_TAG = re.compile(r"<(/?)(?:style|script)\b[^<>]*>", re.I)
 _AGENT_FIELD = re.compile(r"-[Aa](?:gent|GENT)(?:</\w{1,9}>| |&nbsp;){0,9}:").search
 _LINE_BREAK = re.compile(rf"(?:</?(?:br|{_BLOCKS})\b[^<>]*>[ \t]*)+\n?", re.I)
 # A server may append a comment or a page to a file whose last line has no end.
-_APPENDED_MARKUP = re.compile(r"(?<=[^\n>])<!(?:--|doctype)[^\n]*", re.I)
+_APPENDED_MARKUP = re.compile(r"(?<=[^\n>])<!(?:doctype[^\n]*|--[^\n]*?(?:-->|$))", re.I | re.M)
 # An entity needs its semicolon, so that `?a=1&copy=2` stays as it is.
 _ENTITY = re.compile(r"&#?\w{2,8};")
 

@@ -67,7 +67,7 @@ def test_flags(values, flags):
         ("25 Jun 2030 15:00:00 EDT", "2030-06-25T19:00"),
         ("2010-06-25 15:00:00 noarchive", "2010-06-25T15:00"),
         ("Fri Jun 25 2010 15:00:00 GMT+0000 (Coordinated Universal Time)", "2010-06-25T15:00"),
-        *((invalid, None) for invalid in ("", "5", "Friday", "2010-13-45", "9" * 70)),
+        *((invalid, None) for invalid in ("", "5", "90 days", "Friday", "2010-13-45", "9" * 70)),
     ],
 )
 def test_unavailable_after(date, expected):

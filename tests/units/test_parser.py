@@ -287,6 +287,7 @@ def test_a_huge_rule_is_cut_in_messages():
         ("Second/1.0", "second"),
         ("AcmeBot/1.0+http://googlebot.test", "acmebot"),
         ("AcmeBot/http://a.test", "acmebot"),
+        ("Mozilla/5.0 (AcmeBot) URL:http://a.test +contact", "acmebot"),
         ("AcmeBot/1.0-googlebot@a.test", "acmebot"),
         ("AcmeBot: http://a.test", "acmebot"),
         ("AcmeBot+(+http://a.test)", "acmebot"),
@@ -314,6 +315,12 @@ def test_which_words_name_the_crawler(agent, group):
 )
 def test_rules_inside_html_are_read_as_its_text(text):
     assert RobotsTxt.parse(text).explain("/a?b&copy", "bot").rule == "Disallow: /a?b&copy"
+
+
+def test_a_comment_within_a_rule_opens_nothing_more():
+    assert not RobotsTxt("User-agent: *\nDisallow: /\nAllow: /<!--x-->public").can_fetch(
+        "/b", "bot"
+    )
 
 
 def test_a_plain_file_with_angle_brackets_is_untouched():

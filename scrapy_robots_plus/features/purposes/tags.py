@@ -27,6 +27,7 @@ _WORDS = re.compile(r"[\w-]+").findall
 _REFUSALS = re.compile(
     rf"\b(?:{'|'.join(flag for flag in FLAGS if flag.startswith('no'))})\b"
 ).findall
+_PIECES_OF_A_DATE = re.compile(rf",| \(|\s(?=(?:{'|'.join(FLAGS)})\b)", re.I).split
 _LONGEST_DATE = 80
 _NO_DATE = datetime(1, 1, 1, tzinfo=timezone.utc)
 _ZONE_HOURS = {
@@ -74,11 +75,11 @@ def skim_tag(value: str) -> Iterator[tuple[str, str]]:
 
 
 def read_date(value: str) -> datetime | None:
-    """The longest run of words at the start of `value` that is a date."""
-    value = value[:_LONGEST_DATE]
-    for word in reversed(list(re.finditer(r"[^\s,]+", value))):
+    """The longest run of pieces at the start of `value` that is a date."""
+    pieces = _PIECES_OF_A_DATE(value[:_LONGEST_DATE])
+    for end in range(len(pieces), 0, -1):
         try:
-            date = dates.parse(value[: word.end()], default=_NO_DATE, tzinfos=_zone)
+            date = dates.parse(",".join(pieces[:end]), default=_NO_DATE, tzinfos=_zone)
             if date.year > _NO_DATE.year:
                 return date.astimezone(timezone.utc)
         except (ValueError, ArithmeticError):
