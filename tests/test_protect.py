@@ -192,7 +192,8 @@ def test_a_session_has_the_name_of_the_client_that_protected_it_last(library, cl
 def test_a_retry_has_the_cookie_that_its_failure_has_set(library, client, site):
     def gate(arrival):
         is_known = sorted(arrival.headers["cookie"].split("; ")) == ["gate=new", "own=1"]
-        return page() if is_known else Answer(status=503, headers={"Set-Cookie": "gate=new"})
+        cookies = ["gate=new", "own=2; Path=/elsewhere", "tls=1; Secure"]
+        return page() if is_known else Answer(status=503, headers={"Set-Cookie": cookies})
 
     with client.protect(library.session(headers={"Cookie": "own=1; gate=old"})) as session:
         assert session.get(site(RULES, {"/": gate}).url()).status_code == 200
@@ -240,6 +241,20 @@ def test_closing_an_async_client_that_others_use_keeps_their_delay(site):
     asyncio.run(main())
     assert (len(shop.paths), len(shop.fetches)) == (7, 1)
     assert min(shop.gaps) >= 0.2
+
+
+def test_an_async_client_closes_once_its_cancelled_tasks_have_ended(site):
+    shop = site(paced(50))
+
+    async def main():
+        async with AsyncRobotsClient() as client, client.protect(httpx.AsyncClient()) as http:
+            gets = [asyncio.ensure_future(http.get(url)) for url in shop.urls(3)]
+            for get in (await asyncio.wait(gets, return_when=asyncio.FIRST_COMPLETED))[1]:
+                get.cancel()
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        return (await asyncio.wait([*others, *gets], timeout=20))[1]
+
+    assert not asyncio.run(main())
 
 
 def test_a_full_pool_is_not_held_against_the_site(client, site):

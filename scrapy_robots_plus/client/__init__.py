@@ -27,6 +27,7 @@ from .download import Downloader
 from .event_loop import EventLoop
 
 DEFAULT_USER_AGENT = "RobotsPlus"
+CLOSE_RETRY_SECONDS = 0.1
 _ONLY_FOR_CRAWLS = ("report", "copy_meta", "check_subresources")
 
 Http = TypeVar("Http")
@@ -175,6 +176,9 @@ class RobotsClient(_Client):
 class AsyncRobotsClient(_Client):
     """RobotsClient for the tasks of one asyncio loop. Its stores are opened on first use."""
 
+    _open_blocks = 0
+    _closing: object = None  # asyncio keeps only a weak reference to a task.
+
     def _prepare(self) -> None:
         self._core = None
         self._opening = asyncio.Lock()
@@ -207,16 +211,25 @@ class AsyncRobotsClient(_Client):
 
     async def __aenter__(self) -> "AsyncRobotsClient":
         await self.opened()
+        self._open_blocks += 1
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self.aclose()
+        self._open_blocks -= 1
+        if not self._open_blocks:
+            await self.aclose()
 
     async def aclose(self) -> None:
-        """A client that other tasks are using stays open."""
-        if self._core and not self._core.is_in_use:
+        """If other tasks are using the client, it closes once they are done."""
+        if self._core and self._core.is_in_use and not self._runtime.loop.is_closed():
+            self._closing = self._runtime.call_later(CLOSE_RETRY_SECONDS, self._close_again)
+        elif self._core:
             self._prepare()
             await self._runtime.close()
+
+    def _close_again(self) -> None:
+        if not self._open_blocks:
+            self._closing = asyncio.ensure_future(self.aclose())
 
     async def fetch(self, url: str) -> RobotsTxt:
         site, core = require_site(url), await self.opened()

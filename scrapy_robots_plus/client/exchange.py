@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from http.cookiejar import CookieJar
 from typing import Any, Generic, Protocol, TypeVar
+from urllib.request import Request
 from weakref import WeakKeyDictionary
 
 from ..core.health.attempts import Retry
@@ -156,7 +157,8 @@ class Exchange(Generic[Response]):
                     return response
                 await call.read(response, body := ErrorBody())
                 self.state.received(len(body))
-                self._cookies += (f"{one.name}={one.value}" for one in call.cookies_of(response))
+                call.cookies_of(response).add_cookie_header(probe := Request(call.url))
+                self._cookies += probe.unredirected_hdrs.values()
                 last = response if body.is_whole else None
             except Exception as error:
                 if not call.is_sites_failure(error):
