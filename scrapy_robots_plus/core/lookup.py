@@ -11,7 +11,7 @@ from typing import Protocol
 from ..robotstxt.text import printable
 from ..urls import Site
 from .interfaces import Clock
-from .origin import Origin
+from .origin import SLOW_FACTOR, Origin
 from .pacing.leases import LEASE
 from .request import QueueHead, RequestState
 from .rules.failures import FetchFailure
@@ -213,6 +213,8 @@ class Lookup:
                 await self._clock.sleep(read_at - now)
             return self._use(earlier, earlier)
         timeout, started_at = self._origin.fetch_timeout, self._clock.now()
+        if earlier:  # The pages wait for this fetch, although they could go by the earlier file.
+            timeout = min(timeout, SLOW_FACTOR * self._config.fetch_timeout)
         outcome = await self._fetch(partial(Attempt, self._origin.site, earlier), timeout)
         self.fetched = True
         now = self._clock.now()

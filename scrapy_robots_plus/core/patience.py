@@ -157,7 +157,7 @@ class Review:
         if recovered_at is not None and self._idle_since > -math.inf:
             end = max(end, recovered_at + least * outage.jitter)
         end = min(end, began_at + self._config.max_pause)
-        is_minute_over = self._now >= outage.tried_at + LATER_RETRY - 1
+        is_minute_over = self._now >= outage.failed_at + LATER_RETRY - 1
         is_recent = self._now < outage.began_at + LONGEST_RETRY
         is_worth_another_look = is_on_its_own and is_minute_over and is_recent
         if outage.tried_at >= end and not is_worth_another_look:

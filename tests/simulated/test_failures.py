@@ -514,6 +514,13 @@ def test_a_site_that_takes_40_seconds_for_each_answer_is_crawled(either_sim):
     assert len(either_sim.crawl(either_sim.site(RULES).urls(3)).pages) == 3
 
 
+def test_a_silent_site_keeps_a_crawl_open_for_three_fetches(either_sim):
+    site = either_sim.site(Answer(after=9999))
+    crawl = either_sim.crawl(site.urls(3))
+    assert (len(site.fetches), crawl.reasons) == (3, ["unreachable"] * 3)
+    assert lasted(crawl) < 150
+
+
 def test_a_test_of_refusals_that_raises_is_logged_once(sim):
     crawl = sim.crawl(sim.site(RULES).urls(5), ROBOTS_PLUS_IS_REFUSAL=lambda response: 1 / 0)
     assert len(crawl.pages) == 5

@@ -1,6 +1,7 @@
 """A project's own middlewares, processors and spiders work as they do in stock Scrapy."""
 
 import copy
+import gc
 import gzip
 import json
 import logging
@@ -13,13 +14,13 @@ from scrapy.core.downloader import Downloader
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import HtmlResponse
 from scrapy.spiders import SitemapSpider
-from scrapy.utils.defer import maybe_deferred_to_future
+from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 
 from ..crawls.common import both_paths, since_2_20, with_files
 from ..lab import RESET, Answer, links, page
 from ..lab.answers import DOWN, RULES, paced
 from ..lab.simulation import Awaiting, Simulated
-from .common import lasted
+from .common import busy, lasted
 
 SITEMAP = '<?xml version="1.0"?><!-- made --><urlset><url><loc>{}</loc></url></urlset>'
 
@@ -98,6 +99,22 @@ def test_a_middleware_may_serialise_the_meta_of_each_request(sim, serialise):
             serialise(request.meta)
 
     assert sim.crawl([sim.site(RULES).url()], DOWNLOADER_MIDDLEWARES={Tracing: 543}).pages
+
+
+def test_a_middleware_may_send_a_copy_of_a_fetch_later(sim):
+    site, mirror, copies = sim.site(RULES), sim.site(RULES), []
+
+    class Mirroring:
+        def process_request(self, request):
+            if site.origin in request.url:
+                copies.append(request.replace(url=mirror.url("/mirrored")))
+
+    crawl = sim.start([site.url(), *busy(sim, 20)], DOWNLOADER_MIDDLEWARES={Mirroring: 543})
+    sim.run(5)
+    gc.collect()
+    deferred_from_coro(crawl.crawler.engine.download_async(copies[0]))
+    sim.run(1)
+    assert mirror.paths == ["/mirrored"]
 
 
 class Archive:

@@ -24,6 +24,7 @@ class Outage:
     began_at: float
     attempts: int = 0
     tried_at: float = -math.inf  # When the latest attempt started.
+    failed_at: float = -math.inf  # When it ended.
     retry_at: float = -math.inf
     probe_at: float = -math.inf  # The site's turn to be tried, while our own network may be down.
     asked_for: float = 0  # The site asked for this many seconds, if it named a time.
@@ -76,7 +77,7 @@ class Outage:
         self.waited += self.asked_for
         self.asked_for = failure.retry_after or 0
         self.unresolved, self.is_users_no = failure.unresolved, failure.is_users_no
-        self.last = failure
+        self.last, self.failed_at = failure, now
         self.times_missing = self.times_missing + 1 if failure.resolver_works else 0
         if self.asked_for:
             self.asked_for = max(self.asked_for, 1, min(self.attempts - 4, LATER_RETRY))

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import count
 from urllib.parse import unquote
 from weakref import WeakValueDictionary
 
@@ -71,10 +72,18 @@ class Hop:
 
 # Meta has only a hop's number, since middlewares may copy or serialise it.
 _hops: WeakValueDictionary[int, Hop] = WeakValueDictionary()
+_numbers = count(1)
 
 
 def hop_of(fetch: Request) -> Hop:
     return _hops[fetch.meta[HOP]]
+
+
+def live_hop_of(request: Request) -> Hop | None:
+    """A middleware's copy of a fetch that has ended is an ordinary request from now on."""
+    if (hop := _hops.get(request.meta[HOP])) is None:
+        del request.meta[HOP]
+    return hop
 
 
 class FetchRequests:
@@ -129,8 +138,8 @@ class FetchRequests:
             headers.pop("Proxy-Authorization", None)
         elif meta.get("proxy") and "Proxy-Authorization" in headers:
             hooks.bind_proxy_password(meta, page.meta)
-        _hops[id(hop)] = hop
-        meta |= {**_OWN_META, "download_timeout": hop.timeout, HOP: id(hop)}
+        _hops[number := next(_numbers)] = hop
+        meta |= {**_OWN_META, "download_timeout": hop.timeout, HOP: number}
         return Request(hop.url, NO_CALLBACK, headers=headers, meta=meta, priority=1000)
 
     def finish(self, request: Request) -> None:

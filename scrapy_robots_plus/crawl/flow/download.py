@@ -13,6 +13,7 @@ from ...core.pacing.gate import Reservation
 from ...core.replies import Failed
 from ...core.request import QueueHead, RequestState
 from ..common.messages import COUNTED, HOP
+from ..fetch.requests import Hop, live_hop_of
 
 
 class Source(Enum):
@@ -65,6 +66,7 @@ class Download:
     checked_at: float = -math.inf
     state: RequestState | None = None  # None if the request bypasses its site's rules.
     failed: Failed | None = None
+    hop: Hop | None = None  # This keeps a fetch's hop alive.
     is_counted: bool = False  # A budget has counted the request, under an earlier state or try.
     # `Capacity` sets `waiting` and `reservation`, `Slots` sets `slot`, and `Scraping` sets `media`.
     waiting: Waiting | None = None
@@ -90,13 +92,14 @@ class Downloads(dict[Request, Download]):
 
     def begin(self, request: Request) -> Download:
         is_scheduled = request is self._scheduled
+        hop = live_hop_of(request) if HOP in request.meta else None
         if request in self:  # The same object is being downloaded twice at once.
             request = request.copy()
         if is_scheduled:
-            download = Download(request, Source.SCHEDULER, self._dispatch)
+            download = Download(request, Source.SCHEDULER, self._dispatch, hop=hop)
             self._scheduled = self._dispatch = None
         else:
-            download = Download(request, Source.FETCH if HOP in request.meta else Source.OUTSIDE)
+            download = Download(request, Source.FETCH if hop else Source.OUTSIDE, hop=hop)
         download.is_counted = request.meta.pop(COUNTED, False)
         self[request] = download
         return download
