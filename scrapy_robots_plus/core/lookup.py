@@ -237,7 +237,8 @@ class Lookup:
             return self._use(kept, earlier)
         self._sharing.pause_if_named(outcome)
         if earlier:
-            retry_at = now + max(LATER_RETRY, outcome.retry_after or 0)
+            # The pages have waited for this fetch, which may take only a tenth of their time.
+            retry_at = now + max(LATER_RETRY, outcome.retry_after or 0, 10 * (now - started_at))
             self._origin.put_off_fetch(retry_at, now)
             return self._use(earlier, earlier)
         self._origin.fetch_failed(outcome, now)

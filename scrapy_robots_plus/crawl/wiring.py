@@ -174,7 +174,7 @@ def _build_flow(
     flow = Flow(
         config,
         capacity,
-        Check(waits, others, scraping),
+        Check(waits, others, scraping, retries),
         Send(sharing, waits, handlers, outcomes),
         Settle(waits, others, retries, stopping),
     )
@@ -211,6 +211,7 @@ def _build_flow(
             note_queued_sites(SiteRows.of(crawler), _store_of_the_job(crawler), backlog)
         Backout(crawler, backlog, capacity, scraping).install()
         mark_media_requests(engine)
+        patches.count_only_pages(crawler, lambda request: HOP not in request.meta)
         backlog.may_be_answered_ahead = hooks.may_be_answered_ahead_of(engine, middleware)
         hooks.have_sitemap_spider_fetch_robots_txt(crawler.spider)
         # Our queues say which requests are the scheduler's. Any other scheduler is watched.

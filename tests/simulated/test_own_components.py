@@ -7,6 +7,7 @@ import json
 import logging
 import pickle
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from scrapy import Request, signals
@@ -115,6 +116,95 @@ def test_a_middleware_may_send_a_copy_of_a_fetch_later(sim):
     deferred_from_coro(crawl.crawler.engine.download_async(copies[0]))
     sim.run(1)
     assert mirror.paths == ["/mirrored"]
+
+
+def test_a_middleware_that_renews_a_login_on_each_401_cannot_flood_robots_txt(sim):
+    def behind_a_login(arrival):
+        return page("<html>An app") if "authorization" in arrival.headers else Answer(status=401)
+
+    class Renewing:
+        def process_request(self, request):
+            request.headers["Authorization"] = "Bearer 1"
+
+        def process_response(self, request, response):
+            return request.replace(dont_filter=True) if response.status == 401 else response
+
+    site = sim.site(behind_a_login, {"*": behind_a_login})
+    crawl = sim.start(site.urls(3), DOWNLOADER_MIDDLEWARES={Renewing: 543}).finish(20)
+    assert len(crawl.pages) == 3
+    assert len(site.fetches) <= 4
+
+
+def test_the_cookie_that_a_middleware_sets_gets_the_rules(sim):
+    class Consenting:
+        def process_request(self, request):
+            request.cookies = {"consent": "1"}
+
+    site = sim.site(lambda arrival: RULES if "cookie" in arrival.headers else page("<p>Agree"))
+    sim.crawl(both_paths(site), DOWNLOADER_MIDDLEWARES={Consenting: 543})
+    assert site.paths == ["/a"]
+
+
+def test_a_session_that_each_answer_renews_outlasts_a_refresh_of_the_rules(sim):
+    issued = []
+
+    def renewing(body, arrival):
+        if issued and arrival.headers.get("cookie") != issued[-1]:
+            return Answer(status=401)
+        issued.append(f"session={len(issued)}")
+        return page(body, Set_Cookie=issued[-1], Cache_Control="no-cache")
+
+    site = sim.site(partial(renewing, paced(100)), {"*": partial(renewing, "")})
+    requests = [{"url": site.url(), "cookies": {"session": "0"}}, *site.urls(7)]
+    assert len(sim.crawl(requests).pages) == 8
+    assert len(site.fetches) > 1
+
+
+def test_a_single_use_header_is_left_to_its_page(sim):
+    site = sim.site(RULES)
+    sim.crawl([{"url": site.url(), "method": "POST", "headers": {"X-CSRF-Token": "1"}}])
+    assert ["x-csrf-token" in arrival.headers for arrival in site.log] == [False, True]
+
+
+class ProxyOnRetry:
+    def process_request(self, request):
+        if request.meta.get("retry_times", 0) >= 2:
+            request.meta["proxy"] = "http://proxy.test:1"
+
+
+@pytest.mark.parametrize("refused", ["*", "/robots.txt"])
+def test_a_middleware_that_takes_another_route_for_retries_sees_each_try(sim, refused):
+    def only_by_proxy(arrival):
+        return page(RULES) if arrival.headers["via"] else Answer(status=429)
+
+    site = sim.site(RULES, {refused: only_by_proxy})
+    assert len(sim.crawl(site.urls(10), DOWNLOADER_MIDDLEWARES={ProxyOnRetry: 543}).pages) == 10
+
+
+def test_the_users_retry_of_a_403_gets_the_rules(sim):
+    site = sim.site([Answer(status=403), RULES])
+    sim.crawl(both_paths(site), RETRY_HTTP_CODES=[403])
+    assert site.paths == ["/a"]
+
+
+def test_rules_that_are_fetched_ahead_are_no_pages_to_closespider(sim):
+    urls = [sim.site(RULES).url() for _ in range(60)]
+    crawl = sim.crawl(urls, spider={"yields_urls": True}, CLOSESPIDER_PAGECOUNT_NO_ITEM=30)
+    assert (len(crawl.items), crawl.reason) == (60, "finished")
+    assert sim.crawl(urls, CLOSESPIDER_PAGECOUNT=5).reason == "closespider_pagecount"
+
+
+def test_a_request_that_cannot_be_copied_gets_its_520(sim):
+    class Tagged(Request):
+        def __init__(self, url, tag, **options):
+            super().__init__(url, **options)
+
+    class Tagging(Simulated):
+        def request(self, url):
+            return Tagged(url, "tag", errback=self.failed)
+
+    site = sim.site(RULES, {"/": Answer(status=520)})
+    assert sim.crawl([site.url()], spidercls=Tagging).reasons == ["HttpError"]
 
 
 class Archive:

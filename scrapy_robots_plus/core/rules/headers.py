@@ -23,7 +23,8 @@ _MAX_AGE = re.compile(r'(?:^|[\s,])max-age="?(\d{1,12})', re.IGNORECASE | re.ASC
 _NEVER_FRESH = re.compile(r"(?:^|[\s,])no-(?:store|cache)(?![\w=-])", re.IGNORECASE)
 _ABOUT_ONE_PAGE = re.compile(
     r"(?:content|if|sec-websocket)-.*|accept(?:-encoding|-charset)?|transfer-encoding|te|digest"
-    r"|expect|range|upgrade|connection|x-http-method-override",
+    r"|expect|range|upgrade|connection|x-http-method-override"
+    r"|.*(?:[cx]srf|nonce|idempotency).*",
     re.IGNORECASE,
 )
 _NO_LOGIN = re.compile(

@@ -12,9 +12,10 @@ from typing import Any
 from scrapy import Request, signals
 from scrapy.core.engine import ExecutionEngine
 from scrapy.crawler import Crawler
+from scrapy.extensions.closespider import CloseSpider
 from twisted.internet.defer import maybeDeferred
 
-from .hooks import scheduler_of
+from .hooks import scheduler_of, shared_by
 
 Wrapper = Callable[..., Any]
 Undo = Callable[[], None]
@@ -122,6 +123,23 @@ def around_cache_wait(
 def around_signals(crawler: Crawler, wrapper: Wrapper) -> Undo:
     """Any receiver of a signal can stop any download, and no other receiver can overrule it."""
     return around(crawler.signals, "send_catch_log", wrapper)
+
+
+def count_only_pages(crawler: Crawler, is_a_page: Callable[[Request], bool]) -> None:
+    """CloseSpider counts each response as a page, and a broad crawl fetches many rules ahead."""
+    limits = "CLOSESPIDER_PAGECOUNT", "CLOSESPIDER_PAGECOUNT_NO_ITEM"
+    if not (
+        any(map(crawler.settings.getint, limits)) and (owner := crawler.get_extension(CloseSpider))
+    ):
+        return
+
+    def count(response: Any, request: Request, spider: Any) -> None:
+        if is_a_page(request):
+            owner.page_count(response, request, spider)
+
+    crawler.signals.disconnect(owner.page_count, signals.response_received)
+    crawler.signals.connect(count, signals.response_received)
+    shared_by(crawler)[count_only_pages] = count  # A signal holds its receivers only weakly.
 
 
 def around_media_download(pipeline: object, wrapper: Wrapper) -> None:

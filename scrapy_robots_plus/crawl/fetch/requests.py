@@ -56,11 +56,13 @@ class Hop:
     headers: dict[str, bytes]  # The attempt's own headers, such as validators.
     takes_a_turn: bool  # False only for a site's own robots.txt.
     is_foreign: bool  # The URL is on another site than the page's headers were meant for.
-    is_retry: bool
+    earlier_failures: int
     timeout: float
     is_anonymous: bool
     # A service, such as Zyte API, that gets the request in place of its site.
     server: str | None = None
+    cookies_of_page: bytes = b""
+    sends: int = 0
     bytes_received: int = 0
     seconds: float | None = None  # How long the transfer took.
     passed_middlewares: bool = False
@@ -89,11 +91,11 @@ def live_hop_of(request: Request) -> Hop | None:
 class FetchRequests:
     def __init__(self, crawler: Crawler, config: Config, prepare: FetchPreparer) -> None:
         self._crawler, self._config, self._prepare = crawler, config, prepare
-        self._cookies = crawler.get_downloader_middleware(CookiesMiddleware)
+        self._has_cookies = crawler.get_downloader_middleware(CookiesMiddleware) is not None
         self._default_headers = Headers(crawler.settings.getdict("DEFAULT_REQUEST_HEADERS"))
 
     def build(
-        self, attempt: Attempt, page: Request, timeout: float, is_retry: bool
+        self, attempt: Attempt, page: Request, timeout: float, failures: int
     ) -> tuple[Request, Hop]:
         own = {name: value.encode("latin-1", "replace") for name, value in attempt.headers.items()}
         is_foreign = site_of(attempt.url) != site_of(page.url)
@@ -104,7 +106,7 @@ class FetchRequests:
             own,
             takes_a_turn,
             is_foreign,
-            is_retry,
+            failures,
             timeout,
             attempt.is_anonymous,
         )
@@ -118,8 +120,10 @@ class FetchRequests:
         request = self._request(hop, headers, hooks.LOGIN_META if logs_in else ())
         self._prepare(request, page)
         if logs_in:
-            self._add_cookies(request, page)
+            self._share_cookies(request, hop)
             _add_login_of_url(request, page)
+        if failures:  # A middleware may take another route for a retry.
+            request.meta["retry_times"] = failures
         if attempt.is_for_robots_txt:
             # Scrapy's own request for robots.txt has this key.
             request.meta["is_robotstxt_request"] = True
@@ -158,6 +162,7 @@ class FetchRequests:
                 is_login = hop.is_anonymous and may_be_a_login(name)
                 if hop.is_foreign or is_login or not (is_harmless or suits_robots_txt(name)):
                     del headers[name]
+            self._add_own_headers(request, hop)  # CookiesMiddleware has replaced the header.
             if not request.meta.get("proxy"):
                 headers.pop("Proxy-Authorization", None)
                 request.meta.pop("proxy_headers", None)
@@ -170,24 +175,25 @@ class FetchRequests:
         is_from_settings = headers.getlist(name) == self._default_headers.getlist(name)
         return is_from_settings and name != "signature-agent"  # Signature-Agent is no secret.
 
-    def _add_cookies(self, request: Request, page: Request) -> None:
-        """Give the fetch the page's cookies, without letting it change the jar."""
-        if not self._cookies or page.meta.get("dont_merge_cookies"):
+    def _share_cookies(self, request: Request, hop: Hop) -> None:
+        """The fetch uses its page's jar, since any answer may begin or renew a session."""
+        page = hop.page
+        if not self._has_cookies or page.meta.get("dont_merge_cookies"):
             return
-        if (jar := self._cookies.jars.get(page.meta.get("cookiejar"))) is not None:
-            jar.add_cookie_header(request)
+        request.meta.update(dont_merge_cookies=False, cookiejar=page.meta.get("cookiejar"))
         # Let Scrapy pick the page's own cookies for this URL, in a jar that is not kept.
         if page.cookies:
             given = Request(request.url, cookies=deepcopy(page.cookies))
             CookiesMiddleware().process_request(given)
-            _add_to_cookie_header(request, given.headers.get("Cookie") or b"")
+            hop.cookies_of_page = given.headers.get("Cookie") or b""
 
     def _add_own_headers(self, request: Request, hop: Hop) -> None:
-        for name, value in hop.headers.items():
-            if name == "Cookie":
-                _add_to_cookie_header(request, value)
-            else:
-                request.headers[name] = value
+        """The page may have been queued long ago, so the jar's cookies outrank its own."""
+        known = hop.cookies_of_page, *request.headers.getlist("Cookie")
+        cookies = (one.decode("latin-1") for one in (*known, hop.headers.get("Cookie", b"")))
+        request.headers.update(hop.headers)
+        if joined := joined_cookies(*cookies):
+            request.headers["Cookie"] = joined.encode("latin-1")
 
 
 def has_login(request: Request) -> bool:
@@ -205,9 +211,3 @@ def _add_login_of_url(request: Request, page: Request) -> None:
     if url.username or url.password:
         request.meta.setdefault("http_user", unquote(url.username or ""))
         request.meta.setdefault("http_pass", unquote(url.password or ""))
-
-
-def _add_to_cookie_header(request: Request, header: bytes) -> None:
-    headers = (one.decode("latin-1") for one in (*request.headers.getlist("Cookie"), header))
-    if cookies := joined_cookies(*headers):
-        request.headers["Cookie"] = cookies.encode("latin-1")

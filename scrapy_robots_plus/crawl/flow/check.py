@@ -8,13 +8,16 @@ from ..common.messages import OWN_DONT_FILTER, PAUSED_PATHS, robots_txt_for_site
 from ..common.wakeups import Closing
 from .download import Download, Phase, Source
 from .other_clients import OtherClients
-from .retries import OWN_DONT_CACHE
+from .retries import OWN_DONT_CACHE, Retries
 from .scraping import Scraping
 from .wait import Waits
 
 
 class Check:
-    def __init__(self, waits: Waits, others: OtherClients, scraping: Scraping) -> None:
+    def __init__(
+        self, waits: Waits, others: OtherClients, scraping: Scraping, retries: Retries
+    ) -> None:
+        self._retries = retries
         self._waits, self._others, self._scraping = waits, others, scraping
         self._states, self._capacity, self._now = waits.states, waits.capacity, waits.now
 
@@ -53,6 +56,8 @@ class Check:
             # Scrapy 2.14 ends a denied request only 0.1 s later.
             self._capacity.release_queue(download)
             raise
+        if state.history:
+            self._retries.show_free_tries(download, state.history.sends)
         download.phase, download.checked_at = Phase.IN_MIDDLEWARES, self._now()
         return None
 

@@ -67,6 +67,7 @@ class Download:
     state: RequestState | None = None  # None if the request bypasses its site's rules.
     failed: Failed | None = None
     hop: Hop | None = None  # This keeps a fetch's hop alive.
+    free_tries: int = 0  # The meta key retry_times includes this many for now.
     is_counted: bool = False  # A budget has counted the request, under an earlier state or try.
     # `Capacity` sets `waiting` and `reservation`, `Slots` sets `slot`, and `Scraping` sets `media`.
     waiting: Waiting | None = None

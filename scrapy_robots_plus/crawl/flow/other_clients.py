@@ -68,6 +68,8 @@ class OtherClients:
             )
         elif download.phase is Phase.IN_MIDDLEWARES and (state := download.state):
             download.phase = Phase.SENT
+            if download.free_tries:
+                self._outcomes.retries.hide_free_tries(download, download.request)
             if reached_site:
                 if state.delay and not self.middlewares_answer:
                     self._warn_of_early_requests(state)

@@ -1,6 +1,7 @@
 """Scrapy's retries: whether a failure gets them, and how it gets one more."""
 
 import logging
+from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -60,6 +61,18 @@ class Retries:
     def is_last_try(self, request: Request) -> bool:
         return 0 < self._allowed(request) <= request.meta.get("retry_times", 0)
 
+    def show_free_tries(self, download: Download, sends: int) -> None:
+        """Middlewares may take another route for a retry, so process_request sees every try."""
+        meta = download.request.meta
+        download.free_tries = max(sends - meta.get("retry_times", 0), 0)
+        meta["retry_times"] = meta.get("retry_times", 0) + download.free_tries
+
+    def hide_free_tries(self, download: Download, request: Request) -> None:
+        request.meta["retry_times"] = max(
+            request.meta.get("retry_times", 0) - download.free_tries, 0
+        )
+        download.free_tries = 0
+
     def prepare(self, request: Request, failed: Failed) -> None:
         """Get a failed request ready for the middleware that will retry it, if one will."""
         meta, sent = request.meta, failed.sent
@@ -88,8 +101,9 @@ class Retries:
         is_unhandled = isinstance(result, Response) and result.status == failure.status
         if is_unhandled and failed.is_retried and self._is_added(request, result.status):
             assert self._crawler.spider
-            retry = get_retry_request(request, spider=self._crawler.spider, reason=failure.cause)
-            result = retry or result
+            spider = self._crawler.spider
+            with suppress(TypeError):  # Some subclasses of Request cannot be copied.
+                result = get_retry_request(request, spider=spider, reason=failure.cause) or result
         if isinstance(result, Request) and result.url == request.url:
             is_counted = result.meta.get("retry_times", 0) > request.meta.get("retry_times", 0)
             self._are_on |= is_counted and self._may_be_on

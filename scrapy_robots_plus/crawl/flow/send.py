@@ -40,6 +40,8 @@ class Send:
         if download.source is Source.FETCH:
             self._handlers.fetcher.note_admitted(request)
             pass_slot = partial(self._pass_when_server_has_room, pass_slot)
+        if download.free_tries:
+            self._outcomes.retries.hide_free_tries(download, request)
         if own_delay := hooks.own_delay_left(request):
             self._capacity.release_queue(download)  # The site's other requests go meanwhile.
         has_other_slot = request.meta.get("download_slot", download.slot) != download.slot
@@ -165,7 +167,9 @@ class Send:
 
     async def _pass_when_server_has_room(self, pass_slot: hooks.Send, request: Request) -> Response:
         hop = hop_of(request)
-        async with self._handlers.fetcher.servers.room_for(request, hop.is_retry, hop.timeout):
+        async with self._handlers.fetcher.servers.room_for(
+            request, hop.earlier_failures > 0, hop.timeout
+        ):
             response = await pass_slot(request)
         if hop.seconds is None:
             self._stop_unguarded(None)
