@@ -235,11 +235,15 @@ def test_closing_an_async_client_that_others_use_keeps_their_delay(site):
             for url in shop.urls(count):
                 await http.get(url)
 
+    async def fetch_outside_a_block():
+        async with client.protect(httpx.AsyncClient()) as http:
+            await http.get(shop.url())
+
     async def main():
-        await asyncio.wait_for(asyncio.gather(*map(fetch, (1, 3, 3))), 20)
+        await asyncio.wait_for(asyncio.gather(fetch_outside_a_block(), *map(fetch, (1, 3, 3))), 20)
 
     asyncio.run(main())
-    assert (len(shop.paths), len(shop.fetches)) == (7, 1)
+    assert (len(shop.paths), len(shop.fetches)) == (8, 1)
     assert min(shop.gaps) >= 0.2
 
 

@@ -27,7 +27,6 @@ from .download import Downloader
 from .event_loop import EventLoop
 
 DEFAULT_USER_AGENT = "RobotsPlus"
-CLOSE_RETRY_SECONDS = 0.1
 _ONLY_FOR_CRAWLS = ("report", "copy_meta", "check_subresources")
 
 Http = TypeVar("Http")
@@ -182,6 +181,7 @@ class AsyncRobotsClient(_Client):
     def _prepare(self) -> None:
         self._core = None
         self._opening = asyncio.Lock()
+        self._users: WeakSet[Any] = WeakSet()  # The tasks that have made a call.
 
     def protect(self, http: Http) -> Http:
         """Have each request of an httpx.AsyncClient checked and paced."""
@@ -207,6 +207,7 @@ class AsyncRobotsClient(_Client):
                     stores = await asyncio.to_thread(open_stores, self.config, self._settings)
                     self._runtime: EventLoop = EventLoop()
                     self._core = Core(self.config, stores, self._runtime, self._downloader)
+        self._users.add(asyncio.current_task())
         return self._core
 
     async def __aenter__(self) -> "AsyncRobotsClient":
@@ -220,16 +221,18 @@ class AsyncRobotsClient(_Client):
             await self.aclose()
 
     async def aclose(self) -> None:
-        """If other tasks are using the client, it closes once they are done."""
-        if self._core and self._core.is_in_use and not self._runtime.loop.is_closed():
-            self._closing = self._runtime.call_later(CLOSE_RETRY_SECONDS, self._close_again)
+        """If other tasks are using the client, it closes once they have ended."""
+        others = {task for task in self._users if not task.done()} - {asyncio.current_task()}
+        if self._core and self._core.is_in_use and others:
+            self._closing = asyncio.ensure_future(self._close_after(others))
         elif self._core:
             self._prepare()
             await self._runtime.close()
 
-    def _close_again(self) -> None:
+    async def _close_after(self, tasks: set["asyncio.Task[Any]"]) -> None:
+        await asyncio.wait(tasks)
         if not self._open_blocks:
-            self._closing = asyncio.ensure_future(self.aclose())
+            await self.aclose()
 
     async def fetch(self, url: str) -> RobotsTxt:
         site, core = require_site(url), await self.opened()
