@@ -20,7 +20,7 @@ from w3lib.http import basic_auth_header
 from ..core.rules.bodies import Reply, bounded_reply
 from ..core.rules.failures import FetchFailure
 from ..core.rules.fetching import Attempt, Outcome
-from ..core.rules.headers import by_name, joined_cookies, may_be_a_login, suits_robots_txt
+from ..core.rules.headers import by_name, joined_cookies, may_be_a_login, may_be_copied
 from ..features.budgets.schedule import closure
 from ..features.signing.loading import new_signer
 from ..settings import Config
@@ -156,7 +156,7 @@ class Downloader:
         own = {
             name.title(): value
             for name, value in ({} if attempt.has_left_the_site else given).items()
-            if suits_robots_txt(name) and name.title() not in _OF_ONE_REQUEST
+            if may_be_copied(name) and name.title() not in _OF_ONE_REQUEST
             if not (attempt.is_anonymous and may_be_a_login(name))
         }
         attempt.had_login |= any(map(may_be_a_login, own))

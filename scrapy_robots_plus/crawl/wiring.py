@@ -185,7 +185,7 @@ def _build_flow(
     patches.around_fetch(engine, flow.begin, flow.end)
     patches.around_slot(engine, flow.before_slot)
     patches.around_transfer(engine, flow.before_transfer)
-    patches.before_process_response(engine, others.responded)
+    patches.before_process_response(engine, others.responded, others.raised)
     cache = crawler.get_downloader_middleware(HttpCacheMiddleware)
     patches.around_cache_wait(cache, waits.in_cache)
     scraping.follow_pages()

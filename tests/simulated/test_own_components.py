@@ -8,6 +8,7 @@ import logging
 import pickle
 from contextlib import suppress
 from functools import partial
+from itertools import count, pairwise
 
 import pytest
 from scrapy import Request, signals
@@ -19,7 +20,7 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 
 from ..crawls.common import both_paths, since_2_20, with_files
 from ..lab import RESET, Answer, links, page
-from ..lab.answers import DOWN, RULES, paced
+from ..lab.answers import DOWN, RULES, paced, pause
 from ..lab.simulation import Awaiting, Simulated
 from .common import busy, lasted
 
@@ -182,9 +183,44 @@ def test_a_middleware_that_takes_another_route_for_retries_sees_each_try(sim, re
 
 
 def test_the_users_retry_of_a_403_gets_the_rules(sim):
-    site = sim.site([Answer(status=403), RULES])
-    sim.crawl(both_paths(site), RETRY_HTTP_CODES=[403])
+    site = sim.site([*[Answer(status=403)] * 4, RULES])
+    sim.crawl(both_paths(site), RETRY_HTTP_CODES=[403], RETRY_TIMES=5)
     assert site.paths == ["/a"]
+
+
+def test_but_a_refresh_is_not_sent_again_at_once(sim):
+    site = sim.site([page(paced(100), Cache_Control="no-cache"), Answer(status=403)])
+    sim.crawl(site.urls(6), RETRY_HTTP_CODES=[403])
+    assert min(later.at - one.at for one, later in pairwise(site.fetches)) > 10
+
+
+def test_a_refresh_of_the_rules_puts_no_guests_cookie_in_place_of_a_login(sim):
+    rules = [page(paced(100), Cache_Control="no-cache"), page(paced(100), Set_Cookie="sid=guest")]
+    site = sim.site(rules, {"/app/0": page(Set_Cookie="sid=user; Path=/app")})
+    sim.crawl(site.urls(8, "/app/"))
+    assert len(site.fetches) == 2
+    assert site.visits[-1].headers["cookie"] == "sid=user"
+
+
+def test_a_nonce_that_a_middleware_makes_for_robots_txt_is_sent(sim):
+    class Signing:
+        def process_request(self, request):
+            request.headers["X-Nonce"] = str(sim.now)
+
+    site = sim.site(lambda arrival: RULES if "x-nonce" in arrival.headers else Answer(status=401))
+    sim.crawl(both_paths(site), DOWNLOADER_MIDDLEWARES={Signing: 543})
+    assert site.paths == ["/a"]
+
+
+def test_free_tries_stay_free_when_a_middleware_fails(sim):
+    site, calls = sim.site(RULES, {"/": [pause(5), pause(5), page()]}), count()
+
+    class Flaky:
+        def process_request(self, request):
+            if request.url == site.url() and next(calls) == 2:
+                raise ConnectionError
+
+    assert sim.crawl([site.url()], DOWNLOADER_MIDDLEWARES={Flaky: 543}).pages == [site.url()]
 
 
 def test_rules_that_are_fetched_ahead_are_no_pages_to_closespider(sim):

@@ -23,10 +23,10 @@ _MAX_AGE = re.compile(r'(?:^|[\s,])max-age="?(\d{1,12})', re.IGNORECASE | re.ASC
 _NEVER_FRESH = re.compile(r"(?:^|[\s,])no-(?:store|cache)(?![\w=-])", re.IGNORECASE)
 _ABOUT_ONE_PAGE = re.compile(
     r"(?:content|if|sec-websocket)-.*|accept(?:-encoding|-charset)?|transfer-encoding|te|digest"
-    r"|expect|range|upgrade|connection|x-http-method-override"
-    r"|.*(?:[cx]srf|nonce|idempotency).*",
+    r"|expect|range|upgrade|connection|x-http-method-override",
     re.IGNORECASE,
 )
+_FOR_ONE_USE = re.compile("[cx]srf|nonce|idempotency", re.IGNORECASE)
 _NO_LOGIN = re.compile(
     r"accept(-.*)?|from|user-agent|cache-control|pragma|dnt|sec-.*|referer|origin|priority|if-.*"
     r"|upgrade-insecure-requests|connection|host|proxy-authorization|signature(-.*)?",
@@ -54,6 +54,11 @@ def joined_cookies(*headers: str) -> str:
 def suits_robots_txt(name: str) -> bool:
     """Whether a page's header is not about its body, range, conditions or accepted types."""
     return not _ABOUT_ONE_PAGE.fullmatch(name)
+
+
+def may_be_copied(name: str) -> bool:
+    """Whether a fetch may take this header from its page. A token for one use would be spent."""
+    return suits_robots_txt(name) and not _FOR_ONE_USE.search(name)
 
 
 def may_be_a_login(name: str) -> bool:

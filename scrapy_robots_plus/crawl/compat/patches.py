@@ -9,6 +9,7 @@ from copy import copy
 from functools import partial
 from typing import Any
 
+from pydispatch.robustapply import robustApply  # type: ignore[import-untyped]
 from scrapy import Request, signals
 from scrapy.core.engine import ExecutionEngine
 from scrapy.crawler import Crawler
@@ -89,16 +90,13 @@ def around_transfer(engine: ExecutionEngine, wrapper: Wrapper) -> None:
     around(engine.downloader.handlers, "download_request_async", wrapper)
 
 
-def before_process_response(engine: ExecutionEngine, method: Wrapper) -> None:
-    """Run first on each response. Our own position sees it only after retries and redirects."""
+def before_process_response(
+    engine: ExecutionEngine, on_response: Wrapper, on_error: Wrapper
+) -> None:
+    """Run first on each outcome. Our own position sees it only after retries and redirects."""
     methods = engine.downloader.middleware.methods
-    methods["process_response"].appendleft(method)
-    # Scrapy 2.20 uses one index for both lists, so they must stay the same length.
-    methods["process_exception"].appendleft(_pass_exception_on)
-
-
-def _pass_exception_on(request: Request, exception: Exception) -> None:
-    return None
+    methods["process_response"].appendleft(on_response)
+    methods["process_exception"].appendleft(on_error)
 
 
 def around_backout(engine: ExecutionEngine, wrapper: Wrapper) -> None:
@@ -133,9 +131,9 @@ def count_only_pages(crawler: Crawler, is_a_page: Callable[[Request], bool]) -> 
     ):
         return
 
-    def count(response: Any, request: Request, spider: Any) -> None:
-        if is_a_page(request):
-            owner.page_count(response, request, spider)
+    def count(**arguments: Any) -> None:
+        if is_a_page(arguments["request"]):
+            robustApply(owner.page_count, **arguments)
 
     crawler.signals.disconnect(owner.page_count, signals.response_received)
     crawler.signals.connect(count, signals.response_received)

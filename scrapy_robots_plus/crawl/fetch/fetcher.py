@@ -18,7 +18,7 @@ from twisted.python.failure import Failure
 from ...core.origin import Origin
 from ...core.rules.bodies import Reply
 from ...core.rules.failures import FetchFailure
-from ...core.rules.fetching import WITHHOLDING_STATUSES, Attempt, HealthCheck, Outcome
+from ...core.rules.fetching import Attempt, HealthCheck, Outcome
 from ...robotstxt.text import printable
 from ...settings import Config
 from ..common.messages import HOP, reply_of
@@ -32,7 +32,8 @@ from .servers import Servers
 
 logger = logging.getLogger(__name__)
 
-MOST_SENDS = 3
+# A middleware may resend a fetch. One without a login can get nowhere by that.
+MOST_SENDS, MOST_ANONYMOUS_SENDS = 20, 3
 # Scrapy takes any OSError for the network's, but these can only be a middleware's own.
 _FILE_ERRORS = FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError
 
@@ -70,10 +71,9 @@ class Fetcher:
 
         count("request_count")
         site, outcome, seconds_left = origin.site, None, timeout
-        failures = origin.outage.attempts if origin.outage else 0
         try:
             while outcome is None:
-                request, hop = self.requests.build(attempt, waiting, seconds_left, failures)
+                request, hop = self.requests.build(origin, attempt, waiting, seconds_left)
                 reply = await self._reply_to(request, hop, isinstance(attempt, HealthCheck))
                 if not attempt.has_left_the_site:
                     self.resolver.answered(request, site.host)
@@ -130,7 +130,7 @@ class Fetcher:
         hop = hop_of(request)
         self.note_admitted(request)
         hop.sends += 1
-        if hop.sends > MOST_SENDS:  # The last answer counts, if there is one.
+        if hop.sends > (MOST_ANONYMOUS_SENDS if hop.is_anonymous else MOST_SENDS):
             raise IgnoreRequest("a downloader middleware keeps sending it again")
         self.requests.finish(request)
         hop.reply = None  # A middleware may be sending this request a second time.
@@ -161,10 +161,7 @@ class Fetcher:
             await self._wakeups.sleep(seconds=0.05)
         # Decompress here, because Scrapy's middleware would give all of the body or none.
         hop.reply = reply_of(response, self._config.max_size)
-        # A retry middleware of the user's may get past a bare 401 or 403, and so get the file.
-        answer = FetchFailure.from_answer(hop.url, response.status, hop.reply.headers, time.time())
-        is_withheld = response.status in WITHHOLDING_STATUSES and not answer.is_pages_failure
-        request.meta["dont_retry"] = hop.is_anonymous or not is_withheld
+        self.requests.answered(request, hop.reply)
         # JsonValidationMiddleware would drop a robots.txt that is labelled as JSON.
         if isinstance(response, JsonResponse):
             response = response.replace(cls=TextResponse)

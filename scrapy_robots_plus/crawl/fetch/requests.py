@@ -1,5 +1,6 @@
 """The requests for robots.txt. They get in where the page would, and leak nothing."""
 
+import time
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import count
@@ -15,12 +16,14 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.httpobj import urlparse_cached
 from twisted.python.failure import Failure
 
+from ...core.origin import Origin
 from ...core.rules.bodies import Reply
-from ...core.rules.fetching import Attempt
-from ...core.rules.headers import joined_cookies, may_be_a_login, suits_robots_txt
+from ...core.rules.failures import FetchFailure
+from ...core.rules.fetching import WITHHOLDING_STATUSES, Attempt
+from ...core.rules.headers import joined_cookies, may_be_a_login, may_be_copied, suits_robots_txt
 from ...settings import Config
 from ...urls import site_of
-from ..common.messages import HOP
+from ..common.messages import HOP, plain_headers
 from ..compat import hooks, http_clients
 from ..interfaces import FetchPreparer
 
@@ -59,6 +62,7 @@ class Hop:
     earlier_failures: int
     timeout: float
     is_anonymous: bool
+    is_refresh: bool  # This run has rules for the site already.
     # A service, such as Zyte API, that gets the request in place of its site.
     server: str | None = None
     cookies_of_page: bytes = b""
@@ -95,10 +99,11 @@ class FetchRequests:
         self._default_headers = Headers(crawler.settings.getdict("DEFAULT_REQUEST_HEADERS"))
 
     def build(
-        self, attempt: Attempt, page: Request, timeout: float, failures: int
+        self, origin: Origin, attempt: Attempt, page: Request, timeout: float
     ) -> tuple[Request, Hop]:
         own = {name: value.encode("latin-1", "replace") for name, value in attempt.headers.items()}
         is_foreign = site_of(attempt.url) != site_of(page.url)
+        failures = origin.outage.attempts if origin.outage else 0
         takes_a_turn = attempt.has_left_the_site or not attempt.is_for_robots_txt
         hop = Hop(
             attempt.url,
@@ -109,12 +114,12 @@ class FetchRequests:
             failures,
             timeout,
             attempt.is_anonymous,
+            is_refresh=origin.rules() is not None,
         )
         headers = Headers(
             (name, values)
             for name, values in page.headers.items()
-            if (_lower(name) in _FOR_ANY_SITE or not hop.is_foreign)
-            and suits_robots_txt(_lower(name))
+            if (_lower(name) in _FOR_ANY_SITE or not hop.is_foreign) and may_be_copied(_lower(name))
         )
         logs_in = not (is_foreign or attempt.is_anonymous)
         request = self._request(hop, headers, hooks.LOGIN_META if logs_in else ())
@@ -171,6 +176,21 @@ class FetchRequests:
         if not http_clients.signals_each_chunk(handler):
             request.meta["download_maxsize"] = OVERSIZE_FACTOR * self._config.max_size
 
+    def answered(self, request: Request, reply: Reply) -> None:
+        """Say what the middlewares may do with an answer, before they get it."""
+        hop, meta = hop_of(request), request.meta
+        # A retry middleware of the user's may get past a bare 401 or 403, and so get the file.
+        answer = FetchFailure.from_answer(hop.url, reply.status, reply.headers, time.time())
+        is_withheld = reply.status in WITHHOLDING_STATUSES and not answer.is_pages_failure
+        meta["dont_retry"] = hop.is_anonymous or hop.is_refresh or not is_withheld
+        # Stock Scrapy keeps the cookies of a first fetch in its default jar. Any other fetch may
+        # only renew a cookie that it sent, or a guest's session could replace a login.
+        is_as_in_stock = not hop.is_refresh and meta.get("cookiejar") is None
+        sent = _cookie_names(plain_headers(request.headers).get("cookie", "").split("; "))
+        given = _cookie_names(reply.headers.get("set-cookie", "").split("\n"))
+        if given and not is_as_in_stock and given.isdisjoint(sent):
+            meta["dont_merge_cookies"] = True
+
     def _is_static_signature(self, name: str, headers: Headers) -> bool:
         is_from_settings = headers.getlist(name) == self._default_headers.getlist(name)
         return is_from_settings and name != "signature-agent"  # Signature-Agent is no secret.
@@ -198,6 +218,10 @@ class FetchRequests:
 
 def has_login(request: Request) -> bool:
     return any(may_be_a_login(_lower(name)) for name in request.headers)
+
+
+def _cookie_names(cookies: list[str]) -> set[str]:
+    return {cookie.partition("=")[0].strip() for cookie in cookies if cookie}
 
 
 def _lower(name: bytes) -> str:

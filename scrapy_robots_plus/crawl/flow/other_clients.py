@@ -60,6 +60,10 @@ class OtherClients:
             return self._check_final_url(download, response)
         return response
 
+    def raised(self, request: Request, exception: Exception) -> None:
+        if (download := self._downloads.get(request)) and download.free_tries:
+            self._outcomes.retries.hide_free_tries(download, request)
+
     def _answered_by_middleware(self, download: Download, response: Response) -> None:
         reached_site = "cached" not in response.flags
         if download.source is Source.FETCH:
