@@ -147,18 +147,19 @@ def test_the_cookie_that_a_middleware_sets_gets_the_rules(sim):
 
 
 def test_a_session_that_each_answer_renews_outlasts_a_refresh_of_the_rules(sim):
-    issued = []
+    issued = ["session=0"]
 
     def renewing(body, arrival):
-        if issued and arrival.headers.get("cookie") != issued[-1]:
+        if arrival.headers.get("cookie") != issued[-1]:
             return Answer(status=401)
         issued.append(f"session={len(issued)}")
         return page(body, Set_Cookie=issued[-1], Cache_Control="no-cache")
 
-    site = sim.site(partial(renewing, paced(100)), {"*": partial(renewing, "")})
+    rules = [page(paced(100), Cache_Control="no-cache"), partial(renewing, paced(100))]
+    site = sim.site(rules, {"*": partial(renewing, "")})
     requests = [{"url": site.url(), "cookies": {"session": "0"}}, *site.urls(7)]
     assert len(sim.crawl(requests).pages) == 8
-    assert len(site.fetches) > 1
+    assert len(issued) == len(site.log) > 9  # The site took each cookie, and the refresh's too.
 
 
 def test_a_single_use_header_is_left_to_its_page(sim):

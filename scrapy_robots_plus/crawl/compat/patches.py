@@ -9,7 +9,6 @@ from copy import copy
 from functools import partial
 from typing import Any
 
-from pydispatch.robustapply import robustApply  # type: ignore[import-untyped]
 from scrapy import Request, signals
 from scrapy.core.engine import ExecutionEngine
 from scrapy.crawler import Crawler
@@ -20,6 +19,7 @@ from .hooks import scheduler_of, shared_by
 
 Wrapper = Callable[..., Any]
 Undo = Callable[[], None]
+_page_received = object()
 
 
 def around(owner: object, method: str, wrapper: Wrapper) -> Undo:
@@ -131,11 +131,14 @@ def count_only_pages(crawler: Crawler, is_a_page: Callable[[Request], bool]) -> 
     ):
         return
 
-    def count(**arguments: Any) -> None:
-        if is_a_page(arguments["request"]):
-            robustApply(owner.page_count, **arguments)
+    def count(response: object, request: Request, spider: object) -> None:
+        if is_a_page(request):
+            crawler.signals.send_catch_log(
+                _page_received, response=response, request=request, spider=spider
+            )
 
     crawler.signals.disconnect(owner.page_count, signals.response_received)
+    crawler.signals.connect(owner.page_count, _page_received)
     crawler.signals.connect(count, signals.response_received)
     shared_by(crawler)[count_only_pages] = count  # A signal holds its receivers only weakly.
 

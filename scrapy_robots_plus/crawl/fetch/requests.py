@@ -183,12 +183,10 @@ class FetchRequests:
         answer = FetchFailure.from_answer(hop.url, reply.status, reply.headers, time.time())
         is_withheld = reply.status in WITHHOLDING_STATUSES and not answer.is_pages_failure
         meta["dont_retry"] = hop.is_anonymous or hop.is_refresh or not is_withheld
-        # Stock Scrapy keeps the cookies of a first fetch in its default jar. Any other fetch may
-        # only renew a cookie that it sent, or a guest's session could replace a login.
-        is_as_in_stock = not hop.is_refresh and meta.get("cookiejar") is None
+        # A fetch may only renew a cookie that it sent, or a guest's session could replace a login.
         sent = _cookie_names(plain_headers(request.headers).get("cookie", "").split("; "))
         given = _cookie_names(reply.headers.get("set-cookie", "").split("\n"))
-        if given and not is_as_in_stock and given.isdisjoint(sent):
+        if given.isdisjoint(sent):
             meta["dont_merge_cookies"] = True
 
     def _is_static_signature(self, name: str, headers: Headers) -> bool:
@@ -196,7 +194,7 @@ class FetchRequests:
         return is_from_settings and name != "signature-agent"  # Signature-Agent is no secret.
 
     def _share_cookies(self, request: Request, hop: Hop) -> None:
-        """The fetch uses its page's jar, since any answer may begin or renew a session."""
+        """The fetch uses its page's jar, since any answer may renew the session."""
         page = hop.page
         if not self._has_cookies or page.meta.get("dont_merge_cookies"):
             return
