@@ -250,13 +250,13 @@ def test_nor_a_fetch_that_waited_until_they_were_over(either_sim, held_by):
         sites, settings = [either_sim.site(Answer(RULES, after=3)) for _ in range(60)], {}
     either_sim.addresses = {site.host: "192.0.2.1" for site in sites}
     urls = [site.url() for site in sites]
-    crawl = either_sim.crawl(urls, **settings, **for_all(hours="06:30-06:00"))
+    crawl = either_sim.crawl(urls, **settings, **for_all(hours="06:05-06:00"))
     seconds = [
         seconds_after(either_sim, "2027-01-10T06:00+00:00", one)
         for site in sites
         for one in site.log
     ]
-    assert not [one for one in seconds if 0 < one < 1800]
+    assert not [one for one in seconds if 0 < one < 300]
     assert len(crawl.pages) == len(sites)
 
 

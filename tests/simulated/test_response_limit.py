@@ -130,6 +130,7 @@ def test_while_nothing_waits_it_is_as_strict_as_in_stock(sim, spidercls):
             sim.run(2)
         return pages
 
+    gc.freeze()  # Each collection would otherwise scan all that earlier tests have left.
     assert pages_after_a_while(ADDON) <= pages_after_a_while(STOCK) < 60
 
 
