@@ -24,7 +24,7 @@ class RoundRobin(Generic[Queue]):
         self._ask_again_at = ask_again_at
         # The ready queues, each with the subject that it had waited for.
         self._ready: deque[tuple[Queue, Hashable]] = deque()
-        self._parked: dict[Hashable, deque[Queue]] = {}
+        self.parked: dict[Hashable, deque[Queue]] = {}
         self._alarm_at: dict[Hashable, float] = {}
         self._alarms: list[tuple[float, int, Hashable]] = []
         self._order = count()
@@ -47,7 +47,7 @@ class RoundRobin(Generic[Queue]):
                 self.wake(waited_for)
             if wait is None:
                 return queue
-            parked = self._parked.setdefault(wait.subject, deque())
+            parked = self.parked.setdefault(wait.subject, deque())
             parked.insert(0 if stays else len(parked), queue)
             if wait.until < self._alarm_at.get(wait.subject, math.inf):
                 self._alarm_at[wait.subject] = wait.until
@@ -56,11 +56,9 @@ class RoundRobin(Generic[Queue]):
             self._ask_again_at(self._alarms[0][0])
         return None
 
-    def wake(self, subject: Hashable) -> bool:
-        """Release the first queue that waits for a subject. False if there is none."""
-        if (parked := self._parked.get(subject)) is None:
-            return False
-        self._ready.append((parked.popleft(), subject))
-        if not parked:
-            del self._parked[subject]
-        return True
+    def wake(self, subject: Hashable) -> None:
+        """Release the first queue that waits for a subject."""
+        if parked := self.parked.get(subject):
+            self._ready.append((parked.popleft(), subject))
+            if not parked:
+                del self.parked[subject]

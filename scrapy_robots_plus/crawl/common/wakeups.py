@@ -103,7 +103,8 @@ class Wakeups:
         if subject in self._sleepers.by_subject:
             self._sleepers.wake(subject)
         for round_robin in self._round_robins:
-            if round_robin.wake(subject):
+            if subject in round_robin.parked:
+                round_robin.wake(subject)
                 hooks.wake(self._engine)
 
     def wake_engine_at(self, when: float) -> None:

@@ -79,9 +79,20 @@ class Send:
                 await self._waits.for_own_delay(download, state, own_delay)
             if own_delay or state.decide(self._now()) is not SEND:
                 await self._waits.for_turn(download, state)
-            while (response := await self._pass_once(download, state, pass_slot)) is None:
-                # Let Scrapy clear up after the first pass, or it would end the next transfer by
-                # mistake.
+            while True:
+                download.phase = Phase.IN_SLOT
+                self._capacity.enters_slot(download, state)
+                try:
+                    response = await pass_slot(download.request)
+                    break
+                except AskAgain:
+                    download.phase = Phase.TAKING_TURN
+                    self._sharing.end(state)  # This gives the turn back.
+                finally:
+                    self._capacity.in_slots -= 1
+                    if download.failed:
+                        await self._prepare_retry(download, state)
+                # Let Scrapy clear up after that pass, or it would end the next transfer by mistake.
                 await self._wakeups.sleep(0)
                 await self._waits.for_turn(download, state)
         except Closing:
@@ -89,23 +100,6 @@ class Send:
         if download.phase is Phase.IN_SLOT:
             self._stop_unguarded(state)
         return response
-
-    async def _pass_once(
-        self, download: Download, state: RequestState, pass_slot: hooks.Send
-    ) -> Response | None:
-        """None if the request was not sent, and must take a turn again."""
-        download.phase = Phase.IN_SLOT
-        self._capacity.enters_slot(download, state)
-        try:
-            return await pass_slot(download.request)
-        except AskAgain:
-            download.phase = Phase.TAKING_TURN
-            self._sharing.end(state)  # This gives the turn back.
-            return None
-        finally:
-            self._capacity.in_slots -= 1
-            if download.failed:
-                await self._prepare_retry(download, state)
 
     async def _transfer(
         self, download: Download, state: RequestState, send: hooks.Send
