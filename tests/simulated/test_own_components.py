@@ -225,7 +225,8 @@ def test_free_tries_stay_free_when_a_middleware_fails(sim):
 
 
 def test_rules_that_are_fetched_ahead_are_no_pages_to_closespider(sim):
-    urls = [sim.site(RULES).url() for _ in range(60)]
+    # Scrapy 2.14 scrapes 0.1 s late, so faster pages would close even a stock crawl.
+    urls = [sim.site(RULES, {"/": Answer(after=0.3)}).url() for _ in range(60)]
     crawl = sim.crawl(urls, spider={"yields_urls": True}, CLOSESPIDER_PAGECOUNT_NO_ITEM=30)
     assert (len(crawl.items), crawl.reason) == (60, "finished")
     assert sim.crawl(urls, CLOSESPIDER_PAGECOUNT=5).reason == "closespider_pagecount"
