@@ -161,7 +161,7 @@ class Limited:
     def faults(self):
         """A request that was under way at a kill is sent again, so pages count once each."""
         overrun = sum(max(len(set(site.paths)) - BUDGET, 0) for site in self.budgeted)
-        return overrun + sum(len(site.log) for site in self.closed)
+        return overrun, sum(len(site.log) for site in self.closed)
 
 
 def pages_of(runs):
@@ -347,12 +347,12 @@ def main():
         f"{found['early']} early. URLs lost: {lost + given_up}, "
         f"ended twice: {sum(times > 1 for times in ends.values())}"
     )
-    print(f"Requests past a budget or outside the hours: {limited.faults()}")
+    print("Requests past a budget: {}, outside the hours: {}".format(*limited.faults()))
     print(f"Crashes: {len(unshared.crashed)}. The page was set aside: {is_named}")
     print(f"Problems of verify's that no unshared pause explains: {len(problems)}")
     print(f"verify: {verified.stdout[-2000:]}{verified.stderr}", *ours[:1], sep="")
     failures = found["forbidden"], found["early"], lost, given_up, problems, ours, not is_named
-    return any(failures) or limited.faults() > 0 or verified.returncode > 1
+    return any(failures) or any(limited.faults()) or verified.returncode > 1
 
 
 if __name__ == "__main__":
