@@ -100,7 +100,8 @@ def _plans(
         host = without_www(site.host) if site else PATHS
         most = config.terms_of(site or ANY_SITE).max_pages
         for agent, decision in zip(agents, decisions, strict=True):
-            plan = plans.setdefault((origin, agent), Plan(origin, agent))
+            if (plan := plans.get((origin, agent))) is None:
+                plan = plans[origin, agent] = Plan(origin, agent)
             plan.urls, plan.delay = plan.urls + 1, max(plan.delay, decision.delay or 0)
             if plan.urls == 1 or (decision.visit_time and not plan.allowed):
                 plan.limits = list(notes_on_limits(decision, config))
