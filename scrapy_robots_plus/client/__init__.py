@@ -195,9 +195,8 @@ class AsyncRobotsClient(_Client):
         if self._core and self._runtime.loop is not loop:
             if not self._runtime.loop.is_closed():
                 raise RuntimeError("give each event loop an AsyncRobotsClient of its own")
-            if (
-                self._core.is_in_use or self._core.sites.lookups
-            ):  # Its tasks have died with their loop.
+            has_lost_tasks = self._core.is_in_use or self._core.sites.lookups
+            if has_lost_tasks:  # They have ended with their loop.
                 self._prepare()
             else:
                 self._runtime.move_to(loop)
