@@ -337,7 +337,9 @@ def main():
     ours = [
         text
         for text in tracebacks
-        if "scrapy_robots_plus" in text.partition("\n20")[0].rpartition("File ")[2]
+        if "scrapy_robots_plus" in (end := text.partition("\n20")[0].rpartition("File ")[2])
+        # A worker that starts while Redis is frozen stops with a message, as the manual says.
+        and not re.search(r"SettingError: .*Timeout", end)
     ]
     print(
         f"{len(urls)} URLs. Outcomes: {dict(outcomes.most_common())}. Left in the job: {len(left)}"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from ..robotstxt import VisitTime
 from ..terms import Terms
 from ..urls import Site
+from .pacing.answers import Wait
 from .rules.fetching import FetchedFile
 from .rules.rules import Denial, Rules
 
@@ -45,8 +46,8 @@ class Budget(Protocol):
 
     def pages_left(self, site: Site, terms: Terms, forgotten_at: float) -> float: ...
 
-    async def count(self, site: Site, terms: Terms, forgotten_at: float) -> Denial | None:
-        """Count a request that is about to go, or deny it."""
+    async def count(self, site: Site, terms: Terms, forgotten_at: float) -> Denial | Wait | None:
+        """Count a request that is about to go, deny it, or have it ask again later."""
 
     def received(self, site: Site, size: int) -> None: ...
 

@@ -234,13 +234,13 @@ class RequestState(InLine):
         if not self.is_queue:
             self.rules, self.allowed = rules, False
 
-    async def count(self, now: float) -> Denial | None:
-        """Take this request out of its site's budget, or say that none is left."""
+    async def count(self, now: float) -> Denial | Wait | None:
+        """Take this request out of its site's budget, or say why that cannot be done."""
         origin = self.origin
         assert origin.budget
-        denial = await origin.budget.count(origin.site, origin.terms, origin.host.forgotten_at)
-        self.counted_at = None if denial else now
-        return denial
+        refusal = await origin.budget.count(origin.site, origin.terms, origin.host.forgotten_at)
+        self.counted_at = None if refusal else now
+        return refusal
 
     def received(self, size: int) -> None:
         if self.origin.budget and not self.is_exempt:

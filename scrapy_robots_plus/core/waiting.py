@@ -80,7 +80,9 @@ async def wait_until_allowed(
         elif own_wait := waiter.own_wait(state):
             await waiter.sleep(state, own_wait)
         elif needs_turn and state.must_be_counted:
-            if denial := await state.count(now):
-                return denial
+            if isinstance(refusal := await state.count(now), Wait):
+                await waiter.sleep(state, refusal)
+            elif refusal:
+                return refusal
         elif not needs_turn or await sharing.admit(state):
             return None

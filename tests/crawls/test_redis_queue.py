@@ -1,6 +1,7 @@
 """A scrapy-redis fleet keeps the whole promise, on real servers."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ from scrapy_robots_plus.features.redis_store.connection import Connection
 from ..lab import Answer, RedisServer, eventually, links, page
 from ..lab.answers import RULES, paced
 from ..lab.redis_server import SCRAPY_REDIS, free_port
+from .common import with_files
 
 HURRY = {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": False}
 
@@ -71,6 +73,21 @@ def test_a_worker_keeps_to_it_although_another_has_cleared_it(lab, fleet, redis_
     settings = {**fleet, "ROBOTS_PLUS_SITES": {"*": {"max_pages": 6}}}
     lab.crawl([site.url()], spider={"follow": True}, **settings)
     assert (cleared, len(site.paths)) == ([1], 6)
+
+
+def test_a_frozen_redis_gives_no_worker_a_budget_of_its_own(lab, fleet, redis_server):
+    def freeze(arrival):
+        redis_server.process.send_signal(signal.SIGSTOP)
+        return page()
+
+    images, site = lab.site(RULES), lab.site(RULES, {"*": freeze})
+    settings = {**fleet, **with_files(lab), "ROBOTS_PLUS_SITES": {images.host: {"max_pages": 3}}}
+    lab.crawl(images.urls(2, "/earlier"), **settings)
+    worker = lab.start([{"url": site.url(), "meta": {"file_urls": images.urls(3)}}], **settings)
+    eventually(lambda: len(images.fetches) > 1 and "Cannot use the queue" in worker.log)
+    redis_server.process.send_signal(signal.SIGCONT)
+    worker.finish()
+    assert len(images.paths) == 3
 
 
 def test_a_worker_that_stops_names_the_sites_that_are_left(lab, fleet):

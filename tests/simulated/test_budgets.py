@@ -9,6 +9,8 @@ import pytest
 from scrapy import Request
 
 from scrapy_robots_plus.cli import main
+from scrapy_robots_plus.core.stores.base import StoreError
+from scrapy_robots_plus.core.stores.sqlite import SqliteStore
 
 from ..crawls.common import with_files
 from ..lab import RESET, Answer, links, page, redirect
@@ -130,6 +132,20 @@ def test_a_job_has_one_budget_until_it_is_forgotten(sim, job, store, capsys):
     for run in "cd":
         sim.crawl(site.urls(2, f"/{run}"), **settings)
     assert len(site.paths) == 6
+
+
+def test_a_job_counts_what_was_sent_while_its_store_was_away(sim, job, monkeypatch):
+    def fail(*arguments):
+        raise StoreError("database is locked")
+
+    site, settings = sim.site(RULES), {**job, **for_all(max_pages=10), "DOWNLOAD_DELAY": 5}
+    crawl = sim.start(site.urls(20), **settings)
+    sim.run(10)
+    with monkeypatch.context() as patch:
+        patch.setattr(SqliteStore, "update", fail)
+        sim.run(15)
+    crawl.finish()
+    assert len(site.paths) == 10
 
 
 def test_forget_leaves_the_budgets_of_other_jobs_alone(sim):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from ...core.interfaces import Document, Store, StoreCalls, T
+from ...core.pacing.answers import NotNow, Wait
 from ...core.rules.rules import Denial
 from ...robotstxt.text import printable
 from ...terms import Terms
@@ -13,12 +14,14 @@ from ...urls import Site, without_www
 
 PREFIX = "budget:"
 SECONDS_KEPT = 365 * 86400
+RETRY_SECONDS = 0.5
 
 
 class Spending:
-    """The `Budget` of a crawl or a client. While its store is away, it counts on from memory.
+    """The `Budget` of a crawl or a client. `fleet` tells the fleets of one store apart.
 
-    `fleet` tells the fleets of one store apart.
+    While the store is away a job counts on from memory. A fleet's worker waits, since it cannot
+    know what the others have spent.
     """
 
     def __init__(self, store: StoreCalls | None = None, fleet: str = "") -> None:
@@ -45,13 +48,15 @@ class Spending:
         pages = self._known(without_www(site.host), forgotten_at).get("pages", 0)
         return math.inf if terms.max_pages is None else max(terms.max_pages - int(pages), 0)
 
-    async def count(self, site: Site, terms: Terms, forgotten_at: float) -> Denial | None:
+    async def count(self, site: Site, terms: Terms, forgotten_at: float) -> Denial | Wait | None:
         host = without_www(site.host)
         if terms.max_bytes is not None:
             self.on_bytes_limited()
         least_pages = 0 if forgotten_at > self._began_on else self.fetched_before_edit.get(host, 0)
         spend = partial(_spend, terms, self._known(host, forgotten_at), least_pages)
         stored = await self._store.ask(host, self._update(host, spend)) if self._store else None
+        if self._fleet and not stored:
+            return Wait(NotNow.STORE, self, time.monotonic() + RETRY_SECONDS)
         is_counted, spent = stored or spend({}, time.time())
         self._spent[host] = spent, forgotten_at
         return None if is_counted else self.denial(site, terms, forgotten_at)
@@ -105,6 +110,8 @@ def _spend(
     if not spent:
         # A worker that closes may empty the store, and the others then count on from memory.
         spent.update(in_memory or _nothing(now))
+    if in_memory.get("since") == spent["since"]:  # The store may have missed some pages.
+        least_pages = max(least_pages, in_memory["pages"])
     spent["pages"] = max(spent["pages"], least_pages)
     has_room = _rule_met(spent, terms) is None
     spent.update(pages=spent["pages"] + has_room, expires_at=now + SECONDS_KEPT)
