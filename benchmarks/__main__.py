@@ -22,6 +22,7 @@ BENCHMARKS = {
     "crawl": politeness.run,
     "parser": parsers.run,
     "queue": queue.run,
+    "trap": queue.run_trap,
     "jobs": jobs.run,
     "browser": browser.run,
     "costs": costs.run,

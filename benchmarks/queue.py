@@ -20,10 +20,10 @@ from scrapy_robots_plus.urls import site_of
 from tests.lab import ADDON, STOCK
 from tests.lab.answers import RULES
 
-from .tools import heading, row
+from .tools import SPIDERS, heading, new_lab, row
 
 SUBJECTS = {"PoliteQueue": ADDON, "Scrapy's default": STOCK}
-POPS = 1000
+POPS, TRAPPED = 1000, 100_000
 
 
 @asynccontextmanager
@@ -108,3 +108,20 @@ async def measure():
 
 def run():
     asyncio.run(measure())
+
+
+def seconds_to_drain(setup, has_errback, **settings):
+    with new_lab() as lab:
+        spider = {"template": lab.site(RULES).url("/{}"), "count": TRAPPED}
+        spider["has_errback"] = has_errback
+        crawl = lab.start([], setup, ["crawl", "trapped"], spider, **SPIDERS, **settings)
+        return crawl.finish(300).end["cpu"] - crawl.notes("filled")[0]["cpu"]
+
+
+def run_trap():
+    heading("Rule", "For each request past a budget", "Against a middleware that drops it")
+    dropping = {"benchmarks.spiders.DropEverything": 1}
+    for name, has_errback in ("Without an errback", False), ("With one", True):
+        ours = seconds_to_drain(ADDON, has_errback, ROBOTS_PLUS_SITES={"*": {"max_pages": 10}})
+        stock = seconds_to_drain({}, has_errback, DOWNLOADER_MIDDLEWARES=dropping)
+        row(name, f"{ours / TRAPPED * 1e6:.0f} µs", f"{ours / stock:.2f}x")

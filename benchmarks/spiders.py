@@ -4,6 +4,8 @@ import time
 
 from scrapy import Request, Spider, signals
 from scrapy.exceptions import IgnoreRequest
+from scrapy.link import Link
+from scrapy.spiders import CrawlSpider, Rule
 
 from scrapy_robots_plus.core.stores.sqlite import SqliteStore
 from tests.lab.components import Component
@@ -42,6 +44,25 @@ class Filling(Noting, Spider):
         note("filled", cpu=time.process_time() - self.began[1])
 
     def parse(self, response):
+        pass
+
+
+class Trapped(Noting, CrawlSpider):
+    """Queues `count` links of one site as its rule would. With `has_errback`, that has one."""
+
+    name = "trapped"
+
+    @property
+    def rules(self):
+        return [Rule(errback=self.denied if self.has_errback else None)]
+
+    async def start(self):
+        for number in range(self.count):
+            self.crawler.engine.crawl(self._build_request(0, Link(self.template.format(number))))
+        note("filled", cpu=time.process_time() - self.began[1])
+        yield None
+
+    def denied(self, failure):
         pass
 
 

@@ -196,8 +196,10 @@ def _build_flow(
     wakeups.spawn(sharing.follow)
     wakeups.spawn(Idle(crawler, replies, capacity, backlog, progress, checks).watch)
     if config.sites:
+        from ..features.budgets.draining import deny_if_spent
         from ..features.terms.edits import follow_edits
 
+        dispatcher.denies_at_once = partial(deny_if_spent, crawler, backlog)
         wakeups.spawn(partial(follow_edits, crawler, sites, wakeups))
         if config.store and (store_of_budgets := _store_of_the_job(crawler)):
             sharing.listen_to(store_of_budgets)

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import pytest
 from scrapy import Request
+from scrapy.spiders import CrawlSpider, Rule
 
 from scrapy_robots_plus.cli import main
 from scrapy_robots_plus.core.stores.base import StoreError
@@ -73,6 +74,18 @@ def test_requests_without_errbacks_are_counted_and_leave_the_job(sim, job, has_a
     assert (len(crawl.pages), crawl.stats["robots_plus/denied/budget"]) == (2, 498)
     assert crawl.stats["downloader/exception_count"] < 20
     assert sim.crawl(JOBDIR=settings.get("JOBDIR")).pages == []
+
+
+@pytest.mark.parametrize("errback", [None, "failed"])
+def test_so_are_a_crawl_spiders_unless_a_rule_has_an_errback(sim, errback):
+    class Following(CrawlSpider, Simulated):
+        rules = [Rule(errback=errback)]
+
+    site = sim.site(RULES, {"/": page(links(*(f"/{n}" for n in range(500))))})
+    crawl = sim.crawl([site.url()], spidercls=Following, **for_all(max_pages=2))
+    assert crawl.stats["robots_plus/denied/budget"] == 499
+    assert len(crawl.errors) == (499 if errback else 0)
+    assert errback or crawl.stats["downloader/exception_count"] < 20
 
 
 def test_redirects_spend_the_budget(either_sim):

@@ -13,9 +13,8 @@ from ...core.health.attempts import Probe
 from ...core.host import Host
 from ...core.pacing.answers import FETCH_RULES, MAY_GO, SEND, NotNow, Wait, WaitKind
 from ...core.request import QueueHead
-from ...core.rules.rules import Denial
 from ...urls import Site
-from ..common.messages import COUNTED, Agents
+from ..common.messages import Agents
 from ..common.round_robin import RoundRobin
 from ..common.wakeups import OwnLimit
 from ..compat import hooks, seams
@@ -24,7 +23,6 @@ from ..flow.backlog import Backlog, Queued, SchedulerQueue
 from ..flow.capacity import Capacity
 from ..flow.download import Dispatch
 from ..flow.scraping import Scraping
-from ..reports.denials import Denials
 from ..reports.progress import Progress
 from .lazy_start import LazyStart
 from .site_queue import QueueKey, SiteQueue
@@ -48,6 +46,8 @@ class Dispatcher:
         self._lookups: Lookups | None = None  # None in a crawl without the middleware.
         self._on_wait: Callable[[QueueHead, Wait], None] = lambda head, wait: None
         self.stored_queues: dict[QueueKey, SiteQueue] = {}  # The job's queues, under JOBDIR.
+        # A feature may set this, and returns True for each request that it has denied.
+        self.denies_at_once: Callable[[Queued, Request], bool] | None = None
         self._crawler = crawler
         self._first_starts_left = max(crawler.settings.getint("CONCURRENT_REQUESTS"), 1)
 
@@ -78,18 +78,6 @@ class Dispatcher:
         health = head.origin.host.health if head and not head.given_up else None
         probe = health.next_probe if health else None
         return None if probe and self._is_next_cached(queue) else probe
-
-    def denies_at_once(self, queue: Queued, request: Request) -> bool:
-        """Deny a request past its budget here, if no errback needs it to pass the downloader."""
-        head = self._queues[queue]
-        is_needed = request.errback or COUNTED in request.meta or self.backlog.may_be_answered_ahead
-        if is_needed or not (head and head.origin.budget):
-            return False
-        answer = head.decide(self._wakeups.now(), needs_turn=False)
-        if not (isinstance(answer, Denial) and answer.reason == "budget"):
-            return False
-        Denials.of(self._crawler).deny(request, head.origin.site, answer, head)
-        return True
 
     def handed_out(self, queue: Queued, request: Request, probe: Probe | None) -> None:
         head = self._queues[queue]

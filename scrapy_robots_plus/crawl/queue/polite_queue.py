@@ -33,7 +33,6 @@ class PoliteQueue:
         self._dispatcher = wiring.dispatcher_of(crawler)
         self._round_robin, self._is_on_disk = self._dispatcher.serve(self), bool(key)
         self._now = self._dispatcher.capacity.wakeups.now
-        self._may_drop = self._dispatcher.capacity.sites.limits is not None
         self._storage: QueueStorage
         if self._is_on_disk:
             self._storage = wiring.storage_on_disk(crawler)
@@ -82,8 +81,8 @@ class PoliteQueue:
             entry = queue.pop_probe(probe) if probe else queue.pop()
             request = self._storage.claim(entry)
             self.queued -= 1
-            may_drop = self._may_drop and dropped < MOST_DROPPED
-            if request and may_drop and self._dispatcher.denies_at_once(queue, request):
+            denies = self._dispatcher.denies_at_once if dropped < MOST_DROPPED else None
+            if request and denies and denies(queue, request):
                 self._storage.finished(request)
                 request, dropped = None, dropped + 1
             if request:
