@@ -491,6 +491,16 @@ def test_a_mock_that_comes_later_gets_the_requests(client, site, monkeypatch):
     assert served.log == []
 
 
+@pytest.mark.parametrize("target", [b"/private", b"/a/../private", "/private"])
+def test_the_target_that_httpx_sends_is_checked(client, site, target):
+    served = site(RULES)
+    with client.protect(httpx.Client()) as http:
+        with pytest.raises(RobotsRefused):
+            http.get(served.url("/open"), extensions={"target": target})
+        http.get(served.url("/private"), extensions={"target": b"/open"})
+    assert served.paths == ["/open"]
+
+
 def test_a_transport_with_a_fallback_is_checked_as_a_whole(client, site):
     transport = type("WithFallback", (httpx.HTTPTransport,), {})()
     transport.fallback = httpx.HTTPTransport()

@@ -1,6 +1,7 @@
 """httpx and httpx2, which are alike but share no class. `library` is one of the two modules."""
 
 import asyncio
+import os
 import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -12,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 from ..core.rules.bodies import Reply, bounded_reply
 from ..core.rules.headers import by_name
+from ..robotstxt.paths import path_of
 from ..urls import site_of, without_password
 from .core import Core
 from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
@@ -158,6 +160,8 @@ class _Call(ABC):
             problem = f"no valid HTTP site in {without_password(self.url)!r}"
             raise self._library.UnsupportedProtocol(problem)
         self.site, self.proxy = site, _proxy_of(self._transport)
+        if target := request.extensions.get("target"):  # The site gets this in place of the path.
+            self.url = site.origin + path_of(os.fsdecode(target))
         self.agent: str = request.headers.get("User-Agent", "")
         if self.agent in ("", _own_agent_of(self._library)):
             self.agent = request.headers["User-Agent"] = self._setup.client.user_agent
