@@ -94,13 +94,13 @@ class Core:
     def is_in_use(self) -> bool:
         return bool(self.exchanges or self.turns or self.runtime.sleepers.by_subject)
 
-    def new_state(self, site: Site, agent: str, url: str, **details: Any) -> RequestState:
+    def new_state(self, site: Site, agent: str, url: str) -> RequestState:
         if not (isinstance(agent, str) and _LINE_ENDS.isdisjoint(agent)):
             raise ValueError(f"not a valid User-Agent: {agent!r}")
         self.downloader.first_site = self.downloader.first_site or site
         if self.config.sites and self.config.sites.path:
             self.runtime.keep_running(self._watch)
-        return RequestState(self.sites.origin(site), agent, url, **details)
+        return RequestState(self.sites.origin(site), agent, url)
 
     def end(self, state: RequestState) -> None:
         """End a request. Ending the same one again does no harm."""
@@ -113,7 +113,8 @@ class Core:
 
     async def rules(self, url: str, agent: str) -> Rules | Outage | None:
         """A site's rules or its outage, or None if its terms allow no request for them."""
-        state = self.new_state(site := require_site(url), agent, site.robots_url, is_patient=False)
+        state = self.new_state(site := require_site(url), agent, site.robots_url)
+        state = replace(state, is_patient=False)
         waiter = _InClient(self, _Direct(self, url))
         try:
             await wait_until_allowed(self.sharing, state, waiter, needs_turn=False)

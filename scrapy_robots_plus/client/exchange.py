@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from http.cookiejar import CookieJar
 from typing import Any, Generic, Protocol, TypeVar
 from urllib.request import Request
@@ -181,9 +182,10 @@ class Exchange(Generic[Response]):
 
     async def _take_turn(self) -> None:
         call = self._call
-        # A retry spends no budget.
-        retry = {"history": self.state.history, "counted_at": -math.inf} if self._has_begun else {}
-        self.state = state = self._core.new_state(call.site, call.agent, call.url, **retry)
+        state = self._core.new_state(call.site, call.agent, call.url)
+        if self._has_begun:  # A retry spends no budget.
+            state = replace(state, history=self.state.history, counted_at=-math.inf)
+        self.state = state
         await self._core.take_turn(state, call, MOST_IN_FLIGHT)
         request_states[call.request], self._failed, self._has_begun = state, None, True
 

@@ -1,30 +1,36 @@
 """Has each of urllib3's own retries take a turn, since they all happen within one `send`."""
 
-from collections.abc import Callable
 from contextvars import ContextVar
 from copy import copy
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from requests import PreparedRequest
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 from urllib3.exceptions import ProxyError, SSLError
 
-from ..core.interfaces import T
 from .blocking import Blocking
 from .exchange import Exchange
 
 _NO_RETRIES = Retry(0, read=False)  # This is what an adapter has by default.
-# A request without an exchange is one of our own, and is not retried.
-_sending: ContextVar[tuple[Exchange[Any] | None, Blocking] | None] = ContextVar(
-    "sending", default=None
-)
 
 
-def with_retries_in_turns(
-    send: Callable[[], T], adapter: Any, exchange: Exchange[Any] | None, runtime: Blocking
-) -> T:
-    """The adapter's own Retry is replaced by an equal one, which acts as before outside this."""
+@dataclass(slots=True)
+class Sending:
+    """A request that has been checked. One without an exchange is our own, and is not retried."""
+
+    request: PreparedRequest
+    exchange: Exchange[Any] | None
+    runtime: Blocking
+
+
+sending: ContextVar[Sending | None] = ContextVar("sending", default=None)
+
+
+def have_retries_take_turns(adapter: Any) -> None:
+    """The adapter's Retry is replaced by an equal one, which differs only during `sending`."""
     is_plain = type(adapter) is HTTPAdapter
     for one in [adapter] if is_plain else [adapter, *getattr(adapter, "__dict__", {}).values()]:
         retries = one.max_retries if isinstance(one, HTTPAdapter) else None
@@ -33,11 +39,6 @@ def with_retries_in_turns(
             cls: type = type(retries)
             one.max_retries = copy(retries)
             one.max_retries.__class__ = _in_turns(cls)
-    token = _sending.set((exchange, runtime))
-    try:
-        return send()
-    finally:
-        _sending.reset(token)
 
 
 @cache
@@ -52,17 +53,16 @@ class _InTurns(Retry):
         return object.__new__, (self.users_class,), vars(self)
 
     def is_retry(self, *arguments: Any, **more: Any) -> bool:
-        is_our_own = (sending := _sending.get()) is not None and sending[0] is None
+        is_our_own = (current := sending.get()) is not None and current.exchange is None
         return not is_our_own and super().is_retry(*arguments, **more)
 
     def increment(self, *arguments: Any, **outcome: Any) -> Any:
         """urllib3 calls this after each try that has failed, the last one too."""
-        if sending := _sending.get():
-            exchange, runtime = sending
+        if current := sending.get():
             response, error = outcome.get("response"), outcome.get("error")
-            if exchange is None:
+            if (exchange := current.exchange) is None:
                 return _NO_RETRIES.increment(*arguments, **outcome)
-            with runtime.lock:
+            with current.runtime.lock:
                 if response:
                     exchange.answered(response.status, response.headers)
                 elif error and not isinstance(error, (ProxyError, SSLError)):
@@ -71,5 +71,5 @@ class _InTurns(Retry):
 
     def sleep(self, response: Any = None) -> None:
         super().sleep(response)
-        if (sending := _sending.get()) and sending[0]:
-            sending[1].run(sending[0].take_another_turn())
+        if (current := sending.get()) and current.exchange:
+            current.runtime.run(current.exchange.take_another_turn())

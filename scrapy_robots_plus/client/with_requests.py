@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextvars import ContextVar
 from functools import lru_cache, partial
 from http.cookiejar import CookieJar
 from threading import Event
@@ -24,12 +23,11 @@ from ..urls import site_of, without_password
 from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
 from .download import Answer, OwnFault, Timeout, prepared_get, reply_of, within
 from .exchange import BlockingClient, ErrorBody, Exchange
-from .urllib3_retries import with_retries_in_turns
+from .urllib3_retries import Sending, have_retries_take_turns, sending
 
 _DEFAULT_AGENT = default_user_agent()
 _OPTIONS = ("stream", "timeout", "verify", "cert", "proxies")
 _NETWORK_ERRORS = (requests.ConnectionError, requests.Timeout, ChunkedEncodingError)
-_checked: ContextVar[PreparedRequest | None] = ContextVar("checked", default=None)
 
 
 class _Refused(RobotsRefused, requests.RequestException):
@@ -114,22 +112,20 @@ class _Protected:
         if arguments:
             options.update(zip(_OPTIONS, arguments, strict=False))
         # The program has wrapped this `send` in its own, so the request was checked already.
-        if request is _checked.get():
+        if (current := sending.get()) and current.request is request:
             return self.own_send(request, **options)
-        if request.headers.get("User-Agent", _DEFAULT_AGENT) == _DEFAULT_AGENT:
-            request.headers["User-Agent"] = self.client.user_agent
         exchange = Exchange(self.client.core, _Call(self, request, options))
         return self.client.runtime.run(exchange.run())
 
     def send_unchecked(
         self, request: PreparedRequest, exchange: Exchange[Any] | None = None, **options: Any
     ) -> Response:
-        token = _checked.set(request)
+        have_retries_take_turns(self.adapter)
+        token = sending.set(Sending(request, exchange, self.client.runtime))
         try:
-            send = partial(self.own_send, request, **options)
-            return with_retries_in_turns(send, self.adapter, exchange, self.client.runtime)
+            return self.own_send(request, **options)
         finally:
-            _checked.reset(token)
+            sending.reset(token)
 
 
 @lru_cache(maxsize=8)
@@ -144,7 +140,9 @@ class _Call:
         self.url, self.method = request.url or "", request.method or "GET"
         if (site := site_of(self.url)) is None:
             raise InvalidURL(f"no valid site in {without_password(self.url)!r}")
-        self.site, self.agent = site, _text(request.headers["User-Agent"])
+        self.site, self.agent = site, _text(request.headers.get("User-Agent", _DEFAULT_AGENT))
+        if self.agent == _DEFAULT_AGENT:
+            self.agent = request.headers["User-Agent"] = protected.client.user_agent
         self.is_stream = not isinstance(request.body or b"", (bytes, str))
         proxies = options.get("proxies")
         self.proxy = select_proxy(self.url, proxies) if proxies else None
@@ -178,7 +176,7 @@ class _Call:
     async def preload(self, response: Response) -> None:
         may_be_read_raw = self._options.get("stream") or self.request.hooks["response"]
         if response.status_code < 300 and not may_be_read_raw:
-            self._runtime.unlocked(lambda: response.content)
+            self._runtime.unlocked(getattr, response, "content")
 
     def measure(self, response: Response, received: Callable[[int], None]) -> None:
         def iter_content(*arguments: Any, **options: Any) -> Iterator[Any]:
