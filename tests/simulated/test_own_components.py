@@ -22,7 +22,7 @@ from ..crawls.common import both_paths, since_2_20, with_files
 from ..lab import RESET, Answer, links, page
 from ..lab.answers import DOWN, RULES, paced, pause
 from ..lab.simulation import Awaiting, Simulated
-from .common import busy, lasted
+from .common import add_to, busy, lasted
 
 SITEMAP = '<?xml version="1.0"?><!-- made --><urlset><url><loc>{}</loc></url></urlset>'
 
@@ -200,6 +200,19 @@ def test_a_refresh_of_the_rules_puts_no_guests_cookie_in_place_of_a_login(sim):
     site = sim.site(rules, {"/app/0": page(Set_Cookie="sid=user; Path=/app")})
     sim.crawl(site.urls(8, "/app/"))
     assert len(site.fetches) == 2
+    assert site.visits[-1].headers["cookie"] == "sid=user"
+
+
+def test_nor_in_place_of_one_that_came_while_it_was_under_way(sim):
+    guest, user = {"Set-Cookie": "sid=guest"}, {"Set-Cookie": "sid=user"}
+    pages = {"/": Answer(headers=guest), "/login": Answer(headers=user, after=8)}
+    site = sim.site([RULES, Answer(RULES, headers=guest, after=5)], pages)
+    crawl = sim.start([site.url(), *busy(sim, 30)], ROBOTS_PLUS_CACHE_TTL=5)
+    for path, seconds_after in ("/login", 1), ("/account", 5):
+        sim.run(seconds_after)
+        add_to(crawl, [site.url(path)])
+    crawl.finish()
+    assert [one.headers.get("cookie") for one in site.fetches] == [None, "sid=guest"]
     assert site.visits[-1].headers["cookie"] == "sid=user"
 
 

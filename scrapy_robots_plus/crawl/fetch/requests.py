@@ -1,6 +1,7 @@
 """The requests for robots.txt. They get in where the page would, and leak nothing."""
 
 import time
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import count
@@ -95,7 +96,7 @@ def live_hop_of(request: Request) -> Hop | None:
 class FetchRequests:
     def __init__(self, crawler: Crawler, config: Config, prepare: FetchPreparer) -> None:
         self._crawler, self._config, self._prepare = crawler, config, prepare
-        self._has_cookies = crawler.get_downloader_middleware(CookiesMiddleware) is not None
+        self._cookies = crawler.get_downloader_middleware(CookiesMiddleware)
         self._default_headers = Headers(crawler.settings.getdict("DEFAULT_REQUEST_HEADERS"))
 
     def build(
@@ -183,11 +184,20 @@ class FetchRequests:
         answer = FetchFailure.from_answer(hop.url, reply.status, reply.headers, time.time())
         is_withheld = reply.status in WITHHOLDING_STATUSES and not answer.is_pages_failure
         meta["dont_retry"] = hop.is_anonymous or hop.is_refresh or not is_withheld
-        # A fetch may only renew a cookie that it sent, or a guest's session could replace a login.
-        sent = _cookie_names(plain_headers(request.headers).get("cookie", "").split("; "))
-        given = _cookie_names(reply.headers.get("set-cookie", "").split("\n"))
-        if given.isdisjoint(sent):
+        if "set-cookie" in reply.headers and not self._renews_session(request, reply):
             meta["dont_merge_cookies"] = True
+
+    def _renews_session(self, request: Request, reply: Reply) -> bool:
+        """A fetch may only renew a cookie that it sent, or a guest's session could replace a login.
+
+        The jar must still have that cookie too, since a page may have logged in meanwhile.
+        """
+        if not self._cookies or request.meta.get("dont_merge_cookies"):
+            return False
+        jar = self._cookies.jars[request.meta.get("cookiejar")]
+        jar.add_cookie_header(later := Request(request.url))
+        still_held = _cookie_names(_cookies_in(request) & _cookies_in(later))
+        return not still_held.isdisjoint(_cookie_names(reply.headers["set-cookie"].split("\n")))
 
     def _is_static_signature(self, name: str, headers: Headers) -> bool:
         is_from_settings = headers.getlist(name) == self._default_headers.getlist(name)
@@ -196,7 +206,7 @@ class FetchRequests:
     def _share_cookies(self, request: Request, hop: Hop) -> None:
         """The fetch uses its page's jar, since any answer may renew the session."""
         page = hop.page
-        if not self._has_cookies or page.meta.get("dont_merge_cookies"):
+        if not self._cookies or page.meta.get("dont_merge_cookies"):
             return
         request.meta.update(dont_merge_cookies=False, cookiejar=page.meta.get("cookiejar"))
         # Let Scrapy pick the page's own cookies for this URL, in a jar that is not kept.
@@ -218,7 +228,11 @@ def has_login(request: Request) -> bool:
     return any(may_be_a_login(_lower(name)) for name in request.headers)
 
 
-def _cookie_names(cookies: list[str]) -> set[str]:
+def _cookies_in(request: Request) -> set[str]:
+    return set(plain_headers(request.headers).get("cookie", "").split("; "))
+
+
+def _cookie_names(cookies: Iterable[str]) -> set[str]:
     return {cookie.partition("=")[0].strip() for cookie in cookies if cookie}
 
 
