@@ -294,12 +294,13 @@ class Sharing:
                 self._announce(host, change)
         host.health_changed(self.clock.now())
 
-    async def note_failure(self, host: Host) -> float:
+    async def note_failure(self, host: Host, is_new_job: bool) -> float:
         """For how long runs have been ending with this host failing."""
         if not self._shares_pace:  # Nothing would clear the note when the host came back.
             return 0
         key = _key(pace := self.paces[0], "host", host, host.site)
-        return await pace.ask(host.name, _update(key, host_documents.failed)) or 0
+        failed = partial(host_documents.failed, is_new_job=is_new_job)
+        return await pace.ask(host.name, _update(key, failed)) or 0
 
     def forget_failure(self, host: Host) -> None:
         host.note_earlier_runs(was_failing=False)

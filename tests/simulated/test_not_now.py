@@ -123,6 +123,17 @@ def test_a_site_that_has_failed_for_a_week_is_denied(sim):
     assert last.reasons == ["unreachable"] * 3
 
 
+def test_a_new_job_has_a_week_of_its_own_in_a_store_that_jobs_share(sim):
+    site, store = sim.site(DOWN), {"ROBOTS_PLUS_STORE": f"sqlite:///{sim.folder}/robots.db"}
+    old, new = ({"JOBDIR": str(sim.folder / name), **store} for name in ("old", "new"))
+    sim.crawl(site.urls(3), **old)
+    sim.now += 30 * 86400
+    assert sim.crawl(site.urls(3), **new).reason == "robots_deferred"
+    assert sim.crawl(**new).reason == "robots_deferred"
+    sim.now += 7 * 86400
+    assert sim.crawl(**new).reasons == ["unreachable"] * 3
+
+
 def test_a_spider_that_stays_open_goes_on_waiting(sim):
     site = sim.site(paced(600))
     crawl = sim.start(site.urls(3), JOBDIR=str(sim.folder / "job"))

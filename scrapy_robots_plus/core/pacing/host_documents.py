@@ -117,8 +117,10 @@ def change(
     _keep(host, backoff.next_start + LAPSE)
 
 
-def failed(host: Document, now: float) -> float:
+def failed(host: Document, now: float, *, is_new_job: bool) -> float:
     """Note that a job was left with its requests, and say for how long that has been so."""
+    if is_new_job:  # An earlier note is another job's.
+        host["failing_since"] = now
     _keep(host, now + FAILURE_KEPT)
     return float(now - host.setdefault("failing_since", now))
 

@@ -53,9 +53,14 @@ class Idle:
         self._wakeups, self._downloads = capacity.wakeups, capacity.downloads
         self._queued, self._queues = backlog, backlog.queues
         self._progress, self._checks = progress, checks
+        self._is_new_job = False
+        crawler.signals.connect(self._spider_opened, signals.spider_opened)
         self._idle_since, self._signalled_at = math.inf, -math.inf
         self._idle_before, self._working_since = 0.0, -math.inf
         self._looked_at, self._next_network_test_at, self._next_sweep_at = 0, 0.0, 0.0
+
+    def _spider_opened(self) -> None:
+        self._is_new_job = not hooks.count_scheduled(self._crawler)
 
     async def watch(self) -> None:
         await self._wakeups.sleep(subject=SUSPENDED)
@@ -224,7 +229,7 @@ class Idle:
             for state in backlog
             if state.origin.outage or state.origin.host.outage or now < state.pause.until
         }
-        ages = {host: await self._sharing.note_failure(host) for host in failing}
+        ages = {host: await self._sharing.note_failure(host, self._is_new_job) for host in failing}
         too_old = [one for one in backlog if ages.get(one.origin.host, 0) >= LONGEST_ACROSS_RUNS]
         if lost or too_old:
             give_up(lost)
