@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.asyncio import is_asyncio_available
 
@@ -24,6 +23,7 @@ from ..core.sharing import Sharing
 from ..core.sites import Sites
 from ..settings import FLEET_SCHEDULER, Config, uses_scrapy_redis
 from ..stores import open_store, open_stores
+from .common.httpcache import HttpCache
 from .common.media import mark_media_requests
 from .common.messages import HOP, config_of
 from .common.threads import CrawlStores
@@ -161,7 +161,7 @@ def _build_flow(
 ) -> Flow:
     engine, sites = hooks.engine_of(crawler), sharing.sites
     backlog, capacity, scraping = dispatcher.backlog, stopping.capacity, stopping.scraping
-    wakeups, config = capacity.wakeups, sites.config
+    wakeups, config, cache = capacity.wakeups, sites.config, HttpCache.of(crawler)
 
     fetcher = Fetcher(crawler, config, wakeups, partial(_prepare_fetch, crawler.settings))
     lookups, replies = Lookups(crawler, sharing, wakeups, fetcher), Replies(sharing, backlog.count)
@@ -174,7 +174,7 @@ def _build_flow(
     flow = Flow(
         config,
         capacity,
-        Check(waits, others, scraping, retries),
+        Check(waits, others, scraping, cache),
         Send(sharing, waits, handlers, outcomes),
         Settle(waits, others, retries, stopping),
     )
@@ -186,8 +186,7 @@ def _build_flow(
     patches.around_slot(engine, flow.before_slot)
     patches.around_transfer(engine, flow.before_transfer)
     patches.before_process_response(engine, others.responded, others.raised)
-    cache = crawler.get_downloader_middleware(HttpCacheMiddleware)
-    patches.around_cache_wait(cache, waits.in_cache)
+    patches.around_cache_wait(cache.middleware, waits.in_cache)
     scraping.follow_pages()
 
     for observer in observers_of(crawler):

@@ -3,12 +3,11 @@
 import logging
 import time
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.exceptions import CloseSpider, IgnoreRequest, StopDownload
 from scrapy.http import JsonResponse, Response, TextResponse
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
@@ -21,11 +20,11 @@ from ...core.rules.failures import FetchFailure
 from ...core.rules.fetching import Attempt, HealthCheck, Outcome
 from ...robotstxt.text import printable
 from ...settings import Config
+from ..common.httpcache import HttpCache
 from ..common.messages import HOP, reply_of
 from ..common.wakeups import Closing, Wakeups
 from ..compat import hooks, patches
 from ..interfaces import FetchPreparer
-from .httpcache import HttpCache
 from .requests import FetchRequests, Hop, PutOff, has_login, hop_of
 from .resolver import Resolver
 from .servers import Servers
@@ -44,25 +43,19 @@ class Fetcher:
     ) -> None:
         self.resolver, self.servers = Resolver(wakeups), Servers(crawler, wakeups)
         self._crawler, self._config, self._wakeups = crawler, config, wakeups
-        self._stats = hooks.stats_of(crawler)
+        self._stats, self._is_replay = hooks.stats_of(crawler), HttpCache.of(crawler).is_offline
         self.requests = FetchRequests(crawler, config, prepare)
         self._transfers: set[Deferred[Response]] = set()
         self._unwatch: Callable[[], None] = lambda: None
         self._logged_errors: set[type] = set()
         self._admitted = 0  # This many of our requests have passed the middlewares.
 
-    @cached_property
-    def http_cache(self) -> HttpCache | None:
-        middleware = self._crawler.get_downloader_middleware(HttpCacheMiddleware)
-        return HttpCache(self._crawler, middleware, self._config.max_size) if middleware else None
-
     async def fetch(
         self, origin: Origin, waiting: Request, attempt: Attempt, timeout: float
     ) -> Outcome:
         if self._wakeups.closing:
             raise Closing
-        is_replay = self.http_cache is not None and self.http_cache.is_offline
-        if is_replay and (attempt.earlier or not attempt.is_for_robots_txt):
+        if self._is_replay and (attempt.earlier or not attempt.is_for_robots_txt):
             return FetchFailure("HTTPCACHE_IGNORE_MISSING", is_users_no=True)
 
         def count(name: str) -> None:

@@ -23,6 +23,7 @@ from ...core.rules.rules import Rules
 from ...core.sharing import Sharing
 from ...robotstxt.text import printable
 from ...urls import Site, has_proxy_in_environment
+from ..common.httpcache import HttpCache
 from ..common.messages import MAX_PROXIES, proxy_of
 from ..common.robot_parser import RobotsTxtParser
 from ..common.wakeups import Closing, OwnLimit, Wakeups
@@ -30,7 +31,6 @@ from ..compat import hooks
 from ..interfaces import observers_of
 from ..reports.summary import Summary
 from .fetcher import Fetcher
-from .httpcache import HttpCache
 from .requests import PutOff
 
 logger = logging.getLogger(__name__)
@@ -48,6 +48,7 @@ class Lookups:
     ) -> None:
         self._crawler, self._sharing, self._sites = crawler, sharing, sharing.sites
         self._wakeups, self._fetcher, self._observers = wakeups, fetcher, observers_of(crawler)
+        self.cache = HttpCache.of(crawler)
         # Called with the host that an origin has left.
         self.on_moved: Callable[[Host], None] = lambda host: None
         self.on_found: Callable[[Origin], None] = lambda origin: None
@@ -65,15 +66,6 @@ class Lookups:
         elif now >= until and self._fetcher.servers.has_a_backlog:
             until = now + SLOW_SECONDS  # Another lookup would only wait, with its timeout running.
         return Wait(OwnLimit.OTHER_LOOKUPS, ANY_LOOKUP, until) if now < until else None
-
-    @property
-    def http_cache(self) -> HttpCache | None:
-        return self._fetcher.http_cache
-
-    def is_offline(self, site: Site) -> bool:
-        """Whether the crawl replays an HTTP cache that lacks this site's robots.txt."""
-        cache = self.http_cache
-        return bool(cache and cache.is_offline and not cache.load(site)[0])
 
     def start(self, state: RequestState, requests: Iterable[Request]) -> None:
         """Start a lookup.
@@ -111,11 +103,11 @@ class Lookups:
         self._wakeups.wake(ANY_LOOKUP)
 
     async def _look_up(self, state: RequestState, requests: list[Request]) -> None:
-        origin, cache = state.origin, self.http_cache
+        origin = state.origin
         if origin.needs_address:
             await self._place(origin, requests[0])
         fetch = partial(self._fetch, origin, requests)
-        lookup = Lookup(self._sharing, state, fetch, cache)
+        lookup = Lookup(self._sharing, state, fetch, self.cache)
         new_rules = await lookup.run()
         if current := origin.rules():
             self.on_found(origin)

@@ -4,21 +4,20 @@ from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
+from ..common.httpcache import OWN_DONT_CACHE, HttpCache
 from ..common.messages import OWN_DONT_FILTER, PAUSED_PATHS, robots_txt_for_sitemap_spider
 from ..common.wakeups import Closing
 from .download import Download, Phase, Source
 from .other_clients import OtherClients
-from .retries import OWN_DONT_CACHE, Retries
 from .scraping import Scraping
 from .wait import Waits
 
 
 class Check:
     def __init__(
-        self, waits: Waits, others: OtherClients, scraping: Scraping, retries: Retries
+        self, waits: Waits, others: OtherClients, scraping: Scraping, cache: HttpCache
     ) -> None:
-        self._retries = retries
-        self._waits, self._others, self._scraping = waits, others, scraping
+        self._waits, self._others, self._scraping, self._cache = waits, others, scraping, cache
         self._states, self._capacity, self._now = waits.states, waits.capacity, waits.now
 
     async def run(self, download: Download) -> Request | Response | None:
@@ -43,12 +42,14 @@ class Check:
                 return copy
             may_be_paused = download.dispatch and state.origin.host.gate.pauses.of_paths
             is_held_by_queue = may_be_paused and not state.given_up and waits.paused_paths(state)
-            if is_held_by_queue and not self._is_cached(request, must_be_sure=True):
+            if is_held_by_queue and not self._cache.is_sure_to_answer(request):
                 # The request waits in a queue for the paused paths.
                 return waits.send_back(download, state)
             # A later middleware may visit the site, so a request is denied before it gets there.
             is_too_long = state.given_up and self._now() < state.pause.until
-            if self._others.middlewares_answer or (is_too_long and not self._is_cached(request)):
+            if self._others.middlewares_answer or (
+                is_too_long and not self._cache.answers(request)
+            ):
                 await self._others.take_turn(download, state)
         except Closing:
             return waits.send_back(download, state)
@@ -57,10 +58,6 @@ class Check:
             self._capacity.release_queue(download)
             raise
         if state.history:
-            self._retries.show_free_tries(download, state.history.sends)
+            download.show_free_tries(state.history.sends)
         download.phase, download.checked_at = Phase.IN_MIDDLEWARES, self._now()
         return None
-
-    def _is_cached(self, request: Request, must_be_sure: bool = False) -> bool:
-        cache = self._waits.lookups.http_cache
-        return bool(cache and (cache.is_asked_first or not must_be_sure) and cache.answers(request))

@@ -75,6 +75,19 @@ class Download:
     slot: str | None = None
     media: Media | None = None
 
+    def show_free_tries(self, sends: int) -> None:
+        """Middlewares may take another route for a retry, so process_request sees every try."""
+        counted = self.request.meta.get("retry_times", 0)
+        self.free_tries = max(sends - counted, 0)
+        self.request.meta["retry_times"] = counted + self.free_tries
+
+    def hide_free_tries(self, request: Request) -> None:
+        """The request, or one that a middleware gave in its place, has left process_request."""
+        if self.free_tries:
+            meta = request.meta
+            meta["retry_times"] = max(meta.get("retry_times", 0) - self.free_tries, 0)
+            self.free_tries = 0
+
 
 class Downloads(dict[Request, Download]):
     """The downloads that are under way, by their requests."""

@@ -61,8 +61,8 @@ class OtherClients:
         return response
 
     def raised(self, request: Request, exception: Exception) -> None:
-        if (download := self._downloads.get(request)) and download.free_tries:
-            self._outcomes.retries.hide_free_tries(download, request)
+        if download := self._downloads.get(request):
+            download.hide_free_tries(request)
 
     def _answered_by_middleware(self, download: Download, response: Response) -> None:
         reached_site = "cached" not in response.flags
@@ -72,8 +72,7 @@ class OtherClients:
             )
         elif download.phase is Phase.IN_MIDDLEWARES and (state := download.state):
             download.phase = Phase.SENT
-            if download.free_tries:
-                self._outcomes.retries.hide_free_tries(download, download.request)
+            download.hide_free_tries(download.request)
             if reached_site:
                 if state.delay and not self.middlewares_answer:
                     self._warn_of_early_requests(state)

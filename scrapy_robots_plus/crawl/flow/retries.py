@@ -7,7 +7,6 @@ from weakref import WeakSet
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.downloadermiddlewares.retry import RetryMiddleware, get_retry_request
 from scrapy.http import Response
 from scrapy.settings import default_settings
@@ -15,12 +14,11 @@ from scrapy.utils.misc import load_object
 
 from ...core.health.attempts import Retry
 from ...core.replies import Failed, Sent
-from ...core.rules.failures import FetchFailure
+from ..common.httpcache import HttpCache
 from ..common.media import MEDIA
 from ..compat import hooks
 from .download import Download, Source
 
-OWN_DONT_CACHE = "robots_plus_dont_cache"
 _free: WeakSet[Request] = WeakSet()  # The requests whose latest try does not count.
 
 
@@ -29,7 +27,7 @@ class Retries:
         logging.getLogger(RetryMiddleware.__module__).addFilter(_reword_free_try)
         self._crawler, settings = crawler, crawler.settings
         self._times = settings.getint("RETRY_TIMES")
-        self._cache = crawler.get_downloader_middleware(HttpCacheMiddleware)
+        self._cache = HttpCache.of(crawler)
         # A retry middleware that does not derive from Scrapy's is known by its first retry.
         self._are_on = crawler.get_downloader_middleware(RetryMiddleware) is not None
         self._may_be_on = settings.getbool("RETRY_ENABLED")
@@ -61,18 +59,6 @@ class Retries:
     def is_last_try(self, request: Request) -> bool:
         return 0 < self._allowed(request) <= request.meta.get("retry_times", 0)
 
-    def show_free_tries(self, download: Download, sends: int) -> None:
-        """Middlewares may take another route for a retry, so process_request sees every try."""
-        meta = download.request.meta
-        download.free_tries = max(sends - meta.get("retry_times", 0), 0)
-        meta["retry_times"] = meta.get("retry_times", 0) + download.free_tries
-
-    def hide_free_tries(self, download: Download, request: Request) -> None:
-        request.meta["retry_times"] = max(
-            request.meta.get("retry_times", 0) - download.free_tries, 0
-        )
-        download.free_tries = 0
-
     def prepare(self, request: Request, failed: Failed) -> None:
         """Get a failed request ready for the middleware that will retry it, if one will."""
         meta, sent = request.meta, failed.sent
@@ -81,19 +67,8 @@ class Retries:
             _free.add(request)
         elif failed.retry is Retry.NEVER:
             meta["retry_times"] = max(sent.retries, sent.retries_allowed)
-        # A retry must not be answered with the failure that came before it.
-        may_be_cached = self._cache and failed.is_retried and not meta.get("dont_cache")
-        if may_be_cached and not self.gets_stale_copy(request, failed.failure):
-            meta["dont_cache"] = meta[OWN_DONT_CACHE] = True
-
-    def gets_stale_copy(self, request: Request, failure: FetchFailure) -> bool:
-        """Whether the HTTP cache answers this failure with the copy that it was to revalidate."""
-        if not (self._cache and (copy := request.meta.get("cached_response"))):
-            return False
-        if failure.status is None:
-            return True
-        answer = Response(request.url, failure.status)
-        return bool(self._cache.policy.is_cached_response_valid(copy, answer, request))
+        if failed.is_retried:
+            self._cache.skip_for_retry(request, failed.failure)
 
     def finish(self, request: Request, failed: Failed, result: Any) -> Any:
         """Retry a failure that Scrapy does not know as one, and leave a free try uncounted."""
@@ -109,10 +84,8 @@ class Retries:
             self._are_on |= is_counted and self._may_be_on
             if is_free:
                 result.meta["retry_times"] = failed.sent.retries
-        elif is_unhandled and self._cache and request.meta.pop(OWN_DONT_CACHE, False):
-            request.meta.pop("dont_cache", None)
-            # The failure is not retried after all, so cache it as stock Scrapy would.
-            self._cache.process_response(request, result)
+        elif is_unhandled:
+            self._cache.store_if_skipped(request, result)
         if is_free:
             _free.discard(request)
             request.meta["retry_times"] = failed.sent.retries

@@ -25,8 +25,8 @@ class Settle:
         try:
             if download.phase is Phase.IN_MIDDLEWARES:
                 self._others.ended_in_middlewares(download, result)
-            if download.free_tries and isinstance(result, Request):
-                self._retries.hide_free_tries(download, result)
+            if isinstance(result, Request):
+                download.hide_free_tries(result)
             if download.state and not download.state.has_started:
                 self._waits.states.end(download)
             if download.media:

@@ -13,6 +13,7 @@ from ...core.rules.rules import Denial, exclusion
 from ...core.sharing import Sharing
 from ...urls import site_of, without_query
 from ..common.history import HISTORY, load_history
+from ..common.httpcache import HttpCache
 from ..common.messages import Agents, bypass_of, request_states
 from ..fetch.requests import PutOff, hop_of
 from ..reports.denials import Denials
@@ -24,6 +25,7 @@ class States:
     def __init__(self, crawler: Crawler, sharing: Sharing, retries: Retries) -> None:
         self._sharing, self._sites = sharing, sharing.sites
         self._config, self._retries = sharing.sites.config, retries
+        self._cache = HttpCache.of(crawler)
         self.agents, self._denials = Agents.of(crawler), Denials.of(crawler)
 
     def begin(self, download: Download, agent: str, url: str) -> RequestState | None:
@@ -103,7 +105,7 @@ class States:
         if download.source is Source.FETCH:
             return PutOff(denial.detail)
         outage = state.origin.host.outage if denial.reason == "overloaded" else None
-        if outage and outage.last and self._retries.gets_stale_copy(download.request, outage.last):
+        if outage and outage.last and self._cache.gives_stale_copy(download.request, outage.last):
             return ConnectionError(denial.detail)  # The HTTP cache answers such an error.
         error = self._denials.deny(download.request, state.origin.site, denial, state)
         failure = state.origin.outage.last if state.origin.outage else None

@@ -42,7 +42,9 @@ class Waits:
     async def for_rules(self, download: Download, state: RequestState) -> None:
         answer = state.decide(self.now(), needs_turn=False)
         # An HTTP cache that is replayed without this robots.txt answers the request, or drops it.
-        is_offline = answer is FETCH_RULES and self.lookups.is_offline(state.origin.site)
+        is_offline = answer is FETCH_RULES and self.lookups.cache.is_replayed_without(
+            state.origin.site
+        )
         if not (answer is SEND or is_offline):
             await self._until_allowed(download, state, needs_turn=False)
 

@@ -14,6 +14,7 @@ from ...core.host import Host
 from ...core.pacing.answers import FETCH_RULES, MAY_GO, SEND, NotNow, Wait, WaitKind
 from ...core.request import QueueHead
 from ...urls import Site
+from ..common.httpcache import HttpCache
 from ..common.messages import Agents
 from ..common.round_robin import RoundRobin
 from ..common.wakeups import OwnLimit
@@ -42,7 +43,7 @@ class Dispatcher:
         self.backlog, self._queues = backlog, backlog.queues
         self.capacity, self._scraping, self._agents = capacity, scraping, Agents.of(crawler)
         self._sites, self._wakeups = capacity.sites, capacity.wakeups
-        self._slots = capacity.slots
+        self._slots, self._cache = capacity.slots, HttpCache.of(crawler)
         self._lookups: Lookups | None = None  # None in a crawl without the middleware.
         self._on_wait: Callable[[QueueHead, Wait], None] = lambda head, wait: None
         self.stored_queues: dict[QueueKey, SiteQueue] = {}  # The job's queues, under JOBDIR.
@@ -152,7 +153,7 @@ class Dispatcher:
             if head.given_up:
                 head.may_send_again()
             return None
-        if answer is FETCH_RULES and not lookups.is_offline(site):
+        if answer is FETCH_RULES and not self._cache.is_replayed_without(site):
             if wait := lookups.wait_to_start(now):
                 return wait
             if self._goes_without_rules():
@@ -178,9 +179,8 @@ class Dispatcher:
 
     def _is_next_cached(self, queue: Queued) -> bool:
         """Whether the queue's next request will not reach its site, and so need not wait."""
-        cache = self._lookups.http_cache if self._lookups else None
-        request = queue.peek() if cache and cache.is_asked_first else None
-        return bool(cache and request and cache.answers(request))
+        request = queue.peek() if self._cache.middleware else None
+        return request is not None and self._cache.is_sure_to_answer(request)
 
 
 def _has_a_delay(head: QueueHead | None) -> bool:
