@@ -39,9 +39,7 @@ class Schedule(Protocol):
 class Budget(Protocol):
     """Limits how much a site is asked for. `forgotten_at` is the user's latest `forget`."""
 
-    def denial(
-        self, site: Site, terms: Terms, forgotten_at: float, is_counted: bool = False
-    ) -> Denial | None:
+    def denial(self, site: Site, terms: Terms, forgotten_at: float) -> Denial | None:
         """The denial for a request, if the budget is known to be spent."""
 
     def pages_left(self, site: Site, terms: Terms, forgotten_at: float) -> float: ...

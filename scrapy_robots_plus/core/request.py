@@ -145,12 +145,10 @@ class RequestState(InLine):
 
     def _by_budget(self) -> Denial | None:
         origin = self.origin
-        is_counted = self.counted_at is not None and self.counted_at > -math.inf
-        is_bound = self.must_be_counted or (is_counted and not self.has_started)
         # Until its first lookup, an origin does not know whether the user has cleared the budget.
-        if not (origin.budget and is_bound and origin.has_been_looked_up):
+        if not (origin.budget and self.must_be_counted and origin.has_been_looked_up):
             return None
-        return origin.budget.denial(origin.site, self.terms, origin.host.forgotten_at, is_counted)
+        return origin.budget.denial(origin.site, self.terms, origin.host.forgotten_at)
 
     def _exclusion(self) -> Denial | None:
         """A whole queue, or a file of rules, is excluded only with the whole site."""

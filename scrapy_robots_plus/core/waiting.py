@@ -42,6 +42,9 @@ class Sleepers:
 class Waiter(Protocol):
     """What differs from caller to caller. Each method may raise, to end the wait."""
 
+    # True if the request has a further wait ahead, after which the caller has its budget count it.
+    counts_later: bool = False
+
     async def sleep(self, state: RequestState, wait: Wait) -> None:
         """Return at `wait.until` or when its subject is woken. To return sooner does no harm."""
 
@@ -79,7 +82,7 @@ async def wait_until_allowed(
             await waiter.look_up(state)
         elif own_wait := waiter.own_wait(state):
             await waiter.sleep(state, own_wait)
-        elif needs_turn and state.must_be_counted:
+        elif needs_turn and state.must_be_counted and not waiter.counts_later:
             if isinstance(refusal := await state.count(now), Wait):
                 await waiter.sleep(state, refusal)
             elif refusal:

@@ -119,12 +119,21 @@ def test_a_budget_of_bytes(either_sim):
     assert len(site.paths) == 5
 
 
-def test_it_binds_media_that_were_counted_and_wait_in_their_slot(either_sim):
+def test_it_binds_media_that_wait_in_their_slot(either_sim):
     site, images = either_sim.site(RULES), either_sim.site(RULES, {"*": "x" * 1000})
     request = {"url": site.url(), "meta": {"file_urls": images.urls(50)}}
     settings = {**with_files(either_sim), "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
     either_sim.crawl([request], ROBOTS_PLUS_SITES={images.host: {"max_bytes": 4500}}, **settings)
     assert len(images.paths) == 5
+
+
+def test_media_that_never_left_their_slot_spend_none(sim, job):
+    set_clock(sim, "2027-01-10T05:59:50+00:00")
+    site, settings = sim.site(RULES), {**job, **with_files(sim), "DOWNLOAD_DELAY": 1}
+    settings |= for_all(hours="22:00-06:00", max_pages=65)
+    sim.crawl([{"url": site.url(), "meta": {"file_urls": site.urls(50, "/image")}}], **settings)
+    sim.epoch += 17 * 3600
+    assert [len(item["files"]) for item in sim.crawl(**settings).items] == [50]
 
 
 def test_a_budget_is_one_runs_although_runs_share_a_store(sim):

@@ -67,6 +67,8 @@ class Send:
             if hooks.SLOT_SLEEPS_AFTER_ERRORS or self._slots.has_a_delay(request):
                 self._ask_again_in_slots(state.origin.host)
             raise AskAgain
+        if state.origin.budget and state.must_be_counted:
+            return self._count_and_leave(download, state, send)
         download.phase = Phase.SENT
         return self._transfer(download, state, send)
 
@@ -99,6 +101,13 @@ class Send:
         if download.phase is Phase.IN_SLOT:
             self._stop_unguarded(state)
         return response
+
+    async def _count_and_leave(
+        self, download: Download, state: RequestState, send: hooks.Send
+    ) -> Response:
+        """A budget counts a request only now, since one that waits in its slot may never go."""
+        await self._waits.for_count(download, state)
+        return await self.leave_slot(download, send)
 
     async def _transfer(
         self, download: Download, state: RequestState, send: hooks.Send

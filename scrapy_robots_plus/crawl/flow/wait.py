@@ -19,7 +19,7 @@ from ..common.messages import PAUSED_PATHS, copy_for_scheduler
 from ..common.wakeups import Closing, OwnLimit
 from ..fetch.lookups import Lookups
 from ..reports.progress import Progress
-from .download import Download, Source
+from .download import Download, Phase, Source
 from .states import States
 from .stopping import Stopping
 
@@ -55,6 +55,11 @@ class Waits:
         due_at = self.now() + seconds
         while self.now() < due_at:
             await self.sleep(download, state, Wait(OwnLimit.OWN_DELAY, download, due_at))
+
+    async def for_count(self, download: Download, state: RequestState) -> None:
+        """Have the budget count a request. If none is left, `decide` says so from now on."""
+        while isinstance(refusal := await state.count(self.now()), Wait):
+            await self.sleep(download, state, refusal)
 
     async def for_check(self, download: Download, state: RequestState) -> None:
         """Hold a 403 until robots.txt has shown whether it is a ban."""
@@ -115,7 +120,7 @@ class Waits:
     async def _until_allowed(
         self, download: Download, state: RequestState, needs_turn: bool
     ) -> None:
-        waiter = _InDownloader(self, download)
+        waiter = _InDownloader(self, download, counts_later=download.phase is Phase.TAKING_TURN)
         if answer := await wait_until_allowed(self._sharing, state, waiter, needs_turn):
             assert isinstance(answer, Denial)
             if answer.reason == "delay_too_long":
@@ -127,6 +132,7 @@ class Waits:
 class _InDownloader(Waiter):
     waits: Waits
     download: Download
+    counts_later: bool
 
     async def sleep(self, state: RequestState, wait: Wait) -> None:
         await self.waits.sleep(self.download, state, wait)

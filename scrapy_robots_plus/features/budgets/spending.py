@@ -33,12 +33,9 @@ class Spending:
         self._spent: dict[str, tuple[Document, float]] = {}
         self._began_on = time.time()
 
-    def denial(
-        self, site: Site, terms: Terms, forgotten_at: float, is_counted: bool = False
-    ) -> Denial | None:
-        """A request that was counted has its page, but others may have used up the bytes since."""
+    def denial(self, site: Site, terms: Terms, forgotten_at: float) -> Denial | None:
         spent = self._known(host := without_www(site.host), forgotten_at)
-        if not (spent and (rule := _rule_met(spent, terms, with_pages=not is_counted))):
+        if not (spent and (rule := _rule_met(spent, terms))):
             return None
         command = f"robots-plus forget {host} {self._store.store.name if self._store else ''}"
         advice = f"For later requests, raise it or run `{printable(command.strip(), 500)}`"
@@ -118,9 +115,8 @@ def _spend(
     return has_room, spent
 
 
-def _rule_met(spent: Document, terms: Terms, with_pages: bool = True) -> str | None:
-    most_pages = terms.max_pages if with_pages else None
-    for unit, most in ("pages", most_pages), ("bytes", terms.max_bytes):
+def _rule_met(spent: Document, terms: Terms) -> str | None:
+    for unit, most in ("pages", terms.max_pages), ("bytes", terms.max_bytes):
         if most is not None and spent[unit] >= most:
             return f"max_{unit} {most} in ROBOTS_PLUS_SITES"
     return None
