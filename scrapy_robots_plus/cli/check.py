@@ -155,8 +155,7 @@ def _report(
         except ValueError as error:
             status, message = 2, f"line {listed.line}: {error}" if listed.line else str(error)
             entries = [{"url": without_password(listed.url), "allowed": False, "error": message}]
-            with tqdm.external_write_mode(sys.stderr):
-                complain(message)
+            complain(message)
         else:
             status, allowed = max(status, int(not all(decisions))), allowed + all(decisions)
             entries = list(map(_as_entry, decisions, agents)) if as_json else []

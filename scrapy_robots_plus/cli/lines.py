@@ -7,7 +7,7 @@ import shutil
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, cast
@@ -52,30 +52,27 @@ def wide_encoding(head: bytes) -> str | None:
 @contextmanager
 def opened(name: str) -> Iterator[IO[bytes]]:
     """A file that can be read again from its start. `-` is standard input."""
-    try:
-        is_stream = name == "-" or Path(name).is_fifo()
-        file = TemporaryFile() if is_stream else Path(name).open("rb")  # noqa: SIM115
-        if is_stream:
-            shutil.copyfileobj(sys.stdin.buffer if name == "-" else Path(name).open("rb"), file)  # noqa: SIM115
-    except OSError as error:
-        raise CommandError(f"cannot read {name}: {error.strerror}") from None
-    with file:
+    with ExitStack() as stack:
+        try:
+            file = sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))
+            if name == "-" or not file.seekable():
+                stream, file = file, stack.enter_context(TemporaryFile())
+                shutil.copyfileobj(stream, file)
+        except OSError as error:
+            raise CommandError(f"cannot read {name}: {error.strerror}") from None
         yield file
 
 
 @contextmanager
 def unpacked(file: IO[bytes], name: str) -> Iterator[IO[bytes]]:
-    """A file's content, whether or not it is compressed with gzip."""
-    with file:
-        file.seek(0)
-        if file.read(2) != b"\x1f\x8b":
-            yield file
-            return
-        file.seek(0)
-        try:
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb"))
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise CommandError(f"{name} is damaged or cut off: {error}") from None
+    """A file's content from its start, whether or not it is compressed with gzip."""
+    file.seek(0)
+    is_packed = file.read(2) == b"\x1f\x8b"
+    file.seek(0)
+    try:
+        yield cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if is_packed else file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise CommandError(f"{name} is damaged or cut off: {error}") from None
 
 
 def lines_of(file: IO[bytes], name: str) -> Iterator[str]:

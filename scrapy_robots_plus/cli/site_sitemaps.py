@@ -27,8 +27,8 @@ TIMEOUT_SECONDS = 60
 class Sources:
     def __init__(self, client: RobotsClient, session: requests.Session, column: str | None) -> None:
         self.has_unread = False  # Nothing could be read of one of the sources.
-        self._client, self._session, self._column = client, client.protect(session), column
         self.is_partial = False  # Something could not be read, or was past a limit.
+        self._client, self._session, self._column = client, client.protect(session), column
         self._seen: set[str] = set()
         self._has_failed = False  # A sitemap of the current source has failed.
 
@@ -75,7 +75,7 @@ class Sources:
                     bar.refresh()
         if sitemaps:
             self.is_partial = True
-            _say(
+            complain(
                 f"only {MAX_SITEMAPS:,} sitemaps of a source are read, so {len(sitemaps):,} are not"
             )
 
@@ -93,7 +93,6 @@ class Sources:
                 with self._going_on_after_errors(is_source=False):
                     _copy(response.iter_content(65536), sent, name)
             with self._going_on_after_errors(is_source=False), unpacked(sent, name) as content:
-                content.seek(0)
                 _copy(iter(partial(content.read1, 65536), b""), plain, name)  # type: ignore[attr-defined]
             yield plain, response.url
 
@@ -104,7 +103,7 @@ class Sources:
         except (CommandError, OSError, ValueError) as error:
             self._has_failed, self.has_unread = True, self.has_unread or is_source
             self.is_partial = True
-            _say(str(error))
+            complain(str(error))
 
 
 def _read(file: IO[bytes], url: str, sitemaps: deque[str], column: str | None) -> Iterator[Listed]:
@@ -122,8 +121,3 @@ def _copy(chunks: Iterator[bytes], file: IO[bytes], name: str) -> None:
         if file.tell() + len(chunk) > MAX_BYTES:
             raise CommandError(f"{name} {TOO_LARGE}, so its end is not read")
         file.write(chunk)
-
-
-def _say(message: str) -> None:
-    with tqdm.external_write_mode():
-        complain(message)

@@ -32,7 +32,7 @@ def looks_like_xml(lines: Iterable[str]) -> bool:
 
 
 def read_sitemap(
-    file: IO[bytes], name: str, base: str = "", on_sitemap: Callable[[str], object] | None = None
+    file: IO[bytes], name: str, base: str, on_sitemap: Callable[[str], object] | None
 ) -> Iterator[Listed]:
     """An index is refused, unless there is an `on_sitemap` for each sitemap that it lists."""
     file.seek(0)

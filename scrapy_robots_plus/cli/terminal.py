@@ -35,7 +35,10 @@ def run(command: Callable[[], int]) -> int:
 
 
 def complain(message: str) -> None:
-    print(f"robots-plus: {printable(message, 1000)}", file=sys.stderr)
+    """Print a line on standard error, above any progress bar."""
+    from tqdm import tqdm  # Imported late, because every `scrapy` command loads this module.
+
+    tqdm.write(f"robots-plus: {printable(message, 1000)}", sys.stderr)
 
 
 def coloured(text: str, colour: str) -> str:
