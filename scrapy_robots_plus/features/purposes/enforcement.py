@@ -1,7 +1,7 @@
 """Enforces purposes on what callbacks yield, on media pipelines and on download_async."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakSet
@@ -20,7 +20,6 @@ from ...crawl.compat import hooks
 from ...crawl.interfaces import observers_of
 from ...crawl.reports.denials import Denials, RobotsDenied
 from ...robotstxt.text import printable
-from ...settings import Config
 from ...urls import Site, site_of
 from . import patches
 from .directives import Directives, of_an_image
@@ -56,17 +55,28 @@ class Enforcement(hooks.OnePerCrawl):
         """The filter for a response's output, or None if all of that may stay."""
         if not isinstance(response, Response) or response.request is None:
             return None
-        if not (purposes := self._config.purposes_at(response.url)):
+        if not (site := self._site_that_counts(response)):
             return None
-        directives = get_directives(response, self._agents.expected(response.request))
-        drops = {}
-        if refusal := first_refusal(directives.preferences, purposes):
-            drops["item"] = denial_for(refusal)
+        directives, drops = self._directives(response), {}
+        if denial := self._denial(response, directives.preferences):
+            drops["item"] = denial
         if denial := _denial_of_links(response, directives):
             drops["nofollow"] = denial
-        if drops and (site := site_that_counts(response, self._config)):
-            return partial(self._keeps, site, response, drops)
-        return None
+        return partial(self._keeps, site, response, drops) if drops else None
+
+    def _site_that_counts(self, page: Response) -> Site | None:
+        """A page's site, unless that is ignored or has licensed every purpose."""
+        site = site_of(page.url)
+        counts = site and not self._config.ignores(site) and self._config.purposes_at(page.url)
+        return site if counts else None
+
+    def _directives(self, page: Any) -> Directives:
+        return get_directives(page, self._agents.expected(page.request))
+
+    def _denial(self, page: Response, said: Iterable[Preference]) -> Denial | None:
+        if (refusal := first_refusal(said, self._config.purposes_at(page.url))) is None:
+            return None
+        return Denial("purpose", str(refusal), f"{refusal.text} ({refusal.source})", refusal.line)
 
     def _keeps(self, site: Site, page: Response, drops: dict[str, Denial], output: Any) -> bool:
         kind = "nofollow" if isinstance(output, Request) else "item"
@@ -124,11 +134,10 @@ class Enforcement(hooks.OnePerCrawl):
             self._refuse(nofollow)
 
     def _nofollow_of(self, page: Any) -> _Nofollow | None:
-        site = site_that_counts(page, self._config)
-        if not (site and self._config.purposes_at(page.url)):
-            return None
-        denial = _denial_of_links(page, get_directives(page, self._agents.expected(page.request)))
-        return _Nofollow(site, page.url, denial) if denial else None
+        site = self._site_that_counts(page)
+        if site and (denial := _denial_of_links(page, self._directives(page))):
+            return _Nofollow(site, page.url, denial)
+        return None
 
     def _refuse(self, nofollow: _Nofollow) -> None:
         self._denials.drop("nofollow", _HEADINGS["nofollow"], *nofollow)
@@ -137,33 +146,31 @@ class Enforcement(hooks.OnePerCrawl):
         )
 
     def _check(self, request: Request, response: Response) -> Response:
-        if HOP in request.meta or not (site := site_that_counts(response, self._config)):
+        if HOP in request.meta or not (site := self._site_that_counts(response)):
             return response
         agent, is_media = self._agents.expected(request), MEDIA in request.meta
         directives = (header_directives if is_media else get_directives)(response, agent)
         if request in self._images or (is_media and is_image(response)):
             directives = of_an_image(directives)
-        if refusal := first_refusal(directives.preferences, self._config.purposes_at(response.url)):
+        if denial := self._denial(response, directives.preferences):
             remove_body_file(response)
-            raise self._denials.deny(request, site, denial_for(refusal))
+            raise self._denials.deny(request, site, denial)
         return response
 
     def remove_file_if_refused(self, response: object) -> None:
         """Delete the body_file of a page that refuses a purpose, now that its callback has run."""
         if isinstance(response, Response) and response.request and hasattr(response, "body_file"):
-            said = get_directives(response, self._agents.expected(response.request)).preferences
-            is_refused = first_refusal(said, self._config.purposes_at(response.url))
-            if is_refused and site_that_counts(response, self._config):
+            is_refused = self._denial(response, self._directives(response).preferences)
+            if is_refused and self._site_that_counts(response):
                 remove_body_file(response)
 
     def _image_requests(self, original: Callable[..., Any], *arguments: Any) -> list[Request]:
         requests, page = list(arg_to_iter(original(*arguments))), current_page()
         if requests and isinstance(page, Response) and page.request:
-            said = get_directives(page, self._agents.expected(page.request)).image_preferences
-            refusal = first_refusal(said, self._config.purposes_at(page.url))
-            if refusal and (site := site_that_counts(page, self._config)):
+            denial = self._denial(page, self._directives(page).image_preferences)
+            if denial and (site := self._site_that_counts(page)):
                 for _ in requests:
-                    self._drop("image", site, page, denial_for(refusal))
+                    self._drop("image", site, page, denial)
                 return []
         self._images.update(requests)
         return requests
@@ -174,12 +181,3 @@ def _denial_of_links(page: Response, directives: Directives) -> Denial | None:
         return None
     rule = f"nofollow ({printable(directives.flags['nofollow'])})"
     return Denial("purpose", rule, rule)
-
-
-def site_that_counts(response: Response, config: Config) -> Site | None:
-    site = site_of(response.url)
-    return None if site is None or config.ignores(site) else site
-
-
-def denial_for(refusal: Preference) -> Denial:
-    return Denial("purpose", str(refusal), f"{refusal.text} ({refusal.source})", refusal.line)
