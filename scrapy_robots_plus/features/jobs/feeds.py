@@ -65,7 +65,6 @@ class Feeds:
         self._exporter: Any = crawler.get_extension(FeedExporter)
         self._batches: WeakKeyDictionary[FeedSlot, Batch] = WeakKeyDictionary()
         self._unstored: dict[Request, set[Batch]] = {}
-        self._held: set[Request] = set()
         self._opened: set[str] = set()  # The templates of the feeds that have worked.
         self._has_failed = False
         if self._exporter:
@@ -75,9 +74,7 @@ class Feeds:
 
     def holds(self, request: Request) -> bool:
         """Whether a finished request must stay. If so, it is released once its items are stored."""
-        if request in self._unstored:
-            self._held.add(request)
-        return request in self._held
+        return request in self._unstored
 
     def _started(self) -> None:
         if not hooks.is_persistent(self._crawler):
@@ -168,9 +165,7 @@ class Feeds:
             self._unstored[request := batch.requests.pop()].remove(batch)
             if not self._unstored[request]:
                 del self._unstored[request]
-                if request in self._held:
-                    self._held.remove(request)
-                    self._release(request)
+                self._release(request)
 
     def _slot_closed(self, slot: FeedSlot) -> None:
         if (batch := self._batches.get(slot)) and not batch.is_stored:

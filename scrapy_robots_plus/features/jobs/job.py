@@ -84,14 +84,13 @@ class Job(hooks.OnePerCrawl):
         self._kept: list[int] = []  # The ids of the requests that are left for the next run.
         self._is_handed_over = False
         self.was_killed = self.file.path.exists()
-        is_new = not self.was_killed
         try:
-            self._resume(is_new)
+            self._resume()
         except (JobError, sqlite3.Error, OSError) as error:
-            if is_new and not self.queues:
-                self.file.delete()
-            else:
+            if self.was_killed or self.queues:
                 self.file.close()
+            else:
+                self.file.delete()
             if isinstance(error, JobError):
                 raise
             advice = "Free some space, or stop the other crawl that uses it"
@@ -178,8 +177,8 @@ class Job(hooks.OnePerCrawl):
             self.file.write((), self.file.column("copies"))
         self.file.close()
 
-    def _resume(self, is_new: bool) -> None:
-        if not is_new:
+    def _resume(self) -> None:
+        if self.was_killed:
             self.file.repair()
             if not all(hasattr(self._spider, name) for name in self.file.column("methods")):
                 self._check_methods(self._methods_in_use())
@@ -195,11 +194,10 @@ class Job(hooks.OnePerCrawl):
         except sqlite3.OperationalError:
             # The disk has no room for a second copy, so the requests stay in memory.
             self.file.added = {row.id: row for row in self._saved_rows(paths)}
-        has_file = not is_new or bool(paths and not self.file.added)
+        has_file = self.was_killed or (paths and not self.file.added)
+        in_file = self.file.index() if has_file else ()
         in_memory = (row[:5] for row in self.file.added.values())
-        for id, origin, slot, rank, is_start in chain(
-            self.file.index() if has_file else (), in_memory
-        ):
+        for id, origin, slot, rank, is_start in chain(in_file, in_memory):
             self._enqueue(id, QueueKey(site_of(origin or ""), slot), rank, bool(is_start))
         self.file.copies = copies
         if not self.file.added:

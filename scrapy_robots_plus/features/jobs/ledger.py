@@ -62,7 +62,8 @@ class Ledger(ABC, Generic[Id]):
             self.write_done(id, was_held=False)
 
     def _items_stored(self, request: Request) -> None:
-        self.write_done(self.held.pop(request), was_held=True)
+        if request in self.held:
+            self.write_done(self.held.pop(request), was_held=True)
 
     @abstractmethod
     def write_strikes(self, request: Request, strikes: int) -> None: ...
