@@ -186,8 +186,8 @@ class PoliteRedisQueue(Observer):
         claim, request = self._worker.claim(queue.name, gap, max(gap, learned), wanted)
         if request:
             self._dispatcher.handed_out(queue, request, probe)
-        if request and gap:
-            self._took_a_turn[request] = queue.name
+            if gap:
+                self._took_a_turn[request] = queue.name
         now, stays = self._wakeups.now(), bool(asked > sites.config.max_delay)
         if claim and claim.entry:
             self.queued, queue.size, queue.is_marked = claim.queued, claim.left, False
@@ -282,14 +282,13 @@ class PoliteRedisQueue(Observer):
     def _shorten_delays(self) -> None:
         """Redis holds a site back for the delay that it had under the earlier settings or terms."""
         config = self._sites.config
-
-        def is_shorter(name: bytes, delay: float) -> bool:
+        if config.obey_crawl_delay and not config.sites:
+            return
+        for name, delay, _ in self._worker.call(self._queue.paced_sites) or ():
             terms = config.terms_of(key_of(name).site)
-            return terms.excludes_everything or delay_in_force(delay, terms, config) < delay
-
-        if config.sites or not config.obey_crawl_delay:
-            self._worker.call(self._queue.shorten_delays, is_shorter)
-            self._offer_at = 0
+            if terms.excludes_everything or delay_in_force(delay, terms, config) < delay:
+                self._worker.call(self._queue.give_back_turn, name)
+        self._offer_at = 0
 
     async def _watch(self) -> None:
         self._shorten_delays()

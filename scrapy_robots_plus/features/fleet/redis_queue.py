@@ -7,7 +7,7 @@ Cluster slot of scrapy-redis's own key. docs/formats.md has the format.
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
@@ -149,12 +149,6 @@ class RedisQueue:
     def give_back_turn(self, name: bytes) -> None:
         self._run(scripts.GIVE_BACK_TURN, name)
 
-    def shorten_delays(self, is_shorter: Callable[[bytes, float], bool]) -> None:
-        """Offer those sites now whose delay, as it was last noted, no longer holds."""
-        for name, delay, _ in list(self.paced_sites()):
-            if is_shorter(name, delay):
-                self.give_back_turn(name)
-
     def offer(self, most: int, seconds: float) -> tuple[float | None, list[Offer]]:
         """Sites that are due, which are not offered again for `seconds`, and when the next is."""
         soonest, offers = self._run(scripts.OFFER, most, _milliseconds(seconds))
@@ -265,12 +259,12 @@ class RedisQueue:
         """Move every request to scrapy-redis's own key, and count them."""
         return sum(iter(lambda: self._run(scripts.HAND_BACK, BATCH), 0))
 
-    def paced_sites(self) -> Iterator[tuple[bytes, float, int]]:
+    def paced_sites(self) -> list[tuple[bytes, float, int]]:
         """Each paced site, with its delay and its number of requests."""
         with as_store_error():
             paces = dict(self.connection.client.hscan_iter(self.keys["delays"], count=BATCH))
-        for name, size in self._sizes(paces).items():
-            yield name, int(paces[name].split()[1]) / 1000, size
+        sizes = self._sizes(paces)
+        return [(name, int(paces[name].split()[1]) / 1000, size) for name, size in sizes.items()]
 
     def queued_sites(self) -> Counter[str]:
         """How many requests each origin has. A dash stands for those that obey no rules."""

@@ -157,9 +157,8 @@ class Worker(Ledger[bytes]):
         named: list[tuple[bytes | None, int, bytes]] = []
         for data in self.call(self._queue.theirs) or ():
             if saved := self._outline_of(data):
-                named.append(
-                    (name_of(saved["url"], saved["meta"]), -saved.get("priority", 0), data)
-                )
+                name = name_of(saved["url"], saved["meta"])
+                named.append((name, -saved.get("priority", 0), data))
             else:
                 named.append((None, 0, data))
         if named:
