@@ -31,10 +31,8 @@ class Matcher:
         previous = NO_MATCH
         for pattern in sorted(patterns):
             if "*" in pattern or "$" in pattern:
-                needle = ""
-                for part in pattern.removesuffix("$").split("*"):
-                    if len(part) >= len(needle):
-                        needle = part
+                # Among equals the last part wins, since the first is often only a slash.
+                needle = max(reversed(pattern.removesuffix("$").split("*")), key=len)
                 is_for_queries = "?" in pattern or "=" in pattern
                 (self._for_queries if is_for_queries else self._for_any).append((needle, pattern))
             elif pattern != previous:
@@ -84,8 +82,8 @@ class Matcher:
 
 def _matches(pattern: str, path: str) -> bool:
     first, *parts = pattern.split("*")
-    if not parts:
-        return path == first[:-1] if first.endswith("$") else path.startswith(first)
+    if not parts:  # A wildcard pattern without a star ends with a dollar sign.
+        return path == first[:-1]
     if not path.startswith(first):
         return False
     position = len(first)
