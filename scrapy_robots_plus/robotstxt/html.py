@@ -11,12 +11,12 @@ _STARTS_AS_PAGE = re.compile(
     re.I,
 ).match
 _TAG_BESIDE_FIELD = re.compile(
-    r"\n(?:user-agent[^\n<#]*</?br\s*/?>|(?:dis)?allow[^\n<#]*</?br\s*/?>[ \t]*(?![^\n])"
-    r"|[ \t]*(?:<[^<>\n]*>[ \t]*)+user-agent|[^\n<]*(?:</?br\s*/?>[ \t]*)+user-agent)",
+    r"\n(?:user.?agent[^\n<#]*</?br\s*/?>|(?:dis)?allow[^\n<#]*</?br\s*/?>[ \t]*(?![^\n])"
+    r"|[ \t]*(?:<[^<>\n]*>[ \t]*)+user.?agent|[^\n<]*(?:</?br\s*/?>[ \t]*)+user.?agent)",
     re.I,
 ).search
 _CODE_TAG = re.compile(r"<(/?)(?:style|script)\b[^<>]*>", re.I)
-_AGENT_FIELD = re.compile(r"-[Aa](?:gent|GENT)(?:</\w{1,9}>| |&nbsp;){0,9}:").search
+_AGENT_FIELD = re.compile(r"(?:gent|GENT)(?:</\w{1,9}>| |&nbsp;){0,9}:").search
 _LINE_BREAK = re.compile(rf"(?:</?(?:br|{_BLOCKS})\b[^<>]*>[ \t]*)+\n?", re.I)
 # A server may append a comment or a page to a file whose last line has no end.
 _APPENDED_MARKUP = re.compile(r"(?<=[^\n>])<!(?:doctype[^\n]*|--[^\n]*?(?:-->|$))", re.I | re.M)
