@@ -1,6 +1,7 @@
 """`check` takes no file's name for a site, and so gives no false pass."""
 
 import gzip
+import json
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,13 @@ def test_an_argument(check, name, content, status, said):
     result = check(name)
     assert result[0] == status
     assert said in result[1]
+
+
+def test_the_json_is_whole_although_a_later_list_cannot_be_read(check):
+    Path("map.xml").write_text("<sitemapindex/>")
+    status, said = check("--json", "/no", "map.xml")
+    entries = json.loads(said.partition("robots-plus:")[0])
+    assert (status, [entry["url"] for entry in entries]) == (2, ["/no"])
 
 
 def test_also_obey_applies_only_a_group_that_names_the_crawler(check):

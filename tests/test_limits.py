@@ -143,6 +143,16 @@ def test_check_and_plan_allow_nothing_under_a_budget_of_nothing(lab, tmp_path, c
     assert json.loads(capsys.readouterr().out)[0]["denied"] == {"budget": 1}
 
 
+def test_a_plan_outside_the_hours_says_that_it_read_no_rules(lab, tmp_path, capsys):
+    site, terms, urls = lab.site(RULES, host="127.0.0.1"), tmp_path / "s.toml", tmp_path / "u.txt"
+    terms.write_text(f'["*"]\nhours = "{closed_hours()}"')
+    urls.write_text(site.url())
+    main(["plan", str(urls), "--sites", str(terms), "--json"])
+    out, err = capsys.readouterr()
+    assert (json.loads(out)[0]["complete"], site.log) == (False, [])
+    assert "rules are not read outside a site's hours" in err
+
+
 def test_check_says_when_a_sites_own_hours_begin(lab):
     hours = "-".join(f"{(time.gmtime().tm_hour + ahead) % 24:02}00" for ahead in (5, 7))
     site = lab.site(f"User-agent: *\nVisit-time: {hours}", host="127.0.0.1")

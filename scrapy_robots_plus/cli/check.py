@@ -146,6 +146,7 @@ def _report(
 ) -> int:
     status, count, allowed, is_shown = 0, 0, 0, sys.stderr.isatty()
     write: Callable[..., None] = tqdm.write if is_shown and sys.stdout.isatty() else print
+    urls = _closing_array(urls) if as_json else urls
     for count, listed in enumerate(tqdm(urls, unit=" URLs", leave=False, disable=not is_shown), 1):
         entries: list[dict[str, Any]]
         if count == 1 and len(agents) > 1 and not as_json:
@@ -166,11 +167,20 @@ def _report(
             print("[" if count == 1 else ",", listing, sep="\n", end="")
     if not count:
         raise CommandError(_NO_URLS)
-    if as_json:
-        print("\n]")
-    elif status == 1 and count > SCREENFUL:
+    if status == 1 and count > SCREENFUL and not as_json:
         complain(f"{count - allowed:,} of {count:,} URLs are not allowed")
     return status
+
+
+def _closing_array(urls: Iterable[Listed]) -> Iterator[Listed]:
+    """End the JSON array after the last URL, even if that is because a list cannot be read."""
+    listed = None
+    try:
+        for listed in urls:
+            yield listed
+    finally:
+        if listed:
+            print("\n]")
 
 
 def decide_line(listed: Listed, agent: str, decide: Decide) -> Decision:

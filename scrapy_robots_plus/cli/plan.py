@@ -59,7 +59,9 @@ def run(options: Namespace) -> int:
             else by_sites(listed, client) as (urls, decide)
         ):
             plans, has_left_out = _plans(urls, agents, decide, config)
-    is_complete = not (sources.is_partial or has_left_out)
+    if closed := {printable(plan.site) for plan in plans if plan.denied["delay_too_long"]}:
+        complain(f"rules are not read outside a site's hours, as at {min(closed)}")
+    is_complete = not (sources.is_partial or has_left_out or closed)
     if not (plans or sources.has_unread):
         complain("no URL was found. Give a site, a sitemap or a list")
     if options.json:

@@ -182,6 +182,9 @@ def test_items_must_come_from_pages_that_were_fetched_and_kept(sim, verify):
     assert status == 1
     assert "/no had its item dropped" in said
     assert "/private was not" in said
+    feed.write_text(f"<items>\n<item><url>{site.url('/é')}</url></item>\n</items>", "utf-8")
+    status, said = verify(trail, "--items", feed)
+    assert (status, "is XML. Give a feed in JSON Lines" in said) == (2, True)
 
 
 def test_one_sites_history(sim, verify):

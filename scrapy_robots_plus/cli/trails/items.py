@@ -7,6 +7,8 @@ from w3lib.url import safe_url_string
 
 from ...urls import without_credentials
 from ..lines import lines_of, opened, unpacked
+from ..sitemaps import looks_like_xml
+from ..terminal import CommandError
 from ..url_lists import read_list
 from . import Event, Problem
 
@@ -19,7 +21,10 @@ class Items:
         self._fetched: set[tuple[str, str]] = set()  # Pairs of a URL and a run.
         self._dropped: set[tuple[str, str]] = set()
         with opened(feed) as saved, unpacked(saved, feed) as file:
-            for listed in read_list(partial(lines_of, file, feed), column):
+            lines = partial(lines_of, file, feed)
+            if looks_like_xml(lines()):
+                raise CommandError(f"{feed} is XML. Give a feed in JSON Lines, JSON or CSV")
+            for listed in read_list(lines, column):
                 self.count += 1
                 if listed.problem:
                     self._unread.append(Problem(feed, listed.line, listed.problem))
