@@ -71,6 +71,21 @@ def test_an_async_clients_budget_outlasts_an_event_loop(lab):
     asyncio.run(client.aclose())
 
 
+def test_and_the_block_that_it_was_spent_in(lab):
+    site, client = (
+        lab.site(RULES, host="127.0.0.1"),
+        AsyncRobotsClient(sites={"*": {"max_pages": 1}}),
+    )
+
+    async def fetch():
+        async with client, client.protect(httpx.AsyncClient()) as http:
+            await http.get(site.url())
+
+    asyncio.run(fetch())
+    with pytest.raises(RobotsRefused, match="max_pages"):
+        asyncio.run(fetch())
+
+
 def test_a_304_spends_no_bytes(lab):
     site = lab.site(RULES, host="127.0.0.1")
     with RobotsClient(sites={"*": {"max_bytes": 500}}) as client:

@@ -16,6 +16,7 @@ import requests
 from ..core.interfaces import T
 from ..core.rules.outages import Outage
 from ..core.rules.rules import Rules
+from ..features.budgets.spending import Spending
 from ..robotstxt import RobotsTxt
 from ..settings import PREFIX, Config, SettingError
 from ..stores import open_stores
@@ -55,6 +56,7 @@ class _Client(ABC):
         }
         self.config = Config.from_settings(self._settings)
         self._downloader = Downloader(self.config, headers or {}, verify)
+        self._budget = Spending()  # The budget outlasts each core, as after the client is closed.
         self._prepare()
         clients.add(self)
 
@@ -94,7 +96,7 @@ class RobotsClient(_Client):
 
     def _prepare(self) -> None:
         self._stores, self.runtime = open_stores(self.config, self._settings), Blocking()
-        self._core = Core(self.config, self._stores, self.runtime, self._downloader)
+        self._core = Core(self.config, self._stores, self.runtime, self._downloader, self._budget)
         self._process = os.getpid()
         self._open()
 
@@ -205,7 +207,9 @@ class AsyncRobotsClient(_Client):
                 if self._core is None:
                     stores = await asyncio.to_thread(open_stores, self.config, self._settings)
                     self._runtime: EventLoop = EventLoop()
-                    self._core = Core(self.config, stores, self._runtime, self._downloader)
+                    self._core = Core(
+                        self.config, stores, self._runtime, self._downloader, self._budget
+                    )
         self._users.add(asyncio.current_task())
         return self._core
 

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from ..core.denials import pause_advice
 from ..core.host import Host
-from ..core.interfaces import Clock, Limits, Store, StoreCalls, T
+from ..core.interfaces import Budget, Clock, Limits, Store, StoreCalls, T
 from ..core.lookup import Lookup, ending_lookup
 from ..core.origin import Origin
 from ..core.pacing.answers import SEND, Wait
@@ -27,7 +27,6 @@ from ..core.sharing import NOTICE_SECONDS, Sharing
 from ..core.sites import Sites
 from ..core.waiting import Sleepers, Waiter, wait_until_allowed
 from ..features.budgets.schedule import closure
-from ..features.budgets.spending import Spending
 from ..features.budgets.visit_times import VisitTimes
 from ..features.purposes.policy import PurposePolicy
 from ..robotstxt.text import printable
@@ -72,12 +71,17 @@ class OwnLimit(Enum):
 
 class Core:
     def __init__(
-        self, config: Config, stores: Stores, runtime: Runtime, downloader: Downloader
+        self,
+        config: Config,
+        stores: Stores,
+        runtime: Runtime,
+        downloader: Downloader,
+        budget: Budget,
     ) -> None:
         self.config, self.runtime, self.downloader = config, runtime, downloader
         calls = {store: runtime.calls_to(store) for store in stores.all}
         policy = PurposePolicy(config.purposes) if config.purposes else None
-        limits = Limits(closure, Spending()) if config.sites else None
+        limits = Limits(closure, budget) if config.sites else None
         self.sites = Sites(replace(config, is_script=True), runtime.sleepers.wake, policy, limits)
         paces = [calls[store] for store in stores.paces]
         self.sharing = Sharing(self.sites, calls[stores.files], paces, runtime)
