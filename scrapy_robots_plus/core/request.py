@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from ..terms import NO_TERMS, Terms
 from .denials import denial_for, unreachable
 from .health.attempts import History
-from .interfaces import Policy
+from .interfaces import Closure, Policy
 from .origin import Origin
 from .pacing.answers import FETCH_RULES, SEND, TAKE_TURN, Answer, NotNow, Suspension, Wait, WaitKind
 from .pacing.gate import Reservation
@@ -55,6 +55,10 @@ class RequestState(InLine):
         pauses = self.origin.host.gate.pauses
         return pauses.binding(bare_path_of(self.url)) if pauses.of_paths else pauses.of_host
 
+    @property
+    def closure(self) -> Closure | None:
+        return self.origin.closure
+
     def decide(self, now: float, needs_turn: bool = True) -> Answer:
         """What the request may do now. Without `needs_turn`, SEND only says that it is allowed."""
         if answer := self._by_rules(now):
@@ -69,7 +73,7 @@ class RequestState(InLine):
     def suspension(self, now: float) -> Suspension | None:
         """The site's "not now", if one holds this request back."""
         origin, host, network = self.origin, self.origin.host, self.origin.network
-        if origin.terms.hours and (closure := origin.closure):
+        if origin.terms.hours and (closure := self.closure):
             return Suspension(NotNow.CLOSED, now + closure.seconds_left, detail=closure.detail)
         if (outage := origin.outage) and not outage.is_final:
             return Suspension(NotNow.OUTAGE, outage.due_at, outage, outage.waited)
@@ -133,7 +137,7 @@ class RequestState(InLine):
         if denial := self._by_budget():
             self.delay = 0
             return denial
-        if (closure := origin.closure) is None:
+        if (closure := self.closure) is None:
             return None
         needs_no_fetch = origin.rules() is not None and now < origin.valid_until
         if not self.is_patient and (needs_no_fetch or not closure.covers_robots_txt):
@@ -310,6 +314,12 @@ class FetchState(RequestState):
     """A request for a file of rules. The rules do not apply to it, though their delay does."""
 
     is_exempt = True
+
+    @property
+    def closure(self) -> Closure | None:
+        """Hours that come from robots.txt do not bind it, as when another name redirects to it."""
+        closure, is_for_robots_txt = self.origin.closure, self.url.endswith("/robots.txt")
+        return None if closure and is_for_robots_txt and not closure.covers_robots_txt else closure
 
 
 def give_up(states: Iterable[RequestState]) -> None:

@@ -279,6 +279,16 @@ def test_nor_a_redirect_of_another_sites_robots_txt(either_sim):
     assert (crawl.pages, crawl.reasons) == ([other.url()], ["unreachable"])
 
 
+def test_a_redirect_may_read_the_robots_txt_that_the_hours_come_from(either_sim):
+    set_clock(either_sim, "2027-01-10T21:30+00:00")
+    www = either_sim.site(VISIT_TIME, host="www.shop.test")
+    bare = either_sim.site(redirect(www.url("/robots.txt")), host="shop.test")
+    crawl = either_sim.start(www.urls(3), **for_all(hours="visit-time"))
+    either_sim.run(5)
+    add_to(crawl, bare.urls(3))
+    assert (len(crawl.finish().pages), len(bare.fetches)) == (6, 1)
+
+
 @pytest.mark.parametrize("held_by", ["its slot", "its server"])
 def test_nor_a_fetch_that_waited_until_they_were_over(either_sim, held_by):
     set_clock(either_sim, "2027-01-10T05:59:55+00:00")
