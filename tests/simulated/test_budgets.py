@@ -370,6 +370,15 @@ def test_a_job_keeps_a_page_whose_media_the_end_of_the_hours_cut_off(sim, job):
     assert [len(item["files"]) for item in sim.crawl(**settings).items] == [5]
 
 
+def test_that_page_gets_its_media_if_the_site_opens_within_the_run(sim, job):
+    set_clock(sim, "2027-01-10T05:59:55+00:00")
+    site, other = sim.site(paced(2)), sim.site(paced(250))
+    request = {"url": site.url(), "meta": {"file_urls": site.urls(5, "/image")}}
+    terms = {"ROBOTS_PLUS_SITES": {site.host: {"hours": "08:00-06:00"}}}
+    crawl = sim.crawl([request, *other.urls(35)], **job, **with_files(sim), **terms)
+    assert len(crawl.items[-1]["files"]) == 5
+
+
 def test_but_not_if_only_the_site_of_the_media_is_closed(sim, job):
     set_clock(sim, "2027-01-10T12:00+00:00")
     site, images = sim.site(RULES), sim.site(RULES)

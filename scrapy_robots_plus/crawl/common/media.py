@@ -6,6 +6,7 @@ from typing import Any
 from scrapy import Request
 from scrapy.core.engine import ExecutionEngine
 from scrapy.pipelines.media import MediaPipeline
+from twisted.python.failure import Failure
 
 from ..compat import hooks, patches
 
@@ -13,9 +14,20 @@ MEDIA = "robots_plus_media"  # The mark is a meta key, so that retries and redir
 
 
 def mark_media_requests(engine: ExecutionEngine) -> None:
-    for pipeline in hooks.pipelines(engine):
-        if isinstance(pipeline, MediaPipeline):
-            patches.around_media_download(pipeline, _mark)
+    for pipeline in _media_pipelines(engine):
+        patches.around_media_download(pipeline, _mark)
+
+
+def forget_failed_media(engine: ExecutionEngine) -> None:
+    """A media pipeline remembers a failure for the whole run, and would not ask again."""
+    for pipeline in _media_pipelines(engine):
+        results = pipeline.spiderinfo.downloaded
+        for key in [key for key, result in results.items() if isinstance(result, Failure)]:
+            del results[key]
+
+
+def _media_pipelines(engine: ExecutionEngine) -> list[MediaPipeline]:
+    return [one for one in hooks.pipelines(engine) if isinstance(one, MediaPipeline)]
 
 
 def _mark(original: Callable[..., Any], request: Request, *args: Any, **kwargs: Any) -> Any:

@@ -18,6 +18,7 @@ from twisted.internet.defer import Deferred
 from ...core.origin import Origin
 from ...core.pacing.answers import Wait
 from ...urls import Site, site_of
+from ..common.media import forget_failed_media
 from ..common.pages import call_for, current_page, follow_callbacks, follow_items
 from ..common.wakeups import OwnLimit, Wakeups
 from ..compat import hooks, patches, seams
@@ -33,6 +34,7 @@ class Scraping:
         self.size = 0  # The bytes of the pages that are being scraped.
         self.waiting_size = 0  # The part of `size` whose pages wait for a download.
         self.on_download: Callable[[], None] = lambda: None
+        self.queued_again: set[Request] = set()  # The pages whose downloads were cut short.
         self._crawler, self._responses = crawler, ResponseLimit.of(crawler)
         self._wakeups, self._engine = wakeups, hooks.engine_of(crawler)
         # The number of downloads that each page waits for.
@@ -108,6 +110,9 @@ class Scraping:
 
     def _scraped(self, result: Any, request: Request, size: int) -> Any:
         self.size -= size
+        if request in self.queued_again and not self._wakeups.stops_at:
+            self.queued_again.remove(request)
+            forget_failed_media(self._engine)
         if self.by_page:
             self._wakeups.wake(site_of(request.url))
         return result

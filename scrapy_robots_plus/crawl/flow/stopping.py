@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from scrapy import Request
 from scrapy.crawler import Crawler
 
 from ..common.messages import HOP, copy_for_scheduler, request_states
@@ -30,7 +29,6 @@ class Stopping:
         self._crawler, self._engine = crawler, hooks.engine_of(crawler)
         self._wakeups, self._longest = capacity.wakeups, capacity.sites.config.max_delay
         self._has_logged = False
-        self._kept: set[Request] = set()
 
     def begin(self, reason: str, is_fast: bool) -> None:
         if self._wakeups.stops_at is None:
@@ -60,11 +58,11 @@ class Stopping:
     def keep_page_of(self, cut_short: Download) -> None:
         """Queue again the page that waits for this download, which would lack a file or item."""
         page = _page_of(cut_short)
-        if page not in hooks.in_progress(self._engine) or page in self._kept:
+        if page not in hooks.in_progress(self._engine) or page in self.scraping.queued_again:
             return
         has_no_effect = page.method == "GET" and not page.meta.get("dont_retry")
         if has_no_effect and hooks.is_persistent(self._crawler):
-            self._kept.add(page)
+            self.scraping.queued_again.add(page)
             self._engine.crawl(copy_for_scheduler(page))
 
     def keep_page_if_its_hours_are_over(self, cut_short: Download) -> None:
