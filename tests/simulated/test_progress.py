@@ -116,6 +116,23 @@ def test_names_that_share_a_pace_share_the_time_left(sim):
     assert crawl.stats["robots_plus/now/seconds_left"] == 290
 
 
+def test_but_names_without_a_delay_take_no_turn_from_one_that_has_it(sim):
+    names = [sim.site(paced(10)), sim.site(RULES), sim.site(RULES)]
+    sim.addresses = dict.fromkeys([one.host for one in names], "192.0.2.1")
+    urls = [url for one in names for url in one.urls(10)]
+    crawl = sim.start(urls, ROBOTS_PLUS_PACE_BY="address", DOWNLOAD_DELAY=2)
+    sim.run(5)
+    assert 80 <= crawl.stats["robots_plus/now/seconds_left"] <= 100
+
+
+def test_among_many_sites_the_time_left_is_that_of_the_largest(sim, monkeypatch):
+    monkeypatch.setattr(sites, "MOST_LOOKED_AT", 5)
+    urls = [url for size in (*[5] * 10, 100) for url in sim.site(RULES).urls(size)]
+    crawl = sim.start(urls, DOWNLOAD_DELAY=30)
+    sim.run(5)
+    assert crawl.stats["robots_plus/now/seconds_left"] >= 99 * 30
+
+
 def test_among_many_sites_the_stats_still_count_each(sim, monkeypatch):
     monkeypatch.setattr(sites, "MOST_LOOKED_AT", 5)
     monkeypatch.setattr(sites, "DONE_KEPT", 5)

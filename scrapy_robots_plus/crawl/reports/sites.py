@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
+from operator import attrgetter
 from typing import Literal, NamedTuple, get_args
 
 from scrapy.crawler import Crawler
@@ -37,7 +38,7 @@ _SUSPENSIONS: dict[NotNow, State] = {
 }
 DONE_KEPT = 10_000
 STATS_SECONDS, LARGEST_SHARE_OF_CPU = 4.0, 0.01
-MOST_LOOKED_AT = 2000  # Among more sites, the stats look only at those that are held up.
+MOST_LOOKED_AT = 2000  # Among more sites, the stats look only at some.
 SITES_SHOWN = 5
 
 
@@ -120,9 +121,7 @@ class SiteRows(hooks.OnePerCrawl):
 
     def _set_stats(self) -> None:
         with_queues = self._backlog.by_site.keys()
-        held_up = (queue.key.site for queue in self._backlog.held_by_site if queue.key.site)
-        is_large = len(with_queues) > MOST_LOOKED_AT
-        queued = self.queued({*held_up, *self._given_up} if is_large else None)
+        queued = self.queued(self._telling_sites() if len(with_queues) > MOST_LOOKED_AT else None)
         rows = self._rows({*queued, *self._given_up}, queued)
         shown = {site_of(row.site) for row in rows}
         states = Counter(row.state for row in rows)
@@ -134,6 +133,12 @@ class SiteRows(hooks.OnePerCrawl):
         self._stats.set_value("robots_plus/now/seconds_left", round(seconds_left))
         unsent = self._count_scheduled() + self._in_downloader()[0].total()
         self._stats.set_value("robots_plus/now/queued", unsent)
+
+    def _telling_sites(self) -> set[Site]:
+        """The sites that are held up, and the largest, which a DOWNLOAD_DELAY keeps longest."""
+        largest = heapq.nlargest(SITES_SHOWN, self._backlog.queues, key=attrgetter("size"))
+        queues = *self._backlog.held_by_site, *largest
+        return self._given_up | {queue.key.site for queue in queues if queue.key.site}
 
     def _count_scheduled(self) -> int:
         if queues := self._backlog.scheduler_queues:
@@ -240,11 +245,12 @@ def _turns_needed(
     origins: Iterable[Origin], queued: Mapping[Site, int]
 ) -> dict[Site, tuple[float, float]]:
     """How many requests each site will send, and how many its whole host sends meanwhile."""
-    by_host: defaultdict[Host, dict[Site, float]] = defaultdict(dict)
+    by_host: defaultdict[Host | Origin, dict[Site, float]] = defaultdict(dict)
     for origin in origins:
         site, budget, size = origin.site, origin.budget, queued[origin.site]
         most = budget.pages_left(site, origin.terms, origin.host.forgotten_at) if budget else size
-        by_host[origin.host][site] = min(size, most)
+        takes_turns = origin.delay or origin.host.lasting_delay
+        by_host[origin.host if takes_turns else origin][site] = min(size, most)
     turns: dict[Site, tuple[float, float]] = {}
     for sizes in by_host.values():  # The sites of a host take turns.
         total = sum(sizes.values())
