@@ -16,7 +16,7 @@ _TAG_BESIDE_FIELD = re.compile(
     re.I,
 ).search
 _CODE_TAG = re.compile(r"<(/?)(?:style|script)\b[^<>]*>", re.I)
-_AGENT_FIELD = re.compile(r"(?:gent|GENT)(?:</\w{1,9}>| |&nbsp;){0,9}:").search
+_AGENT_FIELD = re.compile(r"gent(?:</\w{1,9}>| |&nbsp;){0,9}:").search
 _LINE_BREAK = re.compile(rf"(?:</?(?:br|{_BLOCKS})\b[^<>]*>[ \t]*)+\n?", re.I)
 # A server may append a comment or a page to a file whose last line has no end.
 _APPENDED_MARKUP = re.compile(r"(?<=[^\n>])<!(?:doctype[^\n]*|--[^\n]*?(?:-->|$))", re.I | re.M)
@@ -37,7 +37,7 @@ def plain_text(lines: str) -> str:
 
 def _page_text(lines: str) -> str:
     # This test saves parsing most of the large pages that sites serve in place of a robots.txt.
-    if not _AGENT_FIELD(lines):
+    if not (_AGENT_FIELD(lines) or "AGENT" in lines):
         return lines
     first, *rest = _CODE_TAG.split(lines)
     after_code = (text for slash, text in zip(rest[::2], rest[1::2], strict=True) if slash)

@@ -280,13 +280,15 @@ def test_nor_a_redirect_of_another_sites_robots_txt(either_sim):
 
 
 def test_a_redirect_may_read_the_robots_txt_that_the_hours_come_from(either_sim):
-    set_clock(either_sim, "2027-01-10T21:30+00:00")
+    set_clock(either_sim, "2027-01-10T20:00+00:00")
     www = either_sim.site(VISIT_TIME, host="www.shop.test")
     bare = either_sim.site(redirect(www.url("/robots.txt")), host="shop.test")
-    crawl = either_sim.start(www.urls(3), **for_all(hours="visit-time"))
+    crawl = either_sim.start(
+        www.urls(3) + either_sim.site(paced(200)).urls(40), **for_all(hours="visit-time")
+    )
     either_sim.run(5)
     add_to(crawl, bare.urls(3))
-    assert (len(crawl.finish().pages), len(bare.fetches)) == (6, 1)
+    assert (crawl.finish().reasons, len(bare.paths), len(bare.fetches)) == ([], 3, 1)
 
 
 @pytest.mark.parametrize("held_by", ["its slot", "its server"])

@@ -306,6 +306,7 @@ def test_which_words_name_the_crawler(agent, group):
         "<html><head></head><body><pre style='a'>User-agent: *\nDisallow: /a?b&amp;copy</pre>",
         "User-agent: *<br>\r\nDisallow: /a?b&copy<br />\r\n",
         "<html><body>Useragent: *<br>Disallow: /a?b&copy",
+        "<p>USER-AGENT: *<br>Disallow: /a?b&copy",
         "User agent: *<br>Disallow: /a?b&copy",
         "# robots<br>User-agent: *</br>Disallow: /a?b&copy",
         "<b>User-agent:</b> *<br>\nDisallow: /a?b&copy",
