@@ -13,7 +13,6 @@ from ..core.denials import pause_advice
 from ..core.host import Host
 from ..core.interfaces import Budget, Clock, Limits, Store, StoreCalls, T
 from ..core.lookup import Lookup, ending_lookup
-from ..core.origin import Origin
 from ..core.pacing.answers import SEND, Wait
 from ..core.patience import for_a_lone_request, for_a_verdict
 from ..core.replies import Replies, Sent
@@ -32,7 +31,7 @@ from ..features.purposes.policy import PurposePolicy
 from ..robotstxt.text import printable
 from ..settings import Config
 from ..stores import Stores
-from ..urls import Site, address_of, has_proxy_in_environment, is_dns_name, require_site, resolves
+from ..urls import Site, address_of, is_dns_name, require_site, resolves
 from .decisions import Decision, RobotsRefused, explain
 from .download import Answer, Downloader, OwnFault, Timeout, Transport, login_in
 
@@ -217,7 +216,8 @@ class Core:
 
         async def run() -> None:
             with ending_lookup(self.sites, state.origin, self.runtime):
-                await self._place(state.origin, transport)
+                if state.origin.needs_address:
+                    await self.sharing.place(state.origin, transport.proxy, self._address_of)
                 try:
                     await Lookup(self.sharing, state, partial(self._fetch, state, transport)).run()
                 except OwnFault as fault:
@@ -226,15 +226,8 @@ class Core:
         self.sites.lookup_began(state.origin, self.runtime.now())
         await self.runtime.see_through(run)
 
-    async def _place(self, origin: Origin, transport: Transport) -> None:
-        """Pace by address.
-
-        Behind a proxy a name may mean another server, so it is not looked up.
-        """
-        if not origin.needs_address or transport.proxy or has_proxy_in_environment(origin.site):
-            return
-        address = await self.runtime.blocking(partial(address_of, origin.site.host))
-        await self.sharing.place(origin, address)
+    def _address_of(self, name: str) -> Awaitable[str | None]:
+        return self.runtime.blocking(partial(address_of, name))
 
     def warn_of_wait(self, state: RequestState, wait: Wait) -> None:
         """Say once why a program stands still."""

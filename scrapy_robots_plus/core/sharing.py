@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from ..robotstxt.text import printable
-from ..urls import Site, is_loopback, site_of, without_www
+from ..urls import Site, has_proxy_in_environment, is_loopback, site_of, without_www
 from .denials import pause_advice
 from .health.pace import Backoff
 from .host import Host
@@ -218,9 +218,16 @@ class Sharing:
         self._store_id, age = found
         return TimeLeft(state.delay - age, state.delay) if age < state.delay else None
 
-    async def place(self, origin: Origin, resolved: str | None) -> None:
-        """Have an origin that `needs_address` share the pace of all others at its address."""
-        name = without_www(origin.site.host)
+    async def place(
+        self, origin: Origin, proxy: str | None, resolve: Callable[[str], Awaitable[str | None]]
+    ) -> None:
+        """Have an origin that `needs_address` share the pace of all others at its address.
+
+        Behind a proxy a name may mean another server, so it is not looked up.
+        """
+        if proxy or has_proxy_in_environment(origin.site):
+            return
+        name, resolved = without_www(origin.site.host), await resolve(origin.site.host)
         agree = partial(host_documents.agree_on_address, resolved=resolved)
         if address := await self.paces[0].ask(name, _update(f"address:{name}", agree)) or resolved:
             self.sites.place_at(origin, address)

@@ -22,7 +22,7 @@ from ...core.rules.fetching import Attempt, FetchedFile, Outcome
 from ...core.rules.rules import Rules
 from ...core.sharing import Sharing
 from ...robotstxt.text import printable
-from ...urls import Site, has_proxy_in_environment
+from ...urls import Site
 from ..common.httpcache import HttpCache
 from ..common.messages import MAX_PROXIES, proxy_of
 from ..common.robot_parser import RobotsTxtParser
@@ -105,7 +105,10 @@ class Lookups:
     async def _look_up(self, state: RequestState, requests: list[Request]) -> None:
         origin = state.origin
         if origin.needs_address:
-            await self._place(origin, requests[0])
+            named, timeout = origin.host, self._sites.config.fetch_timeout
+            resolve = partial(self._fetcher.servers.address_of, timeout=timeout)
+            await self._sharing.place(origin, requests[0].meta.get("proxy"), resolve)
+            self.on_moved(named)
         fetch = partial(self._fetch, origin, requests)
         lookup = Lookup(self._sharing, state, fetch, self.cache)
         new_rules = await lookup.run()
@@ -126,18 +129,6 @@ class Lookups:
                 request=requests[0],
                 response=_as_response(origin.site, new_rules.file),
             )
-
-    async def _place(self, origin: Origin, page: Request) -> None:
-        """Pace by address.
-
-        Behind a proxy a name may mean another server, so it is not looked up.
-        """
-        if page.meta.get("proxy") or has_proxy_in_environment(origin.site):
-            return
-        named, timeout = origin.host, self._sites.config.fetch_timeout
-        address = await self._fetcher.servers.address_of(origin.site.host, timeout)
-        await self._sharing.place(origin, address)
-        self.on_moved(named)
 
     def _report_fetch(self, origin: Origin, outcome: Outcome) -> None:
         for observer in self._observers:

@@ -40,7 +40,8 @@ class Send:
         if download.source is Source.FETCH:
             self._handlers.fetcher.note_admitted(request)
             pass_slot = partial(self._pass_when_server_has_room, pass_slot)
-        download.hide_free_tries(request)
+        if download.free_tries:
+            download.hide_free_tries(request)
         if own_delay := hooks.own_delay_left(request):
             self._capacity.release_queue(download)  # The site's other requests go meanwhile.
         has_other_slot = request.meta.get("download_slot", download.slot) != download.slot
