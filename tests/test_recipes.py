@@ -107,6 +107,7 @@ def test_a_daily_crawl_sees_what_became_of_an_old_page(project, site, today, are
 def test_a_broad_crawl_follows_links_to_other_sites(project, site, other):
     paths = "/", "/about", "/art", "/download", "/draft", "/sponsor"
     assert project.crawl(recipe("A broad", site)).keys() == urls(site, *paths) | {other.url()}
+    assert project.crawl(recipe("A broad", site)) == {}
 
 
 def test_an_index_loses_the_pages_that_said_no_and_no_others(project, site, other):

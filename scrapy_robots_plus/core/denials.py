@@ -45,7 +45,8 @@ def denial_for(origin: Origin, suspension: Suspension, now: float, line: Line | 
     if line:
         detail = f"{printable(str(line))} (line {line.number}) {detail}"
         return Denial("delay_too_long", detail, str(line), line.number)
-    return Denial("delay_too_long", f"the site {detail}")
+    who = "the site" if origin.delay >= host.gate.delay else "a site that shares its pace"
+    return Denial("delay_too_long", f"{who} {detail}")
 
 
 def unreachable(site: Site, outage: Outage) -> Denial:

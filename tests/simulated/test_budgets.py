@@ -431,6 +431,13 @@ def test_names_on_one_address_share_a_pace_unless_a_proxy_hides_it(either_sim, h
     assert apart.visits[-1].at < times[0] + 12
 
 
+def test_a_denial_says_so_if_the_delay_is_another_names(sim):
+    slow, quick = sim.site(paced(3600)), sim.site(Answer(paced(1), after=1))
+    sim.addresses = dict.fromkeys([slow.host, quick.host], "192.0.2.1")
+    (error,) = sim.crawl([slow.url(), quick.url()], ROBOTS_PLUS_PACE_BY="address").errors
+    assert "a site that shares its pace asks for 3600 s" in str(error.value)
+
+
 def test_a_pause_of_an_address_binds_its_names_until_one_is_forgotten(either_sim):
     asking, other = either_sim.site(RULES, {"*": [pause(50), page()]}), either_sim.site(RULES)
     either_sim.addresses = dict.fromkeys([asking.host, other.host], "192.0.2.1")
