@@ -61,6 +61,10 @@ class Config:
     signature_form: str = "string"
     waives_robots_txt: bool = False  # A crawl takes this from ROBOTSTXT_OBEY.
     download_timeout: float = 0  # A crawl takes this from DOWNLOAD_TIMEOUT.
+    # How stock Scrapy would crawl a site under the user's settings. A client has none of these.
+    download_delay: float = 0
+    concurrency: int = 1
+    tries: int = 0
     # No setting gives this. It is true at `scrapy shell` or `fetch`, where a person waits.
     interactive: bool = False
     # No setting gives this either. It is true in a client, and false in a crawl.

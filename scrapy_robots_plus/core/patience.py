@@ -149,8 +149,9 @@ class Review:
         least = ONE_WAIT if status in REJECTIONS else least
         group = self._group_of(outage)
         began_at = self._began_at[group]
-        # Each waiting request adds a second.
-        end = began_at + max(least, self._requests[group])
+        # Stock Scrapy would try several sites side by side, so their requests add a second each.
+        seconds_each = outage.seconds_for_each_request(self._config) if is_on_its_own else 1
+        end = began_at + max(least, self._requests[group] * seconds_each)
         # Names behind one limiter come back a few at a time, so an idle crawl waits on while any
         # do. A busy crawl does not, since some file there has always just come back.
         recovered_at = self._network.recovered_at.get(status)

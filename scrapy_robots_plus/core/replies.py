@@ -167,7 +167,8 @@ class Replies:
         is_asking = not self._is_crawl  # The call that asks may not be in the line yet.
         if not (waiting := max(self._count_waiting(host), is_asking)):
             return False
-        needs_check = health.review(waiting, host.gate.in_flight, can_check, now)
+        seconds_each = host.outage.seconds_for_each_request(self._config) if host.outage else 1
+        needs_check = health.review(waiting, seconds_each, host.gate.in_flight, can_check, now)
         if probing.is_sampling and host.outage:
             host.outage.retry_now()
         if not health.probing or before != (probing.is_sampling, probing.is_time_up):

@@ -21,6 +21,29 @@ def slack(denials):
     return 3 + (denials / 80 if scrapy.version_info < (2, 15) else 0)
 
 
+TEMPLATE = {"DOWNLOAD_DELAY": 1, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
+
+
+@pytest.mark.parametrize(
+    ("settings", "failure", "begins", "ends"),
+    [
+        (TEMPLATE, DOWN, 0, 200),
+        (TEMPLATE, DOWN, 5, 200),
+        (TEMPLATE, Answer(status=429), 5, 200),
+        ({"AUTOTHROTTLE_ENABLED": True}, DOWN, 0, 400),
+        ({}, Answer(status=504, after=30), 1, 400),
+    ],
+)
+def test_an_outage_that_stock_scrapy_would_ride_out_loses_no_page(
+    sim, settings, failure, begins, ends
+):
+    def unless_down(answer, began_at=sim.now):
+        return lambda arrival: failure if begins <= arrival.at - began_at < ends else answer
+
+    site = sim.site(unless_down(RULES), {"*": unless_down(Answer(after=0.3))})
+    assert len(sim.crawl(site.urls(100), **settings).pages) == 100
+
+
 def test_a_maintenance_pause_is_waited_for(either_sim):
     site = either_sim.site(RULES, {"*": [page()] * 16 + [pause(600)] * 8 + [page()]})
     crawl = either_sim.crawl(site.urls(300))

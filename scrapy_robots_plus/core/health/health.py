@@ -190,7 +190,9 @@ class Health:
 
     # What happens to the host
 
-    def review(self, waiting: int, in_flight: int, can_check: bool, now: float) -> bool:
+    def review(
+        self, waiting: int, seconds_each: float, in_flight: int, can_check: bool, now: float
+    ) -> bool:
         """Follow a suspended host's time. True if robots.txt must be asked for again."""
         probing = self.probing
         if not probing or self.names_times or self.checks.is_running:
@@ -199,7 +201,9 @@ class Health:
         if self.is_guessing:
             seconds = self._patience.for_a_guess(at_stake)
         else:
-            seconds = self._patience.for_not_now(at_stake, probing.said_not_now_after or 0)
+            seconds = self._patience.for_not_now(
+                at_stake * seconds_each, probing.said_not_now_after or 0
+            )
         was_overdue = probing.is_overdue
         probing.set_patience(seconds, now)
         has_sampled = was_overdue or probing.is_sampling

@@ -22,12 +22,12 @@ class Patience:
     def is_used_up(self) -> bool:
         return self._unpaid >= ONE_WAIT
 
-    def for_not_now(self, at_stake: int, spent_on_a_guess: float) -> float:
+    def for_not_now(self, for_its_requests: float, spent_on_a_guess: float) -> float:
         """How long a host that says "not now" is waited for.
 
         A limiter's next window may be as long as the last, and is found up to twice as late.
         """
-        seconds = max(ONE_WAIT, at_stake, 2 * self._longest_paid)
+        seconds = max(ONE_WAIT, for_its_requests, 2 * self._longest_paid)
         return min(spent_on_a_guess + seconds, self._max_pause)
 
     def for_a_guess(self, at_stake: int) -> float:
