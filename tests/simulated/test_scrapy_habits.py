@@ -193,3 +193,26 @@ def test_a_backout_patch_that_never_fires_is_noticed(sim, monkeypatch, is_asked)
     site = sim.site(paced(1))
     sim.crawl([{"url": site.url(), "meta": {"file_urls": site.urls(2)}}], **with_files(sim))
     assert ("no longer asks its downloader" in sim.log) is not is_asked
+
+
+@pytest.mark.parametrize("limit", [{"CLOSESPIDER_ITEMCOUNT": 3}, {"CLOSESPIDER_PAGECOUNT": 60}])
+def test_without_a_job_a_limit_cuts_off_no_media_that_wait_only_for_scrapy(sim, limit):
+    shop, media = sim.site(RULES), sim.site(RULES)
+    requests = [
+        {"url": url, "meta": {"file_urls": media.urls(10, f"/{n}-")}}
+        for n, url in enumerate(shop.urls(60))
+    ]
+    crawl = sim.crawl(requests, DOWNLOAD_DELAY=1, **with_files(sim), **limit)
+    assert {len(item["files"]) for item in crawl.items} == {10}
+    assert lasted(crawl) < 250  # Stock Scrapy takes about 200 seconds.
+
+
+@pytest.mark.parametrize(
+    ("robots", "answer"), [(RULES, pause(1800)), (pause(1800), page()), (paced(30), page())]
+)
+def test_a_few_files_on_another_host_do_not_hold_up_their_site(sim, robots, answer):
+    shop, other = sim.site(RULES), sim.site(robots, {"*": answer})
+    requests = [{"url": shop.url(), "meta": {"file_urls": other.urls(12)}}, *shop.urls(100)]
+    sim.start(requests, DOWNLOAD_DELAY=1, **with_files(sim))
+    sim.run(150)
+    assert len(shop.paths) == 101

@@ -26,6 +26,7 @@ from ..compat.response_limit import ResponseLimit
 from .download import Download, Media
 
 LONGEST_BACKLOG_SECONDS = 60.0
+FEW_DOWNLOADS = 50
 RECHECK_SECONDS = 1.0
 
 
@@ -60,8 +61,11 @@ class Scraping:
     def wait_for(self, site: Site, now: float) -> Wait | None:
         if not (origins := self._by_page_site.get(site)):
             return None
-        if max(self._seconds(one, now) for one in origins) > LONGEST_BACKLOG_SECONDS:
-            return Wait(OwnLimit.MEDIA, site, now + RECHECK_SECONDS)
+        for origin, downloads in origins.items():
+            # A few files on another host must not hold up the site that embeds them.
+            may_pile_up = origin.site.host == site.host or downloads > FEW_DOWNLOADS
+            if may_pile_up and self._seconds(origin, now) > LONGEST_BACKLOG_SECONDS:
+                return Wait(OwnLimit.MEDIA, site, now + RECHECK_SECONDS)
         is_half_full = 2 * self.size > self._responses.size
         return Wait(OwnLimit.SCRAPER, site, now + RECHECK_SECONDS) if is_half_full else None
 
@@ -99,7 +103,8 @@ class Scraping:
             self._wakeups.wake(site)
 
     def _seconds(self, origin: Origin, now: float) -> float:
-        return origin.host.seconds_for(self._by_origin[origin], origin.delay, now)
+        delay = max(origin.delay, origin.config.download_delay)
+        return origin.host.seconds_for(self._by_origin[origin], delay, now)
 
     def _scrape(
         self, original: Callable[..., Deferred[None]], page: object, request: Request, *rest: Any

@@ -28,9 +28,10 @@ class Stopping:
         self.on_scheduler_closing: Callable[[str], None] = lambda reason: None
         self._crawler, self._engine = crawler, hooks.engine_of(crawler)
         self._wakeups, self._longest = capacity.wakeups, capacity.sites.config.max_delay
-        self._has_logged = False
+        self._has_logged = self._is_fast = False
 
     def begin(self, reason: str, is_fast: bool) -> None:
+        self._is_fast |= is_fast
         if self._wakeups.stops_at is None:
             patches.before_scheduler_closes(self._engine, self._scheduler_closing)
         if is_fast or self._wakeups.stops_at is None:
@@ -83,7 +84,13 @@ class Stopping:
         has_work = hooks.is_scraping(self._engine) or any(
             HOP not in request.meta for request in hooks.in_progress(self._engine)
         )
-        if has_work and now < stops_at and not self._wakeups.closing:
+        # Without a job, a download that is cut off is lost. So if none waits for its site, they
+        # finish as in stock Scrapy.
+        may_cut_off = (
+            self._is_fast or self.capacity.waiting_for_sites or hooks.is_persistent(self._crawler)
+        )
+        is_time_up = now >= stops_at and may_cut_off
+        if has_work and not (is_time_up or self._wakeups.closing):
             self._log_time_left(now)
             self._wakeups.call_later(LOOK_SECONDS, self._look)
         else:
