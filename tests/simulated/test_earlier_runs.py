@@ -307,6 +307,15 @@ def test_cached_pages_wait_for_no_pause(sim, cache, robots, is_replay):
     assert again.closed_at < began_at + 10
 
 
+@pytest.mark.parametrize("status", [401, 403, 404])
+def test_a_site_without_a_robots_txt_is_replayed(either_sim, cache, status):
+    site = either_sim.site(Answer(status=status))
+    either_sim.crawl(site.urls(5), **cache)
+    seen = len(site.log)
+    again = either_sim.crawl(site.urls(5), HTTPCACHE_IGNORE_MISSING=True, **cache)
+    assert (len(again.pages), len(site.log)) == (5, seen)
+
+
 @pytest.mark.parametrize("is_replay", [False, True])
 def test_nor_for_a_pause_of_one_path(sim, cache, is_replay):
     site = sim.site(RULES, {"/api": [page(), pause(5000)]})

@@ -17,7 +17,7 @@ from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.http import Response
 
 from ...core.rules.failures import FetchFailure
-from ...core.rules.fetching import Attempt, FetchedFile
+from ...core.rules.fetching import WITHHOLDING_STATUSES, Attempt, FetchedFile
 from ...core.rules.headers import http_date
 from ...urls import Site
 from ..compat import hooks
@@ -79,8 +79,11 @@ class HttpCache(hooks.OnePerCrawl):
     # robots.txt
 
     def is_replayed_without(self, site: Site) -> bool:
-        """Whether the crawl is offline, and the cache lacks this site's robots.txt."""
-        return self.is_offline and not self.load(site)[0]
+        """Whether the crawl is offline, and the cache has no answer that a lookup would go by."""
+        if not self.is_offline:
+            return False
+        file, _ = self.load(site)
+        return file is None or file.status in WITHHOLDING_STATUSES
 
     def load(self, site: Site) -> tuple[FetchedFile | None, bool]:
         """A site's file, and whether the cache's policy would have it revalidated."""
