@@ -90,7 +90,8 @@ class QueueStorage(Protocol):
     def held_apart(self) -> int:
         """How many requests it holds outside those queues."""
 
-    def push(self, request: Request) -> SiteQueue: ...
+    def push(self, request: Request) -> SiteQueue | None:
+        """The queue that has taken the request, or None if it was stored already."""
 
     def pop_own(self) -> tuple[Request | None, bool]:
         """A request that is held apart and goes now, and whether the queues must wait."""

@@ -247,3 +247,13 @@ def test_a_first_request_in_memory_and_higher_priorities_on_disk_do_not_wait_for
     crawl = sim.start([login, *urgent], JOBDIR=str(sim.folder / "job"))
     sim.run(600, until=lambda: crawl.reason)
     assert (crawl.reason, len(site.paths)) == ("finished", 3)
+
+
+def test_runs_that_defer_a_site_add_no_copies_of_its_start_urls(sim):
+    site, job = sim.site(Answer(status=503)), {"JOBDIR": str(sim.folder / "job")}
+    twice = [{"url": url, "dont_filter": True} for url in site.urls(5) * 2]
+    for run in range(3):
+        site.answers["/robots.txt"] = RULES if run == 2 else Answer(status=503)
+        differing = {"url": site.url(), "dont_filter": True, "meta": {"run": run}}
+        sim.crawl([*twice, differing], **job)
+    assert sorted(site.paths) == sorted(["/"] * 3 + [f"/page{n}" for n in range(5)] * 2)

@@ -56,7 +56,8 @@ class PoliteQueue:
         return self.queued + self._storage.held_apart
 
     def push(self, request: Request) -> None:
-        queue = self._storage.push(request)
+        if (queue := self._storage.push(request)) is None:
+            return
         self.queued += 1
         if queue.size == 1:
             if self._dispatcher.goes_first(request):

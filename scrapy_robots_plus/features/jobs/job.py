@@ -4,7 +4,7 @@ import logging
 import pickle
 import shutil
 import sqlite3
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, count, islice
@@ -82,6 +82,7 @@ class Job(hooks.OnePerCrawl):
         self._ids = count(1)
         self.strikes: dict[bytes, int] = {}  # The strikes from earlier runs, by fingerprint.
         self._kept: list[int] = []  # The ids of the requests that are left for the next run.
+        self._earlier_starts: Counter[int | None] = Counter()
         self._is_handed_over = False
         self.was_killed = self.file.path.exists()
         try:
@@ -96,9 +97,16 @@ class Job(hooks.OnePerCrawl):
             advice = "Free some space, or stop the other crawl that uses it"
             raise JobError(f"{self.file.path} cannot be written ({error}). {advice}") from None
 
-    def push(self, request: Request) -> SiteQueue:
-        """Store a request. ValueError if it cannot be serialised: the scheduler then keeps it."""
-        row, key = self._row(request.to_dict(spider=self._spider))
+    def push(self, request: Request) -> SiteQueue | None:
+        """Store a request. ValueError if it cannot be serialised: the scheduler then keeps it.
+
+        A start request is left out if an earlier run has left the very same one in the job.
+        Otherwise each run that defers a site would add another copy of its `start_urls`.
+        """
+        row, key = self._row(saved := request.to_dict(spider=self._spider))
+        if self._earlier_starts and self._earlier_starts[digest := _digest_of_start(saved)]:
+            self._earlier_starts[digest] -= 1
+            return None
         self.file.added[row.id] = row
         return self._enqueue(row.id, key, row.rank, row.is_start, request)
 
@@ -207,8 +215,11 @@ class Job(hooks.OnePerCrawl):
         (self._files.directory / "active.json").unlink(missing_ok=True)
 
     def _saved_rows(self, paths: list[Path]) -> Iterator[Row]:
-        for path in paths:
-            yield from (self._row(*found)[0] for found in self._files.read(path))
+        self._earlier_starts.clear()
+        for saved, data in chain.from_iterable(map(self._files.read, paths)):
+            yield self._row(saved, data)[0]
+            if digest := _digest_of_start(saved):
+                self._earlier_starts[digest] += 1
         self._check_methods(list(self.file.methods))
 
     def _methods_in_use(self) -> list[str]:
@@ -272,3 +283,11 @@ class Job(hooks.OnePerCrawl):
             if path.parent != self._files.directory:
                 with suppress(OSError):  # The folder stays if it has other priorities.
                     path.parent.rmdir()
+
+
+def _digest_of_start(saved: Saved) -> int | None:
+    """Equal for start requests that no filter sees, and that differ only in Scrapy's `id`."""
+    if saved["dont_filter"] and saved["meta"].get("is_start_request"):
+        with suppress(pickle.PicklingError, AttributeError, TypeError):
+            return hash(pickle.dumps(saved | {"id": None}))
+    return None

@@ -41,7 +41,7 @@ class JobLedger(Ledger[int]):
             return None, False
         return self.suspects.take(), self.suspects.hold_the_queue
 
-    def push(self, request: Request) -> SiteQueue:
+    def push(self, request: Request) -> SiteQueue | None:
         queue = self.job.push(request)
         if len(self.job.file.added) == COMMIT_REQUESTS:
             self._commit()
