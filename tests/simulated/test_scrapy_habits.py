@@ -212,7 +212,7 @@ def test_without_a_job_a_limit_cuts_off_no_media_that_wait_only_for_scrapy(sim, 
 )
 def test_a_few_files_on_another_host_do_not_hold_up_their_site(sim, robots, answer):
     shop, other = sim.site(RULES), sim.site(robots, {"*": answer})
-    requests = [{"url": shop.url(), "meta": {"file_urls": other.urls(12)}}, *shop.urls(100)]
-    sim.start(requests, DOWNLOAD_DELAY=1, **with_files(sim))
-    sim.run(150)
-    assert len(shop.paths) == 101
+    requests = [{"url": shop.url(), "meta": {"file_urls": other.urls(12)}}, *shop.urls(200)]
+    sim.start(requests, DOWNLOAD_DELAY=1, CONCURRENT_REQUESTS_PER_DOMAIN=1, **with_files(sim))
+    sim.run(250)
+    assert len(shop.paths) == 201

@@ -84,19 +84,19 @@ class Stopping:
         has_work = hooks.is_scraping(self._engine) or any(
             HOP not in request.meta for request in hooks.in_progress(self._engine)
         )
-        # Without a job, a download that is cut off is lost. So if none waits for its site, they
-        # finish as in stock Scrapy.
-        may_cut_off = (
-            self._is_fast or self.capacity.waiting_for_sites or hooks.is_persistent(self._crawler)
-        )
-        is_time_up = now >= stops_at and may_cut_off
-        if has_work and not (is_time_up or self._wakeups.closing):
+        if has_work and not self._wakeups.closing and (now < stops_at or self._goes_as_in_stock):
             self._log_time_left(now)
             self._wakeups.call_later(LOOK_SECONDS, self._look)
         else:
             self._wakeups.close()
             self.on_closed()
         self._end_waits_in_slots()
+
+    @property
+    def _goes_as_in_stock(self) -> bool:
+        """Without a job a download that is cut off is lost, so only a site's wait is cut short."""
+        may_cut_off = self._is_fast or hooks.is_persistent(self._crawler)
+        return not (may_cut_off or self.capacity.waiting_for_sites)
 
     def _end_waits_in_slots(self) -> None:
         for request, fail in self.capacity.slots.waiting():

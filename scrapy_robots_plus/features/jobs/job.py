@@ -287,7 +287,7 @@ class Job(hooks.OnePerCrawl):
 
 def _digest_of_start(saved: Saved) -> int | None:
     """Equal for start requests that no filter sees, and that differ only in Scrapy's `id`."""
-    if saved["dont_filter"] and saved["meta"].get("is_start_request"):
-        with suppress(pickle.PicklingError, AttributeError, TypeError):
+    if saved.get("dont_filter") and saved["meta"].get("is_start_request"):
+        with suppress(Exception):  # Pickling can raise anything.
             return hash(pickle.dumps(saved | {"id": None}))
     return None
