@@ -28,10 +28,10 @@ class Stopping:
         self.on_scheduler_closing: Callable[[str], None] = lambda reason: None
         self._crawler, self._engine = crawler, hooks.engine_of(crawler)
         self._wakeups, self._longest = capacity.wakeups, capacity.sites.config.max_delay
-        self._has_logged = self._is_fast = False
+        self._has_logged = self._is_interrupted = False
 
     def begin(self, reason: str, is_fast: bool) -> None:
-        self._is_fast |= is_fast
+        self._is_interrupted |= is_fast or reason == "shutdown"
         if self._wakeups.stops_at is None:
             patches.before_scheduler_closes(self._engine, self._scheduler_closing)
         if is_fast or self._wakeups.stops_at is None:
@@ -94,8 +94,8 @@ class Stopping:
 
     @property
     def _goes_as_in_stock(self) -> bool:
-        """Without a job a download that is cut off is lost, so only a site's wait is cut short."""
-        may_cut_off = self._is_fast or hooks.is_persistent(self._crawler)
+        """Whether a crawl that ends itself lets its downloads finish, since no job keeps them."""
+        may_cut_off = self._is_interrupted or hooks.is_persistent(self._crawler)
         return not (may_cut_off or self.capacity.waiting_for_sites)
 
     def _end_waits_in_slots(self) -> None:
