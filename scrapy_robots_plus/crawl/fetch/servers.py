@@ -5,9 +5,9 @@ limit, and first fetches go before them.
 """
 
 import sys
-from collections import Counter, deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from bisect import insort
+from collections.abc import AsyncIterator, Hashable
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -19,7 +19,7 @@ from ..compat import hooks
 from .requests import hop_of
 
 MAX_OPEN = 255
-ALL = None
+ALL, RETRIES = None, "retries"
 
 
 class Servers:
@@ -27,16 +27,14 @@ class Servers:
         self._wakeups = wakeups
         self._total = int(min(MAX_OPEN, _open_file_limit() / 4 - 1))
         self._each = crawler.settings.getint("CONCURRENT_REQUESTS") or self._total
-        self._open: Counter[str | None] = Counter()
-        self._retrying: Counter[str | None] = Counter()
-        self._waiting: dict[bool, dict[str, deque[Request]]] = {False: {}, True: {}}
-        self._let_in: set[Request] = set()
+        # Each limit has a line of fetches. As many as it allows are in, and the rest wait.
+        self._lines: dict[Hashable, list[Request]] = {}
         self._resolving = 0
         self._resolving_threads = crawler.settings.getint("REACTOR_THREADPOOL_MAXSIZE")
 
     @property
     def is_full(self) -> bool:
-        return self._open[ALL] >= self._total
+        return len(self._lines.get(ALL, ())) >= self._total
 
     @property
     def has_a_backlog(self) -> bool:
@@ -44,24 +42,36 @@ class Servers:
         return self.is_full or self._resolving > self._resolving_threads
 
     @asynccontextmanager
-    async def room_for(
-        self, request: Request, is_retry: bool, timeout: float
-    ) -> AsyncIterator[None]:
-        server = await self._server_of(request, timeout)
-        if self._has_room(server, is_retry):
-            self._count(server, is_retry, 1)
-        else:
-            self._waiting[is_retry].setdefault(server, deque()).append(request)
-            while request not in self._let_in:
-                await self._wakeups.sleep(subject=(self, request))
-            self._let_in.remove(request)
+    async def room_for(self, request: Request) -> AsyncIterator[None]:
+        """A fetch passes its limits in a fixed order, so no two can wait for each other."""
+        server = await self._server_of(request)
+        limits = {server: self._each, ALL: self._total}
+        async with AsyncExitStack() as places:
+            if _is_retry(request):
+                for key, limit in limits.items():
+                    half = max(limit // 2, 1)
+                    await places.enter_async_context(self._place_in((key, RETRIES), half, request))
+            for key, limit in limits.items():
+                await places.enter_async_context(self._place_in(key, limit, request))
+            yield
+
+    @asynccontextmanager
+    async def _place_in(self, key: Hashable, limit: int, request: Request) -> AsyncIterator[None]:
+        line = self._lines.setdefault(key, [])
+        # A first fetch goes ahead of the retries that wait, but not of those that are in.
+        insort(line, request, lo=min(limit, len(line)), key=_is_retry)
         try:
+            while request not in line[:limit]:
+                await self._wakeups.sleep(subject=(self, request))
             yield
         finally:
-            self._count(server, is_retry, -1)
-            self._let_others_in()
+            line.remove(request)
+            if len(line) >= limit:  # The first that waited has moved in.
+                self._wakeups.wake((self, line[limit - 1]))
+            if not line:
+                del self._lines[key]
 
-    async def _server_of(self, request: Request, timeout: float) -> str:
+    async def _server_of(self, request: Request) -> str:
         if proxy := request.meta.get("proxy"):
             return without_credentials(proxy)
         if service := hop_of(request).server:
@@ -70,7 +80,7 @@ class Servers:
         if not is_dns_name(name.removesuffix(".")):
             return name
         # If it does not resolve, the handler finds that out in its own way.
-        return await self.address_of(name, timeout) or name
+        return await self.address_of(name, hop_of(request).timeout) or name
 
     async def address_of(self, name: str, timeout: float) -> str | None:
         found: list[object] = []
@@ -85,29 +95,9 @@ class Servers:
         self._resolving -= 1
         self._wakeups.wake(asking)
 
-    def _has_room(self, server: str, is_retry: bool) -> bool:
-        return all(
-            self._open[key] < limit and not (is_retry and self._retrying[key] >= max(limit // 2, 1))
-            for key, limit in ((ALL, self._total), (server, self._each))
-        )
 
-    def _count(self, server: str, is_retry: bool, change: int) -> None:
-        for counts in (self._open, self._retrying) if is_retry else (self._open,):
-            counts.update({ALL: change, server: change})
-            if not counts[server]:
-                del counts[server]
-
-    def _let_others_in(self) -> None:
-        for is_retry, by_server in self._waiting.items():
-            for server, requests in list(by_server.items()):
-                while requests and self._has_room(server, is_retry):
-                    self._count(server, is_retry, 1)
-                    self._let_in.add(request := requests.popleft())
-                    self._wakeups.wake((self, request))
-                if not requests:
-                    del by_server[server]
-                if self.is_full:
-                    return
+def _is_retry(fetch: Request) -> bool:
+    return hop_of(fetch).earlier_failures > 0
 
 
 def _open_file_limit() -> float:

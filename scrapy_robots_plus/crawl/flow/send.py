@@ -170,9 +170,7 @@ class Send:
 
     async def _pass_when_server_has_room(self, pass_slot: hooks.Send, request: Request) -> Response:
         hop = hop_of(request)
-        async with self._handlers.fetcher.servers.room_for(
-            request, hop.earlier_failures > 0, hop.timeout
-        ):
+        async with self._handlers.fetcher.servers.room_for(request):
             response = await pass_slot(request)
         if hop.seconds is None:
             self._stop_unguarded(None)
