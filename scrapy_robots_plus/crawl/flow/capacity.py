@@ -23,7 +23,7 @@ from ..common.wakeups import OwnLimit, Wakeups
 from ..compat import hooks
 from ..compat.response_limit import ResponseLimit
 from .download import Download, Downloads, Source, Waiting
-from .slots import slots_of
+from .slots import Slots
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ MAX_HELD = 10_000
 class Capacity:
     def __init__(self, crawler: Crawler, sites: Sites, wakeups: Wakeups) -> None:
         self.sites, self.wakeups = sites, wakeups
-        self.downloads, self.slots = Downloads(), slots_of(crawler, wakeups)
+        self.downloads, self.slots = Downloads(), Slots(crawler, wakeups)
         # Called with a download that has left, and its result.
         self.on_left: Callable[[Download, Any], None] | None = None
         # Called when a wait that does not count has begun.
