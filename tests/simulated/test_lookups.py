@@ -1,5 +1,6 @@
 """When robots.txt is asked for again."""
 
+import gc
 from itertools import pairwise
 
 import pytest
@@ -89,6 +90,20 @@ def test_files_that_do_not_all_fit_are_not_all_parsed_again(sim, parsed, monkeyp
     sites = [sim.site(f"{paced(10)}# {number}".ljust(1000)) for number in range(26)]
     assert len(sim.crawl([url for site in sites for url in site.urls(10)]).pages) == 260
     assert len(parsed) < 100
+
+
+def test_the_size_of_the_cache_bounds_the_files_of_sites_that_are_queued(sim):
+    def count_files():
+        gc.collect()
+        return sum(type(one) is RobotsTxt for one in gc.get_objects())
+
+    before, sites = (
+        count_files(),
+        [sim.site(f"{paced(60)}# queued {number}") for number in range(60)],
+    )
+    sim.start([url for site in sites for url in site.urls(2)], ROBOTS_PLUS_CACHE_SIZE=10)
+    sim.run(30)
+    assert count_files() - before < 20
 
 
 def most_open(fetches):

@@ -4,6 +4,7 @@ import heapq
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
@@ -189,6 +190,12 @@ class SiteQueue:
 
     def _count_removal(self, priority: Priority, entry: Any) -> None:
         self.size -= 1
+        if self.size and entry in self._examples:
+            # A request that has been checked keeps its rules, which could then never be evicted.
+            with suppress(TypeError):  # Some subclasses of Request cannot be copied.
+                self._examples = tuple(
+                    one.copy() if one is entry else one for one in self._examples
+                )
         if self._retries:
             self._retries.pop(entry, None)
         if len(self.by_priority[priority]):
