@@ -257,3 +257,14 @@ def test_runs_that_defer_a_site_add_no_copies_of_its_start_urls(sim):
         differing = {"url": site.url(), "dont_filter": True, "meta": {"run": run}}
         sim.crawl([*twice, differing], **job)
     assert sorted(site.paths) == sorted(["/"] * 3 + [f"/page{n}" for n in range(5)] * 2)
+
+
+def test_a_start_request_that_is_sent_back_is_not_taken_for_its_own_copy(sim):
+    site, other = sim.site(RULES, {"/": pause(1800)}), sim.site(RULES)
+    job = {"JOBDIR": str(sim.folder / "job")}
+    for url in site.url(), *other.urls(3):
+        sim.crawl([{"url": url, "dont_filter": True}], **job)
+        sim.run(100)
+    site.answers["/"] = page()
+    sim.run(2000)
+    assert sim.crawl(**job).pages == [site.url()]

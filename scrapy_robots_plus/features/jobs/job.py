@@ -4,7 +4,7 @@ import logging
 import pickle
 import shutil
 import sqlite3
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, count, islice
@@ -19,6 +19,7 @@ from ...crawl.common.messages import MAX_PROXIES
 from ...crawl.compat import hooks
 from ...crawl.queue.site_queue import Priority, QueueKey, SiteQueue, shared_priority
 from ...urls import site_of
+from .earlier_starts import EarlierStarts
 from .job_file import UNREADABLE, JobError, JobFile, Row, move_aside
 from .patches import queue_folder
 from .scrapy_files import CRASHED_NAME_LENGTH, ScrapyFiles
@@ -82,7 +83,7 @@ class Job(hooks.OnePerCrawl):
         self._ids = count(1)
         self.strikes: dict[bytes, int] = {}  # The strikes from earlier runs, by fingerprint.
         self._kept: list[int] = []  # The ids of the requests that are left for the next run.
-        self._earlier_starts: Counter[int | None] = Counter()
+        self._earlier_starts = EarlierStarts()
         self._is_handed_over = False
         self.was_killed = self.file.path.exists()
         try:
@@ -100,18 +101,21 @@ class Job(hooks.OnePerCrawl):
     def push(self, request: Request) -> SiteQueue | None:
         """Store a request. ValueError if it cannot be serialised: the scheduler then keeps it.
 
-        A start request is left out if an earlier run has left the very same one in the job.
-        Otherwise each run that defers a site would add another copy of its `start_urls`.
+        A start request is left out if the very same one is still queued from an earlier run.
         """
         row, key = self._row(saved := request.to_dict(spider=self._spider))
-        if self._earlier_starts and self._earlier_starts[digest := _digest_of_start(saved)]:
-            self._earlier_starts[digest] -= 1
+        if self._earlier_starts.take_twin_of(saved):
             return None
         self.file.added[row.id] = row
         return self._enqueue(row.id, key, row.rank, row.is_start, request)
 
     def load(self, id: int) -> Request:
         return request_from_dict(pickle.loads(self.file.read(id)), spider=self._spider)
+
+    def claim(self, id: int) -> Request:
+        """Load a request that has left its queue."""
+        self._earlier_starts.left_queue(id)
+        return self.load(id)
 
     def keep(self, id: int) -> None:
         self._kept.append(id)
@@ -215,11 +219,11 @@ class Job(hooks.OnePerCrawl):
         (self._files.directory / "active.json").unlink(missing_ok=True)
 
     def _saved_rows(self, paths: list[Path]) -> Iterator[Row]:
-        self._earlier_starts.clear()
+        self._earlier_starts = EarlierStarts()
         for saved, data in chain.from_iterable(map(self._files.read, paths)):
-            yield self._row(saved, data)[0]
-            if digest := _digest_of_start(saved):
-                self._earlier_starts[digest] += 1
+            row, _ = self._row(saved, data)
+            self._earlier_starts.add(row.id, saved)
+            yield row
         self._check_methods(list(self.file.methods))
 
     def _methods_in_use(self) -> list[str]:
@@ -283,11 +287,3 @@ class Job(hooks.OnePerCrawl):
             if path.parent != self._files.directory:
                 with suppress(OSError):  # The folder stays if it has other priorities.
                     path.parent.rmdir()
-
-
-def _digest_of_start(saved: Saved) -> int | None:
-    """Equal for start requests that no filter sees, and that differ only in Scrapy's `id`."""
-    if saved.get("dont_filter") and saved["meta"].get("is_start_request"):
-        with suppress(Exception):  # Pickling can raise anything.
-            return hash(pickle.dumps(saved | {"id": None}))
-    return None

@@ -51,7 +51,7 @@ class JobLedger(Ledger[int]):
     def claim(self, id: int) -> Request | None:
         """Rebuild a request and follow it from now on, or return None if it cannot go now."""
         try:
-            request = self.job.load(id)
+            request = self.job.claim(id)
         except Exception as error:  # Unpickling can raise anything.
             if self.job.keep_if_sound(id):
                 self.unbuilt.note(error)
