@@ -3,7 +3,7 @@
 from itertools import count
 
 import pytest
-from scrapy import signals
+from scrapy import Request, signals
 from scrapy.core.engine import ExecutionEngine
 from scrapy.exceptions import CloseSpider
 
@@ -216,3 +216,15 @@ def test_a_few_files_on_another_host_do_not_hold_up_their_site(sim, robots, answ
     sim.start(requests, DOWNLOAD_DELAY=1, CONCURRENT_REQUESTS_PER_DOMAIN=1, **with_files(sim))
     sim.run(250)
     assert len(shop.paths) == 201
+
+
+def test_requests_that_cannot_be_copied_are_sent(sim):
+    class WithToken(Request):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, headers={"X-Token": options.pop("token")}, **options)
+
+    class Sending(Simulated):
+        def request(self, url):
+            return WithToken(url, token="secret")
+
+    assert len(sim.crawl(sim.site(RULES).urls(10), spidercls=Sending).pages) == 10

@@ -192,7 +192,7 @@ class SiteQueue:
         self.size -= 1
         if self.size and entry in self._examples:
             # A request that has been checked keeps its rules, which could then never be evicted.
-            with suppress(TypeError):  # Some subclasses of Request cannot be copied.
+            with suppress(Exception):  # Some subclasses of Request cannot be copied.
                 self._examples = tuple(
                     one.copy() if one is entry else one for one in self._examples
                 )
