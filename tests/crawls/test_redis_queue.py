@@ -81,13 +81,15 @@ def test_a_frozen_redis_gives_no_worker_a_budget_of_its_own(lab, fleet, redis_se
         return page()
 
     images, site = lab.site(RULES), lab.site(RULES, {"*": freeze})
-    settings = {**fleet, **with_files(lab), "ROBOTS_PLUS_SITES": {images.host: {"max_pages": 3}}}
+    settings = {**fleet, **with_files(lab), "ROBOTS_PLUS_SITES": {images.host: {"max_pages": 5}}}
+    settings |= {"DOWNLOAD_DELAY": 0.3, "RANDOMIZE_DOWNLOAD_DELAY": False}
     lab.crawl(images.urls(2, "/earlier"), **settings)
-    worker = lab.start([{"url": site.url(), "meta": {"file_urls": images.urls(3)}}], **settings)
+    worker = lab.start([{"url": site.url(), "meta": {"file_urls": images.urls(5)}}], **settings)
     eventually(lambda: len(images.fetches) > 1 and "Cannot use the queue" in worker.log)
     redis_server.process.send_signal(signal.SIGCONT)
     worker.finish()
-    assert len(images.paths) == 3
+    assert len(images.paths) == 5
+    assert min(images.gaps) > 0.1  # Those that waited for Redis did not go together.
 
 
 def test_a_worker_that_stops_names_the_sites_that_are_left(lab, fleet):

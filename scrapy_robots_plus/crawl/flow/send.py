@@ -8,7 +8,7 @@ from scrapy.http import Response
 
 from ...core.health.attempts import Retry
 from ...core.host import Host
-from ...core.pacing.answers import SEND, TAKE_TURN
+from ...core.pacing.answers import SEND, TAKE_TURN, Wait
 from ...core.request import RequestState
 from ...core.sharing import Sharing
 from ..common.history import HISTORY
@@ -107,7 +107,10 @@ class Send:
         self, download: Download, state: RequestState, send: hooks.Send
     ) -> Response:
         """A budget counts a request only now, since one that waits in its slot may never go."""
-        await self._waits.for_count(download, state)
+        if isinstance(refusal := await state.count(self._now()), Wait):
+            await self._waits.sleep(download, state, refusal)
+            raise AskAgain  # Others have waited too, so the slot must space them anew.
+        # If the budget is spent, this second look denies the request.
         return await self.leave_slot(download, send)
 
     async def _transfer(

@@ -56,11 +56,6 @@ class Waits:
         while self.now() < due_at:
             await self.sleep(download, state, Wait(OwnLimit.OWN_DELAY, download, due_at))
 
-    async def for_count(self, download: Download, state: RequestState) -> None:
-        """Have the budget count a request. If none is left, `decide` says so from now on."""
-        while isinstance(refusal := await state.count(self.now()), Wait):
-            await self.sleep(download, state, refusal)
-
     async def for_check(self, download: Download, state: RequestState) -> None:
         """Hold a 403 until robots.txt has shown whether it is a ban."""
         host = state.origin.host
