@@ -10,7 +10,7 @@ from scrapy.exceptions import CloseSpider
 from scrapy_robots_plus.crawl.queue import lazy_start
 
 from ..crawls.common import since_2_20, with_files
-from ..lab import Answer, page
+from ..lab import RESET, Answer, page
 from ..lab.answers import RULES, paced, pause
 from ..lab.simulation import Awaiting, Simulated
 from ..lab.webs import OfAnyForm, SlowPipeline
@@ -228,3 +228,24 @@ def test_requests_that_cannot_be_copied_are_sent(sim):
             return WithToken(url, token="secret")
 
     assert len(sim.crawl(sim.site(RULES).urls(10), spidercls=Sending).pages) == 10
+
+
+def test_pages_do_not_run_far_ahead_of_media_that_are_merely_slow(sim):
+    shop, media = sim.site(RULES), sim.site(RULES, {"*": Answer(after=2)})
+    requests = [
+        {"url": url, "meta": {"file_urls": media.urls(5, f"/{n}-")}}
+        for n, url in enumerate(shop.urls(100))
+    ]
+    settings = {"CLOSESPIDER_TIMEOUT": 60, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
+    crawl = sim.crawl(requests, **settings, **with_files(sim))
+    assert lasted(crawl) < 250  # Stock Scrapy takes 170 seconds.
+
+
+def test_a_dead_host_of_media_holds_up_no_page(sim):
+    shop, media = sim.site(RULES), sim.site(RESET)
+    requests = [
+        {"url": url, "meta": {"file_urls": media.urls(3, f"/{n}-")}}
+        for n, url in enumerate(shop.urls(60))
+    ]
+    sim.crawl(requests, DOWNLOAD_DELAY=1, **with_files(sim))
+    assert max(shop.gaps) < 3

@@ -26,7 +26,7 @@ from ..compat.response_limit import ResponseLimit
 from .download import Download, Media
 
 LONGEST_BACKLOG_SECONDS = 60.0
-FEW_DOWNLOADS = 50
+FEW_DOWNLOADS, SMALL_SHARE = 50, 1 / 8
 RECHECK_SECONDS = 1.0
 
 
@@ -61,11 +61,8 @@ class Scraping:
     def wait_for(self, site: Site, now: float) -> Wait | None:
         if not (origins := self._by_page_site.get(site)):
             return None
-        for origin, downloads in origins.items():
-            # A few files on another host must not hold up the site that embeds them.
-            may_pile_up = origin.site.host == site.host or downloads > FEW_DOWNLOADS
-            if may_pile_up and self._seconds(origin, now) > LONGEST_BACKLOG_SECONDS:
-                return Wait(OwnLimit.MEDIA, site, now + RECHECK_SECONDS)
+        if any(self._piles_up(site, *one, now) for one in origins.items()):
+            return Wait(OwnLimit.MEDIA, site, now + RECHECK_SECONDS)
         is_half_full = 2 * self.size > self._responses.size
         return Wait(OwnLimit.SCRAPER, site, now + RECHECK_SECONDS) if is_half_full else None
 
@@ -103,8 +100,17 @@ class Scraping:
             self._wakeups.wake(site)
 
     def _seconds(self, origin: Origin, now: float) -> float:
-        delay = max(origin.delay, origin.config.download_delay)
-        return origin.host.seconds_for(self._by_origin[origin], delay, now)
+        return origin.host.seconds_for(self._by_origin[origin], origin.delay, now)
+
+    def _piles_up(self, site: Site, origin: Origin, downloads: int, now: float) -> bool:
+        """Whether the downloads that a site's pages wait for are so far behind that it must too."""
+        are_many, is_failing = downloads > FEW_DOWNLOADS, origin.outage or origin.host.outage
+        if are_many and not is_failing:
+            return True
+        # A few files on another host must not hold up the site that embeds them.
+        takes_memory = self.waiting_size > SMALL_SHARE * self._responses.size
+        is_harmless = origin.site.host != site.host and not (are_many or takes_memory)
+        return not is_harmless and self._seconds(origin, now) > LONGEST_BACKLOG_SECONDS
 
     def _scrape(
         self, original: Callable[..., Deferred[None]], page: object, request: Request, *rest: Any
