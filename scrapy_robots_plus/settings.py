@@ -61,10 +61,11 @@ class Config:
     signature_form: str = "string"
     waives_robots_txt: bool = False  # A crawl takes this from ROBOTSTXT_OBEY.
     download_timeout: float = 0  # A crawl takes this from DOWNLOAD_TIMEOUT.
-    # How stock Scrapy would crawl a site under the user's settings. A client has none of these.
+    # How stock Scrapy would crawl a site under the user's settings.
     download_delay: float = 0
+    first_delay: float = 0  # AutoThrottle keeps this delay until the site has served a page.
     concurrency: int = 1
-    tries: int = 0
+    tries: int = 1
     # No setting gives this. It is true at `scrapy shell` or `fetch`, where a person waits.
     interactive: bool = False
     # No setting gives this either. It is true in a client, and false in a crawl.

@@ -18,6 +18,7 @@ from .rules.failures import FetchFailure
 from .rules.outages import REMEMBERED, Outage
 
 LONGEST_ALONE = 10.0  # A request that hangs has the host to itself for no longer than this.
+SLOT_JITTER = 1.25  # Scrapy's random delays come to about this times DOWNLOAD_DELAY.
 GATHERING_SECONDS = 0.02  # Requests get this long to join a line, before its far end is chosen.
 
 
@@ -107,6 +108,20 @@ class Host:
         """How long that many requests would take, if the rules ask for `delay`."""
         paused_for = max(self.gate.pauses.of_host.until - now, 0)
         return requests * max(delay, self.learned_delay) + paused_for
+
+    def seconds_at_stake(self, outage: Outage) -> float:
+        """What a waiting request adds to the wait: a second, or as long as it would fail in stock.
+
+        Stock Scrapy rides out an outage that ends before its queue has had its last tries.
+        """
+        if (config := self._config).is_script:
+            return 1
+        status = (outage.last and outage.last.status) or 0  # 0 stands for a network error.
+        delay = max(config.download_delay, 0 if self.has_served else config.first_delay)
+        seconds_to_fail = outage.failed_at - outage.tried_at if status else 0
+        each_try = max(SLOT_JITTER * delay, seconds_to_fail / config.concurrency)
+        is_retried = status in (0, 408, 429) or status >= 500
+        return max(1, each_try * (config.tries if is_retried else 1))
 
     def wait_for_turn(self, request: InLine, now: float) -> Wait | None:
         gate, is_skipped = self.gate, self.is_skipped_by(request)

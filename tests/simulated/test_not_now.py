@@ -44,6 +44,21 @@ def test_an_outage_that_stock_scrapy_would_ride_out_loses_no_page(
     assert len(sim.crawl(site.urls(100), **settings).pages) == 100
 
 
+@pytest.mark.parametrize(
+    ("settings", "failure"),
+    [
+        ({"AUTOTHROTTLE_ENABLED": True}, DOWN),
+        (TEMPLATE, Answer(status=403, headers={"cf-mitigated": "challenge"})),
+    ],
+)
+def test_a_site_that_stays_down_is_not_waited_for_much_longer_than_in_stock(sim, settings, failure):
+    def until_down(answer, began_at=sim.now):
+        return lambda arrival: failure if arrival.at > began_at + 20 else answer
+
+    site = sim.site(until_down(RULES), {"*": until_down(Answer(after=0.1))})
+    assert lasted(sim.crawl(site.urls(200), **settings)) < 300
+
+
 def test_a_maintenance_pause_is_waited_for(either_sim):
     site = either_sim.site(RULES, {"*": [page()] * 16 + [pause(600)] * 8 + [page()]})
     crawl = either_sim.crawl(site.urls(300))

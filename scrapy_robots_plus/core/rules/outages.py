@@ -5,7 +5,6 @@ import random
 from dataclasses import dataclass
 
 from ...robotstxt.text import printable
-from ...settings import Config
 from ...urls import Site
 from .failures import FetchFailure
 
@@ -15,7 +14,6 @@ LONGEST_RETRY = 600.0  # Once a site has failed for this long, its retries are t
 JITTER = 0.25  # Without jitter, all names on one server would be retried together.
 REMEMBERED = 600.0
 LEAST_ATTEMPTS = 3
-SLOT_JITTER = 1.25  # Scrapy's random delays come to about this times DOWNLOAD_DELAY.
 
 
 @dataclass(eq=False, slots=True)
@@ -56,16 +54,6 @@ class Outage:
     @property
     def due_at(self) -> float:
         return max(self.retry_at, self.probe_at)
-
-    def seconds_for_each_request(self, config: Config) -> float:
-        """What a waiting request adds to the wait: a second, or as long as it would fail in stock.
-
-        Stock Scrapy rides out an outage that ends before its queue has had its last tries.
-        """
-        has_answered = self.last is not None and self.last.status is not None
-        seconds_to_fail = self.failed_at - self.tried_at if has_answered else 0
-        each_try = max(SLOT_JITTER * config.download_delay, seconds_to_fail / config.concurrency)
-        return max(1, config.tries * each_try)
 
     def describe(self, site: Site) -> str:
         tries = f", after {self.attempts} attempts" if self.attempts > 1 else ""

@@ -35,12 +35,12 @@ request_states: WeakKeyDictionary[Request, RequestState] = WeakKeyDictionary()
 def config_of(crawler: Crawler) -> Config:
     settings = crawler.settings
     is_throttled = settings.getbool("AUTOTHROTTLE_ENABLED")
-    throttled_delay = settings.getfloat("AUTOTHROTTLE_START_DELAY") if is_throttled else 0
     return replace(
         Config.from_settings(settings),
         waives_robots_txt=not obeys_robots_txt(settings),
         download_timeout=settings.getfloat("DOWNLOAD_TIMEOUT"),
-        download_delay=max(settings.getfloat("DOWNLOAD_DELAY"), throttled_delay),
+        download_delay=settings.getfloat("DOWNLOAD_DELAY"),
+        first_delay=settings.getfloat("AUTOTHROTTLE_START_DELAY") if is_throttled else 0,
         concurrency=max(settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"), 1),
         tries=1 + settings.getint("RETRY_TIMES") if settings.getbool("RETRY_ENABLED") else 1,
     )
