@@ -10,7 +10,7 @@ from scrapy.exceptions import CloseSpider
 from scrapy_robots_plus.crawl.queue import lazy_start
 
 from ..crawls.common import since_2_20, with_files
-from ..lab import RESET, Answer, page
+from ..lab import ADDON, RESET, STOCK, Answer, page
 from ..lab.answers import RULES, paced, pause
 from ..lab.simulation import Awaiting, Simulated
 from ..lab.webs import OfAnyForm, SlowPipeline
@@ -237,8 +237,11 @@ def test_pages_do_not_run_far_ahead_of_media_that_are_merely_slow(sim):
         for n, url in enumerate(shop.urls(100))
     ]
     settings = {"CLOSESPIDER_TIMEOUT": 60, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
-    crawl = sim.crawl(requests, **settings, **with_files(sim))
-    assert lasted(crawl) < 250  # Stock Scrapy takes 170 seconds.
+    seconds = []
+    for number, setup in enumerate([STOCK, ADDON]):
+        began_at, files = sim.now, with_files(sim) | {"FILES_STORE": str(sim.folder / str(number))}
+        seconds.append(sim.crawl(requests, setup, **settings, **files).closed_at - began_at)
+    assert seconds[1] < 2 * seconds[0]
 
 
 def test_a_dead_host_of_media_holds_up_no_page(sim):
