@@ -11,7 +11,7 @@ from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .robotstxt.agents import name_of
 from .terms import NO_TERMS, PURPOSES, Terms, TermsError
@@ -31,6 +31,15 @@ FAILURE_STATUSES = frozenset({407, 408, 420, 429})  # On a robots.txt these are 
 
 class SettingError(ValueError):
     """A setting that cannot be used. The message names it and the fix."""
+
+
+class StockPace(NamedTuple):
+    """How stock Scrapy would crawl a site, under the user's settings."""
+
+    delay: float
+    first_delay: float  # AutoThrottle keeps this delay until the site has served a page.
+    concurrency: int
+    tries: int
 
 
 @dataclass(frozen=True)
@@ -61,11 +70,7 @@ class Config:
     signature_form: str = "string"
     waives_robots_txt: bool = False  # A crawl takes this from ROBOTSTXT_OBEY.
     download_timeout: float = 0  # A crawl takes this from DOWNLOAD_TIMEOUT.
-    # How stock Scrapy would crawl a site under the user's settings.
-    download_delay: float = 0
-    first_delay: float = 0  # AutoThrottle keeps this delay until the site has served a page.
-    concurrency: int = 1
-    tries: int = 1
+    stock_pace: StockPace | None = None  # Only a crawl has this.
     # No setting gives this. It is true at `scrapy shell` or `fetch`, where a person waits.
     interactive: bool = False
     # No setting gives this either. It is true in a client, and false in a crawl.

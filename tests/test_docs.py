@@ -29,6 +29,7 @@ NO_SETTINGS = {
     "interactive",
     "waives_robots_txt",
     "download_timeout",
+    "stock_pace",
     "is_cache_ttl_set",
     "is_script",
 }

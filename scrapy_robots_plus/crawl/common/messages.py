@@ -15,7 +15,7 @@ from scrapy.settings import BaseSettings
 from ...core.request import RequestState
 from ...core.rules.bodies import Reply, bounded_reply, decoded
 from ...core.rules.headers import by_name
-from ...settings import Config, obeys_robots_txt
+from ...settings import Config, StockPace, obeys_robots_txt
 from ...urls import Site, site_of
 from ..compat import hooks
 
@@ -33,13 +33,18 @@ request_states: WeakKeyDictionary[Request, RequestState] = WeakKeyDictionary()
 
 @hooks.once_per_crawl
 def config_of(crawler: Crawler) -> Config:
-    settings = crawler.settings
-    is_throttled = settings.getbool("AUTOTHROTTLE_ENABLED")
     return replace(
-        Config.from_settings(settings),
-        waives_robots_txt=not obeys_robots_txt(settings),
-        download_timeout=settings.getfloat("DOWNLOAD_TIMEOUT"),
-        download_delay=settings.getfloat("DOWNLOAD_DELAY"),
+        Config.from_settings(crawler.settings),
+        waives_robots_txt=not obeys_robots_txt(crawler.settings),
+        download_timeout=crawler.settings.getfloat("DOWNLOAD_TIMEOUT"),
+        stock_pace=_stock_pace(crawler.settings),
+    )
+
+
+def _stock_pace(settings: BaseSettings) -> StockPace:
+    is_throttled = settings.getbool("AUTOTHROTTLE_ENABLED")
+    return StockPace(
+        delay=settings.getfloat("DOWNLOAD_DELAY"),
         first_delay=settings.getfloat("AUTOTHROTTLE_START_DELAY") if is_throttled else 0,
         concurrency=max(settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"), 1),
         tries=1 + settings.getint("RETRY_TIMES") if settings.getbool("RETRY_ENABLED") else 1,
