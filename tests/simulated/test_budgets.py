@@ -6,14 +6,14 @@ from datetime import datetime
 from itertools import pairwise
 
 import pytest
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.spiders import CrawlSpider, Rule
 
 from scrapy_robots_plus.cli import main
 from scrapy_robots_plus.core.stores.base import StoreError
 from scrapy_robots_plus.core.stores.sqlite import SqliteStore
 
-from ..crawls.common import with_files
+from ..crawls.common import since_2_20, with_files
 from ..lab import RESET, Answer, links, page, redirect
 from ..lab.answers import DOWN, RULES, down_until, paced, pause
 from ..lab.simulation import Simulated
@@ -105,6 +105,20 @@ def test_a_request_that_is_not_checked_spends_none(either_sim):
     login = {"url": site.url("/login"), "meta": {"dont_obey_robotstxt": True}}
     either_sim.crawl([login], spider={"follow": True}, **for_all(max_pages=2))
     assert len(site.paths) == 3
+
+
+@since_2_20
+def test_a_budget_binds_while_a_handler_still_has_the_rules(sim):
+    async def slow_handler():
+        await sim.sleep(10)
+
+    site = sim.site(RULES)
+    crawl = sim.start(busy(sim, 30), ROBOTS_PLUS_SITES={site.host: {"max_pages": 0}})
+    crawl.crawler.signals.connect(slow_handler, signals.robots_parsed)
+    add_to(crawl, [site.url()])
+    sim.run(2)
+    add_to(crawl, [{"url": site.url("/later"), "meta": {"download_slot": "another"}}])
+    assert (crawl.finish().reasons, site.paths) == (["budget"] * 2, [])
 
 
 def test_the_smallest_budget_counts(sim):

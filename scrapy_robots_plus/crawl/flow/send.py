@@ -110,8 +110,9 @@ class Send:
         if isinstance(refusal := await state.count(self._now()), Wait):
             await self._waits.sleep(download, state, refusal)
             raise AskAgain  # Others have waited too, so the slot must space them anew.
-        # If the budget is spent, this second look denies the request.
-        return await self.leave_slot(download, send)
+        if refusal:
+            raise self._states.deny(download, state, refusal)
+        return await self.leave_slot(download, send)  # A pause may have begun meanwhile.
 
     async def _transfer(
         self, download: Download, state: RequestState, send: hooks.Send
