@@ -8,6 +8,7 @@ import time
 from threading import Lock
 
 import pytest
+import scrapy
 from scrapy import Request
 
 from scrapy_robots_plus.features.redis_store.connection import Connection
@@ -87,7 +88,8 @@ def test_a_frozen_redis_gives_no_worker_a_budget_of_its_own(lab, fleet, redis_se
     worker = lab.start([{"url": site.url(), "meta": {"file_urls": images.urls(5)}}], **settings)
     eventually(lambda: len(images.fetches) > 1 and "Cannot use the queue" in worker.log)
     redis_server.process.send_signal(signal.SIGCONT)
-    worker.finish(clean=False)  # Scrapy 2.14 logs a traceback for each file that is denied.
+    # Scrapy 2.14 logs a traceback for each file that is denied.
+    assert worker.finish(clean=scrapy.version_info >= (2, 20)).process.exitcode == 0
     assert len(images.paths) == 5
     assert min(images.gaps) > 0.1  # Those that waited for Redis did not go together.
 

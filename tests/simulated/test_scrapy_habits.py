@@ -241,7 +241,7 @@ def test_pages_do_not_run_far_ahead_of_media_that_are_merely_slow(sim):
     for number, setup in enumerate([STOCK, ADDON]):
         began_at, files = sim.now, with_files(sim) | {"FILES_STORE": str(sim.folder / str(number))}
         seconds.append(sim.crawl(requests, setup, **settings, **files).closed_at - began_at)
-    assert seconds[1] < 2 * seconds[0]
+    assert seconds[1] <= seconds[0]
 
 
 def test_a_dead_host_of_media_holds_up_no_page(sim):
