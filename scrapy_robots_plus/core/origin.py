@@ -68,6 +68,10 @@ class Origin:
         return max(self.config.max_delay, self.terms.own_delay)
 
     @property
+    def has_had_rules(self) -> bool:
+        return self.rules is not _no_rules
+
+    @property
     def closure(self) -> Closure | None:
         hours = self.terms.hours
         return self._limits.schedule(hours, self.visit_time) if hours and self._limits else None

@@ -17,7 +17,7 @@ def test_a_cookie_gate_is_passed(either):
     site = either.site(lambda at: RULES if at.headers.get("cookie") == "a=1; b=2" else gate)
     either.crawl(both_paths(site))
     assert site.paths == ["/a"]
-    assert "cookie" not in site.visits[0].headers
+    assert site.visits[0].headers["cookie"] == "a=1; b=2"  # So it is in stock Scrapy.
 
 
 def test_the_fetch_sends_only_this_sites_cookies_and_the_newest_of_each(lab):

@@ -19,7 +19,7 @@ from scrapy.spiders import SitemapSpider
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 
 from ..crawls.common import both_paths, since_2_20, with_files
-from ..lab import RESET, Answer, links, page
+from ..lab import RESET, STOCK, Answer, links, page, redirect
 from ..lab.answers import DOWN, RULES, paced, pause
 from ..lab.simulation import Awaiting, Simulated
 from .common import add_to, busy, lasted
@@ -144,6 +144,23 @@ def test_the_cookie_that_a_middleware_sets_gets_the_rules(sim):
     site = sim.site(lambda arrival: RULES if "cookie" in arrival.headers else page("<p>Agree"))
     sim.crawl(both_paths(site), DOWNLOADER_MIDDLEWARES={Consenting: 543})
     assert site.paths == ["/a"]
+
+
+@pytest.mark.parametrize("is_set_elsewhere", [False, True])
+def test_pages_have_the_cookie_of_a_gate_that_robots_txt_has_passed(either_sim, is_set_elsewhere):
+    def gate(answer, arrival):
+        if arrival.headers.get("cookie") == "seen=1":
+            return answer
+        back = {"Location": site.url(arrival.path), "Set-Cookie": "seen=1; Domain=shop.test"}
+        doorman.answers["/gate"] = Answer(status=302, headers=back)
+        return redirect(doorman.url("/gate")) if is_set_elsewhere else doorman.answers["/gate"]
+
+    site = either_sim.site(partial(gate, RULES), {"*": partial(gate, page())}, "shop.test")
+    doorman = either_sim.site(host="door.shop.test")
+    store = f"sqlite:///{either_sim.folder}/store"
+    for setup in STOCK, None, None:  # The last run could take the file from the store.
+        assert len(either_sim.crawl(site.urls(5), setup, ROBOTS_PLUS_STORE=store).pages) == 5
+    assert len(site.visits) == 15
 
 
 def test_a_session_that_each_answer_renews_outlasts_a_refresh_of_the_rules(sim):

@@ -39,6 +39,7 @@ class FetchedFile:
     led_nowhere: bool = False  # The redirects led nowhere, which counts as 404.
     states_lifetime: bool = False  # False if `max_age` comes from the Age header alone.
     withheld_since: float | None = None  # The site has answered 401 or 403 since this date.
+    is_behind_gate: bool = False  # The redirects came back to a URL, as they do to set a cookie.
 
     @property
     def status_text(self) -> str:
@@ -70,12 +71,12 @@ class Attempt:
         self.url = site.robots_url
         self._site, self.earlier = site, earlier
         self.had_login = False  # The sender sets this if it gave the site a login.
-        self._redirects = 0
+        self._redirected: list[str] = []  # The URLs that have answered with a redirect.
         self._cookies: CookieJar | None = None
 
     @property
     def was_redirected(self) -> bool:
-        return self._redirects > 0
+        return bool(self._redirected)
 
     @property
     def has_left_the_site(self) -> bool:
@@ -99,7 +100,15 @@ class Attempt:
             return failure
         is_stated = freshness({**headers, "age": ""}, now) is not None
         lifetime = freshness(headers, now)
-        file = FetchedFile(self.url, status, now, max_age=lifetime, states_lifetime=is_stated)
+        is_behind_gate = self.url in self._redirected
+        file = FetchedFile(
+            self.url,
+            status,
+            now,
+            max_age=lifetime,
+            states_lifetime=is_stated,
+            is_behind_gate=is_behind_gate,
+        )
         if 200 <= status < 300:
             return replace(
                 file,
@@ -111,7 +120,9 @@ class Attempt:
             )
         if status == 304 and self.earlier and self._validators():
             kept = self.earlier if file.max_age is None else file
-            confirmed = replace(self.earlier, fetched_at=now, withheld_since=None)
+            confirmed = replace(
+                self.earlier, fetched_at=now, withheld_since=None, is_behind_gate=is_behind_gate
+            )
             return replace(confirmed, max_age=kept.max_age, states_lifetime=kept.states_lifetime)
         if 300 <= status < 400 and status != 304:
             self._keep_cookies(headers)
@@ -147,7 +158,7 @@ class Attempt:
             url = ""
         url, target = without_credentials(url), site_of(url)
         # Count hops and not repeats, since a cookie gate redirects to the same URL.
-        has_hops_left = self._redirects < MAX_REDIRECTS
+        has_hops_left = len(self._redirected) < MAX_REDIRECTS
         if not (location and target and has_hops_left and self._may_follow(url)):
             if self.earlier and self.earlier.status < 300:
                 # A failure keeps the earlier rules in force.
@@ -156,7 +167,8 @@ class Attempt:
             return FetchedFile(self._site.robots_url, 404, now, led_nowhere=True)
         if is_private(target.host) and not is_private(self._site.host):
             return FetchFailure(f"a redirect to the private address {target.host}")
-        self.url, self._redirects = url, self._redirects + 1
+        self._redirected.append(self.url)
+        self.url = url
         return None
 
 

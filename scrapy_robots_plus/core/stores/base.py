@@ -74,5 +74,5 @@ def apply(
     return result, None if after == before else after, document.get("expires_at", now)
 
 
-_NOT_DESCRIBED = ("body", "states_lifetime")
+_NOT_DESCRIBED = ("body", "states_lifetime", "is_behind_gate")
 _DESCRIBED = [field.name for field in fields(FetchedFile) if field.name not in _NOT_DESCRIBED]

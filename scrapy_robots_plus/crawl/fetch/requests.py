@@ -115,7 +115,7 @@ class FetchRequests:
             failures,
             timeout,
             attempt.is_anonymous,
-            is_refresh=origin.rules() is not None,
+            is_refresh=origin.has_had_rules,
         )
         headers = Headers(
             (name, values)
@@ -184,11 +184,15 @@ class FetchRequests:
         answer = FetchFailure.from_answer(hop.url, reply.status, reply.headers, time.time())
         is_withheld = reply.status in WITHHOLDING_STATUSES and not answer.is_pages_failure
         meta["dont_retry"] = hop.is_anonymous or hop.is_refresh or not is_withheld
-        if "set-cookie" in reply.headers and not self._renews_session(request, reply):
-            meta["dont_merge_cookies"] = True
+        if "set-cookie" not in reply.headers:
+            return
+        if hop.is_refresh or hop.is_anonymous:
+            meta["dont_merge_cookies"] = not self._renews_session(request, reply)
+        else:  # As in stock Scrapy, the pages get the cookies of their site's first fetch.
+            meta.update(_jar_of(hop.page))
 
     def _renews_session(self, request: Request, reply: Reply) -> bool:
-        """A fetch may only renew a cookie that it sent, or a guest's session could replace a login.
+        """A refresh may only renew a cookie that it sent, or a guest's could replace a login.
 
         The jar must still have that cookie too, since a page may have logged in meanwhile.
         """
@@ -208,7 +212,7 @@ class FetchRequests:
         page = hop.page
         if not self._cookies or page.meta.get("dont_merge_cookies"):
             return
-        request.meta.update(dont_merge_cookies=False, cookiejar=page.meta.get("cookiejar"))
+        request.meta.update(_jar_of(page))
         # Let Scrapy pick the page's own cookies for this URL, in a jar that is not kept.
         if page.cookies:
             given = Request(request.url, cookies=deepcopy(page.cookies))
@@ -226,6 +230,10 @@ class FetchRequests:
 
 def has_login(request: Request) -> bool:
     return any(may_be_a_login(_lower(name)) for name in request.headers)
+
+
+def _jar_of(page: Request) -> dict[str, object]:
+    return {key: page.meta.get(key) for key in ("cookiejar", "dont_merge_cookies")}
 
 
 def _cookies_in(request: Request) -> set[str]:
