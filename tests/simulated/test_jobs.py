@@ -259,6 +259,19 @@ def test_runs_that_defer_a_site_add_no_copies_of_its_start_urls(sim):
     assert sorted(site.paths) == sorted(["/"] * 3 + [f"/page{n}" for n in range(5)] * 2)
 
 
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_nor_of_those_that_have_failed_or_outlived_a_kill(sim, is_killed):
+    site, job = sim.site(RULES, {"*": Answer(status=429)}), sim.folder / "job"
+    starts = [{"url": url, "dont_filter": True} for url in site.urls(5)]
+    crawl = sim.start(starts, JOBDIR=str(job))
+    sim.run(30)
+    if is_killed:
+        job = shutil.copytree(job, sim.folder / "killed")
+    crawl.interrupt()
+    site.answers["*"] = page()
+    assert sorted(sim.crawl(starts, JOBDIR=str(job)).pages) == site.urls(5)
+
+
 def test_a_start_request_that_is_sent_back_is_not_taken_for_its_own_copy(sim):
     site, other = sim.site(RULES, {"/": pause(1800)}), sim.site(RULES)
     job = {"JOBDIR": str(sim.folder / "job")}

@@ -83,7 +83,7 @@ class Job(hooks.OnePerCrawl):
         self._ids = count(1)
         self.strikes: dict[bytes, int] = {}  # The strikes from earlier runs, by fingerprint.
         self._kept: list[int] = []  # The ids of the requests that are left for the next run.
-        self._earlier_starts = EarlierStarts()
+        self._earlier_starts = EarlierStarts(self.file.read)
         self._is_handed_over = False
         self.was_killed = self.file.path.exists()
         try:
@@ -103,9 +103,9 @@ class Job(hooks.OnePerCrawl):
 
         A start request is left out if the very same one is still queued from an earlier run.
         """
-        row, key = self._row(saved := request.to_dict(spider=self._spider))
-        if self._earlier_starts.take_twin_of(saved):
+        if self._earlier_starts.take_twin_of(saved := request.to_dict(spider=self._spider)):
             return None
+        row, key = self._row(saved)
         self.file.added[row.id] = row
         return self._enqueue(row.id, key, row.rank, row.is_start, request)
 
@@ -114,8 +114,9 @@ class Job(hooks.OnePerCrawl):
 
     def claim(self, id: int) -> Request:
         """Load a request that has left its queue."""
-        self._earlier_starts.left_queue(id)
-        return self.load(id)
+        request = self.load(id)
+        self._earlier_starts.left_queue(id, request.url, request.body)
+        return request
 
     def keep(self, id: int) -> None:
         self._kept.append(id)
@@ -211,6 +212,8 @@ class Job(hooks.OnePerCrawl):
         in_memory = (row[:5] for row in self.file.added.values())
         for id, origin, slot, rank, is_start in chain(in_file, in_memory):
             self._enqueue(id, QueueKey(site_of(origin or ""), slot), rank, bool(is_start))
+            if is_start and self.was_killed and (saved := outline_of(self.file.read(id))):
+                self._earlier_starts.add(id, saved)
         self.file.copies = copies
         if not self.file.added:
             self.commit()
@@ -219,7 +222,7 @@ class Job(hooks.OnePerCrawl):
         (self._files.directory / "active.json").unlink(missing_ok=True)
 
     def _saved_rows(self, paths: list[Path]) -> Iterator[Row]:
-        self._earlier_starts = EarlierStarts()
+        self._earlier_starts = EarlierStarts(self.file.read)
         for saved, data in chain.from_iterable(map(self._files.read, paths)):
             row, _ = self._row(saved, data)
             self._earlier_starts.add(row.id, saved)
