@@ -6,12 +6,14 @@ shortens a wait, and never brings a fetch forward.
 
 import heapq
 import math
+import random
 from collections import OrderedDict
 from itertools import count
 
 from .rules.rules import Rules
 
 MAX_CACHED_BYTES = 100_000_000
+SHARE_OF_REREAD_FILES_KEPT = 1 / 8
 REREAD_BYTES_PER_SECOND = 700_000  # Parsing that much takes about a tenth of the time.
 
 
@@ -39,9 +41,10 @@ class Memory:
         while len(self._cached) >= self._cache_size or self._cached_bytes > MAX_CACHED_BYTES:
             self._evict(next(iter(self._cached)))
         self._cached[origin] = rules
-        # Sites are crawled in turn. If each re-read file evicted the next site's, the cache would
-        # never hit.
-        self._cached.move_to_end(origin, last=not was_evicted)
+        # Sites are crawled in turn, so if each re-read file stayed it would evict the next site's.
+        # Some must stay, or the files of finished sites would never leave.
+        stays = not was_evicted or random.random() < SHARE_OF_REREAD_FILES_KEPT
+        self._cached.move_to_end(origin, last=stays)
         self._count_bytes(rules, 1)
 
     def note_use(self, origin: object) -> None:

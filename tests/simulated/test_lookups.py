@@ -92,6 +92,18 @@ def test_files_that_do_not_all_fit_are_not_all_parsed_again(sim, parsed, monkeyp
     assert len(parsed) < 100
 
 
+def test_files_that_are_read_again_displace_those_of_finished_sites(sim, parsed):
+    lasting = [sim.site(f"{paced(10)}# lasting {number}") for number in range(5)]
+    brief = [sim.site(f"{RULES}# brief {number}") for number in range(20)]
+    crawl = sim.start(
+        [url for site in lasting for url in site.urls(100)], ROBOTS_PLUS_CACHE_SIZE=10
+    )
+    sim.run(1)
+    add_to(crawl, [site.url() for site in brief])
+    assert len(crawl.finish().pages) == 520
+    assert len(parsed) < 100
+
+
 def test_the_size_of_the_cache_bounds_the_files_of_sites_that_are_queued(sim):
     def count_files():
         gc.collect()
