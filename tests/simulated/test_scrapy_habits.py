@@ -218,7 +218,8 @@ def test_a_few_files_on_another_host_do_not_hold_up_their_site(sim, robots, answ
     assert len(shop.paths) == 201
 
 
-def test_requests_that_cannot_be_copied_are_sent(sim):
+@pytest.mark.parametrize("has_cache", [False, True])
+def test_requests_that_cannot_be_copied_are_sent(sim, has_cache):
     class WithToken(Request):
         def __init__(self, *arguments, **options):
             super().__init__(*arguments, headers={"X-Token": options.pop("token")}, **options)
@@ -227,7 +228,9 @@ def test_requests_that_cannot_be_copied_are_sent(sim):
         def request(self, url):
             return WithToken(url, token="secret")
 
-    assert len(sim.crawl(sim.site(RULES).urls(10), spidercls=Sending).pages) == 10
+    cache = {"HTTPCACHE_ENABLED": has_cache, "HTTPCACHE_DIR": str(sim.folder)}
+    site = sim.site(paced(1), {"/page0": pause(5)})
+    assert len(sim.crawl(site.urls(10), spidercls=Sending, RETRY_TIMES=0, **cache).pages) == 9
 
 
 def test_pages_do_not_run_far_ahead_of_media_that_are_merely_slow(sim):

@@ -44,8 +44,9 @@ class HttpCache(hooks.OnePerCrawl):
         """Whether the cache will answer or drop a page's request, if that gets as far as it."""
         if not (cache := self.middleware) or page.meta.get("dont_cache"):
             return False
-        page = page.copy()  # A policy remembers a request's headers, which middlewares add to.
-        with suppress(Exception):  # Scrapy's middleware will report the storage's error.
+        # Some subclasses of Request cannot be copied, and Scrapy will report a storage's error.
+        with suppress(Exception):
+            page = page.copy()  # A policy remembers a request's headers, which middlewares add to.
             if cache.policy.should_cache_request(page):
                 if (copy := cache.storage.retrieve_response(self._spider, page)) is None:
                     return self.is_offline
