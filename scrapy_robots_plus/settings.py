@@ -40,6 +40,7 @@ class StockPace(NamedTuple):
     first_delay: float  # AutoThrottle keeps this delay until the site has served a page.
     concurrency: int
     tries: int
+    retried_statuses: frozenset[int]
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Config:
     signature_form: str = "string"
     waives_robots_txt: bool = False  # A crawl takes this from ROBOTSTXT_OBEY.
     download_timeout: float = 0  # A crawl takes this from DOWNLOAD_TIMEOUT.
-    stock_pace: StockPace | None = None  # Only a crawl has this.
+    stock_pace: Callable[[Site], StockPace] | None = None  # Only a crawl has this.
     # No setting gives this. It is true at `scrapy shell` or `fetch`, where a person waits.
     interactive: bool = False
     # No setting gives this either. It is true in a client, and false in a crawl.

@@ -114,13 +114,14 @@ class Host:
 
         Stock Scrapy rides out an outage that ends before its queue has had its last tries.
         """
-        if (stock := self._config.stock_pace) is None:
+        if self._config.stock_pace is None:
             return 1
+        stock = self._config.stock_pace(self.site)
         status = (outage.last and outage.last.status) or 0  # 0 stands for a network error.
         delay = max(stock.delay, 0 if self.has_served else stock.first_delay)
         seconds_to_fail = outage.failed_at - outage.tried_at if status else 0
         each_try = max(SLOT_JITTER * delay, seconds_to_fail / stock.concurrency)
-        is_retried = status in (0, 408, 429) or status >= 500
+        is_retried = not status or status in stock.retried_statuses
         return max(1, each_try * (stock.tries if is_retried else 1))
 
     def wait_for_turn(self, request: InLine, now: float) -> Wait | None:

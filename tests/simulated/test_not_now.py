@@ -32,6 +32,8 @@ TEMPLATE = {"DOWNLOAD_DELAY": 1, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
         (TEMPLATE, Answer(status=429), 5, 200),
         ({"AUTOTHROTTLE_ENABLED": True}, DOWN, 0, 400),
         ({}, Answer(status=504, after=30), 1, 400),
+        ({"DOWNLOAD_SLOTS": {"site0.test": {"delay": 1}}}, DOWN, 5, 200),
+        ({**TEMPLATE, "RETRY_HTTP_CODES": [430]}, Answer(status=430), 5, 200),
     ],
 )
 def test_an_outage_that_stock_scrapy_would_ride_out_loses_no_page(

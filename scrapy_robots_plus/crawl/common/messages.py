@@ -3,6 +3,7 @@
 import logging
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -37,17 +38,19 @@ def config_of(crawler: Crawler) -> Config:
         Config.from_settings(crawler.settings),
         waives_robots_txt=not obeys_robots_txt(crawler.settings),
         download_timeout=crawler.settings.getfloat("DOWNLOAD_TIMEOUT"),
-        stock_pace=_stock_pace(crawler.settings),
+        stock_pace=lru_cache(maxsize=1024)(partial(_stock_pace, crawler.settings)),
     )
 
 
-def _stock_pace(settings: BaseSettings) -> StockPace:
+def _stock_pace(settings: BaseSettings, site: Site) -> StockPace:
+    slot = settings.getdict("DOWNLOAD_SLOTS").get(site.host, {})
     is_throttled = settings.getbool("AUTOTHROTTLE_ENABLED")
     return StockPace(
-        delay=settings.getfloat("DOWNLOAD_DELAY"),
+        delay=slot.get("delay", settings.getfloat("DOWNLOAD_DELAY")),
         first_delay=settings.getfloat("AUTOTHROTTLE_START_DELAY") if is_throttled else 0,
-        concurrency=max(settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"), 1),
+        concurrency=slot.get("concurrency", settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN")) or 1,
         tries=1 + settings.getint("RETRY_TIMES") if settings.getbool("RETRY_ENABLED") else 1,
+        retried_statuses=frozenset(map(int, settings.getlist("RETRY_HTTP_CODES"))),
     )
 
 
