@@ -22,7 +22,8 @@ class Blocking:
     def __init__(self) -> None:
         self.lock, self.sleepers = Lock(), Sleepers()
         self.now, self.date = time.monotonic, time.time
-        self._background: Thread | None = None
+        self.caller: Callable[[], object] = get_ident
+        self._is_working = False
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         with self.lock:
@@ -57,17 +58,19 @@ class Blocking:
         await work()
 
     def keep_running(self, work: Callable[[], Awaitable[None]]) -> None:
-        # The thread is gone after `close`.
-        if not (self._background and self._background.is_alive()):
-            self._background = Thread(target=self.run, args=(work(),), daemon=True)
-            self._background.start()
+        if not self._is_working:
+            Thread(target=self.run, args=(self._work(work),), daemon=True).start()
+            self._is_working = True
+
+    async def _work(self, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await work()
+        finally:
+            self._is_working = False
 
     def call(self, function: Callable[[], T]) -> T:
         with self.lock:
             return function()
-
-    def caller(self) -> object:
-        return get_ident()
 
     async def sleep(self, seconds: float) -> None:
         self.unlocked(time.sleep, seconds)

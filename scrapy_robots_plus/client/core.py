@@ -38,13 +38,13 @@ from .download import Answer, Downloader, OwnFault, Timeout, Transport, login_in
 logger = logging.getLogger(__name__)
 
 WORTH_A_WARNING_SECONDS = 10.0
-_LINE_ENDS = frozenset("\r\n\0")
 
 
 class Runtime(Clock, Protocol):
     """What the core needs of the program that it runs in: threads, or an event loop."""
 
     sleepers: Sleepers
+    caller: Callable[[], object]  # Gives the current thread or task.
 
     def calls_to(self, store: Store) -> StoreCalls: ...
 
@@ -59,9 +59,6 @@ class Runtime(Clock, Protocol):
 
     def keep_running(self, work: Callable[[], Awaitable[None]]) -> None:
         """Start the background work, unless it is running."""
-
-    def caller(self) -> object:
-        """The current thread or task."""
 
 
 class OwnLimit(Enum):
@@ -98,7 +95,7 @@ class Core:
         return bool(self.exchanges or self.turns or self.runtime.sleepers.by_subject)
 
     def new_state(self, site: Site, agent: str, url: str) -> RequestState:
-        if not (isinstance(agent, str) and _LINE_ENDS.isdisjoint(agent)):
+        if not isinstance(agent, str) or "\r" in agent or "\n" in agent or "\0" in agent:
             raise ValueError(f"not a valid User-Agent: {agent!r}")
         self.downloader.first_site = self.downloader.first_site or site
         if self.config.sites and self.config.sites.path:
@@ -199,12 +196,9 @@ class Core:
         site, caller = require_site(str(url)), self.runtime.caller()
         if self.config.ignores(site):
             return False
-        request_states = [one for one in self.turns if one.origin.site == site]
-        if not request_states:
+        if not (states := [one for one in self.turns if one.origin.site == site]):
             raise RuntimeError(f"call answered() within a turn for {site.origin}")
-        state = max(
-            request_states, key=lambda one: (self.turns[one] == caller, one.url == str(url))
-        )
+        state = max(states, key=lambda one: (self.turns[one] == caller, one.url == str(url)))
         state.received(stated_size(status, headers))
         failed = self.replies.answered(state, status, by_name(headers.items()), Sent)
         return failed is not None and failed.failure.had_no_effect

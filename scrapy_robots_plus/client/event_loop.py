@@ -21,6 +21,7 @@ class EventLoop:
 
     def __init__(self) -> None:
         self.now, self.date = time.monotonic, time.time
+        self.caller: Callable[[], object] = asyncio.current_task
         self.loop = asyncio.get_running_loop()
         self._threads = ThreadPoolExecutor(MOST_THREADS, "robots-plus")
         self.sleepers = Sleepers()
@@ -63,9 +64,6 @@ class EventLoop:
     def keep_running(self, work: Callable[[], Awaitable[None]]) -> None:
         if self._background is None or self._background.done():
             self._background = self._start(work)
-
-    def caller(self) -> object:
-        return asyncio.current_task()
 
     async def close(self) -> None:
         for task in self._tasks:

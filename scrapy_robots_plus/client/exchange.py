@@ -10,10 +10,10 @@ from urllib.request import Request
 from weakref import WeakKeyDictionary
 
 from ..core.health.attempts import Retry
-from ..core.replies import IDEMPOTENT_METHODS, NOTABLE_HEADERS, NOTABLE_STATUSES, Failed, Sent
+from ..core.replies import IDEMPOTENT_METHODS, NOTABLE_STATUSES, Failed, Sent
 from ..core.request import RequestState
 from ..core.rules.failures import FetchFailure
-from ..core.rules.headers import by_name, joined_cookies
+from ..core.rules.headers import Headers, by_name, joined_cookies
 from ..settings import Config
 from .blocking import Blocking
 from .core import Core, stated_size
@@ -25,7 +25,15 @@ RETRY_TIMES = 2
 LARGEST_ERROR_BODY, LONGEST_ERROR_SECONDS = 1_000_000, 2.0
 RETRY_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 522, 524})  # These are Scrapy's defaults.
 
-Response = TypeVar("Response")
+
+class AnyResponse(Protocol):
+    status_code: int
+
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+
+
+Response = TypeVar("Response", bound=AnyResponse)
 
 # Each request's latest state, for get_directives. As an attribute it would be pickled too.
 request_states: WeakKeyDictionary[Any, RequestState] = WeakKeyDictionary()
@@ -38,7 +46,10 @@ class Call(Transport, Protocol, Generic[Response]):
     url: str
     method: str
     agent: str
-    is_stream: bool  # A body that is a stream cannot be sent twice.
+
+    @property
+    def is_stream(self) -> bool:
+        """A body that is a stream cannot be sent twice."""
 
     def error_for(self, decision: Decision) -> RobotsRefused:
         """The error for a refusal, of a class that the library's own handlers catch too."""
@@ -50,7 +61,7 @@ class Call(Transport, Protocol, Generic[Response]):
         self, more_headers: Mapping[str, str], exchange: "Exchange[Any]"
     ) -> Response: ...
 
-    def describe(self, response: Response) -> tuple[int, Mapping[str, str]]: ...
+    def has_notable_header(self, response: Response) -> bool: ...
 
     async def is_block_page(self, response: Response, test: Callable[[object], bool]) -> bool:
         """Put a response to `test`, with its body. A block page is given the status 503."""
@@ -61,7 +72,7 @@ class Call(Transport, Protocol, Generic[Response]):
     def cookies_of(self, response: Response) -> CookieJar:
         """The cookies that a response has set. Call `read` first."""
 
-    async def preload(self, response: Response) -> None:
+    def preload(self, response: Response) -> None:
         """Read the body now, while the request can still be sent again if that breaks off."""
 
     def measure(self, response: Response, received: Callable[[int], None]) -> None:
@@ -104,6 +115,7 @@ class Exchange(Generic[Response]):
     def __init__(self, core: Core, call: Call[Response]) -> None:
         self._core, self._call = core, call
         self._retries, self._has_begun = 0, False
+        self._must_report = False  # The core has yet to hear how the latest try went.
         self._failed: Failed | None = None
         self._cookies: list[str] = []  # A site may refuse until it gets the cookie that it has set.
         self._is_ignored = bool(core.config.ignore_hosts) and core.config.ignores(call.site)
@@ -145,14 +157,16 @@ class Exchange(Generic[Response]):
                 return last
             try:
                 response = await self._send()
-                status, headers = call.describe(response)
+                status = response.status_code
+                is_notable = status in NOTABLE_STATUSES or call.has_notable_header(response)
+                headers = by_name(response.headers.items()) if is_notable else {}
                 is_block_page = core.config.is_refusal is not None and await call.is_block_page(
                     response, core.replies.is_block_page
                 )
                 self.answered(status, headers, is_block_page)
                 has_failed = self._failed is not None or status in RETRY_STATUSES
                 if not (has_failed and self._may_be_resent()):
-                    await call.preload(response)
+                    call.preload(response)
                     if self.state.origin.budget:
                         self._count_bytes(response)
                     return response
@@ -175,7 +189,7 @@ class Exchange(Generic[Response]):
     def _count_bytes(self, response: Response) -> None:
         if self._call.method == "HEAD":
             return
-        if size := stated_size(*self._call.describe(response)):
+        if size := stated_size(response.status_code, response.headers):
             self.state.received(size)
         else:
             self._call.measure(response, self.state.received)
@@ -187,7 +201,8 @@ class Exchange(Generic[Response]):
             state = replace(state, history=self.state.history, counted_at=-math.inf)
         self.state = state
         await self._core.take_turn(state, call, MOST_IN_FLIGHT)
-        request_states[call.request], self._failed, self._has_begun = state, None, True
+        request_states[call.request], self._failed = state, None
+        self._has_begun = self._must_report = True
 
     def _send(self) -> Awaitable[Response]:
         call, signer = self._call, self._core.downloader.signer
@@ -201,23 +216,15 @@ class Exchange(Generic[Response]):
 
     # urllib3's own retries call these three methods for each try.
 
-    def answered(
-        self, status: int, headers: Mapping[str, str], is_block_page: bool = False
-    ) -> None:
-        if self._is_ignored or self._is_reported:
-            return
-        has_notable_header = not NOTABLE_HEADERS.isdisjoint(map(str.lower, headers))
-        notable = (
-            by_name(headers.items()) if status in NOTABLE_STATUSES or has_notable_header else {}
-        )
-        self._failed = self._core.replies.answered(
-            self.state, status, notable, self._sent, is_block_page
-        )
+    def answered(self, status: int, headers: Headers, is_block_page: bool = False) -> None:
+        if self._must_report:
+            self._must_report, replies = False, self._core.replies
+            self._failed = replies.answered(self.state, status, headers, self._sent, is_block_page)
 
     def failed(self, error: BaseException) -> None:
         """A body that breaks off comes after its answer, and so says nothing about its host."""
-        if not (self._is_ignored or self._is_reported):
-            failure = FetchFailure.from_error(error)
+        if self._must_report:
+            self._must_report, failure = False, FetchFailure.from_error(error)
             self._failed = self._core.replies.failed(self.state, self._sent(), failure)
 
     async def take_another_turn(self) -> None:
@@ -225,10 +232,6 @@ class Exchange(Generic[Response]):
             self._core.end(self.state)
             self._retries += 1
             await self._take_turn()
-
-    @property
-    def _is_reported(self) -> bool:
-        return self.state.status is not None or self._failed is not None
 
     def _sent(self) -> Sent:
         allowed = 0 if self._call.is_stream else RETRY_TIMES

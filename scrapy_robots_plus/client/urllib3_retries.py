@@ -11,6 +11,7 @@ from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 from urllib3.exceptions import ProxyError, SSLError
 
+from ..core.rules.headers import by_name
 from .blocking import Blocking
 from .exchange import Exchange
 
@@ -64,7 +65,7 @@ class _InTurns(Retry):
                 return _NO_RETRIES.increment(*arguments, **outcome)
             with current.runtime.lock:
                 if response:
-                    exchange.answered(response.status, response.headers)
+                    exchange.answered(response.status, by_name(response.headers.items()))
                 elif error and not isinstance(error, (ProxyError, SSLError)):
                     exchange.failed(error)
         return super().increment(*arguments, **outcome)

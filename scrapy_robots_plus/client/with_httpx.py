@@ -11,6 +11,7 @@ from threading import Event
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from ..core.replies import NOTABLE_RAW_HEADERS
 from ..core.rules.bodies import Reply, bounded_reply
 from ..core.rules.headers import by_name
 from ..robotstxt.paths import path_of
@@ -62,14 +63,12 @@ def protect(http: Any, client: Any, library: Any) -> None:
             "Install httpx 0.27 to 0.29 or httpx2, or upgrade scrapy-robots-plus"
         )
 
-    def original(url: Any) -> Any:
-        return type(http)._transport_for_url(http, url)  # A mock may replace that method later.
-
     # Naming the agent here costs less than renaming it in each request.
     if http.headers.get("User-Agent") in (_own_agent_of(library), _agents_given.get(http, "")):
         http.headers["User-Agent"] = _agents_given[http] = client.user_agent
-    setup = Setup(library, client, lambda url: original(library.URL(url)), http)
-    http._transport_for_url = lambda url: protected(original(url), setup)
+    cls = type(http)  # The method is looked up for each URL, since a mock may replace it later.
+    setup = Setup(library, client, lambda url: cls._transport_for_url(http, library.URL(url)), http)
+    http._transport_for_url = lambda url: protected(cls._transport_for_url(http, url), setup)
 
 
 @cache
@@ -165,7 +164,10 @@ class _Call(ABC):
         self.agent: str = request.headers.get("User-Agent", "")
         if self.agent in ("", _own_agent_of(self._library)):
             self.agent = request.headers["User-Agent"] = self._setup.client.user_agent
-        self.is_stream = not isinstance(request.stream, self._library.ByteStream)
+
+    @property
+    def is_stream(self) -> bool:
+        return not isinstance(self.request.stream, self._library.ByteStream)
 
     @property
     def headers(self) -> Mapping[str, str]:
@@ -192,8 +194,8 @@ class _Call(ABC):
         is_the_proxys = has_no_connection and _proxy_of(transport) is not None
         return is_the_proxys or isinstance(error, (library.PoolTimeout, library.ProxyError))
 
-    def describe(self, response: Any) -> tuple[int, Mapping[str, str]]:
-        return response.status_code, response.headers
+    def has_notable_header(self, response: Any) -> bool:
+        return not NOTABLE_RAW_HEADERS.isdisjoint(map(bytes.lower, dict(response.headers.raw)))
 
     def cookies_of(self, response: Any) -> Any:
         return response.cookies.jar
@@ -210,7 +212,7 @@ class _Call(ABC):
         if self._setup.http:
             self._setup.http.cookies.extract_cookies(response)
 
-    async def preload(self, response: Any) -> None:
+    def preload(self, response: Any) -> None:
         """A transport is not told whether its caller wants a stream."""
         return
 
@@ -231,8 +233,6 @@ class _Call(ABC):
     def _with(self, more_headers: Mapping[str, str]) -> Any:
         """The request with more headers. It is a copy, since a redirect inherits the original's."""
         given = self.request
-        if not more_headers:
-            return given
         request = self._library.Request(
             given.method,
             given.url,
@@ -295,8 +295,8 @@ class _Call(ABC):
 
 class _BlockingCall(_Call):
     async def send(self, more_headers: Mapping[str, str], exchange: Exchange[Any]) -> Any:
-        runtime = self._setup.client.runtime
-        return runtime.unlocked(self._transport.handle_request, self._with(more_headers))
+        request = self._with(more_headers) if more_headers else self.request
+        return self._setup.client.runtime.unlocked(self._transport.handle_request, request)
 
     async def is_block_page(self, response: Any, test: Callable[[object], bool]) -> bool:
         def is_block_page() -> bool:
@@ -333,7 +333,8 @@ class _BlockingCall(_Call):
 
 class _AsyncCall(_Call):
     async def send(self, more_headers: Mapping[str, str], exchange: Exchange[Any]) -> Any:
-        return await self._transport.handle_async_request(self._with(more_headers))
+        request = self._with(more_headers) if more_headers else self.request
+        return await self._transport.handle_async_request(request)
 
     async def is_block_page(self, response: Any, test: Callable[[object], bool]) -> bool:
         async with aclosing(response.stream) as stream:

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from http.cookiejar import CookieJar
 from threading import Event
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import requests
 from requests import PreparedRequest, Response
@@ -18,6 +18,7 @@ from requests.hooks import dispatch_hook
 from requests.structures import CaseInsensitiveDict
 from requests.utils import default_user_agent, get_environ_proxies, select_proxy
 
+from ..core.replies import NOTABLE_HEADERS
 from ..core.rules.bodies import Reply
 from ..urls import site_of, without_password
 from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
@@ -118,7 +119,7 @@ class _Protected:
         return self.client.runtime.run(exchange.run())
 
     def send_unchecked(
-        self, request: PreparedRequest, exchange: Exchange[Any] | None = None, **options: Any
+        self, request: PreparedRequest, options: Any, exchange: Exchange[Any] | None = None
     ) -> Response:
         have_retries_take_turns(self.adapter)
         token = sending.set(Sending(request, exchange, self.client.runtime))
@@ -143,9 +144,12 @@ class _Call:
         self.site, self.agent = site, _text(request.headers.get("User-Agent", _DEFAULT_AGENT))
         if self.agent == _DEFAULT_AGENT:
             self.agent = request.headers["User-Agent"] = protected.client.user_agent
-        self.is_stream = not isinstance(request.body or b"", (bytes, str))
         proxies = options.get("proxies")
         self.proxy = select_proxy(self.url, proxies) if proxies else None
+
+    @property
+    def is_stream(self) -> bool:
+        return not isinstance(self.request.body or b"", (bytes, str))
 
     @property
     def headers(self) -> Mapping[str, str]:
@@ -164,16 +168,17 @@ class _Call:
         if more_headers:
             request = request.copy()
             request.headers.update(more_headers)
-        send = partial(self._protected.send_unchecked, request, exchange, **self._options)
+        send = self._protected.send_unchecked
         try:
-            response: Any = self._runtime.unlocked(send)
+            response = self._runtime.unlocked(send, request, self._options, exchange)
         except RobotsRefused as refused:  # One of urllib3's retries was refused.
             raise self.error_for(refused.decision) from None
         # Digest authentication resends `response.request` through `response.connection`.
-        response.request, response.connection = self.request, self._protected
-        return cast(Response, response)
+        response.request = self.request
+        response.connection = self._protected  # type: ignore[assignment]
+        return response
 
-    async def preload(self, response: Response) -> None:
+    def preload(self, response: Response) -> None:
         may_be_read_raw = self._options.get("stream") or self.request.hooks["response"]
         if response.status_code < 300 and not may_be_read_raw:
             self._runtime.unlocked(getattr, response, "content")
@@ -193,8 +198,8 @@ class _Call:
     def cookies_of(self, response: Response) -> CookieJar:
         return response.cookies
 
-    def describe(self, response: Response) -> tuple[int, Mapping[str, str]]:
-        return response.status_code, response.headers
+    def has_notable_header(self, response: Response) -> bool:
+        return not NOTABLE_HEADERS.isdisjoint(map(str.lower, response.headers))
 
     async def is_block_page(self, response: Response, test: Callable[[object], bool]) -> bool:
         if is_block_page := self._runtime.unlocked(test, response):
@@ -231,8 +236,9 @@ class _Call:
         elif digest := self._digest():
             request.prepare_auth(HTTPDigestAuth(digest.username, digest.password))
         try:
-            response = route.send_unchecked(request, **options)
-            vars(response)["connection"] = SimpleNamespace(send=route.send_unchecked)
+            response = route.send_unchecked(request, options)
+            resender = SimpleNamespace(send=lambda again, **how: route.send_unchecked(again, how))
+            vars(response)["connection"] = resender
             response = dispatch_hook("response", request.hooks, response, **options)
         except ProxyError as error:
             raise OwnFault(error) from None

@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 IDEMPOTENT_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
 NOTABLE_STATUSES = STATUSES | MAY_NAME_A_TIME | {500}
 NOTABLE_HEADERS = frozenset({*QUOTA_HEADERS, *CHALLENGE_HEADERS})
+NOTABLE_RAW_HEADERS = frozenset(name.encode() for name in NOTABLE_HEADERS)
 
 
 class Sent(NamedTuple):

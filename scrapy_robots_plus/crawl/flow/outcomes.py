@@ -9,7 +9,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from ...core.health.attempts import Retry
-from ...core.replies import NOTABLE_HEADERS, NOTABLE_STATUSES, Failed, Replies, Sent
+from ...core.replies import NOTABLE_RAW_HEADERS, NOTABLE_STATUSES, Failed, Replies, Sent
 from ...core.request import RequestState
 from ...core.rules.failures import STATUSES, FetchFailure
 from ...core.rules.headers import Headers
@@ -24,7 +24,6 @@ from .health_checks import HealthChecks
 from .retries import Retries
 
 _NOT_SERVED = STATUSES | {500, None}
-_NOTABLE_HEADERS = frozenset(name.encode() for name in NOTABLE_HEADERS)
 
 
 class Outcomes:
@@ -49,7 +48,7 @@ class Outcomes:
         if state.origin.budget:
             state.received(size_of(response))
         is_block_page = self._knows_block_pages and self._is_block_page(request, response)
-        has_notable_header = not _NOTABLE_HEADERS.isdisjoint(map(bytes.lower, response.headers))
+        has_notable_header = not NOTABLE_RAW_HEADERS.isdisjoint(map(bytes.lower, response.headers))
         is_notable = status in NOTABLE_STATUSES or has_notable_header
         headers = plain_headers(response.headers) if is_notable else {}
         if not state.origin.host.has_served:
