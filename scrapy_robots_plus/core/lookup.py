@@ -162,9 +162,7 @@ class Lookup:
     def _save(self, key: str, file: FetchedFile) -> None:
         # Keep the file long past its expiry, as the stale copy for an outage.
         kept = max(self._config.cache_ttl, LONGEST_KEPT)
-        if (
-            not file.is_behind_gate
-        ):  # Each process must pass the gate, or its pages lack the cookie.
+        if not file.is_behind_gate:  # Each process must pass a gate itself, to get its cookie.
             self._store.tell(self._key, lambda store: store.save(key, file, kept))
         if self._cache and key == self._key:
             self._cache.save(self._origin.site, file)

@@ -22,7 +22,7 @@ class EarlierStarts:
 
     def add(self, id: int, saved: Saved) -> None:
         if _is_unfiltered_start(saved):
-            self._ids.setdefault(hash((saved["url"], saved["body"])), {})[id] = None
+            self._ids.setdefault(hash((saved["url"], saved.get("body"))), {})[id] = None
 
     def left_queue(self, id: int, url: str, body: bytes) -> None:
         """The request may come back as it is, and must not be taken for its own twin."""
