@@ -168,7 +168,7 @@ def _build_flow(
     checks = HealthChecks(sharing, replies, wakeups, backlog, fetcher)
     retries, progress = Retries(crawler), Progress(crawler, sites, wakeups)
     outcomes = Outcomes(crawler, replies, retries, checks, fetcher.resolver)
-    waits = Waits(sharing, States(crawler, sharing, retries), stopping, lookups, progress)
+    waits = Waits(sharing, States(crawler, sharing, retries), stopping, lookups, progress, cache)
     others = OtherClients(sharing, waits, outcomes)
     handlers = Handlers(crawler, fetcher, _SendFeatures(crawler, sharing, waits, outcomes).wrap)
     flow = Flow(

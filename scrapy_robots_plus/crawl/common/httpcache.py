@@ -36,7 +36,7 @@ class HttpCache(hooks.OnePerCrawl):
         self._spider, self._max_size = crawler.spider, config_of(crawler).max_size
         # A middleware ahead of the cache may visit sites by itself, unless the user replays.
         has_rival = hooks.may_be_answered_ahead_of(hooks.engine_of(crawler), HttpCacheMiddleware)
-        self._is_asked_first = self.is_offline or not has_rival
+        self.is_asked_first = self.middleware is not None and (self.is_offline or not has_rival)
 
     # Pages
 
@@ -54,7 +54,7 @@ class HttpCache(hooks.OnePerCrawl):
         return False
 
     def is_sure_to_answer(self, page: Request) -> bool:
-        return self._is_asked_first and self.answers(page)
+        return self.is_asked_first and self.answers(page)
 
     def gives_stale_copy(self, page: Request, failure: FetchFailure) -> bool:
         """Whether the cache answers this failure with the copy that it was to revalidate."""

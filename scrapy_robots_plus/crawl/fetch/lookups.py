@@ -48,7 +48,7 @@ class Lookups:
     ) -> None:
         self._crawler, self._sharing, self._sites = crawler, sharing, sharing.sites
         self._wakeups, self._fetcher, self._observers = wakeups, fetcher, observers_of(crawler)
-        self.cache = HttpCache.of(crawler)
+        self._cache = HttpCache.of(crawler)
         # Called with the host that an origin has left.
         self.on_moved: Callable[[Host], None] = lambda host: None
         self.on_found: Callable[[Origin], None] = lambda origin: None
@@ -110,7 +110,7 @@ class Lookups:
             await self._sharing.place(origin, requests[0].meta.get("proxy"), resolve)
             self.on_moved(named)
         fetch = partial(self._fetch, origin, requests)
-        lookup = Lookup(self._sharing, state, fetch, self.cache)
+        lookup = Lookup(self._sharing, state, fetch, self._cache)
         new_rules = await lookup.run()
         if current := origin.rules():
             self.on_found(origin)

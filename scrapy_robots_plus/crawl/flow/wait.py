@@ -15,6 +15,7 @@ from ...core.request import RequestState
 from ...core.rules.rules import Denial
 from ...core.sharing import Sharing
 from ...core.waiting import Waiter, wait_until_allowed
+from ..common.httpcache import HttpCache
 from ..common.messages import PAUSED_PATHS, copy_for_scheduler
 from ..common.wakeups import Closing, OwnLimit
 from ..fetch.lookups import Lookups
@@ -34,17 +35,16 @@ class Waits:
         stopping: Stopping,
         lookups: Lookups,
         progress: Progress,
+        cache: HttpCache,
     ) -> None:
         self.states, self.capacity, self.lookups = states, stopping.capacity, lookups
-        self._sharing, self.now = sharing, sharing.clock.now
+        self._sharing, self._cache, self.now = sharing, cache, sharing.clock.now
         self._wakeups, self._stopping, self._progress = self.capacity.wakeups, stopping, progress
 
     async def for_rules(self, download: Download, state: RequestState) -> None:
         answer = state.decide(self.now(), needs_turn=False)
         # An HTTP cache that is replayed without this robots.txt answers the request, or drops it.
-        is_offline = answer is FETCH_RULES and self.lookups.cache.is_replayed_without(
-            state.origin.site
-        )
+        is_offline = answer is FETCH_RULES and self._cache.is_replayed_without(state.origin.site)
         if not (answer is SEND or is_offline):
             await self._until_allowed(download, state, needs_turn=False)
 

@@ -179,7 +179,7 @@ class Dispatcher:
 
     def _is_next_cached(self, queue: Queued) -> bool:
         """Whether the queue's next request will not reach its site, and so need not wait."""
-        request = queue.peek() if self._cache.middleware else None
+        request = queue.peek() if self._cache.is_asked_first else None
         return request is not None and self._cache.is_sure_to_answer(request)
 
 
