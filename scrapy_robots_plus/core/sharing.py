@@ -76,6 +76,7 @@ class Lease:
         def take(turn: Document, now: float) -> tuple[TimeLeft | None, bool]:
             is_shared = any(not one.startswith(self._sharing.id) for one in leases.tokens(turn))
             if is_agreed:
+                turn.pop("longer", None)
                 leases.shorten(turn, delay)
             return leases.take(
                 turn, now, token=self._token, delay=delay, max_delay=max_delay

@@ -399,3 +399,21 @@ def test_a_copy_that_must_be_revalidated_is_not_replaced_by_a_failure(sim, cache
         assert sim.crawl([site.url()], **cache, **REVALIDATING).pages == [site.url()]
         sim.run(100)
     assert len(site.paths) == 3
+
+
+def test_a_very_long_delay_binds_only_the_crawls_that_it_is_asked_of(sim):
+    site = sim.site(f"User-agent: slow\nCrawl-delay: 3600\nAllow: /\n\n{paced(2)}")
+    assert len(sim.crawl([site.url("/first")], USER_AGENT="slow").pages) == 1
+    assert len(sim.crawl(site.urls(5)).pages) == 5
+    assert min(site.gaps) >= 2
+    sim.run(3000)
+    assert sim.crawl([site.url("/early")], USER_AGENT="slow").reasons == ["delay_too_long"]
+    sim.run(600)
+    assert len(sim.crawl([site.url("/in-time")], USER_AGENT="slow").pages) == 1
+
+
+def test_nor_does_one_that_the_site_has_lowered(sim):
+    site = sim.site([paced(86400), paced(2)])
+    sim.crawl([site.url()])
+    assert len(sim.crawl(site.urls(5)).pages) == 5
+    assert min(site.gaps) >= 2

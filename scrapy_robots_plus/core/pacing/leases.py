@@ -28,6 +28,8 @@ def take(
     turn: Document, now: float, *, token: str, delay: float, max_delay: float
 ) -> TimeLeft | None:
     """Give `token` the turn, or say when to ask again."""
+    if longer := _set_apart_long_delay(turn, now, delay, max_delay):
+        return longer
     # If the store's clock was set back, no wait is left longer than it was at its start.
     longest = turn.get("delay", 0) + (LEASE if turn.get("holder") else 0)
     turn["free_at"] = min(turn.get("free_at", 0), now + longest)
@@ -51,8 +53,24 @@ def take(
         wait = TimeLeft(left, turn["delay"])
     if wait.length <= max_delay:
         waiting[token] = now + wait.seconds + _LATENESS_ALLOWED
-    turn.update(line=waiting, expires_at=max([now + left, *waiting.values()]))
+    turn["line"] = waiting
+    _keep(turn)
     return wait
+
+
+def _set_apart_long_delay(
+    turn: Document, now: float, delay: float, max_delay: float
+) -> TimeLeft | None:
+    """A delay that is too long to wait for binds only those who are asked for such a delay too.
+
+    Otherwise another agent's delay, or one that the site has lowered, would drop a whole crawl.
+    """
+    if not turn.get("holder") and delay <= max_delay < turn.get("delay", 0):
+        turn["longer"] = turn["free_at"], turn["delay"]
+        shorten(turn, delay)
+    free_at, length = turn.get("longer", (0, 0))
+    is_bound = now < free_at and not delay <= max_delay < length
+    return TimeLeft(min(free_at - now, length), length) if is_bound else None
 
 
 def shorten(turn: Document, delay: float) -> None:
@@ -99,4 +117,10 @@ def merge(turn: Document, other: Document) -> None:
 
 
 def _free_at(turn: Document, when: float, delay: float) -> None:
-    turn.update(free_at=when, delay=delay, expires_at=max([when, *turn.get("line", {}).values()]))
+    turn.update(free_at=when, delay=delay)
+    _keep(turn)
+
+
+def _keep(turn: Document) -> None:
+    longer_until, _ = turn.get("longer", (0, 0))
+    turn["expires_at"] = max([turn["free_at"], longer_until, *turn.get("line", {}).values()])
