@@ -10,7 +10,7 @@ from scrapy_robots_plus.cli import main
 from scrapy_robots_plus.crawl.reports import sites
 
 from ..lab import ADDON, Answer, links, page
-from ..lab.answers import DOWN, RULES, paced, pause
+from ..lab.answers import CHALLENGE, DOWN, RULES, paced, pause
 from ..lab.limiters import FixedWindow, TokenBucket
 
 
@@ -220,3 +220,10 @@ def test_the_time_left_ends_with_the_budget(sim):
     crawl = sim.start(site.urls(900), ROBOTS_PLUS_SITES={"*": {"max_pages": 10}})
     sim.run(25)
     assert [row.seconds_left for row in get_sites(crawl.crawler)] == [70]
+
+
+@pytest.mark.parametrize("failure", [CHALLENGE, Answer(status=408)], ids=["challenge", "408"])
+def test_a_failure_does_not_count_as_fetched(sim, failure):
+    site = sim.site(RULES, {"*": failure, "/page0": page(), "/page1": Answer(status=403)})
+    (row,) = get_sites(sim.crawl(site.urls(20)).crawler)
+    assert row.fetched == 2

@@ -23,7 +23,7 @@ from .download import Download
 from .health_checks import HealthChecks
 from .retries import Retries
 
-_NOT_SERVED = STATUSES | {500, None}
+_NOT_SERVED = STATUSES | {408, 500, None}
 
 
 class Outcomes:
@@ -70,6 +70,8 @@ class Outcomes:
         failed = self._replies.answered(state, status, headers, describe, is_block_page)
         if failed and failed.retry is Retry.AFTER_CHECK and (page := state.request()):
             self._checks.start(state.origin, page)
+        elif state.in_flight and not (failed or status in _NOT_SERVED or state.is_exempt):
+            self._rows.count_fetched(state.origin.site)
         return self._report(state, failed, was_failing) if failed or was_failing else None
 
     def failed(self, download: Download, state: RequestState, error: Exception) -> None:
@@ -82,7 +84,8 @@ class Outcomes:
         held = download.failed
         assert held
         was_failing = state.origin.host.outage is not None
-        failed = self._replies.after_check(state, held.sent, held.failure)
+        if (failed := self._replies.after_check(state, held.sent, held.failure)) is None:
+            self._rows.count_fetched(state.origin.site)
         download.failed = self._report(state, failed, was_failing)
 
     def check_cut_short(self, download: Download) -> None:
@@ -97,8 +100,6 @@ class Outcomes:
             return
         ended_at = self._sharing.clock.now()  # The next delay runs from no earlier than this.
         self._sharing.end(state)
-        if state.status not in _NOT_SERVED and not state.is_exempt:
-            self._rows.count_fetched(state.origin.site)
         for observer in self._observers:
             observer.sent(state, ended_at)
         if state.delay:
