@@ -94,6 +94,11 @@ class Host:
         """Whether a request ignores the host's health and line, as one does after a long guess."""
         return request.is_exempt or (request.given_up and self.is_guessing)
 
+    def spares(self, priority: int) -> bool:
+        """Whether the refusals that requests were given up for say nothing of this priority."""
+        probing = self.health.probing if self.health else None
+        return probing is not None and priority < probing.lowest_denied and not self.is_guessing
+
     def is_next(self, request: InLine) -> bool:
         return self.is_skipped_by(request) or self.gate.is_next(request)
 
@@ -109,20 +114,20 @@ class Host:
         paused_for = max(self.gate.pauses.of_host.until - now, 0)
         return requests * max(delay, self.learned_delay) + paused_for
 
-    def seconds_at_stake(self, outage: Outage) -> float:
-        """What a waiting request adds to the wait: a second, or as long as it would fail in stock.
+    def seconds_in_stock(self, outage: Outage) -> float:
+        """How long stock Scrapy would spend on a request that fails as in this outage.
 
-        Stock Scrapy rides out an outage that ends before its queue has had its last tries.
+        It rides out an outage that ends before its queue has had its last tries.
         """
         if self._config.stock_pace is None:
-            return 1
+            return 0
         stock = self._config.stock_pace(self.site)
         status = (outage.last and outage.last.status) or 0  # 0 stands for a network error.
         delay = max(stock.delay, 0 if self.has_served else stock.first_delay)
         seconds_to_fail = outage.failed_at - outage.tried_at if status else 0
         each_try = max(SLOT_JITTER * delay, seconds_to_fail / stock.concurrency)
         is_retried = not status or status in stock.retried_statuses
-        return max(1, each_try * (stock.tries if is_retried else 1))
+        return each_try * (stock.tries if is_retried else 1)
 
     def wait_for_turn(self, request: InLine, now: float) -> Wait | None:
         gate, is_skipped = self.gate, self.is_skipped_by(request)

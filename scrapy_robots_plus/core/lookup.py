@@ -38,6 +38,7 @@ LARGE_BYTES = 50_000
 TRUSTED_BEFORE_START = 60.0
 LONGEST_WITHHELD = 86400.0
 LONGEST_FOR_A_BAN = 600.0  # An answer that a ban may have caused counts for this long.
+LONGEST_FOR_PAGES = 3600.0  # A failed fetch is made again this long after its pause, at most.
 LONGEST_KEPT = 30 * 86400  # RFC 9309 allows this, in section 2.3.1.4.
 
 
@@ -126,17 +127,18 @@ class Lookup:
             return use(ExtraFile(file.body, file.status), valid_until)
         self._sharing.pause_if_named(outcome)
         if earlier:
-            return use(earlier, now + max(LATER_RETRY, outcome.retry_after or 0))
+            return use(earlier, _next_try_at(outcome, now))
         if outcome.was_put_off:
             return None
         origin.fetch_failed(outcome, now, path)
         has_failed_enough = origin.outage and origin.outage.other_failures >= LEAST_ATTEMPTS
+        empty = ExtraFile(status=outcome.status, error=outcome.cause)
         if outcome.is_users_no or (has_failed_enough and not outcome.says_not_now):
             # Many sites fail on any path that they do not know.
             logger.info("%s gave %s, so it states nothing.", printable(key), outcome.cause)
-            return use(ExtraFile(status=outcome.status, error=outcome.cause))
+            return use(empty)
         if self._does_without():
-            return use(ExtraFile(status=outcome.status, error=outcome.cause), now + LATER_RETRY)
+            return use(empty, _next_try_at(outcome, now))
         return None
 
     def _does_without(self) -> bool:
@@ -238,15 +240,13 @@ class Lookup:
             return self._use(kept, earlier)
         self._sharing.pause_if_named(outcome)
         if earlier:
-            # The pages have waited for this fetch, which may take only a tenth of their time.
-            retry_at = now + max(LATER_RETRY, outcome.retry_after or 0, 10 * (now - started_at))
-            self._origin.put_off_fetch(retry_at, now)
+            self._origin.put_off_fetch(_next_try_at(outcome, now, now - started_at), now)
             return self._use(earlier, earlier)
         self._origin.fetch_failed(outcome, now)
         if outcome.retry_after:
             self._sharing.put_off_fetch(self._origin, outcome.retry_after)
         if self._does_without() and not outcome.is_users_no:
-            self._go_on_without_file(now + max(LATER_RETRY, outcome.retry_after or 0))
+            self._go_on_without_file(_next_try_at(outcome, now))
         return None
 
     async def _public_file(self, earlier: FetchedFile | None, timeout: float) -> FetchedFile | None:
@@ -336,3 +336,9 @@ class Lookup:
         if file.max_age is not None:
             lifetime = min(lifetime, max(file.max_age, SHORTEST_MAX_AGE))
         return self._clock.now() + lifetime - max(self._clock.date() - file.fetched_at, 0)
+
+
+def _next_try_at(failure: FetchFailure, now: float, seconds_taken: float = 0) -> float:
+    """The pages wait for a fetch and for its pause, which may take only a tenth of their time."""
+    pause = failure.retry_after or 0
+    return now + max(LATER_RETRY, min(10 * (seconds_taken + pause), pause + LONGEST_FOR_PAGES))

@@ -150,7 +150,7 @@ class Review:
         group = self._group_of(outage)
         began_at = self._began_at[group]
         # Stock Scrapy would try several sites side by side, so their requests add a second each.
-        seconds_each = origin.host.seconds_at_stake(outage) if is_on_its_own else 1
+        seconds_each = max(origin.host.seconds_in_stock(outage), 1) if is_on_its_own else 1
         end = began_at + max(least, self._requests[group] * seconds_each)
         # Names behind one limiter come back a few at a time, so an idle crawl waits on while any
         # do. A busy crawl does not, since some file there has always just come back.

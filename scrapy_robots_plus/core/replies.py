@@ -168,7 +168,7 @@ class Replies:
         is_asking = not self._is_crawl  # The call that asks may not be in the line yet.
         if not (waiting := max(self._count_waiting(host), is_asking)):
             return False
-        seconds_each = host.seconds_at_stake(host.outage) if host.outage else 1
+        seconds_each = max(host.seconds_in_stock(host.outage), 1) if host.outage else 1
         needs_check = health.review(waiting, seconds_each, host.gate.in_flight, can_check, now)
         if probing.is_sampling and host.outage:
             host.outage.retry_now()

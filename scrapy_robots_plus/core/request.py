@@ -5,7 +5,7 @@ so that the URL is matched once.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -322,16 +322,15 @@ class FetchState(RequestState):
         return None if closure and is_for_robots_txt and not closure.covers_robots_txt else closure
 
 
-def give_up(states: Iterable[RequestState]) -> None:
+def give_up(states: Collection[RequestState]) -> None:
     """The wait has timed out. Deny these requests until their site recovers.
 
     Those whose host is suspended on a guess are sent instead, as in stock Scrapy.
     """
-    origins = set()
+    for host in {state.origin.host for state in states}:
+        host.requests_given_up()
     for state in states:
-        state.given_up = True
-        origins.add(state.origin)
+        state.given_up = state.is_queue or not state.origin.host.spares(state.priority)
         state.origin.host.gate.wake(state)
-    for origin in origins:
+    for origin in {state.origin for state in states}:
         origin.changed()
-        origin.host.requests_given_up()

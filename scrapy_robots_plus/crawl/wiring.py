@@ -164,7 +164,8 @@ def _build_flow(
     wakeups, config, cache = capacity.wakeups, sites.config, HttpCache.of(crawler)
 
     fetcher = Fetcher(crawler, config, wakeups, partial(_prepare_fetch, crawler.settings))
-    lookups, replies = Lookups(crawler, sharing, wakeups, fetcher), Replies(sharing, backlog.count)
+    lookups = Lookups(crawler, sharing, wakeups, fetcher, backlog.count)
+    replies = Replies(sharing, backlog.count)
     checks = HealthChecks(sharing, replies, wakeups, backlog, fetcher)
     retries, progress = Retries(crawler), Progress(crawler, sites, wakeups)
     outcomes = Outcomes(crawler, replies, retries, checks, fetcher.resolver)

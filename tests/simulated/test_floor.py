@@ -14,7 +14,7 @@ from scrapy_robots_plus.crawl.compat import hooks
 
 from ..crawls.common import with_files
 from ..lab import ADDON, MIDDLEWARE, RESET, Answer, links, page
-from ..lab.answers import DOWN, RULES, down_until, paced, pause
+from ..lab.answers import CHALLENGE, DOWN, RULES, TDMREP, TRAINING, down_until, paced, pause
 from ..lab.limiters import FixedWindow, TokenBucket
 from ..lab.site_kinds import Made, behind_a_cache, layered, two_faults, with_broken
 from ..lab.webs import NEW_PROJECT, ONE_WAIT, Web, compare, simulate
@@ -397,3 +397,61 @@ def test_a_banned_proxys_429s_do_not_slow_the_others(sim):
         for number, url in enumerate(site.urls(200))
     ]
     assert "robots_plus/refusals" not in sim.crawl(requests[1:], CONCURRENT_REQUESTS=1).stats
+
+
+@pytest.mark.parametrize("refusal", [CHALLENGE, Answer(status=429)], ids=["challenge", "429"])
+def test_a_refused_section_costs_no_page_of_a_lower_priority(either_sim, refusal):
+    site = either_sim.site(RULES, {f"/cart{number}": refusal for number in range(100)})
+    tiers = [site.url()], site.urls(100, "/cart"), site.urls(200), [site.url("/logout")]
+    requests = [{"url": url, "priority": -5 * n} for n, urls in enumerate(tiers) for url in urls]
+    assert len(either_sim.crawl(requests, CONCURRENT_REQUESTS=1).pages) == 202
+    assert site.paths[-1] == "/logout"
+
+
+def test_but_many_priorities_do_not_keep_a_site_that_refuses_all_from_being_left(sim):
+    site = sim.site(RULES, {"*": Answer(status=429), "/page0": page()})
+    crawl = sim.crawl([{"url": url, "priority": -n} for n, url in enumerate(site.urls(300))])
+    assert crawl.reasons == ["overloaded"] * 299
+    assert len(site.visits) < 120
+
+
+@pytest.mark.parametrize("path", ["/robots.txt", TDMREP])
+def test_a_refresh_that_always_asks_for_a_pause_leaves_time_for_the_pages(sim, path):
+    refusal = Answer(status=429, headers={"Retry-After": 60})
+    site = sim.site(page(RULES, Cache_Control="no-cache"), {TDMREP: "[]"})
+    site.answers[path] = [page(RULES, Cache_Control="no-cache"), refusal]
+    crawl = sim.crawl(site.urls(600), **NEW_PROJECT, **TRAINING)
+    assert len(crawl.pages) == 600
+    assert lasted(crawl) < 1000
+
+
+@pytest.mark.parametrize("has_job", [False, True])
+@pytest.mark.parametrize(("seconds", "errors"), [(30, []), (9999, ["unreachable"] * 20)])
+def test_a_name_counts_as_missing_only_once_stock_would_give_up(sim, seconds, errors, has_job):
+    other, site = sim.site(RULES), sim.site(RULES)
+    name, job = site.origin.removeprefix("http://"), has_job and str(sim.folder / "job")
+    sim.reactor.callLater(seconds, sim.sites.__setitem__, name, sim.sites.pop(name))
+    began_at = sim.now
+    crawl = sim.crawl(other.urls(5) + site.urls(20), JOBDIR=job or None, **NEW_PROJECT)
+    assert (crawl.reason, crawl.reasons) == ("finished", errors)
+    assert crawl.closed_at - began_at < 100
+
+
+def test_a_challenge_for_a_check_without_the_pages_cookie_denies_nothing(sim):
+    def cleared(answer):
+        return lambda arrival: answer if "cookie" in arrival.headers else CHALLENGE
+
+    broken = {f"/old{number}": Answer(status=500) for number in range(160)}
+    site = sim.site(cleared(RULES), {"*": cleared(page()), **broken})
+    old = site.urls(160, "/old")
+    urls = site.urls(20) + old[:60] + site.urls(100, "/new") + old[60:]
+    crawl = sim.crawl([{"url": url, "cookies": {"cleared": "1"}} for url in urls], **NEW_PROJECT)
+    assert (len(crawl.pages), set(crawl.reasons)) == (120, {"HttpError"})
+
+
+@pytest.mark.parametrize(("settings", "seconds"), [({}, 40), (NEW_PROJECT, 400)])
+def test_pages_that_each_fail_once_are_no_rate_limit(sim, settings, seconds):
+    cold = {f"/page{number}": [Answer(status=504), page()] for number in range(100)}
+    crawl = sim.crawl(sim.site(RULES, cold).urls(100), **settings)
+    assert len(crawl.pages) == 100
+    assert lasted(crawl) < seconds

@@ -281,7 +281,8 @@ class Health:
         is_own_fault = found.is_worn_out or (
             seems_broken and attempt.failure is not Failure.TOO_MANY
         )
-        goes_as_in_stock = found.is_a_guess and self._has_stopped_waiting
+        is_waiting_useless = self._has_stopped_waiting or self._pages.fail_only_once
+        goes_as_in_stock = found.is_a_guess and is_waiting_useless
         found.is_at_stake = not (is_own_fault or goes_as_in_stock)
         if found.is_at_stake:
             in_a_row.add(history.id)
@@ -398,7 +399,9 @@ class Health:
 
     def _drop_unpaid_pace(self, now: float) -> None:
         is_slowed = self.backoff and self.backoff.delay and not self.orders_requests
-        if is_slowed and self._patience.is_used_up and not self._has_earned_pace:
+        is_unpaid = self._patience.is_used_up and not self._has_earned_pace
+        is_useless = self._pages.fail_only_once and not self.pace.is_shared
+        if is_slowed and (is_unpaid or is_useless):
             self.pace.change(Backoff.forget_pace, now)
 
 

@@ -10,6 +10,7 @@ MOST_FAILED_RUNS = 3
 LEAST_CURED, PAGES_PER_CURE = 3, 50
 MOST_NOT_CURED = 30  # After this many failed retries in a row, retries have stopped helping.
 ENOUGH_FAILED_ALONE = 3
+ENOUGH_FAILED_ONCE = 3
 
 
 class FailedPages:
@@ -30,6 +31,8 @@ class FailedPages:
         # The failed retries since one was last served, by status.
         self._not_cured: Counter[int] = Counter()
         self._served = self._failed_alone = 0
+        # How often in a row a first try has failed and then a retry was served, with nothing else.
+        self._failed_once, self._has_new_failure = 0, False
         self._neighbours: dict[int, Neighbours] = {}  # The other names at this address, by status.
         # Whether retries were helping those names at this host's latest failure.
         self._do_retries_help_others = False
@@ -38,6 +41,11 @@ class FailedPages:
     def last_try_goes_alone(self) -> bool:
         """A connection limit rejects only concurrent requests, so the last retry is sent alone."""
         return self._failed_alone < ENOUGH_FAILED_ALONE
+
+    @property
+    def fail_only_once(self) -> bool:
+        """Whether each first try fails and each retry is served, as behind a cold cache."""
+        return self._failed_once >= ENOUGH_FAILED_ONCE
 
     def is_unlike_refusals(self, attempt: Attempt) -> bool:
         return attempt.failure is Failure.ERROR and self._refuses_with not in (None, attempt.status)
@@ -71,6 +79,8 @@ class FailedPages:
         failed_at, _ = self._failed.get(history.id, (min(history.failed_at, attempt.started_at), 0))
         self._not_cured[attempt.status] += failed_at < self.last_served_at and not is_host_suspended
         self._failed_alone += attempt.went_alone
+        self._has_new_failure = not history.has_failed_in_this_run
+        self._failed_once *= self._has_new_failure
         self._do_retries_help_others = False
         if neighbours := attempt.neighbours:
             self._neighbours[attempt.status] = neighbours
@@ -93,10 +103,14 @@ class FailedPages:
         if history and history.has_failed_in_this_run:
             _, status = self._failed.pop(history.id, (0, -1))
             self._cured[status] += 1
+            self._failed_once += self._has_new_failure
             if neighbours := self._neighbours.get(status):
                 neighbours.cured(self, started_at)
             self._not_cured.clear()
             self._refuses_with = max(self._refusals, key=self._refusals.__getitem__, default=None)
+        else:
+            self._failed_once = 0
+        self._has_new_failure = False
 
     def forget(self, history: History) -> None:
         """The request will not be sent again."""

@@ -6,6 +6,7 @@ from .attempts import LAST_FAILED, Attempt, Failure, Probe
 from .pace import LONGEST_DELAY, LONGEST_SILENCE
 
 SAMPLE_SIZE = 20
+MOST_PRIORITIES_SAMPLED = 3
 
 
 class Probing:
@@ -23,7 +24,9 @@ class Probing:
         self.is_for_refusals = True
         # The seconds into the wait at which a page first said "not now".
         self.said_not_now_after: float | None = None
-        self._probes = 0
+        self._probes = self._denials = 0
+        # The lowest priority that has failed, and the lowest that is denied for that.
+        self._lowest_failed, self.lowest_denied = math.inf, -math.inf
         self._last_failed_at = now
         self.has_had_an_answer = False  # False while all failures were network errors.
         self._paused_until, self._paused_seconds = now, 0.0
@@ -45,6 +48,7 @@ class Probing:
 
     def note_failure(self, attempt: Attempt, now: float) -> None:
         self._last_failed_at = now
+        self._lowest_failed = min(self._lowest_failed, attempt.history.priority)
         self.has_had_an_answer |= attempt.status > 0
         self._paused_seconds += max(attempt.paused_until - max(self._paused_until, now), 0)
         self._paused_until = max(self._paused_until, attempt.paused_until)
@@ -92,6 +96,12 @@ class Probing:
             self._sample = [] if has_just_failed else self._sample[:-1]
 
     def requests_denied(self) -> None:
-        """Requests that come later get a sample of their own."""
+        """Requests that come later get a sample of their own.
+
+        So do those of a lower priority, which no sample could reach before.
+        """
+        self._denials += 1
+        may_sample_more = self._denials < MOST_PRIORITIES_SAMPLED and self.is_overdue
+        self.lowest_denied = self._lowest_failed if may_sample_more else -math.inf
         self.is_overdue, self._last_failed_at = False, -math.inf
         self._sample_budget, self._sampled_from = SAMPLE_SIZE, 0

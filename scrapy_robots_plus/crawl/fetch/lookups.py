@@ -44,8 +44,14 @@ MAX_LOOKUPS = 4096  # With this many, most wait for room on one server.
 
 class Lookups:
     def __init__(
-        self, crawler: Crawler, sharing: Sharing, wakeups: Wakeups, fetcher: Fetcher
+        self,
+        crawler: Crawler,
+        sharing: Sharing,
+        wakeups: Wakeups,
+        fetcher: Fetcher,
+        count_queued: Callable[[Host], int],
     ) -> None:
+        self._count_queued = count_queued
         self._crawler, self._sharing, self._sites = crawler, sharing, sharing.sites
         self._wakeups, self._fetcher, self._observers = wakeups, fetcher, observers_of(crawler)
         self._cache = HttpCache.of(crawler)
@@ -95,7 +101,17 @@ class Lookups:
             is_retried_soon = attempt.is_for_robots_txt and not attempt.earlier
             if isinstance(outcome, FetchedFile) or outcome.retry_after or is_retried_soon:
                 break
+        if isinstance(outcome, FetchFailure) and outcome.resolver_works and self._is_early(origin):
+            return FetchFailure(outcome.cause)
         return outcome
+
+    def _is_early(self, origin: Origin) -> bool:
+        """Whether stock Scrapy would still try a name that is missing, since it may come back."""
+        if (outage := origin.outage) is None or outage.is_final:
+            return False
+        waiting = max(self._count_queued(origin.host), len(origin.waiting))
+        seconds = min(waiting * origin.host.seconds_in_stock(outage), origin.config.max_pause)
+        return self._wakeups.now() < outage.began_at + seconds
 
     async def _run(self, state: RequestState, requests: list[Request]) -> None:
         with ending_lookup(self._sites, state.origin, self._wakeups), suppress(Closing, PutOff):

@@ -91,12 +91,16 @@ class HealthChecks:
 def _result_of(outcome: Outcome, origin: Origin, page: Request) -> CheckResult:
     if not isinstance(outcome, FetchFailure) or outcome.was_put_off or outcome.is_users_no:
         return CheckResult.SERVED
-    if outcome.status is None or outcome.status >= 500 or outcome.is_pages_failure:
+    if outcome.status is None or (outcome.status >= 500 and not outcome.is_challenge):
         return CheckResult.FAILED
     # `had_login` is None if this run has not fetched robots.txt. Then go by the page's headers.
     had_login = has_login(page) if origin.had_login is None else origin.had_login
+    if had_login and not origin.is_public:
+        return CheckResult.SERVED  # The site may refuse whatever comes without the login.
+    if outcome.is_pages_failure:
+        return CheckResult.FAILED
     rules = origin.rules()
     # A run that begins during a ban has never seen another answer, but the run before it did.
     had_other_answer = origin.host.has_failed_before or (rules and rules.file.status != 403)
-    was_public = origin.is_public or (had_other_answer and not had_login)
+    was_public = origin.is_public or had_other_answer
     return CheckResult.BANNED if outcome.status == 403 and was_public else CheckResult.SERVED

@@ -43,18 +43,20 @@ class States:
         # No job can keep a request from outside, so it does not wait for the crawl's other work.
         health = origin.host.health if download.source is Source.OUTSIDE else None
         has_had_its_wait = health is not None and health.has_had_its_wait
+        is_given_up = dispatch.is_given_up if dispatch else has_had_its_wait
+        priority = history.priority if history else request.priority
         download.state = request_states[request] = RequestState(
             origin,
             agent,
             url,
             ref(request),
-            priority=history.priority if history else request.priority,
+            priority=priority,
             history=history,
             probe=dispatch.probe if dispatch else None,
             is_from_queue=dispatch is not None,
             is_last_try=history is not None and self._retries.is_last_try(request),
             counted_at=-math.inf if download.is_counted else None,
-            given_up=dispatch.is_given_up if dispatch else has_had_its_wait,
+            given_up=is_given_up and not origin.host.spares(priority),
         )
         return download.state
 
