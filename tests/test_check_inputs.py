@@ -76,3 +76,16 @@ def test_terms(check):
 
 def test_a_long_list_ends_with_the_count_of_those_not_allowed(check):
     assert check("/no", *["/a"] * 30)[1].endswith("1 of 31 URLs are not allowed\n")
+
+
+@pytest.mark.parametrize("path", ["/Singin'", "/q?a=http://a.example/,http://b.example/'"])
+def test_a_url_in_json_is_taken_as_it_is(check, path):
+    Path("r.txt").write_text("User-agent: *\nDisallow: /*'$")
+    Path("items.jsonl").write_text(json.dumps({"url": f"https://a.example{path}"}))
+    assert check("items.jsonl")[1].startswith(f"disallowed https://a.example{path}")
+
+
+@pytest.mark.parametrize(("typed", "status"), [("/Singin'", 1), ("'/a'", 0), ("'/Singin''", 1)])
+def test_an_apostrophe_is_a_quote_only_in_a_pair(check, typed, status):
+    Path("r.txt").write_text("User-agent: *\nDisallow: /*'$")
+    assert check(typed)[0] == status

@@ -56,7 +56,10 @@ def read_list(lines: Callable[[], Iterator[str]], column: str | None) -> Iterato
 
 
 def cleaned(cell: str) -> str:
-    return full_url(cell.strip().strip("\"'<>\u200b\u201c\u201d").strip())
+    text = cell.strip().strip('"<>\u200b\u201c\u201d').strip()
+    if text.startswith("'"):  # A URL may end with an apostrophe of its own.
+        text = text[1:].removesuffix("'").strip()
+    return full_url(text)
 
 
 def _has_content(line: str) -> bool:
@@ -242,6 +245,6 @@ def _from_json(lines: Iterator[str], column: str | None) -> Iterator[Listed]:
             column = names[_choose(None, names, urls)]
         url = next((value for name, value in item.items() if name.lower() == column.lower()), None)
         if isinstance(url, str):
-            yield _listed(cleaned(url), number)
+            yield Listed(full_url(url.strip()), number)
         else:
             yield Listed("", number, problem=f'it has no "{column}"')
