@@ -18,12 +18,7 @@ def run(options: Namespace) -> int:
         if not is_cut_off:
             unread.append(f"{file}:{number}")
 
-    time, files = "", dict[str, str]()  # `files` maps each line with this time stamp to its file.
     for line in merged_lines(options.trails, note_unread):
-        if line.time != time:
-            time, files = line.time, {}
-        if files.setdefault(line.text, line.file) != line.file:
-            continue  # The line is a duplicate, from a copy of the same trail.
         try:
             report.add(line.event)
         except MALFORMED:

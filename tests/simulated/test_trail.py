@@ -45,6 +45,12 @@ def test_a_sound_trail_holds(trail, verify):
     assert json.loads(verify("--json", trail)[1])["holds"]
 
 
+def test_a_copy_of_a_trail_changes_nothing(trail, verify):
+    copy = trail.with_name("copy.jsonl")
+    copy.write_bytes(trail.read_bytes())
+    assert verify(trail, copy) == verify(trail)
+
+
 def earlier(url, seconds):
     def change(text):
         *_, event = (one for one in map(json.loads, text.splitlines()) if url in one.get("url", ""))

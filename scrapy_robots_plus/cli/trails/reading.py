@@ -4,6 +4,8 @@ import heapq
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from itertools import groupby
+from operator import attrgetter
 from typing import IO, NamedTuple
 
 from tqdm import tqdm
@@ -15,6 +17,7 @@ from . import Event
 MOST_BAD_LINES_AT_START = 100  # With more, the file is taken to be no trail.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 _START_OF_A_LINE = '{"time": "'
+_time_of = attrgetter("time")
 
 # Called with the file and number of an unreadable line, and whether the line is only cut off.
 Unread = Callable[[str, int, bool], None]
@@ -32,8 +35,11 @@ def merged_lines(names: Iterable[str], on_unread: Unread) -> Iterator[Line]:
     with ExitStack() as stack:
         files = {name: stack.enter_context(opened(name)) for name in dict.fromkeys(names)}
         trails = [_lines(file, name, on_unread) for name, file in files.items()]
-        merged = heapq.merge(*trails, key=lambda line: line.time)
-        yield from tqdm(merged, unit=" lines", leave=False, disable=None)
+        merged = tqdm(heapq.merge(*trails, key=_time_of), unit=" lines", leave=False, disable=None)
+        for _, lines in groupby(merged, _time_of):
+            # A copy of a trail repeats its lines, and only those of the first file count.
+            first_in: dict[str, str] = {}
+            yield from (one for one in lines if first_in.setdefault(one.text, one.file) == one.file)
 
 
 def _lines(file: IO[bytes], name: str, on_unread: Unread) -> Iterator[Line]:
