@@ -170,3 +170,10 @@ def test_a_sitemap_is_read_in_the_encoding_that_it_declares(site, plan):
     text = sitemap([served.url("/вход"), served.url("/a")]).strip()
     served.answers["/sitemap.xml"] = text.replace("UTF-8", "windows-1251").encode("cp1251")
     assert plan(served.origin)[1][0]["allowed"] == 1
+
+
+def test_a_plan_without_a_sites_rules_is_not_complete(site, plan, tmp_path):
+    (tmp_path / "list.txt").write_text(site(Answer(status=503)).url("/a"))
+    _, (found,), said = plan(tmp_path / "list.txt")
+    assert (found["denied"], found["complete"]) == ({"unreachable": 1}, False)
+    assert "cannot be read" in said

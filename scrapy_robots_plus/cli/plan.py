@@ -61,7 +61,9 @@ def run(options: Namespace) -> int:
             plans, has_left_out = _plans(urls, agents, decide, config)
     if closed := {printable(plan.site) for plan in plans if plan.denied["delay_too_long"]}:
         complain(f"rules are not read outside a site's hours, as at {min(closed)}")
-    is_complete = not (sources.is_partial or has_left_out or closed)
+    if down := {printable(plan.site) for plan in plans if plan.denied["unreachable"]}:
+        complain(f"the rules of {min(down)} cannot be read now. `robots-plus check` says why")
+    is_complete = not (sources.is_partial or has_left_out or closed or down)
     if not (plans or sources.has_unread):
         complain("no URL was found. Give a site, a sitemap or a list")
     if options.json:
