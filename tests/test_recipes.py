@@ -106,16 +106,18 @@ def test_a_daily_crawl_sees_what_became_of_an_old_page(project, site, today, are
 
 def test_a_broad_crawl_follows_links_to_other_sites(project, site, other):
     paths = "/", "/about", "/art", "/download", "/draft", "/sponsor"
+    site.answers["/"].body = links("http://[site]/") + site.answers["/"].body
+    project.crawl(recipe("A corpus", site))  # Each recipe has a job of its own.
     assert project.crawl(recipe("A broad", site)).keys() == urls(site, *paths) | {other.url()}
     assert project.crawl(recipe("A broad", site)) == {}
 
 
 def test_an_index_loses_the_pages_that_said_no_and_no_others(project, site, other):
-    moved = Answer(status=301, headers={"Location": "/art"})
+    moved = Answer(status=301, headers={"Location": "/new"})
     site.answers |= {"/gone": Answer(status=410), "/moved": moved, "/busy": redirect("/art")}
     indexed = urls(site, "/", "/draft", "/private", "/gone", "/moved", "/busy", "/unlinked")
     code = recipe("A search", site).replace("indexed_urls = []", f"indexed_urls = {[*indexed]}")
-    assert project.crawl(code).keys() == urls(site, "/", "/art", "/unlinked")
+    assert project.crawl(code).keys() == urls(site, "/", "/art", "/new", "/unlinked")
     removed = set(re.findall("Remove from the index: (.*)", project.log))
     assert removed == urls(site, "/about", "/draft", "/private", "/gone", "/moved")
     assert other.log == []
