@@ -170,6 +170,12 @@ def test_a_bad_redis_url_does_not_show_its_password(url):
     assert url not in str(error.value)
 
 
+@pytest.mark.parametrize("login", ["", ":wrong@"])
+def test_a_redis_url_without_the_right_password_says_so(redis_server, login):
+    with pytest.raises(SettingError, match="password is missing or wrong"):
+        opened(f"redis://{login}{redis_server.url.partition('@')[2]}")
+
+
 def test_a_missing_extra_names_the_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "redis", None)
     monkeypatch.delitem(sys.modules, "scrapy_robots_plus.features.redis_store.store", raising=False)

@@ -138,6 +138,8 @@ def as_store_error() -> Iterator[None]:
         raise StoreError(
             f"{str(error).rstrip('.')}. Its user needs +eval, +evalsha and ~robots_plus:*"
         ) from None
+    except redis.AuthenticationError:
+        raise StoreError("its password is missing or wrong. Write redis://:PASSWORD@HOST") from None
     except redis.ReadOnlyError:
         raise StoreError("it is a read-only replica, whose primary cannot be reached") from None
     except (*ERRORS, TypeError, ValueError) as error:
