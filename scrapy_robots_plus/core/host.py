@@ -95,7 +95,7 @@ class Host:
         return request.is_exempt or (request.given_up and self.is_guessing)
 
     def spares(self, priority: int) -> bool:
-        """Whether the refusals that requests were given up for say nothing of this priority."""
+        """Whether requests of this priority get a sample, while higher ones are denied."""
         probing = self.health.probing if self.health else None
         return probing is not None and priority < probing.lowest_denied and not self.is_guessing
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Protocol
 
 from ..robotstxt.text import printable
-from ..urls import Site
+from ..urls import Site, site_of
 from .interfaces import Clock
 from .origin import SLOW_FACTOR, Origin
 from .pacing.leases import LEASE
@@ -38,7 +38,7 @@ LARGE_BYTES = 50_000
 TRUSTED_BEFORE_START = 60.0
 LONGEST_WITHHELD = 86400.0
 LONGEST_FOR_A_BAN = 600.0  # An answer that a ban may have caused counts for this long.
-LONGEST_FOR_PAGES = 3600.0  # A failed fetch is made again this long after its pause, at most.
+LONGEST_BETWEEN_TRIES = 3600.0
 LONGEST_KEPT = 30 * 86400  # RFC 9309 allows this, in section 2.3.1.4.
 
 
@@ -116,7 +116,7 @@ class Lookup:
         if suspension is None or now >= suspension.until:
             attempt = partial(ExtraFileAttempt, origin.site, path, allows)
             outcome = await self._fetch(attempt, origin.fetch_timeout)
-            origin.extra_fetch_ended(self._clock.now())
+            origin.extra_fetch_ended(isinstance(outcome, FetchFailure), self._clock.now())
         now = self._clock.now()
         if isinstance(outcome, FetchedFile):
             if outcome.truncated:
@@ -127,7 +127,7 @@ class Lookup:
             return use(ExtraFile(file.body, file.status), valid_until)
         self._sharing.pause_if_named(outcome)
         if earlier:
-            return use(earlier, _next_try_at(outcome, now))
+            return use(earlier, self._next_try_at(outcome))
         if outcome.was_put_off:
             return None
         origin.fetch_failed(outcome, now, path)
@@ -138,7 +138,7 @@ class Lookup:
             logger.info("%s gave %s, so it states nothing.", printable(key), outcome.cause)
             return use(empty)
         if self._does_without():
-            return use(empty, _next_try_at(outcome, now))
+            return use(empty, self._next_try_at(outcome))
         return None
 
     def _does_without(self) -> bool:
@@ -154,8 +154,11 @@ class Lookup:
         self._origin.rules_found(rules, self._agent, until)
 
     def _to_keep(self, answer: FetchedFile, earlier: FetchedFile | None) -> FetchedFile:
-        """A 401 or 403 does not replace a served file until it has lasted for a day."""
-        if not (answer.status in WITHHOLDING_STATUSES and earlier and earlier.status < 300):
+        """A refusal or an error page replaces a served file only once it has lasted for a day."""
+        if not (earlier and earlier.status < 300):
+            return answer
+        hides_rules = answer.may_hide_rules and b"user-agent" in earlier.body.lower()
+        if not (hides_rules or answer.status in WITHHOLDING_STATUSES):
             return answer
         since = earlier.withheld_since or answer.fetched_at
         has_lasted = answer.fetched_at >= since + LONGEST_WITHHELD
@@ -164,8 +167,7 @@ class Lookup:
     def _save(self, key: str, file: FetchedFile) -> None:
         # Keep the file long past its expiry, as the stale copy for an outage.
         kept = max(self._config.cache_ttl, LONGEST_KEPT)
-        if not file.is_behind_gate:  # Each process must pass a gate itself, to get its cookie.
-            self._store.tell(self._key, lambda store: store.save(key, file, kept))
+        self._store.tell(self._key, lambda store: store.save(key, file, kept))
         if self._cache and key == self._key:
             self._cache.save(self._origin.site, file)
 
@@ -218,14 +220,15 @@ class Lookup:
         timeout, started_at = self._origin.fetch_timeout, self._clock.now()
         if earlier:  # The pages wait for this fetch, although they could go by the earlier file.
             timeout = min(timeout, SLOW_FACTOR * self._config.fetch_timeout)
-        outcome = await self._fetch(partial(Attempt, self._origin.site, earlier), timeout)
+        attempt = partial(Attempt, self._origin.site, earlier, self._file_of_paced_site)
+        outcome = await self._fetch(attempt, timeout)
         self.fetched = True
         now = self._clock.now()
         has_timed_out = now - started_at >= 0.99 * timeout
         self._origin.fetch_ended(isinstance(outcome, FetchFailure), has_timed_out)
         if not isinstance(outcome, FetchFailure):
             self._origin.answered(started_at)
-            if self._origin.had_login and outcome.may_refuse_a_login:
+            if self._origin.had_login and outcome.may_hide_rules:
                 outcome = await self._public_file(earlier, timeout) or outcome
             self._log_doubts(outcome, earlier)
             if outage := self._origin.outage:
@@ -240,14 +243,21 @@ class Lookup:
             return self._use(kept, earlier)
         self._sharing.pause_if_named(outcome)
         if earlier:
-            self._origin.put_off_fetch(_next_try_at(outcome, now, now - started_at), now)
+            self._origin.put_off_fetch(self._next_try_at(outcome, now - started_at), now)
             return self._use(earlier, earlier)
         self._origin.fetch_failed(outcome, now)
         if outcome.retry_after:
             self._sharing.put_off_fetch(self._origin, outcome.retry_after)
         if self._does_without() and not outcome.is_users_no:
-            self._go_on_without_file(_next_try_at(outcome, now))
+            self._go_on_without_file(self._next_try_at(outcome))
         return None
+
+    def _file_of_paced_site(self, url: str) -> FetchedFile | None:
+        """A fresh robots.txt in memory, so that a redirect to it takes none of its site's turns."""
+        origin = self._sites.origins.get(site) if (site := site_of(url)) else None
+        rules = origin.rules() if origin and origin.delay else None
+        file = rules.file if rules and rules.file.url == url else None
+        return file if file and self._clock.now() < self._expires_at(file) else None
 
     async def _public_file(self, earlier: FetchedFile | None, timeout: float) -> FetchedFile | None:
         """The file that the site serves without a login, since the page's may have expired."""
@@ -255,7 +265,7 @@ class Lookup:
         if isinstance(outcome, FetchFailure):
             self._sharing.pause_if_named(outcome)
             return None
-        return outcome if outcome.status < 300 and not outcome.may_refuse_a_login else None
+        return outcome if outcome.status < 300 and not outcome.may_hide_rules else None
 
     def _log_doubts(self, file: FetchedFile, earlier: FetchedFile | None) -> None:
         """Speak up where rules may exist that were not read, once for each such answer."""
@@ -319,6 +329,12 @@ class Lookup:
             return False
         return self._clock.now() < max(self._expires_at(file), self._origin.no_fetch_until)
 
+    def _next_try_at(self, failure: FetchFailure, seconds_taken: float = 0) -> float:
+        """Pages wait for a fetch and its pause, so one that keeps failing leaves them more time."""
+        pause, factor = failure.retry_after or 0, min(self._origin.failures_in_a_row**2 or 1, 10)
+        seconds = min(max(10 * seconds_taken, factor * pause), pause + LONGEST_BETWEEN_TRIES)
+        return self._clock.now() + max(LATER_RETRY, seconds)
+
     def _next_lookup_at(self, file: FetchedFile) -> float:
         """When to look again. That is soon for a stale copy, since a worker may store a new one."""
         soon = self._clock.now() + REREAD_SECONDS if self._sharing.shares_files else math.inf
@@ -330,15 +346,11 @@ class Lookup:
         may_be_a_ban = file.status in WITHHOLDING_STATUSES | config.disallow_statuses
         is_old = age_at_start > TRUSTED_BEFORE_START and not config.is_cache_ttl_set
         is_doubted = age_at_start > 0 and (may_be_a_ban or self._is_stale_in_cache)
-        if is_old or is_doubted or file.withheld_since:
+        # Each process must pass a gate itself, to get its cookie.
+        lacks_cookie = file.is_behind_gate and not self._origin.has_had_rules
+        if is_old or is_doubted or lacks_cookie or file.withheld_since:
             return -math.inf
         lifetime = min(config.cache_ttl, LONGEST_FOR_A_BAN) if may_be_a_ban else config.cache_ttl
         if file.max_age is not None:
             lifetime = min(lifetime, max(file.max_age, SHORTEST_MAX_AGE))
         return self._clock.now() + lifetime - max(self._clock.date() - file.fetched_at, 0)
-
-
-def _next_try_at(failure: FetchFailure, now: float, seconds_taken: float = 0) -> float:
-    """The pages wait for a fetch and for its pause, which may take only a tenth of their time."""
-    pause = failure.retry_after or 0
-    return now + max(LATER_RETRY, min(10 * (seconds_taken + pause), pause + LONGEST_FOR_PAGES))

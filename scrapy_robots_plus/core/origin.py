@@ -51,7 +51,7 @@ class Origin:
         self.delay = 0.0  # The longest delay for any of our agents. It outlasts an eviction.
         self.outage: Outage | None = None
         self.lookup_began_at: float | None = None  # None unless a lookup is under way.
-        self.failed_fetches = 0
+        self.failed_fetches = self.failures_in_a_row = 0
         self.has_answered = self.has_been_looked_up = False
         self.fetch_timeout = config.fetch_timeout  # It grows with each fetch that times out.
         # Whether this run's latest fetch had a login. An anonymous one counts only if it is served.
@@ -107,6 +107,7 @@ class Origin:
 
     def fetch_ended(self, has_failed: bool, has_timed_out: bool) -> None:
         self.failed_fetches += has_failed
+        self.failures_in_a_row = self.failures_in_a_row + 1 if has_failed else 0
         if has_timed_out and not (config := self.config).interactive:
             # A site that is slow to answer gets as long as its pages would.
             longest = max(SLOW_FACTOR * config.fetch_timeout, config.download_timeout)
@@ -139,9 +140,10 @@ class Origin:
         if self.outage and self.outage.is_of_extra_file:
             self._end_outage()
 
-    def extra_fetch_ended(self, now: float) -> None:
+    def extra_fetch_ended(self, has_failed: bool, now: float) -> None:
         """Such a fetch takes a turn, so it must leave most turns to the pages."""
         self.next_extra_fetch_at = now + TURNS_FOR_EACH_EXTRA_FETCH * self.delay
+        self.failures_in_a_row = self.failures_in_a_row + 1 if has_failed else 0
 
     def fetch_failed(self, failure: FetchFailure, now: float, path: str = "/robots.txt") -> None:
         """A fetch has failed, and there is no earlier file to go by."""

@@ -88,7 +88,7 @@ def test_the_fetch_takes_the_pages_proxy_and_headers(either):
     assert headers["cookie"] == "session=1"
     assert not {"range", "accept"} & set(headers)
     assert headers["accept-encoding"] == site.visits[0].headers["accept-encoding"]
-    assert site.visits[0].headers["cookie"] == "session=1"
+    assert site.visits[0].headers["cookie"] == "from=robots; session=1"  # As in stock Scrapy.
 
 
 def test_proxy_credentials_survive_a_redirected_page(either):

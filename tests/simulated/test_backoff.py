@@ -180,3 +180,20 @@ def test_the_length_of_our_own_outage_is_not_learned_as_a_pace(sim):
     crawl = sim.crawl(urls, CONCURRENT_REQUESTS=100, CONCURRENT_REQUESTS_PER_DOMAIN=1)
     assert crawl.errors == []
     assert crawl.closed_at - began_at < 40
+
+
+def quota(remaining, seconds):
+    return {"X-RateLimit-Remaining": remaining, "X-RateLimit-Reset": seconds}
+
+
+def test_one_error_does_not_make_a_constant_quota_hold_for_good(sim):
+    served = Answer(headers=quota(0, 60))
+    site = sim.site(RULES, {"*": served, "/page20": [Answer("", 503, quota(0, 60)), served]})
+    crawl = sim.crawl(site.urls(200))
+    assert len(crawl.pages) == 200
+    assert lasted(crawl) < 200
+
+
+def test_pauses_between_served_pages_do_not_add_up(sim):
+    site = sim.site(RULES, {"*": FixedWindow(1, 10, quota)})
+    assert len(sim.crawl(site.urls(100), ROBOTS_PLUS_MAX_PAUSE=200).pages) == 100

@@ -417,3 +417,20 @@ def test_nor_does_one_that_the_site_has_lowered(sim):
     sim.crawl([site.url()])
     assert len(sim.crawl(site.urls(5)).pages) == 5
     assert min(site.gaps) >= 2
+
+
+def test_a_second_long_delay_does_not_clear_the_first(sim):
+    groups = "User-agent: slow\nCrawl-delay: 86400\nAllow: /\nUser-agent: mid\nCrawl-delay: 900"
+    site = sim.site(f"{groups}\nAllow: /\n{paced(2)}")
+    for agent, longest in ("slow", 300), ("fast", 300), ("mid", 1000), ("fast", 300):
+        assert sim.crawl([site.url()], USER_AGENT=agent, ROBOTS_PLUS_MAX_DELAY=longest).pages
+    sim.run(1000)
+    assert sim.crawl([site.url()], USER_AGENT="slow").reasons == ["delay_too_long"]
+
+
+@pytest.mark.parametrize("status", [403, 503])
+def test_a_file_behind_a_cookie_gate_is_kept_for_an_outage(sim, store, status):
+    gate = Answer(status=302, headers={"Location": "/robots.txt", "Set-Cookie": "seen=1"})
+    site = sim.site([gate, RULES, Answer(status=status)])
+    sim.crawl([site.url()], **store)
+    assert sim.crawl([site.url("/a"), site.url("/private")], **store).pages == [site.url("/a")]

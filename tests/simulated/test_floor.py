@@ -455,3 +455,10 @@ def test_pages_that_each_fail_once_are_no_rate_limit(sim, settings, seconds):
     crawl = sim.crawl(sim.site(RULES, cold).urls(100), **settings)
     assert len(crawl.pages) == 100
     assert lasted(crawl) < seconds
+
+
+def test_a_429_for_robots_txt_says_not_now_although_the_pages_have_a_cookie(sim):
+    robots = [RULES, down_until(sim, 200, Answer(status=429))]
+    site = sim.site(robots, {"*": [page()] * 5 + [down_until(sim, 200, DOWN, page())]})
+    requests = [{"url": url, "cookies": {"lang": "en"}} for url in site.urls(300)]
+    assert len(sim.crawl(requests).pages) == 300

@@ -8,7 +8,7 @@ import pytest
 from scrapy_robots_plus import RobotsTxt
 from scrapy_robots_plus.core import memory
 
-from ..lab import RESET, Answer, page, redirect
+from ..lab import RESET, Answer, links, page, redirect
 from ..lab.answers import RULES, paced, pause
 from .common import add_to, busy
 
@@ -265,3 +265,36 @@ def test_nor_one_that_it_sends_to_an_api_outside_its_hours(sim):
     crawl = sim.crawl([site.url()], ROBOTS_PLUS_SITES=terms, **through(api, seen))
     assert (crawl.reasons, api.log) == (["unreachable"], [])
     assert len(seen) < 50
+
+
+def test_after_one_pause_a_refresh_goes_ahead_of_the_pages(sim):
+    closed = "User-agent: *\nDisallow: /"
+    site = sim.site([page(paced(10), Cache_Control="no-cache"), pause(300), closed])
+    sim.crawl(site.urls(100))
+    assert site.visits[-1].at < site.fetches[1].at < site.fetches[2].at
+
+
+@pytest.mark.parametrize("blip", [page("<html>Back soon"), Answer(status=406)], ids=["page", "406"])
+def test_one_answer_without_rules_does_not_remove_them(sim, blip):
+    site = sim.site([page(paced(100), Cache_Control="no-cache"), blip, paced(100)])
+    urls = [url for two in zip(site.urls(9), site.urls(9, "/private"), strict=True) for url in two]
+    assert sim.crawl(urls).reasons == ["disallowed"] * 9
+    assert (len(site.fetches), min(site.gaps) >= 100) == (3, True)
+
+
+def test_a_redirect_to_a_paced_sites_file_waits_for_no_turn_if_that_is_known(sim):
+    www = sim.site(paced(600))
+    others = [sim.site(redirect(www.url("/robots.txt"))) for _ in range(5)]
+    www.answers["/"] = page(links(*(one.url(path) for one in others for path in ("/", "/private"))))
+    crawl = sim.crawl([www.url()], spider={"follow": True})
+    assert (len(crawl.pages), crawl.reasons) == (6, ["disallowed"] * 5)
+    assert len(www.fetches) == 1
+
+
+def test_dead_links_take_no_turns_of_a_paced_site(sim):
+    def with_dead_links(arrival):
+        return page(links(*(sim.site(RESET).url() for _ in range(2))))
+
+    site = sim.site(paced(10), {"*": with_dead_links})
+    sim.crawl(site.urls(20), spider={"follow": True})
+    assert max(site.gaps) < 11

@@ -163,6 +163,25 @@ def test_pages_have_the_cookie_of_a_gate_that_robots_txt_has_passed(either_sim, 
     assert len(site.visits) == 15
 
 
+def test_a_redirect_of_another_sites_robots_txt_replaces_no_login(sim):
+    pages = {"/login": page(Set_Cookie="sid=user")}
+    www = sim.site([RULES, page(RULES, Set_Cookie="sid=guest")], pages, "www.shop.test")
+    bare = sim.site(redirect(www.url("/robots.txt")), {"/": page(links(www.url()))}, "shop.test")
+    pages["/login"].body = links(bare.url())
+    sim.crawl([www.url("/login")], spider={"follow": True})
+    assert (len(www.fetches), www.paths) == (2, ["/login", "/"])
+    assert www.visits[-1].headers["cookie"] == "sid=user"
+
+
+def test_a_refresh_takes_no_session_to_a_login_form(sim):
+    form = page("<form>", Set_Cookie="sid=guest", Cache_Control="no-store")
+    site = sim.site(redirect("/login"), {"/login": form, "/page0": page(Set_Cookie="sid=user")})
+    sim.crawl(site.urls(8), DOWNLOAD_DELAY=100, CONCURRENT_REQUESTS_PER_DOMAIN=1)
+    assert site.paths.count("/login") > 1
+    assert {one.headers.get("cookie") for one in site.visits if one.path == "/login"} == {None}
+    assert site.visits[-1].headers["cookie"] == "sid=user"
+
+
 def test_a_session_that_each_answer_renews_outlasts_a_refresh_of_the_rules(sim):
     issued = ["session=0"]
 

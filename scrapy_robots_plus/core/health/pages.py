@@ -31,8 +31,8 @@ class FailedPages:
         # The failed retries since one was last served, by status.
         self._not_cured: Counter[int] = Counter()
         self._served = self._failed_alone = 0
-        # How often in a row a first try has failed and then a retry was served, with nothing else.
-        self._failed_once, self._has_new_failure = 0, False
+        # The retries in a row that were served straight after a first try had failed.
+        self._failed_once, self._has_new_failure, self._last_status = 0, False, 0
         self._neighbours: dict[int, Neighbours] = {}  # The other names at this address, by status.
         # Whether retries were helping those names at this host's latest failure.
         self._do_retries_help_others = False
@@ -80,7 +80,9 @@ class FailedPages:
         self._not_cured[attempt.status] += failed_at < self.last_served_at and not is_host_suspended
         self._failed_alone += attempt.went_alone
         self._has_new_failure = not history.has_failed_in_this_run
-        self._failed_once *= self._has_new_failure
+        if history.has_failed_in_this_run or attempt.status != self._last_status:
+            self._failed_once = 0
+        self._last_status = attempt.status
         self._do_retries_help_others = False
         if neighbours := attempt.neighbours:
             self._neighbours[attempt.status] = neighbours

@@ -25,8 +25,8 @@ class Probing:
         # The seconds into the wait at which a page first said "not now".
         self.said_not_now_after: float | None = None
         self._probes = self._denials = 0
-        # The lowest priority that has failed, and the lowest that is denied for that.
-        self._lowest_failed, self.lowest_denied = math.inf, -math.inf
+        self._lowest_failed = math.inf  # The lowest priority among the requests that have failed.
+        self.lowest_denied = -math.inf  # Requests below this priority are not denied yet.
         self._last_failed_at = now
         self.has_had_an_answer = False  # False while all failures were network errors.
         self._paused_until, self._paused_seconds = now, 0.0

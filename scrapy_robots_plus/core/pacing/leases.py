@@ -65,12 +65,16 @@ def _set_apart_long_delay(
 
     Otherwise another agent's delay, or one that the site has lowered, would drop a whole crawl.
     """
-    if not turn.get("holder") and delay <= max_delay < turn.get("delay", 0):
-        turn["longer"] = turn["free_at"], turn["delay"]
+
+    def is_passed(length: float) -> bool:
+        return delay <= max_delay < length
+
+    running = [(until, length) for until, length in turn.get("longer", ()) if now < until]
+    if not turn.get("holder") and is_passed(turn.get("delay", 0)):
+        turn["longer"] = [*running, (turn["free_at"], turn["delay"])]
         shorten(turn, delay)
-    free_at, length = turn.get("longer", (0, 0))
-    is_bound = now < free_at and not delay <= max_delay < length
-    return TimeLeft(min(free_at - now, length), length) if is_bound else None
+    left = (TimeLeft(min(until - now, length), length) for until, length in running)
+    return max((one for one in left if not is_passed(one.length)), default=None)
 
 
 def shorten(turn: Document, delay: float) -> None:
@@ -122,5 +126,5 @@ def _free_at(turn: Document, when: float, delay: float) -> None:
 
 
 def _keep(turn: Document) -> None:
-    longer_until, _ = turn.get("longer", (0, 0))
-    turn["expires_at"] = max([turn["free_at"], longer_until, *turn.get("line", {}).values()])
+    longer = (until for until, _ in turn.get("longer", ()))
+    turn["expires_at"] = max([turn["free_at"], *longer, *turn.get("line", {}).values()])

@@ -36,6 +36,8 @@ class Quota:
 class Quotas:
     current: Quota | None = None
     are_believed: bool | None = None  # None until a used-up quota has been tested.
+    _used_up_in_a_row: int = 0
+    _test_again_after: int = 2
 
     def follow(
         self,
@@ -69,6 +71,10 @@ class Quotas:
             if quota is None or quota.gives_way_to(announced.remaining, started_at):
                 seconds = min(announced.seconds, LONGEST_PAUSE)
                 self.current = Quota(announced.remaining, now + seconds, now, announced.header)
+                self._used_up_in_a_row = self._used_up_in_a_row + 1 if is_used_up else 0
+                if self.are_believed and self._used_up_in_a_row >= self._test_again_after:
+                    # A quota that never has any requests left may be a constant.
+                    self.are_believed, self._test_again_after = None, 4 * self._test_again_after
                 if is_used_up and self.are_believed:
                     return answer, announced._replace(seconds=seconds)
         elif quota and now >= quota.resets_at:

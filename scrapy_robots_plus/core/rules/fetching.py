@@ -38,7 +38,7 @@ class FetchedFile:
     max_age: int | None = None
     led_nowhere: bool = False  # The redirects led nowhere, which counts as 404.
     states_lifetime: bool = False  # False if `max_age` comes from the Age header alone.
-    withheld_since: float | None = None  # The site has answered 401 or 403 since this date.
+    withheld_since: float | None = None  # The site has answered without its rules since this date.
     is_behind_gate: bool = False  # The redirects came back to a URL, as they do to set a cookie.
 
     @property
@@ -46,8 +46,8 @@ class FetchedFile:
         return "redirects that lead nowhere" if self.led_nowhere else f"HTTP {self.status}"
 
     @property
-    def may_refuse_a_login(self) -> bool:
-        """Whether a site may give this answer to a wrong login, in place of its file."""
+    def may_hide_rules(self) -> bool:
+        """Whether a site may give this answer in place of its file, as to a wrong login."""
         is_refusal = self.status >= 400 and self.status not in (404, 410)
         is_html_or_json = b"<" in self.body or b"{" in self.body
         is_another_page = is_html_or_json and b"user-agent" not in self.body.lower()
@@ -67,9 +67,15 @@ class Attempt:
     is_for_robots_txt = True
     is_anonymous = False
 
-    def __init__(self, site: Site, earlier: FetchedFile | None = None) -> None:
+    def __init__(
+        self,
+        site: Site,
+        earlier: FetchedFile | None = None,
+        known_file: Callable[[str], FetchedFile | None] = lambda url: None,
+    ) -> None:
+        """`known_file` gives another site's file that need not be asked for again."""
         self.url = site.robots_url
-        self._site, self.earlier = site, earlier
+        self._site, self.earlier, self._known_file = site, earlier, known_file
         self.had_login = False  # The sender sets this if it gave the site a login.
         self._redirected: list[str] = []  # The URLs that have answered with a redirect.
         self._cookies: CookieJar | None = None
@@ -77,6 +83,11 @@ class Attempt:
     @property
     def was_redirected(self) -> bool:
         return bool(self._redirected)
+
+    @property
+    def was_led_to_page_without_rules(self) -> bool:
+        gave_none = self.earlier and self.earlier.url == self.url and self.earlier.may_hide_rules
+        return self.was_redirected and bool(gave_none)
 
     @property
     def has_left_the_site(self) -> bool:
@@ -169,7 +180,7 @@ class Attempt:
             return FetchFailure(f"a redirect to the private address {target.host}")
         self._redirected.append(self.url)
         self.url = url
-        return None
+        return self._known_file(url) if self.has_left_the_site else None
 
 
 class AnonymousAttempt(Attempt):

@@ -48,8 +48,9 @@ def describe(file: FetchedFile) -> str:
     """All of a file but its body, as JSON."""
     described = {name: getattr(file, name) for name in _DESCRIBED}
     # Left out, so that a worker of release 0.3.0 can read the file too.
-    if file.withheld_since is None:
-        del described["withheld_since"]
+    for name in ("withheld_since", "is_behind_gate"):
+        if not described[name]:
+            del described[name]
     return json.dumps(described)
 
 
@@ -74,5 +75,5 @@ def apply(
     return result, None if after == before else after, document.get("expires_at", now)
 
 
-_NOT_DESCRIBED = ("body", "states_lifetime", "is_behind_gate")
+_NOT_DESCRIBED = ("body", "states_lifetime")
 _DESCRIBED = [field.name for field in fields(FetchedFile) if field.name not in _NOT_DESCRIBED]

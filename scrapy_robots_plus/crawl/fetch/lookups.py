@@ -101,12 +101,14 @@ class Lookups:
             is_retried_soon = attempt.is_for_robots_txt and not attempt.earlier
             if isinstance(outcome, FetchedFile) or outcome.retry_after or is_retried_soon:
                 break
-        if isinstance(outcome, FetchFailure) and outcome.resolver_works and self._is_early(origin):
-            return FetchFailure(outcome.cause)
+        if not (isinstance(outcome, FetchFailure) and outcome.resolver_works):
+            return outcome
+        if self._has_tries_left_in_stock(origin):
+            return FetchFailure(outcome.cause)  # The name may come back, so it is only a dead link.
         return outcome
 
-    def _is_early(self, origin: Origin) -> bool:
-        """Whether stock Scrapy would still try a name that is missing, since it may come back."""
+    def _has_tries_left_in_stock(self, origin: Origin) -> bool:
+        """Whether stock Scrapy would still have tries left for the requests of a failing origin."""
         if (outage := origin.outage) is None or outage.is_final:
             return False
         waiting = max(self._count_queued(origin.host), len(origin.waiting))

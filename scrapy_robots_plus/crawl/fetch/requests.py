@@ -106,6 +106,9 @@ class FetchRequests:
         is_foreign = site_of(attempt.url) != site_of(page.url)
         failures = origin.outage.attempts if origin.outage else 0
         takes_a_turn = attempt.has_left_the_site or not attempt.is_for_robots_txt
+        # A page that gave no rules before may be a login form, which would end the session.
+        is_for_a_form = origin.has_had_rules and attempt.was_led_to_page_without_rules
+        is_anonymous = attempt.is_anonymous or is_for_a_form
         hop = Hop(
             attempt.url,
             page,
@@ -114,7 +117,7 @@ class FetchRequests:
             is_foreign,
             failures,
             timeout,
-            attempt.is_anonymous,
+            is_anonymous,
             is_refresh=origin.has_had_rules,
         )
         headers = Headers(
@@ -122,7 +125,7 @@ class FetchRequests:
             for name, values in page.headers.items()
             if (_lower(name) in _FOR_ANY_SITE or not hop.is_foreign) and may_be_copied(_lower(name))
         )
-        logs_in = not (is_foreign or attempt.is_anonymous)
+        logs_in = not (is_foreign or is_anonymous)
         request = self._request(hop, headers, hooks.LOGIN_META if logs_in else ())
         self._prepare(request, page)
         if logs_in:
@@ -186,22 +189,23 @@ class FetchRequests:
         meta["dont_retry"] = hop.is_anonymous or hop.is_refresh or not is_withheld
         if "set-cookie" not in reply.headers:
             return
-        if hop.is_refresh or hop.is_anonymous:
-            meta["dont_merge_cookies"] = not self._renews_session(request, reply)
-        else:  # As in stock Scrapy, the pages get the cookies of their site's first fetch.
+        if not hop.is_anonymous:  # A redirect to another site has gone without the jar.
             meta.update(_jar_of(hop.page))
+        meta["dont_merge_cookies"] = not self._may_keep_cookies(request, reply, hop.is_refresh)
 
-    def _renews_session(self, request: Request, reply: Reply) -> bool:
-        """A refresh may only renew a cookie that it sent, or a guest's could replace a login.
+    def _may_keep_cookies(self, request: Request, reply: Reply, is_refresh: bool) -> bool:
+        """The pages get a first fetch's cookies, as in stock Scrapy. A refresh only renews one.
 
-        The jar must still have that cookie too, since a page may have logged in meanwhile.
+        A guest's cookie must not replace a login that the fetch did not send.
         """
         if not self._cookies or request.meta.get("dont_merge_cookies"):
             return False
         jar = self._cookies.jars[request.meta.get("cookiejar")]
         jar.add_cookie_header(later := Request(request.url))
-        still_held = _cookie_names(_cookies_in(request) & _cookies_in(later))
-        return not still_held.isdisjoint(_cookie_names(reply.headers["set-cookie"].split("\n")))
+        sent, held = _cookies_in(request), _cookies_in(later)
+        given = _cookie_names(reply.headers["set-cookie"].split("\n"))
+        renews, replaces = given & _cookie_names(held & sent), given & _cookie_names(held - sent)
+        return bool(renews or not is_refresh) and not replaces
 
     def _is_static_signature(self, name: str, headers: Headers) -> bool:
         is_from_settings = headers.getlist(name) == self._default_headers.getlist(name)

@@ -11,7 +11,7 @@ from ...core.health.checks import CheckResult
 from ...core.host import Host
 from ...core.origin import Origin
 from ...core.replies import Replies
-from ...core.rules.failures import FetchFailure
+from ...core.rules.failures import REJECTIONS, FetchFailure
 from ...core.rules.fetching import HealthCheck, Outcome
 from ...core.sharing import Sharing
 from ..common.wakeups import Wakeups
@@ -51,6 +51,8 @@ class HealthChecks:
         origin = self._sites.network.last_to_answer
         if origin is None or origin.outage or origin.host.outage:
             return
+        if origin.delay and self._one_waiting_for(origin.host)[0]:
+            return  # The site's next page tests the network, and a check would take its turn.
         if not (origin.host.gate.pauses.of_host.length or origin.closure):
             await self._ask(origin, request, self._sites.config.fetch_timeout)
 
@@ -95,7 +97,7 @@ def _result_of(outcome: Outcome, origin: Origin, page: Request) -> CheckResult:
         return CheckResult.FAILED
     # `had_login` is None if this run has not fetched robots.txt. Then go by the page's headers.
     had_login = has_login(page) if origin.had_login is None else origin.had_login
-    if had_login and not origin.is_public:
+    if had_login and not origin.is_public and outcome.status not in REJECTIONS:
         return CheckResult.SERVED  # The site may refuse whatever comes without the login.
     if outcome.is_pages_failure:
         return CheckResult.FAILED
