@@ -98,6 +98,10 @@ def registered_domain(host: str) -> str:
     return ".".join(host.split(".")[-2:])
 
 
+def is_public_suffix(domain: str) -> bool:
+    return not _suffix_list()(domain.removeprefix("."), include_psl_private_domains=True).domain
+
+
 @cache
 def _suffix_list() -> Any:
     from tldextract import TLDExtract  # tldextract is slow to import, and seldom needed.

@@ -163,6 +163,15 @@ def test_pages_have_the_cookie_of_a_gate_that_robots_txt_has_passed(either_sim, 
     assert len(site.visits) == 15
 
 
+@pytest.mark.parametrize("suffix", ["co.uk", "github.io"])
+def test_robots_txt_sets_no_cookie_for_a_public_suffix(sim, suffix):
+    one = sim.site(page(RULES, Set_Cookie=f"id=1; Domain={suffix}"), host=f"one.{suffix}")
+    other = sim.site(RULES, host=f"other.{suffix}")
+    one.answers["/"] = page(links(other.url()))
+    sim.crawl([one.url()], spider={"follow": True})
+    assert ["cookie" in arrival.headers for arrival in other.log] == [False, False]
+
+
 def test_a_redirect_of_another_sites_robots_txt_replaces_no_login(sim):
     pages = {"/login": page(Set_Cookie="sid=user")}
     www = sim.site([RULES, page(RULES, Set_Cookie="sid=guest")], pages, "www.shop.test")

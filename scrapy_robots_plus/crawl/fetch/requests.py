@@ -23,7 +23,7 @@ from ...core.rules.failures import FetchFailure
 from ...core.rules.fetching import WITHHOLDING_STATUSES, Attempt
 from ...core.rules.headers import joined_cookies, may_be_a_login, may_be_copied, suits_robots_txt
 from ...settings import Config
-from ...urls import site_of
+from ...urls import is_public_suffix, site_of
 from ..common.messages import HOP, plain_headers
 from ..compat import hooks, http_clients
 from ..interfaces import FetchPreparer
@@ -187,25 +187,28 @@ class FetchRequests:
         answer = FetchFailure.from_answer(hop.url, reply.status, reply.headers, time.time())
         is_withheld = reply.status in WITHHOLDING_STATUSES and not answer.is_pages_failure
         meta["dont_retry"] = hop.is_anonymous or hop.is_refresh or not is_withheld
-        if "set-cookie" not in reply.headers:
-            return
-        if not hop.is_anonymous:  # A redirect to another site has gone without the jar.
-            meta.update(_jar_of(hop.page))
-        meta["dont_merge_cookies"] = not self._may_keep_cookies(request, reply, hop.is_refresh)
+        if "set-cookie" in reply.headers:
+            meta["dont_merge_cookies"] = True
+            self._keep_cookies(request, hop, reply.headers["set-cookie"].split("\n"))
 
-    def _may_keep_cookies(self, request: Request, reply: Reply, is_refresh: bool) -> bool:
+    def _keep_cookies(self, request: Request, hop: Hop, lines: list[str]) -> None:
         """The pages get a first fetch's cookies, as in stock Scrapy. A refresh only renews one.
 
         A guest's cookie must not replace a login that the fetch did not send.
         """
-        if not self._cookies or request.meta.get("dont_merge_cookies"):
-            return False
-        jar = self._cookies.jars[request.meta.get("cookiejar")]
+        if not self._cookies or hop.is_anonymous or hop.page.meta.get("dont_merge_cookies"):
+            return
+        jar = self._cookies.jars[hop.page.meta.get("cookiejar")]
         jar.add_cookie_header(later := Request(request.url))
-        sent, held = _cookies_in(request), _cookies_in(later)
-        given = _cookie_names(reply.headers["set-cookie"].split("\n"))
+        sent, held, given = _cookies_in(request), _cookies_in(later), _cookie_names(lines)
         renews, replaces = given & _cookie_names(held & sent), given & _cookie_names(held - sent)
-        return bool(renews or not is_refresh) and not replaces
+        if replaces or (hop.is_refresh and not renews):
+            return
+        # Scrapy's middleware would stop the crawl to download the list of public suffixes.
+        headers = {"Set-Cookie": [line.encode("latin-1") for line in lines]}
+        for cookie in jar.make_cookies(Response(request.url, headers=headers), request):
+            if not (cookie.domain_specified and is_public_suffix(cookie.domain)):
+                jar.set_cookie_if_ok(cookie, request)
 
     def _is_static_signature(self, name: str, headers: Headers) -> bool:
         is_from_settings = headers.getlist(name) == self._default_headers.getlist(name)
@@ -216,7 +219,7 @@ class FetchRequests:
         page = hop.page
         if not self._cookies or page.meta.get("dont_merge_cookies"):
             return
-        request.meta.update(_jar_of(page))
+        request.meta.update(dont_merge_cookies=False, cookiejar=page.meta.get("cookiejar"))
         # Let Scrapy pick the page's own cookies for this URL, in a jar that is not kept.
         if page.cookies:
             given = Request(request.url, cookies=deepcopy(page.cookies))
@@ -234,10 +237,6 @@ class FetchRequests:
 
 def has_login(request: Request) -> bool:
     return any(may_be_a_login(_lower(name)) for name in request.headers)
-
-
-def _jar_of(page: Request) -> dict[str, object]:
-    return {key: page.meta.get(key) for key in ("cookiejar", "dont_merge_cookies")}
 
 
 def _cookies_in(request: Request) -> set[str]:
