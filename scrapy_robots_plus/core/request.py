@@ -282,7 +282,7 @@ class RequestState(InLine):
         if was_in_flight and self.delay:
             host.space(self.delay, now)
         host.gate.ended(self, was_in_flight)
-        if host.health or not host.is_plain:
+        if host.health:
             host.changed()
 
 

@@ -103,6 +103,8 @@ class Gate:
         self.alone = None if self.alone is request else self.alone
         if self.turn is request or self.line.first:
             self.leave(request)
+        if self.quotas.current or self.pauses.of_host.length or self.pauses.of_paths:
+            self.changed()  # A quota or a pause may have let only this request be in flight.
 
     def set_delay(self, delay: float, free_at: float) -> None:
         self.delay, self.free_at = delay, free_at

@@ -4,6 +4,7 @@ from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
+from ...core.pacing.answers import SEND
 from ..common.httpcache import OWN_DONT_CACHE, HttpCache
 from ..common.messages import OWN_DONT_FILTER, PAUSED_PATHS, robots_txt_for_sitemap_spider
 from ..common.wakeups import Closing
@@ -36,7 +37,9 @@ class Check:
         if download.source is Source.OUTSIDE:
             self._scraping.download_began(download, state.origin)
         try:
-            await waits.for_rules(download, state)
+            answer = state.decide(self._now(), needs_turn=False)
+            if answer is not SEND:
+                await waits.for_rules(download, state, answer)
             is_for_robots_txt = request.url.endswith("/robots.txt")
             if is_for_robots_txt and (copy := robots_txt_for_sitemap_spider(request, state)):
                 return copy

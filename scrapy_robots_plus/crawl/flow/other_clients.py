@@ -114,7 +114,8 @@ class OtherClients:
         if (state := self._states.begin(download, agent, response.url)) is None:
             return response
         try:
-            await self._waits.for_rules(download, state)
+            answer = state.decide(self._waits.now(), needs_turn=False)
+            await self._waits.for_rules(download, state, answer)
         except Closing:
             return self._waits.send_back(download, state)
         except IgnoreRequest:

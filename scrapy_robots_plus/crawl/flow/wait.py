@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from scrapy import Request
 
-from ...core.pacing.answers import FETCH_RULES, SEND, NotNow, Wait, WaitKind
+from ...core.pacing.answers import FETCH_RULES, Answer, NotNow, Wait, WaitKind
 from ...core.request import RequestState
 from ...core.rules.rules import Denial
 from ...core.sharing import Sharing
@@ -41,11 +41,11 @@ class Waits:
         self._sharing, self._cache, self.now = sharing, cache, sharing.clock.now
         self._wakeups, self._stopping, self._progress = self.capacity.wakeups, stopping, progress
 
-    async def for_rules(self, download: Download, state: RequestState) -> None:
-        answer = state.decide(self.now(), needs_turn=False)
+    async def for_rules(self, download: Download, state: RequestState, answer: Answer) -> None:
+        """`answer` is what the state has just decided, without a turn."""
         # An HTTP cache that is replayed without this robots.txt answers the request, or drops it.
         is_offline = answer is FETCH_RULES and self._cache.is_replayed_without(state.origin.site)
-        if not (answer is SEND or is_offline):
+        if not is_offline:
             await self._until_allowed(download, state, needs_turn=False)
 
     async def for_turn(self, download: Download, state: RequestState) -> None:
