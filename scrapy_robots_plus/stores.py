@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from .core.interfaces import Store
 from .core.stores.base import StoreError
+from .core.stores.layered import LayeredStore
 from .core.stores.sqlite import SqliteStore
 from .core.stores.user import UserStore
 from .settings import PRIVATE_STORE, Config, SettingError, uses_scrapy_redis
@@ -17,21 +18,21 @@ QUEUED_SITES = "queued"  # A job's store has a document with this key.
 
 class Stores(NamedTuple):
     files: Store
-    paces: tuple[Store, ...]  # The stores of turns, pauses and learned delays. Each of them binds.
+    pace: Store  # The store of turns, pauses and learned delays.
 
     @property
     def all(self) -> list[Store]:
-        """Each store once, in closing order: a store of paces may write to that of files."""
-        return [*(one for one in self.paces if one is not self.files), self.files]
+        """Each store once, in closing order: the store of the pace may write to that of files."""
+        return list(dict.fromkeys((self.pace, self.files)))
 
 
 def open_stores(config: Config, settings: Mapping[Any, Any]) -> Stores:
-    files = open_store(config, settings)
-    if config.store and config.store.startswith("sqlite:///"):
-        return Stores(files, (files, UserStore(job=None)))
-    if config.store or uses_scrapy_redis(settings):
-        return Stores(files, (files,))
-    return Stores(files, (UserStore(job=files if files.shared else None),))
+    own = open_store(config, settings)
+    if config.store == PRIVATE_STORE or not isinstance(own, SqliteStore):
+        return Stores(own, own)
+    if config.store:
+        return Stores(layered := LayeredStore(own, is_a_jobs=False), layered)
+    return Stores(own, LayeredStore(own, is_a_jobs=True) if own.shared else UserStore())
 
 
 def open_store(config: Config, settings: Mapping[Any, Any]) -> Store:

@@ -4,8 +4,6 @@ import heapq
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Mapping
-from copy import deepcopy
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..core.interfaces import Document, Store
@@ -13,7 +11,7 @@ from ..core.pacing import host_documents
 from ..core.rules.failures import Cause
 from ..robotstxt.text import printable
 from ..settings import REDIS_SCHEMES
-from ..stores import QUEUED_SITES
+from ..stores import JOBDIR_FILE, QUEUED_SITES
 from .named_stores import document_of, queues_at, stores_named
 from .terminal import coloured, duration, print_json
 
@@ -66,8 +64,12 @@ def _waiting_sites(stores: list[Store]) -> list[dict[str, Any]]:
     """The first store says which sites are of interest. A second may know something newer."""
     found = []
     for key in stores[0].documents("host:") if stores else ():
-        forgotten_at = max((other.update(key, _forgotten_at) for other in stores[1:]), default=0)
-        if site := stores[0].update(key, partial(_describe, forgotten_at=forgotten_at)):
+        now = stores[0].update(key, lambda document, now: now)  # Redis has a clock of its own.
+        host = document_of(stores[0], key)
+        for users in stores[1:]:
+            is_a_jobs = stores[0].name.endswith(JOBDIR_FILE)
+            host = host_documents.merged(host, document_of(users, key), is_a_jobs)
+        if site := _describe(host, now):
             found.append({"site": key.removeprefix("host:").replace(" ", ":"), **site})
     return found
 
@@ -81,14 +83,7 @@ def _paced_sites(stores: list[Store]) -> list[dict[str, Any]]:
     return sorted(found, key=lambda site: -site["delay"])
 
 
-def _forgotten_at(host: Document, now: float) -> float:
-    return float(host.get("forgotten_at", 0))
-
-
-def _describe(stored: Document, now: float, forgotten_at: float) -> dict[str, Any] | None:
-    host = deepcopy(stored)  # `read` edits its document, and `status` must write nothing.
-    if forgotten_at > _forgotten_at(host, now):
-        return None
+def _describe(host: Document, now: float) -> dict[str, Any] | None:
     known = host_documents.read(host, now)
     backoff = known.backoff
     pause = max([known.pause.seconds if known.pause else 0, *known.fetch_after.values()])

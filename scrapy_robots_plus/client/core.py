@@ -79,8 +79,7 @@ class Core:
         policy = PurposePolicy(config.purposes) if config.purposes else None
         limits = Limits(closure, budget) if config.sites else None
         self.sites = Sites(replace(config, is_script=True), runtime.sleepers.wake, policy, limits)
-        paces = [calls[store] for store in stores.paces]
-        self.sharing = Sharing(self.sites, calls[stores.files], paces, runtime)
+        self.sharing = Sharing(self.sites, calls[stores.files], calls[stores.pace], runtime)
         self.replies = Replies(self.sharing)
         self.is_closed = False
         # The thread or task that is inside each `turn` block.

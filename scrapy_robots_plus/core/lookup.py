@@ -11,6 +11,7 @@ from typing import Protocol
 from ..robotstxt.text import printable
 from ..urls import Site, site_of
 from .interfaces import Clock
+from .lease import Lease
 from .origin import SLOW_FACTOR, Origin
 from .pacing.leases import LEASE
 from .request import QueueHead, RequestState
@@ -26,7 +27,7 @@ from .rules.fetching import (
 )
 from .rules.outages import LATER_RETRY, LEAST_ATTEMPTS
 from .rules.rules import NO_FILE, ExtraFile, Rules
-from .sharing import Lease, Sharing
+from .sharing import Sharing
 from .sites import Sites
 
 logger = logging.getLogger(__name__)
@@ -173,18 +174,17 @@ class Lookup:
 
     async def _robots_txt(self) -> Rules | None:
         origin, host = self._origin, self._origin.host
-        snapshots = await self._sharing.read(origin)
+        known = await self._sharing.read(origin)
         if self._config.waives_robots_txt:
             self._go_on_without_file(self._clock.now() + self._config.cache_ttl)
             return None
         file = await self._newest_file()
         now = self._clock.now()
         must_wait = self._is_patient and not (file or origin.outage)
-        for known in snapshots if must_wait else ():
-            if left := known.fetch_after.get(self._key):
-                failure = FetchFailure("a Retry-After to another run", 503, left, known.pause_cause)
-                origin.fetch_failed(failure, now)
-                return None
+        if must_wait and known and (left := known.fetch_after.get(self._key)):
+            failure = FetchFailure("a Retry-After to another run", 503, left, known.pause_cause)
+            origin.fetch_failed(failure, now)
+            return None
         if (pause := host.gate.pauses.of_host).until > now:  # A pause holds for robots.txt too.
             origin.put_off_fetch(pause.until, now)
             if self._is_patient and not file:
@@ -194,7 +194,7 @@ class Lookup:
                 return None
         if self._is_valid(file) or not self._sharing.shares_files:
             return await self._use_or_fetch(file)
-        lease = Lease(self._sharing, self._store, f"fetch:{self._key}", self._key)
+        lease = Lease(self._store, self._clock, self._sharing.id, f"fetch:{self._key}", self._key)
         # A failed fetch leaves nothing in the store. So wait for another process's fetch only as
         # long as one attempt can take, and then fetch the file here.
         patient_until = self._clock.now() + self._config.fetch_timeout + LEASE

@@ -7,7 +7,7 @@ the client each supply the `Clock` and the `StoreCalls`.
 
 import logging
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from operator import methodcaller
@@ -20,6 +20,7 @@ from .denials import pause_advice
 from .health.pace import Backoff
 from .host import Host
 from .interfaces import Clock, Document, Store, StoreCalls, T
+from .lease import Lease
 from .origin import Origin
 from .pacing import host_documents, leases
 from .pacing.answers import MAY_GO
@@ -41,98 +42,24 @@ class _Reading(NamedTuple):
     """A call for a host's document, and what this process knew of the host when it made it."""
 
     answer: Awaitable[Snapshot | None]
-    is_for_a_start: bool
-    is_main: bool  # The main document replaces our pace. Any other can only lengthen a wait.
-    store_name: str
+    is_main: bool  # False for another port of loopback, whose document can only lengthen a wait.
     backoff_changes: int
     forgotten_at: float
 
 
-class Lease:
-    """One claim on a shared turn, renewed for as long as it is held."""
-
-    def __init__(self, sharing: "Sharing", store: StoreCalls, key: str, subject: str) -> None:
-        self.reached_store = False
-        self._sharing, self._store, self._clock = sharing, store, sharing.clock
-        self._subject, self._key, self._token = subject, key, sharing.id + uuid4().hex[:20]
-        self._renewal: Any = None
-        self._may_hold = False
-        self._held_since = self._times()
-
-    @property
-    def may_have_lapsed(self) -> bool:
-        """Whether the lease is too old to rely on.
-
-        The date counts too, since the core's clock stands still while a machine sleeps.
-        """
-        ages = (now - then for now, then in zip(self._times(), self._held_since, strict=True))
-        return self.reached_store and max(ages) > leases.SURELY_HELD
-
-    async def take(
-        self, delay: float, max_delay: float, is_agreed: bool = False
-    ) -> TimeLeft | None:
-        """Take the turn, or say how long it is another's. A store that is away says nothing."""
-
-        def take(turn: Document, now: float) -> tuple[TimeLeft | None, bool]:
-            is_shared = any(not one.startswith(self._sharing.id) for one in leases.tokens(turn))
-            if is_agreed:
-                turn.pop("longer", None)
-                leases.shorten(turn, delay)
-            return leases.take(
-                turn, now, token=self._token, delay=delay, max_delay=max_delay
-            ), is_shared
-
-        self._held_since = self._times()
-        self._may_hold = True  # If this call is cancelled, the store gives the turn all the same.
-        answer = await self._store.ask(self._subject, lambda store: store.update(self._key, take))
-        taken, is_shared = answer or (None, False)
-        self.reached_store, self._may_hold = answer is not None, taken is None
-        if is_shared and self._store is self._sharing.paces[0]:
-            self._sharing.met_others(delay)
-        if taken is None and not self._renewal:
-            self._renewal = self._clock.call_later(leases.RENEWAL, partial(self._renew, delay))
-        return taken
-
-    def release(self, delay: float) -> None:
-        if renewal := self._renewal:
-            self._renewal = None
-            renewal.cancel()
-        if self._may_hold:
-            self._may_hold = False
-            self._store.tell(self._subject, self._change(leases.release, delay=delay))
-
-    def _renew(self, delay: float) -> None:
-        if self._renewal:
-            self._renewal = self._clock.call_later(leases.RENEWAL, partial(self._renew, delay))
-            asked_at, renew = self._times(), self._change(leases.renew, delay=delay)
-
-            def renew_and_note(store: Store) -> None:
-                if renew(store):
-                    self._held_since = asked_at
-
-            self._store.tell(self._subject, renew_and_note)
-
-    def _times(self) -> tuple[float, float]:
-        return self._clock.now(), self._clock.date()
-
-    def _change(self, change: Callable[..., T], **details: float) -> Callable[[Store], T]:
-        return _update(self._key, partial(change, token=self._token, **details))
-
-
 class Sharing:
-    """The core's events that other processes must hear of. Each of `paces` has its say."""
+    """The core's events that other processes must hear of."""
 
-    def __init__(
-        self, sites: Sites, files: StoreCalls, paces: Sequence[StoreCalls], clock: Clock
-    ) -> None:
-        self.sites, self.files, self.paces, self.clock = sites, files, paces, clock
+    def __init__(self, sites: Sites, files: StoreCalls, pace: StoreCalls, clock: Clock) -> None:
+        self.sites, self.files, self._pace, self.clock = sites, files, pace, clock
         self.began_on = clock.date()
         # If so, only one worker fetches each file.
-        self.shares_files = files is paces[0] and files.store.shared
-        # The latest notice from each store that is listened to.
-        self._cursors: dict[StoreCalls, str | None] = dict.fromkeys(paces)
+        self.shares_files = files is pace and files.store.shared
+        # A job's or a fleet's store that holds only budgets. A `forget` may be made there too.
+        self.store_of_budgets: StoreCalls | None = None
+        self._cursors: dict[StoreCalls, str | None] = {}  # Each store's latest notice.
         self._shares_pace = sites.config.obey_crawl_delay
-        self._leases: dict[RequestState, list[Lease]] = {}
+        self._leases: dict[RequestState, Lease] = {}
         self.id, self._others_until = uuid4().hex[:12], -math.inf
         self._store_id: str | None = None
         self.on_forgotten: list[Callable[[Host], None]] = []
@@ -151,52 +78,40 @@ class Sharing:
         if delay and not await self._take_turn(state):
             host.gate.send_back(state)
             return False
-        if await self._start(state) and self.has_turn_for(state, delay):
+        counts_start = self._shares_pace and not (_has_own_pace(host) or state.skips_health)
+        change = host_documents.start if counts_start else host_documents.read
+        await self._take_in(host, self._begin_reading(state.origin, change), counts_start)
+        if state.decide(self.clock.now()) in MAY_GO and self.has_turn_for(state, delay):
             return True
         self._release(state, 0)
         host.gate.send_back(state)
         return False
-
-    async def _start(self, state: RequestState) -> bool:
-        """Whether the stores' news lets a request start. If so, they have counted its start."""
-        origin, host = state.origin, state.origin.host
-        counts_start = self._shares_pace and not (_has_own_pace(host) or state.skips_health)
-        # If one store counted a start that another held back, they could block each other for ever.
-        if counts_start and host.backoff and len(self.paces) > 1:
-            await self.read(origin, is_for_a_start=True)
-            if state.decide(self.clock.now()) not in MAY_GO:
-                return False
-        change = host_documents.start if counts_start else host_documents.read
-        await self.read(origin, change, is_for_a_start=counts_start)
-        return state.decide(self.clock.now()) in MAY_GO
 
     def has_turn_for(self, state: RequestState, earlier_delay: float) -> bool:
         """Whether the request's turn, taken under `earlier_delay` or not needed then, still holds.
 
         The site's delay may have grown since, or the process may have stalled past its lease.
         """
-        may_have_lapsed = any(lease.may_have_lapsed for lease in self._leases.get(state, ()))
-        return state.delay <= earlier_delay and not may_have_lapsed
+        lease = self._leases.get(state)
+        return state.delay <= earlier_delay and not (lease and lease.may_have_lapsed)
 
     async def _take_turn(self, state: RequestState) -> bool:
         origin, host = state.origin, state.origin.host
-        if state not in self._leases:
-            self._leases[state] = [
-                Lease(self, pace, _key(pace, "turn", host, origin.site), host.name)
-                for pace in self.paces
-            ]
-        own, longest = self._leases[state], origin.longest_delay
-        for pace, lease in zip(self.paces, own, strict=True):
-            taken = await self._wait_after_loss(pace, state) or await lease.take(
-                state.delay, longest, state.terms.delay is not None
-            )
-            if taken:
-                own[0].release(0)  # One store's turn is of no use without the other's.
-                if taken.length and host.gate.free_at == -math.inf:
-                    self._log_wait(host, taken, pace.store.name)
-                host.space(taken.length, self.clock.now(), taken.seconds)
-                break
-        if not (taken or own[0].reached_store) and (now := self.clock.now()) < self._others_until:
+        if (lease := self._leases.get(state)) is None:
+            key = _key(self._pace, "turn", host, origin.site)
+            lease = self._leases[state] = Lease(self._pace, self.clock, self.id, key, host.name)
+        taken = await self._wait_after_loss(state) or await lease.take(
+            state.delay, origin.longest_delay, is_agreed=state.terms.delay is not None
+        )
+        now = self.clock.now()
+        if taken:
+            lease.release(0)
+            if taken.length and host.gate.free_at == -math.inf:
+                self._log_wait(host, taken)
+            host.space(taken.length, now, taken.seconds)
+        if lease.has_met_others:
+            self._others_until = max(self._others_until, now + OTHERS_SECONDS + state.delay)
+        if not (taken or lease.reached_store) and now < self._others_until:
             self._others_until = now + OTHERS_SECONDS
             self._release(state, 0)
             self.sites.network.store_lost(now)
@@ -205,15 +120,15 @@ class Sharing:
         return not taken
 
     def _release(self, state: RequestState, delay: float) -> None:
-        for lease in self._leases.pop(state, ()):
+        if lease := self._leases.pop(state, None):
             lease.release(delay)
 
-    async def _wait_after_loss(self, pace: StoreCalls, state: RequestState) -> TimeLeft | None:
+    async def _wait_after_loss(self, state: RequestState) -> TimeLeft | None:
         """Wait out a full delay if the store came back empty, and so forgot each last visit."""
-        if not (pace is self.files and self.shares_files):
+        if not self.shares_files:
             return None
         change = partial(leases.age_of_store, known=self._store_id, new=self.id)
-        found = await pace.ask(state.origin.host.name, lambda store: store.update("store", change))
+        found = await self._pace.ask(state.origin.host.name, _update("store", change))
         if found is None:
             return None
         self._store_id, age = found
@@ -230,11 +145,8 @@ class Sharing:
             return
         name, resolved = without_www(origin.site.host), await resolve(origin.site.host)
         agree = partial(host_documents.agree_on_address, resolved=resolved)
-        if address := await self.paces[0].ask(name, _update(f"address:{name}", agree)) or resolved:
+        if address := await self._pace.ask(name, _update(f"address:{name}", agree)) or resolved:
             self.sites.place_at(origin, address)
-
-    def met_others(self, delay: float) -> None:
-        self._others_until = max(self._others_until, self.clock.now() + OTHERS_SECONDS + delay)
 
     def end(self, state: RequestState) -> None:
         delay = state.delay if state.in_flight else 0
@@ -245,8 +157,9 @@ class Sharing:
     def space(self, origin: Origin, delay: float) -> None:
         (host := origin.host).space(delay, self.clock.now())
         release = partial(leases.release, token="", delay=delay)
-        for pace in self.paces if self._shares_pace else ():
-            pace.tell(host.name, _update(_key(pace, "turn", host, origin.site), release))
+        if self._shares_pace:
+            key = _key(self._pace, "turn", host, origin.site)
+            self._pace.tell(host.name, _update(key, release))
 
     def pause_if_named(self, failure: FetchFailure) -> None:
         """Pause a whole host, if it named a time in answer to a request for a file of rules."""
@@ -306,47 +219,37 @@ class Sharing:
         """For how long runs have been ending with this host failing."""
         if not self._shares_pace:  # Nothing would clear the note when the host came back.
             return 0
-        key = _key(pace := self.paces[0], "host", host, host.site)
+        key = _key(self._pace, "host", host, host.site)
         failed = partial(host_documents.failed, is_new_job=is_new_job)
-        return await pace.ask(host.name, _update(key, failed)) or 0
+        return await self._pace.ask(host.name, _update(key, failed)) or 0
 
     def forget_failure(self, host: Host) -> None:
         host.note_earlier_runs(was_failing=False)
         self._announce(host, host_documents.served)
 
-    async def read(
-        self,
-        origin: Origin,
-        change: Callable[[Document, float], Snapshot] = host_documents.read,
-        is_for_a_start: bool = False,
-    ) -> list[Snapshot]:
+    async def read(self, origin: Origin) -> Snapshot | None:
         """Take in what other processes have learned about an origin's host."""
-        stores = self.paces if is_for_a_start else self._cursors
-        readings = [self._begin_reading(one, origin, change, is_for_a_start) for one in stores]
-        snapshots = [known for one in readings if (known := await self._take_in(origin.host, one))]
-        # A `forget` in one store has also cleared in memory what the other store says, so read
-        # again.
-        has_lost_news = len(readings) > 1 and origin.host.forgotten_at > readings[0].forgotten_at
-        return await self.read(origin) if has_lost_news else snapshots
+        host = origin.host
+        if store := self.store_of_budgets:
+            read = _update(_key(store, "host", host, origin.site), host_documents.read)
+            if known := await store.ask(host.name, read):
+                self._forget_if_due(host, known.forgotten_at)
+        return await self._take_in(host, self._begin_reading(origin, host_documents.read))
 
     def _begin_reading(
-        self,
-        pace: StoreCalls,
-        origin: Origin,
-        change: Callable[[Document, float], Snapshot],
-        is_for_a_start: bool = False,
+        self, origin: Origin, change: Callable[[Document, float], Snapshot]
     ) -> _Reading:
-        key = _key(pace, "host", host := origin.host, origin.site)
+        key = _key(self._pace, "host", host := origin.host, origin.site)
         return _Reading(
-            pace.ask(host.name, _update(key, change)),
-            is_for_a_start=is_for_a_start,
-            is_main=pace is self.paces[0] and key == _key(pace, "host", host, host.site),
-            store_name=pace.store.name,
+            self._pace.ask(host.name, _update(key, change)),
+            is_main=key == _key(self._pace, "host", host, host.site),
             backoff_changes=_changes_of(host),
             forgotten_at=host.forgotten_at,
         )
 
-    async def _take_in(self, host: Host, reading: _Reading) -> Snapshot | None:
+    async def _take_in(
+        self, host: Host, reading: _Reading, is_for_a_start: bool = False
+    ) -> Snapshot | None:
         if (known := await reading.answer) is None:
             return None
         was_forgotten_since = host.forgotten_at > max(reading.forgotten_at, known.forgotten_at)
@@ -355,20 +258,17 @@ class Sharing:
         is_up_to_date = reading.backoff_changes == _changes_of(host)
         if reading.is_main:
             host.note_earlier_runs(known.has_failed)
-        if known.forgotten_at > host.forgotten_at:
-            self.sites.forget(host, known.forgotten_at)
-            for callback in self.on_forgotten:
-                callback(host)
+        self._forget_if_due(host, known.forgotten_at)
         if not self._shares_pace:
             return None
         if known.pause:
-            self._take_in_pause(host, WHOLE_HOST, known.pause, known.pause_cause, reading)
+            self._take_in_pause(host, WHOLE_HOST, known.pause, known.pause_cause)
         for paths, (left, cause) in known.path_pauses.items():
-            self._take_in_pause(host, paths, left, cause, reading)
+            self._take_in_pause(host, paths, left, cause)
         if known.backoff and self.sites.config.backoff and is_up_to_date:
             stored, ours = known.backoff.shifted(now := self.clock.now()), host.backoff
             waits_longer = not ours or stored.next_start > ours.next_start + _SAME_TIME_SECONDS
-            is_news = reading.is_for_a_start or not _only_repeats_own_start(stored, host)
+            is_news = is_for_a_start or not _only_repeats_own_start(stored, host)
             # Only a refusal that is newer than ours replaces our own guess.
             if ours and _has_own_pace(host):
                 is_news = stored.refused_at > ours.refused_at + _SAME_TIME_SECONDS
@@ -377,23 +277,20 @@ class Sharing:
                 host.health_changed(now)
         return known
 
-    def _take_in_pause(
-        self, host: Host, paths: str, left: TimeLeft, cause: Cause | None, reading: _Reading
-    ) -> None:
-        now, ours = (
-            self.clock.now(),
-            host.gate.pauses.of_host if paths == WHOLE_HOST else host.gate.pauses.binding(paths),
-        )
+    def _forget_if_due(self, host: Host, forgotten_at: float) -> None:
+        if forgotten_at > host.forgotten_at:
+            self.sites.forget(host, forgotten_at)
+            for callback in self.on_forgotten:
+                callback(host)
+
+    def _take_in_pause(self, host: Host, paths: str, left: TimeLeft, cause: Cause | None) -> None:
+        now, pauses = self.clock.now(), host.gate.pauses
+        ours = pauses.of_host if paths == WHOLE_HOST else pauses.binding(paths)
         if now + left.seconds > ours.until + _SAME_TIME_SECONDS:
             is_news = not ours.length or ours.paths != paths
             host.pause(Pause(paths, now + left.seconds, left.length, cause, refused_at=now), now)
             if is_news:
-                advice = f". {pause_advice(host, host.gate.pauses.binding(paths))}."
-                self._log_wait(host, left, reading.store_name, advice)
-
-    def listen_to(self, store: StoreCalls) -> None:
-        """Hear of a `forget` in a store that holds no turns."""
-        self._cursors.setdefault(store, None)
+                self._log_wait(host, left, f". {pause_advice(host, pauses.binding(paths))}.")
 
     async def follow(self) -> None:
         """Keep up with other processes, without a call for each request or each host."""
@@ -402,22 +299,26 @@ class Sharing:
             await self.catch_up()
 
     async def catch_up(self) -> None:
-        for pace in self._cursors:
-            if notices := await pace.ask("", methodcaller("notices", self._cursors[pace])):
-                if pace is self.paces[0]:
-                    self.sites.network.store_is_back()
-                self._cursors[pace], names = notices
-                await self._read_hosts(pace, names)
-
-    async def _read_hosts(self, pace: StoreCalls, names: set[str]) -> None:
-        sites = self.sites
-        origins = [sites.origin(host.site) for name in names if (host := sites.hosts.get(name))]
-        if pace.store.tells_ports_apart and any(map(is_loopback, names)):
-            origins = [one for one in sites.origins.values() if one.host.name in names]
+        if self.store_of_budgets:
+            for origin in await self._noticed_in(self.store_of_budgets) or ():
+                await self.read(origin)
+        if (origins := await self._noticed_in(self._pace)) is None:
+            return
+        self.sites.network.store_is_back()
         # Start all reads at once. One after another on a busy event loop, a pause would come late.
-        readings = {one: self._begin_reading(pace, one, host_documents.read) for one in origins}
+        readings = {one: self._begin_reading(one, host_documents.read) for one in origins}
         for origin, reading in readings.items():
             await self._take_in(origin.host, reading)
+
+    async def _noticed_in(self, store: StoreCalls) -> list[Origin] | None:
+        """The origins whose host's document has changed, or None if the store is away."""
+        if not (notices := await store.ask("", methodcaller("notices", self._cursors.get(store)))):
+            return None
+        self._cursors[store], names = notices
+        sites = self.sites
+        if store.store.tells_ports_apart and any(map(is_loopback, names)):
+            return [one for one in sites.origins.values() if one.host.name in names]
+        return [sites.origin(host.site) for name in names if (host := sites.hosts.get(name))]
 
     def _announce(self, host: Host, change: Callable[[Document, float], None]) -> None:
         def change_and_mark(document: Document, now: float) -> None:
@@ -431,16 +332,17 @@ class Sharing:
             store.add_notice(host.name)
 
         # The change is ordered with the host's turn, so that the next holder sees it.
-        for pace in self.paces if self._shares_pace else ():
-            pace.tell(host.name, partial(announce, _key(pace, "host", host, host.site)))
+        if self._shares_pace:
+            key = _key(self._pace, "host", host, host.site)
+            self._pace.tell(host.name, partial(announce, key))
 
-    def _log_wait(self, host: Host, left: TimeLeft, store_name: str, advice: str = "") -> None:
+    def _log_wait(self, host: Host, left: TimeLeft, advice: str = "") -> None:
         logger.info(
             "Requests to %s wait %.1f more seconds, of a delay or pause that another run began. "
             "It is kept in %s%s",
             printable(host.name),
             left.seconds,
-            store_name,
+            self._pace.store.name,
             advice,
         )
 

@@ -141,7 +141,7 @@ def _build(crawler: Crawler) -> tuple[Dispatcher, Flow | None]:
     dispatcher = Dispatcher(crawler, backlog, capacity, stopping.scraping)
     patches.before_closing(engine, stopping.begin)
     if stores := hooks.shared_by(crawler).get(CrawlStores):
-        sharing = Sharing(sites, stores.files, stores.paces, wakeups)
+        sharing = Sharing(sites, stores.files, stores.pace, wakeups)
         return dispatcher, _build_flow(crawler, sharing, dispatcher, stopping)
     patches.around_fetch(engine, capacity.begin, stopping.end_unchecked)
     return dispatcher, None
@@ -201,8 +201,7 @@ def _build_flow(
 
         dispatcher.denies_at_once = partial(deny_if_spent, crawler, backlog)
         wakeups.spawn(partial(follow_edits, crawler, sites, wakeups))
-        if config.store and (store_of_budgets := _store_of_the_job(crawler)):
-            sharing.listen_to(store_of_budgets)
+        sharing.store_of_budgets = _store_of_the_job(crawler) if config.store else None
 
     def spider_opened(middleware: type) -> None:
         handlers.warn_of_unknown_handlers()

@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import sqlite3
 from contextlib import closing
+from itertools import pairwise
 
 import pytest
 from scrapy.http import HtmlResponse
@@ -217,6 +219,51 @@ def test_a_forget_in_your_own_file_ends_no_pause_in_a_teams_store(
     sim.crawl([site.url("/later")], **store)
     assert site.paths[-2:] == ["/busy", "/later"]
     assert site.gaps[-1] >= 50
+
+
+def test_a_forget_in_a_teams_store_ends_the_pause_in_each_members_file(sim, store, monkeypatch):
+    site, ours = sim.site(RULES, {"/busy": pause(50)}), os.environ["XDG_CACHE_HOME"]
+    sim.crawl([site.url("/busy")], ROBOTS_PLUS_MAX_PAUSE=0, **store)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(sim.folder / "another"))
+    assert main(["forget", site.host, store["ROBOTS_PLUS_STORE"]]) == 0
+    monkeypatch.setenv("XDG_CACHE_HOME", ours)
+    sim.crawl([site.url("/later")], **store)
+    assert site.paths == ["/busy", "/later"]
+    assert site.gaps[0] < 10
+
+
+def test_status_shows_a_jobs_pause_that_came_after_a_forget(sim, monkeypatch, capsys):
+    site, job = sim.site(RULES, {"/busy": pause(50)}), str(sim.folder / "job")
+    sim.crawl([site.url("/earlier")])
+    assert main(["forget", site.host]) == 0
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("XDG_CACHE_HOME", str(sim.folder / "another"))
+        sim.crawl([site.url("/busy")], ROBOTS_PLUS_MAX_PAUSE=0, JOBDIR=job)
+    assert main(["status", job]) == 0
+    assert f"{site.host}: paused" in capsys.readouterr().out
+
+
+def test_a_job_that_moves_paces_a_name_by_the_same_address(sim):
+    site, job = sim.site(paced(200)), {"JOBDIR": str(sim.folder / "job")}
+    for address in "10.0.0.1", "10.0.0.2":
+        sim.addresses[site.host] = address
+        sim.crawl([site.url(f"/{address}")], ROBOTS_PLUS_PACE_BY="address", **job)
+        shutil.rmtree(sim.home / "home")
+    assert site.gaps[0] >= 200
+
+
+def test_a_crawl_with_a_store_takes_turns_with_those_that_use_only_one_of_its_files(
+    sim, store, monkeypatch
+):
+    site = sim.site(paced(5))
+    crawls = [sim.start(site.urls(10, "/both"), **store), sim.start(site.urls(10, "/user"))]
+    monkeypatch.setenv("XDG_CACHE_HOME", str(sim.folder / "another"))
+    crawls.append(sim.start(site.urls(10, "/team"), **store))
+    assert [len(crawl.finish().pages) for crawl in crawls] == [10, 10, 10]
+    for earlier, later in pairwise(site.visits):
+        share_no_file = {earlier.path[:5], later.path[:5]} == {"/user", "/team"}
+        assert share_no_file or later.at - earlier.at >= 5
+    assert site.visits[-1].at - site.visits[0].at < 30 * 5 * 1.1
 
 
 def test_a_private_store_reads_and_leaves_nothing(sim, store):

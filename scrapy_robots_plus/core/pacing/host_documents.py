@@ -4,6 +4,7 @@ A store applies each change atomically and supplies the time. If its clock has b
 wait is left longer than it was at its start.
 """
 
+import math
 from dataclasses import asdict
 from typing import NamedTuple
 
@@ -15,6 +16,11 @@ from .pauses import WHOLE_HOST, covers
 
 FAILURE_KEPT = 90 * 86400.0
 ADDRESS_KEPT = 7 * 86400.0
+# A `forget` in either of two stores may void these members.
+_WAITS = (
+    *("paused_until", "pause_length", "pause_cause", "path_pauses", "fetch_after"),
+    *("backoff", "backoff_cause", "failing_since"),
+)
 
 
 class Snapshot(NamedTuple):
@@ -136,12 +142,36 @@ def forget(host: Document, now: float) -> None:
     _keep(host, now + FAILURE_KEPT)
 
 
-def merge(host: Document, other: Document) -> None:
-    """The later of two pauses wins, unless it was forgotten since it began."""
+def merged(own: Document, users: Document, is_a_jobs: bool) -> Document:
+    """A store's document and the user's as one, in which the later of two waits wins.
+
+    A wait is void if it began before a `forget` in that store. A job also heeds one in the user's
+    file. Any other store may be a team's, whose pauses one member's own file must not end.
+    """
+    host = {name: value for name, value in (users | own).items() if name not in _WAITS}
+    for name in host.keys() & {"forgotten_at", "expires_at"}:
+        host[name] = max(own.get(name, 0), users.get(name, 0))
+    void_until = (host if is_a_jobs else own).get("forgotten_at", -math.inf)
+    if own.get("failing_since", -math.inf) > void_until:
+        host["failing_since"] = own["failing_since"]
+    for document in own, users:
+        merge_pauses(host, document, void_until)
+        for origin, (until, length) in document.get("fetch_after", {}).items():
+            if until - length > void_until:
+                known = host.setdefault("fetch_after", {})
+                known[origin] = max([until, length], known.get(origin, []))
+    slowed = [one for one in (own, users) if "backoff" in one]
+    in_force = [one for one in slowed if one["backoff"]["refused_at"] > void_until]
+    if latest := max(in_force, key=lambda one: one["backoff"]["next_start"], default=None):
+        host |= {name: latest[name] for name in ("backoff", "backoff_cause") if name in latest}
+    return host
+
+
+def merge_pauses(host: Document, other: Document, void_until: float = 0) -> None:
     for paths, theirs in {WHOLE_HOST: other, **other.get("path_pauses", {})}.items():
         until, length = theirs.get("paused_until", 0), theirs.get("pause_length", 0)
-        is_forgotten = until - length < host.get("forgotten_at", 0)
-        if not is_forgotten and until > (ours := _pause_of(host, paths)).get("paused_until", 0):
+        is_in_force = until - length > void_until
+        if is_in_force and until > (ours := _pause_of(host, paths)).get("paused_until", 0):
             ours.update(paused_until=until, pause_length=length)
             ours["pause_cause"] = theirs.get("pause_cause")
             _keep(host, until)

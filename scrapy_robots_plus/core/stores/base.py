@@ -37,8 +37,8 @@ def migrate_documents(stored: Mapping[str, str | bytes]) -> dict[str, Document]:
                 leases.merge(turn, json.loads(text))
             for host, (until, length) in json.loads(text).get("hosts", {}).items():
                 pause = {"paused_until": until, "pause_length": length}
-                empty = {"expires_at": 0}
-                host_documents.merge(migrated.setdefault(f"host:{without_www(host)}", empty), pause)
+                known = migrated.setdefault(f"host:{without_www(host)}", {"expires_at": 0})
+                host_documents.merge_pauses(known, pause)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise StoreError("it holds a turn or a pause that cannot be read") from error
     return migrated

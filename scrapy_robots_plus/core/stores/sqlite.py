@@ -64,16 +64,16 @@ class SqliteStore:
             self._prune(db)
 
     def update(self, key: str, change: Callable[[Document, float], T]) -> T:
-        query = "SELECT document FROM documents WHERE key = ? AND expires_at > ?"
-        with self._connection() as db, db:
-            row = db.execute(query, (key, now := time.time())).fetchone()
-            result, edited, _ = apply(change, row and row[0], now)
+        with self._connection() as db:
+            result, edited, _ = apply(change, *_stored(db, key))
             # Most calls edit nothing, and so need no lock that holds up other processes.
-            if not edited:
-                return result
+            return self.update_under_lock(key, change) if edited else result
+
+    def update_under_lock(self, key: str, change: Callable[[Document, float], T]) -> T:
+        """`update`, with `change` called exactly once."""
+        with self._connection() as db, db:
             db.execute("BEGIN IMMEDIATE")
-            row = db.execute(query, (key, now := time.time())).fetchone()
-            result, edited, expires_at = apply(change, row and row[0], now)
+            result, edited, expires_at = apply(change, *_stored(db, key))
             if edited:
                 db.execute("REPLACE INTO documents VALUES (?, ?, ?)", (key, expires_at, edited))
             self._prune(db)
@@ -151,6 +151,13 @@ class SqliteStore:
         return sqlite3.connect(
             self._path or "", timeout=TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
         )
+
+
+def _stored(db: sqlite3.Connection, key: str) -> tuple[str | None, float]:
+    """A document unless it has expired, and the time."""
+    query = "SELECT document FROM documents WHERE key = ? AND expires_at > ?"
+    row = db.execute(query, (key, now := time.time())).fetchone()
+    return row and row[0], now
 
 
 def _use_memory(db: sqlite3.Connection) -> None:

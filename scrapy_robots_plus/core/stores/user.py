@@ -5,13 +5,11 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from copy import deepcopy
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from ..interfaces import Document, Store, T
-from ..pacing import host_documents, leases
+from ..interfaces import Document, T
 from .base import StoreError
 from .sqlite import SqliteStore
 
@@ -30,46 +28,15 @@ def user_file() -> Path:
 
 
 class UserStore(SqliteStore):
-    """A `job` keeps its own copy of each document too, since it may move to another machine."""
-
     tells_ports_apart = True  # A user's test servers must not affect each other.
 
-    def __init__(self, job: Store | None) -> None:
+    def __init__(self) -> None:
         self._file = user_file()
         super().__init__(str(self._file))
-        self._job = job
-        # The keys whose job's copy has been merged into the user's file.
-        self._copied: set[str] = set()
         self._failed_at = -math.inf
 
     def update(self, key: str, change: Callable[[Document, float], T]) -> T:
-        if self._job is None:
-            return self._use(lambda store: SqliteStore.update(store, key, change))
-        job_key = key.partition(" ")[0]
-        saved: Document = {}
-        latest: Document = {}
-        with suppress(StoreError):  # The crawl reports faults of the job's store itself.
-            saved = self._job.update(job_key, lambda document, now: document)
-
-        def change_both(shared: Document, now: float) -> T:
-            if key not in self._copied:
-                leases.merge(shared, saved)
-                host_documents.merge(shared, saved)
-            # How long a site has failed counts for each job alone.
-            if saved.get("failing_since", 0) > shared.get("forgotten_at", 0):
-                shared["failing_since"] = saved["failing_since"]
-            result = change(shared, now)
-            latest.clear()
-            latest.update(deepcopy(shared))
-            shared.pop("failing_since", None)
-            return result
-
-        result = self._use(lambda store: SqliteStore.update(store, key, change_both))
-        if latest != saved:
-            self._copied.add(key)
-            with suppress(StoreError):
-                self._job.update(job_key, lambda document, now: _replace(document, latest))
-        return result
+        return self._use(lambda store: SqliteStore.update(store, key, change))
 
     def add_notice(self, host: str) -> None:
         self._use(lambda store: SqliteStore.add_notice(store, host))
@@ -105,8 +72,3 @@ class UserStore(SqliteStore):
                 self._failed_at = time.monotonic()
                 self.close()
         return call(_this_process)
-
-
-def _replace(document: Document, content: Document) -> None:
-    document.clear()
-    document.update(content)

@@ -31,8 +31,7 @@ class CrawlStores:
     def __init__(self, crawler: Crawler, stores: Stores) -> None:
         self._count = hooks.stats_of(crawler).inc_value
         self._calls = {one: TolerantCalls(one, awaitable_of, self._count) for one in stores.all}
-        self.files = self._calls[stores.files]
-        self.paces = [self._calls[one] for one in stores.paces]
+        self.files, self.pace = self._calls[stores.files], self._calls[stores.pace]
         if stores.files.shared:
             logger.info("Keeping robots.txt files and turns in %s", stores.files.name)
         crawler.signals.connect(self._close, signals.spider_closed)
