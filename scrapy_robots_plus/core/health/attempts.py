@@ -8,6 +8,8 @@ from uuid import uuid4
 
 from .neighbours import Neighbours
 
+MOST_SENDS, MOST_SENDS_ON_A_GUESS = 20, 10
+
 
 class Failure(Enum):
     """The kinds of failure. With each but ERROR, the site says "not now"."""
@@ -68,7 +70,7 @@ class History:
 
 @dataclass(slots=True)
 class Attempt:
-    """An attempt that has failed."""
+    """An attempt that has failed: what its sender knows, and then what its host's health finds."""
 
     history: History
     started_at: float
@@ -83,3 +85,42 @@ class Attempt:
     paused_until: float = -math.inf  # The end of the pause that binds the whole host.
     # All names at this address that failed with this status share one object.
     neighbours: Neighbours | None = None
+
+    is_news: bool = False  # The attempt started after the host's state last changed.
+    was_suspended: bool = False
+    is_repeated: bool = False  # No page has been served since this request last failed.
+    is_from_far_end: bool = False  # An untried request went out of order, as a probe.
+    is_lone: bool = False  # No other request takes turns with this one at probing the host.
+    seems_broken: bool = False
+    is_worn_out: bool = False  # The request has failed in several runs.
+    is_at_stake: bool = False  # The request is one of those that the host is waited for.
+
+    @property
+    def is_a_guess(self) -> bool:
+        return self.failure is Failure.ERROR or self.seems_broken
+
+    @property
+    def suits_a_probe(self) -> bool:
+        has_tries_to_spare = self.may_be_free or self.retries_left > 1
+        return has_tries_to_spare and not (self.seems_broken or self.is_worn_out)
+
+    def decide(self, rests_on_a_guess: bool, is_kept_by_a_job: bool) -> Retry:
+        if self.is_worn_out and self.history.failed_runs > self.retries_allowed:
+            return Retry.NEVER
+        if not (self.may_be_free and self._earns_a_free_try):
+            return Retry.USUAL
+        most = MOST_SENDS_ON_A_GUESS if rests_on_a_guess and self.is_lone else MOST_SENDS
+        retries_left = max(self.retries_left, 0)
+        if self.history.sends + retries_left < most:
+            return Retry.FREE
+        stays_in_job = is_kept_by_a_job and self.can_stay_in_job and not retries_left
+        return Retry.NEXT_RUN if stays_in_job else Retry.USUAL
+
+    @property
+    def _earns_a_free_try(self) -> bool:
+        is_last_try, was_a_probe = self.retries_left <= 0, self.probe is LAST_FAILED
+        if not self.is_at_stake:
+            # We chose when to send this last try, so it must not end the request.
+            return is_last_try and was_a_probe
+        is_paused = self.failure is Failure.LONG_PAUSE
+        return self.was_suspended or is_last_try or was_a_probe or is_paused

@@ -17,7 +17,6 @@ from .pace import FIRST_WAIT_IN_A_BAN, LONGEST_DELAY, LONGEST_SILENCE, Backoff
 from .pages import MOST_FAILED_RUNS, FailedPages
 from .patience import SCRIPTS_SHORTEST_WAIT, SECONDS_PER_REQUEST, Patience
 from .probing import SAMPLE_SIZE, Probing
-from .retries import Findings
 
 ENOUGH_FOR_A_JOB = 10  # After a guess, a job keeps a host's requests only if there are this many.
 LONE_GROWTH = 4  # A lone request has few sends, so the waits between them grow faster.
@@ -151,38 +150,39 @@ class Health:
 
         `waiting` counts the host's unfinished requests.
         """
-        history, found = attempt.history, self._examine(attempt, waiting)
+        history = attempt.history
+        self._examine(attempt, waiting)
         had_fair_test = attempt.probe is LAST_FAILED and self._fair_retry_at >= self._changed_at
         self._has_retried_in_vain |= attempt.probe is LAST_FAILED and not self.probing
-        if had_fair_test and found.seems_broken and not self.probing:
+        if had_fair_test and attempt.seems_broken and not self.probing:
             self._waited_in_vain(now)
 
         if attempt.failure is Failure.LONG_PAUSE:
             self.pace.change(Backoff.forget_recovery, now)
-        elif found.is_news and self.probing and self._has_stopped_waiting and found.is_a_guess:
+        elif attempt.is_news and self.probing and self._has_stopped_waiting and attempt.is_a_guess:
             # The host is suspended for another page's "not now". This error earns no new wait.
             self.stop_waiting(now)
-        elif found.is_news and self._got_past_limiter(found):
+        elif attempt.is_news and self._got_past_limiter(attempt):
             self._evidence.granted(is_cured=False)
             self._recover(attempt.started_at, now)
-            found.was_suspended = False
-        elif found.is_news and found.is_at_stake and not self.probing:
-            self._weigh(found, waiting, now)
+            attempt.was_suspended = False
+        elif attempt.is_news and attempt.is_at_stake and not self.probing:
+            self._weigh(attempt, waiting, now)
         if self.probing:
             self.probing.note_failure(attempt, now)
-            self.probing.has_a_retry |= found.suits_a_probe
+            self.probing.has_a_retry |= attempt.suits_a_probe
         if self.probing and attempt.failure is not Failure.LONG_PAUSE:
-            self._choose_next_probe(self.probing, found, now)
-            self._wait_longer(self.probing, found, now)
+            self._choose_next_probe(self.probing, attempt, now)
+            self._wait_longer(self.probing, attempt, now)
         self._drop_unpaid_pace(now)
 
         if self.probing:
-            retry = found.decide(self.is_guessing, self.is_kept_by_a_job)
+            retry = attempt.decide(self.is_guessing, self.is_kept_by_a_job)
         else:
-            retry = found.decide(found.is_a_guess, is_kept_by_a_job=not found.is_a_guess)
+            retry = attempt.decide(attempt.is_a_guess, is_kept_by_a_job=not attempt.is_a_guess)
         # A probe from the end of the queue may be broken by itself, so its retry would prove
         # nothing.
-        history.suits_a_probe = found.suits_a_probe and not found.is_from_far_end
+        history.suits_a_probe = attempt.suits_a_probe and not attempt.is_from_far_end
         history.waits_for_next_run = retry is Retry.NEXT_RUN
         if retry is Retry.NEVER or (retry is Retry.USUAL and attempt.retries_left <= 0):
             self._pages.forget(history)
@@ -259,71 +259,60 @@ class Health:
         broken = self._pages.count_broken(self._evidence.shows_a_limiter)
         return max(waiting - broken, len(self._failed_in_a_row))
 
-    def _examine(self, attempt: Attempt, waiting: int) -> Findings:
-        """Note a failed page, and say what is known of it."""
+    def _examine(self, attempt: Attempt, waiting: int) -> None:
+        """Note a failed page, and add to its attempt what is known of it."""
         history, in_a_row = attempt.history, self._failed_in_a_row
         is_out_of_order = bool(attempt.probe and attempt.probe.position)
-        is_from_far_end = is_out_of_order and not history.has_failed_in_this_run
-        seems_broken = self._pages.seems_broken(attempt, self._evidence.shows_a_limiter)
-        self._pages.failed(attempt, is_host_suspended=self.probing is not None)
+        attempt.is_from_far_end = is_out_of_order and not history.has_failed_in_this_run
+        attempt.is_news = attempt.started_at >= self._changed_at
+        attempt.was_suspended = self.probing is not None
+        attempt.is_repeated = history.id in in_a_row
+        attempt.is_lone = waiting <= 1 or in_a_row <= {history.id}
+        attempt.seems_broken = self._pages.seems_broken(attempt, self._evidence.shows_a_limiter)
+        self._pages.failed(attempt)
         may_be_its_own = attempt.failure is Failure.ERROR or self._pages.last_served_at > -math.inf
-        has_company = waiting > 1 and len(in_a_row) > (history.id in in_a_row)
-        found = Findings(
-            attempt,
-            is_news=attempt.started_at >= self._changed_at,
-            was_suspended=self.probing is not None,
-            is_repeated=history.id in in_a_row,
-            is_from_far_end=is_from_far_end,
-            is_lone=not has_company,
-            seems_broken=seems_broken,
-            is_worn_out=may_be_its_own and history.failed_runs >= MOST_FAILED_RUNS,
-        )
-        is_own_fault = found.is_worn_out or (
-            seems_broken and attempt.failure is not Failure.TOO_MANY
-        )
+        attempt.is_worn_out = may_be_its_own and history.failed_runs >= MOST_FAILED_RUNS
+        is_broken_for_good = attempt.seems_broken and attempt.failure is not Failure.TOO_MANY
         is_waiting_useless = self._has_stopped_waiting or self._pages.fail_only_once
-        goes_as_in_stock = found.is_a_guess and is_waiting_useless
-        found.is_at_stake = not (is_own_fault or goes_as_in_stock)
-        if found.is_at_stake:
+        goes_as_in_stock = attempt.is_a_guess and is_waiting_useless
+        attempt.is_at_stake = not (attempt.is_worn_out or is_broken_for_good or goes_as_in_stock)
+        if attempt.is_at_stake:
             in_a_row.add(history.id)
-        return found
 
-    def _got_past_limiter(self, found: Findings) -> bool:
+    def _got_past_limiter(self, attempt: Attempt) -> bool:
         """Whether a probe has failed only by itself, and so shows that the host has recovered."""
         waits_for_limiter = self.probing is not None and self.probing.is_for_refusals
-        may_be_broken = found.seems_broken or found.is_from_far_end
-        return waits_for_limiter and may_be_broken and self._pages.is_unlike_refusals(found.attempt)
+        may_be_broken = attempt.seems_broken or attempt.is_from_far_end
+        return waits_for_limiter and may_be_broken and self._pages.is_unlike_refusals(attempt)
 
-    def _weigh(self, found: Findings, waiting: int, now: float) -> None:
+    def _weigh(self, attempt: Attempt, waiting: int, now: float) -> None:
         """Suspend the host or probe it, if that is due."""
-        attempt = found.attempt
         self._evidence.failed(
             says_so=attempt.failure is not Failure.ERROR,
-            is_test=found.is_repeated or _is_untried(attempt.probe),
+            is_test=attempt.is_repeated or _is_untried(attempt.probe),
             got_past_limiter=self._pages.is_unlike_refusals(attempt),
         )
         if self._evidence.is_conclusive or attempt.failure is Failure.BAN:
             self._at_stake = self._count_at_stake(waiting)
             is_worth_a_sample = self._at_stake >= ENOUGH_FOR_A_JOB and not self._is_script
-            has_time_left = not found.is_a_guess or self._patience.allows_a_guess(self._at_stake)
+            has_time_left = not attempt.is_a_guess or self._patience.allows_a_guess(self._at_stake)
             if is_worth_a_sample or has_time_left:
                 self.probing = Probing(now)
             else:
-                found.is_at_stake = False
+                attempt.is_at_stake = False
         elif self._evidence.calls_for_a_probe():
             self._probe, self.probe_wanted_at = Probe(1, attempt.history.priority), now
 
-    def _choose_next_probe(self, probing: Probing, found: Findings, now: float) -> None:
-        attempt = found.attempt
+    def _choose_next_probe(self, probing: Probing, attempt: Attempt, now: float) -> None:
         self._evidence.refused()
         self._pages.refused(attempt)
-        if not found.is_news:
+        if not attempt.is_news:
             return
         self._changed_at = now
-        if attempt.failure is Failure.ERROR or not found.seems_broken:
+        if attempt.failure is Failure.ERROR or not attempt.seems_broken:
             probing.set_failure(attempt.failure, now)
             probing.is_for_refusals = not self._pages.is_unlike_refusals(attempt)
-        elif (self.names_times or found.is_lone) and attempt.failure is not Failure.PAUSE:
+        elif (self.names_times or attempt.is_lone) and attempt.failure is not Failure.PAUSE:
             probing.failure = Failure.ERROR
         self.pace.share(probing.failure in (Failure.TOO_MANY, Failure.PAUSE), now)
         # Lower priorities are held back only as long as the failed requests are worth waiting for.
@@ -332,8 +321,7 @@ class Health:
         lowest_priority = -math.inf if has_had_its_time else attempt.history.priority
         self._probe = probing.choose_probe(lowest_priority)
 
-    def _wait_longer(self, probing: Probing, found: Findings, now: float) -> None:
-        attempt = found.attempt
+    def _wait_longer(self, probing: Probing, attempt: Attempt, now: float) -> None:
         # The length of this wait says nothing about a limiter's pace.
         if probing.is_time_up or not probing.is_for_refusals:
             self.pace.change(Backoff.forget_recovery, now)
@@ -345,9 +333,9 @@ class Health:
         shortest = max(shortest, min(self._gap, LONGEST_OWN_GAP))
         if attempt.failure is Failure.BAN:
             shortest = max(shortest, FIRST_WAIT_IN_A_BAN)
-        elif found.is_a_guess and self._is_script:
+        elif attempt.is_a_guess and self._is_script:
             shortest = max(shortest, SCRIPTS_SHORTEST_WAIT)
-        elif found.is_a_guess and found.is_lone and backoff.refusals:
+        elif attempt.is_a_guess and attempt.is_lone and backoff.refusals:
             shortest, longest = max(shortest, LONE_GROWTH * backoff.wait), LONGEST_SILENCE
         least_jitter = 1 - JITTER if shortest < LONGEST_SILENCE else 1
         refused = partial(

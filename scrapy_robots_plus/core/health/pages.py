@@ -74,10 +74,11 @@ class FailedPages:
             return 0
         return sum(failed_at < self.last_served_at for failed_at, _ in self._failed.values())
 
-    def failed(self, attempt: Attempt, is_host_suspended: bool) -> None:
+    def failed(self, attempt: Attempt) -> None:
         history = attempt.history
         failed_at, _ = self._failed.get(history.id, (min(history.failed_at, attempt.started_at), 0))
-        self._not_cured[attempt.status] += failed_at < self.last_served_at and not is_host_suspended
+        was_tried_in_vain = failed_at < self.last_served_at and not attempt.was_suspended
+        self._not_cured[attempt.status] += was_tried_in_vain
         self._failed_alone += attempt.went_alone
         self._has_new_failure = not history.has_failed_in_this_run
         if history.has_failed_in_this_run or attempt.status != self._last_status:
