@@ -37,7 +37,7 @@ REREAD_SECONDS = 1.0
 LARGE_BYTES = 50_000
 # Another run's file is revalidated if it was older than this when we started.
 TRUSTED_BEFORE_START = 60.0
-LONGEST_WITHHELD = 86400.0
+LONGEST_WITHHELD, LONGEST_MISSING = 86400.0, 600.0
 LONGEST_FOR_A_BAN = 600.0  # An answer that a ban may have caused counts for this long.
 LONGEST_BETWEEN_TRIES = 3600.0
 LONGEST_KEPT = 30 * 86400  # RFC 9309 allows this, in section 2.3.1.4.
@@ -155,14 +155,17 @@ class Lookup:
         self._origin.rules_found(rules, self._agent, until)
 
     def _to_keep(self, answer: FetchedFile, earlier: FetchedFile | None) -> FetchedFile:
-        """A refusal or an error page replaces a served file only once it has lasted for a day."""
+        """An answer without rules replaces a served file only once it has lasted for a while."""
         if not (earlier and earlier.status < 300):
             return answer
-        hides_rules = answer.may_hide_rules and b"user-agent" in earlier.body.lower()
-        if not (hides_rules or answer.status in WITHHOLDING_STATUSES):
-            return answer
+        had_rules, longest = b"user-agent" in earlier.body.lower(), 0.0
+        if answer.status in WITHHOLDING_STATUSES or (had_rules and answer.may_hide_rules):
+            longest = LONGEST_WITHHELD
+        elif had_rules and not answer.body and self._origin.has_had_rules:
+            # A deployment may take the file away for a moment, which stock Scrapy would not see.
+            longest = min(LONGEST_MISSING, self._config.cache_ttl)
         since = earlier.withheld_since or answer.fetched_at
-        has_lasted = answer.fetched_at >= since + LONGEST_WITHHELD
+        has_lasted = not longest or answer.fetched_at >= since + longest
         return answer if has_lasted else replace(earlier, withheld_since=since)
 
     def _save(self, key: str, file: FetchedFile) -> None:
@@ -238,8 +241,8 @@ class Lookup:
                 return self._use(outcome, earlier)
             if not (earlier and earlier.withheld_since):
                 url, answer = printable(self._origin.site.robots_url), outcome.status_text
-                logger.info("%s answered %s, so its earlier rules hold for a day.", url, answer)
-            self._origin.put_off_fetch(now + LATER_RETRY, now)
+                logger.info("%s answered %s, so its earlier rules hold for now.", url, answer)
+            self._origin.put_off_fetch(now + min(LATER_RETRY, self._config.cache_ttl), now)
             return self._use(kept, earlier)
         self._sharing.pause_if_named(outcome)
         if earlier:

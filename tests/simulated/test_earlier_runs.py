@@ -81,7 +81,24 @@ def test_a_ban_replaces_no_rules_until_it_has_lasted_a_day(sim, kept, status):
     for number, seconds in enumerate([70, 86000, 500]):
         later(sim, seconds, site, ban, f"/private{number}", **kept)
     assert site.paths == ["/a", "/private2"]
-    assert "so its earlier rules hold for a day" in sim.log
+    assert "so its earlier rules hold for now" in sim.log
+
+
+@pytest.mark.parametrize("gone", [Answer(status=404), Answer(status=410), Answer("")])
+def test_a_file_that_is_gone_for_a_moment_stays_in_force(either_sim, gone):
+    site = either_sim.site([paced(100), gone, paced(100)])
+    crawl = either_sim.crawl(site.urls(12), ROBOTS_PLUS_CACHE_TTL=1000)
+    assert (len(crawl.pages), len(site.fetches)) == (12, 3)
+    assert min(site.gaps) >= 100
+
+
+def test_a_file_that_stays_gone_ends_within_the_run_and_at_once_in_the_next(sim, kept):
+    site = sim.site([paced(100), Answer(status=404)])
+    assert 1600 <= lasted(sim.crawl(site.urls(100), ROBOTS_PLUS_CACHE_TTL=1000)) < 1900
+    other = sim.site(RULES)
+    sim.crawl([other.url("/a")], **kept)
+    later(sim, 70, other, Answer(status=404), "/private", **kept)
+    assert other.paths == ["/a", "/private"]
 
 
 def test_a_file_that_is_served_again_starts_that_day_anew(sim, kept):
