@@ -368,6 +368,14 @@ def test_a_stop_says_how_long_media_wait_for_the_hours(sim):
     assert "Stopping in about 50 s" in sim.log
 
 
+def test_the_report_says_why_a_site_stayed_closed(sim, job):
+    set_clock(sim, "2027-01-10T12:00+00:00")
+    site, report = sim.site(), sim.folder / "report.html"
+    sim.crawl(site.urls(3), ROBOTS_PLUS_REPORT=str(report), **job, **for_all(hours="22:00-06:00"))
+    assert site.log == []
+    assert "hours 22:00-06:00" in report.read_text()
+
+
 def test_a_job_keeps_what_is_outside_its_hours(sim, job):
     set_clock(sim, "2027-01-10T12:00+00:00")
     site, settings = sim.site(VISIT_TIME), {**job, **for_all(hours="visit-time")}

@@ -28,13 +28,13 @@ from ...core.pacing.pauses import WHOLE_HOST
 from ...core.request import RequestState
 from ...core.rules.fetching import FetchedFile, Outcome
 from ...core.rules.rules import Denial, ExtraFile, Rules
-from ...crawl.common.messages import default_agent
+from ...crawl.common.messages import config_of, default_agent
 from ...crawl.compat import hooks
 from ...crawl.interfaces import Observer
 from ...crawl.reports.sites import get_sites
 from ...settings import PRIVATE_STORE, Config, obeys_robots_txt, uses_scrapy_redis
 from ...terms import NO_TERMS, Terms
-from ...urls import Site, is_address, without_credentials, without_query
+from ...urls import Site, is_address, site_of, without_credentials, without_query
 from ..signing import Signs
 from .report_page import Report
 
@@ -83,9 +83,9 @@ class Trail(Observer):
         )
 
     def rules_found(self, site: Site, rules: Rules) -> None:
-        self.rules_in_force(site, rules)
+        self._rules_in_force(site, rules)
 
-    def rules_in_force(self, site: Site, rules: Rules) -> str:
+    def _rules_in_force(self, site: Site, rules: Rules) -> str:
         if (digest := self._hashes.get(rules)) is None:
             file = rules.file
             about = {"status": file.status, "charset": file.charset, "truncated": file.truncated}
@@ -124,12 +124,12 @@ class Trail(Observer):
             agent=state.agent,
             started=self._date(started_at),
             ended=self._date(ended_at),
-            sha256=self.rules_in_force(state.origin.site, rules),
+            sha256=self._rules_in_force(state.origin.site, rules),
             rule=verdict.rule,
             line=verdict.line,
             delay=state.delay,
             status=status,
-            **self._terms_of(state),
+            **self._numbered(state.terms),
             **details,
             **({"own": True} if state.is_exempt else {}),
         )
@@ -169,9 +169,9 @@ class Trail(Observer):
     def _date(self, at: float) -> float:
         return round(self._epoch + at, 6)
 
-    def _terms_of(self, state: RequestState) -> dict[str, int]:
+    def _numbered(self, terms: Terms) -> dict[str, int]:
         """Each set of terms is written once, and other events give its number."""
-        if (terms := state.terms) is NO_TERMS:
+        if terms is NO_TERMS:
             return {}
         if terms not in self._terms:
             self._terms[terms] = len(self._terms)
@@ -183,10 +183,10 @@ class Trail(Observer):
     ) -> None:
         details, url = denial._asdict(), _without_secrets(url, has_query=state is not None)
         if state and state.rules:
-            digest = self.rules_in_force(state.origin.site, state.rules)
+            digest = self._rules_in_force(state.origin.site, state.rules)
             details |= {"agent": state.agent, "sha256": digest}
         if state:
-            details |= self._terms_of(state)
+            details |= self._numbered(state.terms)
         self._write("denial" if kind == denial.reason else f"dropped_{kind}", url=url, **details)
 
     def fetched(self, site: Site, outcome: Outcome) -> None:
@@ -234,7 +234,8 @@ class Trail(Observer):
     def _close(self, reason: str) -> None:
         for row in get_sites(self._crawler):
             if row.state != "done":
-                self._write("left", url=row.site, state=row.state, queued=row.queued)
+                terms = self._numbered(config_of(self._crawler).terms_of(site_of(row.site)))
+                self._write("left", url=row.site, state=row.state, queued=row.queued, **terms)
         left = hooks.stats_of(self._crawler).get_value("robots_plus/left", 0)
         # The digest covers this line too, as it stands without the digest and the signature.
         end = json.loads(self._line("end", {"finish_reason": reason, "left": left}))
