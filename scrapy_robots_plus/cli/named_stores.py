@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,7 +52,7 @@ def queues_at(url: str, key: str | None) -> Iterator[list["RedisQueue"]]:
 
 def document_of(store: Store, key: str) -> Document:
     """A stored document, which is empty if there is none. Nothing is written."""
-    return store.update(key, lambda document, now: deepcopy(document))
+    return store.update(key, lambda document, now: dict(document))
 
 
 def _urls(typed: str | None) -> list[str]:

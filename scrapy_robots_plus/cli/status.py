@@ -4,6 +4,7 @@ import heapq
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..core.interfaces import Document, Store
@@ -61,15 +62,12 @@ def _largest_as_text(state: dict[str, Any]) -> list[str]:
 
 
 def _waiting_sites(stores: list[Store]) -> list[dict[str, Any]]:
-    """The first store says which sites are of interest. A second may know something newer."""
+    """The first store says which sites are of interest. The user's file may know of a `forget`."""
     found = []
     for key in stores[0].documents("host:") if stores else ():
-        now = stores[0].update(key, lambda document, now: now)  # Redis has a clock of its own.
-        host = document_of(stores[0], key)
-        for users in stores[1:]:
-            is_a_jobs = stores[0].name.endswith(JOBDIR_FILE)
-            host = host_documents.merged(host, document_of(users, key), is_a_jobs)
-        if site := _describe(host, now):
+        heeds_users_file = len(stores) > 1 and stores[0].name.endswith(JOBDIR_FILE)
+        users = document_of(stores[1], key) if heeds_users_file else {}
+        if site := stores[0].update(key, partial(_describe, users=users)):
             found.append({"site": key.removeprefix("host:").replace(" ", ":"), **site})
     return found
 
@@ -83,7 +81,8 @@ def _paced_sites(stores: list[Store]) -> list[dict[str, Any]]:
     return sorted(found, key=lambda site: -site["delay"])
 
 
-def _describe(host: Document, now: float) -> dict[str, Any] | None:
+def _describe(own: Document, now: float, users: Document) -> dict[str, Any] | None:
+    host = host_documents.of_a_job(own, users)  # This is a copy, so nothing is written.
     known = host_documents.read(host, now)
     backoff = known.backoff
     pause = max([known.pause.seconds if known.pause else 0, *known.fetch_after.values()])

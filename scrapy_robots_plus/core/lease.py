@@ -45,6 +45,7 @@ class Lease:
 
         self._held_since = self._times()
         self._may_hold = True  # If this call is cancelled, the store gives the turn all the same.
+        # The list tells a turn that is granted, which is None, from a store that is away.
         answer = await self._store.ask(self._subject, lambda store: [store.update(self._key, take)])
         taken = answer[0] if answer else None
         self.reached_store, self._may_hold = answer is not None, taken is None
@@ -66,8 +67,8 @@ class Lease:
             asked_at, renew = self._times(), self._change(leases.renew, delay)
 
             def renew_and_note(store: Store) -> None:
-                is_lost = renew(store)
-                self._held_since = self._held_since if is_lost else asked_at
+                if renew(store):
+                    self._held_since = asked_at
 
             self._store.tell(self._subject, renew_and_note)
 

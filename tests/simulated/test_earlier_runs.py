@@ -11,6 +11,7 @@ import pytest
 from scrapy.http import HtmlResponse
 
 from scrapy_robots_plus.cli import main
+from scrapy_robots_plus.core.stores.user import user_file
 
 from ..lab import RESET, Answer, page
 from ..lab.answers import RULES, paced, pause
@@ -238,15 +239,61 @@ def test_a_forget_in_your_own_file_ends_no_pause_in_a_teams_store(
     assert site.gaps[-1] >= 50
 
 
-def test_a_forget_in_a_teams_store_ends_the_pause_in_each_members_file(sim, store, monkeypatch):
-    site, ours = sim.site(RULES, {"/busy": pause(50)}), os.environ["XDG_CACHE_HOME"]
-    sim.crawl([site.url("/busy")], ROBOTS_PLUS_MAX_PAUSE=0, **store)
+def fill_disk(database):
+    with closing(sqlite3.connect(database)) as db:
+        db.execute("CREATE TRIGGER t BEFORE INSERT ON documents BEGIN SELECT RAISE(FAIL, ''); END")
+
+
+def test_a_job_on_a_full_disk_keeps_to_its_learned_pace(sim):
+    site = sim.site(RULES, {"*": TokenBucket(0.5, 1)})
+    crawl = sim.start(site.urls(40), JOBDIR=str(sim.folder / "job"))
+    sim.run(20)
+    fill_disk(sim.folder / "job/robots_plus.sqlite3")
+    assert len(crawl.finish(200).pages) == 40
+
+
+def test_a_turn_stays_held_in_a_teams_store_if_your_own_file_fails(sim, store, monkeypatch):
+    site = sim.site(paced(5), {"/slow": Answer(after=40)}, host="no-own-file.test")
+    sim.start([site.url("/slow")], **store)
+    sim.run(2)
+    fill_disk(user_file())
     monkeypatch.setenv("XDG_CACHE_HOME", str(sim.folder / "another"))
-    assert main(["forget", site.host, store["ROBOTS_PLUS_STORE"]]) == 0
-    monkeypatch.setenv("XDG_CACHE_HOME", ours)
+    sim.crawl([site.url("/next")], **store)
+    assert site.gaps[0] >= 45
+
+
+def test_a_pause_that_you_forget_does_not_come_back_from_a_store(sim, store):
+    site = sim.site(RULES, {"/busy": pause(50)})
+    for settings in {}, store:
+        sim.crawl([site.url("/busy")], ROBOTS_PLUS_MAX_PAUSE=0, **settings)
+    assert main(["forget", site.host]) == 0
     sim.crawl([site.url("/later")], **store)
     assert site.paths == ["/busy", "/later"]
     assert site.gaps[0] < 10
+
+
+def test_a_pause_holds_if_the_clock_was_set_back_after_a_forget(sim):
+    site, job = sim.site(RULES, {"/busy": pause(50)}), {"JOBDIR": str(sim.folder / "job")}
+    sim.crawl([site.url("/earlier")], **job)
+    assert main(["forget", site.host, job["JOBDIR"]]) == 0
+    sim.epoch -= 3600
+    sim.crawl([site.url("/busy")], ROBOTS_PLUS_MAX_PAUSE=0, RETRY_ENABLED=False, **job)
+    sim.crawl([site.url("/later")], **job)
+    assert site.gaps[-1] >= 50
+
+
+def test_a_job_that_moves_takes_on_the_address_of_the_crawls_there(sim):
+    site, job = sim.site(paced(5)), {"JOBDIR": str(sim.folder / "job")}
+    sim.addresses[site.host] = "10.0.0.1"
+    sim.crawl([site.url("/earlier")], ROBOTS_PLUS_PACE_BY="address", **job)
+    shutil.rmtree(sim.home / "home")
+    sim.run(10)
+    sim.addresses[site.host] = "10.0.0.2"
+    other = sim.start(site.urls(10, "/other"), ROBOTS_PLUS_PACE_BY="address")
+    sim.run(7)
+    sim.crawl(site.urls(3), ROBOTS_PLUS_PACE_BY="address", **job)
+    assert len(other.finish().pages) == 10
+    assert min(site.gaps) >= 5
 
 
 def test_status_shows_a_jobs_pause_that_came_after_a_forget(sim, monkeypatch, capsys):

@@ -4,7 +4,6 @@ A store applies each change atomically and supplies the time. If its clock has b
 wait is left longer than it was at its start.
 """
 
-import math
 from dataclasses import asdict
 from typing import NamedTuple
 
@@ -16,11 +15,8 @@ from .pauses import WHOLE_HOST, covers
 
 FAILURE_KEPT = 90 * 86400.0
 ADDRESS_KEPT = 7 * 86400.0
-# A `forget` in either of two stores may void these members.
-_WAITS = (
-    *("paused_until", "pause_length", "pause_cause", "path_pauses", "fetch_after"),
-    *("backoff", "backoff_cause", "failing_since"),
-)
+_OF_BACKOFF = ("backoff", "backoff_cause")
+_OF_PAUSES = ("paused_until", "pause_length", "pause_cause", "path_pauses", "fetch_after")
 
 
 class Snapshot(NamedTuple):
@@ -142,29 +138,29 @@ def forget(host: Document, now: float) -> None:
     _keep(host, now + FAILURE_KEPT)
 
 
-def merged(own: Document, users: Document, is_a_jobs: bool) -> Document:
-    """A store's document and the user's as one, in which the later of two waits wins.
-
-    A wait is void if it began before a `forget` in that store. A job also heeds one in the user's
-    file. Any other store may be a team's, whose pauses one member's own file must not end.
-    """
-    host = {name: value for name, value in (users | own).items() if name not in _WAITS}
+def merged(own: Document, users: Document) -> Document:
+    """A store's document and the user's as one, in which the later of two waits wins."""
+    of_waits = _OF_PAUSES + _OF_BACKOFF
+    host = {name: value for name, value in (own | users).items() if name not in of_waits}
     for name in host.keys() & {"forgotten_at", "expires_at"}:
         host[name] = max(own.get(name, 0), users.get(name, 0))
-    void_until = (host if is_a_jobs else own).get("forgotten_at", -math.inf)
-    if own.get("failing_since", -math.inf) > void_until:
-        host["failing_since"] = own["failing_since"]
     for document in own, users:
-        merge_pauses(host, document, void_until)
-        for origin, (until, length) in document.get("fetch_after", {}).items():
-            if until - length > void_until:
-                known = host.setdefault("fetch_after", {})
-                known[origin] = max([until, length], known.get(origin, []))
-    slowed = [one for one in (own, users) if "backoff" in one]
-    in_force = [one for one in slowed if one["backoff"]["refused_at"] > void_until]
-    if latest := max(in_force, key=lambda one: one["backoff"]["next_start"], default=None):
-        host |= {name: latest[name] for name in ("backoff", "backoff_cause") if name in latest}
-    return host
+        merge_pauses(host, document)
+        for origin, wait in document.get("fetch_after", {}).items():
+            known = host.setdefault("fetch_after", {})
+            known[origin] = max(wait, known.get(origin, wait))
+    slowed = (one for one in (users, own) if "backoff" in one)
+    latest = max(slowed, key=lambda one: one["backoff"]["next_start"], default={})
+    return host | {name: latest[name] for name in _OF_BACKOFF if name in latest}
+
+
+def of_a_job(own: Document, users: Document) -> Document:
+    """`merged`, without the job's waits that began before a `forget` in the user's file."""
+    if (date := users.get("forgotten_at", 0)) <= own.get("forgotten_at", 0):
+        return merged(own, users)
+    kept: Document = {}
+    merge_pauses(kept, own, void_until=date)
+    return merged(kept, users)
 
 
 def merge_pauses(host: Document, other: Document, void_until: float = 0) -> None:

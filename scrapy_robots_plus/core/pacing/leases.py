@@ -3,7 +3,6 @@
 A store applies each change atomically and supplies the time. A turn is a lease: if its holder
 stops renewing it, it ends as though the request had ended when the lease ran out. Those who ask
 in vain are served in the order in which they first asked, as long as they keep coming back.
-A change to a turn returns something true only if it is refused.
 """
 
 from typing import NamedTuple
@@ -85,11 +84,10 @@ def shorten(turn: Document, delay: float) -> None:
 
 
 def renew(turn: Document, now: float, *, token: str, delay: float) -> bool:
-    """Extend a lease, or return True if it has gone to another."""
-    if turn.get("holder") != token:
-        return True
-    _free_at(turn, now + LEASE + delay, delay)
-    return False
+    """Extend a lease, or return False if it has gone to another."""
+    if is_held := turn.get("holder") == token:
+        _free_at(turn, now + LEASE + delay, delay)
+    return bool(is_held)
 
 
 def release(turn: Document, now: float, *, token: str, delay: float) -> None:

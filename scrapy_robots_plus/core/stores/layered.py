@@ -7,13 +7,16 @@ store's own lock is always taken first.
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
-from functools import partial
+from typing import Any
 
 from ..interfaces import Document, T
 from ..pacing import host_documents
+from ..pacing.leases import TimeLeft
 from .base import StoreError
 from .sqlite import SqliteStore
 from .user import UserStore
+
+Change = Callable[[Document, float], Any]
 
 
 class LayeredStore:
@@ -23,22 +26,25 @@ class LayeredStore:
     threads = 1
 
     def __init__(self, own: SqliteStore, is_a_jobs: bool) -> None:
-        self._own, self._users, self._is_a_jobs = own, UserStore(), is_a_jobs
+        self._own, self._users = own, UserStore()
         self._tolerated = (StoreError,) if is_a_jobs else ()
+        self._changes = {"turn": self._change_turn, "host": self._change_each}
+        if is_a_jobs:
+            self._changes |= {"host": self._change_copy, "address": self._change_copy}
         self.name = self._users.name if is_a_jobs else own.name
         self.open, self.load, self.save = own.open, own.load, own.save
         self.documents, self.delete_files = own.documents, own.delete_files
 
     def update(self, key: str, change: Callable[[Document, float], T]) -> T:
-        kind = key.partition(":")[0]
-        if kind not in ("turn", "host", "address"):
+        if (change_both := self._changes.get(key.partition(":")[0])) is None:
             return self._own.update(key, change)
-        change_both = self._change_each if kind == "turn" else self._change_merged
+        results: list[T] = []  # The user's file may have the change although our commit fails.
         with suppress(*self._tolerated):
-            # Only the user's file tells the ports of loopback apart.
-            own_key = key.partition(" ")[0]
-            return self._own.update_under_lock(own_key, partial(change_both, key, change))
-        return self._users.update(key, change)
+            self._own.update_under_lock(
+                key.partition(" ")[0],  # Only the user's file tells the ports of loopback apart.
+                lambda own, now: results.append(change_both(key, change, own, now)),
+            )
+        return results[0] if results else self._users.update(key, change)
 
     def add_notice(self, host: str) -> None:
         self._users.add_notice(host)
@@ -58,30 +64,47 @@ class LayeredStore:
         self._own.close()
         self._users.close()
 
-    def _change_each(
-        self, key: str, change: Callable[[Document, float], T], own: Document, now: float
-    ) -> T:
-        """Turns are not merged, since a holder that knows only one store frees only that one."""
+    def _change_turn(self, key: str, change: Change, own: Document, now: float) -> Any:
+        """A turn is taken in both files or in neither."""
         before = deepcopy(own)
-        if refusal := change(own, now):
-            return refusal
-        if refusal := self._users.update(key, change):
-            _replace(own, before)  # One store's turn is of no use without the other's.
-        return refusal
+        if isinstance(result := change(own, now), TimeLeft):
+            return result
+        if isinstance(users_result := self._users.update(key, change), TimeLeft):
+            # A place in our line that cannot be used would hold up others, so it is not restored.
+            _replace(own, before | {"line": own["line"]})
+            return users_result
+        return result and users_result
 
-    def _change_merged(
-        self, key: str, change: Callable[[Document, float], T], own: Document, now: float
-    ) -> T:
-        def change_users(users: Document, now: float) -> tuple[T, Document]:
-            merged = host_documents.merged(own, users, self._is_a_jobs)
-            result = change(merged, now)
+    def _change_each(self, key: str, change: Change, own: Document, now: float) -> Any:
+        """The answer is that of both documents merged, but neither is given the other's waits.
+
+        A named store may be a team's, and a member's pauses and `forget` are not the team's.
+        """
+
+        def change_users(users: Document, now: float) -> tuple[Any, bool]:
+            before = host_documents.merged(own, users)
+            result = change(after := deepcopy(before), now)
+            # If one file counted a start that the other held back, each could block the other.
+            if is_due := result is None or after != before:
+                change(users, now)
+                users.pop("failing_since", None)
+            return result, is_due
+
+        result, is_due = self._users.update(key, change_users)
+        if is_due:
+            change(own, now)
+        return result
+
+    def _change_copy(self, key: str, change: Change, own: Document, now: float) -> Any:
+        """Both files get the merged document, since a job may move to another machine."""
+
+        def change_users(users: Document, now: float) -> tuple[Any, Document]:
+            result = change(merged := host_documents.of_a_job(own, users), now)
             _replace(users, merged)
             users.pop("failing_since", None)  # How long a site has failed is each job's own.
             return result, merged
 
         result, merged = self._users.update(key, change_users)
-        if "forgotten_at" in merged and not self._is_a_jobs:
-            merged["forgotten_at"] = own.get("forgotten_at", 0)
         _replace(own, merged)
         return result
 
