@@ -242,7 +242,10 @@ class Lookup:
             if not (earlier and earlier.withheld_since):
                 url, answer = printable(self._origin.site.robots_url), outcome.status_text
                 logger.info("%s answered %s, so its earlier rules hold for now.", url, answer)
-            self._origin.put_off_fetch(now + min(LATER_RETRY, self._config.cache_ttl), now)
+            # The gaps double, since a redirect may lead each fetch to one of the site's pages.
+            gap = max(LATER_RETRY, outcome.fetched_at - (kept.withheld_since or 0))
+            gap = min(gap, LONGEST_BETWEEN_TRIES, self._config.cache_ttl)
+            self._origin.put_off_fetch(now + gap, now)
             return self._use(kept, earlier)
         self._sharing.pause_if_named(outcome)
         if earlier:
@@ -335,6 +338,8 @@ class Lookup:
     def _next_try_at(self, failure: FetchFailure, seconds_taken: float = 0) -> float:
         """Pages wait for a fetch and its pause, so one that keeps failing leaves them more time."""
         pause, factor = failure.retry_after or 0, min(self._origin.failures_in_a_row**2 or 1, 10)
+        if 2 * pause > self._config.max_pause:  # Two pauses in a row would get the pages denied.
+            factor = 10
         seconds = min(max(10 * seconds_taken, factor * pause), pause + LONGEST_BETWEEN_TRIES)
         return self._clock.now() + max(LATER_RETRY, seconds)
 

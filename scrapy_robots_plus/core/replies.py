@@ -260,10 +260,10 @@ class Replies:
             has_retry_after="retry-after" in headers,
         )
         if used_up:
-            if not answer.is_pages_failure:  # The page ends the last pause, before the next begins.
-                state.origin.host.gate.pauses.served(state.url, state.started_at)
             cause = Cause.of(state.url, answer.status, used_up.header)
             self.sharing.pause_for_page(state, used_up.seconds, cause, is_forecast=True)
+            if not answer.is_pages_failure:
+                state.origin.host.gate.pauses.start_count_anew()
         state.origin.host.changed()
         return answer
 

@@ -194,6 +194,12 @@ def test_one_error_does_not_make_a_constant_quota_hold_for_good(sim):
     assert lasted(crawl) < 200
 
 
+def test_a_quota_of_one_request_in_minutes_is_not_learned_anew_for_each_page(sim):
+    site = sim.site(RULES, {"*": (limiter := FixedWindow(1, 300, quota))})
+    crawl = sim.crawl(site.urls(12), CONCURRENT_REQUESTS_PER_DOMAIN=1)
+    assert limiter.refused < len(crawl.pages)
+
+
 def test_pauses_between_served_pages_do_not_add_up(sim):
     site = sim.site(RULES, {"*": FixedWindow(1, 10, quota)})
     assert len(sim.crawl(site.urls(100), ROBOTS_PLUS_MAX_PAUSE=200).pages) == 100

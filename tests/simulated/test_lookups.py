@@ -282,6 +282,18 @@ def test_one_answer_without_rules_does_not_remove_them(sim, blip):
     assert (len(site.fetches), min(site.gaps) >= 100) == (3, True)
 
 
+def test_a_refresh_that_keeps_asking_for_long_pauses_loses_no_page(sim):
+    site = sim.site([page(paced(10), Cache_Control="no-cache"), pause(3000)])
+    assert len(sim.crawl(site.urls(60)).pages) == 60
+
+
+def test_a_page_that_stands_in_for_robots_txt_is_asked_for_ever_more_seldom(sim):
+    first = page(paced(30), Cache_Control="no-cache")
+    site = sim.site([first, redirect("/home")], {"/home": page("<html>Welcome")})
+    assert len(sim.crawl(site.urls(100)).pages) == 100
+    assert 1 < site.paths.count("/home") < 10
+
+
 def test_a_redirect_to_a_paced_sites_file_waits_for_no_turn_if_that_is_known(sim):
     www = sim.site(paced(600))
     others = [sim.site(redirect(www.url("/robots.txt"))) for _ in range(5)]

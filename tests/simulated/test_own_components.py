@@ -21,7 +21,7 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from ..crawls.common import both_paths, since_2_20, with_files
 from ..lab import RESET, STOCK, Answer, links, page, redirect
 from ..lab.answers import DOWN, RULES, paced, pause
-from ..lab.simulation import Awaiting, Simulated
+from ..lab.simulation import Awaiting, Handler, Simulated
 from .common import add_to, busy, lasted
 
 SITEMAP = '<?xml version="1.0"?><!-- made --><urlset><url><loc>{}</loc></url></urlset>'
@@ -182,8 +182,34 @@ def test_a_redirect_of_another_sites_robots_txt_replaces_no_login(sim):
     assert www.visits[-1].headers["cookie"] == "sid=user"
 
 
+def test_a_first_fetch_over_http_replaces_no_secure_login(sim):
+    site = sim.site([RULES, page(RULES, Set_Cookie="sid=guest; Path=/")])
+    secure = site.origin.replace("http:", "https:")
+    site.answers["/login"] = page(
+        links(site.url("/private"), f"{secure}/slow"), Set_Cookie="sid=user; Path=/; Secure"
+    )
+    site.answers["/slow"] = Answer(links(f"{secure}/last"), after=1)
+    handlers = {"DOWNLOAD_HANDLERS_BASE": {"http": Handler, "https": Handler}}
+    sim.crawl([f"{secure}/login"], spider={"follow": True}, **handlers)
+    assert (len(site.fetches), site.visits[-1].headers["cookie"]) == (2, "sid=user")
+
+
+def test_a_first_fetch_adds_no_guest_cookie_to_a_pages_own_login(sim):
+    guest = page(RULES, Set_Cookie="sid=guest; Domain=example.com; Path=/")
+    site = sim.site(guest, host="www.example.com")
+    sim.crawl([{"url": site.url(), "cookies": {"sid": "user"}, "meta": {"cookiejar": 1}}])
+    assert site.visits[0].headers["cookie"] == "sid=user"
+
+
+def test_a_refresh_takes_the_login_to_a_page_that_is_no_login_form(sim):
+    site = sim.site(redirect("/home"), {"/home": page("<p>Welcome", Cache_Control="no-cache")})
+    requests = [{"url": url, "headers": {"Authorization": "Bearer b"}} for url in site.urls(8)]
+    sim.crawl(requests, DOWNLOAD_DELAY=100, CONCURRENT_REQUESTS_PER_DOMAIN=1)
+    assert sum("authorization" in one.headers for one in site.visits if one.path == "/home") > 1
+
+
 def test_a_refresh_takes_no_session_to_a_login_form(sim):
-    form = page("<form>", Set_Cookie="sid=guest", Cache_Control="no-store")
+    form = page('<input type="password">', Set_Cookie="sid=guest", Cache_Control="no-store")
     site = sim.site(redirect("/login"), {"/login": form, "/page0": page(Set_Cookie="sid=user")})
     sim.crawl(site.urls(8), DOWNLOAD_DELAY=100, CONCURRENT_REQUESTS_PER_DOMAIN=1)
     assert site.paths.count("/login") > 1

@@ -101,6 +101,11 @@ class Pauses:
                 pause.note_served(path, started_at)
         return has_ended_any
 
+    def start_count_anew(self) -> None:
+        """A page that was served has begun the next pause, so the earlier ones do not add up."""
+        for pause in (self.of_host, *self.of_paths):
+            pause.waited = 0
+
     def clear(self) -> None:
         for pause in (self.of_host, *self.of_paths):
             self._end(pause)

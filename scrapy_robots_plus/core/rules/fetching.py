@@ -85,9 +85,11 @@ class Attempt:
         return bool(self._redirected)
 
     @property
-    def was_led_to_page_without_rules(self) -> bool:
-        gave_none = self.earlier and self.earlier.url == self.url and self.earlier.may_hide_rules
-        return self.was_redirected and bool(gave_none)
+    def was_led_to_a_login_form(self) -> bool:
+        """Whether the redirects have come to a URL that last time asked for a password."""
+        page = self.earlier if self.was_redirected and self.earlier else None
+        gave_no_rules = page is not None and page.url == self.url and page.may_hide_rules
+        return bool(page and gave_no_rules and b"password" in page.body.lower())
 
     @property
     def has_left_the_site(self) -> bool:

@@ -106,8 +106,8 @@ class FetchRequests:
         is_foreign = site_of(attempt.url) != site_of(page.url)
         failures = origin.outage.attempts if origin.outage else 0
         takes_a_turn = attempt.has_left_the_site or not attempt.is_for_robots_txt
-        # A page that gave no rules before may be a login form, which would end the session.
-        is_for_a_form = origin.has_had_rules and attempt.was_led_to_page_without_rules
+        # A login form may end the session that it is sent.
+        is_for_a_form = origin.has_had_rules and attempt.was_led_to_a_login_form
         is_anonymous = attempt.is_anonymous or is_for_a_form
         hop = Hop(
             attempt.url,
@@ -199,9 +199,11 @@ class FetchRequests:
         if not self._cookies or hop.is_anonymous or hop.page.meta.get("dont_merge_cookies"):
             return
         jar = self._cookies.jars[hop.page.meta.get("cookiejar")]
-        jar.add_cookie_header(later := Request(request.url))
+        # The URL has https, so that a login in a Secure cookie counts too.
+        later = Request(urlparse_cached(request)._replace(scheme="https").geturl())
+        jar.add_cookie_header(later)
         sent, held, given = _cookies_in(request), _cookies_in(later), _cookie_names(lines)
-        renews, replaces = given & _cookie_names(held & sent), given & _cookie_names(held - sent)
+        renews, replaces = given & _cookie_names(held & sent), given & _cookie_names(held ^ sent)
         if replaces or (hop.is_refresh and not renews):
             return
         # Scrapy's middleware would stop the crawl to download the list of public suffixes.
