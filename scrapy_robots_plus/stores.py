@@ -9,7 +9,7 @@ from .core.interfaces import Store
 from .core.stores.base import StoreError
 from .core.stores.layered import LayeredStore
 from .core.stores.sqlite import SqliteStore
-from .core.stores.user import UserStore
+from .core.stores.user import UserStore, user_file
 from .settings import PRIVATE_STORE, Config, SettingError, uses_scrapy_redis
 
 JOBDIR_FILE = "robots_plus.sqlite3"
@@ -30,9 +30,11 @@ def open_stores(config: Config, settings: Mapping[Any, Any]) -> Stores:
     own = open_store(config, settings)
     if config.store == PRIVATE_STORE or not isinstance(own, SqliteStore):
         return Stores(own, own)
-    if config.store:
-        return Stores(layered := LayeredStore(own, is_a_jobs=False), layered)
-    return Stores(own, LayeredStore(own, is_a_jobs=True) if own.shared else UserStore())
+    is_users_file = Path(own.name.removeprefix("sqlite:///")).resolve() == user_file().resolve()
+    if is_users_file or not own.shared:
+        return Stores(own, UserStore())
+    layered = LayeredStore(own, is_a_jobs=not config.store)
+    return Stores(layered if config.store else own, layered)
 
 
 def open_store(config: Config, settings: Mapping[Any, Any]) -> Store:

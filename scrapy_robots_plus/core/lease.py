@@ -45,7 +45,7 @@ class Lease:
 
         self._held_since = self._times()
         self._may_hold = True  # If this call is cancelled, the store gives the turn all the same.
-        # The list tells a turn that is granted, which is None, from a store that is away.
+        # A granted turn is None, and so is the answer of a store that is away, so wrap the result.
         answer = await self._store.ask(self._subject, lambda store: [store.update(self._key, take)])
         taken = answer[0] if answer else None
         self.reached_store, self._may_hold = answer is not None, taken is None

@@ -239,6 +239,17 @@ def test_a_forget_in_your_own_file_ends_no_pause_in_a_teams_store(
     assert site.gaps[-1] >= 50
 
 
+def test_your_own_file_may_be_named_as_the_store(sim):
+    site = sim.site(paced(5))
+    crawls = [
+        sim.start(site.urls(5, "/named"), ROBOTS_PLUS_STORE=f"sqlite:///{user_file()}"),
+        sim.start(site.urls(5)),
+    ]
+    assert [len(crawl.finish().pages) for crawl in crawls] == [5, 5]
+    assert min(site.gaps) >= 5
+    assert "Cannot use" not in sim.log
+
+
 def fill_disk(database):
     with closing(sqlite3.connect(database)) as db:
         db.execute("CREATE TRIGGER t BEFORE INSERT ON documents BEGIN SELECT RAISE(FAIL, ''); END")

@@ -10,10 +10,11 @@ import pytest
 
 from scrapy_robots_plus.core.pacing import host_documents, leases
 from scrapy_robots_plus.core.rules.fetching import FetchedFile
+from scrapy_robots_plus.core.stores import sqlite, user
 from scrapy_robots_plus.core.stores.base import StoreError
 from scrapy_robots_plus.core.stores.sqlite import SqliteStore
 from scrapy_robots_plus.settings import Config, SettingError
-from scrapy_robots_plus.stores import open_store
+from scrapy_robots_plus.stores import open_store, open_stores
 
 FILE = FetchedFile(
     "https://a.test/robots.txt", 200, 5.0, b"\xff\n\0", "cp1252", True, '"1"', "then", 60
@@ -44,6 +45,22 @@ def opened(url):
 def run_sql(path, script):
     with closing(sqlite3.connect(path)) as db:
         db.executescript(script)
+
+
+def test_a_locked_file_of_the_users_keeps_nobody_out_of_a_named_store(tmp_path, monkeypatch):
+    monkeypatch.setattr(user, "user_file", lambda: tmp_path / "users.db")
+    monkeypatch.setattr(sqlite, "TIMEOUT_SECONDS", 0)
+    url = f"sqlite:///{tmp_path}/named.db"
+    with closing(open_stores(Config(store=url), {}).pace) as store, opened(url) as teammates:
+        store.update("turn:a.test", count)
+        counts = []  # The warning comes while the user's file is still being tried.
+        monkeypatch.setattr(
+            user.logger, "warning", lambda *_: counts.append(teammates.update("other", count))
+        )
+        with closing(sqlite3.connect(tmp_path / "users.db")) as holder:
+            holder.execute("BEGIN IMMEDIATE")
+            store.update("turn:locked.test", count)
+    assert counts == [1]
 
 
 def count(document, now, seconds=60):

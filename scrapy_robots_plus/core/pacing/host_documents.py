@@ -155,7 +155,7 @@ def merged(own: Document, users: Document) -> Document:
 
 
 def of_a_job(own: Document, users: Document) -> Document:
-    """`merged`, without the job's waits that began before a `forget` in the user's file."""
+    """`merged`. After a `forget` that the job has not seen, only its later pauses are kept."""
     if (date := users.get("forgotten_at", 0)) <= own.get("forgotten_at", 0):
         return merged(own, users)
     kept: Document = {}

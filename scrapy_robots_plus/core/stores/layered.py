@@ -20,7 +20,7 @@ Change = Callable[[Document, float], Any]
 
 
 class LayeredStore:
-    """Only its job uses a job's store, so if that one fails the user's file is enough."""
+    """If a job's store fails, the user's file is used alone. Others rely on a named store."""
 
     shared = tells_ports_apart = True
     threads = 1
@@ -38,6 +38,7 @@ class LayeredStore:
     def update(self, key: str, change: Callable[[Document, float], T]) -> T:
         if (change_both := self._changes.get(key.partition(":")[0])) is None:
             return self._own.update(key, change)
+        self._users.wait_until_unlocked()  # Waiting under our own lock would time out others.
         results: list[T] = []  # The user's file may have the change although our commit fails.
         with suppress(*self._tolerated):
             self._own.update_under_lock(
@@ -70,7 +71,7 @@ class LayeredStore:
         if isinstance(result := change(own, now), TimeLeft):
             return result
         if isinstance(users_result := self._users.update(key, change), TimeLeft):
-            # A place in our line that cannot be used would hold up others, so it is not restored.
+            # Undo the turn, but stay out of this store's line, where we would hold up others.
             _replace(own, before | {"line": own["line"]})
             return users_result
         return result and users_result

@@ -38,6 +38,9 @@ class UserStore(SqliteStore):
     def update(self, key: str, change: Callable[[Document, float], T]) -> T:
         return self._use(lambda store: SqliteStore.update(store, key, change))
 
+    def wait_until_unlocked(self) -> None:
+        self._use(lambda store: store.update_under_lock("", lambda document, now: None))
+
     def add_notice(self, host: str) -> None:
         self._use(lambda store: SqliteStore.add_notice(store, host))
 
