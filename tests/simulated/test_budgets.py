@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import pytest
 from scrapy import Request, signals
+from scrapy.exceptions import IgnoreRequest
 from scrapy.spiders import CrawlSpider, Rule
 
 from scrapy_robots_plus.cli import main
@@ -366,6 +367,23 @@ def test_a_stop_says_how_long_media_wait_for_the_hours(sim):
     sim.run(10)
     crawl.interrupt()
     assert "Stopping in about 50 s" in sim.log
+
+
+@pytest.mark.parametrize("has_a_job", [False, True])
+def test_a_retry_whose_path_is_paused_waits_quietly_past_the_budget(sim, job, has_a_job):
+    site, scheduled = sim.site(RULES, {"/page2": [pause(100), page()]}), []
+
+    def note(request):
+        scheduled.append(request)
+        if len(scheduled) > 20:  # The simulated clock would stand still for ever.
+            raise IgnoreRequest
+
+    settings = {**(job if has_a_job else {}), **for_all(max_pages=3)}
+    crawl = sim.start(site.urls(5), CONCURRENT_REQUESTS_PER_DOMAIN=1, **settings)
+    crawl.crawler.signals.connect(note, signals.request_scheduled)
+    assert len(crawl.finish().pages) == 3
+    assert crawl.reasons == ["budget"] * 2
+    assert len(scheduled) < 10
 
 
 def test_the_report_says_why_a_site_stayed_closed(sim, job):

@@ -5,6 +5,7 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
 from ...core.pacing.answers import SEND
+from ...core.request import RequestState
 from ..common.httpcache import OWN_DONT_CACHE, HttpCache
 from ..common.messages import OWN_DONT_FILTER, PAUSED_PATHS, robots_txt_for_sitemap_spider
 from ..common.wakeups import Closing
@@ -43,10 +44,7 @@ class Check:
             is_for_robots_txt = request.url.endswith("/robots.txt")
             if is_for_robots_txt and (copy := robots_txt_for_sitemap_spider(request, state)):
                 return copy
-            may_be_paused = download.dispatch and state.origin.host.gate.pauses.of_paths
-            is_held_by_queue = may_be_paused and not state.given_up and waits.paused_paths(state)
-            if is_held_by_queue and not self._cache.is_sure_to_answer(request):
-                # The request waits in a queue for the paused paths.
+            if state.origin.host.gate.pauses.of_paths and self._waits_in_a_queue(download, state):
                 return waits.send_back(download, state)
             # A later middleware may visit the site, so a request is denied before it gets there.
             is_too_long = state.given_up and self._now() < state.pause.until
@@ -64,3 +62,14 @@ class Check:
             download.show_free_tries(state.history.sends)
         download.phase, download.checked_at = Phase.IN_MIDDLEWARES, self._now()
         return None
+
+    def _waits_in_a_queue(self, download: Download, state: RequestState) -> bool:
+        """Whether a request whose path is paused goes back to the queue for those paths.
+
+        One that has just come from there waits here, or it would be handed out again at once.
+        """
+        dispatch, paths = download.dispatch, self._waits.paused_paths(state)
+        if not (dispatch and paths) or state.given_up:
+            return False
+        has_come_from_it = dispatch.queued is not None and dispatch.queued.paused_paths == paths
+        return not (has_come_from_it or self._cache.is_sure_to_answer(download.request))
