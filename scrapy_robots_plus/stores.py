@@ -30,8 +30,7 @@ def open_stores(config: Config, settings: Mapping[Any, Any]) -> Stores:
     own = open_store(config, settings)
     if config.store == PRIVATE_STORE or not isinstance(own, SqliteStore):
         return Stores(own, own)
-    is_users_file = Path(own.name.removeprefix("sqlite:///")).resolve() == user_file().resolve()
-    if is_users_file or not own.shared:
+    if own.path is None or Path(own.path).resolve() == user_file().resolve():
         return Stores(own, UserStore())
     layered = LayeredStore(own, is_a_jobs=not config.store)
     return Stores(layered if config.store else own, layered)

@@ -64,8 +64,8 @@ def _largest_as_text(state: dict[str, Any]) -> list[str]:
 def _waiting_sites(stores: list[Store]) -> list[dict[str, Any]]:
     """The first store says which sites are of interest. The user's file may know of a `forget`."""
     found = []
+    heeds_users_file = len(stores) > 1 and stores[0].name.endswith(JOBDIR_FILE)
     for key in stores[0].documents("host:") if stores else ():
-        heeds_users_file = len(stores) > 1 and stores[0].name.endswith(JOBDIR_FILE)
         users = document_of(stores[1], key) if heeds_users_file else {}
         if site := stores[0].update(key, partial(_describe, users=users)):
             found.append({"site": key.removeprefix("host:").replace(" ", ":"), **site})

@@ -4,7 +4,8 @@ import sqlite3
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 import pytest
 
@@ -14,7 +15,7 @@ from scrapy_robots_plus.core.stores import sqlite, user
 from scrapy_robots_plus.core.stores.base import StoreError
 from scrapy_robots_plus.core.stores.sqlite import SqliteStore
 from scrapy_robots_plus.settings import Config, SettingError
-from scrapy_robots_plus.stores import open_store, open_stores
+from scrapy_robots_plus.stores import JOBDIR_FILE, open_store, open_stores
 
 FILE = FetchedFile(
     "https://a.test/robots.txt", 200, 5.0, b"\xff\n\0", "cp1252", True, '"1"', "then", 60
@@ -45,22 +46,6 @@ def opened(url):
 def run_sql(path, script):
     with closing(sqlite3.connect(path)) as db:
         db.executescript(script)
-
-
-def test_a_locked_file_of_the_users_keeps_nobody_out_of_a_named_store(tmp_path, monkeypatch):
-    monkeypatch.setattr(user, "user_file", lambda: tmp_path / "users.db")
-    monkeypatch.setattr(sqlite, "TIMEOUT_SECONDS", 0)
-    url = f"sqlite:///{tmp_path}/named.db"
-    with closing(open_stores(Config(store=url), {}).pace) as store, opened(url) as teammates:
-        store.update("turn:a.test", count)
-        counts = []  # The warning comes while the user's file is still being tried.
-        monkeypatch.setattr(
-            user.logger, "warning", lambda *_: counts.append(teammates.update("other", count))
-        )
-        with closing(sqlite3.connect(tmp_path / "users.db")) as holder:
-            holder.execute("BEGIN IMMEDIATE")
-            store.update("turn:locked.test", count)
-    assert counts == [1]
 
 
 def count(document, now, seconds=60):
@@ -208,3 +193,71 @@ def test_a_store_opens_again_on_a_disk_without_shared_memory(tmp_path):
         assert store.update("key", lambda document, now: document.get("n")) == expected
         store.update("key", lambda document, now: document.update(n=1, expires_at=now + 60))
         store.close()
+
+
+@pytest.fixture
+def layered(tmp_path, monkeypatch):
+    """Opens a named store or a job's, in which a locked file fails at once."""
+    monkeypatch.setattr(user, "user_file", lambda: tmp_path / "users.db")
+    monkeypatch.setattr(sqlite, "TIMEOUT_SECONDS", 0)
+
+    def open_layered(is_a_jobs=False):
+        url = None if is_a_jobs else f"sqlite:///{tmp_path / JOBDIR_FILE}"
+        store = open_stores(Config(store=url), {"JOBDIR": str(tmp_path)}).pace
+        store.update("host:a.test", partial(host_documents.pause, seconds=50))
+        return stack.enter_context(closing(store))
+
+    with ExitStack() as stack:
+        yield open_layered
+
+
+@contextmanager
+def locked(path):
+    with closing(sqlite3.connect(path)) as holder:
+        holder.execute("BEGIN IMMEDIATE")
+        yield
+
+
+def test_a_locked_file_of_the_users_keeps_nobody_out_of_a_named_store(
+    layered, tmp_path, monkeypatch
+):
+    store, counts = layered(), []  # The warning comes while the user's file is still being tried.
+    with opened(store.name) as teammates, locked(tmp_path / "users.db"):
+        monkeypatch.setattr(
+            user.logger, "warning", lambda *_: counts.append(teammates.update("other", count))
+        )
+        store.update("turn:locked.test", count)
+    assert counts == [1]
+
+
+@pytest.mark.parametrize("is_a_jobs", [False, True])
+def test_a_pause_is_read_while_both_files_are_locked(layered, tmp_path, caplog, is_a_jobs):
+    store = layered(is_a_jobs)
+    with locked(tmp_path / "users.db"), locked(tmp_path / JOBDIR_FILE):
+        assert store.update("host:a.test", host_documents.read).pause.length == 50
+    assert not caplog.text
+
+
+def test_a_jobs_locked_store_is_not_waited_for_at_each_call(sim, layered, tmp_path):
+    store = layered(is_a_jobs=True)
+    with locked(tmp_path / JOBDIR_FILE):
+        assert store.update("turn:a.test", count) == 1
+    with opened(f"sqlite:///{tmp_path / JOBDIR_FILE}") as jobs:
+        assert store.update("turn:a.test", count) == 2
+        assert jobs.documents("turn:") == []
+        sim.run(user.RETRY_SECONDS + 1)
+        assert store.update("turn:a.test", count) == 3
+        assert jobs.documents("turn:") == ["turn:a.test"]
+
+
+def test_a_damaged_document_is_blamed_on_its_own_file(layered, tmp_path, caplog):
+    store = layered()
+    damage = "UPDATE documents SET document = json_set(document, '$.backoff', 1)"
+    run_sql(tmp_path / JOBDIR_FILE, damage)
+    with pytest.raises(StoreError):
+        store.update("host:a.test", host_documents.read)
+    assert not caplog.text
+    run_sql(tmp_path / JOBDIR_FILE, "DELETE FROM documents")
+    run_sql(tmp_path / "users.db", damage)
+    assert store.update("host:a.test", host_documents.read).backoff is None
+    assert "users.db" in caplog.text

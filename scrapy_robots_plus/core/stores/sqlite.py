@@ -41,7 +41,7 @@ class SqliteStore:
         """Without a path the store is a private, temporary file."""
         self.name = f"sqlite:///{path}" if path else "the private SQLite store"
         self.shared = path is not None
-        self._path = path
+        self.path = path
         self._lock = RLock()
         self._db: sqlite3.Connection | None = None
         self._pruned_at = 0.0
@@ -123,8 +123,8 @@ class SqliteStore:
                 raise StoreError(str(error)) from error
 
     def _connect(self) -> sqlite3.Connection:
-        if self._path:
-            Path(self._path).parent.mkdir(parents=True, exist_ok=True)
+        if self.path:
+            Path(self.path).parent.mkdir(parents=True, exist_ok=True)
         try:
             return self._connect_with(_use_write_ahead_log if self.shared else _use_memory)
         except sqlite3.OperationalError as error:
@@ -149,7 +149,7 @@ class SqliteStore:
 
     def _new_connection(self) -> sqlite3.Connection:
         return sqlite3.connect(
-            self._path or "", timeout=TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
+            self.path or "", timeout=TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
         )
 
 
