@@ -1,11 +1,10 @@
 """A turn that is held in a store. pacing/leases.py has what that does to the stored document."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 from uuid import uuid4
 
-from .interfaces import Clock, Document, Store, StoreCalls, T
+from .interfaces import Clock, Document, Store, StoreCalls
 from .pacing import leases
 from .pacing.leases import TimeLeft
 
@@ -59,22 +58,19 @@ class Lease:
             renewal.cancel()
         if self._may_hold:
             self._may_hold = False
-            self._store.tell(self._subject, self._change(leases.release, delay))
+            release = partial(leases.release, token=self._token, delay=delay)
+            self._store.tell(self._subject, lambda store: store.update(self._key, release))
 
     def _renew(self, delay: float) -> None:
         if self._renewal:
             self._renewal = self._clock.call_later(leases.RENEWAL, partial(self._renew, delay))
-            asked_at, renew = self._times(), self._change(leases.renew, delay)
+            asked_at, renew = self._times(), partial(leases.renew, token=self._token, delay=delay)
 
             def renew_and_note(store: Store) -> None:
-                if renew(store):
+                if store.update(self._key, renew):
                     self._held_since = asked_at
 
             self._store.tell(self._subject, renew_and_note)
 
     def _times(self) -> tuple[float, float]:
         return self._clock.now(), self._clock.date()
-
-    def _change(self, change: Callable[..., T], delay: float) -> Callable[[Store], T]:
-        own_change = partial(change, token=self._token, delay=delay)
-        return lambda store: store.update(self._key, own_change)

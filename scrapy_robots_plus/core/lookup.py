@@ -337,9 +337,10 @@ class Lookup:
 
     def _next_try_at(self, failure: FetchFailure, seconds_taken: float = 0) -> float:
         """Pages wait for a fetch and its pause, so one that keeps failing leaves them more time."""
-        pause, factor = failure.retry_after or 0, min(self._origin.failures_in_a_row**2 or 1, 10)
-        if 2 * pause > self._config.max_pause:  # Two pauses in a row would get the pages denied.
-            factor = 10
+        pause = failure.retry_after or 0
+        # The first pause may be the only one, but two long ones would get the pages denied.
+        asks_at_once = self._origin.failures_in_a_row < 2 and 2 * pause <= self._config.max_pause
+        factor = 1 if asks_at_once else 10
         seconds = min(max(10 * seconds_taken, factor * pause), pause + LONGEST_BETWEEN_TRIES)
         return self._clock.now() + max(LATER_RETRY, seconds)
 

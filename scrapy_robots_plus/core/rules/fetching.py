@@ -87,9 +87,9 @@ class Attempt:
     @property
     def was_led_to_a_login_form(self) -> bool:
         """Whether the redirects have come to a URL that last time asked for a password."""
-        page = self.earlier if self.was_redirected and self.earlier else None
-        gave_no_rules = page is not None and page.url == self.url and page.may_hide_rules
-        return bool(page and gave_no_rules and b"password" in page.body.lower())
+        if not (self.was_redirected and (page := self.earlier) and page.url == self.url):
+            return False
+        return page.may_hide_rules and b"password" in page.body.lower()
 
     @property
     def has_left_the_site(self) -> bool:
