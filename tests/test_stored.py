@@ -12,6 +12,7 @@ from scrapy_robots_plus import RobotsClient, RobotsRefused
 from scrapy_robots_plus.cli import main
 
 from .lab import Answer
+from .lab.answers import DOWN, paced
 from .lab.redis_server import SCRAPY_REDIS
 
 SLOW_SITES_PAGES = ["/urgent", "/b", "/a", "/page0", "/page1"]
@@ -156,3 +157,21 @@ def test_a_store_that_paces_a_name_by_its_address(stored, sim):
     store = f"sqlite:///{stored}/store.sqlite3"
     sim.crawl([site.url()], ROBOTS_PLUS_PACE_BY="address", ROBOTS_PLUS_STORE=store)
     assert began_at + 40 <= site.visits[0].at < began_at + 60
+
+
+@pytest.mark.parametrize("stored", ["902d5a9"], indirect=True)
+def test_a_store_with_a_passed_delay_and_a_file_behind_a_gate(stored, sim):
+    slow, gated, began_at = sim.site(paced(1)), sim.site(DOWN), sim.now
+    sim.epoch = 3_798_740_010 - sim.now
+    settings = {"ROBOTS_PLUS_STORE": f"sqlite:///{stored}/store.sqlite3"}
+    urls = slow.url(), gated.url(), gated.url("/private")
+    assert sim.crawl(urls, ROBOTS_PLUS_MAX_DELAY=None, **settings).reasons == ["disallowed"]
+    assert slow.visits[0].at >= began_at + 990
+    assert [arrival.path for arrival in gated.log] == ["/robots.txt", "/"]
+
+
+@pytest.mark.parametrize("stored", ["902d5a9"], indirect=True)
+def test_a_trail_with_the_terms_of_a_site_that_stayed_closed(stored):
+    trail, page = str(stored / "trail.jsonl"), stored / "report.html"
+    assert main(["verify", trail]) == main(["report", trail, "-o", str(page)]) == 0
+    assert "hours 03:00-03:30" in page.read_text()
