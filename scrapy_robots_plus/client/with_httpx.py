@@ -27,8 +27,7 @@ _agents_given: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 class Setup(NamedTuple):
     library: Any
     client: Any  # A RobotsClient for a blocking transport, or else an AsyncRobotsClient.
-    transport_for: Callable[[str], Any]  # Gives a URL's transport, which may be protected already.
-    http: Any = None  # The library's own client, if it is known.
+    http: Any  # The library's own client.
 
 
 class Protected:
@@ -67,7 +66,7 @@ def protect(http: Any, client: Any, library: Any) -> None:
     if http.headers.get("User-Agent") in (_own_agent_of(library), _agents_given.get(http, "")):
         http.headers["User-Agent"] = _agents_given[http] = client.user_agent
     cls = type(http)  # The method is looked up for each URL, since a mock may replace it later.
-    setup = Setup(library, client, lambda url: cls._transport_for_url(http, library.URL(url)), http)
+    setup = Setup(library, client, http)
     http._transport_for_url = lambda url: protected(cls._transport_for_url(http, url), setup)
 
 
@@ -209,8 +208,7 @@ class _Call(ABC):
     def _keep(self, response: Any, body: ErrorBody) -> None:
         response.stream, response.request = self._library.ByteStream(bytes(body)), self.request
         # The library's client may never see this response, so give it the cookies.
-        if self._setup.http:
-            self._setup.http.cookies.extract_cookies(response)
+        self._setup.http.cookies.extract_cookies(response)
 
     def preload(self, response: Any) -> None:
         """A transport is not told whether its caller wants a stream."""
@@ -254,12 +252,9 @@ class _Call(ABC):
 
     @contextmanager
     def _route_to(self, url: str) -> Iterator[Any]:
-        is_own_site = site_of(url) == self.site
-        transport = (
-            self._transport
-            if is_own_site
-            else _unchecked(self._setup.transport_for(url), self._library)
-        )
+        library, transport = self._library, self._transport
+        if site_of(url) != self.site:
+            transport = _unchecked(self._setup.http._transport_for_url(library.URL(url)), library)
         try:
             yield transport
         except Exception as error:
@@ -276,7 +271,7 @@ class _Call(ABC):
 
     def _with_digest(self, request: Any, response: Any) -> Any:
         """The answer to a Digest challenge, which unlike other logins is not in the headers."""
-        auth = self._setup.http and self._setup.http.auth
+        auth = self._setup.http.auth
         may_answer = (
             isinstance(auth, self._library.DigestAuth) and site_of(str(request.url)) == self.site
         )
