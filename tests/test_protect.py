@@ -271,13 +271,30 @@ def test_a_full_pool_is_not_held_against_the_site(client, site):
     assert client.core.sites.hosts["127.0.0.1"].health is None
 
 
-def test_a_closed_port_gets_two_tries_and_a_bad_certificate_one(library, client, lab, closed_port):
-    with client.protect(library.session()) as http:
-        with pytest.raises(library.connection_error, match="after 2 attempts"):
-            http.get(closed_port)
-        with pytest.raises(library.connection_error, match="certificate") as raised:
-            http.get(lab.web.secure_site(host="127.0.0.2").url())
-    assert "attempts" not in str(raised.value)
+def test_a_closed_port_gets_two_tries(library, client, closed_port):
+    with (
+        client.protect(library.session()) as http,
+        pytest.raises(library.connection_error, match="after 2 attempts") as raised,
+    ):
+        http.get(closed_port)
+    assert isinstance(pickle.loads(pickle.dumps(raised.value)), library.connection_error)
+
+
+@pytest.mark.filterwarnings("ignore:Unverified HTTPS")
+def test_a_bad_certificate_raises_what_it_would_and_is_not_held_against_the_site(
+    library, client, lab
+):
+    served = lab.web.secure_site(RULES, host="127.0.0.2")
+    with library.session() as bare, pytest.raises(library.error) as expected:
+        bare.get(served.url())
+    with client.protect(library.session()) as http, pytest.raises(expected.type) as raised:
+        http.get(served.url())
+    assert not isinstance(raised.value, RobotsRefused)
+    assert not client.check(served.url())
+    with client.protect(library.session(verify=False, trust_env=False)) as http:
+        assert http.get(served.url()).status_code == 200
+        with pytest.raises(RobotsRefused):
+            http.get(served.url("/private"))
 
 
 def test_a_long_wait_logs_a_warning(client, site, caplog, monkeypatch):

@@ -35,7 +35,7 @@ Answer = Reply | FetchFailure | None  # An answer is None if the time ran out.
 
 
 class OwnFault(Exception):
-    """The program's own proxy or pool has failed, with this error of its library's."""
+    """The program's proxy, pool or check of certificates has failed, with its library's error."""
 
     def __init__(self, error: Exception, is_passing: bool = False) -> None:
         self.error, self.is_passing = error, is_passing  # A passing fault is worth another try.
@@ -218,8 +218,11 @@ def reply_of(
 
 def failure_from(error: BaseException) -> FetchFailure:
     error = cause_of(error)
-    failure = FetchFailure.from_error(error, unresolved=isinstance(error, socket.gaierror))
-    return failure._replace(is_bad_certificate=isinstance(error, ssl.SSLCertVerificationError))
+    return FetchFailure.from_error(error, unresolved=isinstance(error, socket.gaierror))
+
+
+def is_bad_certificate(error: BaseException) -> bool:
+    return isinstance(cause_of(error), ssl.SSLCertVerificationError)
 
 
 def cause_of(error: BaseException) -> BaseException:

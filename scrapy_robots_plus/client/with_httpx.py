@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import ssl
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager, suppress
@@ -17,8 +16,8 @@ from ..core.rules.headers import by_name
 from ..robotstxt.paths import path_of
 from ..urls import site_of, without_password
 from .core import Core
-from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
-from .download import Answer, OwnFault, Timeout, cause_of, failure_from, within
+from .decisions import SITE_IS_DOWN, Decision, RobotsRefused, refusal
+from .download import Answer, OwnFault, Timeout, failure_from, is_bad_certificate, within
 from .exchange import BlockingClient, ErrorBody, Exchange
 
 _agents_given: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
@@ -111,11 +110,6 @@ def _unchecked(transport: Any, library: Any) -> Any:
     return transport.transport
 
 
-@cache
-def _refusal(base: type) -> type[RobotsRefused]:
-    return type("RobotsRefused", (RobotsRefused, base), {})
-
-
 class _Measured:
     def __init__(self, stream: Any, received: Callable[[int], None]) -> None:
         self._stream, self._received = stream, received
@@ -176,15 +170,12 @@ class _Call(ABC):
     def error_for(self, decision: Decision) -> RobotsRefused:
         library = self._library
         kind = library.ConnectError if decision.reason in SITE_IS_DOWN else library.RequestError
-        error = _refusal(kind)(decision)
-        vars(error)["_request"] = self.request
-        return error
+        return refusal(kind, decision, self.request)
 
     def is_sites_failure(self, error: Exception) -> bool:
         library = self._library
         kinds = (library.TimeoutException, library.NetworkError, library.RemoteProtocolError)
-        is_certificate = isinstance(cause_of(error), ssl.SSLCertVerificationError)
-        is_not_its_own = is_certificate or self._is_own_fault(error, self._transport)
+        is_not_its_own = is_bad_certificate(error) or self._is_own_fault(error, self._transport)
         return isinstance(error, kinds) and not is_not_its_own
 
     def _is_own_fault(self, error: Exception, transport: Any) -> bool:
@@ -258,7 +249,8 @@ class _Call(ABC):
         try:
             yield transport
         except Exception as error:
-            if self._is_own_fault(error, transport):
+            fails_like_its_page = site_of(url) == self.site and is_bad_certificate(error)
+            if fails_like_its_page or self._is_own_fault(error, transport):
                 raise OwnFault(error, self._waits_on_for_the_pool(error)) from None
             raise
 

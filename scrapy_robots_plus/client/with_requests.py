@@ -21,24 +21,14 @@ from requests.utils import default_user_agent, get_environ_proxies, select_proxy
 from ..core.replies import NOTABLE_HEADERS
 from ..core.rules.bodies import Reply
 from ..urls import site_of, without_password
-from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
-from .download import Answer, OwnFault, Timeout, prepared_get, reply_of, within
+from .decisions import SITE_IS_DOWN, Decision, RobotsRefused, refusal
+from .download import Answer, OwnFault, Timeout, is_bad_certificate, prepared_get, reply_of, within
 from .exchange import BlockingClient, ErrorBody, Exchange
 from .urllib3_retries import Sending, have_retries_take_turns, sending
 
 _DEFAULT_AGENT = default_user_agent()
 _OPTIONS = ("stream", "timeout", "verify", "cert", "proxies")
 _NETWORK_ERRORS = (requests.ConnectionError, requests.Timeout, ChunkedEncodingError)
-
-
-class _Refused(RobotsRefused, requests.RequestException):
-    def __init__(self, decision: Decision, request: PreparedRequest) -> None:
-        super().__init__(decision)
-        self.request, self.response = request, None
-
-
-class _Unreachable(_Refused, requests.ConnectionError):
-    pass
 
 
 class PoliteAdapter(HTTPAdapter):
@@ -156,8 +146,9 @@ class _Call:
         return CaseInsensitiveDict({name: _text(one) for name, one in self.request.headers.items()})
 
     def error_for(self, decision: Decision) -> RobotsRefused:
-        kind = _Unreachable if decision.reason in SITE_IS_DOWN else _Refused
-        return kind(decision, self.request)
+        is_down = decision.reason in SITE_IS_DOWN
+        kind = requests.ConnectionError if is_down else requests.RequestException
+        return refusal(kind, decision, self.request)
 
     def is_sites_failure(self, error: Exception) -> bool:
         is_not_its_own = isinstance(error, (ProxyError, SSLError, RobotsRefused))
@@ -242,6 +233,10 @@ class _Call:
             response = dispatch_hook("response", request.hooks, response, **options)
         except ProxyError as error:
             raise OwnFault(error) from None
+        except SSLError as error:
+            if site_of(url) == self.site and is_bad_certificate(error):
+                raise OwnFault(error) from None
+            raise
         return reply_of(response, self._protected.client.config.max_size, is_cut.is_set)
 
     def _digest(self) -> HTTPDigestAuth | None:
