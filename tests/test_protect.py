@@ -10,7 +10,9 @@ import warnings
 from base64 import b64encode
 from contextlib import closing, suppress
 from functools import partial
+from multiprocessing.pool import ThreadPool
 from threading import Thread
+from unittest.mock import patch
 
 import hishel.httpx
 import hishel.requests
@@ -31,6 +33,7 @@ from scrapy_robots_plus import (
     get_directives,
 )
 from scrapy_robots_plus.cli import main
+from scrapy_robots_plus.stores import open_stores
 
 from .lab import RESET, Answer, eventually, page, redirect
 from .lab.answers import RULES, paced, pause
@@ -430,6 +433,52 @@ def test_a_process_that_is_forked_during_a_request_waits_only_for_its_turn(clien
         child.join(30)
     assert child.exitcode == 0
     assert served.gaps[0] >= 1.2
+
+
+def in_a_fork(work):
+    (child := multiprocessing.get_context("fork").Process(target=work, daemon=True)).start()
+    child.join(30)
+    child.kill()
+    return child.exitcode
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_the_threads_of_a_forked_process_take_turns(site):
+    served = site(paced(0.1))
+
+    def open_slowly(*arguments):
+        time.sleep(0.2)
+        return open_stores(*arguments)
+
+    def work():
+        with patch("scrapy_robots_plus.client.open_stores", open_slowly), ThreadPool(8) as threads:
+            assert all(threads.map(session.get, served.urls(8), chunksize=1))
+
+    with RobotsClient(store="private") as client, client.protect(requests.Session()) as session:
+        assert in_a_fork(work) == 0
+    assert len(served.fetches) == 1
+    assert min(served.gaps) >= 0.1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_an_async_client_works_in_a_forked_process(site):
+    client, served = AsyncRobotsClient(), site(paced(0.2))
+
+    async def get():
+        async with client.protect(httpx.AsyncClient()) as http:
+            await http.get(served.url())
+
+    asyncio.run(get())
+    assert in_a_fork(lambda: asyncio.run(get())) == 0
+    assert served.gaps[0] >= 0.2
+
+
+def test_a_session_that_is_unpickled_for_each_task_fetches_robots_txt_once(client, site):
+    served, pickled = site(RULES), pickle.dumps(client.protect(requests.Session()))
+    for url in served.urls(3):
+        with pickle.loads(pickled) as session:
+            assert session.get(url).ok
+    assert len(served.fetches) == 1
 
 
 def test_nothing_global_changes_and_no_option_is_ignored(client):

@@ -4,11 +4,12 @@ import asyncio
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from functools import cache, partial
 from threading import Lock
 from typing import Any, TypeVar
+from uuid import UUID, uuid4
 from weakref import WeakSet, finalize
 
 import requests
@@ -35,6 +36,7 @@ Http = TypeVar("Http")
 
 class _Client(ABC):
     _core: Core | None
+    _process: int
 
     def __init__(
         self,
@@ -49,11 +51,10 @@ class _Client(ABC):
             raise SettingError(f"{unused[0]} applies only to a Scrapy crawl, so leave it out.")
         named = {PREFIX + name.upper(): value for name, value in options.items()}
         self.user_agent, self._settings = user_agent, {**(settings or {}), **named}
-        self._given: dict[str, Any] = {
-            "headers": headers,
-            "verify": verify,
-            "settings": self._settings,
-        }
+        self._new = partial(
+            type(self), user_agent, headers=headers, verify=verify, settings=self._settings
+        )
+        self._id = uuid4()
         self.config = Config.from_settings(self._settings)
         self._downloader = Downloader(self.config, headers or {}, verify)
         self._budget = Spending()  # The budget outlasts each core, as after the client is closed.
@@ -66,7 +67,7 @@ class _Client(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """An unpickled client is a new one, which shares turns through the store."""
-        return partial(type(self), **self._given), (self.user_agent,)
+        return self._new, ()
 
     def rules_in_memory(self, site: Site) -> Rules | None:
         origin = self._core.sites.origins.get(site) if self._core else None
@@ -94,6 +95,9 @@ class RobotsClient(_Client):
 
     _core: Core
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _copy_of, (self._id, self._new)
+
     def _prepare(self) -> None:
         self._stores, self.runtime = open_stores(self.config, self._settings), Blocking()
         self._core = Core(self.config, self._stores, self.runtime, self._downloader, self._budget)
@@ -109,14 +113,19 @@ class RobotsClient(_Client):
     def core(self) -> Core:
         """A forked process starts afresh, since the threads that hold turns are not in it."""
         if self._process != os.getpid():
+            with _lock_of_process():
+                self._leave_parent()
+        elif self._core.is_closed:  # A session may outlive the block that its client was made in.
+            self._open()
+        return self._core
+
+    def _leave_parent(self) -> None:
+        if self._process != os.getpid():  # Another thread may have been first.
             # A thread that held the lock at the fork may have left a store in mid-call.
             if not self.runtime.lock.locked():
                 self._close()
             _inherited.append(self._core)
             self._prepare()
-        elif self._core.is_closed:  # A session may outlive the block that its client was made in.
-            self._open()
-        return self._core
 
     def protect(self, http: Http) -> Http:
         """Have each request of a requests.Session or an httpx.Client checked and paced."""
@@ -181,7 +190,7 @@ class AsyncRobotsClient(_Client):
     _closing: object = None  # asyncio keeps only a weak reference to a task.
 
     def _prepare(self) -> None:
-        self._core = None
+        self._core, self._process = None, os.getpid()
         self._opening = asyncio.Lock()
         self._users: WeakSet[Any] = WeakSet()  # The tasks that have made a call.
 
@@ -194,6 +203,9 @@ class AsyncRobotsClient(_Client):
             loop = asyncio.get_running_loop()
         except RuntimeError:
             raise RuntimeError("AsyncRobotsClient works only with asyncio's event loop") from None
+        if self._process != os.getpid():  # The threads that serve the core are not in a fork.
+            _inherited.append(self._core)
+            self._prepare()
         if self._core and self._runtime.loop is not loop:
             if not self._runtime.loop.is_closed():
                 raise RuntimeError("give each event loop an AsyncRobotsClient of its own")
@@ -228,7 +240,7 @@ class AsyncRobotsClient(_Client):
         others = {task for task in self._users if not task.done()} - {asyncio.current_task()}
         if self._core and self._core.is_in_use and others:
             self._closing = asyncio.ensure_future(self._close_after(others))
-        elif self._core:
+        elif self._core and self._process == os.getpid():
             self._prepare()
             await self._runtime.close()
 
@@ -272,13 +284,28 @@ def fetch(url: str, user_agent: str = DEFAULT_USER_AGENT) -> RobotsTxt:
 
 def can_crawl(url: str, user_agent: str) -> bool:
     """Whether robots.txt allows `url`. All calls share one client, and so its cache."""
-    with _shared_client_lock:
+    with _lock_of_process():
         client = _shared_client()
     return client.can_crawl(url, user_agent)
 
 
+def _lock_of_process() -> Lock:
+    """A lock that was held at a fork would stay so in the child, so each process has its own."""
+    return _locks.setdefault(os.getpid(), Lock())
+
+
+def _copy_of(original: UUID, new: Callable[[], RobotsClient]) -> RobotsClient:
+    """A pool unpickles a session for each task, and each new client would fetch robots.txt."""
+    with _lock_of_process():
+        if original not in _latest_copy:
+            _latest_copy.clear()
+            _latest_copy[original] = new()
+        return _latest_copy[original]
+
+
 clients: WeakSet[_Client] = WeakSet()
 # Cores from before a fork are kept, since freeing one could close a file of the parent's.
-_inherited: list[Core] = []
+_inherited: list[Core | None] = []
 _shared_client = cache(RobotsClient)
-_shared_client_lock = Lock()
+_locks: dict[int, Lock] = {}
+_latest_copy: dict[UUID, RobotsClient] = {}
