@@ -121,6 +121,20 @@ def test_robots_txt_gets_the_login_and_no_other_site_does(library, client, site,
     assert not {"authorization", "x-key"} & other.log[0].headers.keys()
 
 
+@pytest.mark.parametrize("password", ["secret", "wrong"])
+def test_a_401_without_a_login_does_not_free_requests_that_have_one(
+    library, client, site, password
+):
+    served = site(behind("authorization", BASIC))
+    assert client.check(served.url("/private"))
+    with client.protect(library.session(auth=("user", password))) as http:
+        for url in served.urls(5, "/private"):
+            with suppress(RobotsRefused):
+                http.get(url)
+    assert len(served.visits) == (0 if password == "secret" else 5)
+    assert len(served.fetches) <= 3
+
+
 def test_an_expired_login_does_not_hide_a_public_robots_txt(library, client, site):
     served = site(lambda one: Answer(status=401) if "authorization" in one.headers else RULES)
     with client.protect(library.session(auth=("user", "expired"))) as http:

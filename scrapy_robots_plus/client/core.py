@@ -19,7 +19,7 @@ from ..core.replies import Replies, Sent
 from ..core.request import FetchState, RequestState, give_up
 from ..core.rules.failures import FetchFailure
 from ..core.rules.fetching import Attempt, Outcome
-from ..core.rules.headers import by_name
+from ..core.rules.headers import by_name, may_be_a_login
 from ..core.rules.outages import Outage
 from ..core.rules.rules import Denial, Rules
 from ..core.sharing import NOTICE_SECONDS, Sharing
@@ -169,6 +169,8 @@ class Core:
         host = state.origin.host
         if host.gate.turn and self.turns.get(host.gate.turn) == self.runtime.caller():
             raise RuntimeError(f"this thread or task already has the turn for {host.name}")
+        if state.origin.awaits_login and any(map(may_be_a_login, transport.headers)):
+            state.origin.login_seen(self.runtime.date())
         if state.decide(now := self.runtime.now()) is SEND and host.gate.in_flight < most_in_flight:
             state.started(now, transport.proxy)
         else:

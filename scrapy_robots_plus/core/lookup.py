@@ -357,7 +357,8 @@ class Lookup:
         is_doubted = age_at_start > 0 and (may_be_a_ban or self._is_stale_in_cache)
         # Each process must pass a gate itself, to get its cookie.
         lacks_cookie = file.is_behind_gate and not self._origin.has_had_rules
-        if is_old or is_doubted or lacks_cookie or file.withheld_since:
+        lacks_login = file.status == 401 and file.fetched_at <= self._origin.first_login_on
+        if is_old or is_doubted or lacks_cookie or lacks_login or file.withheld_since:
             return -math.inf
         lifetime = min(config.cache_ttl, LONGEST_FOR_A_BAN) if may_be_a_ban else config.cache_ttl
         if file.max_age is not None:

@@ -56,6 +56,8 @@ class Origin:
         self.fetch_timeout = config.fetch_timeout  # It grows with each fetch that times out.
         # Whether this run's latest fetch had a login. An anonymous one counts only if it is served.
         self.had_login: bool | None = None
+        # A 401 to a fetch without a login holds only until a request has one, and that is its date.
+        self.awaits_login, self.first_login_on = False, -math.inf
         self.is_public = False  # A fetch without a login has got the file, or a 404.
         self.waiting: dict[Any, None] = {}  # The requests that wait for the rules, in order.
         self._asked_delay = 0.0  # The delay that robots.txt asks for, before the terms apply.
@@ -89,6 +91,9 @@ class Origin:
     def answered(self, started_at: float) -> None:
         self.has_answered = True
         self.network.answered(self, started_at)
+
+    def login_seen(self, date: float) -> None:
+        self.awaits_login, self.first_login_on, self.valid_until = False, date, -math.inf
 
     def changed(self) -> None:
         self.host.gate.wake(self)
@@ -129,6 +134,8 @@ class Origin:
         if self.outage and not self.outage.is_of_extra_file:
             self._end_outage()
         self.valid_until = valid_until
+        has_tried_login = self.had_login or self.first_login_on > -math.inf
+        self.awaits_login = rules.file.status == 401 and not has_tried_login
         self._memory.cache(self, rules, was_evicted)
         for request in self.waiting:
             request.rules_found(rules)
