@@ -9,7 +9,7 @@ import pytest
 from scrapy_robots_plus.cli import main
 
 from .lab import Answer, page
-from .lab.answers import RULES, paced
+from .lab.answers import DOWN, RULES, paced
 from .lab.limiters import TokenBucket
 
 
@@ -177,3 +177,18 @@ def test_a_plan_without_a_sites_rules_is_not_complete(site, plan, tmp_path):
     _, (found,), said = plan(tmp_path / "list.txt")
     assert (found["denied"], found["complete"]) == ({"unreachable": 1}, False)
     assert "cannot be read" in said
+
+
+def test_an_empty_sitemap_in_an_index_is_read_whole(site, plan):
+    served = site(RULES, {"/page0": sitemap([]), "/page1": sitemap(["/a"])})
+    served.answers["/sitemap.xml"] = sitemap(served.urls(2), "sitemapindex")
+    _, (found,), said = plan(served.origin)
+    assert (found["urls"], found["complete"], said) == (1, True, "")
+
+
+def test_the_login_of_a_typed_site_goes_to_its_own_sitemaps(site, plan):
+    other = site(RULES, {"*": sitemap(["/a"])})
+    index = sitemap([other.url("/sitemap.xml")], "sitemapindex")
+    served = site(RULES, {"*": lambda one: index if "authorization" in one.headers else DOWN})
+    assert plan(served.origin.replace("//", "//user:secret@"))[1][0]["allowed"] == 1
+    assert not any("authorization" in arrival.headers for arrival in other.log)

@@ -28,8 +28,8 @@ def run(options: Namespace) -> int:
         print(
             f"No pause or file of {printable(shown)} was stored. `robots-plus status` lists sites."
         )
-        if options.store is None:
-            print("If your crawl uses Redis, add the server's URL to this command.")
+    if options.store is None:
+        print("If your crawl uses Redis or names a store, add its URL to this command.")
     if budgeted:
         print("Its budget counts from 0 again.")
     elif stores:

@@ -12,11 +12,12 @@ import requests
 from tqdm import tqdm
 
 from ..client import RobotsClient
+from ..client.download import login_in
 from ..robotstxt.paths import path_of
-from ..urls import is_private, require_site, site_of, without_password
+from ..urls import Site, is_private, require_site, site_of, without_password
 from .arguments import is_a_list, urls_in
-from .lines import opened, unpacked
-from .sitemaps import MAX_BYTES, TOO_LARGE
+from .lines import lines_of, opened, unpacked
+from .sitemaps import MAX_BYTES, TOO_LARGE, looks_like_xml
 from .terminal import CommandError, complain
 from .url_lists import WHOLE_LINE, Listed, cleaned
 
@@ -30,6 +31,7 @@ class Sources:
         self.is_partial = False  # Something could not be read, or was past a limit.
         self._client, self._session, self._column = client, client.protect(session), column
         self._seen: set[str] = set()
+        self._logins: dict[Site, dict[str, str]] = {}  # The header for a login in a typed URL.
         self._has_failed = False  # A sitemap of the current source has failed.
 
     def urls_of(self, typed: str) -> Iterator[Listed]:
@@ -59,6 +61,7 @@ class Sources:
     def _sitemaps_of(self, url: str) -> list[str]:
         if (site := site_of(url)) is None:
             raise CommandError(f"{without_password(url)} is no site, and there is no such file")
+        self._logins[site] = login_in(url)
         if path_of(url) not in ("/", "/robots.txt"):
             return [url]
         listed = list(self._client.fetch(url).sitemaps) or ["/sitemap.xml"]
@@ -82,11 +85,12 @@ class Sources:
     @contextmanager
     def _fetched(self, url: str, is_local: bool) -> Iterator[tuple[IO[bytes], str]]:
         """A sitemap's content, and its URL after any redirect."""
-        name = without_password(url)
-        if is_private(require_site(url).host) and not is_local:
+        name, site = without_password(url), require_site(url)
+        get = partial(self._session.get, headers=self._logins.get(site), timeout=TIMEOUT_SECONDS)
+        if is_private(site.host) and not is_local:
             raise CommandError(f"{name} is a private address, which a public site may not list")
         with TemporaryFile() as sent, TemporaryFile() as plain:
-            with self._session.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response:
+            with get(url, stream=True) as response:
                 if not response.ok:
                     raise CommandError(f"{name} answered {response.status_code}, and is no sitemap")
                 # After an error, use the part that did arrive.
@@ -108,11 +112,12 @@ class Sources:
 
 def _read(file: IO[bytes], url: str, sitemaps: deque[str], column: str | None) -> Iterator[Listed]:
     name, known, has_a_url = without_password(url), len(sitemaps), False
+    is_empty_xml = looks_like_xml(lines_of(file, name))
     for listed in urls_in(file, name, column, sitemaps.append, url):
-        has_a_url |= site_of(listed.url) is not None
+        has_a_url, is_empty_xml = has_a_url or site_of(listed.url) is not None, False
         if has_a_url or len(sitemaps) > known:
             yield listed
-    if not has_a_url and len(sitemaps) == known:
+    if not (has_a_url or is_empty_xml) and len(sitemaps) == known:
         raise CommandError(f"{name} lists no URL, and so is no sitemap")
 
 

@@ -9,6 +9,7 @@ from contextlib import closing
 from tqdm import tqdm
 
 from ..robotstxt.text import printable
+from ..urls import without_password
 from .terminal import CommandError, coloured, print_json
 from .trails import Problem
 from .trails.audit import Audit
@@ -28,6 +29,7 @@ class _Report:
         self.notes: list[str] = []
         self.problems: list[Problem] = []
         self.history: list[str] = []
+        self.has_history = False
 
     def add_problems(self, problems: Iterable[Problem]) -> None:
         for one in problems:
@@ -45,6 +47,7 @@ class _Report:
             self.add_problems([Problem(file, line, "it is damaged, or no line of a trail")])
 
     def add_history(self, words: str) -> None:
+        self.has_history = True
         if self._as_json:
             self.history.append(words)
         else:
@@ -87,6 +90,8 @@ def run(options: Namespace) -> int:
     if items:
         report.add_problems(items.problems())
         report.notes.append(f"Items checked: {items.count:,}.")
+    if history and not report.has_history:
+        report.notes.append(f"The trail has nothing on {without_password(options.site)}.")
     if runs := seals.open_runs:
         report.notes.append(
             f"These runs have no end, so a missing line would not show: {', '.join(runs)}. They "

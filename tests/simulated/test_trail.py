@@ -200,6 +200,8 @@ def test_one_sites_history(sim, verify):
     assert re.search(r"Requested \S+/a as .* with a delay of 2 s, and got 200", said)
     assert f"Did not request {site.url('/private')}" in said
     assert other.host not in said
+    assert "has nothing on" not in said
+    assert "has nothing on typo.test" in verify(trail, "--site", "typo.test")[1]
 
 
 def test_verdicts_that_wait_on_disk_are_the_same(trail, verify, monkeypatch):
