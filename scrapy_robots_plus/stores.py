@@ -32,7 +32,7 @@ def open_stores(config: Config, settings: Mapping[Any, Any]) -> Stores:
         return Stores(own, own)
     if own.path is None or Path(own.path).resolve() == user_file().resolve():
         return Stores(own, UserStore())
-    layered = LayeredStore(own, is_a_jobs=not config.store)
+    layered = LayeredStore(own, is_of_job=not config.store)
     return Stores(layered if config.store else own, layered)
 
 

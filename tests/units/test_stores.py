@@ -201,8 +201,8 @@ def layered(tmp_path, monkeypatch):
     monkeypatch.setattr(user, "user_file", lambda: tmp_path / "users.db")
     monkeypatch.setattr(sqlite, "TIMEOUT_SECONDS", 0)
 
-    def open_layered(is_a_jobs=False):
-        url = None if is_a_jobs else f"sqlite:///{tmp_path / JOBDIR_FILE}"
+    def open_layered(is_of_job=False):
+        url = None if is_of_job else f"sqlite:///{tmp_path / JOBDIR_FILE}"
         store = open_stores(Config(store=url), {"JOBDIR": str(tmp_path)}).pace
         store.update("host:a.test", partial(host_documents.pause, seconds=50))
         return stack.enter_context(closing(store))
@@ -230,24 +230,20 @@ def test_a_locked_file_of_the_users_keeps_nobody_out_of_a_named_store(
     assert counts == [1]
 
 
-@pytest.mark.parametrize("is_a_jobs", [False, True])
-def test_a_pause_is_read_while_both_files_are_locked(layered, tmp_path, caplog, is_a_jobs):
-    store = layered(is_a_jobs)
+@pytest.mark.parametrize("is_of_job", [False, True])
+def test_a_pause_is_read_while_both_files_are_locked(layered, tmp_path, caplog, is_of_job):
+    store = layered(is_of_job)
     with locked(tmp_path / "users.db"), locked(tmp_path / JOBDIR_FILE):
         assert store.update("host:a.test", host_documents.read).pause.length == 50
     assert not caplog.text
 
 
-def test_a_jobs_locked_store_is_not_waited_for_at_each_call(sim, layered, tmp_path):
-    store = layered(is_a_jobs=True)
+def test_a_moved_job_keeps_its_pause_after_its_store_was_locked(layered, tmp_path):
+    store = layered(is_of_job=True)
+    run_sql(tmp_path / "users.db", "DELETE FROM documents")
     with locked(tmp_path / JOBDIR_FILE):
-        assert store.update("turn:a.test", count) == 1
-    with opened(f"sqlite:///{tmp_path / JOBDIR_FILE}") as jobs:
-        assert store.update("turn:a.test", count) == 2
-        assert jobs.documents("turn:") == []
-        sim.run(user.RETRY_SECONDS + 1)
-        assert store.update("turn:a.test", count) == 3
-        assert jobs.documents("turn:") == ["turn:a.test"]
+        assert store.update("turn:b.test", count) == 1
+    assert store.update("host:a.test", host_documents.read).pause.length == 50
 
 
 def test_a_damaged_document_is_blamed_on_its_own_file(layered, tmp_path, caplog):

@@ -4,9 +4,8 @@ Other processes may use only one of the two. Each edit is made to both under bot
 store's own lock is always taken first.
 """
 
-import math
-import time
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -15,20 +14,23 @@ from ..pacing import host_documents
 from ..pacing.leases import TimeLeft
 from .base import StoreError
 from .sqlite import SqliteStore
-from .user import RETRY_SECONDS, UserStore
+from .user import UserStore
 
+# Each `_edit_` function below applies a caller's change to the documents of both files.
 Change = Callable[[Document, float], Any]
 
 
 class LayeredStore:
+    """If a job's store fails, the user's file is used alone. A named store's error is raised."""
+
     shared = tells_ports_apart = True
     threads = 1
 
-    def __init__(self, own: SqliteStore, is_a_jobs: bool) -> None:
-        self._own, self._users, self._is_a_jobs = own, UserStore(), is_a_jobs
-        self._edits = _EDITS_OF_A_JOB if is_a_jobs else _EDITS_OF_A_NAMED_STORE
-        self._failed_at = -math.inf
-        self.name = self._users.name if is_a_jobs else own.name
+    def __init__(self, own: SqliteStore, is_of_job: bool) -> None:
+        self._own, self._users = own, UserStore()
+        self._edits = _EDITS_OF_A_JOB if is_of_job else _EDITS_OF_A_NAMED_STORE
+        self._tolerated = (StoreError,) if is_of_job else ()
+        self.name = self._users.name if is_of_job else own.name
         self.open, self.load, self.save = own.open, own.load, own.save
         self.documents, self.delete_files = own.documents, own.delete_files
 
@@ -56,40 +58,30 @@ class LayeredStore:
             results.append(result)
             _replace(own, edited)
 
-        def update_both() -> None:
+        with suppress(*self._tolerated):
             self._own.update(own_key, try_out)
             if not results:
                 self._users.wait_until_unlocked()  # Waiting under our lock would time out others.
                 self._own.update_under_lock(own_key, edit_both)
-
-        self._use_own(update_both)
         return results[0] if results else self._users.update(key, change)
 
     def add_notice(self, host: str) -> None:
         self._users.add_notice(host)
-        self._use_own(lambda: self._own.add_notice(host))
+        with suppress(*self._tolerated):
+            self._own.add_notice(host)
 
     def notices(self, cursor: str | None) -> tuple[str | None, set[str]]:
+        own_cursor: str | None
         own_cursor, _, users_cursor = (cursor or "").partition(" ")
-        found = self._use_own(lambda: self._own.notices(own_cursor))
-        next_own_cursor, own_hosts = found or (own_cursor, set())
+        own_hosts: set[str] = set()
+        with suppress(*self._tolerated):
+            own_cursor, own_hosts = self._own.notices(own_cursor)
         next_users_cursor, hosts = self._users.notices(users_cursor)
-        return f"{next_own_cursor} {next_users_cursor}", own_hosts | hosts
+        return f"{own_cursor} {next_users_cursor}", own_hosts | hosts
 
     def close(self) -> None:
         self._own.close()
         self._users.close()
-
-    def _use_own(self, call: Callable[[], T]) -> T | None:
-        """A job does without its failing store for a while. Others rely on a named store."""
-        if time.monotonic() >= self._failed_at + RETRY_SECONDS:
-            try:
-                return call()
-            except StoreError:
-                if not self._is_a_jobs:
-                    raise
-                self._failed_at = time.monotonic()
-        return None
 
 
 def _edit_turn(change: Change, own: Document, users: Document, now: float) -> Any:
