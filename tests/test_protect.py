@@ -135,6 +135,27 @@ def test_a_401_without_a_login_does_not_free_requests_that_have_one(
     assert len(served.fetches) <= 3
 
 
+def test_nor_does_it_free_one_that_waited_for_that_fetch(site):
+    served = site(behind("authorization", BASIC))
+
+    async def main():
+        async with AsyncRobotsClient() as client, client.protect(httpx.AsyncClient()) as http:
+            logged_in = [
+                http.get(url, auth=("user", "secret")) for url in served.urls(3, "/private")
+            ]
+            return await asyncio.gather(http.get(served.url()), *logged_in, return_exceptions=True)
+
+    assert [isinstance(one, RobotsRefused) for one in asyncio.run(main())] == [False, *[True] * 3]
+    assert len(served.fetches) == 2
+
+
+def test_nor_does_a_401_that_another_client_stored(site, tmp_path):
+    served, store = site(behind("authorization", BASIC)), f"sqlite:///{tmp_path}/robots.db"
+    with RobotsClient(store=store) as guest, RobotsClient(store=store) as member:
+        assert guest.can_crawl(served.url("/private"))
+        assert not member.can_crawl(served.url("/private").replace("//", "//user:secret@"))
+
+
 def test_an_expired_login_does_not_hide_a_public_robots_txt(library, client, site):
     served = site(lambda one: Answer(status=401) if "authorization" in one.headers else RULES)
     with client.protect(library.session(auth=("user", "expired"))) as http:

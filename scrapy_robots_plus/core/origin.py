@@ -14,11 +14,13 @@ from .memory import Memory
 from .network import Network
 from .rules.failures import FetchFailure
 from .rules.fetching import Attempt, FetchedFile, Outcome
+from .rules.headers import Login
 from .rules.outages import REMEMBERED, Outage
 from .rules.rules import ExtraFile, Rules, delay_in_force
 
 SLOW_FACTOR = 3
 TURNS_FOR_EACH_EXTRA_FETCH = 10
+MOST_LOGINS_TRIED = 5  # A cookie may change with each page.
 
 
 class Origin:
@@ -56,8 +58,9 @@ class Origin:
         self.fetch_timeout = config.fetch_timeout  # It grows with each fetch that times out.
         # Whether this run's latest fetch had a login. An anonymous one counts only if it is served.
         self.had_login: bool | None = None
-        # A 401 to a fetch without a login holds only until a request has one, and that is its date.
-        self.awaits_login, self.first_login_on = False, -math.inf
+        # True until the rules are known, and for as long as robots.txt answers 401.
+        self.may_need_login = True
+        self._tried_logins: tuple[Login, ...] = ()
         self.is_public = False  # A fetch without a login has got the file, or a 404.
         self.waiting: dict[Any, None] = {}  # The requests that wait for the rules, in order.
         self._asked_delay = 0.0  # The delay that robots.txt asks for, before the terms apply.
@@ -92,8 +95,14 @@ class Origin:
         self.has_answered = True
         self.network.answered(self, started_at)
 
-    def login_seen(self, date: float) -> None:
-        self.awaits_login, self.first_login_on, self.valid_until = False, date, -math.inf
+    def must_try(self, login: Login) -> bool:
+        """Whether robots.txt must be asked for with this login, since it may have rules for it."""
+        may_try_more = self.may_need_login and len(self._tried_logins) < MOST_LOGINS_TRIED
+        return may_try_more and bool(login) and login not in self._tried_logins
+
+    def login_tried(self, login: Login) -> None:
+        if self.has_had_rules and self.must_try(login):
+            self._tried_logins += (login,)
 
     def changed(self) -> None:
         self.host.gate.wake(self)
@@ -133,9 +142,7 @@ class Origin:
             self.delay, self.needs_address = self.delay_for(agent, rules), False
         if self.outage and not self.outage.is_of_extra_file:
             self._end_outage()
-        self.valid_until = valid_until
-        has_tried_login = self.had_login or self.first_login_on > -math.inf
-        self.awaits_login = rules.file.status == 401 and not has_tried_login
+        self.valid_until, self.may_need_login = valid_until, rules.file.status == 401
         self._memory.cache(self, rules, was_evicted)
         for request in self.waiting:
             request.rules_found(rules)

@@ -10,11 +10,13 @@ from ...core.health.attempts import Retry
 from ...core.host import Host
 from ...core.pacing.answers import SEND, TAKE_TURN, Wait
 from ...core.request import RequestState
+from ...core.rules.headers import login_of
 from ...core.sharing import Sharing
 from ..common.history import HISTORY
+from ..common.messages import plain_headers
 from ..common.wakeups import Closing
 from ..compat import hooks
-from ..fetch.requests import has_login, hop_of
+from ..fetch.requests import hop_of
 from .download import Download, Phase, Source
 from .handlers import Handlers
 from .outcomes import Outcomes
@@ -50,8 +52,8 @@ class Send:
         if (state := self._states.final(download)) is None:
             download.phase = Phase.IN_SLOT
             return pass_slot(request)
-        if state.origin.awaits_login and has_login(request):
-            state.origin.login_seen(self._sharing.clock.date())
+        if state.origin.may_need_login:
+            state.login = login_of(plain_headers(request.headers))
         download.phase = Phase.TAKING_TURN
         return self._wait_and_pass(download, state, pass_slot, own_delay)
 
