@@ -179,6 +179,13 @@ def test_a_plan_without_a_sites_rules_is_not_complete(site, plan, tmp_path):
     assert "cannot be read" in said
 
 
+def test_a_gzipped_sitemap_that_its_server_gzips_again_is_read(site, plan):
+    served = site(RULES)
+    listed = f"<urlset><url><loc>{served.url('/a')}</loc></url></urlset>"
+    served.answers["/sitemap.xml"] = Answer(gzip.compress(gzip.compress(listed.encode())))
+    assert plan(served.origin)[1][0]["allowed"] == 1
+
+
 def test_an_empty_sitemap_in_an_index_is_read_whole(site, plan):
     served = site(RULES, {"/page0": sitemap([]), "/page1": sitemap(["/a"])})
     served.answers["/sitemap.xml"] = sitemap(served.urls(2), "sitemapindex")

@@ -112,11 +112,14 @@ class Sources:
 
 def _read(file: IO[bytes], url: str, sitemaps: deque[str], column: str | None) -> Iterator[Listed]:
     name, known, has_a_url = without_password(url), len(sitemaps), False
-    is_empty_xml = looks_like_xml(lines_of(file, name))
+    has_an_entry = False
     for listed in urls_in(file, name, column, sitemaps.append, url):
-        has_a_url, is_empty_xml = has_a_url or site_of(listed.url) is not None, False
+        has_an_entry = True
+        has_a_url |= site_of(listed.url) is not None
         if has_a_url or len(sitemaps) > known:
             yield listed
+    with unpacked(file, name) as content:
+        is_empty_xml = not has_an_entry and looks_like_xml(lines_of(content, name))
     if not (has_a_url or is_empty_xml) and len(sitemaps) == known:
         raise CommandError(f"{name} lists no URL, and so is no sitemap")
 
