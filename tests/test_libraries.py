@@ -310,3 +310,13 @@ def test_a_trailing_dot_is_signed_as_it_is_sent(library, lab, monkeypatch):
         request("GET", f"http://{dotted}/")
     assert served.visits[0].headers["host"] == dotted
     assert parameters_if_sound(lab.folder, served.visits[0].headers, dotted)
+
+
+def test_a_transport_serves_one_event_loop_after_another(site):
+    served, transport = site(RULES), AsyncPoliteTransport(AsyncRobotsClient())
+
+    async def get():
+        async with httpx.AsyncClient(transport=transport) as http:
+            return (await http.get(served.url())).status_code
+
+    assert [asyncio.run(get()) for _ in range(4)] == [200] * 4

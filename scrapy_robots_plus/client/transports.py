@@ -1,5 +1,6 @@
 """The transports for httpx, for a client that is built around one and not given to `protect`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import httpx
@@ -16,6 +17,10 @@ class _Routes:
     def _route(self, request: httpx.Request) -> Any:
         return self._http._transport_for_url(request.url)
 
+    def _transports(self) -> Iterator[Any]:
+        """These are closed directly, since a client closes only once and a transport is reused."""
+        return filter(None, (self._http._transport, *self._http._mounts.values()))
+
 
 class PoliteTransport(_Routes, httpx.BaseTransport):
     """Checks and paces each request, and raises RobotsRefused for one that may not be sent."""
@@ -28,7 +33,8 @@ class PoliteTransport(_Routes, httpx.BaseTransport):
         return response
 
     def close(self) -> None:
-        self._http.close()
+        for transport in self._transports():
+            transport.close()
 
 
 class AsyncPoliteTransport(_Routes, httpx.AsyncBaseTransport):
@@ -44,4 +50,5 @@ class AsyncPoliteTransport(_Routes, httpx.AsyncBaseTransport):
         return response
 
     async def aclose(self) -> None:
-        await self._http.aclose()
+        for transport in self._transports():
+            await transport.aclose()
