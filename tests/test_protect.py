@@ -309,6 +309,35 @@ def test_a_full_pool_is_not_held_against_the_site(client, site):
     assert client.core.sites.hosts["127.0.0.1"].health is None
 
 
+def test_requests_that_wait_for_a_bad_certificate_fail_together(lab, site):
+    served = site(redirect(lab.web.secure_site(RULES, host="127.0.0.2").url("/robots.txt")))
+
+    async def main():
+        async with (
+            AsyncRobotsClient() as client,
+            client.protect(httpx.AsyncClient()) as strict,
+            client.protect(httpx.AsyncClient(verify=False)) as lax,
+        ):
+            gets = [*map(strict.get, served.urls(10)), lax.get(served.url())]
+            return await asyncio.gather(*gets, return_exceptions=True)
+
+    *errors, response = asyncio.run(main())
+    assert all(isinstance(error, httpx.ConnectError) for error in errors)
+    assert len(served.fetches) == 2
+    assert response.status_code == 200
+
+
+def test_a_redirect_to_a_bad_certificate_gets_one_try(library, client, lab, site):
+    served = site(redirect(lab.web.secure_site(host="127.0.0.2").url("/robots.txt")))
+    with (
+        client.protect(library.session()) as http,
+        pytest.raises(library.connection_error, match="certificate") as raised,
+    ):
+        http.get(served.url())
+    assert len(served.fetches) == 1
+    assert hasattr(raised.value, "response") is (library.module is requests)
+
+
 def test_a_closed_port_gets_two_tries(library, client, closed_port):
     with (
         client.protect(library.session()) as http,
@@ -327,7 +356,7 @@ def test_a_bad_certificate_raises_what_it_would_and_is_not_held_against_the_site
         bare.get(served.url())
     with client.protect(library.session()) as http, pytest.raises(expected.type) as raised:
         http.get(served.url())
-    assert not isinstance(raised.value, RobotsRefused)
+    assert isinstance(raised.value, RobotsRefused)
     assert not client.check(served.url())
     with client.protect(library.session(verify=False, trust_env=False)) as http:
         assert http.get(served.url()).status_code == 200
@@ -506,6 +535,14 @@ def test_an_async_client_works_in_a_forked_process(site):
     asyncio.run(get())
     assert in_a_fork(lambda: asyncio.run(get())) == 0
     assert served.gaps[0] >= 0.2
+
+
+def test_each_agent_of_a_pickled_client_keeps_its_own_copy(client, site):
+    served, first = site("User-agent: Other\nDisallow: /"), pickle.dumps(client)
+    client.user_agent = "Other/1"
+    pickles = [first, pickle.dumps(client)] * 2
+    assert [pickle.loads(one).can_crawl(served.url()) for one in pickles] == [True, False] * 2
+    assert len(served.fetches) == 2
 
 
 def test_a_session_that_is_unpickled_for_each_task_fetches_robots_txt_once(client, site):

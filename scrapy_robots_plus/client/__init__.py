@@ -32,6 +32,7 @@ DEFAULT_USER_AGENT = "RobotsPlus"
 _ONLY_FOR_CRAWLS = ("report", "copy_meta", "check_subresources")
 
 Http = TypeVar("Http")
+MOST_COPIES = 8
 
 
 class _Client(ABC):
@@ -51,10 +52,10 @@ class _Client(ABC):
             raise SettingError(f"{unused[0]} applies only to a Scrapy crawl, so leave it out.")
         named = {PREFIX + name.upper(): value for name, value in options.items()}
         self.user_agent, self._settings = user_agent, {**(settings or {}), **named}
-        self._new = partial(
-            type(self), user_agent, headers=headers, verify=verify, settings=self._settings
+        self._for_agent = partial(
+            type(self), headers=headers, verify=verify, settings=self._settings
         )
-        self._id = uuid4()
+        self._id = uuid4()  # Its pickles share one copy in each process.
         self.config = Config.from_settings(self._settings)
         self._downloader = Downloader(self.config, headers or {}, verify)
         self._budget = Spending()  # The budget outlasts each core, as after the client is closed.
@@ -67,7 +68,7 @@ class _Client(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """An unpickled client is a new one, which shares turns through the store."""
-        return self._new, ()
+        return self._for_agent, (self.user_agent,)
 
     def rules_in_memory(self, site: Site) -> Rules | None:
         origin = self._core.sites.origins.get(site) if self._core else None
@@ -96,7 +97,7 @@ class RobotsClient(_Client):
     _core: Core
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _copy_of, (self._id, self._new)
+        return _copy_of, (self._id, self._for_agent, self.user_agent)
 
     def _prepare(self) -> None:
         self._stores, self.runtime = open_stores(self.config, self._settings), Blocking()
@@ -294,13 +295,13 @@ def _lock_of_process() -> Lock:
     return _locks.setdefault(os.getpid(), Lock())
 
 
-def _copy_of(original: UUID, new: Callable[[], RobotsClient]) -> RobotsClient:
+def _copy_of(original: UUID, new: Callable[[str], RobotsClient], agent: str) -> RobotsClient:
     """A pool unpickles a session for each task, and each new client would fetch robots.txt."""
     with _lock_of_process():
-        if original not in _latest_copy:
-            _latest_copy.clear()
-            _latest_copy[original] = new()
-        return _latest_copy[original]
+        _copies[original, agent] = copy = _copies.pop((original, agent), None) or new(agent)
+        if len(_copies) > MOST_COPIES:
+            del _copies[next(iter(_copies))]
+        return copy
 
 
 clients: WeakSet[_Client] = WeakSet()
@@ -308,4 +309,4 @@ clients: WeakSet[_Client] = WeakSet()
 _inherited: list[Core | None] = []
 _shared_client = cache(RobotsClient)
 _locks: dict[int, Lock] = {}
-_latest_copy: dict[UUID, RobotsClient] = {}
+_copies: dict[tuple[UUID, str], RobotsClient] = {}  # The latest used is last.

@@ -13,8 +13,8 @@ from ..core.denials import pause_advice
 from ..core.host import Host
 from ..core.interfaces import Budget, Clock, Limits, Store, StoreCalls, T
 from ..core.lookup import Lookup, ending_lookup
-from ..core.pacing.answers import SEND, Wait
-from ..core.patience import for_a_lone_request, for_a_verdict
+from ..core.pacing.answers import SEND, NotNow, Wait
+from ..core.patience import A_MOMENT, for_a_lone_request, for_a_verdict
 from ..core.replies import Replies, Sent
 from ..core.request import FetchState, RequestState, give_up
 from ..core.rules.failures import FetchFailure
@@ -256,6 +256,8 @@ class Core:
         finally:
             self.end(own)
         state.origin.attempt_ended(attempt, outcome)
+        if isinstance(outcome, FetchFailure) and outcome.is_bad_certificate:
+            return outcome._replace(trust=transport.trust)
         if isinstance(outcome, FetchFailure) and outcome.unresolved and self._resolved_name:
             works = await self.runtime.blocking(partial(resolves, self._resolved_name))
             return outcome._replace(resolver_works=works)
@@ -292,6 +294,7 @@ class _Direct:
     """The transport of a URL that the client is only asked about."""
 
     proxy: str | None = None
+    trust = None
 
     def __init__(self, core: Core, url: str) -> None:
         self._core, self.site = core, require_site(url)
@@ -323,6 +326,10 @@ class _InClient(Waiter):
         await self._core.look_up(state, self._transport, self._faults)
 
     def gives_up_at(self, state: RequestState, wait: Wait, now: float) -> float:
+        outage = state.origin.outage if wait.kind is NotNow.OUTAGE else None
+        if outage and wait.until < math.inf and self._may_trust_more(outage.last):
+            outage.retry_now()
+            return now + A_MOMENT
         if not state.is_patient:
             return for_a_verdict(state, wait, now)
         if (latest := for_a_lone_request(self._core.replies, state, wait, now)) > now:
@@ -333,3 +340,9 @@ class _InClient(Waiter):
         host = state.origin.host
         is_full = host.gate.in_flight >= self._most_in_flight
         return Wait(OwnLimit.ROOM, room_at(host)) if is_full else None
+
+    def _may_trust_more(self, failure: FetchFailure | None) -> bool:
+        """Whether this request may accept a certificate that another refused, as with `verify`."""
+        if failure is None or not failure.is_bad_certificate:
+            return False
+        return failure.trust != self._transport.trust

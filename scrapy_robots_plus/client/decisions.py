@@ -1,6 +1,5 @@
 """What the client says about a URL."""
 
-from functools import cache
 from typing import Any, NamedTuple
 
 from ..core.denials import unreachable
@@ -47,22 +46,12 @@ class RobotsRefused(Exception):
     def __init__(self, decision: Decision) -> None:
         self.decision, self.args = decision, (decision,)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle leaves out the library's request, and with it any login."""
+        return type(self), (self.decision,)
+
     def __str__(self) -> str:
         return f"{self.decision.url}: {self.decision.detail}"
-
-
-def refusal(kind: type, decision: Decision, request: Any = None) -> RobotsRefused:
-    """A RobotsRefused that is also an HTTP library's error of that `kind`."""
-    error: RobotsRefused = _refusal_class(kind)(decision)
-    error.request = request  # type: ignore[attr-defined]
-    return error
-
-
-@cache
-def _refusal_class(kind: type) -> type:
-    # A pickle leaves out the request, and with it any login.
-    members = {"response": None, "__reduce__": lambda error: (refusal, (kind, error.decision))}
-    return type("RobotsRefused", (RobotsRefused, kind), members)
 
 
 def robots_txt_of(site: Site, rules: Rules | Outage | None) -> RobotsTxt:

@@ -35,7 +35,7 @@ Answer = Reply | FetchFailure | None  # An answer is None if the time ran out.
 
 
 class OwnFault(Exception):
-    """The program's proxy, pool or check of certificates has failed, with its library's error."""
+    """The program's own proxy or pool has failed, with this error of its library's."""
 
     def __init__(self, error: Exception, is_passing: bool = False) -> None:
         self.error, self.is_passing = error, is_passing  # A passing fault is worth another try.
@@ -64,6 +64,10 @@ class Transport(Protocol):
 
     @property
     def headers(self) -> Mapping[str, str]: ...
+
+    @property
+    def trust(self) -> object:
+        """Two transports with an equal value accept the same certificates."""
 
     async def get(self, url: str, headers: dict[str, str], timeout: Timeout) -> Answer:
         """Make one request, and follow no redirect. It raises only OwnFault."""
@@ -218,7 +222,8 @@ def reply_of(
 
 def failure_from(error: BaseException) -> FetchFailure:
     error = cause_of(error)
-    return FetchFailure.from_error(error, unresolved=isinstance(error, socket.gaierror))
+    failure = FetchFailure.from_error(error, unresolved=isinstance(error, socket.gaierror))
+    return failure._replace(is_bad_certificate=is_bad_certificate(error))
 
 
 def is_bad_certificate(error: BaseException) -> bool:

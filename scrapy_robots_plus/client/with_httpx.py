@@ -16,7 +16,7 @@ from ..core.rules.headers import by_name
 from ..robotstxt.paths import path_of
 from ..urls import site_of, without_password
 from .core import Core
-from .decisions import SITE_IS_DOWN, Decision, RobotsRefused, refusal
+from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
 from .download import Answer, OwnFault, Timeout, failure_from, is_bad_certificate, within
 from .exchange import BlockingClient, ErrorBody, Exchange
 
@@ -110,6 +110,16 @@ def _unchecked(transport: Any, library: Any) -> Any:
     return transport.transport
 
 
+def _refusal(base: type, decision: Decision) -> RobotsRefused:
+    return _refusal_class(base)(decision)
+
+
+@cache
+def _refusal_class(base: type) -> type[RobotsRefused]:
+    members = {"__reduce__": lambda error: (_refusal, (base, error.decision))}
+    return type("RobotsRefused", (RobotsRefused, base), members)
+
+
 class _Measured:
     def __init__(self, stream: Any, received: Callable[[int], None]) -> None:
         self._stream, self._received = stream, received
@@ -159,6 +169,10 @@ class _Call(ABC):
             self.agent = request.headers["User-Agent"] = self._setup.client.user_agent
 
     @property
+    def trust(self) -> object:
+        return self._transport
+
+    @property
     def is_stream(self) -> bool:
         return not isinstance(self.request.stream, self._library.ByteStream)
 
@@ -170,7 +184,9 @@ class _Call(ABC):
     def error_for(self, decision: Decision) -> RobotsRefused:
         library = self._library
         kind = library.ConnectError if decision.reason in SITE_IS_DOWN else library.RequestError
-        return refusal(kind, decision, self.request)
+        error = _refusal(kind, decision)
+        vars(error)["_request"] = self.request
+        return error
 
     def is_sites_failure(self, error: Exception) -> bool:
         library = self._library
@@ -249,8 +265,7 @@ class _Call(ABC):
         try:
             yield transport
         except Exception as error:
-            fails_like_its_page = site_of(url) == self.site and is_bad_certificate(error)
-            if fails_like_its_page or self._is_own_fault(error, transport):
+            if self._is_own_fault(error, transport):
                 raise OwnFault(error, self._waits_on_for_the_pool(error)) from None
             raise
 

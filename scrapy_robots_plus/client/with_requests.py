@@ -21,14 +21,27 @@ from requests.utils import default_user_agent, get_environ_proxies, select_proxy
 from ..core.replies import NOTABLE_HEADERS
 from ..core.rules.bodies import Reply
 from ..urls import site_of, without_password
-from .decisions import SITE_IS_DOWN, Decision, RobotsRefused, refusal
-from .download import Answer, OwnFault, Timeout, is_bad_certificate, prepared_get, reply_of, within
+from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
+from .download import Answer, OwnFault, Timeout, prepared_get, reply_of, within
 from .exchange import BlockingClient, ErrorBody, Exchange
 from .urllib3_retries import Sending, have_retries_take_turns, sending
 
 _DEFAULT_AGENT = default_user_agent()
 _OPTIONS = ("stream", "timeout", "verify", "cert", "proxies")
 _NETWORK_ERRORS = (requests.ConnectionError, requests.Timeout, ChunkedEncodingError)
+
+
+class _Refused(RobotsRefused, requests.RequestException):
+    request: PreparedRequest | None = None
+    response = None
+
+
+class _Unreachable(_Refused, requests.ConnectionError):
+    pass
+
+
+class _Untrusted(_Unreachable, SSLError):
+    pass
 
 
 class PoliteAdapter(HTTPAdapter):
@@ -138,6 +151,10 @@ class _Call:
         self.proxy = select_proxy(self.url, proxies) if proxies else None
 
     @property
+    def trust(self) -> object:
+        return self._protected.adapter, self._options.get("verify")
+
+    @property
     def is_stream(self) -> bool:
         return not isinstance(self.request.body or b"", (bytes, str))
 
@@ -146,9 +163,10 @@ class _Call:
         return CaseInsensitiveDict({name: _text(one) for name, one in self.request.headers.items()})
 
     def error_for(self, decision: Decision) -> RobotsRefused:
-        is_down = decision.reason in SITE_IS_DOWN
-        kind = requests.ConnectionError if is_down else requests.RequestException
-        return refusal(kind, decision, self.request)
+        kind = _Untrusted if "CERTIFICATE_VERIFY_FAILED" in decision.detail else _Unreachable
+        error = (kind if decision.reason in SITE_IS_DOWN else _Refused)(decision)
+        error.request = self.request
+        return error
 
     def is_sites_failure(self, error: Exception) -> bool:
         is_not_its_own = isinstance(error, (ProxyError, SSLError, RobotsRefused))
@@ -233,10 +251,6 @@ class _Call:
             response = dispatch_hook("response", request.hooks, response, **options)
         except ProxyError as error:
             raise OwnFault(error) from None
-        except SSLError as error:
-            if site_of(url) == self.site and is_bad_certificate(error):
-                raise OwnFault(error) from None
-            raise
         return reply_of(response, self._protected.client.config.max_size, is_cut.is_set)
 
     def _digest(self) -> HTTPDigestAuth | None:

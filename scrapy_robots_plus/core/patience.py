@@ -216,7 +216,7 @@ def _has_had_usual_tries(origin: Origin, wait: Wait) -> bool:
         return False
     first_try_at = min(outage.began_at, outage.tried_at)
     is_dead = not origin.has_answered and wait.until >= first_try_at + LONGEST_FOR_A_DEAD_HOST
-    return is_dead or outage.attempts >= LEAST_ATTEMPTS
+    return outage.last.is_bad_certificate or is_dead or outage.attempts >= LEAST_ATTEMPTS
 
 
 def for_a_verdict(state: RequestState, wait: Wait, now: float) -> float:

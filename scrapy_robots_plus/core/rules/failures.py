@@ -46,6 +46,8 @@ class FetchFailure(NamedTuple):
     is_challenge: bool = False
     unresolved: bool = False
     resolver_works: bool = False  # Other names resolved at that moment.
+    is_bad_certificate: bool = False
+    trust: object = None  # This stands for the certificates that the sender would have accepted.
     was_put_off: bool = False  # The site was never asked.
     is_users_no: bool = False  # One of the user's middlewares dropped the request, or failed.
 
