@@ -104,6 +104,21 @@ def test_a_limiter_that_never_serves_two_in_a_row_does_not_keep_a_crawl_open(see
     assert len(run.requests[0]) < 200
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_limiter_that_says_503_costs_none_of_the_first_links(sim, seed):
+    limiter, dice = TokenBucket(2, 5, status=503), random.Random(seed)
+
+    def answer(arrival):
+        if (given := limiter(arrival)).status != 200:
+            return replace(given, after=dice.uniform(0.05, 0.15))
+        first = 3 * int(arrival.path[1:]) + 1
+        below = links(*(f"/{n}" for n in range(first, min(first + 3, 40))))
+        return replace(page(below), after=dice.uniform(0.1, 0.3))
+
+    site = sim.site(RULES, {"*": answer})
+    assert len(sim.crawl([site.url("/0")], spider={"follow": True}).pages) == 40
+
+
 def test_one_urls_long_pause_is_not_learned_as_its_hosts_pace(sim):
     site = sim.site(RULES, {"*": TokenBucket(10, 5), "/page12": [pause(90), page()]})
     crawl = sim.crawl(site.urls(100))

@@ -8,6 +8,7 @@ from .neighbours import Neighbours
 MOST_REMEMBERED = 100_000
 MOST_FAILED_RUNS = 3
 LEAST_CURED, PAGES_PER_CURE = 3, 50
+FEW_FAILED, EARLY_PAGES_PER_CURE = 20, 10
 MOST_NOT_CURED = 30  # After this many failed retries in a row, retries have stopped helping.
 ENOUGH_FAILED_ALONE = 3
 ENOUGH_FAILED_ONCE = 3
@@ -56,6 +57,8 @@ class FailedPages:
         cured = self._cured.total()
         not_cured = self._not_cured.total() if status is None else self._not_cured[status]
         is_enough = cured >= self._enough_cured or (shows_a_limiter and cured > 0)
+        # Early in a crawl, a limiter can use up a page's tries before several others are cured.
+        is_enough |= cured * EARLY_PAGES_PER_CURE > self._served and len(self._failed) < FEW_FAILED
         goes_by_others = self._do_retries_help_others and self._served < PAGES_PER_CURE
         return (is_enough or goes_by_others) and not_cured < MOST_NOT_CURED
 
