@@ -114,7 +114,7 @@ def _site_as_text(site: dict[str, Any]) -> str:
     if site["learned_delay"]:
         facts.append(f"learned delay {site['learned_delay']:g} s")
     if site["failing_seconds"] is not None:
-        facts.append(f"failing for {duration(site['failing_seconds'])}")
+        facts.append(f"failing for at least {duration(site['failing_seconds'])}")
     causes = filter(None, (one["cause"] for one in (site, *site["paused_paths"])))
     cause = "".join(dict.fromkeys(f"\n  {Cause(**one)}" for one in causes))
     return f"{coloured(printable(site['site']), 'bold')}: {'; '.join(facts) or 'failing'}{cause}"
