@@ -121,39 +121,21 @@ def test_robots_txt_gets_the_login_and_no_other_site_does(library, client, site,
     assert not {"authorization", "x-key"} & other.log[0].headers.keys()
 
 
-@pytest.mark.parametrize("password", ["secret", "wrong"])
-def test_a_401_without_a_login_does_not_free_requests_that_have_one(
-    library, client, site, password
-):
-    served = site(behind("authorization", BASIC))
-    assert client.check(served.url("/private"))
-    with client.protect(library.session(auth=("user", password))) as http:
-        for url in served.urls(5, "/private"):
-            with suppress(RobotsRefused):
-                http.get(url)
-    assert len(served.visits) == (0 if password == "secret" else 5)
-    assert len(served.fetches) <= 3
+def test_a_robots_txt_that_gives_401_does_not_spend_a_cookie_that_rotates(library, client, site):
+    issued = []
 
+    def renew(arrival, status):
+        if issued and arrival.headers.get("cookie") != f"id={len(issued)}":
+            return Answer(status=401)
+        issued.append(arrival)
+        return Answer(status=status, headers={"Set-Cookie": f"id={len(issued)}"})
 
-def test_nor_does_it_free_one_that_waited_for_that_fetch(site):
-    served = site(behind("authorization", BASIC))
+    def robots(arrival):
+        return renew(arrival, 401) if "cookie" in arrival.headers else Answer(status=401)
 
-    async def main():
-        async with AsyncRobotsClient() as client, client.protect(httpx.AsyncClient()) as http:
-            logged_in = [
-                http.get(url, auth=("user", "secret")) for url in served.urls(3, "/private")
-            ]
-            return await asyncio.gather(http.get(served.url()), *logged_in, return_exceptions=True)
-
-    assert [isinstance(one, RobotsRefused) for one in asyncio.run(main())] == [False, *[True] * 3]
-    assert len(served.fetches) == 2
-
-
-def test_nor_does_a_401_that_another_client_stored(site, tmp_path):
-    served, store = site(behind("authorization", BASIC)), f"sqlite:///{tmp_path}/robots.db"
-    with RobotsClient(store=store) as guest, RobotsClient(store=store) as member:
-        assert guest.can_crawl(served.url("/private"))
-        assert not member.can_crawl(served.url("/private").replace("//", "//user:secret@"))
+    served = site(robots, {"*": partial(renew, status=200)})
+    with client.protect(library.session()) as http:
+        assert [http.get(url).status_code for url in served.urls(3)] == [200] * 3
 
 
 def test_an_expired_login_does_not_hide_a_public_robots_txt(library, client, site):

@@ -19,7 +19,7 @@ from ..core.replies import Replies, Sent
 from ..core.request import FetchState, RequestState, give_up
 from ..core.rules.failures import FetchFailure
 from ..core.rules.fetching import Attempt, Outcome
-from ..core.rules.headers import by_name, login_of
+from ..core.rules.headers import by_name
 from ..core.rules.outages import Outage
 from ..core.rules.rules import Denial, Rules
 from ..core.sharing import NOTICE_SECONDS, Sharing
@@ -113,7 +113,7 @@ class Core:
     async def rules(self, url: str, agent: str) -> Rules | Outage | None:
         """A site's rules or its outage, or None if its terms allow no request for them."""
         state = self.new_state(site := require_site(url), agent, site.robots_url)
-        state = replace(state, is_patient=False, login=login_of(login_in(url)))
+        state = replace(state, is_patient=False)
         waiter = _InClient(self, _Direct(self, url))
         try:
             await wait_until_allowed(self.sharing, state, waiter, needs_turn=False)
@@ -169,8 +169,6 @@ class Core:
         host = state.origin.host
         if host.gate.turn and self.turns.get(host.gate.turn) == self.runtime.caller():
             raise RuntimeError(f"this thread or task already has the turn for {host.name}")
-        if state.origin.may_need_login:
-            state.login = login_of(transport.headers)
         if state.decide(now := self.runtime.now()) is SEND and host.gate.in_flight < most_in_flight:
             state.started(now, transport.proxy)
         else:

@@ -84,12 +84,10 @@ class Lookup:
             cache.load(self._origin.site) if cache else (None, False)
         )
         self._last_served: FetchedFile | None = None  # The newest file with a 2xx status.
-        self._login, self._began_on = state.login, self._clock.date()
 
     async def run(self) -> Rules | None:
         """Tell the core what was found. Returns the rules if they are new to it."""
         rules = await self._robots_txt()
-        self._origin.login_tried(self._login)
         current = self._origin.rules()
         policy = self._origin.policy
         if current and policy and (path := policy.extra_file(self._origin.terms)):
@@ -233,7 +231,7 @@ class Lookup:
         self._origin.fetch_ended(isinstance(outcome, FetchFailure), has_timed_out)
         if not isinstance(outcome, FetchFailure):
             self._origin.answered(started_at)
-            if self._origin.had_login and outcome.may_hide_rules and not self._lacks_login(earlier):
+            if self._origin.had_login and outcome.may_hide_rules:
                 outcome = await self._public_file(earlier, timeout) or outcome
             self._log_doubts(outcome, earlier)
             if outage := self._origin.outage:
@@ -332,11 +330,6 @@ class Lookup:
         is_of_earlier_run = file.fetched_at < self._sharing.began_on
         return not (is_of_earlier_run and file.status in WITHHOLDING_STATUSES | closing)
 
-    def _lacks_login(self, file: FetchedFile | None) -> bool:
-        """Whether the file is an earlier fetch's 401, and this lookup has a new login to try."""
-        is_an_earlier_401 = file and file.status == 401 and file.fetched_at <= self._began_on
-        return bool(is_an_earlier_401) and self._origin.must_try(self._login)
-
     def _is_valid(self, file: FetchedFile | None) -> bool:
         if file is None:
             return False
@@ -364,7 +357,7 @@ class Lookup:
         is_doubted = age_at_start > 0 and (may_be_a_ban or self._is_stale_in_cache)
         # Each process must pass a gate itself, to get its cookie.
         lacks_cookie = file.is_behind_gate and not self._origin.has_had_rules
-        if is_old or is_doubted or lacks_cookie or self._lacks_login(file) or file.withheld_since:
+        if is_old or is_doubted or lacks_cookie or file.withheld_since:
             return -math.inf
         lifetime = min(config.cache_ttl, LONGEST_FOR_A_BAN) if may_be_a_ban else config.cache_ttl
         if file.max_age is not None:

@@ -14,13 +14,11 @@ from .memory import Memory
 from .network import Network
 from .rules.failures import FetchFailure
 from .rules.fetching import Attempt, FetchedFile, Outcome
-from .rules.headers import Login
 from .rules.outages import REMEMBERED, Outage
 from .rules.rules import ExtraFile, Rules, delay_in_force
 
 SLOW_FACTOR = 3
 TURNS_FOR_EACH_EXTRA_FETCH = 10
-MOST_LOGINS_TRIED = 5  # A cookie may change with each page.
 
 
 class Origin:
@@ -58,9 +56,6 @@ class Origin:
         self.fetch_timeout = config.fetch_timeout  # It grows with each fetch that times out.
         # Whether this run's latest fetch had a login. An anonymous one counts only if it is served.
         self.had_login: bool | None = None
-        # True until the rules are known, and for as long as robots.txt answers 401.
-        self.may_need_login = True
-        self._tried_logins: tuple[Login, ...] = ()
         self.is_public = False  # A fetch without a login has got the file, or a 404.
         self.waiting: dict[Any, None] = {}  # The requests that wait for the rules, in order.
         self._asked_delay = 0.0  # The delay that robots.txt asks for, before the terms apply.
@@ -94,15 +89,6 @@ class Origin:
     def answered(self, started_at: float) -> None:
         self.has_answered = True
         self.network.answered(self, started_at)
-
-    def must_try(self, login: Login) -> bool:
-        """Whether robots.txt must be asked for with this login, since it may have rules for it."""
-        may_try_more = self.may_need_login and len(self._tried_logins) < MOST_LOGINS_TRIED
-        return may_try_more and bool(login) and login not in self._tried_logins
-
-    def login_tried(self, login: Login) -> None:
-        if self.has_had_rules and self.must_try(login):
-            self._tried_logins += (login,)
 
     def changed(self) -> None:
         self.host.gate.wake(self)
@@ -142,7 +128,7 @@ class Origin:
             self.delay, self.needs_address = self.delay_for(agent, rules), False
         if self.outage and not self.outage.is_of_extra_file:
             self._end_outage()
-        self.valid_until, self.may_need_login = valid_until, rules.file.status == 401
+        self.valid_until = valid_until
         self._memory.cache(self, rules, was_evicted)
         for request in self.waiting:
             request.rules_found(rules)

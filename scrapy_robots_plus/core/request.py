@@ -18,7 +18,6 @@ from .pacing.answers import FETCH_RULES, SEND, TAKE_TURN, Answer, NotNow, Suspen
 from .pacing.gate import Reservation
 from .pacing.line import InLine
 from .pacing.pauses import Pause, bare_path_of
-from .rules.headers import Login
 from .rules.rules import Denial, Rules, exclusion
 
 
@@ -40,7 +39,6 @@ class RequestState(InLine):
     # When a budget counted the request: None if not yet, and -inf for a retry, which is free.
     counted_at: float | None = None
     has_started: bool = False
-    login: Login = ()  # The caller sets this only while the origin may need one.
     size: int = 0  # The bytes of the answer that a budget has counted.
     status: int | None = None
     # The turn also covers what the request loads, as for a page in a browser.
@@ -113,8 +111,7 @@ class RequestState(InLine):
         if self.is_exempt:
             self.delay = origin.delay
             return None
-        has_expired = now >= origin.valid_until and not self.accepts_expired
-        if has_expired or (self.login and origin.must_try(self.login)):
+        if now >= origin.valid_until and not self.accepts_expired:
             return self._without_rules(now)
         if self.is_queue:
             self.delay = origin.delay

@@ -310,36 +310,3 @@ def test_dead_links_take_no_turns_of_a_paced_site(sim):
     site = sim.site(paced(10), {"*": with_dead_links})
     sim.crawl(site.urls(20), spider={"follow": True})
     assert max(site.gaps) < 11
-
-
-@pytest.mark.parametrize("login", ["right", "wrong"])
-def test_a_401_without_a_login_does_not_free_the_pages_after_one(either_sim, login):
-    def robots(arrival):
-        return paced(5) if arrival.headers.get("cookie") == "id=right" else Answer(status=401)
-
-    form = page(links("/a", "/b", "/private"), Set_Cookie=f"id={login}")
-    site = either_sim.site(robots, {"/login": form})
-    crawl = either_sim.crawl([site.url("/login")], spider={"follow": True})
-    assert crawl.reasons == (["disallowed"] if login == "right" else [])
-    assert login == "wrong" or min(site.gaps) >= 5
-    assert len(site.fetches) <= 3
-
-
-def test_nor_does_a_401_to_the_cookie_that_the_form_set(either_sim):
-    def robots(arrival):
-        return paced(5) if arrival.headers.get("cookie") == "id=member" else Answer(status=401)
-
-    form = page(links("/login"), Set_Cookie="id=guest")
-    welcome = page(links("/a", "/b", "/private"), Set_Cookie="id=member")
-    site = either_sim.site(robots, {"/form": form, "/login": welcome})
-    crawl = either_sim.crawl([site.url("/form")], spider={"follow": True})
-    assert crawl.reasons == ["disallowed"]
-    assert min(site.gaps[1:]) >= 5
-
-
-def test_a_cookie_that_keeps_changing_costs_few_fetches(either_sim):
-    chain = {f"/{n}": page(links(f"/{n + 1}"), Set_Cookie=f"id={n}") for n in range(30)}
-    site = either_sim.site(Answer(status=401), chain)
-    either_sim.crawl([site.url("/0")], spider={"follow": True})
-    assert len(site.visits) == 31
-    assert len(site.fetches) <= 6

@@ -13,7 +13,6 @@ LONGEST_WAIT = 365 * 86400.0
 DAY = 86400
 
 Headers = Mapping[str, str]
-Login = tuple[tuple[str, str], ...]  # The headers of a request that may hold its login.
 
 # Repeated lines of these headers are joined. Of other headers, only the last line counts.
 _SEPARATORS = {
@@ -65,10 +64,6 @@ def may_be_copied(name: str) -> bool:
 def may_be_a_login(name: str) -> bool:
     """Any header that browsers do not send to every site may hold a key."""
     return suits_robots_txt(name) and not _NO_LOGIN.fullmatch(name)
-
-
-def login_of(headers: Headers) -> Login:
-    return tuple((name, value) for name, value in headers.items() if may_be_a_login(name))
 
 
 def freshness(headers: Headers, now: float) -> int | None:

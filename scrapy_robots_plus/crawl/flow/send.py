@@ -10,10 +10,8 @@ from ...core.health.attempts import Retry
 from ...core.host import Host
 from ...core.pacing.answers import SEND, TAKE_TURN, Wait
 from ...core.request import RequestState
-from ...core.rules.headers import login_of
 from ...core.sharing import Sharing
 from ..common.history import HISTORY
-from ..common.messages import plain_headers
 from ..common.wakeups import Closing
 from ..compat import hooks
 from ..fetch.requests import hop_of
@@ -52,8 +50,6 @@ class Send:
         if (state := self._states.final(download)) is None:
             download.phase = Phase.IN_SLOT
             return pass_slot(request)
-        if state.origin.may_need_login:
-            state.login = login_of(plain_headers(request.headers))
         download.phase = Phase.TAKING_TURN
         return self._wait_and_pass(download, state, pass_slot, own_delay)
 
