@@ -309,6 +309,26 @@ def test_requests_that_wait_for_a_bad_certificate_fail_together(lab, site):
     assert response.status_code == 200
 
 
+def test_calls_that_refuse_a_certificate_keep_out_none_that_accepts_it(lab):
+    served = lab.web.secure_site(RULES, host="127.0.0.2")
+
+    async def main():
+        async with (
+            AsyncRobotsClient() as client,
+            client.protect(httpx.AsyncClient()) as strict,
+            client.protect(httpx.AsyncClient(verify=False)) as lax,
+        ):
+            await asyncio.gather(strict.get(served.url()), return_exceptions=True)
+            accepting = asyncio.create_task(lax.get(served.url()))
+            for _ in range(50):
+                await asyncio.gather(strict.get(served.url()), return_exceptions=True)
+            has_ended = accepting.done()
+            await accepting
+            return has_ended
+
+    assert asyncio.run(main())
+
+
 def test_a_redirect_to_a_bad_certificate_gets_one_try(library, client, lab, site):
     served = site(redirect(lab.web.secure_site(host="127.0.0.2").url("/robots.txt")))
     with (

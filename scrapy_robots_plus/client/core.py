@@ -14,7 +14,7 @@ from ..core.host import Host
 from ..core.interfaces import Budget, Clock, Limits, Store, StoreCalls, T
 from ..core.lookup import Lookup, ending_lookup
 from ..core.pacing.answers import SEND, NotNow, Wait
-from ..core.patience import A_MOMENT, for_a_lone_request, for_a_verdict
+from ..core.patience import for_a_lone_request, for_a_verdict
 from ..core.replies import Replies, Sent
 from ..core.request import FetchState, RequestState, give_up
 from ..core.rules.failures import FetchFailure
@@ -310,6 +310,9 @@ class _InClient(Waiter):
         self._faults: list[OwnFault] = []
 
     async def sleep(self, state: RequestState, wait: Wait) -> None:
+        if outage := self._outage_to_retry(state, wait):
+            outage.retry_now()
+            return  # Any sleep would let another caller make this retry.
         host, runtime = state.origin.host, self._core.runtime
         has_room = host.gate.in_flight < self._most_in_flight
         if has_room and self.has_waited:
@@ -324,10 +327,8 @@ class _InClient(Waiter):
         await self._core.look_up(state, self._transport, self._faults)
 
     def gives_up_at(self, state: RequestState, wait: Wait, now: float) -> float:
-        outage = state.origin.outage if wait.kind is NotNow.OUTAGE else None
-        if outage and wait.until < math.inf and self._may_trust_more(outage.last):
-            outage.retry_now()
-            return now + A_MOMENT
+        if self._outage_to_retry(state, wait):
+            return math.inf
         if not state.is_patient:
             return for_a_verdict(state, wait, now)
         if (latest := for_a_lone_request(self._core.replies, state, wait, now)) > now:
@@ -339,8 +340,10 @@ class _InClient(Waiter):
         is_full = host.gate.in_flight >= self._most_in_flight
         return Wait(OwnLimit.ROOM, room_at(host)) if is_full else None
 
-    def _may_trust_more(self, failure: FetchFailure | None) -> bool:
-        """Whether this request may accept a certificate that another refused, as with `verify`."""
-        if failure is None or not failure.is_bad_certificate:
-            return False
-        return failure.trust != self._transport.trust
+    def _outage_to_retry(self, state: RequestState, wait: Wait) -> Outage | None:
+        """An outage for a certificate that this request may accept, as with another `verify`."""
+        outage = state.origin.outage if wait.kind is NotNow.OUTAGE else None
+        if not (outage and outage.last and outage.last.is_bad_certificate):
+            return None
+        is_due = state.origin.lookup_began_at is not None or outage.due_at == -math.inf
+        return None if is_due or outage.last.trust == self._transport.trust else outage
