@@ -4,9 +4,10 @@ import json
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from threading import RLock
+from weakref import finalize
 
 from ..interfaces import Document, T
 from ..rules.fetching import FetchedFile
@@ -44,6 +45,8 @@ class SqliteStore:
         self.path = path
         self._lock = RLock()
         self._db: sqlite3.Connection | None = None
+        self._opened = ExitStack()
+        close_with(self, self._opened.close)
         self._pruned_at = 0.0
 
     def open(self) -> None:
@@ -103,8 +106,7 @@ class SqliteStore:
 
     def close(self) -> None:
         with self._lock:
-            if self._db:
-                self._db.close()
+            self._opened.close()
             self._db = None
 
     def _prune(self, db: sqlite3.Connection) -> None:
@@ -117,7 +119,7 @@ class SqliteStore:
     def _connection(self) -> Iterator[sqlite3.Connection]:
         with self._lock:
             try:
-                self._db = self._db or self._connect()
+                self._db = self._db or self._opened.enter_context(closing(self._connect()))
                 yield self._db
             except (sqlite3.Error, OSError) as error:
                 raise StoreError(str(error)) from error
@@ -151,6 +153,11 @@ class SqliteStore:
         return sqlite3.connect(
             self.path or "", timeout=TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
         )
+
+
+def close_with(owner: object, close: Callable[[], None]) -> None:
+    """Nothing else closes the files of a crawl that never starts, and Python warns of those."""
+    finalize(owner, close).atexit = False  # At exit, a thread may still be using the file.
 
 
 def _stored(db: sqlite3.Connection, key: str) -> tuple[str | None, float]:

@@ -28,6 +28,7 @@ from ...core.pacing.pauses import WHOLE_HOST
 from ...core.request import RequestState
 from ...core.rules.fetching import FetchedFile, Outcome
 from ...core.rules.rules import Denial, ExtraFile, Rules
+from ...core.stores.sqlite import close_with
 from ...crawl.common.messages import config_of, default_agent
 from ...crawl.compat import hooks
 from ...crawl.interfaces import Observer
@@ -66,6 +67,7 @@ class Trail(Observer):
         for path in (path for path in paths if path not in self._pages):
             # Whole lines are appended, so that runs and workers can share a file.
             self._files.append(file := FileIO(path, "a+"))
+            close_with(self, file.close)
             if path.is_file() and _ends_within_a_line(file):
                 file.write(b"\n")  # A run was killed within a line.
         crawler.signals.connect(self._close, signals.spider_closed)

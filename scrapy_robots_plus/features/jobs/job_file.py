@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
 
+from ...core.stores.sqlite import close_with
 from ...robotstxt.text import printable
 
 logger = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ class JobFile:
         """An exclusive lock also lets the log do without shared memory, as on a network disk."""
         if self._db is None:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            db = sqlite3.connect(self.path, timeout=1)
+            db = sqlite3.connect(self.path, timeout=1, check_same_thread=False)
             try:
                 db.execute("PRAGMA locking_mode = EXCLUSIVE")
                 if db.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
@@ -75,6 +76,7 @@ class JobFile:
                 db.close()
                 raise
             self._db = db
+            close_with(self, db.close)
         return self._db
 
     def repair(self) -> None:
