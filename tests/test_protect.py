@@ -350,7 +350,7 @@ def test_a_closed_port_gets_two_tries(library, client, closed_port):
 
 
 @pytest.mark.filterwarnings("ignore:Unverified HTTPS")
-def test_a_bad_certificate_raises_what_it_would_and_is_not_held_against_the_site(
+def test_a_bad_certificate_raises_the_librarys_own_error_and_verify_false_gets_past_it(
     library, client, lab
 ):
     served = lab.web.secure_site(RULES, host="127.0.0.2")

@@ -32,7 +32,7 @@ from ..robotstxt.text import printable
 from ..settings import Config
 from ..stores import Stores
 from ..urls import Site, address_of, is_dns_name, require_site, resolves
-from .decisions import Decision, RobotsRefused, explain
+from .decisions import CertificateRefused, Decision, RobotsRefused, explain
 from .download import Answer, Downloader, OwnFault, Timeout, Transport, login_in
 
 logger = logging.getLogger(__name__)
@@ -181,8 +181,7 @@ class Core:
         try:
             while answer := await wait_until_allowed(self.sharing, state, waiter, needs_turn=True):
                 if isinstance(answer, Denial):
-                    refused = self._explain(state)._replace(allowed=False, **answer._asdict())
-                    raise RobotsRefused(refused)
+                    raise self._refusal(state, answer)
                 give_up([state])
         except BaseException:
             self.end(state)
@@ -235,6 +234,12 @@ class Core:
 
     def _explain(self, state: RequestState) -> Decision:
         return explain(state.url, state.agent, state.origin.outage or state.rules, self.config)
+
+    def _refusal(self, state: RequestState, denial: Denial) -> RobotsRefused:
+        outage = state.origin.outage
+        is_for_certificate = outage and outage.last and outage.last.is_bad_certificate
+        kind = CertificateRefused if is_for_certificate else RobotsRefused
+        return kind(self._explain(state)._replace(allowed=False, **denial._asdict()))
 
     async def _fetch(
         self,
@@ -345,5 +350,6 @@ class _InClient(Waiter):
         outage = state.origin.outage if wait.kind is NotNow.OUTAGE else None
         if not (outage and outage.last and outage.last.is_bad_certificate):
             return None
-        is_due = state.origin.lookup_began_at is not None or outage.due_at == -math.inf
-        return None if is_due or outage.last.trust == self._transport.trust else outage
+        is_being_retried = state.origin.lookup_began_at is not None or outage.due_at == -math.inf
+        would_fail_alike = outage.last.trust == self._transport.trust
+        return None if is_being_retried or would_fail_alike else outage

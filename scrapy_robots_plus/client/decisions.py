@@ -54,6 +54,10 @@ class RobotsRefused(Exception):
         return f"{self.decision.url}: {self.decision.detail}"
 
 
+class CertificateRefused(RobotsRefused):
+    """The site's robots.txt could not be read, since its certificate was not accepted."""
+
+
 def robots_txt_of(site: Site, rules: Rules | Outage | None) -> RobotsTxt:
     if rules is None:
         raise RobotsUnreachable(

@@ -221,8 +221,8 @@ def reply_of(
 
 
 def failure_from(error: BaseException) -> FetchFailure:
-    error = cause_of(error)
-    failure = FetchFailure.from_error(error, unresolved=isinstance(error, socket.gaierror))
+    cause = cause_of(error)
+    failure = FetchFailure.from_error(cause, unresolved=isinstance(cause, socket.gaierror))
     return failure._replace(is_bad_certificate=is_bad_certificate(error))
 
 

@@ -17,7 +17,7 @@ from ..core.rules.headers import Headers, by_name, joined_cookies
 from ..settings import Config
 from .blocking import Blocking
 from .core import Core, stated_size
-from .decisions import Decision, RobotsRefused
+from .decisions import RobotsRefused
 from .download import Transport
 
 MOST_IN_FLIGHT = 8
@@ -51,7 +51,7 @@ class Call(Transport, Protocol, Generic[Response]):
     def is_stream(self) -> bool:
         """A body that is a stream cannot be sent twice."""
 
-    def error_for(self, decision: Decision) -> RobotsRefused:
+    def error_for(self, refused: RobotsRefused) -> RobotsRefused:
         """The error for a refusal, of a class that the library's own handlers catch too."""
 
     def is_sites_failure(self, error: Exception) -> bool:
@@ -153,7 +153,7 @@ class Exchange(Generic[Response]):
                 await self._take_turn()
             except RobotsRefused as refused:
                 if last is None:
-                    raise call.error_for(refused.decision) from None
+                    raise call.error_for(refused) from None
                 return last
             try:
                 response = await self._send()

@@ -181,8 +181,8 @@ class _Call(ABC):
         headers: Mapping[str, str] = self.request.headers
         return headers
 
-    def error_for(self, decision: Decision) -> RobotsRefused:
-        library = self._library
+    def error_for(self, refused: RobotsRefused) -> RobotsRefused:
+        library, decision = self._library, refused.decision
         kind = library.ConnectError if decision.reason in SITE_IS_DOWN else library.RequestError
         error = _refusal(kind, decision)
         vars(error)["_request"] = self.request

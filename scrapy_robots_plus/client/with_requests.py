@@ -21,7 +21,7 @@ from requests.utils import default_user_agent, get_environ_proxies, select_proxy
 from ..core.replies import NOTABLE_HEADERS
 from ..core.rules.bodies import Reply
 from ..urls import site_of, without_password
-from .decisions import SITE_IS_DOWN, Decision, RobotsRefused
+from .decisions import SITE_IS_DOWN, CertificateRefused, RobotsRefused
 from .download import Answer, OwnFault, Timeout, prepared_get, reply_of, within
 from .exchange import BlockingClient, ErrorBody, Exchange
 from .urllib3_retries import Sending, have_retries_take_turns, sending
@@ -162,9 +162,10 @@ class _Call:
     def headers(self) -> Mapping[str, str]:
         return CaseInsensitiveDict({name: _text(one) for name, one in self.request.headers.items()})
 
-    def error_for(self, decision: Decision) -> RobotsRefused:
-        kind = _Untrusted if "CERTIFICATE_VERIFY_FAILED" in decision.detail else _Unreachable
-        error = (kind if decision.reason in SITE_IS_DOWN else _Refused)(decision)
+    def error_for(self, refused: RobotsRefused) -> RobotsRefused:
+        if_down = _Untrusted if isinstance(refused, CertificateRefused) else _Unreachable
+        kind = if_down if refused.decision.reason in SITE_IS_DOWN else _Refused
+        error = kind(refused.decision)
         error.request = self.request
         return error
 
@@ -181,7 +182,7 @@ class _Call:
         try:
             response = self._runtime.unlocked(send, request, self._options, exchange)
         except RobotsRefused as refused:  # One of urllib3's retries was refused.
-            raise self.error_for(refused.decision) from None
+            raise self.error_for(refused) from None
         # Digest authentication resends `response.request` through `response.connection`.
         response.request = self.request
         response.connection = self._protected  # type: ignore[assignment]
