@@ -181,7 +181,7 @@ def test_a_plan_without_a_sites_rules_is_not_complete(site, plan, tmp_path):
 
 def test_a_gzipped_sitemap_that_its_server_gzips_again_is_read(site, plan):
     served = site(RULES)
-    listed = f"<urlset><url><loc>{served.url('/a')}</loc></url></urlset>"
+    listed = sitemap([served.url("/a")])
     served.answers["/sitemap.xml"] = Answer(gzip.compress(gzip.compress(listed.encode())))
     assert plan(served.origin)[1][0]["allowed"] == 1
 

@@ -118,10 +118,12 @@ def _read(file: IO[bytes], url: str, sitemaps: deque[str], column: str | None) -
         has_a_url |= site_of(listed.url) is not None
         if has_a_url or len(sitemaps) > known:
             yield listed
+    if has_a_url or len(sitemaps) > known:
+        return
     with unpacked(file, name) as content:
-        is_empty_xml = not has_an_entry and looks_like_xml(lines_of(content, name))
-    if not (has_a_url or is_empty_xml) and len(sitemaps) == known:
-        raise CommandError(f"{name} lists no URL, and so is no sitemap")
+        # An XML sitemap may be empty. XML of any other kind has been refused by now.
+        if has_an_entry or not looks_like_xml(lines_of(content, name)):
+            raise CommandError(f"{name} lists no URL, and so is no sitemap")
 
 
 def _copy(chunks: Iterator[bytes], file: IO[bytes], name: str) -> None:
