@@ -56,9 +56,10 @@ class FailedPages:
         status = self._refuses_with
         cured = self._cured.total()
         not_cured = self._not_cured.total() if status is None else self._not_cured[status]
-        is_enough = cured >= self._enough_cured or (shows_a_limiter and cured > 0)
         # Early in a crawl, a limiter can use up a page's tries before several others are cured.
-        is_enough |= cured * EARLY_PAGES_PER_CURE > self._served and len(self._failed) < FEW_FAILED
+        have_few_failed = len(self._failed) < FEW_FAILED
+        is_good_start = have_few_failed and cured * EARLY_PAGES_PER_CURE > self._served
+        is_enough = cured >= self._enough_cured or is_good_start or (shows_a_limiter and cured > 0)
         goes_by_others = self._do_retries_help_others and self._served < PAGES_PER_CURE
         return (is_enough or goes_by_others) and not_cured < MOST_NOT_CURED
 
