@@ -37,7 +37,8 @@ def run(options: Namespace) -> int:
     if is_redis:
         print("\n\n".join(map(_as_text, states)) or "No PoliteRedisQueue has anything there.")
     if job.get("queued_sites"):
-        print("The job's largest queues:", *_largest_as_text(job), sep="\n")
+        caveat = ", as last noted by a run that has not closed" if job["unclosed"] else ""
+        print(f"The job's largest queues{caveat}:", *_largest_as_text(job), sep="\n")
     print("\n".join(map(_site_as_text, sites)) or "No pause or learned delay is stored.")
     for one in paced[:PACED_SHOWN]:
         print(f"{coloured(printable(one['site']), 'bold')}: paced, delay {one['delay']:g} s")
@@ -48,8 +49,13 @@ def run(options: Namespace) -> int:
 
 def _state_of_job(stores: list[Store]) -> dict[str, Any]:
     """A job's queued sites. The result is empty unless a crawl has noted them in the store."""
-    queued = document_of(stores[0], QUEUED_SITES).get("sites") if stores else None
-    return {} if queued is None else {"queued_sites": _largest_first(queued)}
+    noted = document_of(stores[0], QUEUED_SITES) if stores else {}
+    if "sites" not in noted:
+        return {}
+    return {
+        "queued_sites": _largest_first(noted["sites"]),
+        "unclosed": bool(noted.get("is_running")),
+    }
 
 
 def _largest_first(queued: Mapping[str, int]) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """A crawl that seems slow, or gets nothing, explains itself, and says only what is known."""
 
 import json
+import shutil
 
 import pytest
 from parsel import Selector
@@ -227,3 +228,18 @@ def test_a_failure_does_not_count_as_fetched(sim, failure):
     site = sim.site(RULES, {"*": failure, "/page0": page(), "/page1": Answer(status=403)})
     (row,) = get_sites(sim.crawl(site.urls(20)).crawler)
     assert row.fetched == 2
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_status_says_when_a_jobs_queues_are_not_final(sim, capsys, is_killed):
+    job = sim.folder / "job"
+    crawl = sim.start(sim.site(paced(60)).urls(5), JOBDIR=str(job))
+    sim.run(10)
+    if is_killed:
+        job = shutil.copytree(job, sim.folder / "killed")
+    crawl.interrupt()
+    main(["status", str(job)])
+    assert ("has not closed" in capsys.readouterr().out) == is_killed
+    main(["status", str(job), "--json"])
+    (entry,) = json.loads(capsys.readouterr().out)
+    assert (entry["queued_sites"][0]["queued"], entry["unclosed"]) == (4, is_killed)
