@@ -97,6 +97,10 @@ def run(options: Namespace) -> int:
             f"These runs have no end, so a missing line would not show: {', '.join(runs)}. They "
             "are running, were killed, or are from a release that wrote none."
         )
+    if unread := audit.counts["unread tdmreps"]:
+        report.notes.append(
+            f"A tdmrep.json was not read, and so reserved nothing. Times: {unread:,}."
+        )
     if earlier := audit.counts["earlier lines"]:
         report.notes.append(
             f"{earlier} lines are from 0.1.0, which did not record enough to verify."

@@ -41,6 +41,9 @@ class Observer:
     ) -> None:
         """`kind` is the reason if a request was denied, and otherwise names what was dropped."""
 
+    def opted_out(self, state: RequestState, denial: Denial) -> None:
+        """A page that was served may not be used, whether or not anything is then dropped."""
+
     def paused(self, site: Site, paths: str, seconds: float) -> None:
         """A pause begins now."""
 

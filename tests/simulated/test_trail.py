@@ -8,9 +8,11 @@ import pytest
 from scrapy_robots_plus.cli import main
 from scrapy_robots_plus.crawl.reports.summary import Summary
 
-from ..lab import page
+from ..crawls.common import with_files
+from ..lab import Answer, page
 from ..lab.answers import RESERVED, RULES, TDMREP, TRAINING, paced, pause
 from ..lab.crawl import ROOT
+from ..lab.simulation import Simulated
 
 
 @pytest.fixture
@@ -53,7 +55,8 @@ def test_a_copy_of_a_trail_changes_nothing(trail, verify):
 
 def earlier(url, seconds):
     def change(text):
-        *_, event = (one for one in map(json.loads, text.splitlines()) if url in one.get("url", ""))
+        requests = (one for one in map(json.loads, text.splitlines()) if one["event"] == "request")
+        *_, event = (one for one in requests if url in one["url"])
         return text.replace(str(event["started"]), str(event["started"] - seconds))
 
     return change
@@ -191,6 +194,65 @@ def test_items_must_come_from_pages_that_were_fetched_and_kept(sim, verify):
     feed.write_text(f"<items>\n<item><url>{site.url('/é')}</url></item>\n</items>", "utf-8")
     status, said = verify(trail, "--items", feed)
     assert (status, "is XML. Give a feed in JSON Lines" in said) == (2, True)
+
+
+def feed_of(sim, *urls):
+    feed = sim.folder / "listed.jsonl"
+    feed.write_text("".join(f"{json.dumps({'url': url})}\n" for url in urls))
+    return feed
+
+
+class Carrying(Simulated):
+    """Hands what it has read to the callback of another page."""
+
+    def parse(self, response):
+        yield response.follow("/comments", self.comments, cb_kwargs={"url": response.url})
+
+    def comments(self, response, url):
+        yield {"url": url}
+
+
+def test_an_item_that_a_later_page_yields_for_one_that_refuses_does_not_hold(sim, verify):
+    site, trail = sim.site(RULES, {"/no": page(X_Robots_Tag="noai")}), sim.folder / "trail.jsonl"
+    crawl = sim.crawl([site.url("/no")], spidercls=Carrying, ROBOTS_PLUS_REPORT=trail, **TRAINING)
+    status, said = verify(trail, "--items", feed_of(sim, crawl.items[0]["url"]))
+    assert (status, "refuses the crawl's purpose" in said) == (1, True)
+
+
+def test_nor_does_a_file_that_was_refused_once_it_had_arrived(sim, verify):
+    site = sim.site(RULES, {"/no": page(X_Robots_Tag="noai")})
+    trail, files = sim.folder / "trail.jsonl", [site.url("/no?id=1"), site.url("/yes")]
+    request = {"url": site.url(), "meta": {"file_urls": files}}
+    sim.crawl([request], ROBOTS_PLUS_REPORT=trail, **with_files(sim), **TRAINING)
+    assert [verify(trail, "--items", feed_of(sim, url))[0] for url in files] == [1, 0]
+    history = verify(trail, "--site", site.host)[1]
+    assert f"Was told not to use {files[0]}" in history
+    assert "Did not request" not in history
+
+
+@pytest.mark.parametrize("is_licensed", [False, True])
+def test_a_page_from_the_cache_is_judged_by_the_run_that_used_it(sim, verify, is_licensed):
+    site, trail = sim.site(RULES, {"/no": page(X_Robots_Tag="noai")}), sim.folder / "trail.jsonl"
+    settings = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(sim.folder / "cache"), **TRAINING}
+    terms = {site.host: {"licensed": ["ai-train"]}} if is_licensed else None
+    feed, later = feed_of(sim, site.url("/no")), sim.folder / "later.jsonl"
+    sim.crawl([site.url("/no")], ROBOTS_PLUS_REPORT=trail, **settings)
+    sim.crawl([site.url("/no")], ROBOTS_PLUS_REPORT=later, ROBOTS_PLUS_SITES=terms, **settings)
+    assert site.paths.count("/no") == 1
+    assert verify(trail, later, "--items", feed)[0] == (0 if is_licensed else 1)
+    assert verify(later, "--items", feed)[0] == 1
+
+
+def test_a_request_is_judged_by_the_tdmrep_under_which_it_left(sim, verify):
+    answers = {TDMREP: ["[]", RESERVED], "/papers/1": Answer(after=60), "/": Answer(after=20)}
+    site, trail = sim.site(RULES, answers), sim.folder / "trail.jsonl"
+    requests = [site.url("/papers/1"), site.url()]
+    settings = {"ROBOTS_PLUS_REPORT": trail, "ROBOTS_PLUS_CACHE_TTL": 10, **TRAINING}
+    sim.crawl(requests, spidercls=Carrying, **settings)
+    assert site.paths.count(TDMREP) > 1
+    assert verify(trail)[0] == 0
+    trail.write_text(trail.read_text().replace("/comments", "/papers/2"))
+    assert "/papers/2 was sent, but is forbidden" in verify(trail)[1]
 
 
 def test_one_sites_history(sim, verify):

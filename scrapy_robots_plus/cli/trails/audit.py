@@ -1,8 +1,10 @@
 """Works out a trail's verdicts and gaps again, from the files and the times in it alone."""
 
+import math
 from base64 import b64decode
 from collections import Counter
 from collections.abc import Iterator
+from datetime import datetime
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -41,7 +43,8 @@ class Audit:
         self.files = Files(self._runs)
         # A key is a run, an origin and a hash.
         self._in_force: dict[tuple[str, str, str], InForce] = {}
-        self._tdmreps: dict[tuple[str, str], str] = {}
+        # The hashes of each tdmrep.json of a run and an origin, with the time when each was read.
+        self._tdmreps: dict[tuple[str, str], list[tuple[float, str]]] = {}
         self._terms: dict[tuple[str, int], Terms] = {}
         self._last: dict[str, _Span] = {}
         self._pauses: dict[str, list[_Span]] = {}  # Each host's pauses, until they are long over.
@@ -122,7 +125,9 @@ class Audit:
         elif self.files.body(digest) is None:
             return [f"the text of {origin}'s file is not in the trail"]
         if event["event"] == "tdmrep":
-            self._tdmreps[event["run"], origin] = digest
+            self.counts["unread tdmreps"] += "error" in event
+            read_at = datetime.fromisoformat(event["time"]).timestamp()
+            self._tdmreps.setdefault((event["run"], origin), []).append((read_at, digest))
         else:
             about = event["status"], event["charset"], event["truncated"]
             self._in_force[event["run"], origin, digest] = InForce(event["run"], digest, *about)
@@ -130,8 +135,12 @@ class Audit:
 
     def _file_of(self, event: Event, site: Site) -> InForce | None:
         file = self._in_force.get((event["run"], site.origin, event.get("sha256", "")))
-        tdmrep = self._tdmreps.get((event["run"], site.origin))
-        return file._replace(tdmrep=tdmrep) if file and tdmrep else file
+        if not (file and (tdmreps := self._tdmreps.get((event["run"], site.origin)))):
+            return file
+        # A request's line is written at its end, by when a newer file may have been read.
+        started = event.get("started", math.inf) + CLOCK_SKEW
+        known = (digest for read_at, digest in reversed(tdmreps) if read_at <= started)
+        return file._replace(tdmrep=next(known, tdmreps[0][1]))
 
     def _terms_of(self, event: Event) -> Terms:
         return self._terms.get((event["run"], event.get("terms", -1)), NO_TERMS)

@@ -52,6 +52,13 @@ def _words(event: Event) -> str:
         return f"The user had cleared what was learned of {url}"
     if kind == "left":
         return f"Ended with {event['queued']} requests left for {url}, which was {event['state']}"
+    if kind == "cached":
+        return f"Took {url} from the HTTP cache"
+    if kind == "opt_out":
+        return f"Was told not to use {url}: {event['detail']}"
+    # Only a denial by the site's files has their hash.
+    if kind == "denial" and event.get("reason") == "purpose" and "sha256" not in event:
+        return f"Dropped the answer from {url}: {event.get('detail')}"
     if kind == "denial":
         return f"Did not request {url}: {event.get('detail')}"
     return f"Dropped something of {url} ({kind.removeprefix('dropped_')}): {event.get('detail')}"

@@ -12,14 +12,19 @@ from ..terminal import CommandError
 from ..url_lists import read_list
 from . import Event, Problem
 
+_GETS, _REFUSALS = ("request", "cached"), ("opt_out", "dropped_item")
+_WAS_REFUSED = "had its item dropped, or refuses the crawl's purpose"
+
 
 class Items:
     def __init__(self, feed: str, column: str | None) -> None:
         self.count, self._feed = 0, feed
         self._unread: list[Problem] = []
         self._lines: dict[str, int] = {}
-        self._fetched: set[tuple[str, str]] = set()  # Pairs of a URL and a run.
-        self._dropped: set[tuple[str, str]] = set()
+        self._fetched: set[str] = set()
+        # Pairs of a URL and a run. A run may have got its page from the HTTP cache.
+        self._got: set[tuple[str, str]] = set()
+        self._refused: set[tuple[str, str]] = set()
         with opened(feed) as saved, unpacked(saved, feed) as file:
             lines = partial(lines_of, file, feed)
             if looks_like_xml(lines()):
@@ -32,24 +37,27 @@ class Items:
                     self._lines.setdefault(_spelt(listed.url), listed.line)
 
     def add(self, event: Event) -> None:
-        """Note a fetch or a drop. `Audit` checks whether the rules allowed the request."""
-        is_fetch = event["event"] == "request" and not event.get("bypass")
-        is_fetch = is_fetch and bool(event.get("status", True) or event.get("within_page"))
-        if is_fetch or event["event"] == "dropped_item":
-            url = _spelt(event["url"])
-            if url in self._lines:
-                (self._fetched if is_fetch else self._dropped).add((url, event.get("run", "")))
+        """Note what became of a page. `Audit` checks whether the rules allowed the request."""
+        kind = event["event"]
+        if kind not in (*_GETS, *_REFUSALS) or (url := _spelt(event["url"])) not in self._lines:
+            return
+        page = url, event.get("run", "")
+        has_answer = event.get("status", True) or event.get("within_page")
+        if kind in _REFUSALS:
+            self._refused.add(page)
+        elif has_answer and not event.get("bypass"):
+            self._got.add(page)
+            if kind == "request":
+                self._fetched.add(url)
 
     def problems(self) -> Iterator[Problem]:
-        """A page may be fetched in several runs, and one that kept its item is enough."""
+        """Several runs may get a page, and one that could use it is enough."""
         yield from self._unread
-        kept = {url for url, _ in self._fetched - self._dropped}
-        dropped = {url for url, _ in self._dropped}
+        kept = {url for url, _ in self._got - self._refused} & self._fetched
+        refused = {url for url, _ in self._refused}
         for url, line in self._lines.items():
             if url not in kept:
-                why = (
-                    "had its item dropped" if url in dropped else "was not fetched under any rules"
-                )
+                why = _WAS_REFUSED if url in refused else "was not fetched under any rules"
                 yield Problem(self._feed, line, f"{url} {why}")
 
 

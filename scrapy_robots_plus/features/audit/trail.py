@@ -19,8 +19,9 @@ from typing import Any
 from uuid import uuid4
 from weakref import WeakKeyDictionary, WeakSet
 
-from scrapy import signals
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
+from scrapy.http import Response
 
 from ...core.host import Host
 from ...core.origin import Origin
@@ -29,7 +30,7 @@ from ...core.request import RequestState
 from ...core.rules.fetching import FetchedFile, Outcome
 from ...core.rules.rules import Denial, ExtraFile, Rules
 from ...core.stores.sqlite import close_with
-from ...crawl.common.messages import config_of, default_agent
+from ...crawl.common.messages import config_of, default_agent, request_states
 from ...crawl.compat import hooks
 from ...crawl.interfaces import Observer
 from ...crawl.reports.sites import get_sites
@@ -71,6 +72,8 @@ class Trail(Observer):
             if path.is_file() and _ends_within_a_line(file):
                 file.write(b"\n")  # A run was killed within a line.
         crawler.signals.connect(self._close, signals.spider_closed)
+        if crawler.settings.getbool("HTTPCACHE_ENABLED"):
+            crawler.signals.connect(self._note_if_cached, signals.response_received)
         agent = default_agent(crawler.settings, crawler.spider)
         self._write(
             "run",
@@ -146,6 +149,13 @@ class Trail(Observer):
         started, ended = self._date(started_at), self._date(time.monotonic())
         url = _without_secrets(url, has_query=False)
         self._write("request", url=url, started=started, ended=ended, status=status, bypass=bypass)
+
+    def _note_if_cached(self, response: Response, request: Request) -> None:
+        if "cached" in response.flags and (state := request_states.get(request)):
+            self._write("cached", url=_without_secrets(state.url))
+
+    def opted_out(self, state: RequestState, denial: Denial) -> None:
+        self._write("opt_out", url=_without_secrets(state.url), detail=denial.detail)
 
     def refused(self, state: RequestState, cause: str) -> None:
         url, delay = state.origin.site.origin, round(state.origin.host.learned_delay, 6)

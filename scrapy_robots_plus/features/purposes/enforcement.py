@@ -60,6 +60,7 @@ class Enforcement(hooks.OnePerCrawl):
         directives, drops = self._directives(response), {}
         if denial := self._denial(response, directives.preferences):
             drops["item"] = denial
+            self._note_opt_out(response.request, denial)
         if denial := _denial_of_links(response, directives):
             drops["nofollow"] = denial
         return partial(self._keeps, site, response, drops) if drops else None
@@ -77,6 +78,11 @@ class Enforcement(hooks.OnePerCrawl):
         if (refusal := first_refusal(said, self._config.purposes_at(page.url))) is None:
             return None
         return Denial("purpose", str(refusal), f"{refusal.text} ({refusal.source})", refusal.line)
+
+    def _note_opt_out(self, request: Request, denial: Denial) -> None:
+        if state := request_states.get(request):
+            for observer in observers_of(self._crawler):
+                observer.opted_out(state, denial)
 
     def _keeps(self, site: Site, page: Response, drops: dict[str, Denial], output: Any) -> bool:
         kind = "nofollow" if isinstance(output, Request) else "item"
@@ -154,6 +160,7 @@ class Enforcement(hooks.OnePerCrawl):
             directives = of_an_image(directives)
         if denial := self._denial(response, directives.preferences):
             remove_body_file(response)
+            self._note_opt_out(response.request or request, denial)
             raise self._denials.deny(request, site, denial)
         return response
 
