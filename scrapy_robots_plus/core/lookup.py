@@ -9,7 +9,7 @@ from functools import partial
 from typing import Protocol
 
 from ..robotstxt.text import printable
-from ..urls import Site, site_of
+from ..urls import site_of
 from .interfaces import Clock
 from .lease import Lease
 from .origin import SLOW_FACTOR, Origin
@@ -44,10 +44,10 @@ LONGEST_KEPT = 30 * 86400  # RFC 9309 allows this, in section 2.3.1.4.
 
 
 class HttpCache(Protocol):
-    def load(self, site: Site) -> tuple[FetchedFile | None, bool]:
-        """The cache's file for a site, and whether the cache's policy would have it revalidated."""
+    def load(self, attempt: Attempt) -> tuple[FetchedFile | None, bool]:
+        """The cache's file for an attempt, and whether its policy would have it revalidated."""
 
-    def save(self, site: Site, file: FetchedFile) -> None: ...
+    def save(self, url: str, file: FetchedFile) -> None: ...
 
 
 @contextmanager
@@ -81,7 +81,7 @@ class Lookup:
         self._origin, self._agent, self._key = state.origin, state.agent, state.origin.site.origin
         self._fetch, self._cache, self._is_patient = fetch, cache, state.is_patient
         self._cached, self._is_stale_in_cache = (
-            cache.load(self._origin.site) if cache else (None, False)
+            cache.load(Attempt(self._origin.site)) if cache else (None, False)
         )
         self._last_served: FetchedFile | None = None  # The newest file with a 2xx status.
 
@@ -103,7 +103,11 @@ class Lookup:
         def use(file: ExtraFile, valid_until: float = math.inf) -> None:
             origin.extra_file_found(rules, file, valid_until)
 
-        stored = await self._store.ask(self._key, lambda store: store.load(key))
+        attempt = partial(ExtraFileAttempt, origin.site, path, allows)
+        in_store = await self._store.ask(self._key, lambda store: store.load(key))
+        in_cache, _ = self._cache.load(attempt()) if self._cache else (None, False)
+        copies = filter(None, (in_store, in_cache))
+        stored = max(copies, key=lambda file: file.fetched_at, default=None)
         stored = stored if stored and stored.fetched_at >= origin.host.forgotten_at else None
         earlier = ExtraFile(stored.body, stored.status) if stored else origin.extra_file
         if earlier and stored and self._clock.now() < self._expires_at(stored):
@@ -115,7 +119,6 @@ class Lookup:
         outcome: Outcome = FetchFailure("a pause", was_put_off=True)
         suspension = QueueHead(origin, self._agent).suspension(now := self._clock.now())
         if suspension is None or now >= suspension.until:
-            attempt = partial(ExtraFileAttempt, origin.site, path, allows)
             outcome = await self._fetch(attempt, origin.fetch_timeout)
             origin.extra_fetch_ended(isinstance(outcome, FetchFailure), self._clock.now())
         now = self._clock.now()
@@ -136,7 +139,8 @@ class Lookup:
         empty = ExtraFile(status=outcome.status, error=outcome.cause)
         if outcome.is_users_no or (has_failed_enough and not outcome.says_not_now):
             # Many sites fail on any path that they do not know.
-            logger.info("%s gave %s, so it states nothing.", printable(key), outcome.cause)
+            level = logging.WARNING if outcome.is_users_no else logging.INFO
+            logger.log(level, "%s gave %s, so it states nothing.", printable(key), outcome.cause)
             return use(empty)
         if self._does_without():
             return use(empty, self._next_try_at(outcome))
@@ -172,8 +176,8 @@ class Lookup:
         # Keep the file long past its expiry, as the stale copy for an outage.
         kept = max(self._config.cache_ttl, LONGEST_KEPT)
         self._store.tell(self._key, lambda store: store.save(key, file, kept))
-        if self._cache and key == self._key:
-            self._cache.save(self._origin.site, file)
+        if self._cache:
+            self._cache.save(self._origin.site.robots_url if key == self._key else key, file)
 
     async def _robots_txt(self) -> Rules | None:
         origin, host = self._origin, self._origin.host

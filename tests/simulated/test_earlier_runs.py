@@ -14,7 +14,7 @@ from scrapy_robots_plus.cli import main
 from scrapy_robots_plus.core.stores.user import user_file
 
 from ..lab import RESET, Answer, page
-from ..lab.answers import RULES, paced, pause
+from ..lab.answers import RESERVED, RULES, TRAINING, paced, pause
 from ..lab.limiters import TokenBucket
 from .common import add_to, busy, lasted
 
@@ -556,3 +556,25 @@ def test_a_file_behind_a_cookie_gate_is_kept_for_an_outage(sim, store, status):
     site = sim.site([gate, RULES, Answer(status=status)])
     sim.crawl([site.url()], **store)
     assert sim.crawl([site.url("/a"), site.url("/private")], **store).pages == [site.url("/a")]
+
+
+def test_a_replay_obeys_the_tdmrep_of_the_last_crawl(sim, cache):
+    site = sim.site(RULES, {TDMREP: RESERVED})
+    urls = [site.url("/papers/1"), site.url("/news")]
+    sim.crawl(urls, **cache)
+    sim.crawl(urls, **cache, **TRAINING)
+    sim.run(3 * 86400)
+    seen = len(site.log)
+    replay = sim.crawl(urls, HTTPCACHE_IGNORE_MISSING=True, **cache, **TRAINING)
+    assert (replay.pages, replay.reasons, len(site.log)) == (urls[1:], ["purpose"], seen)
+    assert "states nothing" not in sim.log
+
+
+def test_a_replay_without_a_tdmrep_says_so_and_so_does_verify(sim, cache, capsys):
+    site, trail = sim.site(RULES, {TDMREP: RESERVED}), str(sim.folder / "trail.jsonl")
+    sim.crawl([site.url()], **cache)
+    replay = {"HTTPCACHE_IGNORE_MISSING": True, "ROBOTS_PLUS_REPORT": trail}
+    sim.crawl([site.url()], **replay, **cache, **TRAINING)
+    assert f"WARNING: {site.url(TDMREP)} gave HTTPCACHE_IGNORE_MISSING" in sim.log
+    main(["verify", trail])
+    assert "A tdmrep.json was not read" in capsys.readouterr().out

@@ -77,20 +77,20 @@ class HttpCache(hooks.OnePerCrawl):
             page.meta.pop("dont_cache", None)
             self.middleware.process_response(page, failed)
 
-    # robots.txt
+    # Files of rules
 
     def is_replayed_without(self, site: Site) -> bool:
         """Whether the crawl is offline, and the cache has no answer that a lookup would go by."""
         if not self.is_offline:
             return False
-        file, _ = self.load(site)
+        file, _ = self.load(Attempt(site))
         return file is None or file.status in WITHHOLDING_STATUSES
 
-    def load(self, site: Site) -> tuple[FetchedFile | None, bool]:
-        """A site's file, and whether the cache's policy would have it revalidated."""
+    def load(self, attempt: Attempt) -> tuple[FetchedFile | None, bool]:
+        """The attempt's file, and whether the cache's policy would have it revalidated."""
         if not (cache := self.middleware):
             return None, False
-        attempt, outcome, stored_at, is_stale = Attempt(site), None, time.time(), False
+        outcome, stored_at, is_stale = None, time.time(), False
         try:
             while outcome is None:
                 request = Request(attempt.url)
@@ -107,8 +107,8 @@ class HttpCache(hooks.OnePerCrawl):
         since = http_date(reply.headers.get(WITHHELD_SINCE.lower(), ""))
         return replace(outcome, withheld_since=since), is_stale
 
-    def save(self, site: Site, file: FetchedFile) -> None:
-        """Store a file as the direct answer to the site's robots.txt, dated by our own clock."""
+    def save(self, url: str, file: FetchedFile) -> None:
+        """Store a file as the direct answer to this URL, dated by our own clock."""
         if not self.middleware:
             return
         headers = {
@@ -117,12 +117,12 @@ class HttpCache(hooks.OnePerCrawl):
         }
         if file.states_lifetime:
             headers["Cache-Control"] = f"max-age={file.max_age}"
-        if file.etag and file.url == site.robots_url:
+        if file.etag and file.url == url:
             headers["ETag"] = file.etag
         if file.withheld_since:
             headers[WITHHELD_SINCE] = formatdate(file.withheld_since, usegmt=True)
-        response = Response(site.robots_url, file.status, headers, file.body)
+        response = Response(url, file.status, headers, file.body)
         try:
-            self.middleware.storage.store_response(self._spider, Request(site.robots_url), response)
+            self.middleware.storage.store_response(self._spider, Request(url), response)
         except Exception as error:
-            logger.warning("Cannot put %s in the HTTP cache: %r", site.robots_url, error)
+            logger.warning("Cannot put %s in the HTTP cache: %r", url, error)
