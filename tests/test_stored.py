@@ -175,3 +175,10 @@ def test_a_trail_with_the_terms_of_a_site_that_stayed_closed(stored):
     trail, page = str(stored / "trail.jsonl"), stored / "report.html"
     assert main(["verify", trail]) == main(["report", trail, "-o", str(page)]) == 0
     assert "hours 03:00-03:30" in page.read_text()
+
+
+@pytest.mark.parametrize("stored", ["2be4f48"], indirect=True)
+@pytest.mark.parametrize(("path", "status"), [("/yes", 0), ("/no", 1)])
+def test_a_trail_with_cached_pages_and_an_opt_out(stored, path, status):
+    (feed := stored / "items.txt").write_text(f"http://site0.test:18080{path}\n")
+    assert main(["verify", str(stored / "trail.jsonl"), "--items", str(feed)]) == status
