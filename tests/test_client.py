@@ -24,6 +24,7 @@ from scrapy_robots_plus.client import event_loop
 
 from .lab import RESET, Answer, eventually, redirect
 from .lab.answers import RULES, paced
+from .lab.limiters import TokenBucket
 
 
 @pytest.fixture
@@ -37,6 +38,20 @@ def test_the_plain_functions(site):
     assert can_crawl(served.url("/a"), "Mine/1")
     assert not can_crawl(served.url("/private"), "Mine/1")
     assert [one.headers["user-agent"] for one in served.fetches] == ["RobotsPlus", "Mine/1"]
+
+
+def test_a_redirect_that_uses_up_a_limit_does_not_close_the_site(site):
+    limiter = TokenBucket(2, 1, status=503)
+    served = site(limiter.before(redirect("/rules")), {"/rules": limiter.before(RULES)})
+    with RobotsClient() as client, client.protect(requests.Session()) as session:
+        assert session.get(served.url()).ok
+        assert client.check(served.url("/private")).reason == "disallowed"
+
+
+def test_a_failure_after_a_redirect_names_the_url_that_failed(site):
+    served = site(redirect("/rules"), {"/rules": RESET})
+    with RobotsClient() as client:
+        assert f" at {served.url('/rules')}" in client.check(served.url()).detail
 
 
 def test_threads_share_one_fetch_per_site_even_with_a_tiny_cache(site):

@@ -253,7 +253,7 @@ class Core:
         try:
             if not attempt.is_for_robots_txt:
                 await self.take_turn(own, transport)
-            outcome = await self.downloader.fetch(transport, attempt, state.agent, timeout)
+            outcome = await self.downloader.fetch(transport, attempt, state, timeout, self.runtime)
         except RobotsRefused as refused:
             return FetchFailure(refused.decision.detail, was_put_off=True)
         finally:

@@ -17,6 +17,8 @@ from requests.utils import get_auth_from_url
 from urllib3 import HTTPResponse
 from w3lib.http import basic_auth_header
 
+from ..core.interfaces import Clock
+from ..core.request import RequestState
 from ..core.rules.bodies import Reply, bounded_reply
 from ..core.rules.failures import FetchFailure
 from ..core.rules.fetching import Attempt, Outcome
@@ -121,19 +123,29 @@ class Downloader:
         self.first_site: Site | None = None  # Only the first site gets all of `headers`.
 
     async def fetch(
-        self, transport: Transport, attempt: Attempt, agent: str, timeout: float
+        self,
+        transport: Transport,
+        attempt: Attempt,
+        state: RequestState,
+        timeout: float,
+        clock: Clock,
     ) -> Outcome:
         time_left, outcome = Timeout(timeout), None
         while outcome is None:
+            if attempt.was_redirected and state.origin.redirect_gap:
+                await clock.sleep(state.origin.redirect_gap)
             terms = self._config.terms_of(site_of(attempt.url))
             if terms.hours and attempt.has_left_the_site and (closed := closure(terms.hours, None)):
                 return FetchFailure(f"a redirect elsewhere, where {closed.detail}")
             if terms.excludes_fetch(attempt.url):
                 return FetchFailure(f"ROBOTS_PLUS_SITES excludes {without_query(attempt.url)}")
-            headers = self._headers_for(attempt, agent, transport.headers)
-            if (answer := await transport.get(attempt.url, headers, time_left)) is None:
-                return FetchFailure(f"no answer within {timeout:g} s")
-            outcome = attempt.receive(answer, time.time()) if isinstance(answer, Reply) else answer
+            headers = self._headers_for(attempt, state.agent, transport.headers)
+            answer = await transport.get(attempt.url, headers, time_left)
+            if not isinstance(answer, Reply):
+                return attempt.with_target(
+                    answer or FetchFailure(f"no answer within {timeout:g} s")
+                )
+            outcome = attempt.receive(answer, time.time())
         return outcome
 
     def get(self, url: str, headers: dict[str, str], timeout: Timeout) -> Answer:

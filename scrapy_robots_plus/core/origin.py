@@ -18,6 +18,7 @@ from .rules.outages import REMEMBERED, Outage
 from .rules.rules import ExtraFile, Rules, delay_in_force
 
 SLOW_FACTOR = 3
+LONGEST_REDIRECT_GAP = 9.0
 TURNS_FOR_EACH_EXTRA_FETCH = 10
 
 
@@ -52,6 +53,7 @@ class Origin:
         self.outage: Outage | None = None
         self.lookup_began_at: float | None = None  # None unless a lookup is under way.
         self.failed_fetches = self.failures_in_a_row = 0
+        self.redirect_gap = 0.0  # A fetch waits this long before it follows a redirect.
         self.has_answered = self.has_been_looked_up = False
         self.fetch_timeout = config.fetch_timeout  # It grows with each fetch that times out.
         # Whether this run's latest fetch had a login. An anonymous one counts only if it is served.
@@ -119,6 +121,12 @@ class Origin:
         self.is_public |= attempt.is_anonymous and (is_served or outcome.status == 404)
         if attempt.is_for_robots_txt and (is_served or not attempt.is_anonymous):
             self.had_login = attempt.had_login
+        if isinstance(outcome, FetchedFile):
+            self.redirect_gap = 0
+        elif outcome.says_not_now and (attempt.was_redirected or self.redirect_gap):
+            # The redirect may have used up what a rate limiter allows, and would do so each time.
+            gap = max(3 * self.redirect_gap, outcome.retry_after or 0, 1)
+            self.redirect_gap = min(gap, LONGEST_REDIRECT_GAP)
 
     def rules_found(self, rules: Rules, agent: str, valid_until: float) -> None:
         was_evicted = self.rules() is None and self.valid_until > -math.inf

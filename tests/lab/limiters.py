@@ -18,6 +18,15 @@ class Limiter:
         self.refused += 1
         return Answer(status=self._status, headers=self.announcement(arrival.at) | self._headers)
 
+    def before(self, answer):
+        """This limiter, in front of another answer."""
+
+        def limited(arrival):
+            own = self(arrival)
+            return answer if own.status == 200 else own
+
+        return limited
+
     def announcement(self, now):
         return {}
 

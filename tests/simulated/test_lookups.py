@@ -9,7 +9,8 @@ from scrapy_robots_plus import RobotsTxt
 from scrapy_robots_plus.core import memory
 
 from ..lab import RESET, Answer, links, page, redirect
-from ..lab.answers import RULES, paced, pause
+from ..lab.answers import RESERVED, RULES, TDMREP, TRAINING, paced, pause
+from ..lab.limiters import TokenBucket
 from .common import add_to, busy
 
 
@@ -204,6 +205,47 @@ def test_a_site_that_has_redirected_is_waited_for_longer_than_a_dead_link(sim):
     target = sim.site(lambda _: RESET if sim.now < back_at else RULES)
     alias = sim.site(redirect(target.url("/robots.txt")))
     assert alias.url() in sim.crawl([sim.site(RULES).url(), alias.url()]).pages
+
+
+@pytest.mark.parametrize("rate", [10, 1, 0.4, 1 / 6])
+@pytest.mark.parametrize("hops", [1, 2])
+@pytest.mark.parametrize(
+    "refusal", [{"status": 503}, {"status": 429}, {"status": 429, "headers": {"Retry-After": 1}}]
+)
+def test_a_redirect_that_uses_up_a_limit_does_not_close_the_site(either_sim, refusal, hops, rate):
+    limiter = TokenBucket(rate, 1, **refusal)
+    site = either_sim.site(limiter.before(RULES))
+    for _ in range(hops):
+        site = either_sim.site(limiter.before(redirect(site.url("/robots.txt"))))
+    crawl = either_sim.crawl([site.url(), site.url("/private")])
+    assert (crawl.pages, crawl.reasons) == ([site.url()], ["disallowed"])
+
+
+def test_nor_does_one_of_tdmrep_json(sim):
+    limiter = TokenBucket(2, 1, status=503)
+    answers = {TDMREP: limiter.before(redirect("/tdm")), "/tdm": limiter.before(RESERVED)}
+    site = sim.site(RULES, answers)
+    crawl = sim.crawl([site.url(), site.url("/papers/1")], **TRAINING)
+    assert (crawl.pages, crawl.reasons) == ([site.url()], ["purpose"])
+
+
+def test_nor_does_it_hide_new_rules(sim):
+    limiter = TokenBucket(2, 1, status=503)
+    moved = limiter.before(redirect("/rules"))
+    site = sim.site(["", moved], {"/rules": limiter.before(RULES)})
+    crawl = sim.start([site.url(), *busy(sim, 300)], ROBOTS_PLUS_CACHE_TTL=30)
+    for path in "/a", "/private":
+        sim.run(100)
+        add_to(crawl, [site.url(path)])
+    assert crawl.finish().reasons == ["disallowed"]
+
+
+@pytest.mark.parametrize("failure", [Answer(status=503), RESET])
+def test_a_failure_after_a_redirect_names_the_url_that_failed(sim, failure):
+    target = sim.site(failure)
+    site = sim.site(redirect(target.url("/robots.txt?token=secret")))
+    (error,) = sim.crawl([site.url()]).errors
+    assert f" at {target.url('/robots.txt')}, after " in str(error.value)
 
 
 def test_a_fetch_in_its_slot_waits_for_a_pause_that_began_meanwhile(sim):

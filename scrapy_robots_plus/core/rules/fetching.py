@@ -12,8 +12,9 @@ from urllib.request import Request
 from w3lib.encoding import http_content_type_encoding
 from w3lib.url import safe_url_string
 
+from ...robotstxt.text import printable
 from ...settings import FAILURE_STATUSES
-from ...urls import Site, is_private, site_of, without_credentials
+from ...urls import Site, is_private, site_of, without_credentials, without_query
 from .bodies import Reply
 from .failures import FetchFailure
 from .headers import Headers, freshness
@@ -104,7 +105,7 @@ class Attempt:
 
     def receive(self, reply: Reply, now: float) -> Outcome | None:
         status, headers = reply.status, reply.headers
-        failure = FetchFailure.from_answer(self.url, status, headers, now)
+        failure = self.with_target(FetchFailure.from_answer(self.url, status, headers, now))
         if (
             failure.is_challenge
             or failure.retry_after
@@ -141,6 +142,12 @@ class Attempt:
             self._keep_cookies(headers)
             return self._follow(headers.get("location"), now)
         return file if 400 <= status < 500 else failure
+
+    def with_target(self, failure: FetchFailure) -> FetchFailure:
+        """The failure, naming the URL that failed if redirects led there."""
+        if not self.was_redirected:
+            return failure
+        return failure._replace(cause=f"{failure.cause} at {printable(without_query(self.url))}")
 
     def _keep_cookies(self, headers: Headers) -> None:
         if "set-cookie" in headers:

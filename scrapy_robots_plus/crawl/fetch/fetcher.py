@@ -66,6 +66,8 @@ class Fetcher:
         site, outcome, seconds_left = origin.site, None, timeout
         try:
             while outcome is None:
+                if attempt.was_redirected and origin.redirect_gap:
+                    await self._wakeups.sleep(origin.redirect_gap)
                 request, hop = self.requests.build(origin, attempt, waiting, seconds_left)
                 reply = await self._reply_to(request, hop, isinstance(attempt, HealthCheck))
                 if not attempt.has_left_the_site:
@@ -82,7 +84,7 @@ class Fetcher:
                 raise  # The site has not failed. It is asked again after its closure or pause.
             if not isinstance(error, IgnoreRequest):
                 count(f"exception_count/{type(error)}")
-            failure = FetchFailure.from_error(error)
+            failure = attempt.with_target(FetchFailure.from_error(error))
             if isinstance(error, hooks.NAME_ERRORS) and not (
                 hop.via_proxy or attempt.has_left_the_site
             ):
