@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from ..lab import RESET, Answer, links, page
+from ..lab import RESET, Answer, links, page, redirect
 from ..lab.answers import DOWN, RULES, down_until, paced, pause
 from ..lab.limiters import FixedWindow, TokenBucket, ratelimit_header
 from ..lab.simulation import EPOCH
@@ -203,3 +203,24 @@ def test_a_quota_of_one_request_in_minutes_is_not_learned_anew_for_each_page(sim
 def test_pauses_between_served_pages_do_not_add_up(sim):
     site = sim.site(RULES, {"*": FixedWindow(1, 10, quota)})
     assert len(sim.crawl(site.urls(100), ROBOTS_PLUS_MAX_PAUSE=200).pages) == 100
+
+
+def behind_redirects(sim, site, hops=1):
+    """Another site of the same host, whose server redirects each page towards this one."""
+    front = sim.site(RULES, {"*": lambda one: redirect(site.url(one.path), 301)}, host="shop.test")
+    return front if hops == 1 else behind_redirects(sim, front, hops - 1)
+
+
+@pytest.mark.parametrize("hops", [1, 2])
+@pytest.mark.parametrize(("rate", "size"), [(1, 1), (2, 5), (10, 5)])
+def test_redirects_in_front_of_a_limiter_do_not_hide_it(sim, hops, rate, size):
+    limiter = TokenBucket(rate, size, status=503)
+    www = sim.site(RULES, {"*": limiter}, host="www.shop.test")
+    assert len(sim.crawl(behind_redirects(sim, www, hops).urls(200)).pages) == 200
+    assert limiter.refused < 100
+
+
+def test_redirects_lead_past_a_section_that_says_not_now(sim):
+    refusing = dict.fromkeys((f"/page{number}" for number in range(50, 125)), Answer(status=429))
+    www = sim.site(RULES, refusing, host="www.shop.test")
+    assert len(sim.crawl(behind_redirects(sim, www).urls(300)).pages) == 225

@@ -104,6 +104,15 @@ class Health:
     def waits_to_go_alone(self, is_last_try: bool) -> bool:
         return is_last_try and self._pages.last_try_goes_alone and not self._is_script
 
+    def heeds_redirect(self, history: History | None) -> bool:
+        """Whether a redirect counts as served, if it is from another site than the failing one.
+
+        A server redirects to https or www ahead of its limiter and its application, so that shows
+        nothing of them. When the time is up it counts, since it may lead to a page that works.
+        """
+        is_cured = history is not None and history.has_failed_in_this_run
+        return is_cured or (self.probing is not None and self.probing.is_time_up)
+
     # What happens to a request
 
     def started(self, probe: Probe | None, history: History | None, now: float) -> None:
