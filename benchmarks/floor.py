@@ -38,6 +38,7 @@ LIMITED = {
     for kind in ("bucket", "window")
 } | {
     "any, 503, behind a cache": kinds.cached_limiter,
+    "bucket, 503, on only some URLs": kinds.partly_limited,
     "any, with 10% random errors": kinds.limited_and_flaky,
 }
 
@@ -54,9 +55,9 @@ def against_limiter(kind, pages, seed):
     rates = (1 / 3, 0.5) if web.settings else (1 / 3, 0.5, 2, 5, 10, 50)
     web.kinds, web.latencies = [partial(kind, rates=rates)], (0.01, 0.05)
     run = simulate(web, web.setup)
-    limiter, (times,) = run.made[0].limiter, run.delivered
-    ratio = max(times.values()) / limiter.least_seconds(pages)
-    return pages - len(times), ratio, limiter.refused / pages, seed
+    (made,), (times,) = run.made, run.delivered
+    ratio = max(times.values()) / made.imposed
+    return pages - len(times), ratio, made.limiter.refused / pages, seed
 
 
 def crawl_for_real(web, setup):

@@ -172,11 +172,14 @@ class Host:
     # What happens to a request
 
     def admit(self, request: InLine, now: float) -> bool:
-        """Let go a request that was told to send. False if another goes in its place."""
+        """Let go a request that was told to send. False if it must ask again."""
         gate = self.gate
         if self.health and self.backoff and self.backoff.has_lapsed(now):
             self.health.forget_lapsed_pace(now)
             self.health_changed(now)
+        last_try = request.is_last_try and not self.is_skipped_by(request) and request.history
+        if last_try and self.health and self.health.puts_off_last_try(last_try):
+            return False
         if (probe := self.next_probe) and self.must_leave_turn_to_probe(request):
             gate.join(request)
             (chosen := gate.line.choose(probe) or request).chosen_as(probe)

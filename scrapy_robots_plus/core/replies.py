@@ -28,7 +28,6 @@ from .sharing import Sharing
 logger = logging.getLogger(__name__)
 
 IDEMPOTENT_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
-REDIRECTS = frozenset({301, 302, 303, 307, 308})
 NOTABLE_STATUSES = STATUSES | MAY_NAME_A_TIME | {500}
 NOTABLE_HEADERS = frozenset({*QUOTA_HEADERS, *CHALLENGE_HEADERS})
 NOTABLE_RAW_HEADERS = frozenset(name.encode() for name in NOTABLE_HEADERS)
@@ -243,8 +242,7 @@ class Replies:
             self.sharing.widen_pause(host)
         if host.has_failed_before:
             self.sharing.forget_failure(host)
-        is_redirect_elsewhere = status in REDIRECTS and state.origin.site != host.site
-        if host.health and (not is_redirect_elsewhere or host.health.heeds_redirect(state.history)):
+        if host.health:
             host.health.served(state.probe, state.history, state.started_at, self._clock.now())
             self.sharing.health_changed(host)
 

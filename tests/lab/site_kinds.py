@@ -116,6 +116,17 @@ def limited(dice, pages, latency, **options):
     return Made(limiter, imposed=imposed_by(limiter, pages), limiter=limiter)
 
 
+def partly_limited(dice, pages, latency, **options):
+    """nginx often limits an application's pages, and not the files beside them."""
+    limiter = new_limiter(dice, latency, kind="bucket", status=503, **options)
+    free = frozenset(dice.sample(range(pages), int(dice.choice([0.2, 0.5, 0.8]) * pages)))
+    return Made(
+        lambda arrival: Answer(after=latency) if number_of(arrival) in free else limiter(arrival),
+        imposed=imposed_by(limiter, pages - len(free)),
+        limiter=limiter,
+    )
+
+
 def limited_with_headers(dice, pages, latency):
     if dice.random() < 0.5:
         return limited(dice, pages, latency, kind="window", announce=ratelimit_header)

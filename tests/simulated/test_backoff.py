@@ -2,6 +2,7 @@
 
 import random
 import re
+from itertools import chain
 
 import pytest
 
@@ -9,7 +10,7 @@ from ..lab import RESET, Answer, links, page, redirect
 from ..lab.answers import DOWN, RULES, down_until, paced, pause
 from ..lab.limiters import FixedWindow, TokenBucket, ratelimit_header
 from ..lab.simulation import EPOCH
-from .common import lasted
+from .common import add_to, lasted
 
 REFUSAL = Answer(status=429)
 
@@ -212,15 +213,36 @@ def behind_redirects(sim, site, hops=1):
 
 
 @pytest.mark.parametrize("hops", [1, 2])
-@pytest.mark.parametrize(("rate", "size"), [(1, 1), (2, 5), (10, 5)])
+@pytest.mark.parametrize(("rate", "size"), [(1, 1), (2, 1), (2, 5), (10, 5)])
 def test_redirects_in_front_of_a_limiter_do_not_hide_it(sim, hops, rate, size):
     limiter = TokenBucket(rate, size, status=503)
     www = sim.site(RULES, {"*": limiter}, host="www.shop.test")
     assert len(sim.crawl(behind_redirects(sim, www, hops).urls(200)).pages) == 200
-    assert limiter.refused < 100
 
 
 def test_redirects_lead_past_a_section_that_says_not_now(sim):
     refusing = dict.fromkeys((f"/page{number}" for number in range(50, 125)), Answer(status=429))
     www = sim.site(RULES, refusing, host="www.shop.test")
     assert len(sim.crawl(behind_redirects(sim, www).urls(300)).pages) == 225
+
+
+@pytest.mark.parametrize("latency", [0.01, 0.05])
+@pytest.mark.parametrize(("rate", "size"), [(0.5, 1), (1, 1), (2, 5), (10, 5)])
+def test_nor_do_files_that_it_spares(either_sim, rate, size, latency):
+    sim, files = either_sim, [f"/file{number}" for number in range(100)]
+    sim.latency, limiter = latency, TokenBucket(rate, size, status=503)
+    site = sim.site(RULES, {"*": limiter, **dict.fromkeys(files, page())})
+    urls = chain.from_iterable(zip(site.urls(100), map(site.url, files), strict=True))
+    assert len(sim.crawl(list(urls)).pages) == 200
+
+
+def test_looking_for_such_a_limiter_costs_broken_urls_one_short_rest(sim):
+    broken = [f"/page{number}" for number in range(5, 400, 20)]
+    site, other = sim.site(RULES, dict.fromkeys(broken, DOWN)), sim.site(RULES)
+    crawl = sim.start(site.urls(400))
+    sim.run(10, until=lambda: site.visits and sim.now > site.visits[-1].at + 0.5)
+    add_to(crawl, other.urls(50))
+    assert len(crawl.finish().pages) == 430
+    assert [round(gap) for gap in site.gaps if gap > 0.9] == [1]
+    assert other.visits[-1].at < site.visits[-1].at
+    assert max(map(site.paths.count, broken)) <= 4

@@ -107,6 +107,11 @@ class Evidence:
         if self.noise > FIRST_NOISE:
             self.noise *= NOISE_KEPT
 
+    def limiter_found(self) -> None:
+        """What seemed to be noise was a limiter, whose rate is yet to be measured."""
+        self.noise, self.has_shown_noise, self.run_needed = LEAST_NOISE, False, FIRST_RUN
+        self.measured_since, self.best = None, math.inf
+
     def start_anew(self) -> None:
         self.score = self.failures = self.run = 0
 

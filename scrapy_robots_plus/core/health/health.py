@@ -11,12 +11,13 @@ from functools import partial
 
 from .attempts import LAST_FAILED, Attempt, Failure, History, Probe, Retry
 from .checks import CheckResult, RobotsChecks
-from .evidence import Evidence
+from .evidence import LONG_RUN, Evidence
 from .learned_pace import LearnedPace
 from .pace import FIRST_WAIT_IN_A_BAN, LONGEST_DELAY, LONGEST_SILENCE, Backoff
 from .pages import MOST_FAILED_RUNS, FailedPages
 from .patience import SCRIPTS_SHORTEST_WAIT, SECONDS_PER_REQUEST, Patience
 from .probing import SAMPLE_SIZE, Probing
+from .quiet_retry import QuietRetry
 
 ENOUGH_FOR_A_JOB = 10  # After a guess, a job keeps a host's requests only if there are this many.
 LONE_GROWTH = 4  # A lone request has few sends, so the waits between them grow faster.
@@ -35,6 +36,7 @@ class Health:
         self._evidence, self._pages = Evidence(), FailedPages(last_served_at)
         self._patience = Patience(max_pause, is_script)
         self._probe: Probe | None = None
+        self._quiet = QuietRetry()
         self._fair_retry_at = -math.inf
         self._has_retried_in_vain = False  # The retry that follows a recovery has failed.
         self._started_at = -math.inf
@@ -61,14 +63,15 @@ class Health:
     def next_start(self) -> float:
         is_sampling = self.probing is not None and self.probing.is_sampling
         if not self.backoff:
-            return -math.inf
+            return self._quiet.until
         if is_sampling:
             return self._started_at + self.backoff.pace
-        return max(self.backoff.next_start, self._fair_retry_at)
+        return max(self.backoff.next_start, self._fair_retry_at, self._quiet.until)
 
     @property
     def orders_requests(self) -> bool:
-        return bool(self.probing or self._probe or self.checks.is_running)
+        is_quiet = self._started_at < self._quiet.until
+        return bool(self.probing or self._probe or self.checks.is_running or is_quiet)
 
     @property
     def is_guessing(self) -> bool:
@@ -96,7 +99,7 @@ class Health:
 
     def goes_alone(self, probe: Probe | None, is_last_try: bool) -> bool:
         """Whether other requests wait for this one's answer."""
-        if self.probing:
+        if self.probing or (is_last_try and self._quiet.awaits_a_retry):
             return True
         is_first_test = _is_untried(probe) and not self._evidence.shows_broken_sections
         return not self._is_script and (is_first_test or self.waits_to_go_alone(is_last_try))
@@ -104,16 +107,16 @@ class Health:
     def waits_to_go_alone(self, is_last_try: bool) -> bool:
         return is_last_try and self._pages.last_try_goes_alone and not self._is_script
 
-    def heeds_redirect(self, history: History | None) -> bool:
-        """Whether a redirect counts as served, if it is from another site than the failing one.
-
-        A server redirects to https or www ahead of its limiter and its application, so that shows
-        nothing of them. When the time is up it counts, since it may lead to a page that works.
-        """
-        is_cured = history is not None and history.has_failed_in_this_run
-        return is_cured or (self.probing is not None and self.probing.is_time_up)
-
     # What happens to a request
+
+    def puts_off_last_try(self, history: History) -> bool:
+        """Begin a quiet moment, if an unseen limiter could refuse this try and others too."""
+        has_a_limiter = self._evidence.shows_a_limiter
+        failures_in_a_row = max(history.sends, self._pages.retries_in_vain)
+        is_more_than_noise = failures_in_a_row >= LONG_RUN and not has_a_limiter
+        pages = self._pages.count if is_more_than_noise else self._pages.count_broken(has_a_limiter)
+        served = self._pages.served_count
+        return not self._is_script and self._quiet.begin_if_due(pages, served, self._started_at)
 
     def started(self, probe: Probe | None, history: History | None, now: float) -> None:
         if self.probing:
@@ -121,6 +124,7 @@ class Health:
         if self._started_at > self._changed_at and not (self.probing or probe):
             self._gap = now - self._started_at
         self._started_at = now
+        self._quiet.started(history)
         if self.probing or probe is self._probe:
             self._probe = None
         if self.backoff:
@@ -136,6 +140,8 @@ class Health:
         self._pages.served(started_at, history)
         self.checks.page_served(started_at)
         self._evidence.granted(is_cured)
+        if self._quiet.served(history):
+            self._evidence.limiter_found()
         if started_at < self._changed_at:
             self._evidence.late_page_served(is_host_failing=self.probing is not None)
         elif self.probing:

@@ -31,12 +31,21 @@ class FailedPages:
         self._cured: Counter[int] = Counter()
         # The failed retries since one was last served, by status.
         self._not_cured: Counter[int] = Counter()
-        self._served = self._failed_alone = 0
+        self.served_count = self._failed_alone = 0
         # The retries in a row that were served straight after a first try had failed.
         self._failed_once, self._has_new_failure, self._last_status = 0, False, 0
         self._neighbours: dict[int, Neighbours] = {}  # The other names at this address, by status.
         # Whether retries were helping those names at this host's latest failure.
         self._do_retries_help_others = False
+
+    @property
+    def count(self) -> int:
+        return len(self._failed)
+
+    @property
+    def retries_in_vain(self) -> int:
+        """How many retries have failed since one was last served."""
+        return self._not_cured.total()
 
     @property
     def last_try_goes_alone(self) -> bool:
@@ -57,10 +66,10 @@ class FailedPages:
         cured = self._cured.total()
         not_cured = self._not_cured.total() if status is None else self._not_cured[status]
         # Early in a crawl, a limiter can use up a page's tries before several others are cured.
-        have_few_failed = len(self._failed) < FEW_FAILED
-        is_good_start = have_few_failed and cured * EARLY_PAGES_PER_CURE > self._served
+        have_few_failed = self.count < FEW_FAILED
+        is_good_start = have_few_failed and cured * EARLY_PAGES_PER_CURE > self.served_count
         is_enough = cured >= self._enough_cured or is_good_start or (shows_a_limiter and cured > 0)
-        goes_by_others = self._do_retries_help_others and self._served < PAGES_PER_CURE
+        goes_by_others = self._do_retries_help_others and self.served_count < PAGES_PER_CURE
         return (is_enough or goes_by_others) and not_cured < MOST_NOT_CURED
 
     def seems_broken(self, attempt: Attempt, shows_a_limiter: bool) -> bool:
@@ -92,7 +101,7 @@ class FailedPages:
         if neighbours := attempt.neighbours:
             self._neighbours[attempt.status] = neighbours
             self._do_retries_help_others = neighbours.retries_help_others(self, attempt.started_at)
-        if len(self._failed) >= MOST_REMEMBERED:
+        if self.count >= MOST_REMEMBERED:
             # Little is lost, since each request's history still has its latest failure.
             self._failed.clear()
         self._failed[history.id] = failed_at, attempt.status
@@ -105,7 +114,7 @@ class FailedPages:
             self._refuses_with = attempt.status
 
     def served(self, started_at: float, history: History | None) -> None:
-        self._served += 1
+        self.served_count += 1
         self.last_served_at = max(self.last_served_at, started_at)
         if history and history.has_failed_in_this_run:
             _, status = self._failed.pop(history.id, (0, -1))
@@ -125,4 +134,4 @@ class FailedPages:
 
     @property
     def _enough_cured(self) -> float:
-        return max(LEAST_CURED, self._served / PAGES_PER_CURE)
+        return max(LEAST_CURED, self.served_count / PAGES_PER_CURE)
