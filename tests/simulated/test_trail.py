@@ -1,5 +1,6 @@
 """A trail proves what was obeyed, and `verify` notices what it should."""
 
+import itertools
 import json
 import re
 
@@ -294,3 +295,11 @@ def test_an_empty_option_or_a_line_without_a_run_passes_nothing(trail, verify):
     first, rest = trail.read_text().split("\n", 1)
     trail.write_text(f'{first}\n{{"time": "", "event": "denial"}}\n{rest}')
     assert verify(trail)[0] == 1
+
+
+def test_a_request_that_left_just_before_a_new_tdmrep_holds(sim, verify):
+    seconds = itertools.cycle([0.02, 0.07, 0.19])
+    site = sim.site(RULES, {TDMREP: ["[]", RESERVED], "*": lambda _: Answer(after=next(seconds))})
+    settings = {"ROBOTS_PLUS_REPORT": sim.folder / "trail.jsonl", "ROBOTS_PLUS_CACHE_TTL": 1}
+    assert "purpose" in sim.crawl(site.urls(200, "/papers/"), **settings, **TRAINING).reasons
+    assert verify(settings["ROBOTS_PLUS_REPORT"])[0] == 0

@@ -138,7 +138,7 @@ class Audit:
         if not (file and (tdmreps := self._tdmreps.get((event["run"], site.origin)))):
             return file
         # A request's line is written at its end, by when a newer file may have been read.
-        started = event.get("started", math.inf) + CLOCK_SKEW
+        started = event.get("started", math.inf)
         known = (digest for read_at, digest in reversed(tdmreps) if read_at <= started)
         return file._replace(tdmrep=next(known, tdmreps[0][1]))
 
