@@ -130,7 +130,9 @@ class Lookup:
             valid_until = now + LONGEST_FOR_A_BAN if is_withheld else math.inf
             return use(ExtraFile(file.body, file.status), valid_until)
         self._sharing.pause_if_named(outcome)
-        if earlier:
+        # The HTTP cache keeps answers for ever, and a site may have got a file since.
+        is_missing_in_cache = stored is not None and stored is in_cache and stored.status >= 300
+        if earlier and (outcome.is_users_no or not is_missing_in_cache):
             return use(earlier, self._next_try_at(outcome))
         if outcome.was_put_off:
             return None

@@ -16,6 +16,7 @@ from scrapy_robots_plus.core.stores.user import user_file
 from ..lab import RESET, Answer, page
 from ..lab.answers import RESERVED, RULES, TRAINING, paced, pause
 from ..lab.limiters import TokenBucket
+from ..lab.simulation import Simulated
 from .common import add_to, busy, lasted
 
 CLOSED = "User-agent: *\nDisallow: /"
@@ -578,3 +579,29 @@ def test_a_replay_without_a_tdmrep_says_so_and_so_does_verify(sim, cache, capsys
     assert f"WARNING: {site.url(TDMREP)} gave HTTPCACHE_IGNORE_MISSING" in sim.log
     main(["verify", trail])
     assert "A tdmrep.json was not read" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_tdmrep_that_the_cache_found_missing_is_waited_for(sim, cache, status):
+    site = sim.site(RULES, {TDMREP: [Answer(status=status), Answer(status=503), RESERVED]})
+    sim.crawl([site.url()], **cache, **TRAINING)
+    sim.run(3 * 86400)
+    assert sim.crawl([site.url("/papers/1")], **cache, **TRAINING).reasons == ["purpose"]
+
+
+def test_a_replay_goes_by_a_tdmrep_that_was_missing(sim, cache):
+    site = sim.site(RULES, {TDMREP: Answer(status=404)})
+    sim.crawl([site.url()], **cache, **TRAINING)
+    sim.run(3 * 86400)
+    assert sim.crawl([site.url()], HTTPCACHE_IGNORE_MISSING=True, **cache, **TRAINING).pages
+    assert "states nothing" not in sim.log
+
+
+def test_a_spider_that_asks_for_tdmrep_gets_json_from_the_cache(sim, cache):
+    class Reading(Simulated):
+        def parse(self, response):
+            yield {"type": response.headers["Content-Type"]}
+
+    site = sim.site(RULES, {TDMREP: Answer(RESERVED, headers={"Content-Type": "application/json"})})
+    crawl = sim.crawl([site.url(TDMREP)], spidercls=Reading, **cache, **TRAINING)
+    assert crawl.items == [{"type": b"application/json"}]

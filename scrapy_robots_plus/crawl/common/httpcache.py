@@ -111,9 +111,10 @@ class HttpCache(hooks.OnePerCrawl):
         """Store a file as the direct answer to this URL, dated by our own clock."""
         if not self.middleware:
             return
+        kind = "application/json" if url.endswith(".json") else "text/plain"
         headers = {
             "Date": formatdate(file.fetched_at, usegmt=True),
-            "Content-Type": f"text/plain; charset={file.charset}" if file.charset else "text/plain",
+            "Content-Type": f"{kind}; charset={file.charset}" if file.charset else kind,
         }
         if file.states_lifetime:
             headers["Cache-Control"] = f"max-age={file.max_age}"
