@@ -170,6 +170,13 @@ def test_a_crawl_whose_every_start_is_forbidden_says_so(either_sim, second, reas
     assert either_sim.crawl([site.url("/private1"), site.url(second)]).reason == reason
 
 
+def test_nor_does_one_say_so_while_an_allowed_start_waits(either_sim):
+    site = either_sim.site(RULES, {"/a": [pause(50), page()]})
+    crawl = either_sim.crawl([site.url("/private"), site.url("/a")])
+    assert (crawl.pages, crawl.reason) == ([site.url("/a")], "finished")
+    assert "Stopping the crawl" not in either_sim.log
+
+
 def test_an_error_in_a_spider_idle_handler_is_logged(sim):
     def fail():
         raise ValueError("the next batch is missing")

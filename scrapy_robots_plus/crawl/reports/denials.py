@@ -99,7 +99,9 @@ class Denials(hooks.OnePerCrawl):
 
     def _close_if_nothing_was_allowed(self) -> None:
         """Scrapy's own middleware gives this reason, and alerts may look for its words."""
-        if self._is_start_forbidden and not Summary.of(self._crawler).has_a_page:
+        has_only_denials = self._is_start_forbidden and not Summary.of(self._crawler).has_a_page
+        # We also send spider_idle while requests wait for a site.
+        if has_only_denials and not self._rows.count_unsent():
             logger.error(
                 "Stopping the crawl: no start request could be crawled, and at least one of them "
                 "was rejected based on robots.txt rules. `robots-plus check URL` shows which rule."

@@ -104,6 +104,9 @@ class SiteRows(hooks.OnePerCrawl):
         chosen = by_site if sites is None else sites
         return {site: sum(queue.size for queue in by_site.get(site, ())) for site in chosen}
 
+    def count_unsent(self) -> int:
+        return self._count_scheduled() + self._in_downloader()[0].total()
+
     def open(self, backlog: Backlog, capacity: Capacity) -> None:
         self._backlog, self._capacity = backlog, capacity
         capacity.wakeups.spawn(self._keep_stats)
@@ -131,8 +134,7 @@ class SiteRows(hooks.OnePerCrawl):
             self._stats.set_value(f"robots_plus/now/{state}", states[state])
         seconds_left = max((row.seconds_left for row in rows), default=0)
         self._stats.set_value("robots_plus/now/seconds_left", round(seconds_left))
-        unsent = self._count_scheduled() + self._in_downloader()[0].total()
-        self._stats.set_value("robots_plus/now/queued", unsent)
+        self._stats.set_value("robots_plus/now/queued", self.count_unsent())
 
     def _telling_sites(self) -> set[Site]:
         """The sites that are held up, and the largest, which a DOWNLOAD_DELAY keeps longest."""
