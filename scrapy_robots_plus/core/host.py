@@ -178,7 +178,7 @@ class Host:
             self.health.forget_lapsed_pace(now)
             self.health_changed(now)
         last_try = request.is_last_try and not self.is_skipped_by(request) and request.history
-        if last_try and self.health and self.health.puts_off_last_try(last_try):
+        if last_try and self.health and self.health.puts_off_last_try(last_try, now):
             return False
         if (probe := self.next_probe) and self.must_leave_turn_to_probe(request):
             gate.join(request)

@@ -22,7 +22,7 @@ from .common import lasted
 
 # These webs of `dev.py bench floor` once lost pages, or took far too long.
 FOUND = (30, 2030, 2092, 2112, 2130, 2206, 2420, 2456, 2484, 2672, 2713, 5869)
-FOUND_LATER = (86, 114, 252, 298, 424, 427, 461, 558, 750, 752)
+FOUND_LATER = (86, 114, 252, 298, 424, 427, 461, 558, 750, 752, 163214)
 # In these, a limiter's pages were taken for broken ones.
 GIVEN_UP = (5032, 5353, 5738)
 USED_UP = {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 3000}

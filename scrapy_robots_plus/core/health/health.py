@@ -109,14 +109,17 @@ class Health:
 
     # What happens to a request
 
-    def puts_off_last_try(self, history: History) -> bool:
-        """Begin a quiet moment, if an unseen limiter could refuse this try and others too."""
+    def puts_off_last_try(self, history: History, now: float) -> bool:
+        """Begin a rest, if an unseen limiter could refuse this try and others too."""
         has_a_limiter = self._evidence.shows_a_limiter
         failures_in_a_row = max(history.sends, self._pages.retries_in_vain)
         is_more_than_noise = failures_in_a_row >= LONG_RUN and not has_a_limiter
         pages = self._pages.count if is_more_than_noise else self._pages.count_broken(has_a_limiter)
         served = self._pages.served_count
-        return not self._is_script and self._quiet.begin_if_due(pages, served, self._started_at)
+        if self._is_script or not self._quiet.begin_if_due(pages, served, self._started_at):
+            return False
+        self.pace.change(Backoff.forget_recovery, now)  # The rest is no part of a limiter's pace.
+        return True
 
     def started(self, probe: Probe | None, history: History | None, now: float) -> None:
         if self.probing:
