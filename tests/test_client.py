@@ -48,20 +48,6 @@ def test_a_redirect_that_uses_up_a_limit_does_not_close_the_site(site):
         assert client.check(served.url("/private")).reason == "disallowed"
 
 
-def test_a_call_waits_at_most_a_second_at_a_redirect_on_a_guess(site, monkeypatch):
-    sleeps, sleep = [], time.sleep
-    monkeypatch.setattr("scrapy_robots_plus.core.rules.outages.FIRST_RETRIES", (0.01, 0.01, 99, 99))
-    monkeypatch.setattr(time, "sleep", lambda seconds: sleep(sleeps.append(seconds) or 0.05))
-    served = site(redirect("/rules"), {"/rules": Answer(status=503)})
-    with (
-        RobotsClient() as client,
-        client.protect(requests.Session()) as session,
-        pytest.raises(RobotsRefused),
-    ):
-        session.get(served.url())
-    assert (len(served.fetches), max(sleeps)) == (3, 1)
-
-
 def test_a_failure_after_a_redirect_names_the_url_that_failed(site):
     served = site(redirect("/rules"), {"/rules": RESET})
     with RobotsClient() as client:

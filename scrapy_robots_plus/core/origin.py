@@ -126,8 +126,7 @@ class Origin:
         elif outcome.says_not_now and (attempt.was_redirected or self.redirect_gap):
             # The redirect may have used up what a rate limiter allows, and would do so each time.
             gap = max(3 * self.redirect_gap, outcome.retry_after or 0, 1)
-            must_be_brief = self.config.is_script and not outcome.had_no_effect
-            self.redirect_gap = 1 if must_be_brief else min(gap, LONGEST_REDIRECT_GAP)
+            self.redirect_gap = min(gap, LONGEST_REDIRECT_GAP)
 
     def rules_found(self, rules: Rules, agent: str, valid_until: float) -> None:
         was_evicted = self.rules() is None and self.valid_until > -math.inf
