@@ -130,9 +130,10 @@ class Lookup:
             valid_until = now + LONGEST_FOR_A_BAN if is_withheld else math.inf
             return use(ExtraFile(file.body, file.status), valid_until)
         self._sharing.pause_if_named(outcome)
-        # The HTTP cache keeps answers for ever, and a site may have got a file since.
-        is_missing_in_cache = stored is not None and stored is in_cache and stored.status >= 300
-        if earlier and (outcome.is_users_no or not is_missing_in_cache):
+        # The HTTP cache keeps answers for longer than a store, and only a replay goes by those.
+        is_recent = stored is None or self._clock.date() < stored.fetched_at + LONGEST_KEPT
+        may_stand_in = is_recent and (stored is None or self._may_be_stale_copy(stored))
+        if earlier and (may_stand_in or outcome.is_users_no):
             return use(earlier, self._next_try_at(outcome))
         if outcome.was_put_off:
             return None

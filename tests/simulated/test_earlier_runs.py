@@ -581,18 +581,25 @@ def test_a_replay_without_a_tdmrep_says_so_and_so_does_verify(sim, cache, capsys
     assert "A tdmrep.json was not read" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("status", [403, 404])
-def test_a_tdmrep_that_the_cache_found_missing_is_waited_for(sim, cache, status):
+@pytest.mark.parametrize(("status", "days"), [(403, 3), (404, 40)])
+def test_a_tdmrep_that_the_cache_found_missing_is_waited_for(sim, cache, status, days):
     site = sim.site(RULES, {TDMREP: [Answer(status=status), Answer(status=503), RESERVED]})
     sim.crawl([site.url()], **cache, **TRAINING)
-    sim.run(3 * 86400)
+    sim.run(days * 86400)
     assert sim.crawl([site.url("/papers/1")], **cache, **TRAINING).reasons == ["purpose"]
+
+
+def test_a_recent_404_for_tdmrep_stands_in_during_an_outage(sim, cache):
+    site = sim.site(RULES, {TDMREP: [Answer(status=404), Answer(status=503)]})
+    sim.crawl([site.url()], **cache, **TRAINING)
+    sim.run(3 * 86400)
+    assert sim.crawl([site.url()], **cache, **TRAINING).pages == [site.url()]
 
 
 def test_a_replay_goes_by_a_tdmrep_that_was_missing(sim, cache):
     site = sim.site(RULES, {TDMREP: Answer(status=404)})
     sim.crawl([site.url()], **cache, **TRAINING)
-    sim.run(3 * 86400)
+    sim.run(40 * 86400)
     assert sim.crawl([site.url()], HTTPCACHE_IGNORE_MISSING=True, **cache, **TRAINING).pages
     assert "states nothing" not in sim.log
 
