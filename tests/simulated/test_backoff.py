@@ -246,3 +246,11 @@ def test_looking_for_such_a_limiter_costs_broken_urls_one_short_rest(sim):
     assert [round(gap) for gap in site.gaps if gap > 0.9] == [1]
     assert other.visits[-1].at < site.visits[-1].at
     assert max(map(site.paths.count, broken)) <= 4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_flaky_site_is_not_taken_for_such_a_limiter(sim, seed):
+    dice = random.Random(seed)
+    site = sim.site(RULES, {"*": lambda _: DOWN if dice.random() < 0.2 else page()})
+    sim.latency = 0.05
+    assert lasted(sim.crawl(site.urls(400), RETRY_TIMES=1)) < 15

@@ -11,7 +11,7 @@ from functools import partial
 
 from .attempts import LAST_FAILED, Attempt, Failure, History, Probe, Retry
 from .checks import CheckResult, RobotsChecks
-from .evidence import LONG_RUN, Evidence
+from .evidence import FIRST_RUN, LONG_RUN, Evidence
 from .learned_pace import LearnedPace
 from .pace import FIRST_WAIT_IN_A_BAN, LONGEST_DELAY, LONGEST_SILENCE, Backoff
 from .pages import MOST_FAILED_RUNS, FailedPages
@@ -111,12 +111,14 @@ class Health:
 
     def puts_off_last_try(self, history: History, now: float) -> bool:
         """Begin a rest, if an unseen limiter could refuse this try and others too."""
-        has_a_limiter = self._evidence.shows_a_limiter
-        failures_in_a_row = max(history.sends, self._pages.retries_in_vain)
-        is_more_than_noise = failures_in_a_row >= LONG_RUN and not has_a_limiter
-        pages = self._pages.count if is_more_than_noise else self._pages.count_broken(has_a_limiter)
-        served = self._pages.served_count
-        if self._is_script or not self._quiet.begin_if_due(pages, served, self._started_at):
+        pages, has_a_limiter = self._pages, self._evidence.shows_a_limiter
+        # A flaky host would serve the retry by chance, so several retries must have failed first.
+        seem_broken = pages.retries_in_vain >= FIRST_RUN and not self._retries_help
+        longest_run = max(history.sends, pages.retries_in_vain)
+        is_more_than_noise = longest_run >= LONG_RUN and not has_a_limiter
+        if self._is_script or not (seem_broken or is_more_than_noise):
+            return False
+        if not self._quiet.begin_if_due(pages.count, pages.served_count, self._started_at):
             return False
         self.pace.change(Backoff.forget_recovery, now)  # The rest is no part of a limiter's pace.
         return True
