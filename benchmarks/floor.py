@@ -56,7 +56,8 @@ def against_limiter(kind, pages, seed):
     web.kinds, web.latencies = [partial(kind, rates=rates)], (0.01, 0.05)
     run = simulate(web, web.setup)
     (made,), (times,) = run.made, run.delivered
-    ratio = max(times.values()) / made.imposed
+    # A limiter that spares some pages imposes less time.
+    ratio = max(times.values()) / min(made.limiter.least_seconds(pages), made.imposed)
     return pages - len(times), ratio, made.limiter.refused / pages, seed
 
 
