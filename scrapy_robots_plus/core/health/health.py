@@ -116,7 +116,9 @@ class Health:
         seem_broken = pages.retries_in_vain >= FIRST_RUN and not self._retries_help
         longest_run = max(history.sends, pages.retries_in_vain)
         is_more_than_noise = longest_run >= LONG_RUN and not has_a_limiter
-        if self._is_script or not (seem_broken or is_more_than_noise):
+        # Other names would go on using a limit that this host shares with them.
+        can_rest = not (self._is_script or pages.do_retries_help_others)
+        if not (can_rest and (seem_broken or is_more_than_noise)):
             return False
         if not self._quiet.begin_if_due(pages.count, pages.served_count, self._started_at):
             return False

@@ -36,7 +36,7 @@ class FailedPages:
         self._failed_once, self._has_new_failure, self._last_status = 0, False, 0
         self._neighbours: dict[int, Neighbours] = {}  # The other names at this address, by status.
         # Whether retries were helping those names at this host's latest failure.
-        self._do_retries_help_others = False
+        self.do_retries_help_others = False
 
     @property
     def count(self) -> int:
@@ -69,7 +69,7 @@ class FailedPages:
         have_few_failed = self.count < FEW_FAILED
         is_good_start = have_few_failed and cured * EARLY_PAGES_PER_CURE > self.served_count
         is_enough = cured >= self._enough_cured or is_good_start or (shows_a_limiter and cured > 0)
-        goes_by_others = self._do_retries_help_others and self.served_count < PAGES_PER_CURE
+        goes_by_others = self.do_retries_help_others and self.served_count < PAGES_PER_CURE
         return (is_enough or goes_by_others) and not_cured < MOST_NOT_CURED
 
     def seems_broken(self, attempt: Attempt, shows_a_limiter: bool) -> bool:
@@ -97,10 +97,10 @@ class FailedPages:
         if history.has_failed_in_this_run or attempt.status != self._last_status:
             self._failed_once = 0
         self._last_status = attempt.status
-        self._do_retries_help_others = False
+        self.do_retries_help_others = False
         if neighbours := attempt.neighbours:
             self._neighbours[attempt.status] = neighbours
-            self._do_retries_help_others = neighbours.retries_help_others(self, attempt.started_at)
+            self.do_retries_help_others = neighbours.retries_help_others(self, attempt.started_at)
         if self.count >= MOST_REMEMBERED:
             # Little is lost, since each request's history still has its latest failure.
             self._failed.clear()
