@@ -258,7 +258,6 @@ class Core:
             return FetchFailure(refused.decision.detail, was_put_off=True)
         finally:
             self.end(own)
-        state.origin.attempt_ended(attempt, outcome)
         if isinstance(outcome, FetchFailure) and outcome.is_bad_certificate:
             return outcome._replace(trust=transport.trust)
         if isinstance(outcome, FetchFailure) and outcome.unresolved and self._resolved_name:

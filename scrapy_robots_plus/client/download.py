@@ -17,6 +17,7 @@ from requests.utils import get_auth_from_url
 from urllib3 import HTTPResponse
 from w3lib.http import basic_auth_header
 
+from ..core.fetch import make_attempt
 from ..core.interfaces import Clock
 from ..core.request import RequestState
 from ..core.rules.bodies import Reply, bounded_reply
@@ -130,10 +131,9 @@ class Downloader:
         timeout: float,
         clock: Clock,
     ) -> Outcome:
-        time_left, outcome = Timeout(timeout), None
-        while outcome is None:
-            if attempt.was_redirected and state.origin.redirect_gap:
-                await clock.sleep(state.origin.redirect_gap)
+        time_left = Timeout(timeout)
+
+        async def send() -> Reply | FetchFailure:
             terms = self._config.terms_of(site_of(attempt.url))
             if terms.hours and attempt.has_left_the_site and (closed := closure(terms.hours, None)):
                 return FetchFailure(f"a redirect elsewhere, where {closed.detail}")
@@ -141,12 +141,9 @@ class Downloader:
                 return FetchFailure(f"ROBOTS_PLUS_SITES excludes {without_query(attempt.url)}")
             headers = self._headers_for(attempt, state.agent, transport.headers)
             answer = await transport.get(attempt.url, headers, time_left)
-            if not isinstance(answer, Reply):
-                return attempt.with_target(
-                    answer or FetchFailure(f"no answer within {timeout:g} s")
-                )
-            outcome = attempt.receive(answer, time.time())
-        return outcome
+            return answer or FetchFailure(f"no answer within {timeout:g} s")
+
+        return await make_attempt(state.origin, attempt, send, clock)
 
     def get(self, url: str, headers: dict[str, str], timeout: Timeout) -> Answer:
         """Make a request over a connection of our own."""

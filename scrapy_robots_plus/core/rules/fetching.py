@@ -97,6 +97,11 @@ class Attempt:
         return site_of(self.url) != self._site
 
     @property
+    def takes_a_turn(self) -> bool:
+        """False only while the attempt asks a site for its own robots.txt."""
+        return self.has_left_the_site or not self.is_for_robots_txt
+
+    @property
     def headers(self) -> dict[str, str]:
         if not self._cookies:
             return self._validators()
@@ -105,7 +110,7 @@ class Attempt:
 
     def receive(self, reply: Reply, now: float) -> Outcome | None:
         status, headers = reply.status, reply.headers
-        failure = self.with_target(FetchFailure.from_answer(self.url, status, headers, now))
+        failure = FetchFailure.from_answer(self.url, status, headers, now)
         if (
             failure.is_challenge
             or failure.retry_after
@@ -145,9 +150,10 @@ class Attempt:
 
     def with_target(self, failure: FetchFailure) -> FetchFailure:
         """The failure, naming the URL that failed if redirects led there."""
-        if not self.was_redirected:
+        target = printable(without_query(self.url))
+        if not self.was_redirected or target in failure.cause:
             return failure
-        return failure._replace(cause=f"{failure.cause} at {printable(without_query(self.url))}")
+        return failure._replace(cause=f"{failure.cause} at {target}")
 
     def _keep_cookies(self, headers: Headers) -> None:
         if "set-cookie" in headers:

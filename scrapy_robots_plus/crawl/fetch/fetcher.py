@@ -14,6 +14,7 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
+from ...core.fetch import make_attempt
 from ...core.origin import Origin
 from ...core.rules.bodies import Reply
 from ...core.rules.failures import FetchFailure
@@ -57,50 +58,57 @@ class Fetcher:
             raise Closing
         if self._is_replay and (attempt.earlier or not attempt.is_for_robots_txt):
             return FetchFailure("HTTPCACHE_IGNORE_MISSING", is_users_no=True)
+        seconds_left, status = timeout, None
 
-        def count(name: str) -> None:
-            if attempt.is_for_robots_txt:
-                self._stats.inc_value(f"robotstxt/{name}")
-
-        count("request_count")
-        site, outcome, seconds_left = origin.site, None, timeout
-        try:
-            while outcome is None:
-                if attempt.was_redirected and origin.redirect_gap:
-                    await self._wakeups.sleep(origin.redirect_gap)
-                request, hop = self.requests.build(origin, attempt, waiting, seconds_left)
+        async def send() -> Reply | FetchFailure:
+            nonlocal seconds_left, status
+            request, hop = self.requests.build(origin, attempt, waiting, seconds_left)
+            try:
                 reply = await self._reply_to(request, hop, isinstance(attempt, HealthCheck))
-                if not attempt.has_left_the_site:
-                    self.resolver.answered(request, site.host)
-                    attempt.had_login |= has_login(request)
-                outcome = attempt.receive(reply, time.time())
-                seconds_left = max(seconds_left - (hop.seconds or 0), 0.1)
-        except Exception as error:
-            if self._wakeups.closing:
-                raise Closing from None
-            is_put_off = isinstance(error, PutOff)
-            is_paused = self._wakeups.now() < origin.host.gate.pauses.of_host.until
-            if is_put_off and attempt.is_for_robots_txt and (origin.closure or is_paused):
-                raise  # The site has not failed. It is asked again after its closure or pause.
-            if not isinstance(error, IgnoreRequest):
-                count(f"exception_count/{type(error)}")
-            failure = attempt.with_target(FetchFailure.from_error(error))
-            if isinstance(error, hooks.NAME_ERRORS) and not (
-                hop.via_proxy or attempt.has_left_the_site
-            ):
-                return failure._replace(unresolved=True, resolver_works=await self.resolver.works())
-            if is_put_off:
-                return failure._replace(was_put_off=True)
-            may_be_passing = isinstance(error, (*hooks.NETWORK_ERRORS, CloseSpider))
-            may_be_passing &= not isinstance(error, _FILE_ERRORS)
-            if hop.passed_middlewares or may_be_passing or self._wakeups.stops_at:
-                return failure
-            if not isinstance(error, IgnoreRequest):
-                self._log_own_error(error, hop)
-            return failure._replace(is_users_no=True)
-        count("response_count")
-        count(f"response_status_count/{reply.status}")
+            except Exception as error:
+                status = None
+                return await self._failure_from(error, origin, attempt, hop)
+            if not attempt.has_left_the_site:
+                self.resolver.answered(request, origin.site.host)
+                attempt.had_login |= has_login(request)
+            seconds_left, status = max(seconds_left - (hop.seconds or 0), 0.1), reply.status
+            return reply
+
+        self._count(attempt, "request_count")
+        outcome = await make_attempt(origin, attempt, send, self._wakeups)
+        if status:
+            self._count(attempt, "response_count")
+            self._count(attempt, f"response_status_count/{status}")
         return outcome
+
+    def _count(self, attempt: Attempt, name: str) -> None:
+        if attempt.is_for_robots_txt:
+            self._stats.inc_value(f"robotstxt/{name}")
+
+    async def _failure_from(
+        self, error: Exception, origin: Origin, attempt: Attempt, hop: Hop
+    ) -> FetchFailure:
+        """Tell whose fault an error is: the site's, the network's or a middleware's."""
+        if self._wakeups.closing:
+            raise Closing from None
+        failure = FetchFailure.from_error(error)
+        if isinstance(error, PutOff):
+            is_paused = self._wakeups.now() < origin.host.gate.pauses.of_host.until
+            if attempt.is_for_robots_txt and (origin.closure or is_paused):
+                raise error  # The site has not failed. It is asked again after that time.
+            return failure._replace(was_put_off=True)
+        if not isinstance(error, IgnoreRequest):
+            self._count(attempt, f"exception_count/{type(error)}")
+        is_sites_own_name = not (hop.via_proxy or attempt.has_left_the_site)
+        if isinstance(error, hooks.NAME_ERRORS) and is_sites_own_name:
+            return failure._replace(unresolved=True, resolver_works=await self.resolver.works())
+        may_be_passing = isinstance(error, (*hooks.NETWORK_ERRORS, CloseSpider))
+        may_be_passing &= not isinstance(error, _FILE_ERRORS)
+        if hop.passed_middlewares or may_be_passing or self._wakeups.stops_at:
+            return failure
+        if not isinstance(error, IgnoreRequest):
+            self._log_own_error(error, hop)
+        return failure._replace(is_users_no=True)
 
     def _log_own_error(self, error: Exception, hop: Hop) -> None:
         if type(error) not in self._logged_errors:

@@ -95,7 +95,6 @@ class Lookups:
         for extra in range(min(len(by_proxy), MAX_PROXIES)):
             request = by_proxy[(origin.failed_fetches + extra) % len(by_proxy)]
             outcome = await self._fetcher.fetch(origin, request, attempt := new_attempt(), timeout)
-            origin.attempt_ended(attempt, outcome)
             if attempt.is_for_robots_txt:
                 self._report_fetch(origin, outcome)
             is_retried_soon = attempt.is_for_robots_txt and not attempt.earlier

@@ -58,7 +58,7 @@ class Hop:
     url: str
     page: Request
     headers: dict[str, bytes]  # The attempt's own headers, such as validators.
-    takes_a_turn: bool  # False only for a site's own robots.txt.
+    takes_a_turn: bool
     is_foreign: bool  # The URL is on another site than the page's headers were meant for.
     earlier_failures: int
     timeout: float
@@ -105,7 +105,6 @@ class FetchRequests:
         own = {name: value.encode("latin-1", "replace") for name, value in attempt.headers.items()}
         is_foreign = site_of(attempt.url) != site_of(page.url)
         failures = origin.outage.attempts if origin.outage else 0
-        takes_a_turn = attempt.has_left_the_site or not attempt.is_for_robots_txt
         # A login form may end the session that it is sent.
         is_for_a_form = origin.has_had_rules and attempt.was_led_to_a_login_form
         is_anonymous = attempt.is_anonymous or is_for_a_form
@@ -113,7 +112,7 @@ class FetchRequests:
             attempt.url,
             page,
             own,
-            takes_a_turn,
+            attempt.takes_a_turn,
             is_foreign,
             failures,
             timeout,

@@ -79,10 +79,7 @@ class HealthChecks:
 
     async def _ask(self, origin: Origin, page: Request, timeout: float) -> Outcome:
         started_at = self._wakeups.now()
-        outcome = await self._fetcher.fetch(
-            origin, page, check := HealthCheck(origin.site), timeout
-        )
-        origin.attempt_ended(check, outcome)
+        outcome = await self._fetcher.fetch(origin, page, HealthCheck(origin.site), timeout)
         if isinstance(outcome, FetchFailure):
             self._sharing.pause_if_named(outcome)
         if outcome.status is not None:
