@@ -122,7 +122,8 @@ class Origin:
         if attempt.is_for_robots_txt and (is_served or not attempt.is_anonymous):
             self.had_login = attempt.had_login
         if isinstance(outcome, FetchedFile):
-            self.redirect_gap = 0
+            # Only an attempt that has got past a redirect shows that the gap is not needed.
+            self.redirect_gap = 0 if attempt.was_redirected else self.redirect_gap
         elif outcome.says_not_now and (attempt.was_redirected or self.redirect_gap):
             # The redirect may have used up what a rate limiter allows, and would do so each time.
             gap = max(3 * self.redirect_gap, outcome.retry_after or 0, 1)

@@ -229,11 +229,12 @@ def test_nor_does_one_of_tdmrep_json(sim):
     assert (crawl.pages, crawl.reasons) == ([site.url()], ["purpose"])
 
 
-def test_nor_does_it_hide_new_rules(sim):
+@pytest.mark.parametrize("settings", [{}, TRAINING], ids=["alone", "beside-tdmrep"])
+def test_nor_does_it_hide_new_rules(sim, settings):
     limiter = TokenBucket(2, 1, status=503)
     moved = limiter.before(redirect("/rules"))
     site = sim.site(["", moved], {"/rules": limiter.before(RULES)})
-    crawl = sim.start([site.url(), *busy(sim, 300)], ROBOTS_PLUS_CACHE_TTL=30)
+    crawl = sim.start([site.url(), *busy(sim, 300)], ROBOTS_PLUS_CACHE_TTL=30, **settings)
     for path in "/a", "/private":
         sim.run(100)
         add_to(crawl, [site.url(path)])
