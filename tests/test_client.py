@@ -23,13 +23,18 @@ from scrapy_robots_plus import (
 from scrapy_robots_plus.client import event_loop
 
 from .lab import RESET, Answer, eventually, redirect
-from .lab.answers import RULES, paced
+from .lab.answers import RESERVED, RULES, TDMREP, paced, pause
 from .lab.limiters import TokenBucket
 
 
 @pytest.fixture
 def site(lab):
     return lambda *answers: lab.site(*answers, host="127.0.0.1")
+
+
+def visit(client, url):
+    with client.turn(url):
+        requests.get(url)
 
 
 def test_the_plain_functions(site):
@@ -46,6 +51,49 @@ def test_a_redirect_that_uses_up_a_limit_does_not_close_the_site(site):
     with RobotsClient() as client, client.protect(requests.Session()) as session:
         assert session.get(served.url()).ok
         assert client.check(served.url("/private")).reason == "disallowed"
+
+
+def test_each_redirect_of_tdmrep_json_takes_a_turn(site):
+    served = site(paced(0.2), {TDMREP: redirect("/moved"), "/moved": RESERVED})
+    with RobotsClient(purposes=["ai-train"]) as client:
+        visit(client, served.url("/a"))
+    assert served.paths == [TDMREP, "/moved", "/a"]
+    assert min(served.gaps) >= 0.2
+
+
+@pytest.mark.parametrize("ask", [RobotsClient.check, visit])
+def test_a_redirect_of_robots_txt_takes_its_targets_turn(site, ask):
+    target = site(paced(0.3))
+    alias = site(redirect(target.url("/home")))
+    with RobotsClient() as client:
+        visit(client, target.url("/a"))
+        ask(client, alias.url())
+        visit(client, target.url("/b"))
+    assert target.paths == ["/a", "/home", "/b"]
+    assert min(target.gaps) >= 0.3
+
+
+def test_a_check_neither_waits_for_the_pause_of_a_redirects_target_nor_breaks_it(lab, site):
+    target = site(RULES, {"/a": pause(50)})
+    alias = lab.site(redirect(target.url("/home")), host="127.0.0.2")
+    with RobotsClient() as client:
+        with client.turn(url := target.url("/a")):
+            client.answered(url, 503, requests.get(url).headers)
+        assert client.check(alias.url()).reason == "unreachable"
+    assert target.paths == ["/a"]
+
+
+def test_a_turn_does_not_wait_for_ever_for_a_file_that_waits_for_it(site, monkeypatch):
+    monkeypatch.setattr("scrapy_robots_plus.client.core.LONGEST_BLOCK_SECONDS", 0.1)
+    first, second = site(paced(0.05)), site(paced(0.05), {TDMREP: RESERVED})
+
+    async def check_within_a_turn():
+        async with AsyncRobotsClient(purposes=["ai-train"]) as client, client.turn(first.url()):
+            return await asyncio.wait_for(client.check(second.url("/papers/1")), 20)
+
+    assert asyncio.run(check_within_a_turn()).reason == "purpose"
+    with RobotsClient(purposes=["ai-train"], store="private") as client, client.turn(first.url()):
+        assert client.check(second.url("/papers/1")).reason == "purpose"
 
 
 def test_a_failure_after_a_redirect_names_the_url_that_failed(site):
@@ -137,11 +185,6 @@ def test_it_outlives_its_store(lab, site, caplog):
             db.execute("DROP TABLE copies")
         assert not client.can_crawl(site(RULES).url("/private"))
     assert caplog.text.count("Going on from memory") == 1
-
-
-def visit(client, url):
-    with client.turn(url):
-        requests.get(url)
 
 
 def test_clients_on_one_store_fetch_once(site, store_url):

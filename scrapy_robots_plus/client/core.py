@@ -2,63 +2,43 @@
 
 import logging
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..core.denials import pause_advice
 from ..core.host import Host
-from ..core.interfaces import Budget, Clock, Limits, Store, StoreCalls, T
+from ..core.interfaces import Budget, Limits
 from ..core.lookup import Lookup, ending_lookup
 from ..core.pacing.answers import SEND, NotNow, Wait
 from ..core.patience import for_a_lone_request, for_a_verdict
 from ..core.replies import Replies, Sent
-from ..core.request import FetchState, RequestState, give_up
-from ..core.rules.failures import FetchFailure
-from ..core.rules.fetching import Attempt, Outcome
+from ..core.request import RequestState, give_up
 from ..core.rules.headers import by_name
 from ..core.rules.outages import Outage
 from ..core.rules.rules import Denial, Rules
 from ..core.sharing import NOTICE_SECONDS, Sharing
 from ..core.sites import Sites
-from ..core.waiting import Sleepers, Waiter, wait_until_allowed
+from ..core.waiting import Waiter, wait_until_allowed
 from ..features.budgets.schedule import closure
 from ..features.budgets.visit_times import VisitTimes
 from ..features.purposes.policy import PurposePolicy
 from ..robotstxt.text import printable
 from ..settings import Config
 from ..stores import Stores
-from ..urls import Site, address_of, is_dns_name, require_site, resolves
+from ..urls import Site, address_of, require_site
 from .decisions import CertificateRefused, Decision, RobotsRefused, explain
 from .download import Answer, Downloader, OwnFault, Timeout, Transport, login_in
+from .fetcher import Fetcher
+from .runtime import Runtime
 
 logger = logging.getLogger(__name__)
 
 WORTH_A_WARNING_SECONDS = 10.0
-
-
-class Runtime(Clock, Protocol):
-    """What the core needs of the program that it runs in: threads, or an event loop."""
-
-    sleepers: Sleepers
-    caller: Callable[[], object]  # Gives the current thread or task.
-
-    def calls_to(self, store: Store) -> StoreCalls: ...
-
-    async def wait(self, wait: Wait) -> None:
-        """Return at `wait.until`, or when its subject is woken."""
-
-    async def blocking(self, function: Callable[[], T]) -> T:
-        """Call a function that may block, while others use the core."""
-
-    async def see_through(self, work: Callable[[], Awaitable[None]]) -> None:
-        """Do or start work that others wait for too, so that no cancelling cuts it short."""
-
-    def keep_running(self, work: Callable[[], Awaitable[None]]) -> None:
-        """Start the background work, unless it is running."""
+LONGEST_BLOCK_SECONDS = 10.0
 
 
 class OwnLimit(Enum):
@@ -86,7 +66,7 @@ class Core:
         self.turns: dict[RequestState, object] = {}
         self.exchanges: dict[object, Any] = {}  # The exchange that each thread or task is in.
         self._warned_of: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
-        self._resolved_name: str | None = None
+        self._fetcher = Fetcher(self.sites, runtime, downloader, self.take_turn, self.end)
         self._visit_times = VisitTimes()
 
     @property
@@ -167,7 +147,8 @@ class Core:
         """Unless this raises, as with RobotsRefused, the caller must end the request."""
         self.runtime.keep_running(self._watch)
         host = state.origin.host
-        if host.gate.turn and self.turns.get(host.gate.turn) == self.runtime.caller():
+        is_nested = host.gate.turn and self.turns.get(host.gate.turn) == self.runtime.caller()
+        if is_nested and not state.is_exempt:
             raise RuntimeError(f"this thread or task already has the turn for {host.name}")
         if state.decide(now := self.runtime.now()) is SEND and host.gate.in_flight < most_in_flight:
             state.started(now, transport.proxy)
@@ -182,6 +163,9 @@ class Core:
             while answer := await wait_until_allowed(self.sharing, state, waiter, needs_turn=True):
                 if isinstance(answer, Denial):
                     raise self._refusal(state, answer)
+                if not answer.is_suspension and state.is_exempt:
+                    state.origin.host.gate.leave(state)  # A `turn` block has kept it too long.
+                    break
                 give_up([state])
         except BaseException:
             self.end(state)
@@ -210,8 +194,9 @@ class Core:
             with ending_lookup(self.sites, state.origin, self.runtime):
                 if state.origin.needs_address:
                     await self.sharing.place(state.origin, transport.proxy, self._address_of)
+                fetch = partial(self._fetcher.fetch, state, transport)
                 try:
-                    await Lookup(self.sharing, state, partial(self._fetch, state, transport)).run()
+                    await Lookup(self.sharing, state, fetch).run()
                 except OwnFault as fault:
                     faults.extend([] if fault.is_passing else [fault])
 
@@ -240,32 +225,6 @@ class Core:
         is_for_certificate = outage and outage.last and outage.last.is_bad_certificate
         kind = CertificateRefused if is_for_certificate else RobotsRefused
         return kind(self._explain(state)._replace(allowed=False, **denial._asdict()))
-
-    async def _fetch(
-        self,
-        state: RequestState,
-        transport: Transport,
-        new_attempt: Callable[[], Attempt],
-        timeout: float,
-    ) -> Outcome:
-        attempt, site = new_attempt(), state.origin.site
-        own = FetchState(state.origin, state.agent, attempt.url)
-        try:
-            if not attempt.is_for_robots_txt:
-                await self.take_turn(own, transport)
-            outcome = await self.downloader.fetch(transport, attempt, state, timeout, self.runtime)
-        except RobotsRefused as refused:
-            return FetchFailure(refused.decision.detail, was_put_off=True)
-        finally:
-            self.end(own)
-        if isinstance(outcome, FetchFailure) and outcome.is_bad_certificate:
-            return outcome._replace(trust=transport.trust)
-        if isinstance(outcome, FetchFailure) and outcome.unresolved and self._resolved_name:
-            works = await self.runtime.blocking(partial(resolves, self._resolved_name))
-            return outcome._replace(resolver_works=works)
-        if outcome.status and is_dns_name(site.host):
-            self._resolved_name = site.host
-        return outcome
 
     async def _watch(self) -> None:
         """Keeps up with other processes, and with edits of the terms."""
@@ -333,6 +292,8 @@ class _InClient(Waiter):
     def gives_up_at(self, state: RequestState, wait: Wait, now: float) -> float:
         if self._outage_to_retry(state, wait):
             return math.inf
+        if state.is_exempt and not wait.is_suspension:
+            return self._end_of_wait_for_a_block(state, now)
         if not state.is_patient:
             return for_a_verdict(state, wait, now)
         if (latest := for_a_lone_request(self._core.replies, state, wait, now)) > now:
@@ -343,6 +304,12 @@ class _InClient(Waiter):
         host = state.origin.host
         is_full = host.gate.in_flight >= self._most_in_flight
         return Wait(OwnLimit.ROOM, room_at(host)) if is_full else None
+
+    def _end_of_wait_for_a_block(self, fetch: RequestState, now: float) -> float:
+        """A `turn` block may itself wait for this file, so it holds the file up only so long."""
+        turn = fetch.origin.host.gate.turn
+        held_since: float = turn.started_at if turn in self._core.turns else now
+        return held_since + fetch.delay + LONGEST_BLOCK_SECONDS
 
     def _outage_to_retry(self, state: RequestState, wait: Wait) -> Outage | None:
         """An outage for a certificate that this request may accept, as with another `verify`."""

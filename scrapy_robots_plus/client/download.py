@@ -1,4 +1,4 @@
-"""Makes one attempt at a robots.txt without Scrapy, over any library's `Transport`."""
+"""Sends one request for a file of rules without Scrapy, over any library's `Transport`."""
 
 import re
 import socket
@@ -17,17 +17,13 @@ from requests.utils import get_auth_from_url
 from urllib3 import HTTPResponse
 from w3lib.http import basic_auth_header
 
-from ..core.fetch import make_attempt
-from ..core.interfaces import Clock
-from ..core.request import RequestState
 from ..core.rules.bodies import Reply, bounded_reply
 from ..core.rules.failures import FetchFailure
-from ..core.rules.fetching import Attempt, Outcome
+from ..core.rules.fetching import Attempt
 from ..core.rules.headers import by_name, joined_cookies, may_be_a_login, may_be_copied
-from ..features.budgets.schedule import closure
 from ..features.signing.loading import new_signer
 from ..settings import Config
-from ..urls import Site, site_of, without_query
+from ..urls import Site, site_of
 
 # Any other header of the client's may be a credential.
 _FOR_ANY_SITE = re.compile(r"accept(-.*)?|from|user-agent|cache-control|dnt|sec-.*", re.IGNORECASE)
@@ -123,27 +119,11 @@ class Downloader:
         }
         self.first_site: Site | None = None  # Only the first site gets all of `headers`.
 
-    async def fetch(
-        self,
-        transport: Transport,
-        attempt: Attempt,
-        state: RequestState,
-        timeout: float,
-        clock: Clock,
-    ) -> Outcome:
-        time_left = Timeout(timeout)
-
-        async def send() -> Reply | FetchFailure:
-            terms = self._config.terms_of(site_of(attempt.url))
-            if terms.hours and attempt.has_left_the_site and (closed := closure(terms.hours, None)):
-                return FetchFailure(f"a redirect elsewhere, where {closed.detail}")
-            if terms.excludes_fetch(attempt.url):
-                return FetchFailure(f"ROBOTS_PLUS_SITES excludes {without_query(attempt.url)}")
-            headers = self._headers_for(attempt, state.agent, transport.headers)
-            answer = await transport.get(attempt.url, headers, time_left)
-            return answer or FetchFailure(f"no answer within {timeout:g} s")
-
-        return await make_attempt(state.origin, attempt, send, clock)
+    async def send(
+        self, transport: Transport, attempt: Attempt, agent: str, timeout: Timeout
+    ) -> Answer:
+        headers = self._headers_for(attempt, agent, transport.headers)
+        return await transport.get(attempt.url, headers, timeout)
 
     def get(self, url: str, headers: dict[str, str], timeout: Timeout) -> Answer:
         """Make a request over a connection of our own."""

@@ -322,6 +322,12 @@ class FetchState(RequestState):
         return None if closure and is_for_robots_txt and not closure.covers_robots_txt else closure
 
 
+def fetch_needs_turn(origin: Origin, url: str, now: float) -> bool:
+    """A redirect to a robots.txt needs a turn only on a site with a delay, a pause or hours."""
+    is_paused = now < origin.host.gate.pauses.of_host.until
+    return bool(origin.delay or is_paused or origin.terms.hours) or not url.endswith("/robots.txt")
+
+
 def give_up(states: Collection[RequestState]) -> None:
     """The wait has timed out. Deny these requests until their site recovers.
 

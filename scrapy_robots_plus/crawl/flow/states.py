@@ -8,7 +8,7 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 
 from ...core.pacing.answers import NotNow
-from ...core.request import FetchState, RequestState
+from ...core.request import FetchState, RequestState, fetch_needs_turn
 from ...core.rules.rules import Denial, exclusion
 from ...core.sharing import Sharing
 from ...urls import site_of, without_query
@@ -117,21 +117,18 @@ class States:
         return error
 
     def _begin_fetch(self, download: Download, agent: str) -> RequestState | None:
-        """A fetch gets a state, and so waits, only on a site with a delay, a pause or hours."""
+        """A state for a fetch, if it needs a turn."""
         request, download.state = download.request, None
         hop, site = hop_of(request), site_of(request.url)
-        origin = self._sites.origins.get(site) if site and hop.takes_a_turn else None
-        has_hours = bool(site and hop.takes_a_turn and self._config.terms_of(site).hours)
-        if site and has_hours:
-            origin = self._sites.origin(site)
-        if origin is None:
+        if not (site and hop.takes_a_turn):
+            return None
+        has_hours = self._config.terms_of(site).hours
+        origin = self._sites.origin(site) if has_hours else self._sites.origins.get(site)
+        if not (origin and fetch_needs_turn(origin, request.url, self._sharing.clock.now())):
             return None
         turn = origin.host.gate.turn
         if turn and turn.loads_others and turn.request() is hop.page:
             return None  # The page that has the turn waits for this file, so it shares its turn.
-        is_paced = origin.delay or self._sharing.clock.now() < origin.host.gate.pauses.of_host.until
-        if request.url.endswith("/robots.txt") and not (is_paced or has_hours):
-            return None
         download.state = request_states[request] = FetchState(
             origin, agent, request.url, ref(request)
         )
