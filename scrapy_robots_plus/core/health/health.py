@@ -11,13 +11,13 @@ from functools import partial
 
 from .attempts import LAST_FAILED, Attempt, Failure, History, Probe, Retry
 from .checks import CheckResult, RobotsChecks
-from .evidence import FIRST_RUN, LONG_RUN, Evidence
+from .evidence import Evidence
 from .learned_pace import LearnedPace
 from .pace import FIRST_WAIT_IN_A_BAN, LONGEST_DELAY, LONGEST_SILENCE, Backoff
 from .pages import MOST_FAILED_RUNS, FailedPages
 from .patience import SCRIPTS_SHORTEST_WAIT, SECONDS_PER_REQUEST, Patience
 from .probing import SAMPLE_SIZE, Probing
-from .quiet_retry import QuietRetry
+from .rest import Rest
 
 ENOUGH_FOR_A_JOB = 10  # After a guess, a job keeps a host's requests only if there are this many.
 LONE_GROWTH = 4  # A lone request has few sends, so the waits between them grow faster.
@@ -36,8 +36,7 @@ class Health:
         self._evidence, self._pages = Evidence(), FailedPages(last_served_at)
         self._patience = Patience(max_pause, is_script)
         self._probe: Probe | None = None
-        self._quiet = QuietRetry()
-        self._fair_retry_at = -math.inf
+        self._rest = Rest()
         self._has_retried_in_vain = False  # The retry that follows a recovery has failed.
         self._started_at = -math.inf
         # The usual gap between two starts. A shorter wait would not slow the crawl.
@@ -63,15 +62,15 @@ class Health:
     def next_start(self) -> float:
         is_sampling = self.probing is not None and self.probing.is_sampling
         if not self.backoff:
-            return self._quiet.until
+            return self._rest.until
         if is_sampling:
             return self._started_at + self.backoff.pace
-        return max(self.backoff.next_start, self._fair_retry_at, self._quiet.until)
+        return max(self.backoff.next_start, self._rest.until)
 
     @property
     def orders_requests(self) -> bool:
-        is_quiet = self._started_at < self._quiet.until
-        return bool(self.probing or self._probe or self.checks.is_running or is_quiet)
+        is_resting = self._started_at < self._rest.until
+        return bool(self.probing or self._probe or self.checks.is_running or is_resting)
 
     @property
     def is_guessing(self) -> bool:
@@ -99,7 +98,7 @@ class Health:
 
     def goes_alone(self, probe: Probe | None, is_last_try: bool) -> bool:
         """Whether other requests wait for this one's answer."""
-        if self.probing or (is_last_try and self._quiet.awaits_a_retry):
+        if self.probing or (is_last_try and self._rest.awaits_a_last_try):
             return True
         is_first_test = _is_untried(probe) and not self._evidence.shows_broken_sections
         return not self._is_script and (is_first_test or self.waits_to_go_alone(is_last_try))
@@ -111,16 +110,10 @@ class Health:
 
     def puts_off_last_try(self, history: History, now: float) -> bool:
         """Begin a rest, if an unseen limiter could refuse this try and others too."""
-        pages, has_a_limiter = self._pages, self._evidence.shows_a_limiter
-        # A flaky host would serve the retry by chance, so several retries must have failed first.
-        seem_broken = pages.retries_in_vain >= FIRST_RUN and not self._retries_help
-        longest_run = max(history.sends, pages.retries_in_vain)
-        is_more_than_noise = longest_run >= LONG_RUN and not has_a_limiter
-        # Other names would go on using a limit that this host shares with them.
-        can_rest = not (self._is_script or pages.do_retries_help_others)
-        if not (can_rest and (seem_broken or is_more_than_noise)):
+        pages, rest = self._pages, self._rest
+        if self._is_script or not pages.may_hide_a_limiter(history, self._evidence.shows_a_limiter):
             return False
-        if not self._quiet.begin_if_due(pages.count, pages.served_count, self._started_at):
+        if not rest.begin_before_last_tries(pages.count, pages.served_count, self._started_at):
             return False
         self.pace.change(Backoff.forget_recovery, now)  # The rest is no part of a limiter's pace.
         return True
@@ -131,7 +124,7 @@ class Health:
         if self._started_at > self._changed_at and not (self.probing or probe):
             self._gap = now - self._started_at
         self._started_at = now
-        self._quiet.started(history)
+        self._rest.started(history)
         if self.probing or probe is self._probe:
             self._probe = None
         if self.backoff:
@@ -147,7 +140,7 @@ class Health:
         self._pages.served(started_at, history)
         self.checks.page_served(started_at)
         self._evidence.granted(is_cured)
-        if self._quiet.served(history):
+        if self._rest.served(history):
             self._evidence.limiter_found()
         if started_at < self._changed_at:
             self._evidence.late_page_served(is_host_failing=self.probing is not None)
@@ -158,7 +151,7 @@ class Health:
             is_cheap = self.probing.failure is Failure.TOO_MANY and not self._has_retried_in_vain
             self._recover(started_at, now)
             if is_in_doubt and not (is_cheap or self._is_script):
-                self._give_retry_a_fair_test(unserved_seconds, now)
+                self._rest_before_first_retry(unserved_seconds, now)
         else:
             self._evidence.served(is_probe=_is_untried(probe))
             self._failed_in_a_row.clear()
@@ -174,9 +167,9 @@ class Health:
         """
         history = attempt.history
         self._examine(attempt, waiting)
-        had_fair_test = attempt.probe is LAST_FAILED and self._fair_retry_at >= self._changed_at
+        follows_a_rest = attempt.probe is LAST_FAILED and self._rest.until >= self._changed_at
         self._has_retried_in_vain |= attempt.probe is LAST_FAILED and not self.probing
-        if had_fair_test and attempt.seems_broken and not self.probing:
+        if follows_a_rest and attempt.seems_broken and not self.probing:
             self._waited_in_vain(now)
 
         if attempt.failure is Failure.LONG_PAUSE:
@@ -384,14 +377,14 @@ class Health:
         if was_noise or (is_too_slow_for_a_guess and not self.pace.is_shared):
             self.pace.change(Backoff.forget_pace, now)
 
-    def _give_retry_a_fair_test(self, unserved_seconds: float, now: float) -> None:
+    def _rest_before_first_retry(self, unserved_seconds: float, now: float) -> None:
         """Delay the first retry, since a limiter may have just granted its only request."""
         longest = LONGEST_DELAY if self._evidence.waits_in_vain else LONGEST_BEFORE_FIRST_RETRY
         seconds = min(
             1.5 * min(unserved_seconds, self._patience.last_wait + LONGEST_OWN_GAP), longest
         )
         seconds = min(seconds, self._patience.for_a_guess(self._at_stake))
-        self._fair_retry_at = now + seconds
+        self._rest.begin(now + seconds)
         self._patience.delayed(seconds)
 
     def _end_probing(self, now: float) -> None:

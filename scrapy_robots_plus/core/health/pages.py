@@ -3,6 +3,7 @@
 from collections import Counter
 
 from .attempts import Attempt, Failure, History
+from .evidence import LONG_RUN
 from .neighbours import Neighbours
 
 MOST_REMEMBERED = 100_000
@@ -10,6 +11,7 @@ MOST_FAILED_RUNS = 3
 LEAST_CURED, PAGES_PER_CURE = 3, 50
 FEW_FAILED, EARLY_PAGES_PER_CURE = 20, 10
 MOST_NOT_CURED = 30  # After this many failed retries in a row, retries have stopped helping.
+ENOUGH_NOT_CURED = 3
 ENOUGH_FAILED_ALONE = 3
 ENOUGH_FAILED_ONCE = 3
 
@@ -36,16 +38,11 @@ class FailedPages:
         self._failed_once, self._has_new_failure, self._last_status = 0, False, 0
         self._neighbours: dict[int, Neighbours] = {}  # The other names at this address, by status.
         # Whether retries were helping those names at this host's latest failure.
-        self.do_retries_help_others = False
+        self._do_retries_help_others = False
 
     @property
     def count(self) -> int:
         return len(self._failed)
-
-    @property
-    def retries_in_vain(self) -> int:
-        """How many retries have failed since one was last served."""
-        return self._not_cured.total()
 
     @property
     def last_try_goes_alone(self) -> bool:
@@ -69,8 +66,16 @@ class FailedPages:
         have_few_failed = self.count < FEW_FAILED
         is_good_start = have_few_failed and cured * EARLY_PAGES_PER_CURE > self.served_count
         is_enough = cured >= self._enough_cured or is_good_start or (shows_a_limiter and cured > 0)
-        goes_by_others = self.do_retries_help_others and self.served_count < PAGES_PER_CURE
+        goes_by_others = self._do_retries_help_others and self.served_count < PAGES_PER_CURE
         return (is_enough or goes_by_others) and not_cured < MOST_NOT_CURED
+
+    def may_hide_a_limiter(self, history: History, shows_a_limiter: bool) -> bool:
+        """Whether a limiter that no host knows of yet may be what refuses the retries."""
+        retries_in_vain = self._not_cured.total()
+        # A flaky host would serve a retry by chance, so several retries must have failed first.
+        seem_broken = retries_in_vain >= ENOUGH_NOT_CURED and not self.retries_help(shows_a_limiter)
+        is_more_than_noise = max(history.sends, retries_in_vain) >= LONG_RUN and not shows_a_limiter
+        return (seem_broken or is_more_than_noise) and not self._do_retries_help_others
 
     def seems_broken(self, attempt: Attempt, shows_a_limiter: bool) -> bool:
         # Another worker may have seen the first failure.
@@ -97,10 +102,10 @@ class FailedPages:
         if history.has_failed_in_this_run or attempt.status != self._last_status:
             self._failed_once = 0
         self._last_status = attempt.status
-        self.do_retries_help_others = False
+        self._do_retries_help_others = False
         if neighbours := attempt.neighbours:
             self._neighbours[attempt.status] = neighbours
-            self.do_retries_help_others = neighbours.retries_help_others(self, attempt.started_at)
+            self._do_retries_help_others = neighbours.retries_help_others(self, attempt.started_at)
         if self.count >= MOST_REMEMBERED:
             # Little is lost, since each request's history still has its latest failure.
             self._failed.clear()
