@@ -23,6 +23,7 @@ from ...crawl import wiring
 from ...crawl.common.history import HISTORY, priority_as_probe
 from ...crawl.common.messages import request_states
 from ...crawl.compat import hooks
+from ...crawl.compat.patches import around
 from ...crawl.flow.backlog import AHEAD, MOST_AHEAD
 from ...crawl.flow.download import Download, Waiting
 from ...crawl.interfaces import Observer, observers_of
@@ -31,7 +32,6 @@ from ...settings import SettingError
 from ...signals import request_denied
 from ...urls import Site, site_of
 from ..redis_store.connection import Connection
-from . import patches
 from .redis_queue import Fleet, Offer, RedisQueue, Wanted
 from .redis_requests import RemoteQueue, Serialiser, key_of, name_of
 from .redis_worker import Worker
@@ -99,7 +99,8 @@ class PoliteRedisQueue(Observer):
         observers_of(crawler).append(self)
         self._rows = SiteRows.of(crawler)
         self._rows.count_stored = self._count_by_site
-        patches.around_scheduler_close(self._engine, self._close)
+        # scrapy-redis tells its queue nothing when it closes.
+        around(hooks.scheduler_of(self._engine), "close", self._close)
 
     def __len__(self) -> int:
         """Claims count too, so that no worker closes while another may yet find more requests."""

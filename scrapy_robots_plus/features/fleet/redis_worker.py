@@ -15,11 +15,11 @@ from scrapy_redis.dupefilter import RFPDupeFilter
 from ...core.stores.base import StoreError
 from ...crawl.common.messages import OWN_DONT_FILTER
 from ...crawl.compat import hooks
+from ...crawl.compat.patches import around
 from ...crawl.flow.capacity import Capacity
 from ..jobs.ledger import Ledger
 from ..jobs.unbuilt import Saved
 from ..redis_store.connection import ERRORS, follow_primary
-from . import patches
 from .redis_queue import (
     BATCH,
     WORKER_SECONDS,
@@ -62,9 +62,9 @@ class Worker(Ledger[bytes]):
         self._idle_since = math.inf
         self._unsent: deque[Callable[[], object]] = deque()
         self._retry_at = self._reconcile_at = self._back_at = -math.inf
-        engine = hooks.engine_of(crawler)
-        self._scheduler: Any = hooks.scheduler_of(engine)
-        patches.around_enqueue(engine, self._enqueue)
+        self._scheduler: Any = hooks.scheduler_of(hooks.engine_of(crawler))
+        # scrapy-redis would lose a request whenever Redis is away.
+        around(self._scheduler, "enqueue_request", self._enqueue)
         crawler.signals.connect(_let_retry_past_filter, signals.request_scheduled)
 
     def call(self, call: Callable[..., T], *arguments: Any) -> T | None:
@@ -246,7 +246,7 @@ class Worker(Ledger[bytes]):
         """Filter and queue in one step. In scrapy-redis a kill may come between the two."""
         self._has_filter, dupefilter = True, self._scheduler.df
         if type(dupefilter).request_seen is RFPDupeFilter.request_seen:
-            patches.replace_request_seen(dupefilter, self._has_seen)
+            dupefilter.request_seen = self._has_seen
 
     def _has_seen(self, request: Request) -> bool:
         seen = Seen(self._scheduler.df.key, self._scheduler.df.request_fingerprint(request))

@@ -17,11 +17,11 @@ from ...crawl.common.media import MEDIA
 from ...crawl.common.messages import HOP, Agents, config_of, remove_body_file, request_states
 from ...crawl.common.pages import current_page, follow_items
 from ...crawl.compat import hooks
+from ...crawl.compat.patches import around
 from ...crawl.interfaces import observers_of
 from ...crawl.reports.denials import Denials, RobotsDenied
 from ...robotstxt.text import printable
 from ...urls import Site, site_of
-from . import patches
 from .directives import Directives, of_an_image
 from .labels import Preference, first_refusal
 from .pages import get_directives, header_directives, is_for_crawlers, is_image
@@ -115,13 +115,14 @@ class Enforcement(hooks.OnePerCrawl):
     def install(self) -> None:
         engine = hooks.engine_of(self._crawler)
         if not hooks.is_interactive(self._crawler):  # The shell is there to look at any page.
-            patches.around_download(engine, self._download)
+            # No spider middleware sees what download_async returns.
+            around(engine, "download_async", self._download)
             self._crawler.signals.connect(self._refuse_link_of_awaited, signals.request_scheduled)
         pipelines = hooks.pipelines(engine)
         if images := [one for one in pipelines if isinstance(one, ImagesPipeline)]:
             follow_items(self._crawler)
-            for pipeline in images:
-                patches.around_media_requests(pipeline, self._image_requests)
+            for pipeline in images:  # The user's own would otherwise have to derive from ours.
+                around(pipeline, "get_media_requests", self._image_requests)
 
     async def _download(self, download: hooks.Send, request: Request) -> Response:
         page, is_a_page = current_page(), MEDIA not in request.meta and HOP not in request.meta
