@@ -40,10 +40,7 @@ class Progress:
         if interval := crawler.settings.getfloat("LOGSTATS_INTERVAL"):
             self._loop = create_looping_call(self._log_line)
             self._loop.start(interval, now=False)
-            crawler.signals.connect(self._stop, signals.spider_closed)
-
-    def _stop(self) -> None:
-        self._loop.stop()
+            crawler.signals.connect(self._loop.stop, signals.spider_closed)
 
     def _log_line(self) -> None:
         rows = SiteRows.of(self._crawler).all()

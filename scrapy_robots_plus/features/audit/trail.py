@@ -251,8 +251,7 @@ class Trail(Observer):
         left = hooks.stats_of(self._crawler).get_value("robots_plus/left", 0)
         # The digest covers this line too, as it stands without the digest and the signature.
         end = json.loads(self._line("end", {"finish_reason": reason, "left": left}))
-        signer = self._signer
-        seal = signer.seal(self._digest.digest()) if signer else {}
+        seal = self._signer.seal(self._digest.digest()) if self._signer else {}
         self._append(f"{_encode({**end, 'digest': self._digest.hexdigest(), **seal})}\n".encode())
         while self._files:
             with suppress(OSError):
