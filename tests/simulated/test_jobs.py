@@ -177,6 +177,15 @@ def test_a_priority_of_a_class_of_the_users(sim):
     assert len(sim.crawl(JOBDIR=job, **HURRY).pages) == 2
 
 
+def test_priorities_of_any_size_are_kept_in_order(sim):
+    site, job = sim.site(paced(600)), str(sim.folder / "job")
+    priorities = {"/first": 10**30, "/low": -(2**63), "/usual": 0, "/high": 2**63 + 1}
+    requests = [{"url": site.url(path), "priority": one} for path, one in priorities.items()]
+    sim.crawl(requests, JOBDIR=job)
+    sim.crawl(JOBDIR=job, **HURRY)
+    assert site.paths == ["/first", "/high", "/usual", "/low"]
+
+
 class OwnQueue(squeues.PickleFifoDiskQueue):
     pass
 

@@ -20,7 +20,7 @@ from ...crawl.compat import hooks
 from ...crawl.queue.site_queue import Priority, QueueKey, SiteQueue, shared_priority
 from ...urls import site_of
 from .earlier_starts import EarlierStarts
-from .job_file import UNREADABLE, JobError, JobFile, Row, move_aside
+from .job_file import LARGEST_RANK, UNREADABLE, JobError, JobFile, Row, move_aside
 from .patches import queue_folder
 from .scrapy_files import CRASHED_NAME_LENGTH, ScrapyFiles
 from .unbuilt import Saved, outline_of
@@ -269,7 +269,8 @@ class Job(hooks.OnePerCrawl):
         key = QueueKey.of(saved["url"], saved["meta"])
         is_start = self._files.has_start_queues and bool(saved["meta"].get("is_start_request"))
         origin = key.site.origin if key.site else None
-        return Row(next(self._ids), origin, str(key.slot), -saved["priority"], is_start, data), key
+        rank = min(max(-saved["priority"], -LARGEST_RANK), LARGEST_RANK)
+        return Row(next(self._ids), origin, str(key.slot), rank, is_start, data), key
 
     def _enqueue(
         self, id: int, key: QueueKey, rank: int, is_start: bool, request: Request | None = None

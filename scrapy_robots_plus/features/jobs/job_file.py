@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 FILE_NAME = "robots_plus.queue.sqlite3"
 UNREADABLE = "requests.unreadable"
 FORMAT_VERSION = 3  # Version 1 is Scrapy's own layout, which a stopped job still has.
+LARGEST_RANK = 2**63 - 1  # SQLite has no larger integer.
 
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
