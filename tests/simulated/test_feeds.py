@@ -243,8 +243,11 @@ ESCAPED = {"escapechar": "\\", "doublequote": False}
         (b"'a\"'\nb\n", b"'c", {"quotechar": "'", "lineterminator": "\n"}),
         (b'a\r\n"' + b"b" * 200_000 + b'\n"\r\n', b"c", {}),
         (b"a\r\nanother program's line\n", b"", {}),
+        (b"another\rprogram's\rlines\r", b"", {}),
+        (b"a\r", b"", {"lineterminator": "\r"}),
+        (b"a;b;", b"", {"lineterminator": ";"}),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_only_a_torn_row_is_removed(tmp_path, sound, torn, options):
     (tmp_path / "feed").write_bytes(sound + torn)

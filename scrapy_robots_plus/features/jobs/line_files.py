@@ -91,9 +91,9 @@ def _dialect_of(options: Mapping[str, Any]) -> Any:
 
 def remove_torn_csv_row(path: Path, options: Mapping[str, Any]) -> None:
     """A row may have several lines, so the file is read in the dialect that it is written in."""
-    if not path.is_file():
-        return
     line_end, dialect = line_end_of_csv(options), _dialect_of(options)
+    if not (path.is_file() and line_end.endswith(b"\n")):  # The reader needs a line feed.
+        return
     # Under QUOTE_NONNUMERIC the reader would fail on a field that is no number.
     quoting: Any = csv.QUOTE_NONE if dialect.quoting == csv.QUOTE_NONE else csv.QUOTE_MINIMAL
     start, size, is_open = 0, 0, False
@@ -109,7 +109,7 @@ def remove_torn_csv_row(path: Path, options: Mapping[str, Any]) -> None:
             size = file.tell()
         file.seek(start)
         last = file.read()
-    if last and b"\n" not in last:
+    if len(last.splitlines()) == 1 and not last.endswith(b"\n"):
         _remove_end(path, size, last)
     elif is_open:
         # The open quote may be another program's, with sound rows after it. So close it, and remove
