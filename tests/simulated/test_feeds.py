@@ -191,6 +191,24 @@ def test_a_feed_that_cannot_be_opened_loses_no_item(sim, options):
     assert urls_in(sim.folder, options) == set(site.urls(3))
 
 
+@pytest.mark.filterwarnings("ignore")  # Scrapy leaves a file open that it could not start.
+@pytest.mark.parametrize(
+    ("options", "mistake"),
+    [
+        ({"format": "jsonlines"}, {"encoding": "utf-9"}),
+        ({"format": "json", "batch_item_count": 2}, {"encoding": "utf-9"}),
+        ({"format": "csv"}, {"item_export_kwargs": {"delimiter": "tab"}}),
+    ],
+)
+def test_a_mistake_in_a_feeds_options_loses_no_item(sim, options, mistake):
+    site = sim.site(paced(1))
+    assert start(sim, sim.folder, options | mistake, site.urls(5)).finish().reason != "finished"
+    assert "Cannot write the feed" in sim.log
+    forget_tracebacks(sim)
+    start(sim, sim.folder, options).finish()
+    assert urls_in(sim.folder, options) == set(site.urls(5))
+
+
 class FailingStorage(FileFeedStorage):
     def store(self, file):
         file.close()

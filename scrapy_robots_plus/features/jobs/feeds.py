@@ -103,8 +103,8 @@ class Feeds:
         patches.after_store(slot.storage, partial(self._stored, batch))
         self._own.watch(slot)
         if batch.safety is Safety.WRITTEN:
-            line_end, on_error = _line_end(slot), partial(self._fail, batch)
-            patches.after_open(slot.storage, lambda file: LineFile(file, line_end, on_error))
+            on_error = partial(self._fail, batch)
+            patches.after_open(slot.storage, lambda file: LineFile(file, _line_end(slot), on_error))
 
     def _safety_of(self, slot: FeedSlot) -> Safety:
         """A subclass may do anything with its file, so only Scrapy's own classes count as plain."""
@@ -144,10 +144,12 @@ class Feeds:
         """No error is raised, since Scrapy would then leave its other feeds half updated."""
         try:
             yield
-        except OSError as error:
-            self._fail(batch, error)
-        except Exception:
-            logger.exception("An item cannot be serialised for the feed %s.", batch.name)
+        except Exception as error:
+            is_unknown_encoding = type(error) is LookupError
+            if isinstance(error, OSError) or is_unknown_encoding:
+                self._fail(batch, error)
+            else:
+                logger.exception("An item cannot be serialised for the feed %s.", batch.name)
 
     def _hold_page_if_needed(self, batch: Batch) -> None:
         if not batch.holds_requests or (page := current_page()) is None:
@@ -206,8 +208,9 @@ def _line_end(slot: FeedSlot) -> bytes | None:
 
 def _remove_torn_record(slot: FeedSlot) -> None:
     assert isinstance(slot.storage, FileFeedStorage)
-    path, line_end = Path(slot.storage.path), _line_end(slot)
-    with suppress(OSError):  # The first item will show what is wrong with the file.
+    # The first item will show what is wrong with the file, or with the feed's options.
+    with suppress(OSError, LookupError, TypeError, ValueError):
+        path, line_end = Path(slot.storage.path), _line_end(slot)
         if line_end and slot.exporters[slot.format] is JsonLinesItemExporter:
             remove_torn_json_line(path)
         elif line_end:
