@@ -369,3 +369,12 @@ def test_a_job_appends_to_the_feed_that_it_created(sim, mode, end):
     assert start(sim, folder, options, FEED_MODE=mode).finish().reason == "finished"
     assert urls_in(folder, options) == set(site.urls(PAGES))
     assert "would lose items" not in sim.log
+
+
+@pytest.mark.parametrize("kind", [str, Path])
+def test_a_job_overwrites_a_feed_if_told_to(sim, kind):
+    site, feed = sim.site(RULES), sim.folder / "the items"
+    feeds = {kind(feed): {"format": "jsonlines", "overwrite": True}}
+    for url in site.urls(2):
+        start(sim, sim.folder, {}, [url], FEEDS=feeds).finish()
+    assert [item["url"] for item in lines(feed.read_bytes())] == site.urls(2)[1:]

@@ -20,9 +20,10 @@ class OwnFeeds:
         self._lines: set[str] = set()
         # The feeds that the user wants overwritten, as with -O.
         self._overwritten = {
-            str(uri.absolute() if isinstance(uri, Path) else uri)
+            spelling
             for uri, options in settings.getdict("FEEDS").items()
             if options.get("overwrite") or options.get("mode") == "overwrite"
+            for spelling in _spellings_of(uri)
         }
         if self._record:
             with suppress(FileNotFoundError):
@@ -53,6 +54,11 @@ def would_be_refused(slot: FeedSlot) -> bool:
     storage = slot.storage
     is_to_be_created = isinstance(storage, FileFeedStorage) and storage.write_mode == "xb"
     return is_to_be_created and Path(getattr(storage, "path", "")).exists()
+
+
+def _spellings_of(uri: object) -> list[str]:
+    """Scrapy 2.14 turns a Path into a URI, and 2.20 into a plain path."""
+    return [str(uri.absolute()), uri.absolute().as_uri()] if isinstance(uri, Path) else [str(uri)]
 
 
 def _line_for(storage: FileFeedStorage) -> str:
