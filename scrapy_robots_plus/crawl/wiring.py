@@ -94,7 +94,8 @@ def prepare(middleware: Any, crawler: Crawler, has_our_queue: bool) -> None:
 
         open_job(crawler, has_our_queue)
     Summary.of(crawler)
-    if config.report:
+    # The shell and fetch would overwrite a crawl's report, and leave a run unsealed in its trail.
+    if config.report and not hooks.is_a_look_at_one_page(crawler):
         from ..features.audit.paths import report_paths
         from ..features.audit.trail import Trail
 

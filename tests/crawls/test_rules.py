@@ -187,6 +187,15 @@ def test_scrapy_shell(lab):
     assert site.gaps[0] >= 0.3
 
 
+@pytest.mark.parametrize("command", [["shell", "-c", "1"], ["fetch"]], ids=["shell", "fetch"])
+def test_a_look_at_one_page_leaves_the_reports_of_crawls_alone(either, tmp_path, command):
+    site, folder = either.site(RULES), tmp_path / "reports"
+    paths = [str(folder / "report.html"), str(folder / "%(name)s.jsonl")]
+    either.crawl(command=[*command, site.url()], ROBOTS_PLUS_REPORT=paths)
+    assert site.paths == ["/"]
+    assert not folder.exists()
+
+
 def test_an_answer_from_a_cache_costs_no_turn(either):
     site = either.site(paced(200))
     requests = [interfere(url, "answer", "cached") for url in site.urls(3)]
