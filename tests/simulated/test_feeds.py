@@ -373,7 +373,7 @@ def test_a_job_appends_to_the_feed_that_it_created(sim, mode, end):
 
 @pytest.mark.parametrize("kind", [str, Path])
 def test_a_job_overwrites_a_feed_if_told_to(sim, kind):
-    site, feed = sim.site(RULES), sim.folder / "the items"
+    site, feed = sim.site(RULES), sim.folder / "items"
     feeds = {kind(feed): {"format": "jsonlines", "overwrite": True}}
     for url in site.urls(2):
         start(sim, sim.folder, {}, [url], FEEDS=feeds).finish()
