@@ -40,6 +40,11 @@ def run(tmp_path):
     return run
 
 
+def test_a_bare_path_shows_the_limits_for_every_site(run, tmp_path):
+    (tmp_path / "sites.toml").write_text('["*"]\nmax_pages = 7\n')
+    assert "max_pages: 7" in run("check", "--file", "robots.txt", "--sites", "sites.toml", "/a")[1]
+
+
 def test_check_against_a_file(run):
     assert run("check", "--file", "robots.txt", "example.com/a") == (
         0,

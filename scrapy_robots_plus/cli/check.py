@@ -15,7 +15,7 @@ from typing import Any
 from tqdm import tqdm
 
 from ..client import DEFAULT_USER_AGENT, RobotsClient
-from ..client.decisions import Decision, explain
+from ..client.decisions import ANY_SITE, Decision, explain
 from ..core.rules.outages import Outage
 from ..core.rules.rules import ExtraFile, Rules
 from ..features.budgets.hours import SITES_OWN
@@ -222,7 +222,7 @@ def _as_row(decisions: list[Decision], agents: list[str]) -> str:
 
 def notes_on_limits(decision: Decision, config: Config) -> Iterator[str]:
     """The site's own hours, and the hours and the budget in its terms."""
-    terms = config.terms_of(site_of(decision.url))
+    terms = config.terms_of(site_of(decision.url) or ANY_SITE)
     if decision.visit_time:
         advice = "" if terms.hours else f'. Crawls keep to it only with hours = "{SITES_OWN}"'
         yield f"Visit-time: {decision.visit_time}{advice}"
