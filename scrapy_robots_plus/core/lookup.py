@@ -106,9 +106,7 @@ class Lookup:
         attempt = partial(ExtraFileAttempt, origin.site, path, allows)
         in_store = await self._store.ask(self._key, lambda store: store.load(key))
         in_cache, _ = self._cache.load(attempt()) if self._cache else (None, False)
-        copies = filter(None, (in_store, in_cache))
-        stored = max(copies, key=lambda file: file.fetched_at, default=None)
-        stored = stored if stored and stored.fetched_at >= origin.host.forgotten_at else None
+        stored = next(iter(self._newest_first(in_store, in_cache)), None)
         earlier = ExtraFile(stored.body, stored.status) if stored else origin.extra_file
         if earlier and stored and self._clock.now() < self._expires_at(stored):
             return use(earlier)
@@ -319,15 +317,18 @@ class Lookup:
         stored = await self._store.ask(self._key, lambda store: store.load(self._key))
         held = self._origin.rules()
         own = held.file if held and not held.is_done_without else None
-        found = filter(None, (own, stored, self._cached))
+        by_age = self._newest_first(own, stored, self._cached)
+        self._last_served = next((file for file in by_age if file.status < 300), None)
+        return next((file for file in by_age if file is own or self._may_be_stale_copy(file)), None)
+
+    def _newest_first(self, *copies: FetchedFile | None) -> list[FetchedFile]:
+        """The copies that still count, which none from before the user's `forget` does."""
         # An earlier release stored a firewall's answer as the site's file.
-        files = (file for file in found if file.status not in WALL_STATUSES)
-        by_age = sorted(
+        files = (file for file in copies if file and file.status not in WALL_STATUSES)
+        return sorted(
             (file for file in files if file.fetched_at >= self._origin.host.forgotten_at),
             key=lambda file: (-file.fetched_at, file.withheld_since is None),
         )
-        self._last_served = next((file for file in by_age if file.status < 300), None)
-        return next((file for file in by_age if file is own or self._may_be_stale_copy(file)), None)
 
     def _may_be_stale_copy(self, file: FetchedFile) -> bool:
         """False for an earlier run's 401, 403 or closing status, which may have been a ban."""
