@@ -32,7 +32,7 @@ def stored(request, tmp_path):
     indirect=["stored"],
 )
 def test_a_store(stored, kind, request, monkeypatch):
-    monkeypatch.setattr("scrapy_robots_plus.client.download.Downloader.fetch", None)
+    monkeypatch.setattr("scrapy_robots_plus.client.download.Downloader.send", None)
     url = f"sqlite:///{stored}/store.sqlite3"
     if kind == "redis":
         url = request.getfixturevalue("redis_server").url
@@ -182,3 +182,15 @@ def test_a_trail_with_the_terms_of_a_site_that_stayed_closed(stored):
 def test_a_trail_with_cached_pages_and_an_opt_out(stored, path, status):
     (feed := stored / "items.txt").write_text(f"http://site0.test:18080{path}\n")
     assert main(["verify", str(stored / "trail.jsonl"), "--items", str(feed)]) == status
+
+
+@pytest.mark.parametrize("stored", ["0cacccd"], indirect=True)
+def test_a_job_that_noted_its_queues_and_was_killed(stored, sim, capsys):
+    site, job = sim.site(paced(15)), str(stored / "job")
+    sim.epoch = 3_798_701_030 - sim.now
+    assert main(["status", job, "--json"]) == 0
+    status = capsys.readouterr().out
+    assert '"unclosed": true' in status
+    assert '"queued": 3' in status
+    sim.crawl(JOBDIR=job)
+    assert site.paths == ["/page2", "/page3", "/page4"]
