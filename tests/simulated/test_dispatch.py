@@ -17,7 +17,7 @@ from scrapy_robots_plus.crawl.common.round_robin import RoundRobin
 from scrapy_robots_plus.crawl.wiring import dispatcher_of
 
 from ..lab import ADDON, MIDDLEWARE, Answer, page, redirect
-from ..lab.answers import paced, pause
+from ..lab.answers import RULES, paced, pause
 from ..lab.simulation import Simulation
 from .common import stay_open
 
@@ -219,3 +219,12 @@ def test_redirects_over_three_sites_of_one_host_come_to_an_end(sim):
     crawl = sim.start(plain.urls(40))
     sim.run(600, until=lambda: crawl.reason)
     assert (crawl.reason, len(crawl.pages)) == ("finished", 40)
+
+
+@pytest.mark.parametrize("has_a_job", [False, True])
+@pytest.mark.parametrize("link", ["whatsapp://send?text=", "mailto://", "http://a.test:0/"])
+def test_links_without_a_site_fail_as_in_stock_and_hold_up_nothing(sim, link, has_a_job):
+    site, job = sim.site(RULES), str(sim.folder / "job") if has_a_job else None
+    urls = [f"{link}{number}" for number in range(20)] + site.urls(3)
+    crawl = sim.start(urls, CONCURRENT_REQUESTS_PER_DOMAIN=1, JOBDIR=job).finish(60)
+    assert (len(crawl.pages), len(crawl.errors)) == (3, 20)

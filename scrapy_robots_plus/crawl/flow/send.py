@@ -45,7 +45,7 @@ class Send:
         if own_delay := hooks.own_delay_left(request):
             self._capacity.release_queue(download)  # The site's other requests go meanwhile.
         has_other_slot = request.meta.get("download_slot", download.slot) != download.slot
-        if download.slot and has_other_slot and hooks.chosen_slot(request.meta) is not None:
+        if has_other_slot and None not in (download.slot, hooks.chosen_slot(request.meta)):
             self._slots.moved(download)  # A proxy rotator gives requests a slot for each proxy.
         if (state := self._states.final(download)) is None:
             download.phase = Phase.IN_SLOT

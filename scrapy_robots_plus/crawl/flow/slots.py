@@ -67,7 +67,9 @@ class Slots:
 
     def leave(self, download: Download) -> None:
         """The request no longer counts against the slot that it was handed out for."""
-        name, download.slot = download.slot or download.request.meta.get("download_slot", ""), None
+        name, download.slot = download.slot, None
+        if name is None:
+            name = download.request.meta.get("download_slot", "")
         if ours := self._requests.get(name):
             ours.discard(download.request)
             if not ours:

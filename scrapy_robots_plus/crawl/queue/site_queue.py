@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
 from typing import Any, ClassVar, NamedTuple
+from urllib.parse import urlsplit
 
 from queuelib.queue import LifoMemoryQueue
 from scrapy import Request
@@ -31,7 +32,7 @@ class QueueKey(NamedTuple):
     def of(cls, url: str, meta: Mapping[str, Any]) -> "QueueKey":
         site, slot = site_of(url), hooks.chosen_slot(meta) if "download_slot" in meta else None
         if slot is None:
-            slot = site.host if site else ""
+            slot = site.host if site else urlsplit(url).hostname or ""
         return cls(None if meta.get("dont_obey_robotstxt") else site, slot, meta.get(PAUSED_PATHS))
 
 
