@@ -90,6 +90,12 @@ def behind(header, start, challenge=None):
     return answer
 
 
+def test_hotlink_protection_does_not_hide_the_rules(library, client, site):
+    served = site(lambda one: Answer(status=403) if "referer" in one.headers else RULES)
+    with client.protect(library.session()) as http, pytest.raises(RobotsRefused):
+        http.get(served.url("/private"), headers={"Referer": "http://other.test/"})
+
+
 def test_the_site_gets_what_the_bare_library_sends(library, client, site):
     def seen(protect):
         served = site(RULES, {"/in": Answer(status=302, headers=moved)})

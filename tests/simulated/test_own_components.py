@@ -239,6 +239,14 @@ def test_a_single_use_header_is_left_to_its_page(sim):
     assert ["x-csrf-token" in arrival.headers for arrival in site.log] == [False, True]
 
 
+@pytest.mark.parametrize("header", ["Referer", "Origin", "Sec-Fetch-Site"])
+def test_hotlink_protection_does_not_hide_the_rules(sim, header):
+    site = sim.site(lambda one: Answer("GIF89a") if header.lower() in one.headers else RULES)
+    linked = [{"url": site.url(path), "headers": {header: "other"}} for path in ("/private", "/")]
+    assert sim.crawl(linked).reasons == ["disallowed"]
+    assert [arrival.headers[header.lower()] for arrival in site.visits] == ["other"]
+
+
 class ProxyOnRetry:
     def process_request(self, request):
         if request.meta.get("retry_times", 0) >= 2:

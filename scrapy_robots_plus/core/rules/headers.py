@@ -26,6 +26,8 @@ _ABOUT_ONE_PAGE = re.compile(
     r"|expect|range|upgrade|connection|x-http-method-override",
     re.IGNORECASE,
 )
+# Hotlink protection refuses a request that came from another site, and would hide the rules.
+_WHERE_FROM = re.compile("referer|origin|sec-fetch-.*", re.IGNORECASE)
 _FOR_ONE_USE = re.compile("[cx]srf|nonce|idempotency", re.IGNORECASE)
 _NO_LOGIN = re.compile(
     r"accept(-.*)?|from|user-agent|cache-control|pragma|dnt|sec-.*|referer|origin|priority|if-.*"
@@ -58,7 +60,7 @@ def suits_robots_txt(name: str) -> bool:
 
 def may_be_copied(name: str) -> bool:
     """Whether a fetch may take this header from its page. A token for one use would be spent."""
-    return suits_robots_txt(name) and not _FOR_ONE_USE.search(name)
+    return suits_robots_txt(name) and not (_FOR_ONE_USE.search(name) or _WHERE_FROM.fullmatch(name))
 
 
 def may_be_a_login(name: str) -> bool:
