@@ -11,8 +11,8 @@ from urllib.request import getproxies, proxy_bypass
 
 from w3lib.url import safe_url_string
 
-_DEFAULT_PORTS = {"http": 80, "https": 443}
-_AUTHORITY = re.compile(r"https?://[^/?#]*", re.IGNORECASE)
+_DEFAULT_PORTS = {"http": 80, "https": 443, "ftp": 21}
+_AUTHORITY = re.compile(r"(?:https?|ftp)://[^/?#]*", re.IGNORECASE)
 _HOST = re.compile(r"[^\s.]+(?:\.[^\s.]+)*")
 _PASSWORD_FOR_PORT = re.compile(r"(?<=\w:)(?!//)[^/\]:]*[^\d/\]:][^/\]:]*$")
 _CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@")
@@ -33,9 +33,14 @@ class Site(NamedTuple):
 
 
 def site_of(url: str) -> Site | None:
-    """The site of an HTTP(S) URL; None for other schemes and for malformed URLs."""
+    """The site of an HTTP(S) or FTP URL; None for other schemes and for malformed URLs."""
     authority = _AUTHORITY.match(url)
     return _site(authority[0]) if authority else None
+
+
+def http_site_of(url: str) -> Site | None:
+    """Only a crawl speaks FTP, and no redirect may lead there."""
+    return site_of(url) if url[:4].lower() == "http" else None
 
 
 @lru_cache(maxsize=4096)
@@ -61,7 +66,7 @@ def robots_url(url: str) -> str:
 
 
 def require_site(url: str) -> Site:
-    if (site := site_of(url)) is None:
+    if (site := http_site_of(url)) is None:
         raise ValueError(f"not a valid http or https URL: {without_password(url)!r}")
     return site
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import IO
 
 from ..robotstxt.text import decode
-from ..urls import site_of
+from ..urls import http_site_of
 from .lines import is_a_file, lines_of, opened, unpacked
 from .sitemaps import looks_like_xml, read_sitemap
 from .terminal import CommandError, complain
@@ -56,7 +56,7 @@ def is_a_list(typed: str) -> bool:
     if has_suffix and is_bare and not is_file:
         raise CommandError(f"there is no file {typed}. For a site, write https://{typed}")
     is_file_of_no_kind = is_file and not has_suffix
-    if is_file_of_no_kind and is_bare and site_of(cleaned(typed)):
+    if is_file_of_no_kind and is_bare and http_site_of(cleaned(typed)):
         raise CommandError(
             f"{typed} is a file, and may be a site. Write ./{typed} or https://{typed}"
         )

@@ -21,7 +21,7 @@ from ..core.rules.rules import ExtraFile, Rules
 from ..features.budgets.hours import SITES_OWN
 from ..robotstxt.text import printable, refuse_if_undecoded
 from ..settings import Config
-from ..urls import Site, require_site, site_of, without_password
+from ..urls import Site, http_site_of, require_site, without_password
 from .arguments import typed_urls
 from .sources import read_file
 from .terminal import CommandError, coloured, complain, duration, print_json
@@ -68,7 +68,7 @@ def by_file(name: str, config: Config) -> Decide:
     rules.extra_file = ExtraFile()  # With --file, no tdmrep.json is fetched either.
 
     def decide(url: str, agent: str) -> Decision:
-        if not (url.startswith("/") or site_of(url)):
+        if not (url.startswith("/") or http_site_of(url)):
             shown = without_password(url)
             raise ValueError(f"not a valid URL, or a path starting with /: {shown!r}")
         return explain(url, agent, rules, config)._replace(status=None)
@@ -117,7 +117,7 @@ def by_sites(
         ahead: deque[Listed] = deque()
         for listed in urls:
             for url in listed.url, listed.shorter or "":
-                site = site_of(url)
+                site = http_site_of(url)
                 if site and site not in found and not client.config.ignores(site):
                     found[site] = pool.submit(client.rules, url, client.user_agent)
             ahead.append(listed)
@@ -222,7 +222,7 @@ def _as_row(decisions: list[Decision], agents: list[str]) -> str:
 
 def notes_on_limits(decision: Decision, config: Config) -> Iterator[str]:
     """The site's own hours, and the hours and the budget in its terms."""
-    terms = config.terms_of(site_of(decision.url) or ANY_SITE)
+    terms = config.terms_of(http_site_of(decision.url) or ANY_SITE)
     if decision.visit_time:
         advice = "" if terms.hours else f'. Crawls keep to it only with hours = "{SITES_OWN}"'
         yield f"Visit-time: {decision.visit_time}{advice}"

@@ -13,7 +13,7 @@ from ..client import DEFAULT_USER_AGENT, RobotsClient
 from ..client.decisions import ANY_SITE
 from ..robotstxt.text import printable
 from ..settings import Config
-from ..urls import require_site, site_of, without_www
+from ..urls import http_site_of, require_site, without_www
 from .check import Decide, by_file, by_sites, decide_line, notes_on_limits, settings_of
 from .site_sitemaps import Sources
 from .terminal import CommandError, coloured, complain, duration, print_json
@@ -100,7 +100,7 @@ def _plans(
             first_problem = first_problem or f"line {listed.line}: {error}"
             continue
         seen.add(key)
-        origin = site.origin if (site := site_of(listed.url)) else PATHS
+        origin = site.origin if (site := http_site_of(listed.url)) else PATHS
         host = without_www(site.host) if site else PATHS
         most = config.terms_of(site or ANY_SITE).max_pages
         for agent, decision in zip(agents, decisions, strict=True):

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from ..client import RobotsClient
 from ..client.download import login_in
 from ..robotstxt.paths import path_of
-from ..urls import Site, is_private, require_site, site_of, without_password
+from ..urls import Site, http_site_of, is_private, require_site, without_password
 from .arguments import is_a_list, urls_in
 from .lines import lines_of, opened, unpacked
 from .sitemaps import MAX_BYTES, TOO_LARGE, looks_like_xml
@@ -59,7 +59,7 @@ class Sources:
         self.has_unread |= not has_a_url and self._has_failed
 
     def _sitemaps_of(self, url: str) -> list[str]:
-        if (site := site_of(url)) is None:
+        if (site := http_site_of(url)) is None:
             raise CommandError(f"{without_password(url)} is no site, and there is no such file")
         self._logins[site] = login_in(url)
         if path_of(url) not in ("/", "/robots.txt"):
@@ -115,7 +115,7 @@ def _read(file: IO[bytes], url: str, sitemaps: deque[str], column: str | None) -
     has_an_entry = False
     for listed in urls_in(file, name, column, sitemaps.append, url):
         has_an_entry = True
-        has_a_url |= site_of(listed.url) is not None
+        has_a_url |= http_site_of(listed.url) is not None
         if has_a_url or len(sitemaps) > known:
             yield listed
     if has_a_url or len(sitemaps) > known:

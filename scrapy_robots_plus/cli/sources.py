@@ -15,7 +15,7 @@ from ..robotstxt.lines import RECORDS, RULES, read
 from ..robotstxt.paths import path_of
 from ..robotstxt.text import as_lines, decode
 from ..settings import Config
-from ..urls import Site, is_private, require_site, site_of, without_password
+from ..urls import Site, http_site_of, is_private, require_site, without_password
 from .lines import is_a_file, refuse_if_not_text, wide_encoding
 from .terminal import CommandError, complain
 
@@ -36,7 +36,7 @@ def full_url(typed: str) -> str:
     if "://" not in typed and _BARE_LOGIN.match(typed):
         typed = without_password(typed)
     starts_with_a_host = _BARE_HOST.match(typed) and not _FILE_NAME.match(typed)
-    if starts_with_a_host and (site := site_of(f"http://{typed}")):
+    if starts_with_a_host and (site := http_site_of(f"http://{typed}")):
         return f"{'http' if is_private(site.host) else 'https'}://{typed}"
     return typed
 

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ..urls import site_of
+from ..urls import http_site_of
 from .sources import full_url
 from .terminal import CommandError
 
@@ -241,7 +241,7 @@ def _from_json(lines: Iterator[str], column: str | None) -> Iterator[Listed]:
             continue
         if column is None:
             names = list(item)
-            urls = [n for n, name in enumerate(names) if site_of(str(item[name]).strip())]
+            urls = [n for n, name in enumerate(names) if http_site_of(str(item[name]).strip())]
             column = names[_choose(None, names, urls)]
         url = next((value for name, value in item.items() if name.lower() == column.lower()), None)
         if isinstance(url, str):

@@ -3,9 +3,12 @@
 import pytest
 import scrapy
 
+from scrapy_robots_plus.cli import main
+
 from ..lab import MIDDLEWARE, Answer, links, page, redirect
 from ..lab.answers import RULES, paced
 from ..lab.crawl import STOCK_PATH
+from ..lab.ftp import ftp_server
 from .common import EVENT_LOOPS, INTERFERING, interfere, with_files
 
 
@@ -19,6 +22,28 @@ def test_requests_that_wait_together_are_all_checked(either, loop):
     assert crawl.reasons == ["disallowed"] * 20
     assert crawl.stats["robotstxt/forbidden"] == crawl.stats["robots_plus/denied/disallowed"] == 20
     assert crawl.stats["robotstxt/response_status_count/200"] == 1
+
+
+@pytest.mark.parametrize("robots", [paced(0.2), None], ids=["rules", "no-rules"])
+def test_an_ftp_servers_rules_are_obeyed_too(either, tmp_path, robots):
+    paths, trail = ["/a", "/b", "/private"], str(tmp_path / "trail.jsonl")
+    files = dict.fromkeys(paths, "text") | ({"/robots.txt": robots} if robots else {})
+    with ftp_server(files, password="secret") as server:
+        login = {"ftp_user": "me", "ftp_password": "secret"}
+        requests = [{"url": server.origin + path, "meta": login} for path in paths]
+        crawl = either.crawl(requests, ROBOTS_PLUS_REPORT=trail)
+    (first, _), *visits = server.log
+    assert (first, sorted(dict(visits))) == ("/robots.txt", paths[:2] if robots else paths)
+    assert crawl.reasons == (["disallowed"] if robots else [])
+    assert not robots or visits[1][1] - visits[0][1] >= 0.2
+    assert main(["verify", trail]) == 0
+
+
+def test_a_redirect_of_robots_txt_does_not_lead_to_ftp(lab):
+    with ftp_server({}, password="guest") as server:
+        site = lab.site(redirect(f"{server.origin}/robots.txt"))
+        assert len(lab.crawl([site.url()]).notes("page")) == 1
+    assert server.log == []
 
 
 def test_a_denial_names_its_line_in_the_errback_and_the_log(lab):

@@ -15,7 +15,7 @@ from ...features.budgets.audit import LimitsAudit
 from ...features.purposes.policy import PurposePolicy
 from ...settings import Config
 from ...terms import NO_TERMS, Terms
-from ...urls import Site, is_loopback, require_site, without_www
+from ...urls import Site, is_loopback, site_of, without_www
 from . import Event, Problem
 from .files import Files, InForce
 
@@ -69,12 +69,12 @@ class Audit:
         if kind in ("rules", "tdmrep"):
             return self._file(event)
         if kind in ("pause", "pause_ended"):
-            for host in self._pace_names(event, require_site(event["url"])):
+            for host in self._pace_names(event, _site_in(event["url"])):
                 self._pauses[host] = _pauses_after(event, self._pauses.get(host, []))
         if kind == "pause_ended":
             # Hosts that share a pace are forgotten together, and the event names only one.
             is_alone = self._runs[event["run"]].pace_by == "host"
-            site = require_site(event["url"]) if is_alone else None
+            site = _site_in(event["url"]) if is_alone else None
             self._limits.forgotten(event["run"], site, event["ended"])
         if kind == "delay":
             edit = _Span(event["run"], event["started"], event["started"], event["seconds"])
@@ -116,7 +116,7 @@ class Audit:
         )
 
     def _file(self, event: Event) -> list[str]:
-        digest, origin = event["sha256"], require_site(event["url"]).origin
+        digest, origin = event["sha256"], _site_in(event["url"]).origin
         if "text" in event or "base64" in event:
             body = event["text"].encode() if "text" in event else b64decode(event["base64"])
             if sha256(body).hexdigest() != digest:
@@ -167,12 +167,12 @@ class Audit:
         return []
 
     def _denial(self, event: Event, place: tuple[str, int]) -> list[str]:
-        if (file := self._file_of(event, require_site(url := event["url"]))) is None:
+        if (file := self._file_of(event, _site_in(url := event["url"]))) is None:
             return [f"{url} was denied under a robots.txt that is not in the trail"]
         return self._check(event, file, place)
 
     def _request(self, event: Event, place: tuple[str, int]) -> list[str]:
-        config, site = self._runs[event["run"]], require_site(url := event["url"])
+        config, site = self._runs[event["run"]], _site_in(url := event["url"])
         self.counts["requests"] += 1
         if "address" in event:
             self._addresses[event["run"], without_www(site.host)] = event["address"]
@@ -227,3 +227,9 @@ def _pauses_after(event: Event, pauses: list[_Span]) -> list[_Span]:
     started, seconds = event["started"], event["seconds"]
     pause = _Span(event["run"], started, started + seconds, seconds, event.get("paths", WHOLE_HOST))
     return [*(one for one in pauses if one.ended > started - LATEST_LINE), pause]
+
+
+def _site_in(url: str) -> Site:
+    if (site := site_of(url)) is None:
+        raise ValueError("its URL has no site")
+    return site

@@ -14,7 +14,7 @@ from w3lib.url import safe_url_string
 
 from ...robotstxt.text import printable
 from ...settings import FAILURE_STATUSES
-from ...urls import Site, is_private, site_of, without_credentials, without_query
+from ...urls import Site, http_site_of, is_private, site_of, without_credentials, without_query
 from .bodies import Reply
 from .failures import FetchFailure
 from .headers import Headers, freshness
@@ -182,7 +182,7 @@ class Attempt:
             url = safe_url_string(joined)
         except ValueError:
             url = ""
-        url, target = without_credentials(url), site_of(url)
+        url, target = without_credentials(url), http_site_of(url)
         # Count hops and not repeats, since a cookie gate redirects to the same URL.
         has_hops_left = len(self._redirected) < MAX_REDIRECTS
         if not (location and target and has_hops_left and self._may_follow(url)):

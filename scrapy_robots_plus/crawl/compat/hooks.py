@@ -56,6 +56,8 @@ _CANCELLATIONS = (
 
 # Without `_auth_origin`, a login would follow a redirect to another site.
 LOGIN_META = ("http_user", "http_pass", "http_auth_domain", "_auth_origin")
+# Without these an FTP server answers nothing, so even a check of its health takes them.
+FTP_META = ("ftp_user", "ftp_password", "ftp_passive")
 
 
 def close(engine: ExecutionEngine, reason: str, has_failed: bool) -> Coroutine[Any, Any, None]:

@@ -125,7 +125,8 @@ class FetchRequests:
             if (_lower(name) in _FOR_ANY_SITE or not hop.is_foreign) and may_be_copied(_lower(name))
         )
         logs_in = not (is_foreign or is_anonymous)
-        request = self._request(hop, headers, hooks.LOGIN_META if logs_in else ())
+        keys = (hooks.LOGIN_META if logs_in else ()) + (() if is_foreign else hooks.FTP_META)
+        request = self._request(hop, headers, keys)
         self._prepare(request, page)
         if logs_in:
             self._share_cookies(request, hop)

@@ -20,7 +20,7 @@ from ...core.pacing.pauses import LONGEST_FOR_HOST
 from ...core.request import RequestState
 from ...core.sites import Sites
 from ...robotstxt.text import printable
-from ...urls import require_site
+from ...urls import site_of
 from ..common.wakeups import SUSPENDED, OwnLimit, Wakeups
 from ..compat import hooks
 from .sites import SiteRow, SiteRows
@@ -55,7 +55,8 @@ class Progress:
         self._log(logging.INFO, line)
 
     def _describe(self, row: SiteRow) -> str:
-        site = require_site(row.site)
+        site = site_of(row.site)
+        assert site
         pace = f"delay {row.delay:g} s" if row.delay else row.state
         if (host := self._sites.host_of(site)) and host.learned_delay == row.delay > 0:
             pace = f"learned delay {row.delay:.3g} s after {host.refusals} refusals"
