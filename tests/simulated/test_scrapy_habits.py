@@ -11,7 +11,7 @@ from scrapy_robots_plus.crawl.queue import lazy_start
 
 from ..crawls.common import since_2_20, with_files
 from ..lab import ADDON, RESET, STOCK, Answer, page
-from ..lab.answers import RULES, paced, pause
+from ..lab.answers import DOWN, RULES, down_until, paced, pause
 from ..lab.simulation import Awaiting, Simulated
 from ..lab.webs import OfAnyForm, SlowPipeline
 from .common import lasted
@@ -262,3 +262,48 @@ def test_a_dead_host_of_media_holds_up_no_page(sim):
     ]
     sim.crawl(requests, DOWNLOAD_DELAY=1, **with_files(sim))
     assert max(shop.gaps) < 3
+
+
+class TwoAtATime(Simulated):
+    """Its start() yields a request only while fewer than two are open."""
+
+    async def start(self):
+        for started, url in enumerate(self.requests):
+            while started - len(self.pages) - len(self.errors) >= 2:
+                await self.simulation.sleep(0.1)
+            yield self.request(url)
+
+
+@pytest.mark.parametrize(
+    ("robots", "answer", "seconds"),
+    [(RESET, RESET, 30), (RULES, Answer(status=500), 60), (DOWN, DOWN, 150)],
+    ids=["dead", "broken", "down"],
+)
+def test_a_start_that_waits_for_its_own_requests_gets_past_bad_ones(
+    either_sim, robots, answer, seconds
+):
+    sound, bad = either_sim.site(RULES), either_sim.site(robots, {"*": answer, "/": page()})
+    urls = [sound.url(), bad.url(), *bad.urls(2), *sound.urls(2)]
+    crawl = either_sim.start(urls, spidercls=TwoAtATime).finish(2 * seconds)
+    assert set(sound.urls(2)) <= set(crawl.pages)
+    assert len(crawl.pages) + len(crawl.errors) == len(urls)
+
+
+class Listening(Simulated):
+    """Its start() stays open, like one that reads an outside queue."""
+
+    async def start(self):
+        for url in self.requests:
+            yield self.request(url)
+        await self.simulation.sleep(1000)
+
+
+@pytest.mark.parametrize(
+    ("failure", "seconds", "has_a_job"),
+    [(DOWN, 90, False), (pause(900), 900, False), (RESET, 600, True)],
+    ids=["down", "paused", "job"],
+)
+def test_a_start_that_stays_open_keeps_requests_for_a_site(sim, failure, seconds, has_a_job):
+    site = sim.site(down_until(sim, seconds, failure))
+    job = str(sim.folder / "job") if has_a_job else None
+    assert len(sim.crawl(site.urls(2), spidercls=Listening, JOBDIR=job).pages) == 2

@@ -27,6 +27,7 @@ from .backlog import MOST_AHEAD, Backlog
 from .capacity import Capacity
 from .download import Source
 from .health_checks import HealthChecks
+from .silent_start import SilentStart
 
 FINISH_REASON = "robots_deferred"
 REVIEW_SECONDS = 0.5
@@ -53,7 +54,7 @@ class Idle:
         self._wakeups, self._downloads = capacity.wakeups, capacity.downloads
         self._queued, self._queues = backlog, backlog.queues
         self._progress, self._checks = progress, checks
-        self._is_new_job = False
+        self._silent_start, self._is_new_job = SilentStart(self._sites), False
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
         self._idle_since, self._signalled_at = math.inf, -math.inf
         self._idle_before, self._working_since = 0.0, -math.inf
@@ -72,7 +73,11 @@ class Idle:
             self._test_network(now)
             self._give_up_hosts_that_never_served(now)
             outside = self._review_outside_requests(now)
-            if (backlog := self._backlog(now, items_may_wait=outside)) is None:
+            backlog = self._backlog(now, items_may_wait=outside)
+            if hooks.is_starting(self._engine) and not self._queued.is_start_waiting:
+                self._note_work(now)
+                self._review_beside_start(backlog or {}, now)
+            elif backlog is None:
                 self._note_work(now)
             elif self._idle_since == math.inf:  # A moment between two requests is not idle.
                 self._idle_since = now
@@ -141,8 +146,6 @@ class Idle:
         """How many requests each state stands for. None if there is other work."""
         if self._engine.paused or self._wakeups.stops_at:
             return None
-        if hooks.is_starting(self._engine) and not self._queued.is_start_waiting:
-            return None
         if any(queue.has_unseen_work for queue in self._queued.scheduler_queues):
             return None
         if hooks.is_scraping(self._engine) and not items_may_wait:
@@ -191,6 +194,16 @@ class Idle:
             stays_open = self._send_spider_idle()
             if not stays_open and self._backlog(now, False) == backlog:
                 await self._defer(backlog, now)
+
+    def _review_beside_start(self, backlog: dict[RequestState, int], now: float) -> None:
+        """The crawl stays open, so set times are waited for, and a job keeps what it can."""
+        has_a_job = hooks.is_persistent(self._crawler)
+        overdue = [
+            state
+            for state in self._silent_start.overdue(backlog, now)
+            if not (_waits_for_a_set_time(state, now) or (has_a_job and self._is_kept(state, now)))
+        ]
+        self._give_up(overdue, could_keep=not has_a_job)
 
     def _is_kept(self, state: RequestState, now: float) -> bool:
         health, suspension = state.origin.host.health, state.suspension(now)
