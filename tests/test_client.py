@@ -83,8 +83,7 @@ def test_a_check_neither_waits_for_the_pause_of_a_redirects_target_nor_breaks_it
     assert target.paths == ["/a"]
 
 
-def test_a_turn_does_not_wait_for_ever_for_a_file_that_waits_for_it(site, monkeypatch):
-    monkeypatch.setattr("scrapy_robots_plus.client.core.LONGEST_BLOCK_SECONDS", 0.1)
+def test_a_turn_does_not_wait_for_ever_for_a_file_that_waits_for_it(site):
     first, second = site(paced(0.05)), site(paced(0.05), {TDMREP: RESERVED})
 
     async def check_within_a_turn():
@@ -94,6 +93,43 @@ def test_a_turn_does_not_wait_for_ever_for_a_file_that_waits_for_it(site, monkey
     assert asyncio.run(check_within_a_turn()).reason == "purpose"
     with RobotsClient(purposes=["ai-train"], store="private") as client, client.turn(first.url()):
         assert client.check(second.url("/papers/1")).reason == "purpose"
+
+
+@pytest.mark.parametrize("robots", [paced(0.05), RULES], ids=["delay", "quota"])
+@pytest.mark.parametrize("is_same_client", [True, False])
+def test_nor_for_a_redirect_to_its_own_site(site, robots, is_same_client):
+    target = site(robots)
+    alias = site(redirect(target.url("/home")))
+    quota = {"X-RateLimit-Remaining": "1", "X-RateLimit-Reset": "100"}
+    with RobotsClient() as client, RobotsClient() as other:
+        asked = client if is_same_client else other
+        asked.check(target.url())
+        with client.turn(target.url()):
+            client.answered(target.url(), 200, quota)
+        with client.turn(target.url()):
+            assert asked.can_crawl(alias.url())
+
+
+def test_nor_for_one_that_another_thread_has_asked_for(site):
+    target = site(paced(0.05))
+    alias = site(redirect(target.url("/home")))
+    with (
+        RobotsClient(fetch_timeout=0.5) as client,
+        ThreadPoolExecutor() as pool,
+        client.turn(target.url()),
+    ):
+        assert pool.submit(client.check, alias.url()).result(20).reason == "unreachable"
+        assert target.paths == []
+
+
+def test_a_pause_does_not_hold_up_a_site_that_redirects_to_its_known_robots_txt(lab, site):
+    target = site(RULES)
+    alias = lab.site(redirect(target.url("/robots.txt")), host="127.0.0.2")
+    with RobotsClient(max_pause=0) as client:
+        with client.turn(target.url()):
+            client.answered(target.url(), 503, {"Retry-After": "50"})
+        visit(client, alias.url())
+    assert (alias.paths, len(target.fetches)) == (["/"], 1)
 
 
 def test_a_failure_after_a_redirect_names_the_url_that_failed(site):

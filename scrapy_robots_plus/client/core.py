@@ -30,6 +30,7 @@ from ..robotstxt.text import printable
 from ..settings import Config
 from ..stores import Stores
 from ..urls import Site, address_of, require_site
+from .blocks import enter_block
 from .decisions import CertificateRefused, Decision, RobotsRefused, explain
 from .download import Answer, Downloader, OwnFault, Timeout, Transport, login_in
 from .fetcher import Fetcher
@@ -38,7 +39,6 @@ from .runtime import Runtime
 logger = logging.getLogger(__name__)
 
 WORTH_A_WARNING_SECONDS = 10.0
-LONGEST_BLOCK_SECONDS = 10.0
 
 
 class OwnLimit(Enum):
@@ -139,6 +139,7 @@ class Core:
         await self.sharing.read(state.origin)
         await self.take_turn(state, _Direct(self, url))
         self.turns[state] = self.runtime.caller()
+        enter_block(state)
         return state, self._explain(state)
 
     async def take_turn(
@@ -147,8 +148,7 @@ class Core:
         """Unless this raises, as with RobotsRefused, the caller must end the request."""
         self.runtime.keep_running(self._watch)
         host = state.origin.host
-        is_nested = host.gate.turn and self.turns.get(host.gate.turn) == self.runtime.caller()
-        if is_nested and not state.is_exempt:
+        if host.gate.turn and self.turns.get(host.gate.turn) == self.runtime.caller():
             raise RuntimeError(f"this thread or task already has the turn for {host.name}")
         if state.decide(now := self.runtime.now()) is SEND and host.gate.in_flight < most_in_flight:
             state.started(now, transport.proxy)
@@ -164,8 +164,8 @@ class Core:
                 if isinstance(answer, Denial):
                     raise self._refusal(state, answer)
                 if not answer.is_suspension and state.is_exempt:
-                    state.origin.host.gate.leave(state)  # A `turn` block has kept it too long.
-                    break
+                    detail = "no turn, since a `turn` block holds its host"
+                    raise self._refusal(state, Denial("delay_too_long", detail))
                 give_up([state])
         except BaseException:
             self.end(state)
@@ -268,7 +268,7 @@ class _Direct:
 
 class _InClient(Waiter):
     def __init__(self, core: Core, transport: Transport, most_in_flight: float = math.inf) -> None:
-        self.has_waited = False
+        self.has_waited, self._began_at = False, core.runtime.now()
         self._core, self._transport, self._most_in_flight = core, transport, most_in_flight
         self._faults: list[OwnFault] = []
 
@@ -293,10 +293,12 @@ class _InClient(Waiter):
         if self._outage_to_retry(state, wait):
             return math.inf
         if state.is_exempt and not wait.is_suspension:
-            return self._end_of_wait_for_a_block(state, now)
-        if not state.is_patient:
+            latest = self._end_of_wait_for_turn(state, now)
+        elif state.is_patient:
+            latest = for_a_lone_request(self._core.replies, state, wait, now)
+        else:
             return for_a_verdict(state, wait, now)
-        if (latest := for_a_lone_request(self._core.replies, state, wait, now)) > now:
+        if latest > now:
             self._core.warn_of_wait(state, wait)
         return latest
 
@@ -305,11 +307,11 @@ class _InClient(Waiter):
         is_full = host.gate.in_flight >= self._most_in_flight
         return Wait(OwnLimit.ROOM, room_at(host)) if is_full else None
 
-    def _end_of_wait_for_a_block(self, fetch: RequestState, now: float) -> float:
-        """A `turn` block may itself wait for this file, so it holds the file up only so long."""
-        turn = fetch.origin.host.gate.turn
-        held_since: float = turn.started_at if turn in self._core.turns else now
-        return held_since + fetch.delay + LONGEST_BLOCK_SECONDS
+    def _end_of_wait_for_turn(self, fetch: RequestState, now: float) -> float:
+        """A `turn` block may be waiting for this very file, which another caller has asked for."""
+        host, seconds = fetch.origin.host, self._core.config.fetch_timeout
+        began = [one.started_at for one in self._core.turns if one.origin.host is host]
+        return max(min(began, default=now), self._began_at) + seconds
 
     def _outage_to_retry(self, state: RequestState, wait: Wait) -> Outage | None:
         """An outage for a certificate that this request may accept, as with another `verify`."""

@@ -12,6 +12,7 @@ from ..core.rules.fetching import Attempt, Outcome
 from ..core.sites import Sites
 from ..features.budgets.schedule import closure
 from ..urls import is_dns_name, require_site, resolves, without_query
+from .blocks import is_in_block_for
 from .decisions import RobotsRefused
 from .download import Downloader, Timeout, Transport
 from .runtime import Runtime
@@ -77,5 +78,7 @@ class Fetcher:
         is_read_at_once = url.endswith("/robots.txt") and not waiting.is_patient
         if origin is None or is_read_at_once or not fetch_needs_turn(origin, url, now):
             return None
+        if is_in_block_for(origin.host):
+            return None  # The caller's own block waits for this file, and so shares its turn.
         is_patient = waiting.is_patient or not attempt.is_for_robots_txt
         return FetchState(origin, waiting.agent, url, is_patient=is_patient)

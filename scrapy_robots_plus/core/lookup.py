@@ -14,7 +14,7 @@ from .interfaces import Clock
 from .lease import Lease
 from .origin import SLOW_FACTOR, Origin
 from .pacing.leases import LEASE
-from .request import QueueHead, RequestState
+from .request import QueueHead, RequestState, fetch_needs_turn
 from .rules.failures import FetchFailure
 from .rules.fetching import (
     WALL_STATUSES,
@@ -266,7 +266,8 @@ class Lookup:
     def _file_of_paced_site(self, url: str) -> FetchedFile | None:
         """A fresh robots.txt in memory, so that a redirect to it takes none of its site's turns."""
         origin = self._sites.origins.get(site) if (site := site_of(url)) else None
-        rules = origin.rules() if origin and origin.delay else None
+        needs_turn = origin and fetch_needs_turn(origin, url, self._clock.now())
+        rules = origin.rules() if origin and needs_turn else None
         file = rules.file if rules and rules.file.url == url else None
         return file if file and self._clock.now() < self._expires_at(file) else None
 
