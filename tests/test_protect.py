@@ -90,6 +90,17 @@ def behind(header, start, challenge=None):
     return answer
 
 
+def test_a_pause_that_came_before_the_first_request_is_kept(library, site):
+    served = site(RULES, {"/limit": pause(50)})
+    with RobotsClient(max_pause=0) as client, RobotsClient(max_pause=0) as other:
+        assert client.can_crawl(served.url())
+        with other.protect(library.session()) as http:
+            http.get(served.url("/limit"))
+        with client.protect(library.session()) as http, pytest.raises(RobotsRefused):
+            http.get(served.url())
+    assert served.paths == ["/limit"]
+
+
 def test_hotlink_protection_does_not_hide_the_rules(library, client, site):
     served = site(lambda one: Answer(status=403) if "referer" in one.headers else RULES)
     with client.protect(library.session()) as http, pytest.raises(RobotsRefused):

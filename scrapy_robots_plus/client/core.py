@@ -7,7 +7,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from ..core.denials import pause_advice
 from ..core.host import Host
@@ -66,6 +66,9 @@ class Core:
         self.turns: dict[RequestState, object] = {}
         self.exchanges: dict[object, Any] = {}  # The exchange that each thread or task is in.
         self._warned_of: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
+        # The hosts whose state `_watch` has kept up to date, and when it last did so.
+        self._watched: WeakSet[Host] = WeakSet()
+        self._watched_at = -math.inf
         self._fetcher = Fetcher(self.sites, runtime, downloader, self.take_turn, self.end)
         self._visit_times = VisitTimes()
 
@@ -148,6 +151,11 @@ class Core:
         """Unless this raises, as with RobotsRefused, the caller must end the request."""
         self.runtime.keep_running(self._watch)
         host = state.origin.host
+        if (now := self.runtime.now()) > self._watched_at + 2 * NOTICE_SECONDS:
+            self._watched_at, self._watched = now, WeakSet()
+        if host not in self._watched:  # Another process may have paused it while nobody watched.
+            await self.sharing.read(state.origin)
+            self._watched.add(host)
         if host.gate.turn and self.turns.get(host.gate.turn) == self.runtime.caller():
             raise RuntimeError(f"this thread or task already has the turn for {host.name}")
         if state.decide(now := self.runtime.now()) is SEND and host.gate.in_flight < most_in_flight:
@@ -234,6 +242,7 @@ class Core:
             if self.is_closed:
                 return
             await self.sharing.catch_up()
+            self._watched_at = runtime.now()
             if sites and sites.path:
                 is_edited = await runtime.blocking(partial(sites.reload_if_edited, runtime.now()))
                 if is_edited:
