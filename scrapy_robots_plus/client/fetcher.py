@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
+from http import HTTPStatus
 
 from ..core.fetch import make_attempt
 from ..core.request import FetchState, RequestState, fetch_needs_turn
@@ -52,8 +53,8 @@ class Fetcher:
             return answer or FetchFailure(f"no answer within {timeout:g} s")
 
         outcome = await make_attempt(origin, attempt, send, self.runtime)
-        if isinstance(outcome, FetchFailure) and outcome.is_bad_certificate:
-            return outcome._replace(trust=transport.trust)
+        if isinstance(outcome, FetchFailure):
+            outcome = outcome._replace(route=route_of(transport, outcome))
         if isinstance(outcome, FetchFailure) and outcome.unresolved and self._resolved_name:
             works = await self.runtime.blocking(partial(resolves, self._resolved_name))
             return outcome._replace(resolver_works=works)
@@ -82,3 +83,10 @@ class Fetcher:
             return None  # The caller's own block waits for this file, and so shares its turn.
         is_patient = waiting.is_patient or not attempt.is_for_robots_txt
         return FetchState(origin, waiting.agent, url, is_patient=is_patient)
+
+
+def route_of(transport: Transport, failure: FetchFailure) -> object:
+    """Two transports with an equal value would fail alike. None if any transport would."""
+    if failure.status not in (None, HTTPStatus.PROXY_AUTHENTICATION_REQUIRED):
+        return None
+    return transport.proxy, transport.trust if failure.is_bad_certificate else None

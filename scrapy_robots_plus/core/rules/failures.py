@@ -47,7 +47,7 @@ class FetchFailure(NamedTuple):
     unresolved: bool = False
     resolver_works: bool = False  # Other names resolved at that moment.
     is_bad_certificate: bool = False
-    trust: object = None  # This stands for the certificates that the sender would have accepted.
+    route: object = None  # What the failure may depend on at the sender's end, such as its proxy.
     was_put_off: bool = False  # The site was never asked.
     is_users_no: bool = False  # One of the user's middlewares dropped the request, or failed.
 
