@@ -247,6 +247,21 @@ def test_hotlink_protection_does_not_hide_the_rules(sim, header):
     assert [arrival.headers[header.lower()] for arrival in site.visits] == ["other"]
 
 
+class CatchAll:
+    def process_response(self, request, response):
+        return HtmlResponse(request.url) if response.status >= 400 else response
+
+    def process_exception(self, request, exception):
+        return None if isinstance(exception, IgnoreRequest) else HtmlResponse("error", body=b"!")
+
+
+@pytest.mark.parametrize("failure", [DOWN, RESET], ids=["503", "reset"])
+def test_a_middlewares_placeholder_for_a_failure_is_no_robots_txt(sim, failure):
+    site = sim.site([failure, RULES])
+    sim.crawl([site.url("/private"), site.url()], DOWNLOADER_MIDDLEWARES={CatchAll: 543})
+    assert site.paths == ["/"]
+
+
 class ProxyOnRetry:
     def process_request(self, request):
         if request.meta.get("retry_times", 0) >= 2:

@@ -21,6 +21,7 @@ from ...core.rules.failures import FetchFailure
 from ...core.rules.fetching import Attempt, HealthCheck, Outcome
 from ...robotstxt.text import printable
 from ...settings import Config
+from ...urls import site_of
 from ..common.httpcache import HttpCache
 from ..common.messages import HOP, reply_of
 from ..common.wakeups import Closing, Wakeups
@@ -136,7 +137,7 @@ class Fetcher:
         if hop.sends > (MOST_ANONYMOUS_SENDS if hop.is_anonymous else MOST_SENDS):
             raise IgnoreRequest("a downloader middleware keeps sending it again")
         self.requests.finish(request)
-        hop.reply = None  # A middleware may be sending this request a second time.
+        hop.reply = hop.error = None  # A middleware may be sending this request a second time.
         # The patch slows every signal, so it is in place only during our transfers.
         if not self._transfers:
             self._unwatch = patches.around_signals(self._crawler, self._send_signal)
@@ -149,6 +150,9 @@ class Fetcher:
         transfer = deferred_from_coro(send(request)).addBoth(partial(_end, done))
         try:
             response = await maybe_deferred_to_future(done)
+        except Exception as error:
+            hop.error = error
+            raise
         finally:
             timer.cancel()
             transfer.cancel()
@@ -211,6 +215,12 @@ class Fetcher:
             return hop.reply
         # A middleware may have answered in the site's place, or changed the answer.
         reply = reply_of(response, self._config.max_size)
+        # One that puts a placeholder in place of every failure must not make it pass for a file.
+        is_a_placeholder = reply.status < 300 and not (reply.body and site_of(response.url))
+        if is_a_placeholder and hop.error:
+            raise hop.error
+        if is_a_placeholder and hop.reply and hop.reply.status >= 300:
+            return hop.reply
         return reply._replace(truncated=reply.truncated or bool(hop.reply and hop.reply.truncated))
 
     def _downloaded(self, result: Response | Failure, request: Request, hop: Hop) -> None:

@@ -73,7 +73,8 @@ class Hop:
     passed_middlewares: bool = False
     is_abandoned: bool = False  # The middlewares held the request for too long.
     via_proxy: bool = False
-    reply: Reply | None = None
+    reply: Reply | None = None  # This, or else `error`, is what the latest transfer gave.
+    error: Exception | None = None
     result: Response | Failure | None = None
 
 
