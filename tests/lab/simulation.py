@@ -82,8 +82,9 @@ class Handler:
         request.meta["download_latency"] = arrival.answered_at - arrival.at
         headers = {name: str(value) for name, value in answer.headers.items()}
         address = simulation.addresses.get(url.hostname)
+        answered = request.url.partition("#")[0]  # Scrapy's handlers leave the fragment out.
         return HtmlResponse(
-            request.url, answer.status, headers, answer.body, encoding="utf-8", ip_address=address
+            answered, answer.status, headers, answer.body, encoding="utf-8", ip_address=address
         )
 
     async def close(self):

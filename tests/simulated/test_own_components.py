@@ -20,7 +20,7 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 
 from ..crawls.common import both_paths, since_2_20, with_files
 from ..lab import RESET, STOCK, Answer, links, page, redirect
-from ..lab.answers import DOWN, RULES, paced, pause
+from ..lab.answers import DOWN, RULES, down_until, paced, pause
 from ..lab.simulation import Awaiting, Handler, Simulated
 from .common import add_to, busy, lasted
 
@@ -260,6 +260,48 @@ def test_a_middlewares_placeholder_for_a_failure_is_no_robots_txt(sim, failure):
     site = sim.site([failure, RULES])
     sim.crawl([site.url("/private"), site.url()], DOWNLOADER_MIDDLEWARES={CatchAll: 543})
     assert site.paths == ["/"]
+
+
+class OwnClient:
+    def __init__(self, crawler):
+        self.crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        return cls(crawler)
+
+    async def process_request(self, request):
+        return await Handler.from_crawler(self.crawler).download_request(request)
+
+
+class Redirecting(Handler):
+    async def download_request(self, request):
+        return (await super().download_request(request)).replace(url=f"{request.url}?moved")
+
+
+OTHER_WAYS = pytest.mark.parametrize(
+    ("fragment", "settings"),
+    [
+        ("#top", {}),
+        ("", {"DOWNLOADER_MIDDLEWARES": {OwnClient: 800}}),
+        ("", {"DOWNLOAD_HANDLERS": {"http": Redirecting}}),
+    ],
+    ids=["fragment", "own-client", "redirecting-handler"],
+)
+
+
+@OTHER_WAYS
+def test_broken_pages_hold_up_nothing_however_they_are_answered(sim, fragment, settings):
+    site = sim.site(RULES, {f"/page{number}": DOWN for number in range(5, 100, 10)})
+    crawl = sim.crawl([url + fragment for url in site.urls(100)], **settings)
+    assert (len(crawl.pages), crawl.reasons) == (90, ["HttpError"] * 10)
+    assert lasted(crawl) < 20
+
+
+@OTHER_WAYS
+def test_nor_are_pages_lost_while_a_site_says_not_now(sim, fragment, settings):
+    site = sim.site(RULES, {"*": [page()] * 9 + [down_until(sim, 60, Answer(status=429), page())]})
+    assert len(sim.crawl([url + fragment for url in site.urls(15)], **settings).pages) == 15
 
 
 class ProxyOnRetry:

@@ -12,6 +12,7 @@ from ...core.origin import Origin
 from ...core.pacing.gate import Reservation
 from ...core.replies import Failed
 from ...core.request import QueueHead, RequestState
+from ..common.history import HISTORY
 from ..common.messages import COUNTED, HOP
 from ..fetch.requests import Hop, live_hop_of
 
@@ -66,6 +67,8 @@ class Download:
     checked_at: float = -math.inf
     state: RequestState | None = None  # None if the request bypasses its site's rules.
     failed: Failed | None = None
+    # The state under which the request was sent. `state` may be that of a handler's redirect.
+    sent: RequestState | None = None
     hop: Hop | None = None  # This keeps a fetch's hop alive.
     free_tries: int = 0  # The meta key retry_times includes this many for now.
     is_counted: bool = False  # A budget has counted the request, under an earlier state or try.
@@ -74,6 +77,13 @@ class Download:
     reservation: Reservation | None = None
     slot: str | None = None
     media: Media | None = None
+
+    def started(self, state: RequestState, at: float, proxy: str | None = None) -> None:
+        self.sent = state
+        state.started(at, proxy)
+        # Spiders and redirects copy meta, and only a retry may inherit the history.
+        if state.history:
+            self.request.meta.pop(HISTORY, None)
 
     def show_free_tries(self, sends: int) -> None:
         """Middlewares may take another route for a retry, so process_request sees every try."""

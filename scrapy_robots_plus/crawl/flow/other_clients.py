@@ -56,7 +56,8 @@ class OtherClients:
             return response
         if download.phase is not Phase.SENT:
             self._answered_by_middleware(download, response)
-        if response.url != request.url:
+        # Scrapy's own handlers leave the fragment out.
+        if response.url not in (request.url, request.url.partition("#")[0]):
             return self._check_final_url(download, response)
         return response
 
@@ -87,9 +88,11 @@ class OtherClients:
     ) -> None:
         """A middleware answered the request, or failed to, and may have visited the site."""
         had_turn = state.origin.host.gate.turn is state
-        state.started(download.checked_at)
+        download.started(state, download.checked_at)
         if response:
             self._outcomes.responded(download, state, response)
+        if download.failed:
+            self._outcomes.retries.prepare(download.request, download.failed)
         self._outcomes.ended(state)
         if state.delay and not had_turn:
             self._sharing.space(state.origin, state.delay)

@@ -11,7 +11,6 @@ from ...core.host import Host
 from ...core.pacing.answers import SEND, TAKE_TURN, Wait
 from ...core.request import RequestState
 from ...core.sharing import Sharing
-from ..common.history import HISTORY
 from ..common.wakeups import Closing
 from ..compat import hooks
 from ..fetch.requests import hop_of
@@ -118,10 +117,7 @@ class Send:
         self, download: Download, state: RequestState, send: hooks.Send
     ) -> Response:
         request, outcomes = download.request, self._outcomes
-        state.started(self._now(), request.meta.get("proxy"))
-        # Spiders and redirects copy meta, and only a retry may inherit the history.
-        if state.history:
-            request.meta.pop(HISTORY, None)
+        download.started(state, self._now(), request.meta.get("proxy"))
         try:
             response = await self._handlers.send(send, request, state)
         except hooks.NETWORK_ERRORS as error:

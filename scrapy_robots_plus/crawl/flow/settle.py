@@ -33,7 +33,7 @@ class Settle:
                 self._stopping.scraping.download_ended(download)
             if self._capacity.wakeups.closing and self._stopping.has_dropped(result):
                 result = self._stopping.take_back(download, result)
-            elif download.failed and download.state:
+            elif download.failed:
                 result = self._retries.finish(download.request, download.failed, result)
             if isinstance(result, Request) and result.url == download.request.url:
                 self._hand_on(download, result)
@@ -43,7 +43,7 @@ class Settle:
 
     def _hand_on(self, download: Download, retry: Request) -> None:
         """Give a retry what its queue, and its next attempt, must know."""
-        state = download.state
+        state = download.sent or download.state
         was_counted = download.is_counted or (state and state.counted_at is not None)
         redirects = download.request.meta.get("redirect_times")
         if was_counted and retry.meta.get("redirect_times") == redirects:  # A redirect counts anew.
