@@ -220,19 +220,6 @@ def test_a_silent_proxy_does_not_close_the_site_to_other_routes(library, lab, si
     assert len(served.fetches) == 1
 
 
-def test_threads_with_two_proxies_soon_give_a_dead_site_up(lab, site):
-    served = site(Answer(after=60))
-
-    def get(host):
-        session = Library(requests).session(f"http://{host}:{lab.web.port}")
-        with client.protect(session) as http, pytest.raises(RobotsRefused):
-            http.get(served.url())
-
-    with RobotsClient(fetch_timeout=0.3) as client, ThreadPool(2) as pool:
-        pool.map_async(get, ["127.0.0.1", "localhost"]).get(30)
-    assert len(served.fetches) <= 4
-
-
 def test_a_dead_proxy_is_not_held_against_the_site(library, client, site, closed_port):
     served = site(RULES)
     for _ in "robots.txt", "page":

@@ -277,8 +277,7 @@ class _Direct:
 
 class _InClient(Waiter):
     def __init__(self, core: Core, transport: Transport, most_in_flight: float = math.inf) -> None:
-        self.has_waited = self._has_looked_up = False
-        self._began_at = core.runtime.now()
+        self.has_waited, self._began_at = False, core.runtime.now()
         self._core, self._transport, self._most_in_flight = core, transport, most_in_flight
         self._faults: list[OwnFault] = []
 
@@ -297,7 +296,6 @@ class _InClient(Waiter):
     async def look_up(self, state: RequestState) -> None:
         if self._faults:
             raise self._faults[0].error
-        self._has_looked_up = True
         await self._core.look_up(state, self._transport, self._faults)
 
     def gives_up_at(self, state: RequestState, wait: Wait, now: float) -> float:
@@ -327,7 +325,7 @@ class _InClient(Waiter):
     def _outage_to_retry(self, state: RequestState, wait: Wait) -> Outage | None:
         """An outage that this request may get past, through another proxy or `verify`."""
         outage = state.origin.outage if wait.kind is NotNow.OUTAGE else None
-        if not (outage and outage.last and outage.last.route) or self._has_looked_up:
+        if not (outage and outage.last and outage.last.route):
             return None
         is_being_retried = state.origin.lookup_began_at is not None or outage.due_at == -math.inf
         would_fail_alike = outage.last.route == route_of(self._transport, outage.last)
