@@ -46,6 +46,12 @@ def test_a_redirect_of_robots_txt_does_not_lead_to_ftp(lab):
     assert server.log == []
 
 
+def test_one_request_with_a_header_that_cannot_be_sent_costs_no_other(lab):
+    site = lab.site(RULES)
+    copied_from_a_browser = {"url": site.url(), "headers": {":authority": site.host}}
+    assert len(lab.crawl([copied_from_a_browser, *site.urls(3)]).notes("page")) == 3
+
+
 def test_a_denial_names_its_line_in_the_errback_and_the_log(lab):
     site = lab.site("# hello\nUser-agent: testbot\nDisallow: /private\x1b[2J\nDisallow: /no\n")
     crawl = lab.crawl([*site.urls(2, "/no"), site.url("/private%1B[2J")], LOG_LEVEL="DEBUG")

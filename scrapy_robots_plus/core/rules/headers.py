@@ -21,9 +21,10 @@ _SEPARATORS = {
 }
 _MAX_AGE = re.compile(r'(?:^|[\s,])max-age="?(\d{1,12})', re.IGNORECASE | re.ASCII)
 _NEVER_FRESH = re.compile(r"(?:^|[\s,])no-(?:store|cache)(?![\w=-])", re.IGNORECASE)
+# Names such as ":authority" are copied from a browser's tools, and cannot be sent.
 _ABOUT_ONE_PAGE = re.compile(
     r"(?:content|if|sec-websocket)-.*|accept(?:-encoding|-charset)?|transfer-encoding|te|digest"
-    r"|expect|range|upgrade|connection|x-http-method-override",
+    r"|expect|range|upgrade|connection|x-http-method-override|:.*",
     re.IGNORECASE,
 )
 # Hotlink protection refuses a request that came from another site, and would hide the rules.
