@@ -37,7 +37,7 @@ class Command(ScrapyCommand):
         from ..cli.check import check_sites
         from ..client import RobotsClient
         from ..settings import obeys_robots_txt
-        from .common.messages import default_agent, plain_headers
+        from .common.messages import default_agent, fixed_agent, plain_headers
         from .compat.hooks import verifies_certificates
 
         assert self.settings is not None
@@ -52,7 +52,7 @@ class Command(ScrapyCommand):
         if not obeys_robots_txt(settings):
             complain("ROBOTSTXT_OBEY is off, so a crawl would ignore what follows")
         urls, sent = typed_urls(args), opts.agent or default_agent(settings, spider)
-        name = opts.agent or settings["ROBOTSTXT_USER_AGENT"] or sent
+        name = opts.agent or fixed_agent(settings) or sent
         headers = Headers(without_none_values(settings.getdict("DEFAULT_REQUEST_HEADERS")))
         # A crawl does not warn of unverified certificates either.
         warnings.filterwarnings("ignore", "Unverified HTTPS request")

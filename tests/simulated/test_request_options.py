@@ -136,3 +136,18 @@ def test_requests_that_wait_in_the_http_cache_hold_up_no_other_site(either_sim):
     either_sim.start(same + other.urls(200), HTTPCACHE_ENABLED=True, HTTPCACHE_DIR=cache)
     either_sim.run(5)
     assert len(other.paths) == 200
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"USER_AGENT": b"Mine/1"},
+        {"USER_AGENT": ["Mine/1", "Mine/2"]},
+        {"ROBOTSTXT_USER_AGENT": b"Mine"},
+        {"USER_AGENT": "Mine/1", "HTTPERROR_ALLOWED_CODES": "*"},
+    ],
+)
+def test_odd_settings_that_stock_scrapy_takes(sim, settings):
+    site, trail = sim.site("User-agent: mine\nDisallow: /no"), str(sim.folder / "trail.jsonl")
+    crawl = sim.crawl([site.url(), site.url("/no")], ROBOTS_PLUS_REPORT=trail, **settings)
+    assert (site.paths, crawl.reasons) == (["/"], ["disallowed"])

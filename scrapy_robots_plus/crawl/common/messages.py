@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from scrapy import Request
@@ -139,14 +140,23 @@ def sent_agent(headers: Headers) -> str:
 def default_agent(settings: BaseSettings, spider: object = None) -> str:
     """The User-Agent that Scrapy's own middlewares give a request that has none."""
     from_headers = sent_agent(Headers(settings.getdict("DEFAULT_REQUEST_HEADERS")))
-    return from_headers or getattr(spider, "user_agent", settings["USER_AGENT"]) or ""
+    return from_headers or _as_sent(getattr(spider, "user_agent", settings["USER_AGENT"]))
+
+
+def fixed_agent(settings: BaseSettings) -> str:
+    return _as_sent(settings["ROBOTSTXT_USER_AGENT"])
+
+
+def _as_sent(agent: Any) -> str:
+    """Scrapy takes bytes too, and some projects keep a list of agents in the setting."""
+    return sent_agent(Headers({"User-Agent": agent}))
 
 
 class Agents(hooks.OnePerCrawl):
     """The name by which robots.txt is read for a request."""
 
     def __init__(self, crawler: Crawler) -> None:
-        self._fixed: str | None = crawler.settings["ROBOTSTXT_USER_AGENT"]
+        self._fixed = fixed_agent(crawler.settings)
         self._default = default_agent(crawler.settings, crawler.spider)
         self._has_said_unnamed = False
 

@@ -33,7 +33,7 @@ class Retries:
         self._may_be_on = settings.getbool("RETRY_ENABLED")
         self._statuses = set(map(int, settings.getlist("RETRY_HTTP_CODES")))
         self._errors = tuple(map(load_object, settings.getlist("RETRY_EXCEPTIONS")))
-        self._allowed_codes = list(map(int, settings.getlist("HTTPERROR_ALLOWED_CODES")))
+        self._allowed_codes = settings.getlist("HTTPERROR_ALLOWED_CODES")
         self._allows_all = settings.getbool("HTTPERROR_ALLOW_ALL")
 
     def describe(self, download: Download, outcome: Response | Exception) -> Sent:

@@ -30,7 +30,7 @@ from ...core.request import RequestState
 from ...core.rules.fetching import FetchedFile, Outcome
 from ...core.rules.rules import Denial, ExtraFile, Rules
 from ...core.stores.sqlite import close_with
-from ...crawl.common.messages import config_of, default_agent, request_states
+from ...crawl.common.messages import config_of, default_agent, fixed_agent, request_states
 from ...crawl.compat import hooks
 from ...crawl.interfaces import Observer
 from ...crawl.reports.sites import get_sites
@@ -79,7 +79,7 @@ class Trail(Observer):
             "run",
             version=version("scrapy-robots-plus"),
             spider=getattr(crawler.spider, "name", None),
-            agent=crawler.settings["ROBOTSTXT_USER_AGENT"] or agent,
+            agent=fixed_agent(crawler.settings) or agent,
             has_store=config.store != PRIVATE_STORE
             and bool(config.store or uses_scrapy_redis(crawler.settings)),
             sealed=True,
