@@ -1,7 +1,6 @@
 """What could not be read is not permission, and no path sends early."""
 
 import json
-import time
 from unittest.mock import patch
 
 import pytest
@@ -10,7 +9,7 @@ from scrapy.exceptions import IgnoreRequest
 
 from scrapy_robots_plus import RobotsClient
 from scrapy_robots_plus.client.download import Downloader
-from scrapy_robots_plus.core.rules.fetching import FetchedFile
+from scrapy_robots_plus.core.rules.bodies import Reply
 
 from ..lab import MIDDLEWARE, RESET, Answer, page, redirect
 from ..lab.answers import CHALLENGE, RULES, TDMREP, TRAINING, paced
@@ -123,15 +122,11 @@ def test_a_turn_is_asked_for_again_after_a_stall(sim):
     sim.run(9, until=lambda: stalled.pages)
     sim.run(3)  # Its second request now has the turn, and waits for DOWNLOAD_DELAY.
     sim.now += 20
-    fetch = patch.object(Downloader, "fetch", return_value=_file(site))
+    fetch = patch.object(Downloader, "send", return_value=Reply(200, {}, paced(2).encode()))
     with RobotsClient() as client, fetch, client.turn(site.url("/other")):
         others_at = sim.now
     stalled.finish()
     assert site.visits[-1].at >= others_at + 2
-
-
-def _file(site):
-    return FetchedFile(site.url("/robots.txt"), 200, time.time(), paced(2).encode())
 
 
 class DownloadsEarly:
