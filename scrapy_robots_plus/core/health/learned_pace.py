@@ -1,4 +1,8 @@
-"""A host's learned pace, and the changes to it that other processes have yet to hear of."""
+"""A host's learned pace, and the changes to it that other processes have yet to hear of.
+
+Each change is made again in the store. With only the latest pace stored, five simulated workers on
+a slow limiter took up to 1.95 times the least time, and not 1.11.
+"""
 
 from collections.abc import Iterator
 from functools import partial

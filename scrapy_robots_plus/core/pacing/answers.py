@@ -1,4 +1,15 @@
-"""What the core can say to a request, apart from a `Denial`."""
+"""What the core can say to a request, apart from a `Denial`.
+
+To add a wait that a site asks for, add a member of `WaitKind`, and its condition in
+`Host.wait_for_turn` and `Host.is_plain`. The event that ends it calls `Gate.changed`. A request
+that makes it does not count against CONCURRENT_REQUESTS, unless `Capacity` says so.
+
+A "not now" can be too long to wait for. It needs a member of `NotNow`, its condition in
+`RequestState.suspension` and `Host.is_plain`, its words in `denial_for`, and its end in
+core/patience.py. A time of day must first be turned into the core's time.
+
+A limit of the crawl's own is a member of `OwnLimit`, returned from `Dispatcher.wait_of`.
+"""
 
 import math
 from collections.abc import Callable, Hashable
