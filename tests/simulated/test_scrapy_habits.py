@@ -276,8 +276,14 @@ class TwoAtATime(Simulated):
 
 @pytest.mark.parametrize(
     ("robots", "answer", "seconds"),
-    [(RESET, RESET, 30), (RULES, Answer(status=500), 60), (DOWN, DOWN, 150)],
-    ids=["dead", "broken", "down"],
+    [
+        (RESET, RESET, 30),
+        (RULES, Answer(status=500), 60),
+        (DOWN, DOWN, 150),
+        (paced(86400), page(), 2000),
+        (pause(86400), page(), 2000),
+    ],
+    ids=["dead", "broken", "down", "slow", "paused"],
 )
 def test_a_start_that_waits_for_its_own_requests_gets_past_bad_ones(
     either_sim, robots, answer, seconds
@@ -307,3 +313,16 @@ def test_a_start_that_stays_open_keeps_requests_for_a_site(sim, failure, seconds
     site = sim.site(down_until(sim, seconds, failure))
     job = str(sim.folder / "job") if has_a_job else None
     assert len(sim.crawl(site.urls(2), spidercls=Listening, JOBDIR=job).pages) == 2
+
+
+class Steady(Simulated):
+    async def start(self):
+        for url in self.requests:
+            yield self.request(url)
+            await self.simulation.sleep(1.7)
+
+
+@pytest.mark.parametrize(("failure", "seconds"), [(RESET, 30), (DOWN, 200)], ids=["dead", "down"])
+def test_so_does_one_that_keeps_yielding(sim, failure, seconds):
+    failing, sound = sim.site(down_until(sim, seconds, failure)), sim.site(RULES)
+    assert sim.crawl(failing.urls(3) + sound.urls(200), spidercls=Steady).errors == []

@@ -54,7 +54,7 @@ class Idle:
         self._wakeups, self._downloads = capacity.wakeups, capacity.downloads
         self._queued, self._queues = backlog, backlog.queues
         self._progress, self._checks = progress, checks
-        self._silent_start, self._is_new_job = SilentStart(self._sites), False
+        self._is_new_job = False
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
         self._idle_since, self._signalled_at = math.inf, -math.inf
         self._idle_before, self._working_since = 0.0, -math.inf
@@ -65,6 +65,9 @@ class Idle:
 
     async def watch(self) -> None:
         await self._wakeups.sleep(subject=SUSPENDED)
+        silent_start = SilentStart(self._sharing)
+        # A receiver costs time for each request, so only a crawl with a suspension gets this one.
+        self._crawler.signals.connect(silent_start.request_scheduled, signals.request_scheduled)
         while True:
             await self._wakeups.sleep(REVIEW_SECONDS + self._looked_at / STATES_PER_SECOND)
             now, self._looked_at = self._wakeups.now(), len(self._capacity.uncounted)
@@ -76,7 +79,7 @@ class Idle:
             backlog = self._backlog(now, items_may_wait=outside)
             if hooks.is_starting(self._engine) and not self._queued.is_start_waiting:
                 self._note_work(now)
-                self._review_beside_start(backlog or {}, now)
+                self._give_up_unless_kept(silent_start.overdue(backlog or {}, now), now)
             elif backlog is None:
                 self._note_work(now)
             elif self._idle_since == math.inf:  # A moment between two requests is not idle.
@@ -195,15 +198,10 @@ class Idle:
             if not stays_open and self._backlog(now, False) == backlog:
                 await self._defer(backlog, now)
 
-    def _review_beside_start(self, backlog: dict[RequestState, int], now: float) -> None:
-        """The crawl stays open, so set times are waited for, and a job keeps what it can."""
+    def _give_up_unless_kept(self, overdue: list[RequestState], now: float) -> None:
         has_a_job = hooks.is_persistent(self._crawler)
-        overdue = [
-            state
-            for state in self._silent_start.overdue(backlog, now)
-            if not (_waits_for_a_set_time(state, now) or (has_a_job and self._is_kept(state, now)))
-        ]
-        self._give_up(overdue, could_keep=not has_a_job)
+        not_kept = [state for state in overdue if not (has_a_job and self._is_kept(state, now))]
+        self._give_up(not_kept, could_keep=not has_a_job)
 
     def _is_kept(self, state: RequestState, now: float) -> bool:
         health, suspension = state.origin.host.health, state.suspension(now)

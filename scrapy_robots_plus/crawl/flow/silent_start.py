@@ -6,34 +6,40 @@ outside queue looks the same, and there a wait costs nothing, so it is ended lat
 
 import math
 
+from scrapy import Request
+
 from ...core.health.patience import ONE_WAIT
+from ...core.pacing.answers import NotNow
 from ...core.patience import Review
 from ...core.request import RequestState
-from ...core.sites import Sites
+from ...core.sharing import Sharing
 
 SECONDS_FOR_AN_ERROR = 5.0
 
 
 class SilentStart:
-    def __init__(self, sites: Sites) -> None:
-        self._sites, self._waiting, self._silent_since = sites, 0, math.inf
+    def __init__(self, sharing: Sharing) -> None:
+        self._sites, self._now = sharing.sites, sharing.clock.now
+        self._silent_since = self._now()
+
+    def request_scheduled(self, request: Request) -> None:
+        if "retry_times" not in request.meta:
+            self._silent_since = self._now()
 
     def overdue(self, backlog: dict[RequestState, int], now: float) -> list[RequestState]:
-        """`backlog` is empty if the crawl has other work."""
-        if (waiting := sum(backlog.values())) != self._waiting:
-            self._waiting, self._silent_since = waiting, now
-        due = {
-            state: count
-            for state, count in backlog.items()
-            if now >= self._silent_since + _least_silence_for(state)
-        }
-        review = Review(self._sites, due, now, self._silent_since)
+        silence = now - self._silent_since
+        due = {one: backlog[one] for one in backlog if silence >= _least_silence_for(one, now)}
+        review = Review(self._sites, due, now, self._silent_since, keeps_crawl_open=False)
         review.make_last_tries()
         return review.overdue
 
 
-def _least_silence_for(state: RequestState) -> float:
-    """A request that stock Scrapy would fail too is given up sooner than one told "not now"."""
-    outage = state.origin.outage
-    has_no_answer = outage is not None and outage.last is not None and outage.last.status is None
-    return SECONDS_FOR_AN_ERROR if has_no_answer or state.origin.host.is_guessing else ONE_WAIT
+def _least_silence_for(state: RequestState, now: float) -> float:
+    """The surer it is that a wait will end well, the later it is cut short."""
+    origin, suspension = state.origin, state.suspension(now)
+    if suspension is None or suspension.kind is NotNow.CLOSED:
+        return math.inf
+    if suspension.kind in (NotNow.PAUSE, NotNow.LONG_DELAY):
+        return origin.config.max_pause
+    has_no_answer = origin.outage and origin.outage.last and origin.outage.last.status is None
+    return SECONDS_FOR_AN_ERROR if has_no_answer or origin.host.is_guessing else ONE_WAIT
