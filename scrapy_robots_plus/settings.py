@@ -223,7 +223,7 @@ def _host_keys(entry: str) -> list[str]:
     if is_bare_ipv6:
         entry = f"[{entry}]"
     has_scheme = "://" in entry
-    urls = [entry] if has_scheme else [f"http://{entry}", f"https://{entry}"]
+    urls = [entry] if has_scheme else [f"{scheme}://{entry}" for scheme in ("http", "https", "ftp")]
     sites = [site for url in urls if (site := site_of(url))]
     _require(sites and "*" not in entry and "/" not in entry.split("://")[-1].rstrip("/"))
     if has_scheme or ":" in entry.rpartition("]")[2]:

@@ -27,6 +27,10 @@ class Site(NamedTuple):
         return f"{self.origin}/robots.txt"
 
     @property
+    def is_ftp(self) -> bool:
+        return self.origin.startswith("ftp:")
+
+    @property
     def port(self) -> int:
         parts = urlsplit(self.origin)
         return parts.port or _DEFAULT_PORTS[parts.scheme]
@@ -40,7 +44,7 @@ def site_of(url: str) -> Site | None:
 
 def http_site_of(url: str) -> Site | None:
     """Only a crawl speaks FTP, and no redirect may lead there."""
-    return site_of(url) if url[:4].lower() == "http" else None
+    return None if (site := site_of(url)) and site.is_ftp else site
 
 
 @lru_cache(maxsize=4096)

@@ -148,7 +148,9 @@ class Replies:
         pauses = self.sharing.pause_for_page(state, seconds, cause) if seconds else {}
         self.sharing.widen_pause(host)
         may_be_the_proxy = failure.status is None and sent.is_proxied and len(host.proxies) > 1
-        if may_be_the_proxy or state.skips_health or not self._config.backoff:
+        # Scrapy gives the status 503 to nearly any FTP error, such as a wrong login.
+        says_nothing_of_host = may_be_the_proxy or state.origin.site.is_ftp
+        if says_nothing_of_host or state.skips_health or not self._config.backoff:
             retries_left = _retries_left(sent, failure, self._kind_of(state, sent, failure))
             return Failed(failure, sent, Retry.USUAL, retries_left, pauses=pauses)
         attempt, health = self._attempt_of(state, sent, failure), host.ensure_health()

@@ -39,6 +39,27 @@ def test_an_ftp_servers_rules_are_obeyed_too(either, tmp_path, robots):
     assert main(["verify", trail]) == 0
 
 
+@pytest.mark.parametrize(("code", "paths"), [(450, ["/a"]), (553, ["/a"]), (421, [])])
+def test_only_a_passing_ftp_error_keeps_a_server_closed(lab, code, paths):
+    with ftp_server({"/robots.txt": code, "/a": "text"}, password="guest") as server:
+        lab.crawl([f"{server.origin}/a"], ROBOTS_PLUS_MAX_PAUSE=0)
+    assert [path for path, _ in server.log if path != "/robots.txt"] == paths
+
+
+def test_failing_ftp_files_get_their_usual_tries_and_end_a_job(lab, tmp_path):
+    broken = {f"/{number}": 553 for number in range(12)}
+    with ftp_server(broken, password="guest") as server:
+        crawl = lab.crawl([server.origin + path for path in broken], JOBDIR=str(tmp_path / "job"))
+    assert (len(server.log), crawl.end["reason"]) == (1 + 3 * 12, "finished")
+
+
+def test_an_ftp_server_can_be_ignored_by_its_port(lab):
+    with ftp_server({"/robots.txt": RULES, "/private": "text"}, password="guest") as server:
+        ignored = [server.origin.removeprefix("ftp://")]
+        lab.crawl([f"{server.origin}/private"], ROBOTS_PLUS_IGNORE_HOSTS=ignored)
+    assert [path for path, _ in server.log] == ["/private"]
+
+
 def test_a_redirect_of_robots_txt_does_not_lead_to_ftp(lab):
     with ftp_server({}, password="guest") as server:
         site = lab.site(redirect(f"{server.origin}/robots.txt"))

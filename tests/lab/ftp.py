@@ -33,16 +33,16 @@ class Session(StreamRequestHandler):
     def send(self, path, data):
         self.server.log.append((path, time.monotonic()))
         with data.accept()[0] as connection:
-            if path not in self.server.files:
-                return self.say("550 no such file")
+            if isinstance(file := self.server.files.get(path, 550), int):
+                return self.say(f"{file} no file")
             self.say("150 here it comes")
-            connection.sendall(self.server.files[path].encode())
+            connection.sendall(file.encode())
         return self.say("226 done")
 
 
 @contextmanager
 def ftp_server(files, password):
-    """The server's `log` has the path and the time of each file that was asked for."""
+    """Each file is a text, or the code of an error. `log` has each path asked for, and when."""
     with ThreadingTCPServer(("127.0.0.1", 0), Session) as server:
         server.files, server.password, server.log = files, password, []
         server.origin, server.daemon_threads = f"ftp://127.0.0.1:{server.server_address[1]}", True

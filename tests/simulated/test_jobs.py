@@ -290,3 +290,8 @@ def test_a_start_request_that_is_sent_back_is_not_taken_for_its_own_copy(sim):
     site.answers["/"] = page()
     sim.run(2000)
     assert sim.crawl(**job).pages == [site.url()]
+
+
+def test_a_job_keeps_no_request_whose_scheme_has_no_handler(sim):
+    crawl = sim.crawl(["ftp://files.test/a"], JOBDIR=str(sim.folder / "job"))
+    assert (crawl.reason, len(crawl.errors)) == ("finished", 1)

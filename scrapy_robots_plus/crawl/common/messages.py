@@ -1,6 +1,7 @@
 """Scrapy's requests and responses in the core's terms."""
 
 import logging
+import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -28,6 +29,7 @@ PAUSED_PATHS = "robots_plus_paused"  # A request with this key has a queue apart
 OWN_DONT_FILTER = "robots_plus_dont_filter"
 COUNTED = "robots_plus_counted"  # A retry has this key if a budget has counted its request.
 MAX_PROXIES = 4  # A failing robots.txt is tried through up to this many different proxies.
+_PASSING_FTP_ERROR = re.compile(rb"\D*42\d")
 
 # A state is not kept in meta, which spiders copy to other requests and JOBDIR pickles.
 request_states: WeakKeyDictionary[Request, RequestState] = WeakKeyDictionary()
@@ -102,6 +104,10 @@ def remove_body_file(response: Response) -> None:
 
 
 def reply_of(response: Response, max_size: int) -> Reply:
+    # Scrapy turns each FTP error but 550 into a 503, with the server's reply as its body.
+    is_ftp_error = response.status == 503 and response.url.startswith("ftp:")
+    if is_ftp_error and not _PASSING_FTP_ERROR.match(response.body):
+        return Reply(403, {})
     return bounded_reply(response.status, plain_headers(response.headers), response.body, max_size)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import CloseSpider, IgnoreRequest, StopDownload
+from scrapy.exceptions import CloseSpider, IgnoreRequest, NotSupported, StopDownload
 from scrapy.http import JsonResponse, Response, TextResponse
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
@@ -19,6 +19,7 @@ from ...core.origin import Origin
 from ...core.rules.bodies import Reply
 from ...core.rules.failures import FetchFailure
 from ...core.rules.fetching import Attempt, HealthCheck, Outcome
+from ...core.rules.outages import LEAST_ATTEMPTS
 from ...robotstxt.text import printable
 from ...settings import Config
 from ...urls import site_of
@@ -103,6 +104,8 @@ class Fetcher:
         is_sites_own_name = not (hop.via_proxy or attempt.has_left_the_site)
         if isinstance(error, hooks.NAME_ERRORS) and is_sites_own_name:
             return failure._replace(unresolved=True, resolver_works=await self.resolver.works())
+        if isinstance(error, NotSupported):  # The crawl has no handler for this scheme.
+            return failure._replace(is_users_no=True)
         may_be_passing = isinstance(error, (*hooks.NETWORK_ERRORS, CloseSpider))
         may_be_passing &= not isinstance(error, _FILE_ERRORS)
         if hop.passed_middlewares or may_be_passing or self._wakeups.stops_at:
@@ -215,12 +218,11 @@ class Fetcher:
             return hop.reply
         # A middleware may have answered in the site's place, or changed the answer.
         reply = reply_of(response, self._config.max_size)
-        # One that puts a placeholder in place of every failure must not make it pass for a file.
-        is_a_placeholder = reply.status < 300 and not (reply.body and site_of(response.url))
-        if is_a_placeholder and hop.error:
-            raise hop.error
-        if is_a_placeholder and hop.reply and hop.reply.status >= 300:
-            return hop.reply
+        if _may_be_a_placeholder(response, hop):
+            if hop.error:
+                raise hop.error
+            if hop.reply and hop.reply.status >= 300:
+                return hop.reply
         return reply._replace(truncated=reply.truncated or bool(hop.reply and hop.reply.truncated))
 
     def _downloaded(self, result: Response | Failure, request: Request, hop: Hop) -> None:
@@ -239,6 +241,17 @@ class Fetcher:
             return []
         stop = Failure(StopDownload(fail=False))  # type: ignore[no-untyped-call]
         return [(self._send_signal, stop)]
+
+
+def _may_be_a_placeholder(response: Response, hop: Hop) -> bool:
+    """Some middlewares put a page in place of each failure, and others fetch the file another way.
+
+    So an answer without rules counts only once the site has had its usual tries, and an empty
+    page never does.
+    """
+    is_empty = response.status < 300 and not (response.body and site_of(response.url))
+    has_had_its_tries = hop.earlier_failures + 1 >= LEAST_ATTEMPTS
+    return is_empty or not (has_had_its_tries or b"user-agent" in response.body.lower())
 
 
 def _end(done: Deferred[Response], result: Response | Failure | Exception) -> None:
