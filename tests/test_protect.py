@@ -220,6 +220,20 @@ def test_a_silent_proxy_does_not_close_the_site_to_other_routes(library, lab, si
     assert len(served.fetches) == 1
 
 
+@pytest.mark.parametrize(("choice", "most"), [("wait", 6), ("allow", 1)])
+def test_many_proxies_do_not_hurry_a_silent_site(lab, site, choice, most):
+    served = site(Answer(after=60))
+    options = {"fetch_timeout": 0.1, "max_pause": 0, "sites": {"*": {"if_unreachable": choice}}}
+    with RobotsClient(**options) as client, client.protect(requests.Session()) as http:
+        for number in range(12):
+            proxy = f"http://user{number}:secret@127.0.0.1:{lab.web.port}"
+            with suppress(RobotsRefused):
+                http.get(served.url("/private"), proxies={"http": proxy})
+    early = [one for one in served.log if one.at < served.log[0].at + 0.7]
+    assert len(served.fetches) <= 6
+    assert len(early) <= most
+
+
 def test_a_dead_proxy_is_not_held_against_the_site(library, client, site, closed_port):
     served = site(RULES)
     for _ in "robots.txt", "page":

@@ -39,6 +39,7 @@ from .runtime import Runtime
 logger = logging.getLogger(__name__)
 
 WORTH_A_WARNING_SECONDS = 10.0
+MOST_ROUTES_TRIED = 4
 
 
 class OwnLimit(Enum):
@@ -156,7 +157,8 @@ class Core:
         if host not in self._watched:  # Another process may have paused it while nobody watched.
             await self.sharing.read(state.origin)
             self._watched.add(host)
-        if host.gate.turn and self.turns.get(host.gate.turn) == self.runtime.caller():
+        is_nested = host.gate.turn and self.turns.get(host.gate.turn) == self.runtime.caller()
+        if is_nested and not state.is_exempt:
             raise RuntimeError(f"this thread or task already has the turn for {host.name}")
         if state.decide(now := self.runtime.now()) is SEND and host.gate.in_flight < most_in_flight:
             state.started(now, transport.proxy)
@@ -326,6 +328,11 @@ class _InClient(Waiter):
         """An outage that this request may get past, through another proxy or `verify`."""
         outage = state.origin.outage if wait.kind is NotNow.OUTAGE else None
         if not (outage and outage.last and outage.last.route):
+            return None
+        # Attempts in quick succession must not use up the patience with a file that may be skipped.
+        may_be_done_without = outage.is_of_extra_file or state.terms.does_without_rules
+        has_tried_enough = may_be_done_without or outage.attempts > MOST_ROUTES_TRIED
+        if has_tried_enough and not outage.last.is_bad_certificate:
             return None
         is_being_retried = state.origin.lookup_began_at is not None or outage.due_at == -math.inf
         would_fail_alike = outage.last.route == route_of(self._transport, outage.last)

@@ -122,7 +122,7 @@ class Downloader:
     async def send(
         self, transport: Transport, attempt: Attempt, agent: str, timeout: Timeout
     ) -> Answer:
-        headers = self._headers_for(attempt, agent, transport.headers)
+        headers = self._headers_for(attempt, agent, transport)
         return await transport.get(attempt.url, headers, timeout)
 
     def get(self, url: str, headers: dict[str, str], timeout: Timeout) -> Answer:
@@ -141,15 +141,17 @@ class Downloader:
         with closing(adapter := _Adapter()):
             return within(timeout, get, adapter.cut)
 
-    def _headers_for(
-        self, attempt: Attempt, agent: str, of_page: Mapping[str, str]
-    ) -> dict[str, str]:
+    def _headers_for(self, attempt: Attempt, agent: str, transport: Transport) -> dict[str, str]:
         is_first_site = site_of(attempt.url) == self.first_site
-        given = {**self.for_any_site, **(self._headers if is_first_site else {}), **of_page}
+        given = {
+            **self.for_any_site,
+            **(self._headers if is_first_site else {}),
+            **transport.headers,
+        }
         own = {
             name.title(): value
             for name, value in ({} if attempt.has_left_the_site else given).items()
-            if may_be_copied(name) and name.title() not in _OF_ONE_REQUEST
+            if may_be_copied(name, value, transport.site) and name.title() not in _OF_ONE_REQUEST
             if not (attempt.is_anonymous and may_be_a_login(name))
         }
         attempt.had_login |= any(map(may_be_a_login, own))

@@ -41,6 +41,8 @@ class Fetcher:
             if excluded := self._exclusion(attempt):
                 return FetchFailure(excluded)
             state = self._state_for(attempt, waiting)
+            if state and await self._shares_turn_of_block(state):
+                state = None
             try:
                 if state:
                     await self.take_turn(state, transport)
@@ -62,6 +64,17 @@ class Fetcher:
             self._resolved_name = origin.site.host
         return outcome
 
+    async def _shares_turn_of_block(self, state: RequestState) -> bool:
+        """The caller's own block waits for this file, so it lends its turn, after one delay."""
+        origin, host, now = state.origin, state.origin.host, self.runtime.now()
+        is_held_up = now < state.pause.until or origin.delay > origin.longest_delay
+        if is_held_up or not is_in_block_for(host):
+            return False
+        due_at = max(now + origin.delay, host.gate.free_at)
+        host.space(origin.delay, due_at)  # Other tasks of the block go later.
+        await self.runtime.sleep(due_at - now)
+        return True
+
     def _exclusion(self, attempt: Attempt) -> str | None:
         """Why the user's terms keep the attempt from its current URL, if they do."""
         terms = self.sites.config.terms_of(require_site(attempt.url))
@@ -79,8 +92,6 @@ class Fetcher:
         is_read_at_once = url.endswith("/robots.txt") and not waiting.is_patient
         if origin is None or is_read_at_once or not fetch_needs_turn(origin, url, now):
             return None
-        if is_in_block_for(origin.host):
-            return None  # The caller's own block waits for this file, and so shares its turn.
         is_patient = waiting.is_patient or not attempt.is_for_robots_txt
         return FetchState(origin, waiting.agent, url, is_patient=is_patient)
 

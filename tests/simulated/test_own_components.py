@@ -239,26 +239,54 @@ def test_a_single_use_header_is_left_to_its_page(sim):
     assert ["x-csrf-token" in arrival.headers for arrival in site.log] == [False, True]
 
 
-@pytest.mark.parametrize("header", ["Referer", "Origin", "Sec-Fetch-Site"])
-def test_hotlink_protection_does_not_hide_the_rules(sim, header):
-    site = sim.site(lambda one: Answer("GIF89a") if header.lower() in one.headers else RULES)
-    linked = [{"url": site.url(path), "headers": {header: "other"}} for path in ("/private", "/")]
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("referer", "http://a.test/"), ("origin", "http://a.test"), ("sec-fetch-site", "cross-site")],
+)
+def test_hotlink_protection_does_not_hide_the_rules(sim, name, value):
+    site = sim.site(lambda one: Answer("GIF89a") if name in one.headers else RULES)
+    linked = [{"url": site.url(path), "headers": {name: value}} for path in ("/private", "/")]
     assert sim.crawl(linked).reasons == ["disallowed"]
-    assert [arrival.headers[header.lower()] for arrival in site.visits] == ["other"]
+    assert [arrival.headers[name] for arrival in site.visits] == [value]
 
 
-class CatchAll:
-    def process_response(self, request, response):
-        return HtmlResponse(request.url) if response.status >= 400 else response
+def test_nor_does_a_site_that_wants_its_own_referer(sim):
+    site = sim.site(lambda one: RULES if "referer" in one.headers else Answer(status=403))
+    linked = {"url": site.url("/private"), "headers": {"Referer": site.url()}}
+    assert sim.crawl([linked]).reasons == ["disallowed"]
 
-    def process_exception(self, request, exception):
-        return None if isinstance(exception, IgnoreRequest) else HtmlResponse("error", body=b"!")
+
+def catching_all(placeholder):
+    class CatchAll:
+        def process_response(self, request, response):
+            return placeholder(request.url) if response.status >= 400 else response
+
+        def process_exception(self, request, exception):
+            return None if isinstance(exception, IgnoreRequest) else placeholder(request.url)
+
+    return {"DOWNLOADER_MIDDLEWARES": {CatchAll: 543}}
 
 
 @pytest.mark.parametrize("failure", [DOWN, RESET], ids=["503", "reset"])
-def test_a_middlewares_placeholder_for_a_failure_is_no_robots_txt(sim, failure):
-    site = sim.site([failure, RULES])
-    sim.crawl([site.url("/private"), site.url()], DOWNLOADER_MIDDLEWARES={CatchAll: 543})
+@pytest.mark.parametrize(
+    ("placeholder", "failures"),
+    [
+        (HtmlResponse, 3),
+        (lambda url: HtmlResponse("error", body=b"!"), 3),
+        (partial(HtmlResponse, body=b"<html></html>"), 2),
+        (partial(HtmlResponse, status=404), 2),
+    ],
+    ids=["empty", "no-url", "page", "404"],
+)
+def test_a_middlewares_placeholder_is_no_robots_txt(sim, failure, placeholder, failures):
+    site = sim.site([failure] * failures + [RULES])
+    sim.crawl([site.url("/private"), site.url()], **catching_all(placeholder))
+    assert site.paths == ["/"]
+
+
+def test_a_middleware_that_finds_no_file_another_way_is_believed_in_the_end(sim):
+    site = sim.site(DOWN)
+    sim.crawl([site.url()], **catching_all(partial(HtmlResponse, status=404)))
     assert site.paths == ["/"]
 
 

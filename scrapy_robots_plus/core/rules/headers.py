@@ -8,6 +8,8 @@ from email.utils import mktime_tz, parsedate_tz
 
 from dateutil.parser import isoparse
 
+from ...urls import Site, site_of, without_www
+
 # Longer waits are as good as for ever, and would overflow timers and expiry times.
 LONGEST_WAIT = 365 * 86400.0
 DAY = 86400
@@ -27,8 +29,6 @@ _ABOUT_ONE_PAGE = re.compile(
     r"|expect|range|upgrade|connection|x-http-method-override|:.*",
     re.IGNORECASE,
 )
-# Hotlink protection refuses a request that came from another site, and would hide the rules.
-_WHERE_FROM = re.compile("referer|origin|sec-fetch-.*", re.IGNORECASE)
 _FOR_ONE_USE = re.compile("[cx]srf|nonce|idempotency", re.IGNORECASE)
 _NO_LOGIN = re.compile(
     r"accept(-.*)?|from|user-agent|cache-control|pragma|dnt|sec-.*|referer|origin|priority|if-.*"
@@ -59,9 +59,18 @@ def suits_robots_txt(name: str) -> bool:
     return not _ABOUT_ONE_PAGE.fullmatch(name)
 
 
-def may_be_copied(name: str) -> bool:
+def may_be_copied(name: str, value: str, site: Site) -> bool:
     """Whether a fetch may take this header from its page. A token for one use would be spent."""
-    return suits_robots_txt(name) and not (_FOR_ONE_USE.search(name) or _WHERE_FROM.fullmatch(name))
+    is_unsuitable = not suits_robots_txt(name) or _FOR_ONE_USE.search(name)
+    return not (is_unsuitable or _comes_from_elsewhere(name.lower(), value, site))
+
+
+def _comes_from_elsewhere(name: str, value: str, site: Site) -> bool:
+    """Hotlink protection refuses a request that another host led to, and would hide the rules."""
+    if name in ("referer", "origin"):
+        source = site_of(value)
+        return source is None or without_www(source.host) != without_www(site.host)
+    return (name, value) == ("sec-fetch-site", "cross-site")
 
 
 def may_be_a_login(name: str) -> bool:

@@ -123,7 +123,8 @@ class FetchRequests:
         headers = Headers(
             (name, values)
             for name, values in page.headers.items()
-            if (_lower(name) in _FOR_ANY_SITE or not hop.is_foreign) and may_be_copied(_lower(name))
+            if _lower(name) in _FOR_ANY_SITE or not hop.is_foreign
+            if may_be_copied(_lower(name), b"".join(values).decode("latin-1"), origin.site)
         )
         logs_in = not (is_foreign or is_anonymous)
         keys = (hooks.LOGIN_META if logs_in else ()) + (() if is_foreign else hooks.FTP_META)
