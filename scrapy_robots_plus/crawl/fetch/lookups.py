@@ -88,12 +88,19 @@ class Lookups:
         new_attempt: Callable[[], Attempt],
         timeout: float,
     ) -> Outcome:
-        """Try each proxy in turn, so a dead one neither closes a site nor keeps old rules."""
+        """Try each proxy in turn, so a dead one neither closes a site nor keeps old rules.
+
+        A retry also goes by another page, since one page's own headers may be what fails.
+        """
         in_turn = (other for other in islice(origin.host.gate.line, 100) if other.origin is origin)
         waiting = (*(other.request() for other in (*origin.waiting, *in_turn)), *requests)
-        by_proxy = list({proxy_of(request): request for request in waiting if request}.values())
-        for extra in range(min(len(by_proxy), MAX_PROXIES)):
-            request = by_proxy[(origin.failed_fetches + extra) % len(by_proxy)]
+        pages_by_proxy: dict[str, list[Request]] = {}
+        for request in filter(None, waiting):
+            pages_by_proxy.setdefault(proxy_of(request), []).append(request)
+        routes = list(pages_by_proxy.values())
+        for extra in range(min(len(routes), MAX_PROXIES)):
+            pages = routes[(origin.failed_fetches + extra) % len(routes)]
+            request = pages[origin.failures_in_a_row // len(routes) % len(pages)]
             outcome = await self._fetcher.fetch(origin, request, attempt := new_attempt(), timeout)
             if attempt.is_for_robots_txt:
                 self._report_fetch(origin, outcome)

@@ -67,7 +67,10 @@ class SiteQueue:
     _retries: dict[Any, _Retry] | None = None
 
     def examples(self) -> list[Request]:
-        return list(self._examples)
+        """The first request, some with other proxies, and the latest of the top priority."""
+        can_look = self.size > 1 and not self.is_persistent and self._is_searchable
+        latest = [_line_of(self.by_priority[self.next_priority])[-1]] if can_look else []
+        return [*self._examples, *latest]
 
     def push(
         self,
