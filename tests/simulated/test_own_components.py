@@ -256,6 +256,39 @@ def test_nor_does_a_site_that_wants_its_own_referer(sim):
     assert sim.crawl([linked]).reasons == ["disallowed"]
 
 
+@pytest.mark.parametrize("has_a_job", [False, True])
+@pytest.mark.parametrize("failure", [Answer(status=500), Answer(status=429), RESET])
+def test_a_first_page_whose_own_header_fails_costs_no_other(either_sim, failure, has_a_job):
+    def unless_bad(answer):
+        return lambda arrival: failure if "x-token" in arrival.headers else answer
+
+    site = either_sim.site(unless_bad(RULES), {"*": unless_bad(page())})
+    requests = [{"url": site.url(), "headers": {"X-Token": "None"}}, *site.urls(3)]
+    job = str(either_sim.folder / "job") if has_a_job else None
+    assert sorted(either_sim.crawl(requests, JOBDIR=job).pages) == site.urls(3)
+
+
+class ThroughAnApi:
+    def process_request(self, request):
+        if "/page" in request.url and "api.test" not in request.url:
+            return request.replace(url=f"http://api.test:18081/?url={request.url}")
+        return None
+
+
+class ThroughAnApiInPlace:
+    def process_request(self, request):
+        if "/page" in request.url and "api.test" not in request.url:
+            request._set_url(f"http://api.test:18081/?url={request.url}")
+
+
+@pytest.mark.parametrize("middleware", [ThroughAnApi, ThroughAnApiInPlace])
+def test_pages_that_go_through_an_api_are_handed_to_it_at_their_sites_pace(sim, middleware):
+    site, api = sim.site(paced(10)), sim.site(host="api.test")
+    sim.crawl(site.urls(4), DOWNLOADER_MIDDLEWARES={middleware: 725})
+    assert len(api.visits) == 4
+    assert min(api.gaps) >= 9.9
+
+
 def catching_all(placeholder):
     class CatchAll:
         def process_response(self, request, response):

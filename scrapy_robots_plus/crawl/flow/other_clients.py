@@ -50,6 +50,8 @@ class OtherClients:
         """The request left the downloader without having reached its slot or got a response."""
         if download.state and _shows_an_error(result, download.request):
             self._made_elsewhere(download, download.state, None)
+        elif download.state and isinstance(result, Request):
+            self._states.space_if_sent_elsewhere(download.state, result.url)
 
     def responded(self, request: Request, response: Response) -> Response | Awaitable[Any]:
         if (download := self._downloads.get(request)) is None:

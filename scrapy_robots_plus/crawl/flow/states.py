@@ -70,7 +70,15 @@ class States:
             self.agents.note_unnamed()
         if state and (state.agent, state.url) == (agent, request.url):
             return state
+        if state:
+            self.space_if_sent_elsewhere(state, request.url)
         return self.begin(download, agent, request.url)
+
+    def space_if_sent_elsewhere(self, state: RequestState, url: str) -> None:
+        """A middleware has given a page's request to another host, which may fetch it for us."""
+        pace_name, site = self._config.pace_name, site_of(url)
+        if state.delay and site and pace_name(site) != pace_name(state.origin.site):
+            self._sharing.space(state.origin, state.delay)
 
     def end(self, download: Download) -> None:
         state, download.state = download.state, None
