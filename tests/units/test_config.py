@@ -33,7 +33,11 @@ def config(name, value):
         ("DISALLOW_STATUSES", 403, {403}),
         ("COPY_META", None, ()),
         ("PURPOSES", "['search', 'ai-train']", ("search", "ai-train")),
-        ("IGNORE_HOSTS", '["a.test:81"]', {"http://a.test:81", "https://a.test:81"}),
+        (
+            "IGNORE_HOSTS",
+            '["a.test:81"]',
+            {f"{one}://a.test:81" for one in ("http", "https", "ftp")},
+        ),
         ("IGNORE_HOSTS", "[::1],::2", {"::1", "::2"}),
         ("STORE", "", None),
         ("REPORT", "", ()),
