@@ -112,17 +112,20 @@ def test_nor_for_a_redirect_to_its_own_site(site, robots, is_same_client):
 
 def test_fetches_within_a_turn_keep_its_sites_delay_and_pause(site):
     target = site(paced(0.2))
-    *aliases, late = [site(redirect(target.url("/home"))) for _ in range(3)]
+    *aliases, soon, late = [site(redirect(target.url("/home"))) for _ in range(4)]
 
     async def check_within_a_turn():
         async with AsyncRobotsClient() as client, client.turn(url := target.url()):
             requests.get(url)
             await asyncio.gather(*(client.check(alias.url()) for alias in aliases))
+            client.answered(url, 429, {"Retry-After": "1"})
+            await client.check(soon.url())
             client.answered(url, 429, {"Retry-After": "50"})
             await client.check(late.url())
 
     asyncio.run(check_within_a_turn())
-    assert target.paths == ["/", "/home", "/home"]
+    assert target.paths == ["/", "/home", "/home", "/home"]
+    assert target.gaps[-1] >= 1
     assert min(target.gaps) >= 0.15  # The delay runs from a start here, which a thread may hold up.
 
 

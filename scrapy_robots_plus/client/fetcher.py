@@ -67,10 +67,11 @@ class Fetcher:
     async def _shares_turn_of_block(self, state: RequestState) -> bool:
         """The caller's own block waits for this file, so it lends its turn, after one delay."""
         origin, host, now = state.origin, state.origin.host, self.runtime.now()
-        is_held_up = now < state.pause.until or origin.delay > origin.longest_delay
+        is_paused_for_long = state.pause.until > now + origin.config.fetch_timeout
+        is_held_up = is_paused_for_long or origin.delay > origin.longest_delay
         if is_held_up or not is_in_block_for(host):
             return False
-        due_at = max(now + origin.delay, host.gate.free_at)
+        due_at = max(now + origin.delay, host.gate.free_at, state.pause.until)
         host.space(origin.delay, due_at)  # Other tasks of the block go later.
         await self.runtime.sleep(due_at - now)
         return True

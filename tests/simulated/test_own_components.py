@@ -268,6 +268,14 @@ def test_a_first_page_whose_own_header_fails_costs_no_other(either_sim, failure,
     assert sorted(either_sim.crawl(requests, JOBDIR=job).pages) == site.urls(3)
 
 
+def test_the_first_pages_login_still_reaches_a_robots_txt_that_failed_once(either_sim):
+    site = either_sim.site(
+        [DOWN, lambda one: RULES if "x-token" in one.headers else Answer(status=401)]
+    )
+    member = [{"url": site.url(path), "headers": {"X-Token": "1"}} for path in ("/a", "/private")]
+    assert either_sim.crawl([*member, site.url()]).reasons == ["disallowed"]
+
+
 class ThroughAnApi:
     def process_request(self, request):
         if "/page" in request.url and "api.test" not in request.url:
@@ -287,6 +295,20 @@ def test_pages_that_go_through_an_api_are_handed_to_it_at_their_sites_pace(sim, 
     sim.crawl(site.urls(4), DOWNLOADER_MIDDLEWARES={middleware: 725})
     assert len(api.visits) == 4
     assert min(api.gaps) >= 9.9
+
+
+class ToMobile:
+    def process_request(self, request):
+        if "//shop.test:18080/page" in request.url:
+            return request.replace(url=request.url.replace("shop.test:18080", "m.test:18081"))
+        return None
+
+
+def test_a_rewrite_within_one_pace_waits_only_once(sim):
+    shop, mobile = sim.site(paced(10), host="shop.test"), sim.site(paced(10), host="m.test")
+    sim.addresses = {shop.host: "192.0.2.1", mobile.host: "192.0.2.1"}
+    sim.crawl(shop.urls(4), DOWNLOADER_MIDDLEWARES={ToMobile: 725}, ROBOTS_PLUS_PACE_BY="address")
+    assert [round(gap) for gap in mobile.gaps] == [10] * 3
 
 
 def catching_all(placeholder):
@@ -315,6 +337,12 @@ def test_a_middlewares_placeholder_is_no_robots_txt(sim, failure, placeholder, f
     site = sim.site([failure] * failures + [RULES])
     sim.crawl([site.url("/private"), site.url()], **catching_all(placeholder))
     assert site.paths == ["/"]
+
+
+def test_a_middleware_that_knows_a_403_for_a_ban_is_believed_at_once(sim):
+    site = sim.site([Answer(status=403), RULES])
+    crawl = sim.crawl([site.url("/private")], **catching_all(partial(HtmlResponse, status=503)))
+    assert crawl.reasons == ["disallowed"]
 
 
 def test_a_middleware_that_finds_no_file_another_way_is_believed_in_the_end(sim):

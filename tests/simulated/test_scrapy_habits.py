@@ -14,7 +14,7 @@ from ..lab import ADDON, RESET, STOCK, Answer, page
 from ..lab.answers import DOWN, RULES, down_until, paced, pause
 from ..lab.simulation import Awaiting, Simulated
 from ..lab.webs import OfAnyForm, SlowPipeline
-from .common import lasted
+from .common import add_to, lasted
 
 
 class Lazy(Simulated):
@@ -269,7 +269,7 @@ class TwoAtATime(Simulated):
 
     async def start(self):
         for started, url in enumerate(self.requests):
-            while started - len(self.pages) - len(self.errors) >= 2:
+            while started - len({*self.pages} & {*self.requests}) - len(self.errors) >= 2:
                 await self.simulation.sleep(0.1)
             yield self.request(url)
 
@@ -293,6 +293,15 @@ def test_a_start_that_waits_for_its_own_requests_gets_past_bad_ones(
     crawl = either_sim.start(urls, spidercls=TwoAtATime).finish(2 * seconds)
     assert set(sound.urls(2)) <= set(crawl.pages)
     assert len(crawl.pages) + len(crawl.errors) == len(urls)
+
+
+def test_nor_does_a_keep_alive_hold_it_up(sim):
+    sound, down = sim.site(RULES), sim.site(DOWN)
+    crawl = sim.start([*down.urls(2), sound.url("/last")], spidercls=TwoAtATime)
+    for url in sound.urls(3):
+        add_to(crawl, [url])
+        sim.run(60)
+    assert "/last" in sound.paths
 
 
 class Listening(Simulated):

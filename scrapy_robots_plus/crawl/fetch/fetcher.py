@@ -21,7 +21,7 @@ from ...core.rules.failures import FetchFailure
 from ...core.rules.fetching import Attempt, HealthCheck, Outcome
 from ...core.rules.outages import LEAST_ATTEMPTS
 from ...robotstxt.text import printable
-from ...settings import Config
+from ...settings import FAILURE_STATUSES, Config
 from ...urls import site_of
 from ..common.httpcache import HttpCache
 from ..common.messages import HOP, reply_of
@@ -218,10 +218,10 @@ class Fetcher:
             return hop.reply
         # A middleware may have answered in the site's place, or changed the answer.
         reply = reply_of(response, self._config.max_size)
-        if _may_be_a_placeholder(response, hop):
+        if _may_be_a_placeholder(response.url, reply, hop):
             if hop.error:
                 raise hop.error
-            if hop.reply and hop.reply.status >= 300:
+            if hop.reply and _is_a_failure(hop.reply):
                 return hop.reply
         return reply._replace(truncated=reply.truncated or bool(hop.reply and hop.reply.truncated))
 
@@ -243,15 +243,21 @@ class Fetcher:
         return [(self._send_signal, stop)]
 
 
-def _may_be_a_placeholder(response: Response, hop: Hop) -> bool:
+def _may_be_a_placeholder(url: str, reply: Reply, hop: Hop) -> bool:
     """Some middlewares put a page in place of each failure, and others fetch the file another way.
 
     So an answer without rules counts only once the site has had its usual tries, and an empty
     page never does.
     """
-    is_empty = response.status < 300 and not (response.body and site_of(response.url))
-    has_had_its_tries = hop.earlier_failures + 1 >= LEAST_ATTEMPTS
-    return is_empty or not (has_had_its_tries or b"user-agent" in response.body.lower())
+    is_empty = reply.status < 300 and not (reply.body and site_of(url))
+    is_without_rules = b"user-agent" not in reply.body.lower()
+    has_had_its_tries = hop.is_refresh or hop.earlier_failures + 1 >= LEAST_ATTEMPTS
+    is_in_doubt = is_without_rules and not has_had_its_tries
+    return is_empty or (is_in_doubt and not _is_a_failure(reply))
+
+
+def _is_a_failure(reply: Reply) -> bool:
+    return reply.status >= 500 or reply.status in FAILURE_STATUSES
 
 
 def _end(done: Deferred[Response], result: Response | Failure | Exception) -> None:

@@ -100,8 +100,12 @@ class Lookups:
         routes = list(pages_by_proxy.values())
         for extra in range(min(len(routes), MAX_PROXIES)):
             pages = routes[(origin.failed_fetches + extra) % len(routes)]
-            request = pages[origin.failures_in_a_row // len(routes) % len(pages)]
-            outcome = await self._fetcher.fetch(origin, request, attempt := new_attempt(), timeout)
+            page = pages[origin.failures_in_a_row // len(routes) % len(pages)]
+            outcome = await self._fetcher.fetch(origin, page, attempt := new_attempt(), timeout)
+            if page is not pages[0] and isinstance(outcome, FetchedFile) and outcome.may_hide_rules:
+                # The first page may have the login that this one lacks.
+                again = await self._fetcher.fetch(origin, pages[0], new_attempt(), timeout)
+                outcome = again if isinstance(again, FetchedFile) else outcome
             if attempt.is_for_robots_txt:
                 self._report_fetch(origin, outcome)
             is_retried_soon = attempt.is_for_robots_txt and not attempt.earlier

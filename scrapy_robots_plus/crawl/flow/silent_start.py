@@ -23,7 +23,7 @@ class SilentStart:
         self._silent_since = self._now()
 
     def request_scheduled(self, request: Request) -> None:
-        if "retry_times" not in request.meta:
+        if request.meta.get("is_start_request") and "retry_times" not in request.meta:
             self._silent_since = self._now()
 
     def overdue(self, backlog: dict[RequestState, int], now: float) -> list[RequestState]:

@@ -76,8 +76,8 @@ class States:
 
     def space_if_sent_elsewhere(self, state: RequestState, url: str) -> None:
         """A middleware has given a page's request to another host, which may fetch it for us."""
-        pace_name, site = self._config.pace_name, site_of(url)
-        if state.delay and site and pace_name(site) != pace_name(state.origin.site):
+        site = site_of(url) if state.delay else None
+        if site and self._sites.host_of(site) is not state.origin.host:
             self._sharing.space(state.origin, state.delay)
 
     def end(self, download: Download) -> None:
