@@ -26,6 +26,7 @@ def pytest_collection_finish():
     """The lab's sites run in this process, and would stall while all its modules are scanned."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(50_000)  # Frequent collections took a twentieth of the simulations' time.
 
 
 @pytest.fixture(autouse=True)

@@ -212,6 +212,8 @@ class Simulation(logging.Handler):
             patch.object(calls, "ThreadPoolExecutor", Inline),
             patch.object(resolver, "resolves", lambda name: self.dns_works),
             patch.object(hooks, "address_of", lambda name: succeed(self.addresses.get(name, name))),
+            # Scrapy would find this out anew for each timer, which is slow.
+            patch("scrapy.utils.asyncio.is_asyncio_available", lambda: False),
             # Scrapy would try to download the list of public suffixes.
             patch.object(cookies, "_split_domain", TLDExtract(None, suffix_list_urls=())),
             patch.object(logging.root, "handlers", [self]),

@@ -405,7 +405,9 @@ def test_names_on_one_server_do_not_retry_robots_txt_together(either_sim):
 def test_a_4xx_earns_a_longer_silence_than_a_5xx(sim):
     def longest_gap(status):
         site = down_after(sim, 5, 9999, Answer(status=status))
-        sim.crawl(site.urls(3000), ROBOTS_PLUS_MAX_PAUSE=3000, CLOSESPIDER_TIMEOUT=2900)
+        crawl = sim.start(site.urls(3000), ROBOTS_PLUS_MAX_PAUSE=3000)
+        sim.run(2900, until=lambda: len(site.visits) > 20)
+        crawl.interrupt()
         return max(site.gaps[:20])
 
     assert longest_gap(429) > 200
