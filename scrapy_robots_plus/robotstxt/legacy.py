@@ -1,5 +1,6 @@
 """How a path would be spelt in a file that is not UTF-8, and that does not say what it is."""
 
+from functools import lru_cache
 from operator import add
 from urllib.parse import quote, unquote
 
@@ -12,16 +13,17 @@ ENCODINGS = (
 )
 
 
-def legacy_spellings(path: str) -> set[str]:
+@lru_cache(maxsize=4)  # A trail, a purpose or another agent has the same URL matched again.
+def legacy_spellings(path: str) -> frozenset[str]:
     """`path` comes from `path_of`, and so has its other characters escaped as UTF-8."""
     runs = NON_ASCII_ESCAPES.findall(path)
     try:
         # A long path may have thousands of runs, so they are converted together, one to a line.
         lines = unquote("\n".join(runs), errors="strict")
     except UnicodeError:
-        return set()
+        return frozenset()
     between = NON_ASCII_ESCAPES.split(path)
-    return {_respelt(between, lines, encoding) for encoding in ENCODINGS} if runs else set()
+    return frozenset(_respelt(between, lines, encoding) for encoding in ENCODINGS if runs)
 
 
 def _respelt(between: list[str], lines: str, encoding: str) -> str:

@@ -5,7 +5,7 @@ Visible ASCII stands for itself, but for `%`, `*` and `$`, which mean something 
 """
 
 import re
-from urllib.parse import quote, urljoin
+from urllib.parse import urljoin
 
 PLAIN_IN_RULES = r'[!"&-~]'
 # Most URLs need no respelling, and one match then does all the work.
@@ -18,7 +18,6 @@ _IN_URLS = re.compile(r"%[0-9A-Fa-f]{2}|[%$*]|[^!-~]+")
 # A percent sign that ends a literal part is the start of any escape, as in `/*%`.
 _IN_RULES = re.compile(r"%[0-9A-Fa-f]{2}|%(?!\*|\Z)|\$(?!\Z)|[^!-~]+")
 _is_plain_rule = re.compile(rf"{PLAIN_IN_RULES}*\$?").fullmatch
-_RESERVED = {character: quote(character) for character in "%$* "}
 _STANDS_FOR_ITSELF = frozenset(range(ord("!"), ord("~") + 1)) - frozenset(b"%/*$")
 
 
@@ -62,9 +61,8 @@ def with_query_slashes(path: str) -> str:
 
 def _respell(match: re.Match[str]) -> str:
     found = match[0]
-    if found in _RESERVED:
-        return _RESERVED[found]
-    if not found.startswith("%"):
-        return quote(found, errors="surrogatepass")
+    is_an_escape = found[0] == "%" and found != "%"
+    if not is_an_escape:  # Each of its bytes is escaped, which `quote` would do far more slowly.
+        return "%" + found.encode(errors="surrogatepass").hex("%").upper()
     octet = int(found[1:], 16)
     return chr(octet) if octet in _STANDS_FOR_ITSELF else found.upper()
