@@ -330,8 +330,7 @@ class _InClient(Waiter):
         if not (outage and outage.last and outage.last.route):
             return None
         # Attempts in quick succession must not use up the patience with a file that may be skipped.
-        may_be_done_without = outage.is_of_extra_file or state.terms.does_without_rules
-        has_tried_enough = may_be_done_without or outage.attempts > MOST_ROUTES_TRIED
+        has_tried_enough = state.origin.may_do_without_file or outage.attempts > MOST_ROUTES_TRIED
         if has_tried_enough and not outage.last.is_bad_certificate:
             return None
         is_being_retried = state.origin.lookup_began_at is not None or outage.due_at == -math.inf

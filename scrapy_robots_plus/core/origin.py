@@ -74,6 +74,11 @@ class Origin:
         return self.rules is not _no_rules
 
     @property
+    def may_do_without_file(self) -> bool:
+        """Whether the file that is failing is skipped once it has had its attempts."""
+        return bool(self.outage and (self.outage.is_of_extra_file or self.terms.does_without_rules))
+
+    @property
     def closure(self) -> Closure | None:
         hours = self.terms.hours
         return self._limits.schedule(hours, self.visit_time) if hours and self._limits else None

@@ -136,9 +136,7 @@ class Review:
     def _end_for_rules(self, origin: Origin, outage: Outage) -> float:
         is_on_its_own = self._group_of(outage) is not None
         is_dead_link = is_on_its_own and self._network.has_served and not origin.has_answered
-        ends_by_attempts = (
-            is_dead_link or outage.is_of_extra_file or origin.terms.does_without_rules
-        )
+        ends_by_attempts = is_dead_link or origin.may_do_without_file
         if ends_by_attempts and outage.attempts < LEAST_ATTEMPTS:
             return self._now + 1
         if outage.times_missing == 1:  # One more attempt shows whether the name exists.
@@ -211,8 +209,7 @@ def _has_had_usual_tries(origin: Origin, wait: Wait) -> bool:
     outage = origin.outage
     if not (outage and outage.last) or wait.until == math.inf:
         return False
-    may_be_done_without = outage.is_of_extra_file or origin.terms.does_without_rules
-    if may_be_done_without or outage.asked_for or outage.last.status in REJECTIONS:
+    if origin.may_do_without_file or outage.asked_for or outage.last.status in REJECTIONS:
         return False
     first_try_at = min(outage.began_at, outage.tried_at)
     is_dead = not origin.has_answered and wait.until >= first_try_at + LONGEST_FOR_A_DEAD_HOST
@@ -225,7 +222,7 @@ def for_a_verdict(state: RequestState, wait: Wait, now: float) -> float:
     if wait.kind is NotNow.CLOSED:
         return now
     is_being_read = wait.subject is state.origin and wait.until == math.inf
-    may_end = outage is not None and (outage.is_of_extra_file or state.terms.does_without_rules)
+    may_end = state.origin.may_do_without_file
     is_unsettled = outage is not None and may_end and outage.attempts < LEAST_ATTEMPTS
     is_retried_soon = is_unsettled and wait.until <= now + LONGEST_FOR_A_VERDICT
     return math.inf if is_being_read or is_retried_soon else now

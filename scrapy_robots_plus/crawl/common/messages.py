@@ -75,6 +75,11 @@ def copy_for_scheduler(request: Request) -> Request:
     return request.replace(dont_filter=True, meta=meta)
 
 
+def is_new_start_request(request: Request) -> bool:
+    """A retry has its request's meta, but start() did not yield it."""
+    return bool(request.meta.get("is_start_request")) and "retry_times" not in request.meta
+
+
 def proxy_of(request: Request) -> str:
     return str(request.meta.get("proxy"))
 

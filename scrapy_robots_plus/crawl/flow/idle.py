@@ -188,20 +188,20 @@ class Idle:
             if not self._capacity.is_full and sum(backlog.values()) < MOST_AHEAD:
                 # The crawl stays open for other sites, perhaps until these requests can go.
                 overdue = [state for state in overdue if not _waits_for_a_set_time(state, now)]
-        if not hooks.is_persistent(self._crawler):
-            self._give_up(overdue, could_keep=True)
-        elif not_kept := [state for state in overdue if not self._is_kept(state, now)]:
-            self._give_up(not_kept, could_keep=False)
-        elif len(overdue) == len(ends) and now >= self._signalled_at + IDLE_SIGNAL_SECONDS:
+        are_all_kept = self._give_up_unless_kept(overdue, now)
+        may_defer = are_all_kept and len(overdue) == len(ends)
+        if may_defer and now >= self._signalled_at + IDLE_SIGNAL_SECONDS:
             self._signalled_at = now
             stays_open = self._send_spider_idle()
             if not stays_open and self._backlog(now, False) == backlog:
                 await self._defer(backlog, now)
 
-    def _give_up_unless_kept(self, overdue: list[RequestState], now: float) -> None:
+    def _give_up_unless_kept(self, overdue: list[RequestState], now: float) -> bool:
+        """True if a job keeps them all."""
         has_a_job = hooks.is_persistent(self._crawler)
         not_kept = [state for state in overdue if not (has_a_job and self._is_kept(state, now))]
         self._give_up(not_kept, could_keep=not has_a_job)
+        return has_a_job and not not_kept
 
     def _is_kept(self, state: RequestState, now: float) -> bool:
         health, suspension = state.origin.host.health, state.suspension(now)

@@ -13,6 +13,7 @@ from ...core.pacing.answers import NotNow
 from ...core.patience import Review
 from ...core.request import RequestState
 from ...core.sharing import Sharing
+from ..common.messages import is_new_start_request
 
 SECONDS_FOR_AN_ERROR = 5.0
 
@@ -23,7 +24,7 @@ class SilentStart:
         self._silent_since = self._now()
 
     def request_scheduled(self, request: Request) -> None:
-        if request.meta.get("is_start_request") and "retry_times" not in request.meta:
+        if is_new_start_request(request):
             self._silent_since = self._now()
 
     def overdue(self, backlog: dict[RequestState, int], now: float) -> list[RequestState]:

@@ -15,7 +15,7 @@ from ...core.pacing.answers import FETCH_RULES, MAY_GO, SEND, NotNow, Wait, Wait
 from ...core.request import QueueHead
 from ...urls import Site
 from ..common.httpcache import HttpCache
-from ..common.messages import Agents
+from ..common.messages import Agents, is_new_start_request
 from ..common.round_robin import RoundRobin
 from ..common.wakeups import OwnLimit
 from ..compat import hooks, seams
@@ -68,8 +68,7 @@ class Dispatcher:
         Stock Scrapy takes its first start requests at once, and they may log in. Here they stay
         in the queue while robots.txt is read.
         """
-        is_start = request.meta.get("is_start_request") and "retry_times" not in request.meta
-        goes_first = bool(is_start) and self._first_starts_left > 0
+        goes_first = is_new_start_request(request) and self._first_starts_left > 0
         self._first_starts_left -= goes_first
         return goes_first
 
