@@ -64,6 +64,12 @@ def either_sim(request, sim):
     return sim
 
 
+@pytest.fixture
+def few_looks_at_the_store(monkeypatch):
+    """For a crawl that is alone for hours, since those looks would take most of the test's time."""
+    monkeypatch.setattr("scrapy_robots_plus.core.sharing.NOTICE_SECONDS", 60)
+
+
 def require(program, name):
     if not program:
         stop = pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip

@@ -17,6 +17,8 @@ _FORKS.set_forkserver_preload(
         *("scrapy.cmdline", "scrapy.core.downloader.handlers.http11", "scrapy.extensions.telnet"),
         *("scrapy.downloadermiddlewares.cookies", "scrapy.extensions.feedexport", "aiohttp.web"),
         *("scrapy.pipelines.files", "scrapy_robots_plus.crawl.middleware", __name__),
+        *("playwright.async_api", "redis", "scrapy_robots_plus.crawl.command", "scrapy.squeues"),
+        *(f"scrapy.commands.{name}" for name in ("bench", "check", "genspider", "parse", "shell")),
     ]
 )
 

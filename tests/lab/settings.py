@@ -12,7 +12,7 @@ plan = json.loads(Path("plan.json").read_text())
 
 SPIDER_MODULES = ["tests.lab.spiders"]
 USER_AGENT = "TestBot/2.0"
-LOG_LEVEL = "INFO"
+LOG_LEVEL, LOG_VERSIONS = "INFO", []
 TELNETCONSOLE_ENABLED = REMOTE_CONTROL_ENABLED = False
 globals().update(plan["settings"])
 if plan["settings"].get("DEFAULT_USER_AGENT"):

@@ -48,6 +48,7 @@ SETTINGS = {
     "TELNETCONSOLE_ENABLED": False,
     "REMOTE_CONTROL_ENABLED": False,
     "MEMUSAGE_ENABLED": False,
+    "LOG_VERSIONS": [],  # Finding them takes a tenth of a short crawl's time.
     "EVENT_LOOP_LAG_THRESHOLD": 0,
     "DOWNLOAD_HANDLERS_BASE": {"http": f"{__name__}.Handler"},
 }
@@ -214,6 +215,7 @@ class Simulation(logging.Handler):
             patch.object(hooks, "address_of", lambda name: succeed(self.addresses.get(name, name))),
             # Scrapy would find this out anew for each timer, which is slow.
             patch("scrapy.utils.asyncio.is_asyncio_available", lambda: False),
+            patch("scrapy.utils.defer.is_asyncio_available", lambda: False),
             # Scrapy would try to download the list of public suffixes.
             patch.object(cookies, "_split_domain", TLDExtract(None, suffix_list_urls=())),
             patch.object(logging.root, "handlers", [self]),

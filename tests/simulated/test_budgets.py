@@ -263,8 +263,11 @@ def test_forget_gives_a_running_job_its_budget_back(sim, job, pace_by, store, ot
         ("2027-03-28T01:50+01:00", "04:00-05:00 Europe/Berlin", "2027-03-28T04:00+02:00"),
         ("2027-10-31T02:50+02:00", "04:00-05:00 Europe/Berlin", "2027-10-31T04:00+01:00"),
         ("2027-10-31T02:45+02:00", "02:00-02:30 Europe/Berlin", "2027-10-31T02:00+01:00"),
+        ("2027-10-31T02:45+02:00", "22:00-02:30 Europe/Berlin", "2027-10-31T02:00+01:00"),
+        ("2027-03-28T01:10+01:00", "02:30-05:00 Europe/Berlin", "2027-03-28T03:00+02:00"),
     ],
 )
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_a_site_gets_nothing_before_its_hours(either_sim, now, hours, opens):
     set_clock(either_sim, now)
     site = either_sim.site(RULES)
@@ -294,6 +297,7 @@ def test_nor_a_redirect_of_another_sites_robots_txt(either_sim):
     assert (crawl.pages, crawl.reasons) == ([other.url()], ["unreachable"])
 
 
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_a_redirect_may_read_the_robots_txt_that_the_hours_come_from(either_sim):
     set_clock(either_sim, "2027-01-10T20:00+00:00")
     www = either_sim.site(VISIT_TIME, host="www.shop.test")
@@ -307,6 +311,7 @@ def test_a_redirect_may_read_the_robots_txt_that_the_hours_come_from(either_sim)
 
 
 @pytest.mark.parametrize("held_by", ["its slot", "its server"])
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_nor_a_fetch_that_waited_until_they_were_over(either_sim, held_by):
     set_clock(either_sim, "2027-01-10T05:59:55+00:00")
     if held_by == "its slot":

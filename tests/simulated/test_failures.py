@@ -329,6 +329,7 @@ def test_media_go_on_as_in_stock_while_a_job_keeps_their_hosts_pages(either_sim)
 
 
 @pytest.mark.parametrize("has_job", [False, True])
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_no_request_is_sent_over_20_times(either_sim, has_job):
     site = either_sim.site(RULES, {"*": Answer(status=429, headers={"Retry-After": 1})})
     settings = {"JOBDIR": str(either_sim.folder) if has_job else None}
@@ -341,6 +342,7 @@ def test_no_request_is_sent_over_20_times(either_sim, has_job):
 
 @pytest.mark.parametrize("robots", [RULES, DOWN], ids=["served", "failing"])
 @pytest.mark.parametrize("failure", [DOWN, Answer(status=429)], ids=["503", "429"])
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_a_site_that_stays_down_beside_other_work_is_left_alone(either_sim, robots, failure):
     site = either_sim.site([RULES, robots], {"*": [page()] * 10 + [failure]})
     either_sim.start(site.urls(100) + either_sim.site(paced(200)).urls(40), LOGSTATS_INTERVAL=0)

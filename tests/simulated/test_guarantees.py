@@ -73,6 +73,7 @@ def test_waiting_on_a_guess_ends(random_crawl):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_a_host_that_stays_down_gets_a_probe_in_ten_minutes(sim, random_crawl):
     crawl = random_crawl([stays_down, NOT_NOWS[0]], forms=["at once"])
     crawl.start(other_work=sim.site(paced(200)).urls(30))

@@ -72,6 +72,7 @@ def test_a_maintenance_pause_is_waited_for(either_sim):
     assert either_sim.log.count("Requests to site0.test wait until") == 1
 
 
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_a_longer_pause_is_denied_and_the_advice_works(either_sim):
     site = either_sim.site(RULES, {"*": [page()] * 8 + [pause(7200)] * 8 + [page()]})
     crawl = either_sim.crawl(site.urls(100))
@@ -106,6 +107,7 @@ def test_they_also_add_up_across_moments_of_other_work(either_sim):
     assert crawl.reasons == ["delay_too_long"] * 3
 
 
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_pauses_with_successes_between_them_do_not(either_sim):
     site = either_sim.site(RULES, {"*": [pause(3000), page()] * 3})
     assert len(either_sim.crawl(site.urls(6, "/?page="), CONCURRENT_REQUESTS=1).pages) == 6
@@ -201,6 +203,7 @@ def test_an_outage_is_waited_for_a_second_per_request(either_sim, requests, seco
     assert "No page was fetched, because of robots.txt" in either_sim.log
 
 
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_a_failing_site_is_retried_for_as_long_as_there_is_other_work(either_sim):
     site, job = either_sim.site(down_until(either_sim, 4000, DOWN)), str(either_sim.folder)
     assert not either_sim.crawl(site.urls(2) + busy(either_sim, 5000), JOBDIR=job).errors
