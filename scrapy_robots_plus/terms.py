@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from typing import Any
 
-from .robotstxt.paths import path_of, patterns_of, without_dot_segments
+from .robotstxt.paths import path_of, patterns_of, spellings_of
 from .robotstxt.patterns import NO_MATCH, TOO_COSTLY, Matcher
 from .robotstxt.text import printable
 
@@ -77,7 +77,7 @@ class Terms:
 
     def excluding(self, url: str) -> str | None:
         """The pattern that excludes a URL."""
-        for spelling in (url, without_dot_segments(url)) if self.disallow else ():
+        for spelling in spellings_of(url) if self.disallow else ():
             if pattern := _match(self.disallow, spelling, allows=False):
                 return pattern
         return None

@@ -5,6 +5,7 @@ Visible ASCII stands for itself, but for `%`, `*` and `$`, which mean something 
 """
 
 import re
+from collections.abc import Iterable
 from urllib.parse import urljoin
 
 PLAIN_IN_RULES = r'[!"&-~]'
@@ -27,14 +28,19 @@ def path_of(url: str) -> str:
     return path if path.startswith("/") else f"/{path}"
 
 
-def without_dot_segments(url: str) -> str:
-    """`url` as a server, and some HTTP clients, would read `/a/../b`."""
-    if "/." not in url and "/%2" not in url:
-        return url
-    path, mark, query = path_of(url).replace("#", "%23").partition("?")
-    if {".", ".."}.isdisjoint(path.split("/")):
-        return url
-    return urljoin("http://host/", f".{path}") + mark + query
+def spellings_of(url: str) -> Iterable[str]:
+    """`url`, and each other URL that an HTTP client or a server may take it for."""
+    if not ("/." in url or "/%2" in url or ";" in url or url[-1:] == "?"):
+        return (url,)
+    # Some clients leave out a `;` that ends the path, and a `?` with nothing after it.
+    before, _, query = url.partition("#")[0].partition("?")
+    spellings = [url, trimmed := before.removesuffix(";") + (query and f"?{query}")]
+    path, mark, query = path_of(trimmed).replace("#", "%23").partition("?")
+    if not {".", ".."}.isdisjoint(path.split("/")):
+        # `urljoin` merges slashes as many servers do. A space keeps them apart, as RFC 3986 does.
+        for one in path, re.sub("/(?=/)", "/ ", path):
+            spellings.append(urljoin("http://host/", f".{one}").replace(" ", "") + mark + query)
+    return dict.fromkeys(spellings)
 
 
 def patterns_of(value: str, allows: bool) -> list[str]:

@@ -211,6 +211,22 @@ def test_retries_have_jitter_but_keep_a_named_time():
         assert (len(firsts), min(firsts) >= least) == (20, True)
 
 
+@pytest.mark.parametrize(
+    ("rule", "path"),
+    [
+        *(("/*.pdf$", f"/a.pdf{end}") for end in (";", "?", ";?", ";#top")),
+        ("/a?q", "/a;?q"),
+        ("/a/no", "/a//../no"),
+        ("/no", "/a//../no"),
+        ("/a//no", "/b/../a//no"),
+    ],
+)
+def test_a_url_is_denied_if_it_may_arrive_as_a_forbidden_one(rule, path):
+    rules = Rules(FetchedFile("", 200, 0, f"User-agent: *\nDisallow: {rule}".encode()))
+    assert rules.denial(f"http://h{path}", "a").rule == f"Disallow: {rule}"
+    assert rules.denial("http://h/a.pdf;b", "a") is rules.denial("http://h/a.pdf%3B", "a") is None
+
+
 @pytest.mark.parametrize("path", ["/a/../no", "/a/%2e%2E/no?x", "/./no", "/no/../yes"])
 def test_dot_segments_are_no_way_round_a_rule(path):
     rules = Rules(fetched(b"User-agent: *\nDisallow: /no"))

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from weakref import WeakValueDictionary
 
 from ...robotstxt import RobotsTxt
-from ...robotstxt.paths import without_dot_segments
+from ...robotstxt.paths import spellings_of
 from ...robotstxt.text import printable
 from ...settings import Config
 from ...terms import NO_TERMS, Terms
@@ -111,8 +111,7 @@ class Rules:
 
         The caller checks for an `exclusion` first.
         """
-        resolved = without_dot_segments(url)
-        for spelling in (url,) if resolved == url else (url, resolved):
+        for spelling in spellings_of(url):
             names = () if terms.allow and terms.allows(spelling) else (agent, *self.also)
             for name in names:
                 if not self.robots.can_fetch(spelling, name):

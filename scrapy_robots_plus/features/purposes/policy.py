@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 from ...core.rules.rules import Denial, ExtraFile, Rules
-from ...robotstxt.paths import without_dot_segments
+from ...robotstxt.paths import spellings_of
 from ...terms import TDMREP_PATH, Terms
 from . import tdmrep
 from .labels import Preference, first_refusal
@@ -23,7 +23,7 @@ class PurposePolicy:
 
     def denial(self, rules: Rules, url: str, agent: str, terms: Terms) -> Denial | None:
         purposes = terms.binding(self._purposes)
-        for spelling in dict.fromkeys([url, without_dot_segments(url)]) if purposes else ():
+        for spelling in spellings_of(url) if purposes else ():
             if refusal := first_refusal(preferences(rules, spelling, agent), purposes):
                 return Denial("purpose", str(refusal), refusal.text, refusal.line)
         return None
