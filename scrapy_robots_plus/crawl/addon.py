@@ -25,8 +25,8 @@ class Addon:
         return cls(crawler)
 
     def update_settings(self, settings: BaseSettings) -> None:
-        if self._crawler and hooks.is_a_look_at_one_page(self._crawler):
-            wiring.leave_stored_requests_alone(settings)
+        if self._crawler and hooks.is_a_trial(self._crawler):
+            wiring.leave_stored_requests_alone(settings, self._crawler.spider)
         settings.set("ROBOTSTXT_OBEY", True, "addon")
         settings.set("SCHEDULER_PRIORITY_QUEUE", "scrapy_robots_plus.PoliteQueue", "addon")
         wiring.add_feature_components(settings, partial(_add_to_setting, settings))

@@ -72,8 +72,10 @@ def add_feature_components(settings: BaseSettings, add: Callable[[str, str], Non
         add("SPIDER_MIDDLEWARES", "scrapy_robots_plus.PurposeMiddleware")
 
 
-def leave_stored_requests_alone(settings: BaseSettings) -> None:
-    """The shell and fetch would take a job's requests, and fetch them with the wrong spider."""
+def leave_stored_requests_alone(settings: BaseSettings, spider: object) -> None:
+    """A trial, as by `scrapy parse`, would take a job's requests and export none of their items."""
+    if settings["JOBDIR"] and spider:  # Callbacks may use the state that a job gives its spider.
+        vars(spider).setdefault("state", {})
     changes: dict[str, Any] = {"JOBDIR": None}
     if uses_scrapy_redis(settings):
         changes[FLEET_SCHEDULER] = settings["SCHEDULER"]
@@ -94,8 +96,8 @@ def prepare(middleware: Any, crawler: Crawler, has_our_queue: bool) -> None:
 
         open_job(crawler, has_our_queue)
     Summary.of(crawler)
-    # The shell and fetch would overwrite a crawl's report, and leave a run unsealed in its trail.
-    if config.report and not hooks.is_a_look_at_one_page(crawler):
+    # A trial would overwrite a crawl's report, and leave a run unsealed in its trail.
+    if config.report and not hooks.is_a_trial(crawler):
         from ..features.audit.paths import report_paths
         from ..features.audit.trail import Trail
 

@@ -119,7 +119,9 @@ def test_a_second_crawl_is_refused_before_the_first_has_queued_anything(lab):
     assert "another crawl is using it" in lab.refused(JOBDIR=job)
 
 
-@pytest.mark.parametrize("command", [["fetch"], ["shell", "-c", "response"]])
+@pytest.mark.parametrize(
+    "command", [["fetch"], ["shell", "-c", "response"], ["parse", "--spider=plain"]]
+)
 def test_a_look_at_one_page_leaves_the_job_alone(lab, kept, command):
     slow, other = lab.site(paced(200)), lab.site(RULES)
     first = lab.start(slow.urls(5), **kept)
@@ -130,6 +132,16 @@ def test_a_look_at_one_page_leaves_the_job_alone(lab, kept, command):
     assert len(slow.paths) == 1
     assert len(other.paths) == 1
     assert len(lab.crawl(**hurry).notes("page")) == 4
+
+
+def test_contracts_are_checked_without_the_job_or_the_report(lab):
+    site, job, report = lab.site(RULES), lab.folder / "job", lab.folder / "report.html"
+    settings = {"JOBDIR": str(job), "ROBOTS_PLUS_REPORT": str(report)}
+    spiders = ["tests.lab.contract_spiders"]
+    crawl = lab.crawl([site.url()], command=["check"], SPIDER_MODULES=spiders, **settings)
+    assert crawl.urls("page") == [site.url()] * 2
+    assert not job.exists()
+    assert not report.exists()
 
 
 def test_a_fleet_keeps_a_request_whose_class_is_missing(lab, fleet, redis_server):

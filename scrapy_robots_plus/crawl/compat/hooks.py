@@ -182,11 +182,11 @@ def is_interactive(crawler: Crawler) -> bool:
     return bool(slot and not slot.close_if_idle) or start.__module__ == "scrapy.commands.fetch"
 
 
-def is_a_look_at_one_page(crawler: Crawler) -> bool:
-    """`is_interactive`, before there is an engine. The shell does not even have a spider yet."""
+def is_a_trial(crawler: Crawler) -> bool:
+    """Whether this is `scrapy shell`, or a command that replaces start(): fetch, parse or check."""
     callers = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)}
-    start = getattr(crawler.spidercls, "start", None)
-    return "scrapy.commands.shell" in callers or start.__module__ == "scrapy.commands.fetch"
+    home_of_start = crawler.spidercls.start.__module__ or ""  # `exec` may give it no module.
+    return "scrapy.commands.shell" in callers or home_of_start.startswith("scrapy.commands.")
 
 
 def has_start(engine: ExecutionEngine) -> bool:
