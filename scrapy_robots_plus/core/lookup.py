@@ -15,9 +15,8 @@ from .lease import Lease
 from .origin import SLOW_FACTOR, Origin
 from .pacing.leases import LEASE
 from .request import QueueHead, RequestState, fetch_needs_turn
-from .rules.failures import FetchFailure
+from .rules.failures import WALL_STATUSES, FetchFailure
 from .rules.fetching import (
-    WALL_STATUSES,
     WITHHOLDING_STATUSES,
     AnonymousAttempt,
     Attempt,

@@ -9,6 +9,7 @@ import pytest
 
 from ..lab import RESET, Answer, links, page, redirect
 from ..lab.answers import RULES
+from ..lab.redis_server import free_port
 from .common import EVENT_LOOPS, both_paths, first_failures
 
 DOWN = Answer(status=503, headers={"Retry-After": 1})
@@ -20,6 +21,20 @@ def chain(length, seconds):
     for answer in pages.values():
         answer.after = seconds
     return pages
+
+
+def test_an_errback_finds_the_error_that_stock_gives_for_a_dead_host(lab):
+    silent, resetting = (lab.site(one, {"*": one}) for one in (Answer(after=60), RESET))
+    without_tls = lab.site().url().replace("http:", "https:")
+    refusing = f"http://127.0.0.1:{free_port()}/"
+    urls = [silent.url(), resetting.url(), without_tls, refusing, "http://gone.invalid/"]
+    settings = {"DOWNLOAD_TIMEOUT": 0.5, "ROBOTS_PLUS_FETCH_TIMEOUT": 0.5, "RETRY_TIMES": 0}
+    stock = lab.start(urls, setup={}, **settings)
+    crawl = lab.crawl(urls, ROBOTS_PLUS_MAX_PAUSE=0, **settings)
+    classes = {note["url"]: note["names"] for note in crawl.notes("classes")}
+    assert stock.finish().urls("classes") == crawl.urls("classes") == sorted(urls)
+    for note in stock.notes("classes"):
+        assert {*note["names"], "RobotsDenied"} <= set(classes[note["url"]])
 
 
 def test_no_file_allows_everything_unless_its_status_is_listed(lab):

@@ -43,6 +43,10 @@ class Interfering(Component):
             case ["log in and answer", url]:
                 await self.crawler.engine.download_async(Request(url))
                 return Response(request.url)
+            case ["ask the handler"]:
+                return await self.crawler.engine.downloader.handlers._get_handler(
+                    "http"
+                ).download_request(request)
             case ["end at", url]:
                 return Response(url)
             case ["rename", agent]:

@@ -52,6 +52,8 @@ class Noting:
         error = failure.value
         reason = getattr(error, "reason", type(error).__name__)
         line = getattr(error, "line", None)
+        names = [one.__name__ for one in failure.type.__mro__] + list(vars(error))
+        note("classes", url=failure.request.url, names=names)
         note("error", url=failure.request.url, reason=str(reason), message=str(error), line=line)
 
     def closed(self, reason):

@@ -314,7 +314,7 @@ def test_a_rewrite_within_one_pace_waits_only_once(sim):
 def catching_all(placeholder):
     class CatchAll:
         def process_response(self, request, response):
-            return placeholder(request.url) if response.status >= 400 else response
+            return placeholder(request.url) if response.status != 200 else response
 
         def process_exception(self, request, exception):
             return None if isinstance(exception, IgnoreRequest) else placeholder(request.url)
@@ -322,7 +322,11 @@ def catching_all(placeholder):
     return {"DOWNLOADER_MIDDLEWARES": {CatchAll: 543}}
 
 
-@pytest.mark.parametrize("failure", [DOWN, RESET], ids=["503", "reset"])
+@pytest.mark.parametrize(
+    "failure",
+    [DOWN, RESET, Answer(status=403, headers={"cf-mitigated": "challenge"}), Answer(status=202)],
+    ids=["503", "reset", "challenge", "202"],
+)
 @pytest.mark.parametrize(
     ("placeholder", "failures"),
     [

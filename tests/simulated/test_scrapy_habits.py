@@ -1,12 +1,15 @@
 """A lazy start(), media pipelines and stops work as well as with Scrapy's own queue."""
 
+import pickle
 from itertools import count
 
 import pytest
 from scrapy import Request, signals
 from scrapy.core.engine import ExecutionEngine
 from scrapy.exceptions import CloseSpider
+from twisted.internet.error import ConnectionLost
 
+from scrapy_robots_plus import RobotsDenied
 from scrapy_robots_plus.crawl.queue import lazy_start
 
 from ..crawls.common import since_2_20, with_files
@@ -335,3 +338,19 @@ class Steady(Simulated):
 def test_so_does_one_that_keeps_yielding(sim, failure, seconds):
     failing, sound = sim.site(down_until(sim, seconds, failure)), sim.site(RULES)
     assert sim.crawl(failing.urls(3) + sound.urls(200), spidercls=Steady).errors == []
+
+
+@pytest.mark.parametrize("pages_served", [0, 1])
+def test_a_denial_for_a_host_that_has_died_is_its_error_too_but_is_not_retried(sim, pages_served):
+    site = sim.site([RULES] * pages_served + [RESET], {"*": [page()] * pages_served + [RESET]})
+    crawl = sim.crawl(site.urls(30), CONCURRENT_REQUESTS=1)
+    assert all(failure.check(ConnectionLost) for failure in crawl.errors)
+    denied = [failure.value for failure in crawl.errors if failure.check(RobotsDenied)]
+    assert crawl.stats[f"robots_plus/denied/{denied[0].reason}"] == len(denied)
+    assert pickle.loads(pickle.dumps(denied[0])).reason == denied[0].reason
+
+
+def test_a_spider_that_exec_has_built(sim):
+    exec("async def start(self): yield self.request(self.requests[0])", built := {})
+    spidercls = type("Built", (Simulated,), {"start": built["start"]})
+    assert sim.crawl([sim.site().url()], spidercls=spidercls).pages

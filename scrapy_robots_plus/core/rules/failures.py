@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ...robotstxt.text import printable
+from ...settings import FAILURE_STATUSES
 from ...urls import Site, without_credentials, without_query
 from .headers import DAY, Headers, seconds_until
 from .quotas import announced_quota
@@ -13,6 +14,7 @@ CHALLENGE_HEADERS = ("cf-mitigated", "x-amzn-waf-action", "x-vercel-mitigated")
 LONGEST_PAUSE = float(DAY)
 
 REJECTIONS = frozenset({420, 429, 430})
+WALL_STATUSES = frozenset({202, 430})  # Firewalls answer with these, and files never do.
 _SAME_SECONDS = 2.0  # Servers round a reset and a Retry-After in different ways.
 
 
@@ -36,6 +38,17 @@ class Cause(NamedTuple):
         return f"{printable(self.url)} {answer}{f' with {self.header}' if self.header else ''}"
 
 
+class Error(NamedTuple):
+    """An exception without its traceback, which would keep requests and responses alive."""
+
+    kind: type
+    attributes: dict[str, object]
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Error":
+        return cls(type(error), vars(error))
+
+
 class FetchFailure(NamedTuple):
     """A request, for a page or for a robots.txt, that got no usable answer."""
 
@@ -44,6 +57,7 @@ class FetchFailure(NamedTuple):
     retry_after: float | None = None  # The seconds until the time that the answer named.
     named_by: Cause | None = None
     is_challenge: bool = False
+    error: Error | None = None
     unresolved: bool = False
     resolver_works: bool = False  # Other names resolved at that moment.
     is_bad_certificate: bool = False
@@ -54,7 +68,7 @@ class FetchFailure(NamedTuple):
     @classmethod
     def from_error(cls, error: BaseException, unresolved: bool = False) -> "FetchFailure":
         cause = printable(without_credentials(f"{type(error).__name__}: {error}"), 200)
-        return cls(cause.rstrip(":. "), unresolved=unresolved)
+        return cls(cause.rstrip(":. "), error=Error.of(error), unresolved=unresolved)
 
     @classmethod
     def from_answer(cls, url: str, status: int, headers: Headers, date: float) -> "FetchFailure":
@@ -70,8 +84,15 @@ class FetchFailure(NamedTuple):
 
     @property
     def is_pages_failure(self) -> bool:
-        """Whether this answer to a page is a failure. For robots.txt, more answers are."""
+        """Whether this answer to a page is a failure."""
         return self.status in STATUSES or self.is_challenge or bool(self.retry_after)
+
+    @property
+    def is_files_failure(self) -> bool:
+        """Whether this answer to a request for a file of rules is a failure."""
+        is_server_error = (self.status or 0) >= 500
+        has_failing_status = is_server_error or self.status in FAILURE_STATUSES | WALL_STATUSES
+        return has_failing_status or self.is_pages_failure
 
     @property
     def says_not_now(self) -> bool:

@@ -13,7 +13,6 @@ from w3lib.encoding import http_content_type_encoding
 from w3lib.url import safe_url_string
 
 from ...robotstxt.text import printable
-from ...settings import FAILURE_STATUSES
 from ...urls import Site, http_site_of, is_private, site_of, without_credentials, without_query
 from .bodies import Reply
 from .failures import FetchFailure
@@ -21,7 +20,6 @@ from .headers import Headers, freshness
 
 MAX_REDIRECTS = 10
 WITHHOLDING_STATUSES = frozenset({401, 403})  # Firewalls give these during a ban.
-WALL_STATUSES = frozenset({202, 430})  # Firewalls answer with these, and files never do.
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,11 +109,7 @@ class Attempt:
     def receive(self, reply: Reply, now: float) -> Outcome | None:
         status, headers = reply.status, reply.headers
         failure = FetchFailure.from_answer(self.url, status, headers, now)
-        if (
-            failure.is_challenge
-            or failure.retry_after
-            or status in FAILURE_STATUSES | WALL_STATUSES
-        ):
+        if failure.is_files_failure:
             return failure
         is_stated = freshness({**headers, "age": ""}, now) is not None
         lifetime = freshness(headers, now)

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, S
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import scrapy.core.downloader
@@ -28,6 +29,7 @@ from scrapy.utils.misc import load_object
 from scrapy.utils.reactor import is_reactor_installed
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.error import DNSLookupError
+from twisted.internet.error import TimeoutError as TwistedTimeoutError
 from twisted.python.failure import Failure
 
 from ...urls import without_credentials
@@ -41,6 +43,7 @@ Send = Callable[[Request], Awaitable[Response]]
 robots_parsed: object | None = getattr(signals, "robots_parsed", None)
 # Scrapy 2.14 lets Twisted's own exception through.
 NAME_ERRORS = (DNSLookupError, getattr(scrapy.exceptions, "CannotResolveHostError", DNSLookupError))
+TIMEOUT_ERROR: Any = getattr(scrapy.exceptions, "DownloadTimeoutError", TwistedTimeoutError)
 NETWORK_ERRORS = tuple(map(load_object, default_settings.RETRY_EXCEPTIONS))
 # The clock behind Slot.lastseen. Older releases use the wall clock.
 slot_clock: Callable[[], float] = getattr(scrapy.core.downloader, "monotonic", time.time)
@@ -100,6 +103,11 @@ def bind_proxy_password(meta: dict[str, Any], source: dict[str, Any]) -> None:
 def has_automatic_proxy(request: Request) -> bool:
     """Whether the environment or scrapy-rotating-proxies chooses a new proxy for each request."""
     return bool(request.meta.get("_scheme_proxy") or request.meta.get("_rotating_proxy"))
+
+
+def spellings_of_feed(uri: object) -> list[str]:
+    """What a key of FEEDS may become. Scrapy 2.14 turns a Path into a URI, and 2.20 into a path."""
+    return [str(uri.absolute()), uri.absolute().as_uri()] if isinstance(uri, Path) else [str(uri)]
 
 
 def engine_of(crawler: Crawler) -> ExecutionEngine:

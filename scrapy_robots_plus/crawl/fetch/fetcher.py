@@ -17,11 +17,11 @@ from twisted.python.failure import Failure
 from ...core.fetch import make_attempt
 from ...core.origin import Origin
 from ...core.rules.bodies import Reply
-from ...core.rules.failures import FetchFailure
+from ...core.rules.failures import Error, FetchFailure
 from ...core.rules.fetching import Attempt, HealthCheck, Outcome
 from ...core.rules.outages import LEAST_ATTEMPTS
 from ...robotstxt.text import printable
-from ...settings import FAILURE_STATUSES, Config
+from ...settings import Config
 from ...urls import site_of
 from ..common.httpcache import HttpCache
 from ..common.messages import HOP, reply_of
@@ -94,6 +94,8 @@ class Fetcher:
         if self._wakeups.closing:
             raise Closing from None
         failure = FetchFailure.from_error(error)
+        if type(error) is TimeoutError:  # Our own timer was ahead of the download handler's.
+            failure = failure._replace(error=Error.of(hooks.TIMEOUT_ERROR()))
         if isinstance(error, PutOff):
             is_paused = self._wakeups.now() < origin.host.gate.pauses.of_host.until
             if attempt.is_for_robots_txt and (origin.closure or is_paused):
@@ -257,7 +259,7 @@ def _may_be_a_placeholder(url: str, reply: Reply, hop: Hop) -> bool:
 
 
 def _is_a_failure(reply: Reply) -> bool:
-    return reply.status >= 500 or reply.status in FAILURE_STATUSES
+    return FetchFailure.from_answer("", reply.status, reply.headers, time.time()).is_files_failure
 
 
 def _end(done: Deferred[Response], result: Response | Failure | Exception) -> None:

@@ -114,7 +114,8 @@ class Lookups:
         if not (isinstance(outcome, FetchFailure) and outcome.resolver_works):
             return outcome
         if self._has_tries_left_in_stock(origin):
-            return FetchFailure(outcome.cause)  # The name may come back, so it is only a dead link.
+            # The name may come back, so it is only a dead link.
+            return FetchFailure(outcome.cause, error=outcome.error)
         return outcome
 
     def _has_tries_left_in_stock(self, origin: Origin) -> bool:

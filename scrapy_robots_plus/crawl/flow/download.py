@@ -12,6 +12,7 @@ from ...core.origin import Origin
 from ...core.pacing.gate import Reservation
 from ...core.replies import Failed
 from ...core.request import QueueHead, RequestState
+from ...core.rules.failures import Error
 from ..common.history import HISTORY
 from ..common.messages import COUNTED, HOP
 from ..fetch.requests import Hop, live_hop_of
@@ -69,6 +70,7 @@ class Download:
     failed: Failed | None = None
     # The state under which the request was sent. `state` may be that of a handler's redirect.
     sent: RequestState | None = None
+    network_error: Error | None = None  # The request is denied since its host gave this error.
     hop: Hop | None = None  # This keeps a fetch's hop alive.
     free_tries: int = 0  # The meta key retry_times includes this many for now.
     is_counted: bool = False  # A budget has counted the request, under an earlier state or try.

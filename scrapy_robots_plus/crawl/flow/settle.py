@@ -3,9 +3,12 @@
 from typing import Any
 
 from scrapy import Request
+from twisted.python.failure import Failure
 
+from ...core.rules.failures import Error
 from ..common.history import store_history
 from ..common.messages import COUNTED, PAUSED_PATHS
+from ..reports.denials import RobotsDenied, denial_class_for
 from .download import Download, Phase
 from .other_clients import OtherClients
 from .retries import Retries
@@ -37,7 +40,8 @@ class Settle:
                 result = self._retries.finish(download.request, download.failed, result)
             if isinstance(result, Request) and result.url == download.request.url:
                 self._hand_on(download, result)
-            return result
+            error = download.network_error
+            return _with_network_error(result, error) if error else result
         finally:
             self._capacity.left(download, result)
 
@@ -54,3 +58,12 @@ class Settle:
             retry.meta[PAUSED_PATHS] = paths
         if state.history:
             store_history(state.history, retry, self._capacity.wakeups)
+
+
+def _with_network_error(result: Any, network_error: Error) -> Any:
+    """The class is added only after the middlewares, since they would retry such an error."""
+    if not (isinstance(result, Failure) and isinstance(result.value, RobotsDenied)):
+        return result
+    denied = denial_class_for(network_error.kind)(*result.value.args)
+    denied.__dict__ = network_error.attributes | vars(denied)
+    return Failure(denied)  # type: ignore[no-untyped-call]

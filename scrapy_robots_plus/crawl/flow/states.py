@@ -9,12 +9,15 @@ from scrapy.exceptions import IgnoreRequest
 
 from ...core.pacing.answers import NotNow
 from ...core.request import FetchState, RequestState, fetch_needs_turn
+from ...core.rules.failures import Error
+from ...core.rules.outages import Outage
 from ...core.rules.rules import Denial, exclusion
 from ...core.sharing import Sharing
 from ...urls import site_of, without_query
 from ..common.history import HISTORY, load_history
 from ..common.httpcache import HttpCache
 from ..common.messages import Agents, bypass_of, request_states
+from ..compat import hooks
 from ..fetch.requests import PutOff, hop_of
 from ..reports.denials import Denials
 from .download import Download, Source
@@ -122,6 +125,8 @@ class States:
         is_dead = failure is not None and failure.status is None and not failure.is_users_no
         if is_dead and self._config.interactive:
             return RuntimeError(str(error))  # The shell would take an IgnoreRequest for a success.
+        outage = state.origin.outage if denial.reason == "unreachable" else outage
+        download.network_error = _network_error_of(outage)
         return error
 
     def _begin_fetch(self, download: Download, agent: str) -> RequestState | None:
@@ -141,3 +146,11 @@ class States:
             origin, agent, request.url, ref(request)
         )
         return download.state
+
+
+def _network_error_of(outage: Outage | None) -> Error | None:
+    error = outage.last.error if outage and outage.last else None
+    # A middleware's own download may have ended a fetch with a denial that is such an error too.
+    if error is None or issubclass(error.kind, IgnoreRequest):
+        return None
+    return error if issubclass(error.kind, hooks.NETWORK_ERRORS) else None

@@ -1,6 +1,7 @@
 """Counts, logs and reports what is dropped."""
 
 import logging
+from functools import cache
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -38,11 +39,20 @@ class RobotsDenied(IgnoreRequest):
     def __init__(
         self, reason: Reason, message: str, rule: str | None = None, line: int | None = None
     ) -> None:
-        super().__init__(reason, message, rule, line)
+        self.args = reason, message, rule, line
         self.reason, self.rule, self.line = reason, rule, line
 
     def __str__(self) -> str:
         return str(self.args[1])
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return RobotsDenied, self.args
+
+
+@cache
+def denial_class_for(network_error: type) -> type[RobotsDenied]:
+    """An errback that looks for a dead host's error, as in stock Scrapy, finds it in this class."""
+    return type(RobotsDenied.__name__, (RobotsDenied, network_error), {"__module__": __name__})
 
 
 class Denials(hooks.OnePerCrawl):

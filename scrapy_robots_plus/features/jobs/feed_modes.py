@@ -9,6 +9,7 @@ from typing import IO, Any
 from scrapy.extensions.feedexport import FeedSlot, FileFeedStorage
 from scrapy.settings import BaseSettings
 
+from ...crawl.compat import hooks
 from . import patches
 
 FILE_NAME = "robots_plus.feeds"
@@ -23,7 +24,7 @@ class OwnFeeds:
             spelling
             for uri, options in settings.getdict("FEEDS").items()
             if options.get("overwrite") or options.get("mode") == "overwrite"
-            for spelling in _spellings_of(uri)
+            for spelling in hooks.spellings_of_feed(uri)
         }
         if self._record:
             with suppress(FileNotFoundError):
@@ -54,11 +55,6 @@ def would_be_refused(slot: FeedSlot) -> bool:
     storage = slot.storage
     is_to_be_created = isinstance(storage, FileFeedStorage) and storage.write_mode == "xb"
     return is_to_be_created and Path(getattr(storage, "path", "")).exists()
-
-
-def _spellings_of(uri: object) -> list[str]:
-    """Scrapy 2.14 turns a Path into a URI, and 2.20 into a plain path."""
-    return [str(uri.absolute()), uri.absolute().as_uri()] if isinstance(uri, Path) else [str(uri)]
 
 
 def _line_for(storage: FileFeedStorage) -> str:
