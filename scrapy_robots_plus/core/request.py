@@ -261,6 +261,12 @@ class RequestState(InLine):
             self.history.sends += 1
         self.origin.host.started(self, now, proxy)
 
+    def not_sent_after_all(self) -> None:
+        """Take back a start, since the request has waited in its download handler ever since."""
+        self.has_started = False
+        if self.history:
+            self.history.sends -= 1
+
     def shares_turn(self) -> None:
         self.loads_others = True
 

@@ -159,7 +159,9 @@ def test_a_redirect_that_must_wait_long_is_scheduled(lab, chromium):
 
 def test_a_scripts_redirect_that_must_wait_long_is_scheduled(lab, chromium):
     site = lab.site(paced(600), {"/": page('<script>location = "/home"</script>')})
-    assert lab.crawl([rendered(site.url())], **chromium).reasons == ["delay_too_long"]
+    reloading = lab.site(paced(600), {"/": page("<script>location.reload()</script>")})
+    crawl = lab.crawl([rendered(site.url()), rendered(reloading.url())], **chromium)
+    assert crawl.reasons == ["delay_too_long"] * 2
 
 
 def test_requests_that_no_session_sees_are_never_made(lab, chromium):
@@ -211,6 +213,90 @@ def test_a_kept_page_stays_guarded(lab, chromium):
     site.log = [arrival for arrival in site.log if arrival.path != "/favicon.ico"]
     assert len(site.paths) == 3
     assert min(site.gaps) >= 0.5
+
+
+ONE_PAGE = {"PLAYWRIGHT_MAX_PAGES_PER_CONTEXT": 1}
+KEPT = {"playwright_include_page": True, "go_on_to": []}
+
+
+@pytest.mark.parametrize("body", ["no", ""])
+def test_requests_that_wait_for_a_page_keep_a_pause_that_begins_meanwhile(lab, chromium, body):
+    site = lab.site(RULES, {"/": [Answer(body, 429, {"Retry-After": 2}), page("<h1>yes</h1>")]})
+    requests = [rendered(site.url(), ["read_the_heading"], **KEPT) for _ in range(2)]
+    requests[1]["dont_filter"] = True
+    crawl = lab.crawl(requests, ROBOTS_PLUS_BACKOFF=False, **ONE_PAGE, **chromium)
+    refused, *later = (visit.at for visit in site.visits if visit.path == "/")
+    assert len(later) == len(crawl.notes("page")) == 2
+    assert later[0] - refused >= 2
+
+
+def test_a_page_method_keeps_the_time_that_its_own_page_names(lab, chromium):
+    refusal = Answer(links("/next"), 503, {"Retry-After": 2, "Content-Type": "text/html"})
+    site = lab.site(RULES, {"/": refusal})
+    lab.crawl([rendered(site.url(), ["click", "a"])], RETRY_TIMES=0, **chromium)
+    times = {visit.path: visit.at for visit in site.visits}
+    assert times["/next"] - times["/"] >= 2
+
+
+def test_if_that_time_is_long_the_page_is_retried(lab, chromium):
+    refusal = Answer(links("/next"), 429, {"Retry-After": 1000, "Content-Type": "text/html"})
+    site, job = lab.site(RULES, {"/": refusal}), str(lab.folder / "job")
+    request = rendered(site.url(), ["click", "a"])
+    crawl = lab.crawl([request], JOBDIR=job, ROBOTS_PLUS_MAX_PAUSE=1, **chromium)
+    assert (crawl.end["reason"], crawl.reasons) == ("robots_deferred", [])
+    assert "/next" not in site.paths
+
+
+def test_a_retry_does_not_keep_its_page_through_a_pause(lab, chromium):
+    busy = lab.site(RULES, {"/": Answer("no", 429, {"Retry-After": 200})})
+    other = lab.site(Answer(RULES, after=0.3))
+    requests = [rendered(site.url(), **KEPT) for site in (busy, other)]
+    crawl = lab.start(requests, **ONE_PAGE, **chromium)
+    eventually(lambda: crawl.notes("page"))
+    assert crawl.interrupt().urls("page") == [other.url()]
+
+
+def test_a_kept_page_gets_the_turn_of_a_request_that_waits_for_that_page(lab, chromium):
+    site = lab.site(paced(0.1))
+    keeper = rendered(site.url(), **KEPT | {"go_on_to": site.urls(3)})
+    crawl = lab.crawl([keeper, rendered(site.url("/next"))], **ONE_PAGE, **chromium)
+    site.log = [arrival for arrival in site.log if arrival.path != "/favicon.ico"]
+    assert site.paths == ["/", "/page0", "/page1", "/page2", "/next"]
+    assert min(site.gaps) >= 0.1
+    assert crawl.stats["robots_plus/paced_requests"] == 5
+
+
+def test_a_stop_keeps_a_page_whose_click_waits_unless_it_has_sent_a_form(lab, chromium):
+    link = page('<a href="/next" onclick="fetch(`/clicked`)">next</a>')
+    site, shop = (lab.site(paced(200), {"/": link}) for _ in range(2))
+    form = lab.site(RULES, {"/": page(f'<form method=post action="{shop.url()}"><button>')})
+    requests = [
+        rendered(site.url(), ["click", "a"], **KEPT),
+        rendered(form.url(), ["click", "button"], ["click", "a"]),
+    ]
+    job = {"JOBDIR": str(lab.folder / "job")}
+    crawl = lab.start(requests, **job, **chromium)
+    eventually(lambda: "/clicked" in site.paths and "/clicked" in shop.paths)
+    assert crawl.interrupt().notes("page") == []
+    assert crawl.reasons == ["shutdown"]
+    resumed = lab.crawl(ROBOTS_PLUS_OBEY_CRAWL_DELAY=False, **job, **chromium)
+    assert resumed.urls("page") == [site.url("/next")]
+
+
+def test_only_the_page_that_is_showing_counts(lab, chromium):
+    no_index = {"X-Robots-Tag": "noindex"}
+    pages = {
+        "/list": page("<script>history.replaceState(0, '', '/private-view')</script>"),
+        "/search": Answer(links("/article"), headers={"Content-Type": "text/html", **no_index}),
+        "/report": page(links("/data")),
+        "/data": Answer("PK", headers={"Content-Type": "application/zip", **no_index}),
+    }
+    site = lab.site(RULES, pages)
+    requests = [rendered(site.url(path), ["click", "a"]) for path in ("/search", "/report")]
+    requests.append(rendered(site.url("/list")))
+    crawl = lab.crawl(requests, ROBOTS_PLUS_PURPOSES="search", **chromium)
+    assert crawl.urls("item") == list(map(site.url, ["/article", "/private-view", "/report"]))
+    assert forbidden(site) == set()
 
 
 def test_failing_and_countless_third_parties_stall_no_render(lab, chromium):

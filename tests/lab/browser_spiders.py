@@ -19,6 +19,10 @@ async def go_to_private(page, request):
     await page.goto(f"{request.url}private")
 
 
+async def read_the_heading(page):
+    assert await page.query_selector("h1")
+
+
 async def close_the_browser(page):
     if not close_the_browser.__dict__.setdefault("done", False):
         close_the_browser.done = True

@@ -75,6 +75,12 @@ def copy_for_scheduler(request: Request) -> Request:
     return request.replace(dont_filter=True, meta=meta)
 
 
+def let_past_filter_once(request: Request) -> None:
+    """As `copy_for_scheduler`, but for this very request and those that are made from it."""
+    request.meta.setdefault(OWN_DONT_FILTER, request.dont_filter)
+    request.dont_filter = True
+
+
 def is_new_start_request(request: Request) -> bool:
     """A retry has its request's meta, but start() did not yield it."""
     return bool(request.meta.get("is_start_request")) and "retry_times" not in request.meta

@@ -2,26 +2,31 @@
 
 import asyncio
 import re
+import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.utils.misc import load_object
 
 from ...core.request import RequestState
-from ...crawl.common.messages import Agents
+from ...crawl.common.messages import Agents, request_states
+from ...crawl.common.wakeups import Closing
 from ...crawl.compat import hooks, seams
+from ...crawl.flow.send import AskAgain
+from ...urls import site_of
 from ..purposes.directives import HEADERS
 from ..signing import Signs
 from .chromium import Chromium
 from .permits import Answered, Permit, Permits
 from .render import Asked, Render, signed
 
-CALLBACK = "playwright_page_init_callback"
+CALLBACK, PAGE = "playwright_page_init_callback", "playwright_page"
 ANY_URL = re.compile("")
 # No request from WebSocketStream or speculation rules can be stopped, and pages work without them.
 WITHOUT_UNSEEN_REQUESTS = """
@@ -42,12 +47,14 @@ class Guard:
         self._browsers: WeakKeyDictionary[Any, asyncio.Future[Chromium]] = WeakKeyDictionary()
         self._contexts: WeakKeyDictionary[Any, asyncio.Future[None]] = WeakKeyDictionary()
         self._latest: Render | None = None
+        crawler.signals.connect(self._close_page_of_retry, signals.request_scheduled)
 
     async def transfer(
         self, send: hooks.Send, request: Request, state: RequestState | None
     ) -> Response:
         if state:
             state.shares_turn()
+            self._permits.without_page.add(state)
         self._loop = asyncio.get_running_loop()
         render = Render(request, self._agents.final(request), state, self._loop.create_future())
         own_callback = request.meta.get(CALLBACK)
@@ -59,16 +66,19 @@ class Guard:
                 # Cancel and do not fail the download, so that scrapy-playwright logs no traceback.
                 download.cancel()
                 await asyncio.gather(download, return_exceptions=True)
-                is_denied = render.ending.exception() is not None
-                goes_to_errback = is_denied and request.meta.get("playwright_include_page")
-                if not goes_to_errback:
-                    await self._close(render.page)
+                await self._close_unless_needed(render)
                 return render.ending.result()
+            # Chromium raises an error for a failure with no body, and so may a page method.
+            if render.failure and download.exception():
+                return render.failure
             if "playwright" in download.result().flags and render.page is None:
                 problem = f"scrapy-playwright did not call its {CALLBACK}"
                 seams.stop(self._crawler, seams.HookError(self._crawler, problem))
-            return _with_robots_headers(download.result(), render.headers)
+            if render.page and _is_watched_whole(render.page.context):
+                _accept_address(request, download.result().url)
+            return _with_robots_headers(download.result(), render)
         finally:
+            self._permits.without_page.discard(state)
             download.cancel()
             render.ending.cancel()
             del request.meta[CALLBACK]  # JOBDIR could not pickle the callback.
@@ -79,13 +89,15 @@ class Guard:
     ) -> None:
         is_new = page not in self._renders
         render.page, render.has_navigated, self._renders[page] = page, False, render
+        render.is_page_its_own = request.meta.get(PAGE) is not page
+        self._permits.without_page.discard(render.state)
         self._latest = self._latest if render.is_exempt else render
         self._page_loop = asyncio.get_running_loop()
         try:
             await asyncio.gather(self._watch_requests(render), self._watch_sockets(page, is_new))
         except Exception as error:  # scrapy-playwright would go on with the page unwatched.
             if not page.is_closed():
-                self._loop.call_soon_threadsafe(_fail, render.ending, error)
+                self._loop.call_soon_threadsafe(render.end, error)
                 await page.close()
             return
         try:
@@ -96,7 +108,7 @@ class Guard:
 
     async def _watch_requests(self, render: Render) -> None:
         page, browser = render.page, render.page.context.browser
-        if browser and has_devtools(browser):
+        if _is_watched_whole(page.context):
             if browser not in self._browsers:
                 self._browsers[browser] = asyncio.ensure_future(self._connect(browser))
             await (await asyncio.shield(self._browsers[browser])).watch(render)
@@ -119,7 +131,7 @@ class Guard:
     async def _watch_pop_ups(self, context: Any) -> None:
         await context.add_init_script(WITHOUT_UNSEEN_REQUESTS)
         await context.route_web_socket(ANY_URL, partial(self._socket_opened, None))
-        if not (context.browser and has_devtools(context.browser)):
+        if not _is_watched_whole(context):
             await context.route("**", partial(self._routed, None))
 
     async def _routed(self, page: Any, route: Any) -> None:
@@ -160,16 +172,30 @@ class Guard:
         if render := self._renders.pop(page, None):
             self._loop.call_soon_threadsafe(self._permits.page_closed, render)
 
+    async def _close_unless_needed(self, render: Render) -> None:
+        """Close the page of a download that has ended early, unless the spider expects it."""
+        error, meta = render.ending.exception(), render.request.meta
+        has_failed = error is not None or render.ending.result() is render.failure
+        if isinstance(error, (AskAgain, Closing)):
+            meta.pop(PAGE, None)  # The request is sent later, and JOBDIR could not pickle a page.
+        elif has_failed and meta.get("playwright_include_page"):
+            return
+        await self._close(render.page)
+
+    def _close_page_of_retry(self, request: Request) -> None:
+        """A retry must not keep its page from other sites while it waits for its own."""
+        render = self._renders.get(request.meta.get(PAGE))
+        if not (render and render.is_page_its_own and render.state):
+            return
+        is_a_retry = "retry_times" in request.meta and request.url == render.request.url
+        if is_a_retry and render.state.suspension(time.monotonic()):
+            hooks.spawn(self._close(request.meta.pop(PAGE)))
+
     async def _close(self, page: Any) -> None:
         with suppress(Exception):
             await asyncio.wrap_future(
                 asyncio.run_coroutine_threadsafe(page.close(), self._page_loop)
             )
-
-
-def _fail(ending: "asyncio.Future[Response]", error: Exception) -> None:
-    if not ending.done():
-        ending.set_exception(error)
 
 
 def _call_in(loop: asyncio.AbstractEventLoop, call: Answered, *arguments: Any) -> None:
@@ -183,12 +209,27 @@ def _then(answered: Answered, done: "asyncio.Future[Any]") -> None:
         answered(0, [])
 
 
-def _with_robots_headers(response: Response, headers: list[tuple[str, str]]) -> Response:
+def _accept_address(request: Request, url: str) -> None:
+    """Each navigation was checked, so any other address is one that a script has only written."""
+    state, url = request_states.get(request), url.partition("#")[0]
+    if state and state.url != url and state.origin.site == site_of(url):
+        request_states[request] = replace(state, url=url)
+
+
+def _with_robots_headers(response: Response, render: Render) -> Response:
     """scrapy-playwright gives the last page's body with the first page's headers."""
-    for name, value in headers:
+    headers = render.headers.get(response.url.partition("#")[0])
+    for name in HEADERS if headers else ():
+        response.headers.pop(name, None)
+    # If the URL is unknown, the latest answer is only likely to be the page's, so both count.
+    for name, value in headers or next(reversed(render.headers.values()), ()):
         if name.lower() in HEADERS and value.encode() not in response.headers.getlist(name):
             response.headers.appendlist(name, value)
     return response
+
+
+def _is_watched_whole(context: Any) -> bool:
+    return bool(context.browser and has_devtools(context.browser))
 
 
 def has_devtools(browser: Any) -> bool:

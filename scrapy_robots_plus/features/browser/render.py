@@ -42,6 +42,7 @@ class Render:
     # This future gets a redirect or an error if a navigation ends the download early.
     ending: "asyncio.Future[Response]"
     page: Any = None
+    is_page_its_own: bool = False  # False if the request came with a page that a callback kept.
     has_navigated: bool = False
     is_in_first_navigation: bool = True  # The first navigation includes its redirects.
     looked_up: set[Site] = field(default_factory=set)
@@ -51,14 +52,25 @@ class Render:
     waits: set[Hashable] = field(default_factory=set)
     # The turns that the page's own navigations took.
     turns: list[RequestState] = field(default_factory=list)
-    # The response headers of the page that is showing.
-    headers: list[tuple[str, str]] = field(default_factory=list)
+    # The response headers of each navigation, by its URL. The latest is last.
+    headers: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+    # The site's answer to the request, without its body, while the page shows that failure.
+    failure: Response | None = None
+    has_posted: bool = False  # The page has sent a form, which must not be sent again.
     has_loaded: bool = False
     is_closed: bool = False
 
     @property
     def is_exempt(self) -> bool:
         return bool(self.request.meta.get("dont_obey_robotstxt"))
+
+    def end(self, result: Response | Exception) -> None:
+        """End the download early, unless it has ended."""
+        if not self.ending.done():
+            if isinstance(result, Exception):
+                self.ending.set_exception(result)
+            else:
+                self.ending.set_result(result)
 
 
 class Asked(NamedTuple):
