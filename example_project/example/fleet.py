@@ -17,8 +17,9 @@ SLOW_PAGES, FAST_PAGES = 12, 100
 
 def wait_until(condition: Callable[[], object], processes: list[subprocess.Popen]) -> None:
     while not condition():
-        if any(process.poll() for process in processes):
-            sys.exit("A process has failed. Its own message is above.")
+        for process in processes:
+            if process.poll():
+                sys.exit(f"{process.args} has failed with the status {process.returncode}.")
         time.sleep(0.01)
 
 

@@ -10,13 +10,15 @@ from threading import Lock
 import pytest
 import scrapy
 from scrapy import Request
+from scrapy_redis.spiders import RedisSpider
 
 from scrapy_robots_plus.features.redis_store.connection import Connection
 
 from ..lab import Answer, RedisServer, eventually, links, page
 from ..lab.answers import RULES, paced
 from ..lab.redis_server import SCRAPY_REDIS, free_port
-from .common import with_files
+from ..lab.simulation import Simulated
+from .common import INTERFERING, interfere, with_files
 
 HURRY = {"ROBOTS_PLUS_OBEY_CRAWL_DELAY": False}
 
@@ -187,9 +189,11 @@ def test_a_fleet_defers_and_resumes(lab, fleet, robots, answer):
     assert len(delivered(*workers, lab.crawl(**fleet, **HURRY))) == 40
 
 
-def test_a_paced_site_that_pauses_is_deferred_before_its_next_turn(lab, fleet):
+@pytest.mark.parametrize("action", ["nothing", "ask the handler"])
+def test_a_paced_site_that_pauses_is_deferred_before_its_next_turn(lab, fleet, action):
     site = lab.site(paced(290), {"*": Answer(status=429, headers={"Retry-After": 86400})})
-    crawl = lab.crawl(site.urls(3), ROBOTS_PLUS_MAX_PAUSE=30, **fleet)
+    settings = {"ROBOTS_PLUS_MAX_PAUSE": 30, "DOWNLOADER_MIDDLEWARES": {INTERFERING: 800}}
+    crawl = lab.crawl([interfere(url, action) for url in site.urls(3)], **settings, **fleet)
     assert crawl.end["reason"] == "robots_deferred"
     assert len(site.visits) == 1
 
@@ -234,6 +238,35 @@ def test_a_busy_redis_spider_leaves_its_start_urls_in_their_list(lab, fleet, red
     lab.start(command=["crawl", "from_redis"], SPIDER_MODULES=["tests.lab.redis_spiders"], **fleet)
     eventually(lambda: len(site.paths) > 100)
     assert redis_server.client.llen("from_redis:start_urls") > 1700
+
+
+def test_a_stalled_redis_neither_stops_a_start_nor_doubles_a_retry(lab, fleet, redis_server):
+    def fails_once(arrival):
+        if len(site.paths) > 1:
+            return page()
+        redis_server.process.send_signal(signal.SIGSTOP)
+        return Answer(status=500)
+
+    site = lab.site(RULES, {"/": fails_once})
+    redis_server.client.client_pause(3500)
+    worker = lab.start([site.url()], **fleet)
+    eventually(lambda: "Cannot" in worker.log)
+    redis_server.process.send_signal(signal.SIGCONT)
+    assert len(worker.finish().notes("page")) == 1
+    assert site.paths == ["/", "/"]
+
+
+def test_a_redis_spiders_idle_time_runs_from_its_last_start_url(sim, fleet, redis_server):
+    class Fed(RedisSpider, Simulated):
+        start = RedisSpider.start
+
+    site = sim.site(paced(0.01), {"*": Answer(after=8)})
+    crawl = sim.start(spidercls=Fed, MAX_IDLE_TIME_BEFORE_CLOSE=30, **fleet)
+    for url in site.urls(8):
+        redis_server.client.rpush("plain:start_urls", json.dumps({"url": url}))
+        sim.run(6)
+    last_start_url_at = sim.now - 6
+    assert crawl.finish().closed_at >= last_start_url_at + 29
 
 
 def test_a_restart_of_redis_loses_nothing(lab, new_server):

@@ -220,9 +220,9 @@ class PoliteRedisQueue(Observer):
     def _suspend_after_failure(self, download: Download) -> None:
         """Mark a paced site as suspended now, or until its next turn it would count as work."""
         name, now = self._took_a_turn.get(download.request), self._wakeups.now()
-        if not (name and download.failed and download.state):
+        if not (name and download.failed and download.sent):
             return
-        if suspension := download.state.suspension(now):
+        if suspension := download.sent.suspension(now):
             self._suspend(name, max(suspension.until - now, 0))
 
     def _give_back_unused_turn(self, request: Request, is_cached: bool = False) -> None:
@@ -278,6 +278,8 @@ class PoliteRedisQueue(Observer):
         claimed = (request_states.get(one) for one in self._worker.claims if one not in held)
         if not is_due and all(state and state.delay for state in claimed):
             self._worker.call(feed)
+            if self.queued > before:  # MAX_IDLE_TIME_BEFORE_CLOSE runs from the last start URL.
+                vars(self.spider)["spider_idle_start_time"] = int(self._wakeups.date())
             self._feed_at = now + (0 if self.queued > before else HEARTBEAT_SECONDS)
 
     def _shorten_delays(self) -> None:

@@ -118,8 +118,13 @@ class RedisQueue:
         with as_store_error():
             return bool(self.connection.client.sismember(key, fingerprint))
 
-    def push(self, name: bytes, rank: int, data: bytes, seen: Seen | None) -> Pushed:
-        """Queue a request and note it as `seen` in one step, unless another worker was first."""
+    def push(
+        self, name: bytes, rank: int, data: bytes, seen: Seen | None, id: tuple[bytes, int]
+    ) -> Pushed:
+        """Queue a request and note it as `seen` in one step, unless another worker was first.
+
+        `id` is the worker and its serial number for this push.
+        """
         client, arguments = self.connection.client, (_head(name, rank), data)
         if seen and not self._checks_slots:
             keys = [*self._all_keys, seen.key]
@@ -133,7 +138,7 @@ class RedisQueue:
                 if "slot" not in str(error).lower():
                     raise
                 self._checks_slots = True
-        is_new, queued, head = self._run(scripts.PUSH, *arguments)
+        is_new, queued, head = self._run(scripts.PUSH, *arguments, *id)
         with as_store_error():
             if seen and not client.sadd(*seen):
                 client.zrem(self.keys["requests"], head + data)
@@ -232,11 +237,6 @@ class RedisQueue:
         last_name = b""
         while last_name is not None:
             last_name = self._run(scripts.RESCHEDULE, last_name, BATCH)
-
-    def count(self) -> tuple[int, bool]:
-        """A number that is above 0 while work may come, and whether only held requests are left."""
-        count = self._run(scripts.COUNT)
-        return count or 0, count == 0
 
     def theirs(self) -> list[bytes]:
         """Some of the requests in scrapy-redis's own key, which may be a list or a sorted set."""

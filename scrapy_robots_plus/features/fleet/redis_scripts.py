@@ -2,7 +2,7 @@
 
 KEY_NAMES = (
     *("requests", "ready", "aside", "delays", "claims", "workers", "counter", "unreadable"),
-    *("held", "strikes", "crashed"),
+    *("held", "strikes", "crashed", "pushed"),
 )
 COMMANDS = (
     *("ZADD KEY 0 a", "ZREM KEY a", "ZCARD KEY", "ZRANGE KEY 0 0", "ZRANGEBYSCORE KEY 0 0"),
@@ -61,9 +61,17 @@ def _script(body: str) -> str:
     return f"local {', '.join(KEY_NAMES)}, theirs = unpack(KEYS){_COMMON}{body}"
 
 
-# The duplicate filter's key may come last, so that one script both filters and pushes.
+# A push whose reply was lost is sent again. The duplicate filter knows it then, if that key comes
+# last. Otherwise the serial number of the worker's latest push does.
 PUSH = _script("""
-local is_seen = ARGV[3] and call('SADD', KEYS[#KEYS], ARGV[3]) == 0
+local is_seen
+if ARGV[4] then
+    local worker, serial = ARGV[3], ARGV[4]
+    is_seen = call('HGET', pushed, worker) == serial
+    call('HSET', pushed, worker, serial)
+else
+    is_seen = call('SADD', KEYS[#KEYS], ARGV[3]) == 0
+end
 local entry = ARGV[1] .. next_number()
 return {is_seen and 0 or insert(entry .. ARGV[2]), call('ZCARD', requests), entry}
 """)
@@ -208,11 +216,6 @@ local entry = call('HGET', claims, ARGV[1])
 if entry then copy_to(crashed, entry) end
 call('HDEL', claims, ARGV[1])
 """)
-COUNT = _script("""
-local queued = call('ZCARD', requests)
-if queued > 0 then return queued end
-return call('EXISTS', claims, theirs, held) > 0 and call('EXISTS', claims, theirs) or false
-""")
 RETURN_CLAIMS = _script("""
 local worker, why, in_hand = ARGV[1], ARGV[2], {}
 for index = 3, #ARGV do in_hand[ARGV[index]] = true end
@@ -231,8 +234,9 @@ for _, key in ipairs(why == 'lost' and {claims} or {claims, held}) do
 end
 if why ~= 'lost' then
     call('HDEL', workers, worker)
+    call('HDEL', pushed, worker)
     if call('EXISTS', workers, requests, claims, held) == 0 then
-        call('DEL', counter, ready, delays, strikes)
+        call('DEL', counter, ready, delays, strikes, pushed)
     end
 end
 """)
@@ -252,6 +256,6 @@ for _, entry in ipairs(entries) do
     copy_to(theirs, entry)
     call('ZREM', requests, entry)
 end
-if #entries == 0 then call('DEL', ready, aside, delays, counter, strikes) end
+if #entries == 0 then call('DEL', ready, aside, delays, counter, strikes, pushed) end
 return #entries
 """)

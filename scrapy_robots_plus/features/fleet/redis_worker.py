@@ -1,5 +1,6 @@
 """One worker's part in a fleet: its claims, its heartbeat, and what waits while Redis is away."""
 
+import itertools
 import logging
 import math
 from collections import deque
@@ -13,7 +14,7 @@ from scrapy.crawler import Crawler
 from scrapy_redis.dupefilter import RFPDupeFilter
 
 from ...core.stores.base import StoreError
-from ...crawl.common.messages import OWN_DONT_FILTER
+from ...crawl.common.messages import let_past_filter_once
 from ...crawl.compat import hooks
 from ...crawl.compat.patches import around
 from ...crawl.flow.capacity import Capacity
@@ -57,7 +58,7 @@ class Worker(Ledger[bytes]):
         self._crawler, self._wakeups = crawler, capacity.wakeups
         self._queue, self._serialiser = queue, serialiser
         self._unseen: WeakKeyDictionary[Request, Seen] = WeakKeyDictionary()
-        self._has_filter = False
+        self._has_filter, self._serials = False, itertools.count(1)
         self._done: list[bytes] = []
         self._idle_since = math.inf
         self._unsent: deque[Callable[[], object]] = deque()
@@ -75,13 +76,12 @@ class Worker(Ledger[bytes]):
             self._went_down(error)
             return None
 
-    def push(self, request: Request) -> Pushed | None:
+    def push(self, request: Request, serial: int | None = None) -> Pushed | None:
         name, data = name_of(request.url, request.meta), self._serialiser.dumps(request)
-        pushed = self.call(
-            self._queue.push, name, -request.priority, data, self._unseen.get(request)
-        )
+        seen, serial = self._unseen.get(request), serial or next(self._serials)
+        pushed = self.call(self._queue.push, name, -request.priority, data, seen, (self.id, serial))
         if pushed is None:
-            self._unsent.append(lambda: self.push(request))
+            self._unsent.append(lambda: self.push(request, serial))
         else:
             self._unseen.pop(request, None)
         return pushed
@@ -120,12 +120,12 @@ class Worker(Ledger[bytes]):
     def count(self) -> int:
         """A number that stays above 0 while this worker may still get a request."""
         self.finish_claims()
-        count, are_only_held = self.call(self._queue.count) or (1, False)
-        if not are_only_held:
-            self._idle_since = math.inf
-            return count
         if (fleet := self.call(self._queue.heartbeat)) is None:
             return 1
+        count = fleet.queued or int(fleet.claimed > 0 or fleet.has_theirs)
+        if count or not fleet.held:
+            self._idle_since = math.inf
+            return count
         # Requests that another worker holds for a feed are its to finish, once it shows that it is
         # alive.
         self._idle_since = min(self._idle_since, fleet.now)
@@ -272,5 +272,4 @@ class Worker(Ledger[bytes]):
 def _let_retry_past_filter(request: Request) -> None:
     """scrapy-redis does not know this key, and Scrapy would set dont_filter for good, and warn."""
     if request.meta.pop("skip_dupefilter_once", False):
-        request.meta.setdefault(OWN_DONT_FILTER, request.dont_filter)
-        request.dont_filter = True
+        let_past_filter_once(request)

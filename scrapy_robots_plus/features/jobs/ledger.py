@@ -97,7 +97,7 @@ class Suspects:
             self.waiting.append((request, strikes))
             return
         logger.error(
-            "The process died %d times while it handled %s. That request is moved to %s.",
+            "The process died or froze %d times while it handled %s. That request is moved to %s.",
             strikes,
             printable(without_credentials(request.url)),
             self._ledger.quarantine(request),

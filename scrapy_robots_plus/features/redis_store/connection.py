@@ -25,6 +25,9 @@ CLIENT_OPTIONS: dict[str, Any] = {
     "decode_responses": False,
 }
 
+# At its start a worker waits for a busy server as long as scrapy-redis would, which is 30 seconds.
+_AT_START = Retry(NoBackoff(), int(30 / TIMEOUT_SECONDS), supported_errors=(redis.TimeoutError,))
+
 # This script runs each command on an empty key, and lists those that the user may not run.
 _PROBE = """
 local refused = {}
@@ -81,7 +84,12 @@ class Connection:
         settings["REDIS_URL"] = _without_our_options(settings["REDIS_URL"] or params.get("url", ""))
         settings["REDIS_DECODE_RESPONSES"] = False
         with as_store_error():
-            return cls(get_redis_from_settings(settings))
+            client = get_redis_from_settings(settings)
+        # Any other error is reported by the first real call.
+        with suppress(*ERRORS, TypeError):
+            _AT_START.call_with_retry(client.ping, lambda error: None)
+        with as_store_error():
+            return cls(client)
 
     def run(self, script: str, keys: Sequence[str], *arguments: Any) -> Any:
         with as_store_error():
