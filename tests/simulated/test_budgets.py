@@ -555,3 +555,37 @@ def test_and_a_pause_holds_in_the_next_run(sim, later_address):
         sim.addresses = {site.host: address}
         sim.crawl([site.url()], ROBOTS_PLUS_PACE_BY="address")
     assert len(site.paths) == 1
+
+
+@pytest.mark.parametrize("names", ["ab", "abc", "abcdefghij"])
+def test_names_on_one_address_get_its_turns_in_rotation(sim, names):
+    sites = [sim.site(paced(10), host=f"{name}.test") for name in names]
+    sim.addresses = {site.host: "192.0.2.1" for site in sites}
+    urls = [url for site in sites for url in site.urls(40)]
+    sim.crawl(urls, ROBOTS_PLUS_PACE_BY="address", CLOSESPIDER_TIMEOUT=400)
+    # The first name may go twice, while the others still wait for their rules.
+    visits = sorted((visit.at, site.host) for site in sites for visit in site.visits)
+    order = [host for _, host in visits[1:]]
+    assert len(set(order[: len(names)])) == len(names)
+    assert order[len(names) :] == order[: -len(names)]
+
+
+def test_verify_accepts_a_redirect_to_a_robots_txt_that_is_on_its_way(sim):
+    www = sim.site(Answer(paced(1), after=0.2), host="www.shop.test")
+    bare = sim.site(Answer(status=301, headers={"Location": www.url("/robots.txt")}, after=0.1))
+    trail = str(sim.folder / "trail.jsonl")
+    sim.crawl([bare.url(), www.url()], ROBOTS_PLUS_REPORT=trail, **for_all(hours="00:00-24:00"))
+    assert len(www.fetches) == 2
+    assert main(["verify", trail]) == 0
+
+
+def test_verify_accepts_what_was_under_way_when_an_edit_raised_the_budget(sim):
+    site = sim.site(RULES, {"*": lambda one: Answer(after=20 if "slow" in one.path else 1)})
+    terms, trail = sim.folder / "sites.toml", str(sim.folder / "trail.jsonl")
+    terms.write_text('["*"]\nmax_pages = 15')
+    settings = {"ROBOTS_PLUS_SITES": str(terms), "CONCURRENT_REQUESTS_PER_DOMAIN": 4}
+    crawl = sim.start(site.urls(2, "/slow") + site.urls(40), ROBOTS_PLUS_REPORT=trail, **settings)
+    sim.run(1)
+    terms.write_text('["*"]\nmax_pages = 100')
+    assert len(crawl.finish().pages) == 42
+    assert main(["verify", trail]) == 0

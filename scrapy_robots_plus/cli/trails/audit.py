@@ -191,6 +191,8 @@ class Audit:
         if needs_tdmrep and not (file.tdmrep or event.get("own")):
             problems.append(f"{url} was sent under a tdmrep.json that is not in the trail")
         delay = delay_in_force(asked_delay, terms, config)
+        if event.get("own") and url == site.robots_url:
+            delay = min(delay, event["delay"])  # It may have left before the rules were known.
         span = _Span(event["run"], event["started"], event["ended"], delay, origin=site.origin)
         return problems + self._timing(url, self._pace_names(event, site), span)
 

@@ -25,6 +25,7 @@ class RoundRobin(Generic[Queue]):
         # The ready queues, each with the subject that it had waited for.
         self._ready: deque[tuple[Queue, Hashable]] = deque()
         self.parked: dict[Hashable, deque[Queue]] = {}
+        self._released: set[Hashable] = set()  # These subjects have a queue among the ready.
         self._alarm_at: dict[Hashable, float] = {}
         self._alarms: list[tuple[float, int, Hashable]] = []
         self._order = count()
@@ -41,6 +42,7 @@ class RoundRobin(Generic[Queue]):
                 self.wake(subject)
         while self._ready:
             queue, waited_for = self._ready.popleft()
+            self._released.discard(waited_for)
             wait = wait_of(queue, now)
             stays = wait is not None and wait.subject == waited_for
             if waited_for is not None and not stays:
@@ -57,8 +59,9 @@ class RoundRobin(Generic[Queue]):
         return None
 
     def wake(self, subject: Hashable) -> None:
-        """Release the first queue that waits for a subject."""
-        if parked := self.parked.get(subject):
+        """Release a subject's first queue. Two at once would swap places if they had to go back."""
+        if subject not in self._released and (parked := self.parked.get(subject)):
+            self._released.add(subject)
             self._ready.append((parked.popleft(), subject))
             if not parked:
                 del self.parked[subject]

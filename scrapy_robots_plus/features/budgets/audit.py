@@ -22,6 +22,7 @@ class _Spent:
     max_pages: float = 0  # The budget that the latest request was sent under.
     earlier_max_pages: float = 0  # The budget of the requests that were counted before an edit.
     edited_at: float = -math.inf
+    last_started_at: float = -math.inf
 
 
 class LimitsAudit:
@@ -45,8 +46,10 @@ class LimitsAudit:
             return
         spent = self._spent.setdefault((event["run"], without_www(site.host)), _Spent())
         max_pages = math.inf if terms.max_pages is None else terms.max_pages
+        spent.last_started_at = max(spent.last_started_at, started)
+        # The budget was lowered, or it was raised while this request was under way.
         if max_pages < spent.max_pages:
-            spent.earlier_max_pages, spent.edited_at = spent.max_pages, started
+            spent.earlier_max_pages, spent.edited_at = spent.max_pages, spent.last_started_at
         spent.max_pages = max_pages
         if (counted := event.get("counted", -math.inf)) > spent.since:
             spent.pages += 1

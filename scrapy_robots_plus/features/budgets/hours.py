@@ -36,7 +36,12 @@ class Hours(NamedTuple):
             for days in (0, 1)
             for fold in (0, 1)
         )
-        return min(start for start in map(datetime.timestamp, starts) if start > date)
+        first = min(start for start in map(datetime.timestamp, starts) if start > date)
+        if len({datetime.fromtimestamp(at, self.zone).utcoffset() for at in (date, first)}) == 1:
+            return first
+        # A change of the clocks may jump into the hours. It always comes on the half hour.
+        half_hours = range(int(date) // 1800 * 1800 + 1800, int(first), 1800)
+        return next(filter(self.include, half_hours), first)
 
     def __str__(self) -> str:
         return f"{self.start:%H:%M}-{self.end:%H:%M} {self.zone}"
