@@ -4,6 +4,7 @@ import io
 
 import pytest
 from PIL import Image
+from scrapy import Request
 
 from scrapy_robots_plus import request_denied, robots_changed
 
@@ -141,3 +142,19 @@ def test_reservations_count_in_latin_1_and_in_a_joined_header(sim):
     urls = [site.url(path) for path in ("/a", "/b", "/c")]
     crawl = sim.crawl(urls, spider={"yields_urls": True}, **TRAINING)
     assert crawl.items == [{"url": site.url("/c")}]
+
+
+@pytest.mark.parametrize("handled", [[], [404]], ids=["errback", "callback"])
+def test_an_error_pages_tags_bind_a_callback_but_not_an_errback(sim, handled):
+    class Counting(Simulated):
+        def parse(self, response):
+            yield {"page": "gone"}
+            yield from [Request(site.url("/next"))] * response.url.endswith("gone")
+
+        def failed(self, failure):
+            return self.parse(failure.value.response)
+
+    site = sim.site(RULES, {"/gone": Answer(status=404, headers={"X-Robots-Tag": "none"})})
+    settings = {"ROBOTS_PLUS_PURPOSES": "search", "HTTPERROR_ALLOWED_CODES": handled}
+    crawl = sim.crawl([site.url("/gone")], spidercls=Counting, **settings)
+    assert len(crawl.items) == (0 if handled else 2)
