@@ -140,7 +140,7 @@ class Core:
                 raise RobotsRefused(decision)
             return None, decision
         state = self.new_state(site, agent, url)
-        await self.sharing.read(state.origin)
+        self._watched.discard(state.origin.host)  # A block starts from the store's latest state.
         await self.take_turn(state, _Direct(self, url))
         self.turns[state] = self.runtime.caller()
         enter_block(state)
