@@ -143,9 +143,8 @@ class Replies:
         host, now = state.origin.host, self._clock.now()
         if not self._config.obey_crawl_delay:
             return None
-        seconds, cause = failure.retry_after, failure.named_by
         host.note_failing_site(state.origin.site)
-        pauses = self.sharing.pause_for_page(state, seconds, cause) if seconds else {}
+        pauses = self.pause(state, failure)
         self.sharing.widen_pause(host)
         may_be_the_proxy = failure.status is None and sent.is_proxied and len(host.proxies) > 1
         # Scrapy gives the status 503 to nearly any FTP error, such as a wrong login.
@@ -158,8 +157,16 @@ class Replies:
         is_refusal = health.probing is not None and attempt.failure is not Failure.LONG_PAUSE
         if is_refusal:
             host.refused(failure, state.started_at, now)
-        self.sharing.health_changed(host, cause or Cause.of(state.url, failure.status))
+        self.sharing.health_changed(host, failure.named_by or Cause.of(state.url, failure.status))
         return Failed(failure, sent, retry, attempt.retries_left, is_refusal, pauses)
+
+    def pause(self, state: RequestState, failure: FetchFailure) -> dict[str, float]:
+        """Begin the pause that an answer names, unless its headers have already begun it."""
+        seconds = failure.retry_after or 0
+        if seconds <= state.asked_for or not self._config.obey_crawl_delay:
+            return {}
+        state.asked_for = seconds
+        return self.sharing.pause_for_page(state, seconds, failure.named_by)
 
     def review(self, host: Host, can_check: bool) -> bool:
         """Follow the time of a suspended host. True if its robots.txt must be checked."""

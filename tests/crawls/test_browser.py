@@ -1,5 +1,6 @@
 """All that a page asks for is checked, in a real browser."""
 
+import json
 import os
 import subprocess
 import sys
@@ -236,6 +237,16 @@ def test_a_page_method_keeps_the_time_that_its_own_page_names(lab, chromium):
     lab.crawl([rendered(site.url(), ["click", "a"])], RETRY_TIMES=0, **chromium)
     times = {visit.path: visit.at for visit in site.visits}
     assert times["/next"] - times["/"] >= 2
+
+
+def test_that_time_runs_once_and_from_the_answer(lab, chromium):
+    site = lab.site(RULES, {"/": Answer("no", 503, {"Retry-After": 1})})
+    request = rendered(site.url(), ["evaluate", "fetch('/later').then(() => 1)"])
+    trail = lab.folder / "trail.jsonl"
+    lab.crawl([request], RETRY_TIMES=0, ROBOTS_PLUS_REPORT=str(trail), **chromium)
+    events = map(json.loads, trail.read_text().splitlines())
+    urls = [one["url"] for one in events if one["event"] == "pause" or "/later" in str(one)]
+    assert urls == [site.url(""), site.url("/later")]
 
 
 def test_if_that_time_is_long_the_page_is_retried(lab, chromium):

@@ -1,7 +1,7 @@
 """Tells the core and the reports how a request went."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from scrapy import Request
@@ -74,6 +74,10 @@ class Outcomes:
             self._rows.count_fetched(state.origin.site)
         return self._report(state, failed, was_failing) if failed or was_failing else None
 
+    def named_a_time(self, state: RequestState, failure: FetchFailure) -> None:
+        """An answer's headers have come, and its response may take much longer."""
+        self._report_pauses(state, self._replies.pause(state, failure))
+
     def failed(self, download: Download, state: RequestState, error: Exception) -> None:
         sent = self.retries.describe(download, error)
         failed = self._replies.failed(state, sent, FetchFailure.from_error(error))
@@ -122,14 +126,18 @@ class Outcomes:
     def _report(
         self, state: RequestState, failed: Failed | None, was_failing: bool
     ) -> Failed | None:
-        if failed and failed.pauses:
-            self._summary.count_pause()
+        if failed:
+            self._report_pauses(state, failed.pauses)
         for observer in *self._observers, self._summary:
-            if failed:
-                for paths, seconds in failed.pauses.items():
-                    observer.paused(state.origin.site, paths, seconds)
-                if failed.is_refusal:
-                    observer.refused(state, failed.failure.cause)
-            elif was_failing and not state.origin.host.outage:
+            if failed and failed.is_refusal:
+                observer.refused(state, failed.failure.cause)
+            elif not failed and was_failing and not state.origin.host.outage:
                 observer.recovered(state)
         return failed
+
+    def _report_pauses(self, state: RequestState, pauses: Mapping[str, float]) -> None:
+        if pauses:
+            self._summary.count_pause()
+        for observer in *self._observers, self._summary:
+            for paths, seconds in pauses.items():
+                observer.paused(state.origin.site, paths, seconds)

@@ -237,8 +237,8 @@ class Permits:
             render.failure = Response(render.request.url, status, kept)
             # Scrapy gets this answer only after the page methods, which may take long or click on.
             has_methods = render.request.meta.get("playwright_page_methods")
-            if has_methods and answer.retry_after and not (answer.is_challenge or render.turns):
-                self._sharing.pause_for_page(render.state, answer.retry_after, answer.named_by)
+            if has_methods and not (answer.is_challenge or render.turns):
+                self._outcomes.named_a_time(render.state, answer)
 
     def _refuse(
         self, render: Render, state: RequestState, asked: Asked, answer: Denial | Wait
