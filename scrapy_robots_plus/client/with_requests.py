@@ -28,6 +28,7 @@ from .urllib3_retries import Sending, have_retries_take_turns, sending
 
 _DEFAULT_AGENT = default_user_agent()
 _OPTIONS = ("stream", "timeout", "verify", "cert", "proxies")
+_CACHES = (("hishel.requests", "CacheAdapter"), ("cachecontrol", "CacheControlAdapter"))
 _NETWORK_ERRORS = (requests.ConnectionError, requests.Timeout, ChunkedEncodingError)
 
 
@@ -48,13 +49,15 @@ class PoliteAdapter(HTTPAdapter):
     """Checks and paces each request, and raises RobotsRefused for one that may not be sent."""
 
     __attrs__ = [*HTTPAdapter.__attrs__, "client"]
+    _robots_session: requests.Session | None = None  # Only `protect` knows an adapter's session.
 
     def __init__(self, client: BlockingClient, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.client = client
 
     def send(self, request: PreparedRequest, *arguments: Any, **options: Any) -> Response:
-        return _Protected(self, self.client, None).send(request, *arguments, **options)
+        protected = _Protected(self, self.client, self._robots_session)
+        return protected.send(request, *arguments, **options)
 
 
 def protect(session: requests.Session, client: BlockingClient) -> None:
@@ -82,11 +85,10 @@ class _GetAdapter:
             adapter = adapter.adapter
         if not url.lower().startswith(("http:", "https:")) or isinstance(adapter, PoliteAdapter):
             return adapter
-        hishel = sys.modules.get("hishel.requests")
-        if hishel and isinstance(adapter, hishel.CacheAdapter):  # A cached page takes no turn.
+        if type(adapter) is not HTTPAdapter and _is_a_cache(adapter):  # Its hits take no turn.
             cls: type = type(adapter)
             view: Any = object.__new__(_over_polite_adapter(cls, self._client))
-            view.__dict__ = adapter.__dict__
+            view.__dict__, view._robots_session = adapter.__dict__, session
             return view
         return _Protected(adapter, self._client, session)
 
@@ -132,9 +134,16 @@ class _Protected:
             sending.reset(token)
 
 
+def _is_a_cache(adapter: BaseAdapter) -> bool:
+    """Whether it is known to send all that it lacks through `HTTPAdapter.send`."""
+    classes = (getattr(sys.modules.get(module), name, ()) for module, name in _CACHES)
+    return any(isinstance(adapter, cls) for cls in classes)
+
+
 @lru_cache(maxsize=8)
 def _over_polite_adapter(cls: type, client: BlockingClient) -> type:
-    return type(cls.__name__, (cls, PoliteAdapter), {"client": client})
+    members = {"client": client, "__slots__": ("_robots_session",)}
+    return type(cls.__name__, (cls, PoliteAdapter), members)
 
 
 class _Call:
