@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 import requests
@@ -264,6 +264,30 @@ def test_turns_keep_the_delay_across_threads_and_beside_a_crawl(lab, site, store
     assert len(served.fetches) == 1
     assert len(served.paths) == 19
     assert min(served.gaps) >= 0.15
+
+
+def test_a_pause_holds_for_many_turns_that_share_a_small_pool(site):
+    served = site(RULES, {"/page0": pause(1), "*": Answer(after=0.3)})
+
+    async def get(client, pool, url):
+        async with client.turn(url), pool:
+            response = await asyncio.to_thread(requests.get, url)
+            client.answered(url, response.status_code, response.headers)
+
+    async def main():
+        async with AsyncRobotsClient() as client:
+            pool = asyncio.Semaphore(8)
+            await asyncio.gather(*(get(client, pool, url) for url in served.urls(16)))
+
+    asyncio.run(main())
+    refused = next(one for one in served.visits if one.path == "/page0")
+    assert sum(one.at < refused.answered_at + 1 for one in served.visits) <= 8
+
+
+def test_turns_within_a_turn_do_not_wait_for_room(site):
+    served = site(RULES)
+    with RobotsClient() as client, ExitStack() as blocks:
+        assert all(blocks.enter_context(client.turn(url)) for url in served.urls(10))
 
 
 def test_a_turn_is_refused_with_the_reason(site):

@@ -9,11 +9,13 @@ import time
 import warnings
 from base64 import b64encode
 from contextlib import closing, suppress
+from email.utils import formatdate
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from threading import Thread
 from unittest.mock import patch
 
+import cachecontrol
 import hishel.httpx
 import hishel.requests
 import httpx
@@ -21,6 +23,7 @@ import httpx2
 import pytest
 import requests
 import requests_cache
+from cachecontrol.heuristics import BaseHeuristic
 from requests.adapters import BaseAdapter, HTTPAdapter
 from requests.auth import HTTPDigestAuth
 from urllib3 import Retry
@@ -37,6 +40,7 @@ from scrapy_robots_plus.stores import open_stores
 
 from .lab import RESET, Answer, eventually, page, redirect
 from .lab.answers import RULES, paced, pause
+from .lab.signatures import assert_signed, signing
 
 BASIC = "Basic " + b64encode(b"user:secret").decode()
 
@@ -456,14 +460,20 @@ def hishel_session():
     return session
 
 
+class FreshForADay(BaseHeuristic):
+    def update_headers(self, response):
+        return {"date": formatdate(usegmt=True), "cache-control": "max-age=86400"}
+
+
 each_cache = pytest.mark.parametrize(
     "new",
     [
         lambda: requests_cache.CachedSession(backend="memory"),
         hishel_session,
         hishel.httpx.CacheClient,
+        lambda: cachecontrol.CacheControl(requests.Session(), heuristic=FreshForADay()),
     ],
-    ids=["requests-cache", "hishel for requests", "hishel for httpx"],
+    ids=["requests-cache", "hishel for requests", "hishel for httpx", "CacheControl"],
 )
 
 
@@ -506,10 +516,87 @@ def test_a_cached_page_takes_no_turn_and_robots_txt_is_not_cached(new, site, tmp
     assert served.paths == ["/"]
 
 
+@each_cache
+def test_a_cache_loses_no_cookie_of_a_failure(new, client, site, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    served = site(RULES, {"/": [Answer(status=502, headers={"Set-Cookie": "a=1"}), page()]})
+    with client.protect(new()) as http:
+        http.get(served.url())
+        assert dict(http.cookies) == {"a": "1"}
+
+
+@pytest.mark.parametrize("module", [httpx, httpx2])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_pause_holds_for_requests_that_wait_in_a_pool(client, site, module, is_async):
+    served = site(RULES, {"*": [Answer("", 429, {"Retry-After": 1}, after=0.3), page()]})
+    busy, events = site(RULES, {"*": Answer(after=0.3)}), []
+    options = {"limits": module.Limits(max_connections=1)}
+
+    async def note(event, details):
+        events.append(event)
+
+    async def in_tasks():
+        async with AsyncRobotsClient() as own, own.protect(module.AsyncClient(**options)) as http:
+            await asyncio.gather(own.check(served.url()), own.check(busy.url()))
+            await asyncio.gather(*(http.get(url, extensions={"trace": note}) for url in urls))
+
+    def in_thread(http, url):
+        time.sleep(0.05 * urls.index(url))
+        http.get(url, extensions={"trace": lambda event, details: events.append(event)})
+
+    urls = [served.url(), busy.url(), served.url()]
+    if is_async:
+        asyncio.run(in_tasks())
+    else:
+        assert all(map(client.check, urls))
+        with client.protect(module.Client(**options)) as http, ThreadPool(3) as pool:
+            pool.map(partial(in_thread, http), urls)
+    refused, *later = served.visits
+    assert [one.at - refused.answered_at >= 1 for one in later] == [True, True]
+    assert events.count("http11.send_request_headers.complete") == 4
+
+
+def test_an_interrupt_just_after_a_turn_has_begun_ends_that_turn(client, site):
+    class Interrupted(requests.PreparedRequest):
+        def __hash__(self):
+            raise KeyboardInterrupt
+
+    served = site(paced(0.01))
+    (request := Interrupted()).prepare("GET", served.url())
+    with client.protect(requests.Session()) as http:
+        with pytest.raises(KeyboardInterrupt):
+            http.send(request)
+        Thread(target=http.get, args=[served.url()], daemon=True).start()
+        eventually(lambda: served.paths)
+
+
+def test_a_signals_handler_can_close_a_client_in_the_middle_of_a_call(client, monkeypatch):
+    monkeypatch.setattr("scrapy_robots_plus.client.SECONDS_TO_CLOSE", 0.01, raising=False)
+    (thread := Thread(target=client.runtime.call, args=[client.close], daemon=True)).start()
+    eventually(lambda: not thread.is_alive())
+
+
+def test_a_signed_request_keeps_its_content(site, tmp_path):
+    echo = httpx.MockTransport(lambda request: httpx.Response(200))
+    echo.handle_request = lambda request: httpx.Response(200, content=request.content)
+    with RobotsClient(settings=signing(tmp_path)) as client:
+        http = client.protect(httpx.Client(transport=echo))
+        assert http.post(site().url(), content="a").text == "a"
+
+
+def test_each_of_urllib3s_retries_is_signed_as_it_leaves(site, tmp_path):
+    served = site(RULES, {"/": [pause(1), page()]})
+    with RobotsClient(settings=signing(tmp_path)) as client, requests.Session() as session:
+        session.mount("http://", HTTPAdapter(max_retries=1))
+        client.protect(session).get(served.url())
+    assert len({one.headers["signature"] for one in served.visits}) == 2
+    assert_signed(tmp_path, served)
+
+
 def test_a_layer_that_retries_takes_a_turn_for_each_try(client, site):
     class Twice(httpx.BaseTransport):
         def __init__(self):
-            self.inner = httpx.HTTPTransport()
+            self.inner, self.if_async = httpx.HTTPTransport(), httpx.AsyncHTTPTransport()
 
         def handle_request(self, request):
             self.inner.handle_request(request).close()

@@ -33,6 +33,7 @@ _ONLY_FOR_CRAWLS = ("report", "copy_meta", "check_subresources")
 
 Http = TypeVar("Http")
 MOST_COPIES = 8
+SECONDS_TO_CLOSE = 3.0
 
 
 class _Client(ABC):
@@ -144,8 +145,15 @@ class RobotsClient(_Client):
         self.close()
 
     def close(self) -> None:
-        if self._process == os.getpid():
-            self.runtime.call(self._close)
+        if self._process != os.getpid():
+            return
+        self._stop()
+        # A signal's handler may have interrupted the very thread that holds the lock.
+        if self.runtime.lock.acquire(timeout=SECONDS_TO_CLOSE):
+            try:
+                self._close()
+            finally:
+                self.runtime.lock.release()
 
     def _close(self) -> None:
         self._stop()

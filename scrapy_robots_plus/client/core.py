@@ -30,7 +30,7 @@ from ..robotstxt.text import printable
 from ..settings import Config
 from ..stores import Stores
 from ..urls import Site, address_of, require_site
-from .blocks import enter_block
+from .blocks import enter_block, open_blocks
 from .decisions import CertificateRefused, Decision, RobotsRefused, explain
 from .download import Answer, Downloader, OwnFault, Timeout, Transport, login_in
 from .fetcher import Fetcher, route_of
@@ -40,6 +40,7 @@ logger = logging.getLogger(__name__)
 
 WORTH_A_WARNING_SECONDS = 10.0
 MOST_ROUTES_TRIED = 4
+MOST_IN_FLIGHT = 8
 
 
 class OwnLimit(Enum):
@@ -141,7 +142,10 @@ class Core:
             return None, decision
         state = self.new_state(site, agent, url)
         self._watched.discard(state.origin.host)  # A block starts from the store's latest state.
-        await self.take_turn(state, _Direct(self, url))
+        # Without this limit, requests would queue in their library's pool, where no pause holds.
+        # A block within another must not wait for room, which the outer blocks may have taken.
+        is_nested = open_blocks() or self.runtime.caller() in self.exchanges
+        await self.take_turn(state, _Direct(self, url), math.inf if is_nested else MOST_IN_FLIGHT)
         self.turns[state] = self.runtime.caller()
         enter_block(state)
         return state, self._explain(state)

@@ -16,11 +16,10 @@ from ..core.rules.failures import FetchFailure
 from ..core.rules.headers import Headers, by_name, joined_cookies
 from ..settings import Config
 from .blocking import Blocking
-from .core import Core, stated_size
+from .core import MOST_IN_FLIGHT, Core, stated_size
 from .decisions import RobotsRefused
 from .download import Transport
 
-MOST_IN_FLIGHT = 8
 RETRY_TIMES = 2
 LARGEST_ERROR_BODY, LONGEST_ERROR_SECONDS = 1_000_000, 2.0
 RETRY_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 522, 524})  # These are Scrapy's defaults.
@@ -107,6 +106,10 @@ class ErrorBody(bytearray):
         return self.is_whole
 
 
+class _TooEarly(Exception):
+    """The request has not left, and needs another turn."""
+
+
 class Exchange(Generic[Response]):
     """A turn ends once `run` has the answer, so a stream that is left open holds up nothing."""
 
@@ -132,6 +135,10 @@ class Exchange(Generic[Response]):
             core.end(outer.state)
         try:
             return await self._try_until_done()
+        except BaseException:
+            if hasattr(self, "state"):  # A signal's exception may come between any two steps.
+                core.end(self.state)
+            raise
         finally:
             del core.exchanges[caller]
             if outer:
@@ -175,6 +182,9 @@ class Exchange(Generic[Response]):
                 call.cookies_of(response).add_cookie_header(probe := Request(call.url))
                 self._cookies += probe.unredirected_hdrs.values()
                 last = response if body.is_whole else None
+            except _TooEarly:
+                self.state.not_sent_after_all()
+                continue
             except Exception as error:
                 if not call.is_sites_failure(error):
                     raise
@@ -205,14 +215,26 @@ class Exchange(Generic[Response]):
         self._has_begun = self._must_report = True
 
     def _send(self) -> Awaitable[Response]:
-        call, signer = self._call, self._core.downloader.signer
-        more = signer.headers_for(call.url, call.headers) if signer else {}
+        call, more = self._call, self.signature() if self._core.downloader.signer else {}
         if self._cookies:
             more = {
                 **more,
                 "Cookie": joined_cookies(call.headers.get("Cookie", ""), *self._cookies),
             }
         return call.send(more, self)
+
+    def signature(self) -> Mapping[str, str]:
+        call, signer = self._call, self._core.downloader.signer
+        return signer.headers_for(call.url, call.headers) if signer else {}
+
+    @property
+    def may_wait_in_a_pool(self) -> bool:
+        return len(self._core.exchanges) > 1 and not self._is_ignored
+
+    def check_before_writing(self) -> None:
+        """A pause may have begun while the request waited for a connection."""
+        if self.state.is_held_up(self._core.runtime.now()):
+            raise _TooEarly
 
     # urllib3's own retries call these three methods for each try.
 

@@ -74,3 +74,5 @@ class _InTurns(Retry):
         super().sleep(response)
         if (current := sending.get()) and current.exchange:
             current.runtime.run(current.exchange.take_another_turn())
+            # The last signature may have expired during the wait.
+            current.request.headers.update(current.exchange.signature())

@@ -80,31 +80,38 @@ def protected(transport: Any, setup: Setup) -> Any:
         return transport if transport.setup is setup else Protected(transport.transport, setup)
     if hasattr(transport, "robots_client"):  # A PoliteTransport checks by itself.
         return transport
-    if name := _name_of_only_inner(transport, setup.library):
+    if name := _name_of_only_inner(transport, setup):
         vars(transport)[name] = protected(vars(transport)[name], setup)
         return transport
     return Protected(transport, setup)
 
 
-def _name_of_only_inner(transport: Any, library: Any) -> str | None:
+def _name_of_only_inner(transport: Any, setup: Setup) -> str | None:
+    """A layer may hold a blocking transport and an async one, of which a client uses only one."""
+    library = setup.library
     if isinstance(transport, (library.HTTPTransport, library.AsyncHTTPTransport)):
         return None
-    kinds = (library.BaseTransport, library.AsyncBaseTransport, Protected)
+    is_async = isinstance(setup.http, library.AsyncClient)
+    kind = library.AsyncBaseTransport if is_async else library.BaseTransport
+
+    def is_usable(value: object) -> bool:
+        return isinstance(value.transport if isinstance(value, Protected) else value, kind)
+
     attributes = getattr(transport, "__dict__", {})
-    names = [name for name, value in attributes.items() if isinstance(value, kinds)]
+    names = [name for name, value in attributes.items() if is_usable(value)]
     groups = (
         one.values() if isinstance(one, dict) else one
         for one in attributes.values()
         if isinstance(one, (dict, list, tuple))
     )
-    has_more = any(isinstance(one, kinds) for group in groups for one in group)
+    has_more = any(is_usable(one) for group in groups for one in group)
     return names[0] if len(names) == 1 and not has_more else None
 
 
-def _unchecked(transport: Any, library: Any) -> Any:
+def _unchecked(transport: Any, setup: Setup) -> Any:
     """The transport that reaches the network, so that no cache answers for a robots.txt."""
     while not isinstance(transport, Protected):
-        if (name := _name_of_only_inner(transport, library)) is None:
+        if (name := _name_of_only_inner(transport, setup)) is None:
             return transport
         transport = vars(transport)[name]
     return transport.transport
@@ -235,18 +242,26 @@ class _Call(ABC):
             response.status_code = 503
         return is_block_page
 
-    def _with(self, more_headers: Mapping[str, str]) -> Any:
-        """The request with more headers. It is a copy, since a redirect inherits the original's."""
-        given = self.request
-        request = self._library.Request(
-            given.method,
-            given.url,
-            headers=given.headers,
-            stream=given.stream,
-            extensions=given.extensions,
-        )
-        request.headers.update(more_headers)
+    def _to_send(self, more_headers: Mapping[str, str], exchange: Exchange[Any]) -> Any:
+        """Any change is made to a copy of the request, since a redirect would inherit it."""
+        given, is_traced = self.request, exchange.may_wait_in_a_pool
+        if not (more_headers or is_traced):
+            return given
+        request = object.__new__(type(given))  # `copy` would leave out the body.
+        vars(request).update(vars(given))
+        if more_headers:
+            request.headers = given.headers.copy()
+            request.headers.update(more_headers)
+        if is_traced:
+            request.extensions = {**given.extensions, "trace": partial(self._trace, exchange)}
         return request
+
+    def _trace(self, exchange: Exchange[Any], event: str, details: object) -> Any:
+        """httpcore calls this at each step of a transfer."""
+        if event.endswith("send_request_headers.started"):
+            exchange.check_before_writing()
+        own = self.request.extensions.get("trace")
+        return own and own(event, details)
 
     def _get(self, url: str, headers: Mapping[str, str], timeout: float) -> Any:
         library = self._library
@@ -259,9 +274,9 @@ class _Call(ABC):
 
     @contextmanager
     def _route_to(self, url: str) -> Iterator[Any]:
-        library, transport = self._library, self._transport
+        setup, transport = self._setup, self._transport
         if site_of(url) != self.site:
-            transport = _unchecked(self._setup.http._transport_for_url(library.URL(url)), library)
+            transport = _unchecked(setup.http._transport_for_url(setup.library.URL(url)), setup)
         try:
             yield transport
         except Exception as error:
@@ -297,7 +312,7 @@ class _Call(ABC):
 
 class _BlockingCall(_Call):
     async def send(self, more_headers: Mapping[str, str], exchange: Exchange[Any]) -> Any:
-        request = self._with(more_headers) if more_headers else self.request
+        request = self._to_send(more_headers, exchange)
         return self._setup.client.runtime.unlocked(self._transport.handle_request, request)
 
     async def is_block_page(self, response: Any, test: Callable[[object], bool]) -> bool:
@@ -335,8 +350,12 @@ class _BlockingCall(_Call):
 
 class _AsyncCall(_Call):
     async def send(self, more_headers: Mapping[str, str], exchange: Exchange[Any]) -> Any:
-        request = self._with(more_headers) if more_headers else self.request
+        request = self._to_send(more_headers, exchange)
         return await self._transport.handle_async_request(request)
+
+    async def _trace(self, exchange: Exchange[Any], event: str, details: object) -> None:
+        if own := super()._trace(exchange, event, details):
+            await own
 
     async def is_block_page(self, response: Any, test: Callable[[object], bool]) -> bool:
         async with aclosing(response.stream) as stream:

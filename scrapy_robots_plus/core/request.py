@@ -60,6 +60,10 @@ class RequestState(InLine):
     def closure(self) -> Closure | None:
         return self.origin.closure
 
+    def is_held_up(self, now: float) -> bool:
+        """Whether a pause has begun, or the site's hours have ended, since the request's turn."""
+        return now < self.pause.until or self.closure is not None
+
     def decide(self, now: float, needs_turn: bool = True) -> Answer:
         """What the request may do now. Without `needs_turn`, SEND only says that it is allowed."""
         if answer := self._by_rules(now):

@@ -150,8 +150,7 @@ class Permits:
     def _has_lost_its_turn(self, render: Render, state: RequestState) -> bool:
         """While a request waits for a page, a pause may begin, or another page need its turn."""
         may_have_waited = render.is_page_its_own and not render.ending.done()
-        is_held_up = self._wakeups.now() < state.pause.until or state.closure is not None
-        return may_have_waited and (is_held_up or not state.in_flight)
+        return may_have_waited and (state.is_held_up(self._wakeups.now()) or not state.in_flight)
 
     def _free_turn(self, host: Host) -> None:
         """The request that has the turn may be waiting for the very page that now needs it."""
