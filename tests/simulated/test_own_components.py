@@ -577,9 +577,17 @@ def with_sitemap(sim, **headers):
     return site
 
 
-def test_a_sitemap_spider_gets_the_robots_txt_that_was_read(either_sim):
+class ExtendedMaps(Maps):
+    def _parse_sitemap(self, response):
+        yield from super()._parse_sitemap(response)
+
+
+@pytest.mark.parametrize("spidercls", [Maps, ExtendedMaps])
+def test_a_sitemap_spider_gets_the_robots_txt_that_was_read(either_sim, spidercls):
     site = with_sitemap(either_sim)
-    crawl = either_sim.crawl(spidercls=Maps, spider={"sitemap_urls": [site.url("/robots.txt")]})
+    crawl = either_sim.crawl(
+        spidercls=spidercls, spider={"sitemap_urls": [site.url("/robots.txt")]}
+    )
     assert (crawl.pages, len(site.fetches)) == ([site.url("/a")], 1)
 
 

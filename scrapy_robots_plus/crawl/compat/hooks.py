@@ -317,4 +317,5 @@ def is_made_from(page: Response, request: Request) -> bool:
 
 def is_a_sitemap_spiders(request: Request) -> bool:
     """Whether a request's response will only be searched for more sitemaps or pages."""
-    return getattr(request.callback, "__func__", None) is SitemapSpider._parse_sitemap
+    spider = getattr(request.callback, "__self__", None)
+    return isinstance(spider, SitemapSpider) and request.callback == spider._parse_sitemap
