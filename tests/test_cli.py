@@ -3,12 +3,13 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 
 import pytest
 
-from .lab import Answer
+from .lab import Answer, eventually
 from .lab.answers import RULES, paced
 
 COMMAND = [sys.executable, "-m", "scrapy_robots_plus"]
@@ -329,3 +330,61 @@ def test_a_table_of_urls_by_crawler_for_a_purpose(run, lab):
         ["disallowed", "allowed", site.url("/a")],
         ["purpose", "purpose", site.url("/papers/1")],
     ]
+
+
+def test_ctrl_c_does_not_wait_for_a_silent_site(lab):
+    site = lab.site(Answer(RULES, after=60), host="127.0.0.1")
+    with subprocess.Popen([*COMMAND, "check", site.url()]) as process:
+        eventually(lambda: site.log)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(8) == 130  # A fetch ends by itself only after ten seconds.
+
+
+@pytest.mark.parametrize(
+    ("rest", "status"),
+    [
+        ("/a 2>&-", 0),
+        ("/a >&- <&-", 0),
+        ("/a >/dev/full", 2),
+        ("--json many.txt | head -1", 0),
+    ],
+)
+def test_a_stream_that_is_closed_or_full(tmp_path, rest, status):
+    (tmp_path / "robots.txt").write_text(RULES)
+    (tmp_path / "many.txt").write_text("/a\n" * 2000)
+    command = f"{' '.join(COMMAND)} check --file robots.txt {rest}"
+    done = subprocess.run(command, shell=True, capture_output=True, cwd=tmp_path, text=True)
+    assert done.returncode == status
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "listed",
+    [
+        "title,url\n#1 deal,example.com/private\nother,example.com/a",
+        "http://example.com/a/..\\private",
+        '{"url": "http://example.com/pri\\tvate"}',
+    ],
+)
+def test_a_forbidden_url_is_found_however_it_is_listed(run, listed):
+    assert run("check", "--file", "robots.txt", stdin=listed.encode())[0] == 1
+
+
+def test_robots_txt_is_read_with_the_login_that_a_crawl_has(run, lab):
+    def new_site():
+        def robots(arrival):
+            is_let_in = arrival.headers.get("authorization") == "Basic dTpwL3E="
+            return RULES if is_let_in else Answer(status=401)
+
+        return lab.site(robots, host="127.0.0.1")
+
+    assert run("check", new_site().url("/private").replace("http://", "u:p%2Fq@"))[0] == 1
+    own, other = new_site(), new_site()
+    urls = f"from,to\n{own.url()},{own.url('/private')}\n{own.url()},{other.url()}"
+    (lab.folder / "urls.csv").write_text(urls)
+    login = {"USER": "u", "PASS": "p/q", "DOMAIN": own.origin.removeprefix("http://")}
+    options = [f"--set=HTTPAUTH_{name}={value}" for name, value in login.items()]
+    command = [sys.executable, "-m", "scrapy", "robots", *options, "--column=to", "urls.csv"]
+    done = subprocess.run(command, capture_output=True, cwd=lab.folder, text=True)
+    assert done.stdout.startswith(f"disallowed {own.url('/private')}")
+    assert ["authorization" in one.headers for one in other.log] == [False]

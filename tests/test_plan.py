@@ -3,13 +3,17 @@
 import gzip
 import json
 import shutil
+import socket
+from threading import Thread
 
 import pytest
+import requests
 
+from scrapy_robots_plus import RobotsClient
 from scrapy_robots_plus.cli import main
 
 from .lab import Answer, page
-from .lab.answers import DOWN, RULES, paced
+from .lab.answers import DOWN, RULES, paced, pause
 from .lab.limiters import TokenBucket
 
 
@@ -199,3 +203,39 @@ def test_the_login_of_a_typed_site_goes_to_its_own_sitemaps(site, plan):
     served = site(RULES, {"*": lambda one: index if "authorization" in one.headers else DOWN})
     assert plan(served.origin.replace("//", "//user:secret@"))[1][0]["allowed"] == 1
     assert not any("authorization" in arrival.headers for arrival in other.log)
+
+
+def test_spellings_that_a_crawl_filters_count_once(site, plan):
+    served = site(RULES)
+    paths = ["", "/", "/a?x&amp;y", "/a?y&amp;x", "/é", "/%C3%A9", "/%c3%a9", "/b?x=", "/b?x"]
+    served.answers["/sitemap.xml"] = sitemap(map(served.url, paths))
+    assert plan(served.origin)[1][0]["urls"] == 4
+
+
+def test_a_pause_is_among_the_limits(site, plan, tmp_path):
+    served = site(RULES, {"/busy": pause(50)})
+    with RobotsClient(max_pause=0) as client, client.protect(requests.Session()) as session:
+        session.get(served.url("/busy"))
+    (tmp_path / "list.txt").write_text("\n".join(served.urls(3)))
+    (note,) = plan(tmp_path / "list.txt")[1][0]["limits"]
+    assert "is paused" in note
+
+
+def test_neither_a_bad_sitemap_line_nor_a_cut_transfer_loses_the_rest(site, plan):
+    served = site(RULES)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+
+        def serve():
+            for head in "404 No\r\nContent-Length: 0", "200 OK\r\nContent-Length: 99999":
+                with server.accept()[0] as peer:
+                    peer.recv(9999)
+                    body = "\n".join(served.urls(200)) * head.startswith("200")
+                    peer.sendall(f"HTTP/1.0 {head}\r\n\r\n{body}".encode())
+
+        Thread(target=serve, daemon=True).start()
+        cut = f"http://127.0.0.1:{server.getsockname()[1]}/cut.txt"
+        served.answers["/robots.txt"] = f"Sitemap: https://[your-domain]/map.xml\nSitemap: {cut}"
+        _, (found, *_), said = plan(served.origin)
+    assert found["urls"] > 150
+    assert f"{cut}: " in said
+    assert "[your-domain]" in said

@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 
 from .terminal import run
 
+COLUMN_HELP = 'where a list has its URLs: a name, a number, or "line"'
 JSON_HELP = "print JSON instead of text"
 
 
@@ -40,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     for command in (check, plan):
         add = command.add_argument
         add("--agent", action="append", help="a User-Agent, or several in turn (default: only *)")
-        add("--column", help='where a list has its URLs: a name, a number, or "line"')
+        add("--column", help=COLUMN_HELP)
         add("--purpose", action="append", help="search, ai-input or ai-train")
         add("--also-obey", action="append", metavar="NAME", help="such as GPTBot")
         add("--file", action="append", help="go by this robots.txt; check can compare two")

@@ -7,12 +7,13 @@ import unicodedata
 from argparse import Namespace
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from multiprocessing.pool import AsyncResult, ThreadPool
 from textwrap import indent
 from typing import Any
 
 from tqdm import tqdm
+from w3lib.url import safe_url_string
 
 from ..client import DEFAULT_USER_AGENT, RobotsClient
 from ..client.decisions import ANY_SITE, Decision, explain
@@ -110,8 +111,7 @@ def by_sites(
     urls: Iterable[Listed], client: RobotsClient
 ) -> Iterator[tuple[Iterable[Listed], Decide]]:
     """The same URLs, whose sites' rules are fetched ahead as they are read, and their verdicts."""
-    pool = ThreadPoolExecutor(SITES_AT_ONCE)
-    found: dict[Site, Future[Rules | Outage | None]] = {}
+    found: dict[Site, AsyncResult[Rules | Outage | None]] = {}
 
     def looking_ahead() -> Iterator[Listed]:
         ahead: deque[Listed] = deque()
@@ -119,14 +119,14 @@ def by_sites(
             for url in listed.url, listed.shorter or "":
                 site = http_site_of(url)
                 if site and site not in found and not client.config.ignores(site):
-                    found[site] = pool.submit(client.rules, url, client.user_agent)
+                    found[site] = pool.apply_async(client.rules, (url, client.user_agent))
             ahead.append(listed)
             if len(ahead) > LINES_AHEAD:
                 yield ahead.popleft()
         yield from ahead
 
     def decide(url: str, agent: str) -> Decision:
-        rules = found[site].result() if (site := require_site(url)) in found else None
+        rules = found[site].get() if (site := require_site(url)) in found else None
         decision = explain(url, agent, rules, client.config)
         file = rules.file if isinstance(rules, Rules) and not rules.is_done_without else None
         if file and file.fetched_at < client.core.sharing.began_on:
@@ -135,10 +135,9 @@ def by_sites(
             decision = decision._replace(detail=f"{decision.detail}. {note}")
         return client.core.with_wait(decision, site)
 
-    try:
+    # After Ctrl-C, Python would wait for the threads of a ThreadPoolExecutor.
+    with ThreadPool(SITES_AT_ONCE) as pool:
         yield looking_ahead(), decide
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _report(
@@ -178,6 +177,8 @@ def _closing_array(urls: Iterable[Listed]) -> Iterator[Listed]:
     try:
         for listed in urls:
             yield listed
+    except GeneratorExit:  # The output has failed, so it would fail again.
+        listed = None
     finally:
         if listed:
             print("\n]")
@@ -194,9 +195,10 @@ def decide_line(listed: Listed, agent: str, decide: Decide) -> Decision:
             "of those is allowed. Quote the URL, or give --column"
         )
     # macOS saves an accent as a character of its own, and sites mostly spell it as one.
-    if decision.allowed and (composed := unicodedata.normalize("NFC", listed.url)) != listed.url:
-        return decide(composed, agent)
-    return decision
+    respelled = unicodedata.normalize("NFC", listed.url)
+    if "\\" in respelled or "\t" in respelled:  # Scrapy changes or drops these.
+        respelled = safe_url_string(respelled)
+    return decide(respelled, agent) if decision.allowed and respelled != listed.url else decision
 
 
 def _as_entry(decision: Decision, agent: str) -> dict[str, Any]:

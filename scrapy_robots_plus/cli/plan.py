@@ -1,15 +1,18 @@
 """robots-plus plan"""
 
+import re
 import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
 import requests
+from w3lib.url import canonicalize_url
 
 from ..client import DEFAULT_USER_AGENT, RobotsClient
+from ..client.core import Core
 from ..client.decisions import ANY_SITE
 from ..robotstxt.text import printable
 from ..settings import Config
@@ -21,6 +24,8 @@ from .url_lists import Listed
 
 SITES_SHOWN, RULES_SHOWN = 50, 10
 PATHS = "(paths)"  # This stands for the site of bare paths, which a list may have under --file.
+# Most URLs need no respelling, which would take longer than their check.
+_CANONICAL = re.compile(r"https?://[a-z\d.-]+(?::\d{4,})?/[\w/.-]*(?:\?\w+=[\w.-]*)?", re.ASCII)
 
 
 @dataclass
@@ -58,7 +63,7 @@ def run(options: Namespace) -> int:
             if files
             else by_sites(listed, client) as (urls, decide)
         ):
-            plans, has_left_out = _plans(urls, agents, decide, config)
+            plans, has_left_out = _plans(urls, agents, decide, client.core)
     if closed := {printable(plan.site) for plan in plans if plan.denied["delay_too_long"]}:
         complain(f"rules are not read outside a site's hours, as at {min(closed)}")
     if down := {printable(plan.site) for plan in plans if plan.denied["unreachable"]}:
@@ -82,16 +87,17 @@ def run(options: Namespace) -> int:
 
 
 def _plans(
-    urls: Iterable[Listed], agents: list[str], decide: Decide, config: Config
+    urls: Iterable[Listed], agents: list[str], decide: Decide, core: Core
 ) -> tuple[list[Plan], bool]:
     """The plans, and whether any entry had to be left out."""
     plans: dict[tuple[str, str], Plan] = {}
     seen: set[int] = set()  # A crawl asks for each URL once. Hashes keep a million of them small.
     # The allowed pages of each host and agent, for max_pages.
     by_host: Counter[tuple[str, str]] = Counter()
-    bad_lines, first_problem = 0, ""
+    pauses: dict[str, str | None] = {}  # The note on each site's pause, once a URL has met one.
+    bad_lines, first_problem, config = 0, "", core.config
     for listed in urls:
-        if (key := hash(listed.url.partition("#")[0])) in seen:
+        if (key := hash(_as_filtered(listed.url))) in seen:
             continue
         try:
             decisions = [decide_line(listed, agent, decide) for agent in agents]
@@ -102,6 +108,8 @@ def _plans(
         seen.add(key)
         origin = site.origin if (site := http_site_of(listed.url)) else PATHS
         host = without_www(site.host) if site else PATHS
+        if site and any(decisions) and not pauses.get(origin):
+            pauses[origin] = core.note_on_pause(site, listed.url)
         most = config.terms_of(site or ANY_SITE).max_pages
         for agent, decision in zip(agents, decisions, strict=True):
             if (plan := plans.get((origin, agent))) is None:
@@ -116,9 +124,18 @@ def _plans(
                 by_host[host, agent] += 1
             else:
                 plan.denied[decision.rule or str(decision.reason)] += 1
+    for plan in plans.values():
+        plan.limits += filter(None, [pauses.get(plan.site)])
     if bad_lines:
         complain(f"entries that are left out: {bad_lines:,}. The first is on {first_problem}")
     return sorted(plans.values(), key=lambda plan: (-plan.seconds, -plan.urls)), bad_lines > 0
+
+
+def _as_filtered(url: str) -> str:
+    """The spelling by which Scrapy's duplicate filter knows a URL."""
+    with suppress(ValueError):  # Such an entry is reported when it is checked.
+        return url if _CANONICAL.fullmatch(url) and "/." not in url else canonicalize_url(url)
+    return url
 
 
 def _as_text(plans: list[Plan], config: Config) -> list[str]:
@@ -158,7 +175,8 @@ def _total(plans: list[Plan], config: Config) -> str:
     allowed, urls = sum(plan.allowed for plan in plans), sum(plan.urls for plan in plans)
     total = f"{allowed:,} of {urls:,} URLs are allowed. "
     if not (seconds := max(by_host.values())):
-        return total + "No delay holds the crawl back."
+        has_limits = any(plan.limits for plan in plans)
+        return total + f"No delay holds the crawl back{', but see its limits' * has_limits}."
     total += f"The crawl takes at least {duration(seconds)}, plus the time that answers take."
     if any(plan.delay > config.max_delay and plan.allowed > 1 for plan in plans):
         total += "\nTo keep a crawl open for so long a delay, raise ROBOTS_PLUS_MAX_DELAY."

@@ -49,7 +49,7 @@ class Sources:
         for url in self._with_progress(sitemaps):
             is_typed = not is_list and url == cleaned(typed)
             with (
-                self._going_on_after_errors(is_typed),
+                self._going_on_after_errors(is_typed, url),
                 self._fetched(url, is_local) as (file, base),
             ):
                 # A text sitemap has a URL on each line, but the user may have typed a table's URL.
@@ -65,7 +65,7 @@ class Sources:
         if path_of(url) not in ("/", "/robots.txt"):
             return [url]
         listed = list(self._client.fetch(url).sitemaps) or ["/sitemap.xml"]
-        return [urljoin(site.origin, one) for one in listed]
+        return [one if "://" in one else urljoin(site.origin, one) for one in listed]
 
     def _with_progress(self, sitemaps: deque[str]) -> Iterator[str]:
         with tqdm(unit=" sitemaps", leave=False, disable=None) as bar:
@@ -93,21 +93,22 @@ class Sources:
             with get(url, stream=True) as response:
                 if not response.ok:
                     raise CommandError(f"{name} answered {response.status_code}, and is no sitemap")
-                # After an error, use the part that did arrive.
-                with self._going_on_after_errors(is_source=False):
-                    _copy(response.iter_content(65536), sent, name)
+                # After an error, use the part that did arrive. Only the last chunk is lost.
+                with self._going_on_after_errors(is_source=False, url=url):
+                    _copy(response.iter_content(512), sent, name)
             with self._going_on_after_errors(is_source=False), unpacked(sent, name) as content:
                 _copy(iter(partial(content.read1, 65536), b""), plain, name)  # type: ignore[attr-defined]
             yield plain, response.url
 
     @contextmanager
-    def _going_on_after_errors(self, is_source: bool) -> Iterator[None]:
+    def _going_on_after_errors(self, is_source: bool, url: str = "") -> Iterator[None]:
         try:
             yield
         except (CommandError, OSError, ValueError) as error:
             self._has_failed, self.has_unread = True, self.has_unread or is_source
             self.is_partial = True
-            complain(str(error))
+            name, message = without_password(url), str(error)
+            complain(message if name in message else f"{name}: {message}")
 
 
 def _read(file: IO[bytes], url: str, sitemaps: deque[str], column: str | None) -> Iterator[Listed]:

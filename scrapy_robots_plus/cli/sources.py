@@ -33,12 +33,12 @@ _CONTENT = re.compile(r"^[^\S\n]*[^\s#]", re.MULTILINE)
 
 def full_url(typed: str) -> str:
     """A bare host is taken to speak HTTPS, unless it is on this machine or a private network."""
-    if "://" not in typed and _BARE_LOGIN.match(typed):
-        typed = without_password(typed)
-    starts_with_a_host = _BARE_HOST.match(typed) and not _FILE_NAME.match(typed)
-    if starts_with_a_host and (site := http_site_of(f"http://{typed}")):
-        return f"{'http' if is_private(site.host) else 'https'}://{typed}"
-    return typed
+    bare = without_password(typed) if "://" not in typed and _BARE_LOGIN.match(typed) else typed
+    starts_with_a_host = _BARE_HOST.match(bare) and not _FILE_NAME.match(bare)
+    if not (starts_with_a_host and (site := http_site_of(f"http://{bare}"))):
+        return bare
+    is_login_valid = http_site_of(f"http://{typed}") == site
+    return f"{'http' if is_private(site.host) else 'https'}://{typed if is_login_valid else bare}"
 
 
 def typed_site(typed: str) -> Site:

@@ -5,7 +5,9 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 
 from ..robotstxt.text import printable
 
@@ -17,6 +19,9 @@ class CommandError(Exception):
 
 
 def run(command: Callable[[], int]) -> int:
+    for name in "stdin", "stdout", "stderr":
+        if getattr(sys, name) is None:  # The caller has closed it.
+            setattr(sys, name, Path(os.devnull).open("r+"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
@@ -27,10 +32,16 @@ def run(command: Callable[[], int]) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        # A pipe into `head` closes early, and Python would complain again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    except OSError as error:
+        # The output may have failed, as in a pipe into `head`, and would do so again at exit.
+        with suppress(OSError):
+            sys.stdout.flush()
+        with suppress(io.UnsupportedOperation):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return 141
+        complain(str(error))
+        return 2
     return status
 
 

@@ -192,7 +192,10 @@ def _from_table(lines: Iterator[str], table: _Table) -> Iterator[Listed]:
     rows, has_begun, last_line = _rows(lines, table.separator), False, 0
     for row in rows:
         is_long, last_line = rows.line_num > last_line + 1, rows.line_num
-        if row == table.header or not _has_content(table.separator.join(row)):
+        # A row with a URL is no comment, even if its first cell is one such as `#1`.
+        later_cell = row[table.column : table.column + 1] if table.column else []
+        is_row = _has_content(table.separator.join(row)) or any(map(_looks_like_url, later_cell))
+        if row == table.header or not is_row:
             has_begun = has_begun or (row == table.header and bool(row))
             continue
         if not (has_begun := has_begun or any(map(_looks_like_url, row))):

@@ -122,17 +122,18 @@ class Core:
 
     def with_wait(self, decision: Decision, site: Site) -> Decision:
         """Say so if an allowed URL must wait for its site's hours or for a pause."""
+        if not (decision and (origin := self.sites.origins.get(site))):
+            return decision
+        closed = origin.closure
+        note = f"But {closed.detail}" if closed else self.note_on_pause(site, decision.url)
+        return decision._replace(detail=f"{decision.detail}. {note}") if note else decision
+
+    def note_on_pause(self, site: Site, url: str) -> str | None:
         origin, now = self.sites.origins.get(site), self.runtime.now()
-        if not (decision and origin):
-            return decision
-        if closed := origin.closure:
-            note = f"But {closed.detail}"
-        elif now < (pause := RequestState(origin, "", decision.url).pause).until:
-            advice = pause_advice(origin.host, pause)
-            note = f"The site is paused for {pause.until - now:.0f} more seconds: {advice}"
-        else:
-            return decision
-        return decision._replace(detail=f"{decision.detail}. {note}")
+        if origin is None or now >= (pause := RequestState(origin, "", url).pause).until:
+            return None
+        advice = pause_advice(origin.host, pause)
+        return f"The site is paused for {pause.until - now:.0f} more seconds: {advice}"
 
     async def enter_turn(self, url: str, agent: str) -> tuple[RequestState | None, Decision]:
         """Take a turn for a client's `turn`. The caller must end the request."""
