@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 import sys
+from html import escape
 
 import pytest
 
@@ -388,3 +389,11 @@ def test_robots_txt_is_read_with_the_login_that_a_crawl_has(run, lab):
     done = subprocess.run(command, capture_output=True, cwd=lab.folder, text=True)
     assert done.stdout.startswith(f"disallowed {own.url('/private')}")
     assert ["authorization" in one.headers for one in other.log] == [False]
+
+
+@pytest.mark.parametrize("ahead", ["", "\n", "\ufeff\r\n ", "<!-- cached -->\n"])
+def test_what_stands_ahead_of_a_sitemaps_declaration_spoils_no_url(run, ahead):
+    url = "http://example.com/?a&b"
+    xml = f'<?xml version="1.0"?><urlset><url><loc>{escape(url)}</loc></url></urlset>'
+    status, out, _ = run("check", "--file", "robots.txt", stdin=(ahead + xml).encode())
+    assert (status, out.split()[1]) == (0, f"{url}:")

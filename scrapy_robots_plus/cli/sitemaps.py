@@ -22,8 +22,9 @@ _KINDS = {
     "feed": (("entry",), "link"),
 }
 _ENTRIES = [f"{{*}}{name}" for name in ("url", "sitemap", "item", "entry")]
-# These XML errors lose no URL. The first is a declaration that is not at the very start.
-_HARMLESS_ERRORS = ("ERR_RESERVED_XML_NAME", "NS_ERR_UNDEFINED_NAMESPACE", "WAR_NS_URI")
+_HARMLESS_ERRORS = ("NS_ERR_UNDEFINED_NAMESPACE", "WAR_NS_URI")  # These spoil no URL.
+# Many sites print something ahead of the declaration. After that error, lxml drops each `&amp;`.
+_BEFORE_DECLARATION = re.compile(rb"(?:\xef\xbb\xbf|\s|<!--(?:(?!-->).)*-->)+(?=<\?xml\s)", re.S)
 
 
 def looks_like_xml(lines: Iterable[str]) -> bool:
@@ -36,6 +37,8 @@ def read_sitemap(
 ) -> Iterator[Listed]:
     """An index is refused, unless there is an `on_sitemap` for each sitemap that it lists."""
     file.seek(0)
+    skipped = found[0] if (found := _BEFORE_DECLARATION.match(file.read(4096))) else b""
+    file.seek(len(skipped))
     entries = etree.iterparse(
         file,
         tag=_ENTRIES,
@@ -44,7 +47,7 @@ def read_sitemap(
         remove_pis=True,
         resolve_entities=False,
     )
-    kind = None
+    kind, lines_skipped = None, skipped.count(b"\n")
     try:
         for _, entry in entries:
             if file.tell() > MAX_BYTES:
@@ -57,7 +60,7 @@ def read_sitemap(
             if on_sitemap and kind == "sitemapindex" and not listed.problem:
                 on_sitemap(listed.url)
             else:
-                yield listed
+                yield listed._replace(line=listed.line + lines_skipped)
             _forget(entry)
     except etree.XMLSyntaxError as error:
         raise CommandError(f"{name} is not a valid sitemap: {error}") from None
@@ -65,7 +68,7 @@ def read_sitemap(
     errors = entries.error_log.filter_from_errors()
     if first := next((one for one in errors if one.type_name not in _HARMLESS_ERRORS), None):
         problem = f"{name} is not valid XML, so URLs may be missing or wrong: {first.message}"
-        yield Listed("", first.line, problem=problem)
+        yield Listed("", first.line + lines_skipped, problem=problem)
 
 
 def _listed(entry: Any, url_name: str, base: str) -> Listed:
