@@ -131,6 +131,13 @@ def test_what_0_5_0_left_of_retries_and_a_budget(stored, kind, request, sim):
     )
 
 
+@pytest.mark.parametrize("stored", ["bfc2244"], indirect=True)
+def test_a_fleets_queue_that_knows_a_dead_workers_last_push(stored, fleet, sim):
+    site = sim.site()
+    assert sim.crawl(**fleet, ROBOTS_PLUS_OBEY_CRAWL_DELAY=False).errors == []
+    assert len(set(site.paths)) == len(site.paths) == 3
+
+
 @pytest.mark.parametrize("stored", ["52557b1", "34a8b7e", "1175f5d"], indirect=True)
 def test_a_trail(stored):
     assert main(["verify", str(stored / "trail.jsonl")]) == 0
