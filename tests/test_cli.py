@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 import sys
+from functools import partial
 from html import escape
 
 import pytest
@@ -335,7 +336,8 @@ def test_a_table_of_urls_by_crawler_for_a_purpose(run, lab):
 
 def test_ctrl_c_does_not_wait_for_a_silent_site(lab):
     site = lab.site(Answer(RULES, after=60), host="127.0.0.1")
-    with subprocess.Popen([*COMMAND, "check", site.url()]) as process:
+    hears_it = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # The tests may ignore it.
+    with subprocess.Popen([*COMMAND, "check", site.url()], preexec_fn=hears_it) as process:
         eventually(lambda: site.log)
         process.send_signal(signal.SIGINT)
         assert process.wait(8) == 130  # A fetch ends by itself only after ten seconds.
@@ -397,3 +399,9 @@ def test_what_stands_ahead_of_a_sitemaps_declaration_spoils_no_url(run, ahead):
     xml = f'<?xml version="1.0"?><urlset><url><loc>{escape(url)}</loc></url></urlset>'
     status, out, _ = run("check", "--file", "robots.txt", stdin=(ahead + xml).encode())
     assert (status, out.split()[1]) == (0, f"{url}:")
+
+
+def test_a_comment_in_a_table_and_a_mail_address_are_no_urls(run):
+    table = b"name,url\n# left out, /private is forbidden, see above\n# old,/private\nnew,/a"
+    assert run("check", "--file", "robots.txt", stdin=table)[0] == 0
+    assert run("check", "--file", "robots.txt", "mailto:me@example.com")[0] == 2

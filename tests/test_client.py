@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import AsyncExitStack, closing, suppress
 
 import pytest
 import requests
@@ -21,6 +21,7 @@ from scrapy_robots_plus import (
     fetch,
 )
 from scrapy_robots_plus.client import event_loop
+from scrapy_robots_plus.urls import require_site
 
 from .lab import RESET, Answer, eventually, redirect
 from .lab.answers import RESERVED, RULES, TDMREP, paced, pause
@@ -267,17 +268,21 @@ def test_turns_keep_the_delay_across_threads_and_beside_a_crawl(lab, site, store
 
 
 def test_a_pause_holds_for_many_turns_that_share_a_small_pool(site):
-    served = site(RULES, {"/page0": pause(1), "*": Answer(after=0.3)})
+    served = site(RULES, {"/page0": pause(1)})
 
-    async def get(client, pool, url):
+    async def get(client, pool, has_paused, url):
         async with client.turn(url), pool:
             response = await asyncio.to_thread(requests.get, url)
             client.answered(url, response.status_code, response.headers)
+            if not response.ok:
+                has_paused.set()
+            await has_paused.wait()
 
     async def main():
         async with AsyncRobotsClient() as client:
-            pool = asyncio.Semaphore(8)
-            await asyncio.gather(*(get(client, pool, url) for url in served.urls(16)))
+            shared = client, asyncio.Semaphore(8), asyncio.Event()
+            assert await client.can_crawl(served.url())
+            await asyncio.gather(*(get(*shared, url) for url in served.urls(16)))
 
     asyncio.run(main())
     refused = next(one for one in served.visits if one.path == "/page0")
@@ -285,9 +290,20 @@ def test_a_pause_holds_for_many_turns_that_share_a_small_pool(site):
 
 
 def test_turns_within_a_turn_do_not_wait_for_room(site):
-    served = site(RULES)
-    with RobotsClient() as client, ExitStack() as blocks:
-        assert all(blocks.enter_context(client.turn(url)) for url in served.urls(10))
+    async def main(urls):
+        async with AsyncRobotsClient() as client, AsyncExitStack() as blocks:
+            return [await blocks.enter_async_context(client.turn(url)) for url in urls]
+
+    assert all(asyncio.run(asyncio.wait_for(main(site(RULES).urls(10)), 30)))
+
+
+def test_each_answer_in_one_turn_names_its_own_time(site):
+    url = site(RULES).url()
+    with RobotsClient(max_pause=0) as client, client.turn(url):
+        client.answered(url, 429, {"Retry-After": "50"})
+        client.core.sites.host_of(require_site(url)).gate.pauses.clear()  # That time has passed.
+        client.answered(url, 429, {"Retry-After": "50"})
+        assert "paused" in client.check(url).detail
 
 
 def test_a_turn_is_refused_with_the_reason(site):

@@ -516,6 +516,38 @@ def test_a_cached_page_takes_no_turn_and_robots_txt_is_not_cached(new, site, tmp
     assert served.paths == ["/"]
 
 
+@pytest.mark.parametrize("change", ["send", "subclass", "client"])
+def test_a_cache_that_the_program_has_changed_is_checked_as_a_whole(client, site, change):
+    class Skipping(cachecontrol.CacheControlAdapter):
+        def send(self, request, **options):
+            return HTTPAdapter.send(self, request, **options)
+
+    adapter = Skipping() if change == "subclass" else cachecontrol.CacheControlAdapter()
+    setattr(adapter, change, partial(adapter.send, timeout=30))
+    with client.protect(requests.Session()) as http:
+        http.mount("http://", adapter)
+        with pytest.raises(RobotsRefused):
+            http.get(site(RULES).url("/private"))
+
+
+def test_a_pause_repeats_nothing_that_a_transport_of_the_programs_has_sent(client, site):
+    class Polling(httpx.HTTPTransport):
+        def handle_request(self, request):
+            if request.method == "POST":
+                super().handle_request(request).close()
+                client.answered(served.url(), 429, {"Retry-After": "1"})
+                request = httpx.Request("GET", request.url, extensions=request.extensions)
+            return super().handle_request(request)
+
+    served, slow = site(RULES), site(RULES, {"*": Answer(after=0.5)})
+    with client.protect(httpx.Client(transport=Polling())) as http, client.turn(served.url()):
+        (thread := Thread(target=http.get, args=[slow.url()])).start()
+        eventually(lambda: slow.paths)
+        http.post(served.url(), content="order")
+        thread.join()
+    assert [one.body for one in served.visits] == [b"order", b""]
+
+
 @each_cache
 def test_a_cache_loses_no_cookie_of_a_failure(new, client, site, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -7,8 +7,8 @@ import unicodedata
 from argparse import Namespace
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from multiprocessing.pool import AsyncResult, ThreadPool
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from textwrap import indent
 from typing import Any
 
@@ -111,7 +111,8 @@ def by_sites(
     urls: Iterable[Listed], client: RobotsClient
 ) -> Iterator[tuple[Iterable[Listed], Decide]]:
     """The same URLs, whose sites' rules are fetched ahead as they are read, and their verdicts."""
-    found: dict[Site, AsyncResult[Rules | Outage | None]] = {}
+    pool = ThreadPoolExecutor(SITES_AT_ONCE)
+    found: dict[Site, Future[Rules | Outage | None]] = {}
 
     def looking_ahead() -> Iterator[Listed]:
         ahead: deque[Listed] = deque()
@@ -119,14 +120,14 @@ def by_sites(
             for url in listed.url, listed.shorter or "":
                 site = http_site_of(url)
                 if site and site not in found and not client.config.ignores(site):
-                    found[site] = pool.apply_async(client.rules, (url, client.user_agent))
+                    found[site] = pool.submit(client.rules, url, client.user_agent)
             ahead.append(listed)
             if len(ahead) > LINES_AHEAD:
                 yield ahead.popleft()
         yield from ahead
 
     def decide(url: str, agent: str) -> Decision:
-        rules = found[site].get() if (site := require_site(url)) in found else None
+        rules = found[site].result() if (site := require_site(url)) in found else None
         decision = explain(url, agent, rules, client.config)
         file = rules.file if isinstance(rules, Rules) and not rules.is_done_without else None
         if file and file.fetched_at < client.core.sharing.began_on:
@@ -135,9 +136,10 @@ def by_sites(
             decision = decision._replace(detail=f"{decision.detail}. {note}")
         return client.core.with_wait(decision, site)
 
-    # After Ctrl-C, Python would wait for the threads of a ThreadPoolExecutor.
-    with ThreadPool(SITES_AT_ONCE) as pool:
+    try:
         yield looking_ahead(), decide
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _report(
@@ -177,11 +179,10 @@ def _closing_array(urls: Iterable[Listed]) -> Iterator[Listed]:
     try:
         for listed in urls:
             yield listed
-    except GeneratorExit:  # The output has failed, so it would fail again.
-        listed = None
     finally:
         if listed:
-            print("\n]")
+            with suppress(OSError):  # The output may be what has failed.
+                print("\n]")
 
 
 def decide_line(listed: Listed, agent: str, decide: Decide) -> Decision:

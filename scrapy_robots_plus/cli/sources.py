@@ -22,7 +22,7 @@ from .terminal import CommandError, complain
 _BARE_HOST = re.compile(
     r"(?:localhost|\[[\w:]+\]|[\w-]+(?:\.[\w-]+)+\.?|[\w-]+(?=:\d))(?:[:/?#]|$)"
 )
-_BARE_LOGIN = re.compile(r"[^\s/:@]+:(?!\d+/)\S*@")
+_BARE_LOGIN = re.compile(r"(?!mailto:)[^\s/:@]+:(?!\d+/)\S*@")
 _FILE_NAME = re.compile(
     r"robots\.\w+$|[^/]*\.(?:txt|html?|php|aspx?|jsp|xml|json|pdf)(?:\?|$)", re.I
 )

@@ -31,7 +31,9 @@ def run(command: Callable[[], int]) -> int:
         complain(str(error))
         return 2
     except KeyboardInterrupt:
-        return 130
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(130)  # A usual exit would wait for a pool's threads, which would go on fetching.
     except OSError as error:
         # The output may have failed, as in a pipe into `head`, and would do so again at exit.
         with suppress(OSError):

@@ -192,9 +192,7 @@ def _from_table(lines: Iterator[str], table: _Table) -> Iterator[Listed]:
     rows, has_begun, last_line = _rows(lines, table.separator), False, 0
     for row in rows:
         is_long, last_line = rows.line_num > last_line + 1, rows.line_num
-        # A row with a URL is no comment, even if its first cell is one such as `#1`.
-        later_cell = row[table.column : table.column + 1] if table.column else []
-        is_row = _has_content(table.separator.join(row)) or any(map(_looks_like_url, later_cell))
+        is_row = _has_content(table.separator.join(row)) or _only_starts_with_a_hash(table, row)
         if row == table.header or not is_row:
             has_begun = has_begun or (row == table.header and bool(row))
             continue
@@ -210,6 +208,12 @@ def _from_table(lines: Iterator[str], table: _Table) -> Iterator[Listed]:
             yield Listed("", last_line, problem=f"it has nothing in column {table.column + 1}")
         else:
             yield _listed(url, last_line)
+
+
+def _only_starts_with_a_hash(table: _Table, row: list[str]) -> bool:
+    """A whole row with a URL is no comment, even if its first cell is one such as `#1`."""
+    is_whole = 0 < table.column < len(row) == table.width
+    return is_whole and bool(re.match(r"#\S", row[0])) and _looks_like_url(row[table.column])
 
 
 def _swallows_rows(table: _Table, cell: str) -> bool:

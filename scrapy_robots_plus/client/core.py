@@ -135,7 +135,9 @@ class Core:
         advice = pause_advice(origin.host, pause)
         return f"The site is paused for {pause.until - now:.0f} more seconds: {advice}"
 
-    async def enter_turn(self, url: str, agent: str) -> tuple[RequestState | None, Decision]:
+    async def enter_turn(
+        self, url: str, agent: str, most_in_flight: float = math.inf
+    ) -> tuple[RequestState | None, Decision]:
         """Take a turn for a client's `turn`. The caller must end the request."""
         if self.config.ignores(site := require_site(url)):
             if not (decision := await self.check(url, agent)):
@@ -143,10 +145,9 @@ class Core:
             return None, decision
         state = self.new_state(site, agent, url)
         self._watched.discard(state.origin.host)  # A block starts from the store's latest state.
-        # Without this limit, requests would queue in their library's pool, where no pause holds.
         # A block within another must not wait for room, which the outer blocks may have taken.
         is_nested = open_blocks() or self.runtime.caller() in self.exchanges
-        await self.take_turn(state, _Direct(self, url), math.inf if is_nested else MOST_IN_FLIGHT)
+        await self.take_turn(state, _Direct(self, url), math.inf if is_nested else most_in_flight)
         self.turns[state] = self.runtime.caller()
         enter_block(state)
         return state, self._explain(state)

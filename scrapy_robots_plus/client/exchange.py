@@ -215,7 +215,7 @@ class Exchange(Generic[Response]):
         self._has_begun = self._must_report = True
 
     def _send(self) -> Awaitable[Response]:
-        call, more = self._call, self.signature() if self._core.downloader.signer else {}
+        call, more = self._call, self.signature()
         if self._cookies:
             more = {
                 **more,

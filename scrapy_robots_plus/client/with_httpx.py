@@ -244,7 +244,9 @@ class _Call(ABC):
 
     def _to_send(self, more_headers: Mapping[str, str], exchange: Exchange[Any]) -> Any:
         """Any change is made to a copy of the request, since a redirect would inherit it."""
-        given, is_traced = self.request, exchange.may_wait_in_a_pool
+        given = self.request
+        # Another transport may have sent or read something by the time that a check fails.
+        is_traced = exchange.may_wait_in_a_pool and self._has_the_librarys_transport
         if not (more_headers or is_traced):
             return given
         request = object.__new__(type(given))  # `copy` would leave out the body.
@@ -255,6 +257,13 @@ class _Call(ABC):
         if is_traced:
             request.extensions = {**given.extensions, "trace": partial(self._trace, exchange)}
         return request
+
+    @property
+    def _has_the_librarys_transport(self) -> bool:
+        if isinstance(transport := self._transport, self._library.HTTPTransport):
+            return type(transport).handle_request is self._library.HTTPTransport.handle_request
+        handle = getattr(type(transport), "handle_async_request", None)
+        return handle is self._library.AsyncHTTPTransport.handle_async_request
 
     def _trace(self, exchange: Exchange[Any], event: str, details: object) -> Any:
         """httpcore calls this at each step of a transfer."""

@@ -135,9 +135,10 @@ class _Protected:
 
 
 def _is_a_cache(adapter: BaseAdapter) -> bool:
-    """Whether it is known to send all that it lacks through `HTTPAdapter.send`."""
-    classes = (getattr(sys.modules.get(module), name, ()) for module, name in _CACHES)
-    return any(isinstance(adapter, cls) for cls in classes)
+    """Whether it is known to send all that it lacks through `super().send`."""
+    classes = (getattr(sys.modules.get(module), name, None) for module, name in _CACHES)
+    is_known = any(cls and getattr(type(adapter), "send", None) is cls.send for cls in classes)
+    return is_known and vars(adapter).keys().isdisjoint({"send", "client"})
 
 
 @lru_cache(maxsize=8)

@@ -145,6 +145,7 @@ class Replies:
             return None
         host.note_failing_site(state.origin.site)
         pauses = self.pause(state, failure)
+        state.pause_begun = 0  # A `turn` block may report a second answer.
         self.sharing.widen_pause(host)
         may_be_the_proxy = failure.status is None and sent.is_proxied and len(host.proxies) > 1
         # Scrapy gives the status 503 to nearly any FTP error, such as a wrong login.
@@ -163,9 +164,9 @@ class Replies:
     def pause(self, state: RequestState, failure: FetchFailure) -> dict[str, float]:
         """Begin the pause that an answer names, unless its headers have already begun it."""
         seconds = failure.retry_after or 0
-        if seconds <= state.asked_for or not self._config.obey_crawl_delay:
+        if seconds <= state.pause_begun or not self._config.obey_crawl_delay:
             return {}
-        state.asked_for = seconds
+        state.pause_begun = seconds
         return self.sharing.pause_for_page(state, seconds, failure.named_by)
 
     def review(self, host: Host, can_check: bool) -> bool:

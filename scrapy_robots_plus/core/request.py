@@ -41,7 +41,7 @@ class RequestState(InLine):
     has_started: bool = False
     size: int = 0  # The bytes of the answer that a budget has counted.
     status: int | None = None
-    asked_for: float = 0  # The answer has begun a pause of this many seconds.
+    pause_begun: float = 0  # The answer's headers have begun a pause of this many seconds.
     # The turn also covers what the request loads, as for a page in a browser.
     loads_others: bool = False
 
