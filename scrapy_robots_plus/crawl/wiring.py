@@ -304,9 +304,9 @@ class _SendFeatures:
 
             send = partial(send_signed, self._signer, send)
         if meta.get("impersonate") and HOP in meta:
-            from ..features.vendors.impersonate import send_with_size_limit
+            from ..features.vendors.impersonate import send_fetch
 
-            send = partial(send_with_size_limit, send, config_of(self._crawler).max_size)
+            send = partial(send_fetch, send, config_of(self._crawler).max_size)
         if "zyte_api" in sys.modules and state and (state.delay or state.origin.host.backoff):
             from ..features.vendors.zyte import send_with_paced_retries
 

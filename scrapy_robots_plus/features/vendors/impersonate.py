@@ -1,4 +1,4 @@
-"""scrapy-impersonate, which says nothing while a response arrives."""
+"""Fetches through scrapy-impersonate, which has its own options for connections and sizes."""
 
 from collections.abc import Awaitable
 
@@ -6,11 +6,19 @@ from scrapy import Request
 from scrapy.http import Response
 
 from ...crawl.compat import hooks
-from ...crawl.fetch.requests import OVERSIZE_FACTOR
+from ...crawl.fetch.requests import OVERSIZE_FACTOR, hop_of
+
+_OF_A_CONNECTION = (
+    *("verify", "cert", "proxy", "proxies", "proxy_auth", "interface"),
+    *("http_version", "ja3", "akamai", "extra_fp"),
+)
 
 
-def send_with_size_limit(send: hooks.Send, max_size: int, fetch: Request) -> Awaitable[Response]:
-    """Set curl's own size limit, since it ignores download_maxsize until it has the whole body."""
+def send_fetch(send: hooks.Send, max_size: int, fetch: Request) -> Awaitable[Response]:
+    of_page = hop_of(fetch).page.meta.get("impersonate_args", {})
+    route = {name: of_page[name] for name in _OF_A_CONNECTION if name in of_page}
+    fetch.meta.setdefault("impersonate_args", route)
+    # curl needs its own limit, since download_maxsize is ignored until the whole body is there.
     options = fetch.meta.get("impersonate_curl_options", {})
     limit = {"MAXFILESIZE_LARGE": OVERSIZE_FACTOR * max_size}
     fetch.meta["impersonate_curl_options"] = {**options, **limit}
