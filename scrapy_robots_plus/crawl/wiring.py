@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.asyncio import is_asyncio_available
@@ -175,13 +175,9 @@ def _build_flow(
     waits = Waits(sharing, States(crawler, sharing, retries), stopping, lookups, progress, cache)
     others = OtherClients(sharing, waits, outcomes)
     handlers = Handlers(crawler, fetcher, _SendFeatures(crawler, sharing, waits, outcomes).wrap)
-    flow = Flow(
-        config,
-        capacity,
-        Check(waits, others, scraping, cache),
-        Send(sharing, waits, handlers, outcomes),
-        Settle(waits, others, retries, stopping),
-    )
+    check, send = Check(waits, others, scraping, cache), Send(sharing, waits, handlers, outcomes)
+    flow = Flow(config, capacity, check, send, Settle(waits, others, retries, stopping))
+    crawler.signals.connect(send.note_headers, signals.headers_received)
     dispatcher.obey(lookups, progress)
     lookups.on_moved, lookups.on_found = backlog.regroup, partial(_heed_visit_time, crawler)
     stopping.on_closed, stopping.on_scheduler_closing = fetcher.cancel, SiteRows.of(crawler).close

@@ -89,6 +89,24 @@ def test_scrapy_impersonate(lab):
     assert crawl.log.count("name your crawler in ROBOTSTXT_USER_AGENT") == 1
 
 
+def test_robots_txt_takes_the_route_in_a_pages_impersonate_args(lab):
+    site = lab.web.secure_site(RULES, host="127.0.0.1")
+    meta = {"impersonate": "chrome", "impersonate_args": {"verify": False, "params": {"a": 1}}}
+    handlers = {"https": IMPERSONATE["DOWNLOAD_HANDLERS"]["http"]}
+    lab.crawl([{"url": url, "meta": meta} for url in both_paths(site)], DOWNLOAD_HANDLERS=handlers)
+    assert [one.path for one in site.log] == ["/robots.txt", "/a?a=1"]
+
+
+@pytest.mark.parametrize("is_stopped", [False, True], ids=["cut", "stopped"])
+def test_a_time_is_kept_although_its_answers_body_never_arrives(lab, is_stopped):
+    headers = {"Retry-After": 1, "Content-Length": 99, "Connection": "close"}
+    site = lab.site(RULES, {"*": [Answer("no", 429, headers), Answer()]})
+    extensions = {"tests.lab.components.FailEverything": 1} if is_stopped else {}
+    settings = {"CONCURRENT_REQUESTS": 1, "ROBOTS_PLUS_BACKOFF": False}
+    lab.crawl(site.urls(2), EXTENSIONS=extensions, **settings)
+    assert site.visits[1].at - site.visits[0].answered_at >= 1
+
+
 def test_scrapy_impersonate_has_a_size_cap(lab):
     site = lab.site(Answer(RULES, endless=True), host="127.0.0.1")
     limits = {"ROBOTS_PLUS_MAX_SIZE": 10**5, "ROBOTS_PLUS_FETCH_TIMEOUT": 200}

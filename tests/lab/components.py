@@ -151,6 +151,11 @@ class StopEverything(Component):
         raise StopDownload(fail=False)
 
 
+class FailEverything(StopEverything):
+    def stop(self):
+        raise StopDownload
+
+
 class SlowNames(Component):
     """Each name takes a second to resolve."""
 

@@ -15,6 +15,7 @@ LONGEST_PAUSE = float(DAY)
 
 REJECTIONS = frozenset({420, 429, 430})
 WALL_STATUSES = frozenset({202, 430})  # Firewalls answer with these, and files never do.
+_LONGEST_IF_CUT = 60.0
 _SAME_SECONDS = 2.0  # Servers round a reset and a Retry-After in different ways.
 
 
@@ -34,7 +35,8 @@ class Cause(NamedTuple):
         return f"{self}. If that is wrong, run `robots-plus forget {printable(site.host)}`"
 
     def __str__(self) -> str:
-        answer = f"answered {self.status}" if self.status else "did not answer"
+        without_status = "broke off an answer" if self.header else "did not answer"
+        answer = f"answered {self.status}" if self.status else without_status
         return f"{printable(self.url)} {answer}{f' with {self.header}' if self.header else ''}"
 
 
@@ -77,6 +79,12 @@ class FetchFailure(NamedTuple):
         failure = cls(cause, status, is_challenge=is_challenge)
         named = _named_time(status, headers, date)
         return failure.naming(*named, url) if named else failure
+
+    @classmethod
+    def from_cut_answer(cls, url: str, headers: Headers, date: float) -> "FetchFailure":
+        """An answer of an unknown status. It may be a page's, so its time counts only in part."""
+        failure, named = cls("an answer that broke off"), _named_time(503, headers, date)
+        return failure.naming(min(named[0], _LONGEST_IF_CUT), named[1], url) if named else failure
 
     def naming(self, seconds: float, header: str, url: str) -> "FetchFailure":
         named_by = Cause.of(url, self.status, header)

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from scrapy import Request
+from scrapy.http import Headers
 
 from ...core.health.attempts import Probe
 from ...core.origin import Origin
@@ -71,6 +72,7 @@ class Download:
     # The state under which the request was sent. `state` may be that of a handler's redirect.
     sent: RequestState | None = None
     network_error: Error | None = None  # The request is denied since its host gave this error.
+    headers_with_a_time: Headers | None = None  # The answer's headers, if they have Retry-After.
     hop: Hop | None = None  # This keeps a fetch's hop alive.
     free_tries: int = 0  # The meta key retry_times includes this many for now.
     is_counted: bool = False  # A budget has counted the request, under an earlier state or try.

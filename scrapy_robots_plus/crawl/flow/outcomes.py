@@ -75,10 +75,20 @@ class Outcomes:
         return self._report(state, failed, was_failing) if failed or was_failing else None
 
     def named_a_time(self, state: RequestState, failure: FetchFailure) -> None:
-        """An answer's headers have come, and its response may take much longer."""
+        """An answer's headers have come, and its response may come much later, or never."""
         self._report_pauses(state, self._replies.pause(state, failure))
 
+    def stopped(self, state: RequestState, response: Response | None) -> None:
+        """One of the user's signal handlers has turned this answer into an error."""
+        if response is not None:
+            headers, date = plain_headers(response.headers), self._sharing.clock.date()
+            answer = FetchFailure.from_answer(state.url, response.status, headers, date)
+            self.named_a_time(state, answer)
+
     def failed(self, download: Download, state: RequestState, error: Exception) -> None:
+        if download.headers_with_a_time:
+            headers, date = plain_headers(download.headers_with_a_time), self._sharing.clock.date()
+            self.named_a_time(state, FetchFailure.from_cut_answer(state.url, headers, date))
         sent = self.retries.describe(download, error)
         failed = self._replies.failed(state, sent, FetchFailure.from_error(error))
         download.failed = self._report(state, failed, was_failing=False)

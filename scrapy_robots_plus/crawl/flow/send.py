@@ -4,7 +4,8 @@ from collections.abc import Awaitable
 from functools import partial
 
 from scrapy import Request
-from scrapy.http import Response
+from scrapy.exceptions import StopDownload
+from scrapy.http import Headers, Response
 
 from ...core.health.attempts import Retry
 from ...core.host import Host
@@ -72,6 +73,11 @@ class Send:
         download.phase = Phase.SENT
         return self._transfer(download, state, send)
 
+    def note_headers(self, headers: Headers, request: Request) -> None:
+        """The body may never arrive, and Scrapy's error would then not have the headers."""
+        if b"Retry-After" in headers and (download := self._capacity.downloads.get(request)):
+            download.headers_with_a_time = headers
+
     async def _wait_and_pass(
         self, download: Download, state: RequestState, pass_slot: hooks.Send, own_delay: float
     ) -> Response | Request:
@@ -122,6 +128,9 @@ class Send:
             response = await self._handlers.send(send, request, state)
         except hooks.NETWORK_ERRORS as error:
             outcomes.failed(download, state, error)
+            raise
+        except StopDownload as stop:
+            outcomes.stopped(state, getattr(stop, "response", None))
             raise
         else:
             # A browser that has navigated on has reported this request already.
