@@ -393,10 +393,16 @@ def test_robots_txt_is_read_with_the_login_that_a_crawl_has(run, lab):
     assert ["authorization" in one.headers for one in other.log] == [False]
 
 
-@pytest.mark.parametrize("ahead", ["", "\n", "\ufeff\r\n ", "<!-- cached -->\n"])
-def test_what_stands_ahead_of_a_sitemaps_declaration_spoils_no_url(run, ahead):
-    url = "http://example.com/?a&b"
-    xml = f'<?xml version="1.0"?><urlset><url><loc>{escape(url)}</loc></url></urlset>'
+@pytest.mark.parametrize(
+    ("ahead", "encoding"),
+    [
+        *(("", "utf-8"), ("\n", "utf-8"), ("\ufeff", "utf-16"), ("\ufeff\r\n ", "iso-8859-1")),
+        *(("<!-- cached -->\n", "utf-8"), ('<?xml version="1.0"?>', "utf-8")),
+    ],
+)
+def test_what_stands_ahead_of_a_sitemaps_declaration_spoils_no_url(run, ahead, encoding):
+    url, declaration = "http://example.com/é?a&b", f'<?xml version="1.0" encoding="{encoding}"?>'
+    xml = f"{declaration}<urlset><url><loc>{escape(url)}</loc></url></urlset>"
     status, out, _ = run("check", "--file", "robots.txt", stdin=(ahead + xml).encode())
     assert (status, out.split()[1]) == (0, f"{url}:")
 

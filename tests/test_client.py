@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import closing, suppress
 
 import pytest
 import requests
@@ -265,36 +265,6 @@ def test_turns_keep_the_delay_across_threads_and_beside_a_crawl(lab, site, store
     assert len(served.fetches) == 1
     assert len(served.paths) == 19
     assert min(served.gaps) >= 0.15
-
-
-def test_a_pause_holds_for_many_turns_that_share_a_small_pool(site):
-    served = site(RULES, {"/page0": pause(1)})
-
-    async def get(client, pool, has_paused, url):
-        async with client.turn(url), pool:
-            response = await asyncio.to_thread(requests.get, url)
-            client.answered(url, response.status_code, response.headers)
-            if not response.ok:
-                has_paused.set()
-            await has_paused.wait()
-
-    async def main():
-        async with AsyncRobotsClient() as client:
-            shared = client, asyncio.Semaphore(8), asyncio.Event()
-            assert await client.can_crawl(served.url())
-            await asyncio.gather(*(get(*shared, url) for url in served.urls(16)))
-
-    asyncio.run(main())
-    refused = next(one for one in served.visits if one.path == "/page0")
-    assert sum(one.at < refused.answered_at + 1 for one in served.visits) <= 8
-
-
-def test_turns_within_a_turn_do_not_wait_for_room(site):
-    async def main(urls):
-        async with AsyncRobotsClient() as client, AsyncExitStack() as blocks:
-            return [await blocks.enter_async_context(client.turn(url)) for url in urls]
-
-    assert all(asyncio.run(asyncio.wait_for(main(site(RULES).urls(10)), 30)))
 
 
 def test_each_answer_in_one_turn_names_its_own_time(site):

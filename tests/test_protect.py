@@ -548,6 +548,14 @@ def test_a_pause_repeats_nothing_that_a_transport_of_the_programs_has_sent(clien
     assert [one.body for one in served.visits] == [b"order", b""]
 
 
+def test_a_cached_block_page_is_still_one(site, monkeypatch):
+    monkeypatch.setattr("scrapy_robots_plus.client.exchange.RETRY_TIMES", 0)
+    served = site(RULES)
+    cached = cachecontrol.CacheControl(requests.Session(), heuristic=FreshForADay())
+    with RobotsClient(is_refusal=lambda response: "text" in response.text) as client:
+        assert [client.protect(cached).get(served.url()).status_code for _ in "ab"] == [503, 503]
+
+
 @each_cache
 def test_a_cache_loses_no_cookie_of_a_failure(new, client, site, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

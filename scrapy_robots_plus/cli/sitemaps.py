@@ -24,7 +24,9 @@ _KINDS = {
 _ENTRIES = [f"{{*}}{name}" for name in ("url", "sitemap", "item", "entry")]
 _HARMLESS_ERRORS = ("NS_ERR_UNDEFINED_NAMESPACE", "WAR_NS_URI")  # These spoil no URL.
 # Many sites print something ahead of the declaration. After that error, lxml drops each `&amp;`.
-_BEFORE_DECLARATION = re.compile(rb"(?:\xef\xbb\xbf|\s|<!--(?:(?!-->).)*-->)+(?=<\?xml\s)", re.S)
+_LATE_DECLARATION = re.compile(
+    rb"(?:\xef\xbb\xbf|\s|<!--(?:(?!-->).)*-->|<\?[^>]*>)+<\?xml\s[^>]*>", re.S
+)
 
 
 def looks_like_xml(lines: Iterable[str]) -> bool:
@@ -37,7 +39,7 @@ def read_sitemap(
 ) -> Iterator[Listed]:
     """An index is refused, unless there is an `on_sitemap` for each sitemap that it lists."""
     file.seek(0)
-    skipped = found[0] if (found := _BEFORE_DECLARATION.match(file.read(4096))) else b""
+    skipped = found[0] if (found := _LATE_DECLARATION.match(file.read(65536))) else b""
     file.seek(len(skipped))
     entries = etree.iterparse(
         file,

@@ -23,7 +23,7 @@ from ..settings import PREFIX, Config, SettingError
 from ..stores import open_stores
 from ..urls import Site, require_site
 from .blocking import Blocking
-from .core import MOST_IN_FLIGHT, Core
+from .core import Core
 from .decisions import Decision, robots_txt_of
 from .download import Downloader
 from .event_loop import EventLoop
@@ -271,8 +271,7 @@ class AsyncRobotsClient(_Client):
     @asynccontextmanager
     async def turn(self, url: str, user_agent: str | None = None) -> AsyncIterator[Decision]:
         core = await self.opened()
-        # Without a limit, tasks would queue in their library's pool, where no pause holds.
-        state, decision = await core.enter_turn(url, user_agent or self.user_agent, MOST_IN_FLIGHT)
+        state, decision = await core.enter_turn(url, user_agent or self.user_agent)
         try:
             yield decision
         finally:

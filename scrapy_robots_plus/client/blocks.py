@@ -10,12 +10,12 @@ _entered: ContextVar[tuple[RequestState, ...]] = ContextVar("turns", default=())
 
 
 def enter_block(state: RequestState) -> None:
-    _entered.set((*open_blocks(), state))
+    _entered.set((*_open_blocks(), state))
 
 
 def is_in_block_for(host: Host) -> bool:
-    return any(state.origin.host.name == host.name for state in open_blocks())
+    return any(state.origin.host.name == host.name for state in _open_blocks())
 
 
-def open_blocks() -> list[RequestState]:
+def _open_blocks() -> list[RequestState]:
     return [state for state in _entered.get() if state.in_flight]

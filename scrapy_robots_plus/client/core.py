@@ -30,7 +30,7 @@ from ..robotstxt.text import printable
 from ..settings import Config
 from ..stores import Stores
 from ..urls import Site, address_of, require_site
-from .blocks import enter_block, open_blocks
+from .blocks import enter_block
 from .decisions import CertificateRefused, Decision, RobotsRefused, explain
 from .download import Answer, Downloader, OwnFault, Timeout, Transport, login_in
 from .fetcher import Fetcher, route_of
@@ -40,7 +40,6 @@ logger = logging.getLogger(__name__)
 
 WORTH_A_WARNING_SECONDS = 10.0
 MOST_ROUTES_TRIED = 4
-MOST_IN_FLIGHT = 8
 
 
 class OwnLimit(Enum):
@@ -135,9 +134,7 @@ class Core:
         advice = pause_advice(origin.host, pause)
         return f"The site is paused for {pause.until - now:.0f} more seconds: {advice}"
 
-    async def enter_turn(
-        self, url: str, agent: str, most_in_flight: float = math.inf
-    ) -> tuple[RequestState | None, Decision]:
+    async def enter_turn(self, url: str, agent: str) -> tuple[RequestState | None, Decision]:
         """Take a turn for a client's `turn`. The caller must end the request."""
         if self.config.ignores(site := require_site(url)):
             if not (decision := await self.check(url, agent)):
@@ -145,9 +142,7 @@ class Core:
             return None, decision
         state = self.new_state(site, agent, url)
         self._watched.discard(state.origin.host)  # A block starts from the store's latest state.
-        # A block within another must not wait for room, which the outer blocks may have taken.
-        is_nested = open_blocks() or self.runtime.caller() in self.exchanges
-        await self.take_turn(state, _Direct(self, url), math.inf if is_nested else most_in_flight)
+        await self.take_turn(state, _Direct(self, url))
         self.turns[state] = self.runtime.caller()
         enter_block(state)
         return state, self._explain(state)

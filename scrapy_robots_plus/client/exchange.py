@@ -16,10 +16,11 @@ from ..core.rules.failures import FetchFailure
 from ..core.rules.headers import Headers, by_name, joined_cookies
 from ..settings import Config
 from .blocking import Blocking
-from .core import MOST_IN_FLIGHT, Core, stated_size
+from .core import Core, stated_size
 from .decisions import RobotsRefused
 from .download import Transport
 
+MOST_IN_FLIGHT = 8
 RETRY_TIMES = 2
 LARGEST_ERROR_BODY, LONGEST_ERROR_SECONDS = 1_000_000, 2.0
 RETRY_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 522, 524})  # These are Scrapy's defaults.

@@ -28,7 +28,8 @@ from .urllib3_retries import Sending, have_retries_take_turns, sending
 
 _DEFAULT_AGENT = default_user_agent()
 _OPTIONS = ("stream", "timeout", "verify", "cert", "proxies")
-_CACHES = (("hishel.requests", "CacheAdapter"), ("cachecontrol", "CacheControlAdapter"))
+_HISHEL = "hishel.requests", "CacheAdapter"
+_CACHE_CONTROL = "cachecontrol", "CacheControlAdapter"
 _NETWORK_ERRORS = (requests.ConnectionError, requests.Timeout, ChunkedEncodingError)
 
 
@@ -85,7 +86,7 @@ class _GetAdapter:
             adapter = adapter.adapter
         if not url.lower().startswith(("http:", "https:")) or isinstance(adapter, PoliteAdapter):
             return adapter
-        if type(adapter) is not HTTPAdapter and _is_a_cache(adapter):  # Its hits take no turn.
+        if type(adapter) is not HTTPAdapter and _may_check_beneath(adapter, self._client):
             cls: type = type(adapter)
             view: Any = object.__new__(_over_polite_adapter(cls, self._client))
             view.__dict__, view._robots_session = adapter.__dict__, session
@@ -134,9 +135,11 @@ class _Protected:
             sending.reset(token)
 
 
-def _is_a_cache(adapter: BaseAdapter) -> bool:
-    """Whether it is known to send all that it lacks through `super().send`."""
-    classes = (getattr(sys.modules.get(module), name, None) for module, name in _CACHES)
+def _may_check_beneath(adapter: BaseAdapter, client: BlockingClient) -> bool:
+    """A cache's pages need no turn, if it is known to send all else through `super().send`."""
+    # CacheControl would store a block page before the user's test has seen it.
+    caches = [_HISHEL] if client.config.is_refusal else [_HISHEL, _CACHE_CONTROL]
+    classes = (getattr(sys.modules.get(module), name, None) for module, name in caches)
     is_known = any(cls and getattr(type(adapter), "send", None) is cls.send for cls in classes)
     return is_known and vars(adapter).keys().isdisjoint({"send", "client"})
 

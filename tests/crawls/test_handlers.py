@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from ..lab import Answer, eventually
+from ..lab import Answer, eventually, redirect
 from ..lab.answers import RULES, paced
 from ..lab.signatures import assert_signed, signing
 from .common import both_paths, first_failures
@@ -105,6 +105,26 @@ def test_a_time_is_kept_although_its_answers_body_never_arrives(lab, is_stopped)
     settings = {"CONCURRENT_REQUESTS": 1, "ROBOTS_PLUS_BACKOFF": False}
     lab.crawl(site.urls(2), EXTENSIONS=extensions, **settings)
     assert site.visits[1].at - site.visits[0].answered_at >= 1
+
+
+@pytest.mark.parametrize("has_shown_it", [False, True])
+def test_a_time_on_a_page_that_breaks_off_costs_no_request(lab, has_shown_it):
+    whole = Answer(headers={"Retry-After": 3600})
+    cut = Answer("no", 200, {**whole.headers, "Content-Length": 99, "Connection": "close"})
+    site = lab.site(RULES, {"*": [whole] * has_shown_it + [cut, whole]})
+    crawl = lab.crawl(site.urls(3), CONCURRENT_REQUESTS=1, ROBOTS_PLUS_MAX_PAUSE=10)
+    assert len(crawl.urls("page")) == 3
+    assert ("robots_plus/pauses" in crawl.stats) != has_shown_it
+
+
+def test_a_client_certificate_in_impersonate_args_goes_to_no_other_site(lab):
+    """The certificate's file is missing, so a request that has it fails."""
+    other = lab.web.secure_site(RULES, host="127.0.0.1")
+    site = lab.site(redirect(other.url("/robots.txt")), host="localhost")
+    meta = {"impersonate": "chrome", "impersonate_args": {"verify": False, "cert": "missing.pem"}}
+    handlers = dict.fromkeys(["http", "https"], IMPERSONATE["DOWNLOAD_HANDLERS"]["http"])
+    crawl = lab.crawl([{"url": site.url("/private"), "meta": meta}], DOWNLOAD_HANDLERS=handlers)
+    assert crawl.reasons == ["disallowed"]
 
 
 def test_scrapy_impersonate_has_a_size_cap(lab):

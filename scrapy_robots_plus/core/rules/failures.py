@@ -15,7 +15,6 @@ LONGEST_PAUSE = float(DAY)
 
 REJECTIONS = frozenset({420, 429, 430})
 WALL_STATUSES = frozenset({202, 430})  # Firewalls answer with these, and files never do.
-_LONGEST_IF_CUT = 60.0
 _SAME_SECONDS = 2.0  # Servers round a reset and a Retry-After in different ways.
 
 
@@ -81,10 +80,12 @@ class FetchFailure(NamedTuple):
         return failure.naming(*named, url) if named else failure
 
     @classmethod
-    def from_cut_answer(cls, url: str, headers: Headers, date: float) -> "FetchFailure":
+    def from_cut_answer(
+        cls, url: str, headers: Headers, date: float, longest: float
+    ) -> "FetchFailure":
         """An answer of an unknown status. It may be a page's, so its time counts only in part."""
         failure, named = cls("an answer that broke off"), _named_time(503, headers, date)
-        return failure.naming(min(named[0], _LONGEST_IF_CUT), named[1], url) if named else failure
+        return failure.naming(min(named[0], longest), named[1], url) if named else failure
 
     def naming(self, seconds: float, header: str, url: str) -> "FetchFailure":
         named_by = Cause.of(url, self.status, header)

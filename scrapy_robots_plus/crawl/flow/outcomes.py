@@ -3,12 +3,15 @@
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
+from weakref import WeakSet
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from ...core.health.attempts import Retry
+from ...core.health.attempts import MOST_SENDS, Retry
+from ...core.host import Host
+from ...core.pacing.pauses import LONGEST_FOR_HOST
 from ...core.replies import NOTABLE_RAW_HEADERS, NOTABLE_STATUSES, Failed, Replies, Sent
 from ...core.request import RequestState
 from ...core.rules.failures import STATUSES, FetchFailure
@@ -40,11 +43,14 @@ class Outcomes:
         self._replies, self.retries, self._checks = replies, retries, checks
         self._sharing, self._resolver = replies.sharing, resolver
         self._knows_block_pages = replies.sharing.sites.config.is_refusal is not None
+        self._name_times_on_pages: WeakSet[Host] = WeakSet()  # Their Retry-After may mean nothing.
         self._largest_body = crawler.settings.getint("DOWNLOAD_MAXSIZE") or sys.maxsize // 2
 
     def responded(self, download: Download, state: RequestState, response: Response) -> Response:
         """Returns the response, which has the status 503 if it is a block page."""
         request, status = download.request, response.status
+        if download.headers_with_a_time and status < 400:
+            self._name_times_on_pages.add(state.origin.host)
         if state.origin.budget:
             state.received(size_of(response))
         is_block_page = self._knows_block_pages and self._is_block_page(request, response)
@@ -86,9 +92,12 @@ class Outcomes:
             self.named_a_time(state, answer)
 
     def failed(self, download: Download, state: RequestState, error: Exception) -> None:
-        if download.headers_with_a_time:
+        if download.headers_with_a_time and state.origin.host not in self._name_times_on_pages:
             headers, date = plain_headers(download.headers_with_a_time), self._sharing.clock.date()
-            self.named_a_time(state, FetchFailure.from_cut_answer(state.url, headers, date))
+            # Such a pause is a guess, so even several must not get the host's requests denied.
+            longest = min(LONGEST_FOR_HOST, self._sharing.sites.config.max_pause / MOST_SENDS)
+            answer = FetchFailure.from_cut_answer(state.url, headers, date, longest)
+            self.named_a_time(state, answer)
         sent = self.retries.describe(download, error)
         failed = self._replies.failed(state, sent, FetchFailure.from_error(error))
         download.failed = self._report(state, failed, was_failing=False)

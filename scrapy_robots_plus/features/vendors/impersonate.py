@@ -9,14 +9,15 @@ from ...crawl.compat import hooks
 from ...crawl.fetch.requests import OVERSIZE_FACTOR, hop_of
 
 _OF_A_CONNECTION = (
-    *("verify", "cert", "proxy", "proxies", "proxy_auth", "interface"),
+    *("verify", "proxy", "proxies", "proxy_auth", "interface"),
     *("http_version", "ja3", "akamai", "extra_fp"),
 )
 
 
 def send_fetch(send: hooks.Send, max_size: int, fetch: Request) -> Awaitable[Response]:
-    of_page = hop_of(fetch).page.meta.get("impersonate_args", {})
-    route = {name: of_page[name] for name in _OF_A_CONNECTION if name in of_page}
+    of_page = (hop := hop_of(fetch)).page.meta.get("impersonate_args", {})
+    names = _OF_A_CONNECTION if hop.is_foreign else (*_OF_A_CONNECTION, "cert")
+    route = {name: of_page[name] for name in names if name in of_page}
     fetch.meta.setdefault("impersonate_args", route)
     # curl needs its own limit, since download_maxsize is ignored until the whole body is there.
     options = fetch.meta.get("impersonate_curl_options", {})
