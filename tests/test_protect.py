@@ -823,3 +823,30 @@ def test_a_failure_loses_no_cookie_and_a_long_pause_no_body(library, client, sit
     with client.protect(library.session()) as http:
         assert len(http.get(served.url()).content) == 2_000_000
         assert http.cookies["s"] == "1"
+
+
+def test_a_client_that_was_idle_follows_an_edit_at_once(library, site, tmp_path, monkeypatch):
+    served, path = site(RULES), tmp_path / "sites.toml"
+    path.write_text('["*"]')
+    with RobotsClient(sites=str(path)) as client, client.protect(library.session()) as http:
+        path.write_text('["*"]\ndisallow = ["/"]')
+        monkeypatch.setattr(time, "time", partial(float, time.time() + 10))
+        with pytest.raises(RobotsRefused):
+            http.get(served.url())
+    assert served.log == []
+
+
+def test_one_calls_missing_certificate_file_keeps_out_no_other(client, lab):
+    served = lab.web.secure_site(RULES, host="127.0.0.1")
+    with client.protect(requests.Session()) as http, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        with pytest.raises(OSError, match="missing") as raised:
+            http.get(served.url(), verify="missing.pem")
+        assert not isinstance(raised.value, RobotsRefused)
+        assert http.get(served.url(), verify=False).ok
+
+
+def test_a_pickled_response_has_its_opt_outs(client, site):
+    with client.protect(requests.Session()) as http:
+        response = http.get(site(RULES, {"/": page(X_Robots_Tag="noindex")}).url())
+    assert get_directives(pickle.loads(pickle.dumps(response))).noindex

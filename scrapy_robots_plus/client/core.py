@@ -81,8 +81,10 @@ class Core:
         if not isinstance(agent, str) or "\r" in agent or "\n" in agent or "\0" in agent:
             raise ValueError(f"not a valid User-Agent: {agent!r}")
         self.downloader.first_site = self.downloader.first_site or site
-        if self.config.sites and self.config.sites.path:
+        if (terms := self.config.sites) and terms.path:
             self.runtime.keep_running(self._watch)
+            if terms.is_unwatched(now := self.runtime.now()) and terms.reload_if_edited(now):
+                self.sites.terms_changed(now)
         return RequestState(self.sites.origin(site), agent, url)
 
     def end(self, state: RequestState) -> None:

@@ -33,8 +33,10 @@ def directives_of(response: Any, user_agent: str | None) -> Directives:
     agent = user_agent or agent
     said = preferences(rules, url, agent) if rules else _without_rules(url)
     # Each line of a repeated header may name a crawler of its own, so they must stay apart.
-    is_httpx = hasattr(response.headers, "multi_items")
-    lines = response.headers.multi_items() if is_httpx else response.raw.headers.iteritems()
+    if hasattr(response.headers, "multi_items"):
+        lines = response.headers.multi_items()
+    else:  # A response of Requests loses its `raw` in a pickle.
+        lines = getattr(response.raw, "headers", response.headers).items()
     headers = [(name.lower(), value) for name, value in lines if name.lower() in HEADERS]
     content_type = response.headers.get("Content-Type", "text/html").lower()
     metas = metas_of(Selector(response.text, type="html").root) if "html" in content_type else ()

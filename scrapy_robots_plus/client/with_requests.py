@@ -263,8 +263,11 @@ class _Call:
             resender = SimpleNamespace(send=lambda again, **how: route.send_unchecked(again, how))
             vars(response)["connection"] = resender
             response = dispatch_hook("response", request.hooks, response, **options)
-        except ProxyError as error:
-            raise OwnFault(error) from None
+        except OSError as error:
+            # Requests raises a bare OSError if a certificate's file is missing.
+            if isinstance(error, ProxyError) or (type(error) is OSError and error.errno is None):
+                raise OwnFault(error) from None
+            raise
         return reply_of(response, self._protected.client.config.max_size, is_cut.is_set)
 
     def _digest(self) -> HTTPDigestAuth | None:

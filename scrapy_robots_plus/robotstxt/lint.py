@@ -94,8 +94,10 @@ def _value_problems(line: Line) -> Iterator[Problem]:
     if line.field in RULES and line.value:
         if not line.value.startswith(("/", "*")):
             yield "no-leading-slash", f"{value} does not start with /, so it misses its target"
-        elif " " in line.value or not line.value.isprintable():
+        elif any(map(str.isspace, line.value)):
             yield "space-in-path", f"{value} is read as one path; write a space as %20"
+        elif not line.value.isprintable():
+            yield "space-in-path", f"{value} has an invisible character; delete it"
     elif line.field == "user-agent":
         if not (name := ", ".join(names_of(line.value))):
             yield "bad-agent", f"{value} names no crawler"

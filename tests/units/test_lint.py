@@ -55,6 +55,11 @@ def test_line_findings(line, code):
     assert found(f"User-agent: *\n{line}\n") == [(2, code)]
 
 
+def test_an_invisible_character_is_not_called_a_space():
+    (finding,) = lint("User-agent: *\nDisallow: /a\u200b".encode())
+    assert "invisible" in finding.message
+
+
 def test_file_findings():
     assert found("Disallow: /\nCrawl-delay: 1") == [(1, "outside-group"), (2, "outside-group")]
     assert found("User-agent: a\nCrawl-delay: 1\nUser-agent: b\nDisallow: /") == [

@@ -102,3 +102,20 @@ def test_json_from_the_command_line():
 def test_any_spelling_of_a_host_is_a_key(key, url):
     config = Config.from_settings({"ROBOTS_PLUS_SITES": {key: {"delay": 7}}})
     assert config.terms_of(site_of(url)).delay == 7
+
+
+@pytest.mark.parametrize("how", ["anew", "appended", "renamed"])
+def test_a_file_that_keeps_changing_is_taken_up_only_whole(tmp_path, how):
+    def entries(count):
+        return "".join(f'["s{number}.test"]\ndisallow = ["/"]\n' for number in range(count))
+
+    path, first = tmp_path / "sites.toml", 1 if how == "anew" else 21
+    path.write_text(entries(20))
+    terms = Config.from_settings({"ROBOTS_PLUS_SITES": str(path)}).sites
+    for step in range(10):
+        target = path.with_suffix(".new") if how == "renamed" else path
+        target.write_text(entries(first + step))
+        target.replace(path)
+        terms.reload_if_edited(step / 2)
+        assert terms.of(site_of("http://s19.test")).disallow
+    assert bool(terms.of(site_of("http://s21.test")).disallow) == (how != "anew")

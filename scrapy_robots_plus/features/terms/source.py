@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import reduce
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 from ...robotstxt.text import as_lines, decode, printable, refuse_if_undecoded
 from ...terms import NO_TERMS, Terms, TermsError
@@ -27,6 +28,14 @@ MAX_BYTES = 50_000_000
 SETTLE_SECONDS = 1.0  # Editors empty a file before they write it.
 LONGEST_UNREAD = 2.0  # After this, a file that keeps changing is read at a quiet moment.
 QUIET_SECONDS = 0.05
+LONGEST_UNWATCHED = 2.0
+
+
+class _Version(NamedTuple):
+    modified_at: int
+    changed_at: float
+    size: int
+    inode: int
 
 
 class SiteTerms:
@@ -44,8 +53,9 @@ class SiteTerms:
         elif isinstance(value, (str, PathLike)):
             self.path = Path(value).expanduser().absolute()
             self._read = self._seen = _version_of(self.path)
-            self._seen_at, self._unread_since = 0.0, math.inf
-            self._table = _table_of(self.path, _content_of(self.path))
+            self._seen_at, self._unread_since, self._looked_at = 0.0, math.inf, -math.inf
+            self._content, self._is_growing = _content_of(self.path), False
+            self._table = _table_of(self.path, self._content)
         else:
             raise TermsError("it must be a dict, or the path of a TOML file")
 
@@ -55,11 +65,16 @@ class SiteTerms:
         self.used.update(entries)
         return reduce(Terms.refined_by, entries.values())
 
+    def is_unwatched(self, now: float) -> bool:
+        """Whether nobody has looked at the file lately, as in a script that was busy or idle."""
+        return now > self._looked_at + LONGEST_UNWATCHED
+
     def reload_if_edited(self, now: float) -> bool:
         """Whether the terms are new. It may block, and another thread may use them meanwhile."""
         assert self.path
         if (version := _version_of(self.path)) != self._seen:
-            self._seen, self._seen_at = version, now
+            self._note_change(version, now)
+        self._looked_at = now
         if version == self._read:
             return False
         self._unread_since = min(self._unread_since, now)
@@ -77,6 +92,13 @@ class SiteTerms:
         logger.info("Took up the terms in %s", self.path)
         return True
 
+    def _note_change(self, version: _Version | None, now: float) -> None:
+        last, self._seen, self._seen_at = self._seen, version, now
+        if version and last:
+            self._is_growing = version.inode == last.inode and version.size > last.size
+        if version and self.is_unwatched(now):  # The edit may have settled long ago.
+            self._seen_at -= max(time.time() - version.changed_at, 0)
+
     def _new_table(self, path: Path, now: float) -> TermsTable | None:
         """None while the file may be only half written."""
         is_settled = now >= self._seen_at + SETTLE_SECONDS
@@ -84,18 +106,21 @@ class SiteTerms:
             return None
         content = _content_of(path)
         if not is_settled:
+            if self._is_growing and not content.startswith(self._content):
+                return None  # The file is being written anew, and its end is yet to come.
             time.sleep(QUIET_SECONDS)
         if _version_of(path) != self._seen:
             return None
         if not (table := _table_of(path, content)) and self._table:
             raise TermsError(f'{path} has become empty. To end all terms, write ["*"] in it')
+        self._content = content
         return table
 
 
-def _version_of(path: Path) -> tuple[int, ...] | None:
+def _version_of(path: Path) -> _Version | None:
     with suppress(OSError):
         about = path.stat()
-        return about.st_mtime_ns, about.st_ctime_ns, about.st_size, about.st_ino
+        return _Version(about.st_mtime_ns, about.st_ctime, about.st_size, about.st_ino)
     return None
 
 
