@@ -145,7 +145,6 @@ class Replies:
             return None
         host.note_failing_site(state.origin.site)
         pauses = self.pause(state, failure)
-        state.pause_begun = 0  # A `turn` block may report a second answer.
         self.sharing.widen_pause(host)
         may_be_the_proxy = failure.status is None and sent.is_proxied and len(host.proxies) > 1
         # Scrapy gives the status 503 to nearly any FTP error, such as a wrong login.
@@ -166,7 +165,7 @@ class Replies:
         seconds = failure.retry_after or 0
         if seconds <= state.pause_begun or not self._config.obey_crawl_delay:
             return {}
-        state.pause_begun = seconds
+        state.began_pause(seconds)
         return self.sharing.pause_for_page(state, seconds, failure.named_by)
 
     def review(self, host: Host, can_check: bool) -> bool:

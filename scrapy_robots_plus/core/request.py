@@ -278,7 +278,12 @@ class RequestState(InLine):
     def take_on_delay(self, delay: float) -> None:
         self.delay = delay
 
+    def began_pause(self, seconds: float) -> None:
+        self.pause_begun = seconds
+
     def answered(self, status: int) -> None:
+        if self.status:  # A script's `turn` block may report a second answer.
+            self.pause_begun = 0
         self.status = status
         self.origin.answered(self.started_at)
 
