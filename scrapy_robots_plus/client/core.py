@@ -69,7 +69,7 @@ class Core:
         self._warned_of: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
         # The hosts whose state `_watch` has kept up to date, and when it last did so.
         self._watched: WeakSet[Host] = WeakSet()
-        self._watched_at = -math.inf
+        self._watched_at, self._is_reading_terms = -math.inf, False
         self._fetcher = Fetcher(self.sites, runtime, downloader, self.take_turn, self.end)
         self._visit_times = VisitTimes()
 
@@ -83,7 +83,9 @@ class Core:
         self.downloader.first_site = self.downloader.first_site or site
         if (terms := self.config.sites) and terms.path:
             self.runtime.keep_running(self._watch)
-            if terms.is_unwatched(now := self.runtime.now()) and terms.reload_if_edited(now):
+            now = self.runtime.now()
+            may_be_stale = terms.is_unwatched(now) and not self._is_reading_terms
+            if may_be_stale and terms.reload_if_edited(now):
                 self.sites.terms_changed(now)
         return RequestState(self.sites.origin(site), agent, url)
 
@@ -249,7 +251,12 @@ class Core:
             await self.sharing.catch_up()
             self._watched_at = runtime.now()
             if sites and sites.path:
-                is_edited = await runtime.blocking(partial(sites.reload_if_edited, runtime.now()))
+                self._is_reading_terms = True  # A long file takes seconds.
+                try:
+                    reload = partial(sites.reload_if_edited, runtime.now())
+                    is_edited = await runtime.blocking(reload)
+                finally:
+                    self._is_reading_terms = False
                 if is_edited:
                     self.sites.terms_changed(runtime.now())
 

@@ -100,11 +100,12 @@ def test_robots_txt_takes_the_route_in_a_pages_impersonate_args(lab):
 @pytest.mark.parametrize("is_stopped", [False, True], ids=["cut", "stopped"])
 def test_a_time_is_kept_although_its_answers_body_never_arrives(lab, is_stopped):
     headers = {"Retry-After": 1, "Content-Length": 99, "Connection": "close"}
-    site = lab.site(RULES, {"*": [Answer("no", 429, headers), Answer()]})
+    moved = Answer("", 302, {"Location": "/next", "Retry-After": 0})
+    site = lab.site(RULES, {"*": [moved, Answer("no", 429, headers), Answer()]})
     extensions = {"tests.lab.components.FailEverything": 1} if is_stopped else {}
     settings = {"CONCURRENT_REQUESTS": 1, "ROBOTS_PLUS_BACKOFF": False}
-    lab.crawl(site.urls(2), EXTENSIONS=extensions, **settings)
-    assert site.visits[1].at - site.visits[0].answered_at >= 1
+    lab.crawl(site.urls(3), EXTENSIONS=extensions, **settings)
+    assert site.visits[2].at - site.visits[1].answered_at >= 1
 
 
 @pytest.mark.parametrize("has_shown_it", [False, True])

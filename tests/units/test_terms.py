@@ -104,7 +104,7 @@ def test_any_spelling_of_a_host_is_a_key(key, url):
     assert config.terms_of(site_of(url)).delay == 7
 
 
-@pytest.mark.parametrize("how", ["anew", "appended", "renamed"])
+@pytest.mark.parametrize("how", ["anew", "appended", "appended and edited", "renamed"])
 def test_a_file_that_keeps_changing_is_taken_up_only_whole(tmp_path, how):
     def entries(count):
         return "".join(f'["s{number}.test"]\ndisallow = ["/"]\n' for number in range(count))
@@ -114,7 +114,7 @@ def test_a_file_that_keeps_changing_is_taken_up_only_whole(tmp_path, how):
     terms = Config.from_settings({"ROBOTS_PLUS_SITES": str(path)}).sites
     for step in range(10):
         target = path.with_suffix(".new") if how == "renamed" else path
-        target.write_text(entries(first + step))
+        target.write_text("# edited\n" * ("edited" in how) + entries(first + step))
         target.replace(path)
         terms.reload_if_edited(step / 2)
         assert terms.of(site_of("http://s19.test")).disallow

@@ -49,7 +49,7 @@ class Outcomes:
     def responded(self, download: Download, state: RequestState, response: Response) -> Response:
         """Returns the response, which has the status 503 if it is a block page."""
         request, status = download.request, response.status
-        if download.headers_with_a_time and status < 400:
+        if download.headers_with_a_time and status == 200:
             self._name_times_on_pages.add(state.origin.host)
         if state.origin.budget:
             state.received(size_of(response))

@@ -54,8 +54,8 @@ class SiteTerms:
             self.path = Path(value).expanduser().absolute()
             self._read = self._seen = _version_of(self.path)
             self._seen_at, self._unread_since, self._looked_at = 0.0, math.inf, -math.inf
-            self._content, self._is_growing = _content_of(self.path), False
-            self._table = _table_of(self.path, self._content)
+            content, self._is_growing = _content_of(self.path), False
+            self._table, self._size = _table_of(self.path, content), len(content)
         else:
             raise TermsError("it must be a dict, or the path of a TOML file")
 
@@ -106,14 +106,14 @@ class SiteTerms:
             return None
         content = _content_of(path)
         if not is_settled:
-            if self._is_growing and not content.startswith(self._content):
+            if self._is_growing and len(content) < self._size:
                 return None  # The file is being written anew, and its end is yet to come.
             time.sleep(QUIET_SECONDS)
         if _version_of(path) != self._seen:
             return None
         if not (table := _table_of(path, content)) and self._table:
             raise TermsError(f'{path} has become empty. To end all terms, write ["*"] in it')
-        self._content = content
+        self._size = len(content)
         return table
 
 
