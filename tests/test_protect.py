@@ -9,6 +9,7 @@ import time
 import warnings
 from base64 import b64encode
 from contextlib import closing, suppress
+from dataclasses import replace
 from email.utils import formatdate
 from functools import partial
 from multiprocessing.pool import ThreadPool
@@ -338,7 +339,13 @@ def test_a_full_pool_is_not_held_against_the_site(client, site):
 
 
 def test_requests_that_wait_for_a_bad_certificate_fail_together(lab, site):
-    served = site(redirect(lab.web.secure_site(RULES, host="127.0.0.2").url("/robots.txt")))
+    moved = redirect(lab.web.secure_site(RULES, host="127.0.0.2").url("/robots.txt"))
+    served = site(replace(moved, after=0.3))
+
+    async def last_in_line(http):
+        """Requests behind this one would get the rules that it reads, and be served."""
+        await asyncio.to_thread(eventually, lambda: served.fetches)
+        return await http.get(served.url())
 
     async def main():
         async with (
@@ -346,7 +353,7 @@ def test_requests_that_wait_for_a_bad_certificate_fail_together(lab, site):
             client.protect(httpx.AsyncClient()) as strict,
             client.protect(httpx.AsyncClient(verify=False)) as lax,
         ):
-            gets = [*map(strict.get, served.urls(10)), lax.get(served.url())]
+            gets = [*map(strict.get, served.urls(10)), last_in_line(lax)]
             return await asyncio.gather(*gets, return_exceptions=True)
 
     *errors, response = asyncio.run(main())
