@@ -21,6 +21,7 @@ from scrapy_robots_plus import (
     fetch,
 )
 from scrapy_robots_plus.client import event_loop
+from scrapy_robots_plus.features.terms import source
 from scrapy_robots_plus.urls import require_site
 
 from .lab import RESET, Answer, eventually, redirect
@@ -346,3 +347,51 @@ def test_a_wait_for_a_thread_uses_none_of_a_fetchs_time(lab, monkeypatch):
             return await asyncio.gather(client.check(moved.url()), client.check(silent.url()))
 
     assert [decision.reason for decision in asyncio.run(check_both())] == [None, "unreachable"]
+
+
+@pytest.mark.parametrize("loop", ["is blocked", "has ended"])
+def test_an_edit_holds_although_the_loop_missed_a_look_at_the_terms(
+    site, tmp_path, monkeypatch, loop
+):
+    url, path = site(RULES).url(), tmp_path / "sites.toml"
+    path.write_text('["*"]')
+    client, reload = AsyncRobotsClient(sites=str(path)), source.SiteTerms.reload_if_edited
+    has_begun, may_go_on, has_ended = threading.Event(), threading.Event(), threading.Event()
+
+    def held_in_background(terms, now):
+        if threading.current_thread() is threading.main_thread():
+            return reload(terms, now)
+        has_begun.set()
+        may_go_on.wait(30)
+        try:
+            return reload(terms, now)
+        finally:
+            has_ended.set()
+
+    def end_the_look():
+        may_go_on.set()
+        assert has_ended.wait(30)
+
+    async def is_refused():
+        async with client:
+            with suppress(RobotsRefused):
+                async with client.turn(url):
+                    return False
+            return True
+
+    async def edit_during_a_look():
+        assert await client.can_crawl(url)
+        await asyncio.to_thread(has_begun.wait, 30)
+        if loop == "is blocked":
+            end_the_look()
+        path.write_text('["*"]\ndisallow = ["/"]')
+        return loop == "is blocked" and await is_refused()
+
+    monkeypatch.setattr(source.SiteTerms, "reload_if_edited", held_in_background)
+    monkeypatch.setattr(source, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr(source, "LONGEST_UNWATCHED", 0)
+    was_refused = asyncio.run(edit_during_a_look())
+    if loop == "has ended":
+        end_the_look()
+        was_refused = asyncio.run(is_refused())
+    assert was_refused

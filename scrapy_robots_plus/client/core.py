@@ -69,7 +69,8 @@ class Core:
         self._warned_of: WeakKeyDictionary[Host, object] = WeakKeyDictionary()
         # The hosts whose state `_watch` has kept up to date, and when it last did so.
         self._watched: WeakSet[Host] = WeakSet()
-        self._watched_at, self._is_reading_terms = -math.inf, False
+        self._watched_at = -math.inf
+        self._applied_terms = config.sites.table if config.sites else None
         self._fetcher = Fetcher(self.sites, runtime, downloader, self.take_turn, self.end)
         self._visit_times = VisitTimes()
 
@@ -83,10 +84,9 @@ class Core:
         self.downloader.first_site = self.downloader.first_site or site
         if (terms := self.config.sites) and terms.path:
             self.runtime.keep_running(self._watch)
-            now = self.runtime.now()
-            may_be_stale = terms.is_unwatched(now) and not self._is_reading_terms
-            if may_be_stale and terms.reload_if_edited(now):
-                self.sites.terms_changed(now)
+            if terms.is_unwatched(now := self.runtime.now()):
+                terms.reload_if_edited(now)
+            self._apply_edits()
         return RequestState(self.sites.origin(site), agent, url)
 
     def end(self, state: RequestState) -> None:
@@ -251,14 +251,14 @@ class Core:
             await self.sharing.catch_up()
             self._watched_at = runtime.now()
             if sites and sites.path:
-                self._is_reading_terms = True  # A long file takes seconds.
-                try:
-                    reload = partial(sites.reload_if_edited, runtime.now())
-                    is_edited = await runtime.blocking(reload)
-                finally:
-                    self._is_reading_terms = False
-                if is_edited:
-                    self.sites.terms_changed(runtime.now())
+                await runtime.blocking(partial(sites.reload_if_edited, runtime.now()))
+                self._apply_edits()
+
+    def _apply_edits(self) -> None:
+        """A thread may have loaded an edit for a task that has since ended with its loop."""
+        if (terms := self.config.sites) and terms.table is not self._applied_terms:
+            self._applied_terms = terms.table
+            self.sites.terms_changed(self.runtime.now())
 
 
 def stated_size(status: int, headers: Mapping[str, str]) -> int:

@@ -105,9 +105,9 @@ def test_any_spelling_of_a_host_is_a_key(key, url):
 
 
 @pytest.mark.parametrize("how", ["anew", "appended", "appended and edited", "renamed"])
-def test_a_file_that_keeps_changing_is_taken_up_only_whole(tmp_path, how):
+def test_a_file_that_keeps_changing_loses_no_entry(tmp_path, how):
     def entries(count):
-        return "".join(f'["s{number}.test"]\ndisallow = ["/"]\n' for number in range(count))
+        return forbidding(*(f"s{number}" for number in range(count)))
 
     path, first = tmp_path / "sites.toml", 1 if how == "anew" else 21
     path.write_text(entries(20))
@@ -117,5 +117,39 @@ def test_a_file_that_keeps_changing_is_taken_up_only_whole(tmp_path, how):
         target.write_text("# edited\n" * ("edited" in how) + entries(first + step))
         target.replace(path)
         terms.reload_if_edited(step / 2)
-        assert terms.of(site_of("http://s19.test")).disallow
-    assert bool(terms.of(site_of("http://s21.test")).disallow) == (how != "anew")
+        assert is_forbidden(terms, "s19")
+    assert is_forbidden(terms, "s21") == (how != "anew")
+
+
+def forbidding(*names):
+    return "".join(f'["{name}.test"]\ndisallow = ["/"]\n' for name in names)
+
+
+def is_forbidden(terms, name):
+    return bool(terms.of(site_of(f"http://{name}.test")).disallow)
+
+
+def test_a_slow_rewrite_that_outgrows_the_file_lifts_no_entry(tmp_path):
+    (path := tmp_path / "sites.toml").write_text(forbidding("first", "last"))
+    terms = Config.from_settings({"ROBOTS_PLUS_SITES": str(path)}).sites
+    for step in range(20):
+        path.write_text(forbidding(*(f"s{number}" for number in range(step))))
+        terms.reload_if_edited(step / 2)
+        assert is_forbidden(terms, "last")
+    path.write_text(forbidding("last"))
+    terms.reload_if_edited(10)
+    terms.reload_if_edited(11)
+    assert (is_forbidden(terms, "first"), is_forbidden(terms, "last")) == (False, True)
+
+
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_a_pruned_file_that_keeps_growing_is_taken_up_within_five_seconds(tmp_path, is_renamed):
+    (path := tmp_path / "sites.toml").write_text(forbidding(*(f"old{n}" for n in range(99))))
+    terms = Config.from_settings({"ROBOTS_PLUS_SITES": str(path)}).sites
+    for step in range(10):
+        target = path.with_suffix(".new") if is_renamed else path
+        target.write_text(forbidding("new", *(f"s{number}" for number in range(step))))
+        target.replace(path)
+        terms.reload_if_edited(step / 2)
+    assert is_forbidden(terms, "new")
+    assert is_forbidden(terms, "old0") == (not is_renamed)

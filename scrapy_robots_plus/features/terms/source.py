@@ -26,8 +26,7 @@ logger = logging.getLogger(__name__)
 
 MAX_BYTES = 50_000_000
 SETTLE_SECONDS = 1.0  # Editors empty a file before they write it.
-LONGEST_UNREAD = 2.0  # After this, a file that keeps changing is read at a quiet moment.
-QUIET_SECONDS = 0.05
+LONGEST_UNREAD = 2.0  # A file that keeps changing is read this often.
 LONGEST_UNWATCHED = 2.0
 
 
@@ -49,72 +48,73 @@ class SiteTerms:
             except ValueError as error:
                 raise TermsError(f"it is not valid JSON: {error}") from None
         if isinstance(value, Mapping):
-            self._table = TermsTable(value)
+            self.table = TermsTable(value)
         elif isinstance(value, (str, PathLike)):
             self.path = Path(value).expanduser().absolute()
-            self._read = self._seen = _version_of(self.path)
-            self._seen_at, self._unread_since, self._looked_at = 0.0, math.inf, -math.inf
-            content, self._is_growing = _content_of(self.path), False
-            self._table, self._size = _table_of(self.path, content), len(content)
+            self._loaded = self._latest = _version_of(self.path)
+            self._changed_at = self._polled_at = -math.inf
+            self._unread_since, self._was_renamed = math.inf, False
+            self.table = _table_of(self.path, _content_of(self.path))
         else:
             raise TermsError("it must be a dict, or the path of a TOML file")
 
     def of(self, site: Site) -> Terms:
-        if not (entries := dict(self._table.entries_for(site))):
+        if not (entries := dict(self.table.entries_for(site))):
             return NO_TERMS
         self.used.update(entries)
         return reduce(Terms.refined_by, entries.values())
 
     def is_unwatched(self, now: float) -> bool:
         """Whether nobody has looked at the file lately, as in a script that was busy or idle."""
-        return now > self._looked_at + LONGEST_UNWATCHED
+        return now > self._polled_at + LONGEST_UNWATCHED
 
     def reload_if_edited(self, now: float) -> bool:
-        """Whether the terms are new. It may block, and another thread may use them meanwhile."""
+        """Whether the terms are new. It may block, and another thread may use them meanwhile.
+
+        A file is loaded once it has settled. One that keeps changing may be half written, so it
+        only adds and replaces entries until then.
+        """
         assert self.path
-        if (version := _version_of(self.path)) != self._seen:
+        if (version := _version_of(self.path)) != self._latest:
             self._note_change(version, now)
-        self._looked_at = now
-        if version == self._read:
+        self._polled_at = now
+        if version == self._loaded:
             return False
         self._unread_since = min(self._unread_since, now)
+        is_settled = now >= self._changed_at + SETTLE_SECONDS
+        if not (is_settled or now >= self._unread_since + LONGEST_UNREAD):
+            return False
+        self._polled_at = math.inf  # A long file takes seconds, and must be parsed only once.
         try:
-            table = self._new_table(self.path, now)
+            self._load(self.path, may_be_whole=is_settled or self._was_renamed)
         except TermsError as error:
-            self._read, self._unread_since = version, math.inf
+            self._loaded = version
             logger.error(
                 "ROBOTS_PLUS_SITES keeps its earlier terms: %s", printable(str(error), 999)
             )
             return False
-        if table is None:
-            return False
-        self._table, self._read, self._unread_since = table, version, math.inf
+        finally:
+            self._polled_at, self._unread_since = now, math.inf
         logger.info("Took up the terms in %s", self.path)
         return True
 
     def _note_change(self, version: _Version | None, now: float) -> None:
-        last, self._seen, self._seen_at = self._seen, version, now
-        if version and last:
-            self._is_growing = version.inode == last.inode and version.size > last.size
+        self._was_renamed = bool(version and self._latest and version.inode != self._latest.inode)
+        self._latest, self._changed_at = version, now
         if version and self.is_unwatched(now):  # The edit may have settled long ago.
-            self._seen_at -= max(time.time() - version.changed_at, 0)
+            self._changed_at -= max(time.time() - version.changed_at, 0)
 
-    def _new_table(self, path: Path, now: float) -> TermsTable | None:
-        """None while the file may be only half written."""
-        is_settled = now >= self._seen_at + SETTLE_SECONDS
-        if not (is_settled or now >= self._unread_since + LONGEST_UNREAD):
-            return None
+    def _load(self, path: Path, may_be_whole: bool) -> None:
         content = _content_of(path)
-        if not is_settled:
-            if self._is_growing and len(content) < self._size:
-                return None  # The file is being written anew, and its end is yet to come.
-            time.sleep(QUIET_SECONDS)
-        if _version_of(path) != self._seen:
-            return None
-        if not (table := _table_of(path, content)) and self._table:
+        is_whole = may_be_whole and _version_of(path) == self._latest
+        table = _table_of(path, content)
+        if not is_whole:
+            table.fill_from(self.table)
+        elif self.table and not table:
             raise TermsError(f'{path} has become empty. To end all terms, write ["*"] in it')
-        self._size = len(content)
-        return table
+        else:
+            self._loaded = self._latest
+        self.table = table
 
 
 def _version_of(path: Path) -> _Version | None:
