@@ -229,12 +229,14 @@ class Sharing:
 
     async def read(self, origin: Origin) -> Snapshot | None:
         """Take in what other processes have learned about an origin's host."""
-        host = origin.host
+        host, is_by_domain = origin.host, self.sites.config.pace_by == "domain"
+        is_subdomain = is_by_domain and host.name != without_www(origin.site.host)
+        read = host_documents.read_for_subdomain if is_subdomain else host_documents.read
         if store := self.store_of_budgets:
-            read = _update(_key(store, "host", host, origin.site), host_documents.read)
-            if known := await store.ask(host.name, read):
+            key = _key(store, "host", host, origin.site)
+            if known := await store.ask(host.name, _update(key, read)):
                 self._forget_if_due(host, known.forgotten_at)
-        return await self._take_in(host, self._begin_reading(origin, host_documents.read))
+        return await self._take_in(host, self._begin_reading(origin, read))
 
     def _begin_reading(
         self, origin: Origin, change: Callable[[Document, float], Snapshot]
@@ -323,9 +325,8 @@ class Sharing:
     def _announce(self, host: Host, change: Callable[[Document, float], None]) -> None:
         def change_and_mark(document: Document, now: float) -> None:
             change(document, now)
-            # `forget` looks for this mark, to find a host's pause under its domain.
             if self.sites.config.pace_by == "domain":
-                document["is_domain"] = True
+                host_documents.mark_as_domain(document, now)
 
         def announce(key: str, store: Store) -> None:
             store.update(key, change_and_mark)

@@ -157,3 +157,16 @@ def test_a_request_that_waits_in_its_slot_takes_a_turn_once_there_is_a_delay(sim
     sim.run(120)
     assert len(site.visits) == 6
     assert min(site.gaps[sent_before:]) >= 2
+
+
+@pytest.mark.parametrize("has_a_job", [False, True])
+def test_a_crawl_that_is_paced_by_domain_follows_each_forget_of_a_subdomain(sim, has_a_job):
+    site = sim.site(paced(1), host="blog.example.com")
+    job = [str(sim.folder / "job")] if has_a_job else []
+    settings = {"JOBDIR": job[0]} if has_a_job else {}
+    crawl = sim.start(site.urls(30), ROBOTS_PLUS_PACE_BY="domain", **settings)
+    for _ in range(2):
+        sim.run(5)
+        assert main(["forget", site.host, *job]) == 0
+    crawl.finish()
+    assert len(site.fetches) == 3

@@ -10,11 +10,12 @@ from typing import NamedTuple
 from ..health.pace import LAPSE, Backoff, PaceChange
 from ..interfaces import Document
 from ..rules.failures import LONGEST_PAUSE, Cause
+from ..rules.headers import DAY
 from .leases import TimeLeft
 from .pauses import WHOLE_HOST, covers
 
-FAILURE_KEPT = 90 * 86400.0
-ADDRESS_KEPT = 7 * 86400.0
+FAILURE_KEPT = 90 * DAY
+ADDRESS_KEPT = 7 * DAY
 _OF_BACKOFF = ("backoff", "backoff_cause")
 _OF_PAUSES = ("paused_until", "pause_length", "pause_cause", "path_pauses", "fetch_after")
 
@@ -131,9 +132,21 @@ def served(host: Document, now: float) -> None:
     host.pop("failing_since", None)
 
 
+def mark_as_domain(host: Document, now: float) -> None:
+    """`forget` looks for this mark, to find the document of a host that is paced by its domain."""
+    host["is_domain"] = True
+    _keep(host, now - now % DAY + ADDRESS_KEPT)  # Whole days cost one write a day at most.
+
+
+def read_for_subdomain(host: Document, now: float) -> Snapshot:
+    mark_as_domain(host, now)
+    return read(host, now)
+
+
 def forget(host: Document, now: float) -> None:
-    """Clear all but the date, by which running crawls and a job's copy learn of it."""
-    host.clear()
+    """Clear what was learned. Running crawls and a job's copy learn of that by the date."""
+    for name in host.keys() - {"is_domain"}:
+        del host[name]
     host["forgotten_at"] = now
     _keep(host, now + FAILURE_KEPT)
 
