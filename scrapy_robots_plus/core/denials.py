@@ -28,7 +28,7 @@ def denial_for(origin: Origin, suspension: Suspension, now: float, line: Line | 
     if suspension.kind is NotNow.CLOSED:
         limit = f"ROBOTS_PLUS_MAX_PAUSE ({config.max_pause:g} s)"
         detail = f"{suspension.detail}, which is further off than {limit}. {_RAISE_IT}, to wait"
-        return Denial("delay_too_long", detail)
+        return Denial("delay_too_long", detail, f"hours {origin.terms.hours} in ROBOTS_PLUS_SITES")
     if suspension.kind is NotNow.STORE:
         detail = f"the store that holds the workers' turns is away for {suspension.waited:.0f} s"
         return Denial("unreachable", detail)

@@ -287,6 +287,16 @@ def test_nor_anything_after_them(either_sim, answer):
     assert len(other.paths) == 3
 
 
+def test_the_report_names_the_hours_that_dropped_a_request(sim):
+    set_clock(sim, "2027-01-10T12:00+00:00")
+    report = sim.folder / "report.html"
+    sim.crawl(
+        sim.site(RULES).urls(2), ROBOTS_PLUS_REPORT=str(report), **for_all(hours="22:00-06:00")
+    )
+    assert "hours 22:00-06:00 in ROBOTS_PLUS_SITES" in report.read_text()
+    assert "delay too long" not in report.read_text()
+
+
 def test_nor_a_redirect_of_another_sites_robots_txt(either_sim):
     set_clock(either_sim, "2027-01-10T12:00+00:00")
     closed = either_sim.site(RULES)
