@@ -72,6 +72,9 @@ class Config:
     waives_robots_txt: bool = False  # A crawl takes this from ROBOTSTXT_OBEY.
     download_timeout: float = 0  # A crawl takes this from DOWNLOAD_TIMEOUT.
     stock_pace: Callable[[Site], StockPace] | None = None  # Only a crawl has this.
+    # A crawl without a job takes these two from CLOSESPIDER_TIMEOUT and its NO_ITEM form.
+    closes_at: float = math.inf
+    longest_without_item: float = math.inf
     # No setting gives this. It is true at `scrapy shell` or `fetch`, where a person waits.
     interactive: bool = False
     # No setting gives this either. It is true in a client, and false in a crawl.

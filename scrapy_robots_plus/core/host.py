@@ -249,8 +249,7 @@ class Host:
         self.has_failed_before = was_failing
 
     def ensure_health(self) -> Health:
-        config = self._config
-        self.health = self.health or Health(config.max_pause, config.is_script, self.last_served[0])
+        self.health = self.health or Health(self._config, self.last_served[0])
         return self.health
 
     def health_changed(self, now: float) -> None:

@@ -8,8 +8,8 @@ import pytest
 
 from scrapy_robots_plus import RobotsDenied
 
-from ..lab import MIDDLEWARE, page
-from ..lab.answers import paced
+from ..lab import ADDON, MIDDLEWARE, Answer, page
+from ..lab.answers import RULES, down_until, paced
 from ..lab.random_crawls import GUESSES, NOT_NOWS, RandomCrawl, stays_down
 from ..lab.webs import ONE_WAIT
 
@@ -52,6 +52,20 @@ def test_nothing_is_dropped_on_a_guess(random_crawl):
         assert not isinstance(outcome, RobotsDenied)
         assert outcome == last or (last is None and isinstance(outcome, Exception))
         assert last in (200, 403) or len(one.sends) >= (1 if one.dont_retry else 3)
+
+
+@pytest.mark.parametrize("setup", [ADDON, MIDDLEWARE])
+@pytest.mark.parametrize("limit", ["CLOSESPIDER_TIMEOUT", "CLOSESPIDER_TIMEOUT_NO_ITEM"])
+@pytest.mark.parametrize(("seconds", "broken"), [(20, 40), (8, 12)])
+def test_nor_because_a_limit_closes_the_crawl_during_the_wait(sim, setup, limit, seconds, broken):
+    site = sim.site(RULES, {"/": page(), "*": Answer(status=500)})
+    crawl = sim.crawl([site.url(), *site.urls(broken)], setup, **{limit: seconds})
+    assert (crawl.reason, len(crawl.errors)) == ("finished", broken)
+
+
+def test_a_limit_that_is_far_off_leaves_the_time_for_an_outage(sim):
+    site = sim.site(RULES, {"/": page(), "*": down_until(sim, 100, answer=page())})
+    assert len(sim.crawl([site.url(), *site.urls(40)], CLOSESPIDER_TIMEOUT=400).pages) == 41
 
 
 @each_seed

@@ -9,6 +9,7 @@ import math
 import random
 from functools import partial
 
+from ...settings import Config
 from .attempts import LAST_FAILED, Attempt, Failure, History, Probe, Retry
 from .checks import CheckResult, RobotsChecks
 from .evidence import Evidence
@@ -17,7 +18,7 @@ from .pace import FIRST_WAIT_IN_A_BAN, LONGEST_DELAY, LONGEST_SILENCE, Backoff
 from .pages import MOST_FAILED_RUNS, FailedPages
 from .patience import SCRIPTS_SHORTEST_WAIT, SECONDS_PER_REQUEST, Patience
 from .probing import SAMPLE_SIZE, Probing
-from .rest import Rest
+from .rest import LONG_RESTS, Rest
 
 ENOUGH_FOR_A_JOB = 10  # After a guess, a job keeps a host's requests only if there are this many.
 LONE_GROWTH = 4  # A lone request has few sends, so the waits between them grow faster.
@@ -27,14 +28,14 @@ LONGEST_OWN_GAP = 5.0
 
 
 class Health:
-    def __init__(self, max_pause: float, is_script: bool, last_served_at: float) -> None:
+    def __init__(self, config: Config, last_served_at: float) -> None:
         self.pace = LearnedPace()
         self.probing: Probing | None = None
         self.checks = RobotsChecks()
         self.probe_wanted_at = -math.inf
-        self._is_script = is_script
+        self._is_script = config.is_script
         self._evidence, self._pages = Evidence(), FailedPages(last_served_at)
-        self._patience = Patience(max_pause, is_script)
+        self._patience = Patience(config)
         self._probe: Probe | None = None
         self._rest = Rest()
         self._has_retried_in_vain = False  # The retry that follows a recovery has failed.
@@ -112,6 +113,8 @@ class Health:
         """Begin a rest, if an unseen limiter could refuse this try and others too."""
         pages, rest = self._pages, self._rest
         if self._is_script or not pages.may_hide_a_limiter(history, self._evidence.shows_a_limiter):
+            return False
+        if self._patience.seconds_to_spare(now) < 2 * sum(LONG_RESTS):
             return False
         if not rest.begin_before_last_tries(pages.count, pages.served_count, self._started_at):
             return False
@@ -214,7 +217,7 @@ class Health:
             return False
         self._at_stake = at_stake = self._count_at_stake(waiting)
         if self.is_guessing:
-            seconds = self._patience.for_a_guess(at_stake)
+            seconds = self._patience.for_a_guess(at_stake, now)
         else:
             seconds = self._patience.for_not_now(
                 at_stake * seconds_each, probing.said_not_now_after or 0
@@ -310,8 +313,8 @@ class Health:
         if self._evidence.is_conclusive or attempt.failure is Failure.BAN:
             self._at_stake = self._count_at_stake(waiting)
             is_worth_a_sample = self._at_stake >= ENOUGH_FOR_A_JOB and not self._is_script
-            has_time_left = not attempt.is_a_guess or self._patience.allows_a_guess(self._at_stake)
-            if is_worth_a_sample or has_time_left:
+            has_time_left = self._patience.allows_a_guess(self._at_stake, now)
+            if is_worth_a_sample or has_time_left or not attempt.is_a_guess:
                 self.probing = Probing(now)
             else:
                 attempt.is_at_stake = False
@@ -383,7 +386,7 @@ class Health:
         seconds = min(
             1.5 * min(unserved_seconds, self._patience.last_wait + LONGEST_OWN_GAP), longest
         )
-        seconds = min(seconds, self._patience.for_a_guess(self._at_stake))
+        seconds = min(seconds, self._patience.for_a_guess(self._at_stake, now))
         self._rest.begin(now + seconds)
         self._patience.delayed(seconds)
 
@@ -402,7 +405,7 @@ class Health:
 
     def _drop_unpaid_pace(self, now: float) -> None:
         is_slowed = self.backoff and self.backoff.delay and not self.orders_requests
-        is_unpaid = self._patience.is_used_up and not self._has_earned_pace
+        is_unpaid = self._patience.is_used_up(now) and not self._has_earned_pace
         is_useless = self._pages.fail_only_once and not self.pace.is_shared
         if is_slowed and (is_unpaid or is_useless):
             self.pace.change(Backoff.forget_pace, now)

@@ -1,5 +1,7 @@
 """For how long a host whose pages fail is waited for."""
 
+from ...settings import Config
+
 SECONDS_PER_REQUEST, ONE_WAIT = 15.0, 120.0
 SECONDS_PER_REQUEST_IN_A_BACKLOG = 0.1
 REFUND_PER_PAGE = 0.1
@@ -13,14 +15,20 @@ class Patience:
     So a site with broken URLs costs about one wait in a whole crawl.
     """
 
-    def __init__(self, max_pause: float, is_script: bool) -> None:
-        self._max_pause, self._is_script = max_pause, is_script
+    def __init__(self, config: Config) -> None:
+        self._config = config
         self._unpaid = 0.0
         self.last_wait = self._longest_paid = 0.0
 
-    @property
-    def is_used_up(self) -> bool:
-        return self._unpaid >= ONE_WAIT
+    def seconds_to_spare(self, now: float) -> float:
+        """A crawl that a limit closes drops its requests, so guesses must end well before that.
+
+        This shrinks while the crawl waits, so guesses take half of the time that was left.
+        """
+        return min(self._config.closes_at - now, self._config.longest_without_item / 2)
+
+    def is_used_up(self, now: float) -> bool:
+        return self._unpaid >= min(ONE_WAIT, self.seconds_to_spare(now))
 
     def for_not_now(self, for_its_requests: float, spent_on_a_guess: float) -> float:
         """How long a host that says "not now" is waited for.
@@ -28,17 +36,18 @@ class Patience:
         A limiter's next window may be as long as the last, and is found up to twice as late.
         """
         seconds = max(ONE_WAIT, for_its_requests, 2 * self._longest_paid)
-        return min(spent_on_a_guess + seconds, self._max_pause)
+        return min(spent_on_a_guess + seconds, self._config.max_pause)
 
-    def for_a_guess(self, at_stake: int) -> float:
+    def for_a_guess(self, at_stake: int, now: float) -> float:
         for_few = min(max(SECONDS_PER_REQUEST * at_stake, 2 * self._longest_paid), ONE_WAIT)
         for_many = SECONDS_PER_REQUEST_IN_A_BACKLOG * at_stake
-        seconds = SCRIPTS_WAIT if self._is_script else max(for_few, for_many)
-        return max(min(seconds, self._max_pause) - self._unpaid, 0)
+        seconds = SCRIPTS_WAIT if self._config.is_script else max(for_few, for_many)
+        longest = min(self._config.max_pause, self.seconds_to_spare(now))
+        return max(min(seconds, longest) - self._unpaid, 0)
 
-    def allows_a_guess(self, at_stake: int) -> bool:
-        shortest = SCRIPTS_SHORTEST_WAIT if self._is_script else SHORTEST_WAIT
-        return self.for_a_guess(at_stake) >= shortest
+    def allows_a_guess(self, at_stake: int, now: float) -> bool:
+        shortest = SCRIPTS_SHORTEST_WAIT if self._config.is_script else SHORTEST_WAIT
+        return self.for_a_guess(at_stake, now) >= shortest
 
     def waited(self, seconds: float, on_a_guess: bool, was_time_up: bool) -> None:
         # If a sample ended the wait, its page may have worked all along. So cap what the wait

@@ -1,7 +1,9 @@
 """Scrapy's requests and responses in the core's terms."""
 
 import logging
+import math
 import re
+import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -37,12 +39,21 @@ request_states: WeakKeyDictionary[Request, RequestState] = WeakKeyDictionary()
 
 @hooks.once_per_crawl
 def config_of(crawler: Crawler) -> Config:
+    settings = crawler.settings
     return replace(
-        Config.from_settings(crawler.settings),
-        waives_robots_txt=not obeys_robots_txt(crawler.settings),
-        download_timeout=crawler.settings.getfloat("DOWNLOAD_TIMEOUT"),
-        stock_pace=lru_cache(maxsize=1024)(partial(_stock_pace, crawler.settings)),
+        Config.from_settings(settings),
+        waives_robots_txt=not obeys_robots_txt(settings),
+        download_timeout=settings.getfloat("DOWNLOAD_TIMEOUT"),
+        stock_pace=lru_cache(maxsize=1024)(partial(_stock_pace, settings)),
+        closes_at=time.monotonic() + _seconds_before_loss(settings, "CLOSESPIDER_TIMEOUT"),
+        longest_without_item=_seconds_before_loss(settings, "CLOSESPIDER_TIMEOUT_NO_ITEM"),
     )
+
+
+def _seconds_before_loss(settings: BaseSettings, limit: str) -> float:
+    """The time after which a limit closes the crawl, unless a job would keep its requests."""
+    has_a_job = settings["JOBDIR"] or settings.getbool("SCHEDULER_PERSIST")
+    return math.inf if has_a_job else settings.getfloat(limit) or math.inf
 
 
 def _stock_pace(settings: BaseSettings, site: Site) -> StockPace:
