@@ -125,7 +125,8 @@ def _plans(
             else:
                 plan.denied[decision.rule or str(decision.reason)] += 1
     for plan in plans.values():
-        plan.limits += filter(None, [pauses.get(plan.site)])
+        if pause := pauses.get(plan.site):
+            plan.limits.append(pause)
     if bad_lines:
         complain(f"entries that are left out: {bad_lines:,}. The first is on {first_problem}")
     return sorted(plans.values(), key=lambda plan: (-plan.seconds, -plan.urls)), bad_lines > 0
@@ -175,8 +176,8 @@ def _total(plans: list[Plan], config: Config) -> str:
     allowed, urls = sum(plan.allowed for plan in plans), sum(plan.urls for plan in plans)
     total = f"{allowed:,} of {urls:,} URLs are allowed. "
     if not (seconds := max(by_host.values())):
-        has_limits = any(plan.limits for plan in plans)
-        return total + f"No delay holds the crawl back{', but see its limits' * has_limits}."
+        caveat = ", but see its limits" if any(plan.limits for plan in plans) else ""
+        return total + f"No delay holds the crawl back{caveat}."
     total += f"The crawl takes at least {duration(seconds)}, plus the time that answers take."
     if any(plan.delay > config.max_delay and plan.allowed > 1 for plan in plans):
         total += "\nTo keep a crawl open for so long a delay, raise ROBOTS_PLUS_MAX_DELAY."

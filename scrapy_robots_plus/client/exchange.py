@@ -234,7 +234,7 @@ class Exchange(Generic[Response]):
 
     def check_before_writing(self) -> None:
         """A pause may have begun while the request waited for a connection."""
-        if self.state.is_held_up(self._core.runtime.now()):
+        if self.state.is_paused_or_closed(self._core.runtime.now()):
             raise _TooEarly
 
     # urllib3's own retries call these three methods for each try.

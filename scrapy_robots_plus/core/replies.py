@@ -163,7 +163,7 @@ class Replies:
     def pause(self, state: RequestState, failure: FetchFailure) -> dict[str, float]:
         """Begin the pause that an answer names, unless its headers have already begun it."""
         seconds = failure.retry_after or 0
-        if seconds <= state.pause_begun or not self._config.obey_crawl_delay:
+        if seconds <= state.paused_seconds or not self._config.obey_crawl_delay:
             return {}
         state.began_pause(seconds)
         return self.sharing.pause_for_page(state, seconds, failure.named_by)

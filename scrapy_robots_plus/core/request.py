@@ -41,7 +41,7 @@ class RequestState(InLine):
     has_started: bool = False
     size: int = 0  # The bytes of the answer that a budget has counted.
     status: int | None = None
-    pause_begun: float = 0  # The answer's headers have begun a pause of this many seconds.
+    paused_seconds: float = 0  # The answer's headers have begun a pause of this many seconds.
     # The turn also covers what the request loads, as for a page in a browser.
     loads_others: bool = False
 
@@ -60,7 +60,7 @@ class RequestState(InLine):
     def closure(self) -> Closure | None:
         return self.origin.closure
 
-    def is_held_up(self, now: float) -> bool:
+    def is_paused_or_closed(self, now: float) -> bool:
         """Whether a pause has begun, or the site's hours have ended, since the request's turn."""
         return now < self.pause.until or self.closure is not None
 
@@ -267,7 +267,7 @@ class RequestState(InLine):
         self.origin.host.started(self, now, proxy)
 
     def not_sent_after_all(self) -> None:
-        """Take back a start, since the request has waited in its download handler ever since."""
+        """Undo `started`, since the request was withdrawn before any byte of it was sent."""
         self.has_started = False
         if self.history:
             self.history.sends -= 1
@@ -279,11 +279,11 @@ class RequestState(InLine):
         self.delay = delay
 
     def began_pause(self, seconds: float) -> None:
-        self.pause_begun = seconds
+        self.paused_seconds = seconds
 
     def answered(self, status: int) -> None:
         if self.status:  # A script's `turn` block may report a second answer.
-            self.pause_begun = 0
+            self.paused_seconds = 0
         self.status = status
         self.origin.answered(self.started_at)
 

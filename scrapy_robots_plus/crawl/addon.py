@@ -25,7 +25,7 @@ class Addon:
         return cls(crawler)
 
     def update_settings(self, settings: BaseSettings) -> None:
-        if self._crawler and hooks.is_a_trial(self._crawler):
+        if self._crawler and hooks.is_debug_command(self._crawler):
             wiring.leave_stored_requests_alone(settings, self._crawler.spider)
         settings.set("ROBOTSTXT_OBEY", True, "addon")
         settings.set("SCHEDULER_PRIORITY_QUEUE", "scrapy_robots_plus.PoliteQueue", "addon")

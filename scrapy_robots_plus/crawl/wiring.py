@@ -97,7 +97,7 @@ def prepare(middleware: Any, crawler: Crawler, has_our_queue: bool) -> None:
         open_job(crawler, has_our_queue)
     Summary.of(crawler)
     # A trial would overwrite a crawl's report, and leave a run unsealed in its trail.
-    if config.report and not hooks.is_a_trial(crawler):
+    if config.report and not hooks.is_debug_command(crawler):
         from ..features.audit.paths import report_paths
         from ..features.audit.trail import Trail
 

@@ -35,7 +35,7 @@ class Rendering(spiders.Plain):
 
     def request(self, url, **arguments):
         if not self.has_devtools:  # as with Firefox and WebKit
-            guard.has_devtools = lambda browser: False
+            guard.has_devtools = lambda context: False
         methods = arguments.get("meta", {}).pop("methods", ())
         steps = [PageMethod(globals().get(name, name), *rest) for name, *rest in methods]
         request = super().request(url, **arguments)

@@ -39,14 +39,14 @@ class Cause(NamedTuple):
         return f"{printable(self.url)} {answer}{f' with {self.header}' if self.header else ''}"
 
 
-class Error(NamedTuple):
+class ErrorSnapshot(NamedTuple):
     """An exception without its traceback, which would keep requests and responses alive."""
 
     kind: type
     attributes: dict[str, object]
 
     @classmethod
-    def of(cls, error: BaseException) -> "Error":
+    def of(cls, error: BaseException) -> "ErrorSnapshot":
         return cls(type(error), vars(error))
 
 
@@ -58,7 +58,7 @@ class FetchFailure(NamedTuple):
     retry_after: float | None = None  # The seconds until the time that the answer named.
     named_by: Cause | None = None
     is_challenge: bool = False
-    error: Error | None = None
+    error: ErrorSnapshot | None = None
     unresolved: bool = False
     resolver_works: bool = False  # Other names resolved at that moment.
     is_bad_certificate: bool = False
@@ -69,7 +69,7 @@ class FetchFailure(NamedTuple):
     @classmethod
     def from_error(cls, error: BaseException, unresolved: bool = False) -> "FetchFailure":
         cause = printable(without_credentials(f"{type(error).__name__}: {error}"), 200)
-        return cls(cause.rstrip(":. "), error=Error.of(error), unresolved=unresolved)
+        return cls(cause.rstrip(":. "), error=ErrorSnapshot.of(error), unresolved=unresolved)
 
     @classmethod
     def from_answer(cls, url: str, status: int, headers: Headers, date: float) -> "FetchFailure":
@@ -83,7 +83,7 @@ class FetchFailure(NamedTuple):
     def from_cut_answer(
         cls, url: str, headers: Headers, date: float, longest: float
     ) -> "FetchFailure":
-        """An answer of an unknown status. It may be a page's, so its time counts only in part."""
+        """The status is unknown and may have been 200, so the named time is cut to `longest`."""
         failure, named = cls("an answer that broke off"), _named_time(503, headers, date)
         return failure.naming(min(named[0], longest), named[1], url) if named else failure
 

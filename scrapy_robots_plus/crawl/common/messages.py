@@ -81,13 +81,12 @@ def bypass_of(request: Request, site: Site, config: Config) -> str | None:
 
 
 def copy_for_scheduler(request: Request) -> Request:
-    """A copy that passes the duplicate filter, and gets its dont_filter back when it is checked."""
-    meta = {**request.meta, OWN_DONT_FILTER: request.dont_filter}
-    return request.replace(dont_filter=True, meta=meta)
+    let_past_filter_once(copy := request.copy())
+    return copy
 
 
 def let_past_filter_once(request: Request) -> None:
-    """As `copy_for_scheduler`, but for this very request and those that are made from it."""
+    """The request passes the duplicate filter, and gets its dont_filter back when it is checked."""
     request.meta.setdefault(OWN_DONT_FILTER, request.dont_filter)
     request.dont_filter = True
 

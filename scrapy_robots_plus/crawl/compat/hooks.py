@@ -190,7 +190,7 @@ def is_interactive(crawler: Crawler) -> bool:
     return bool(slot and not slot.close_if_idle) or start.__module__ == "scrapy.commands.fetch"
 
 
-def is_a_trial(crawler: Crawler) -> bool:
+def is_debug_command(crawler: Crawler) -> bool:
     """Whether this is `scrapy shell`, or a command that replaces start(): fetch, parse or check."""
     callers = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)}
     home_of_start = crawler.spidercls.start.__module__ or ""  # `exec` may give it no module.

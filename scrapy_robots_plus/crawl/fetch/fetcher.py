@@ -17,7 +17,7 @@ from twisted.python.failure import Failure
 from ...core.fetch import make_attempt
 from ...core.origin import Origin
 from ...core.rules.bodies import Reply
-from ...core.rules.failures import Error, FetchFailure
+from ...core.rules.failures import ErrorSnapshot, FetchFailure
 from ...core.rules.fetching import Attempt, HealthCheck, Outcome
 from ...core.rules.outages import LEAST_ATTEMPTS
 from ...robotstxt.text import printable
@@ -95,7 +95,7 @@ class Fetcher:
             raise Closing from None
         failure = FetchFailure.from_error(error)
         if type(error) is TimeoutError:  # Our own timer was ahead of the download handler's.
-            failure = failure._replace(error=Error.of(hooks.TIMEOUT_ERROR()))
+            failure = failure._replace(error=ErrorSnapshot.of(hooks.TIMEOUT_ERROR()))
         if isinstance(error, PutOff):
             is_paused = self._wakeups.now() < origin.host.gate.pauses.of_host.until
             if attempt.is_for_robots_txt and (origin.closure or is_paused):

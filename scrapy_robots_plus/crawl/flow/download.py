@@ -13,7 +13,7 @@ from ...core.origin import Origin
 from ...core.pacing.gate import Reservation
 from ...core.replies import Failed
 from ...core.request import QueueHead, RequestState
-from ...core.rules.failures import Error
+from ...core.rules.failures import ErrorSnapshot
 from ..common.history import HISTORY
 from ..common.messages import COUNTED, HOP
 from ..fetch.requests import Hop, live_hop_of
@@ -71,8 +71,10 @@ class Download:
     failed: Failed | None = None
     # The state under which the request was sent. `state` may be that of a handler's redirect.
     sent: RequestState | None = None
-    network_error: Error | None = None  # The request is denied since its host gave this error.
-    headers_with_a_time: Headers | None = None  # The answer's headers, if they have Retry-After.
+    network_error: ErrorSnapshot | None = (
+        None  # The request is denied since its host gave this error.
+    )
+    retry_after_headers: Headers | None = None  # The answer's headers, if they have Retry-After.
     hop: Hop | None = None  # This keeps a fetch's hop alive.
     free_tries: int = 0  # The meta key retry_times includes this many for now.
     is_counted: bool = False  # A budget has counted the request, under an earlier state or try.

@@ -43,14 +43,15 @@ class Outcomes:
         self._replies, self.retries, self._checks = replies, retries, checks
         self._sharing, self._resolver = replies.sharing, resolver
         self._knows_block_pages = replies.sharing.sites.config.is_refusal is not None
-        self._name_times_on_pages: WeakSet[Host] = WeakSet()  # Their Retry-After may mean nothing.
+        # These hosts' Retry-After may mean nothing.
+        self._send_retry_after_with_200: WeakSet[Host] = WeakSet()
         self._largest_body = crawler.settings.getint("DOWNLOAD_MAXSIZE") or sys.maxsize // 2
 
     def responded(self, download: Download, state: RequestState, response: Response) -> Response:
         """Returns the response, which has the status 503 if it is a block page."""
         request, status = download.request, response.status
-        if download.headers_with_a_time and status == 200:
-            self._name_times_on_pages.add(state.origin.host)
+        if download.retry_after_headers and status == 200:
+            self._send_retry_after_with_200.add(state.origin.host)
         if state.origin.budget:
             state.received(size_of(response))
         is_block_page = self._knows_block_pages and self._is_block_page(request, response)
@@ -80,7 +81,7 @@ class Outcomes:
             self._rows.count_fetched(state.origin.site)
         return self._report(state, failed, was_failing) if failed or was_failing else None
 
-    def named_a_time(self, state: RequestState, failure: FetchFailure) -> None:
+    def pause_from_headers(self, state: RequestState, failure: FetchFailure) -> None:
         """An answer's headers have come, and its response may come much later, or never."""
         self._report_pauses(state, self._replies.pause(state, failure))
 
@@ -89,15 +90,18 @@ class Outcomes:
         if response is not None:
             headers, date = plain_headers(response.headers), self._sharing.clock.date()
             answer = FetchFailure.from_answer(state.url, response.status, headers, date)
-            self.named_a_time(state, answer)
+            self.pause_from_headers(state, answer)
 
     def failed(self, download: Download, state: RequestState, error: Exception) -> None:
-        if download.headers_with_a_time and state.origin.host not in self._name_times_on_pages:
-            headers, date = plain_headers(download.headers_with_a_time), self._sharing.clock.date()
+        if (
+            download.retry_after_headers
+            and state.origin.host not in self._send_retry_after_with_200
+        ):
+            headers, date = plain_headers(download.retry_after_headers), self._sharing.clock.date()
             # Such a pause is a guess, so even several must not get the host's requests denied.
             longest = min(LONGEST_FOR_HOST, self._sharing.sites.config.max_pause / MOST_SENDS)
             answer = FetchFailure.from_cut_answer(state.url, headers, date, longest)
-            self.named_a_time(state, answer)
+            self.pause_from_headers(state, answer)
         sent = self.retries.describe(download, error)
         failed = self._replies.failed(state, sent, FetchFailure.from_error(error))
         download.failed = self._report(state, failed, was_failing=False)

@@ -76,7 +76,7 @@ class Send:
     def note_headers(self, headers: Headers, request: Request) -> None:
         """The body may never arrive, and Scrapy's error would then not have the headers."""
         if b"Retry-After" in headers and (download := self._capacity.downloads.get(request)):
-            download.headers_with_a_time = headers
+            download.retry_after_headers = headers
 
     async def _wait_and_pass(
         self, download: Download, state: RequestState, pass_slot: hooks.Send, own_delay: float

@@ -5,7 +5,7 @@ from typing import Any
 from scrapy import Request
 from twisted.python.failure import Failure
 
-from ...core.rules.failures import Error
+from ...core.rules.failures import ErrorSnapshot
 from ..common.history import store_history
 from ..common.messages import COUNTED, PAUSED_PATHS
 from ..reports.denials import RobotsDenied, denial_class_for
@@ -60,7 +60,7 @@ class Settle:
             store_history(state.history, retry, self._capacity.wakeups)
 
 
-def _with_network_error(result: Any, network_error: Error) -> Any:
+def _with_network_error(result: Any, network_error: ErrorSnapshot) -> Any:
     """The class is added only after the middlewares, since they would retry such an error."""
     if not (isinstance(result, Failure) and isinstance(result.value, RobotsDenied)):
         return result

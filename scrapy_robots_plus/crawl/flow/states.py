@@ -9,7 +9,7 @@ from scrapy.exceptions import IgnoreRequest
 
 from ...core.pacing.answers import NotNow
 from ...core.request import FetchState, RequestState, fetch_needs_turn
-from ...core.rules.failures import Error
+from ...core.rules.failures import ErrorSnapshot
 from ...core.rules.outages import Outage
 from ...core.rules.rules import Denial, exclusion
 from ...core.sharing import Sharing
@@ -148,7 +148,7 @@ class States:
         return download.state
 
 
-def _network_error_of(outage: Outage | None) -> Error | None:
+def _network_error_of(outage: Outage | None) -> ErrorSnapshot | None:
     error = outage.last.error if outage and outage.last else None
     # A middleware's own download may have ended a fetch with a denial that is such an error too.
     if error is None or issubclass(error.kind, IgnoreRequest):

@@ -74,7 +74,7 @@ class Guard:
             if "playwright" in download.result().flags and render.page is None:
                 problem = f"scrapy-playwright did not call its {CALLBACK}"
                 seams.stop(self._crawler, seams.HookError(self._crawler, problem))
-            if render.page and _is_watched_whole(render.page.context):
+            if render.page and has_devtools(render.page.context):
                 _accept_address(request, download.result().url)
             return _with_robots_headers(download.result(), render)
         finally:
@@ -89,7 +89,7 @@ class Guard:
     ) -> None:
         is_new = page not in self._renders
         render.page, render.has_navigated, self._renders[page] = page, False, render
-        render.is_page_its_own = request.meta.get(PAGE) is not page
+        render.opened_its_page = request.meta.get(PAGE) is not page
         self._permits.without_page.discard(render.state)
         self._latest = self._latest if render.is_exempt else render
         self._page_loop = asyncio.get_running_loop()
@@ -108,7 +108,7 @@ class Guard:
 
     async def _watch_requests(self, render: Render) -> None:
         page, browser = render.page, render.page.context.browser
-        if _is_watched_whole(page.context):
+        if has_devtools(page.context):
             if browser not in self._browsers:
                 self._browsers[browser] = asyncio.ensure_future(self._connect(browser))
             await (await asyncio.shield(self._browsers[browser])).watch(render)
@@ -131,7 +131,7 @@ class Guard:
     async def _watch_pop_ups(self, context: Any) -> None:
         await context.add_init_script(WITHOUT_UNSEEN_REQUESTS)
         await context.route_web_socket(ANY_URL, partial(self._socket_opened, None))
-        if not _is_watched_whole(context):
+        if not has_devtools(context):
             await context.route("**", partial(self._routed, None))
 
     async def _routed(self, page: Any, route: Any) -> None:
@@ -183,9 +183,9 @@ class Guard:
         await self._close(render.page)
 
     def _close_page_of_retry(self, request: Request) -> None:
-        """A retry must not keep its page from other sites while it waits for its own."""
+        """Close the page of a retry whose host is suspended, so that other sites can open one."""
         render = self._renders.get(request.meta.get(PAGE))
-        if not (render and render.is_page_its_own and render.state):
+        if not (render and render.opened_its_page and render.state):
             return
         is_a_retry = "retry_times" in request.meta and request.url == render.request.url
         if is_a_retry and render.state.suspension(time.monotonic()):
@@ -219,8 +219,9 @@ def _accept_address(request: Request, url: str) -> None:
 def _with_robots_headers(response: Response, render: Render) -> Response:
     """scrapy-playwright gives the last page's body with the first page's headers."""
     headers = render.headers.get(response.url.partition("#")[0])
-    for name in HEADERS if headers else ():
-        response.headers.pop(name, None)
+    if headers:
+        for name in HEADERS:
+            response.headers.pop(name, None)
     # If the URL is unknown, the latest answer is only likely to be the page's, so both count.
     for name, value in headers or next(reversed(render.headers.values()), ()):
         if name.lower() in HEADERS and value.encode() not in response.headers.getlist(name):
@@ -228,9 +229,5 @@ def _with_robots_headers(response: Response, render: Render) -> Response:
     return response
 
 
-def _is_watched_whole(context: Any) -> bool:
-    return bool(context.browser and has_devtools(context.browser))
-
-
-def has_devtools(browser: Any) -> bool:
-    return bool(browser.browser_type.name == "chromium")
+def has_devtools(context: Any) -> bool:
+    return bool(context.browser and context.browser.browser_type.name == "chromium")

@@ -149,11 +149,12 @@ class Permits:
 
     def _has_lost_its_turn(self, render: Render, state: RequestState) -> bool:
         """While a request waits for a page, a pause may begin, or another page need its turn."""
-        may_have_waited = render.is_page_its_own and not render.ending.done()
-        return may_have_waited and (state.is_held_up(self._wakeups.now()) or not state.in_flight)
+        may_have_waited = render.opened_its_page and not render.ending.done()
+        must_wait = state.is_paused_or_closed(self._wakeups.now()) or not state.in_flight
+        return may_have_waited and must_wait
 
     def _free_turn(self, host: Host) -> None:
-        """The request that has the turn may be waiting for the very page that now needs it."""
+        """Avoid a deadlock: the turn's holder may wait for this navigation's page to close."""
         turn = host.gate.turn
         has_no_page = turn in self.without_page and turn.in_flight
         if has_no_page and self._wakeups.now() >= turn.started_at + SECONDS_TO_OPEN_A_PAGE:
@@ -237,7 +238,7 @@ class Permits:
             # Scrapy gets this answer only after the page methods, which may take long or click on.
             has_methods = render.request.meta.get("playwright_page_methods")
             if has_methods and not (answer.is_challenge or render.turns):
-                self._outcomes.named_a_time(render.state, answer)
+                self._outcomes.pause_from_headers(render.state, answer)
 
     def _refuse(
         self, render: Render, state: RequestState, asked: Asked, answer: Denial | Wait

@@ -42,7 +42,7 @@ class Render:
     # This future gets a redirect or an error if a navigation ends the download early.
     ending: "asyncio.Future[Response]"
     page: Any = None
-    is_page_its_own: bool = False  # False if the request came with a page that a callback kept.
+    opened_its_page: bool = False  # False if the request came with a page that a callback kept.
     has_navigated: bool = False
     is_in_first_navigation: bool = True  # The first navigation includes its redirects.
     looked_up: set[Site] = field(default_factory=set)

@@ -119,11 +119,11 @@ class RedisQueue:
             return bool(self.connection.client.sismember(key, fingerprint))
 
     def push(
-        self, name: bytes, rank: int, data: bytes, seen: Seen | None, id: tuple[bytes, int]
+        self, name: bytes, rank: int, data: bytes, seen: Seen | None, push_id: tuple[bytes, int]
     ) -> Pushed:
         """Queue a request and note it as `seen` in one step, unless another worker was first.
 
-        `id` is the worker and its serial number for this push.
+        `push_id` is the worker and its serial number for this push.
         """
         client, arguments = self.connection.client, (_head(name, rank), data)
         if seen and not self._checks_slots:
@@ -138,7 +138,7 @@ class RedisQueue:
                 if "slot" not in str(error).lower():
                     raise
                 self._checks_slots = True
-        is_new, queued, head = self._run(scripts.PUSH, *arguments, *id)
+        is_new, queued, head = self._run(scripts.PUSH, *arguments, *push_id)
         with as_store_error():
             if seen and not client.sadd(*seen):
                 client.zrem(self.keys["requests"], head + data)
