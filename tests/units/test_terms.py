@@ -153,3 +153,13 @@ def test_a_pruned_file_that_keeps_growing_is_taken_up_within_five_seconds(tmp_pa
         terms.reload_if_edited(step / 2)
     assert is_forbidden(terms, "new")
     assert is_forbidden(terms, "old0") == (not is_renamed)
+
+
+@pytest.mark.parametrize("start", ['["www.shop.test"]\n', '["shop.test"]\ndelay = 1\n'])
+def test_a_file_that_is_read_within_an_entry_lifts_no_term(tmp_path, start):
+    (path := tmp_path / "sites.toml").write_text(forbidding("www.shop"))
+    terms = Config.from_settings({"ROBOTS_PLUS_SITES": str(path)}).sites
+    for step in range(10):
+        path.write_text(start + " " * step)
+        terms.reload_if_edited(step / 2)
+        assert is_forbidden(terms, "www.shop")

@@ -54,15 +54,15 @@ class SiteTerms:
             self._loaded = self._latest = _version_of(self.path)
             self._changed_at = self._polled_at = -math.inf
             self._unread_since, self._was_renamed = math.inf, False
-            self.table = _table_of(self.path, _content_of(self.path))
+            self.table = self._whole_table = _table_of(self.path, _content_of(self.path))
         else:
             raise TermsError("it must be a dict, or the path of a TOML file")
 
     def of(self, site: Site) -> Terms:
-        if not (entries := dict(self.table.entries_for(site))):
+        if not (entries := list(self.table.entries_for(site))):
             return NO_TERMS
         self.used.update(entries)
-        return reduce(Terms.refined_by, entries.values())
+        return reduce(Terms.refined_by, (terms for _, terms in entries))
 
     def is_unwatched(self, now: float) -> bool:
         """Whether nobody has looked at the file lately, as in a script that was busy or idle."""
@@ -72,7 +72,7 @@ class SiteTerms:
         """Whether the terms are new. It may block, and another thread may use them meanwhile.
 
         A file is loaded once it has settled. One that keeps changing may be half written, so it
-        only adds and replaces entries until then.
+        only adds to the terms of the last whole file until then.
         """
         assert self.path
         if (version := _version_of(self.path)) != self._latest:
@@ -109,11 +109,11 @@ class SiteTerms:
         is_whole = may_be_whole and _version_of(path) == self._latest
         table = _table_of(path, content)
         if not is_whole:
-            table.fill_from(self.table)
+            table.put_on_top_of(self._whole_table)
         elif self.table and not table:
             raise TermsError(f'{path} has become empty. To end all terms, write ["*"] in it')
         else:
-            self._loaded = self._latest
+            self._loaded, self._whole_table = self._latest, table
         self.table = table
 
 

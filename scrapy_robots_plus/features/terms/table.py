@@ -30,9 +30,10 @@ class TermsTable:
     def __bool__(self) -> bool:
         return bool(self._entries)
 
-    def fill_from(self, earlier: "TermsTable") -> None:
-        """Keep an earlier table's entries for the sites that this one lacks."""
-        self._entries = earlier._entries | self._entries
+    def put_on_top_of(self, earlier: "TermsTable") -> None:
+        """Keep an earlier table's entries, which those of this one then refine."""
+        for index, entries in earlier._entries.items():
+            self._entries[index][:0] = entries
 
     def entries_for(self, site: Site) -> Iterator[tuple[str, Terms]]:
         """Yield a site's entries, from the least specific to the most."""
