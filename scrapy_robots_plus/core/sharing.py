@@ -327,6 +327,8 @@ class Sharing:
             change(document, now)
             if self.sites.config.pace_by == "domain":
                 host_documents.mark_as_domain(document, now)
+            else:  # This news is of one host, so no `forget` of a subdomain may clear it.
+                document.pop("is_domain", None)
 
         def announce(key: str, store: Store) -> None:
             store.update(key, change_and_mark)

@@ -131,6 +131,7 @@ def test_forgetting_a_subdomain_clears_its_domain_only_if_they_share_a_pace(
     sim, capsys, pace_by, is_cleared
 ):
     site = sim.site(RULES, {"*": Answer(status=429, headers={"Retry-After": 9000})})
+    sim.crawl([sim.site(RULES, host=f"blog.{site.host}").url()], ROBOTS_PLUS_PACE_BY="domain")
     sim.crawl([site.url()], ROBOTS_PLUS_PACE_BY=pace_by)
     assert main(["forget", f"blog.{site.host}"]) == main(["status"]) == 0
     assert ("No pause or learned delay" in capsys.readouterr().out) == is_cleared
