@@ -63,9 +63,19 @@ def test_nor_because_a_limit_closes_the_crawl_during_the_wait(sim, setup, limit,
     assert (crawl.reason, len(crawl.errors)) == ("finished", broken)
 
 
-def test_a_limit_that_is_far_off_leaves_the_time_for_an_outage(sim):
-    site = sim.site(RULES, {"/": page(), "*": down_until(sim, 100, answer=page())})
-    assert len(sim.crawl([site.url(), *site.urls(40)], CLOSESPIDER_TIMEOUT=400).pages) == 41
+def test_nor_during_a_sample_of_slow_errors(sim):
+    site = sim.site(RULES, {"/": page(), "*": Answer(status=500, after=2)})
+    settings = {"CLOSESPIDER_TIMEOUT": 100, "SCHEDULER_PERSIST": True}  # No scheduler heeds that.
+    assert len(sim.crawl([site.url(), *site.urls(30)], **settings).errors) == 30
+
+
+@pytest.mark.parametrize(
+    "limit", [{"CLOSESPIDER_TIMEOUT": 160}, {"CLOSESPIDER_TIMEOUT_NO_ITEM": 60}]
+)
+def test_a_limit_that_is_further_off_leaves_the_time_for_an_outage(sim, limit):
+    site = sim.site(RULES, {"/": page(), "*": down_until(sim, 40, answer=page())})
+    crawl = sim.crawl([site.url(), *site.urls(40)], spider={"yields_urls": True}, **limit)
+    assert len(crawl.pages) == 41
 
 
 @each_seed

@@ -16,7 +16,7 @@ from .evidence import Evidence
 from .learned_pace import LearnedPace
 from .pace import FIRST_WAIT_IN_A_BAN, LONGEST_DELAY, LONGEST_SILENCE, Backoff
 from .pages import MOST_FAILED_RUNS, FailedPages
-from .patience import SCRIPTS_SHORTEST_WAIT, SECONDS_PER_REQUEST, Patience
+from .patience import ONE_WAIT, SCRIPTS_SHORTEST_WAIT, SECONDS_PER_REQUEST, Patience
 from .probing import SAMPLE_SIZE, Probing
 from .rest import LONG_RESTS, Rest
 
@@ -114,7 +114,7 @@ class Health:
         pages, rest = self._pages, self._rest
         if self._is_script or not pages.may_hide_a_limiter(history, self._evidence.shows_a_limiter):
             return False
-        if self._patience.seconds_to_spare(now) < 2 * sum(LONG_RESTS):
+        if not self._patience.has_time_for(sum(LONG_RESTS), now):
             return False
         if not rest.begin_before_last_tries(pages.count, pages.served_count, self._started_at):
             return False
@@ -233,7 +233,9 @@ class Health:
         elif probing.is_time_up and in_flight:
             probing.is_overdue = was_overdue
         elif probing.is_time_up and not probing.is_sampling:
-            size = SAMPLE_SIZE if self.checks.result is CheckResult.SERVED else 1
+            # A sample goes one request at a time, which a crawl near its limit cannot afford.
+            is_affordable = not self.is_guessing or self._patience.has_time_for(ONE_WAIT, now)
+            size = SAMPLE_SIZE if self.checks.result is CheckResult.SERVED and is_affordable else 1
             probing.sample_or_end(waiting, len(self._failed_in_a_row), size)
         return False
 

@@ -6,6 +6,7 @@ SECONDS_PER_REQUEST, ONE_WAIT = 15.0, 120.0
 SECONDS_PER_REQUEST_IN_A_BACKLOG = 0.1
 REFUND_PER_PAGE = 0.1
 SHORTEST_WAIT = 5.0
+SHARE_OF_TIME_WITHOUT_ITEM = 0.8
 SCRIPTS_WAIT, SCRIPTS_SHORTEST_WAIT = 2.0, 1.0
 
 
@@ -20,15 +21,19 @@ class Patience:
         self._unpaid = 0.0
         self.last_wait = self._longest_paid = 0.0
 
-    def seconds_to_spare(self, now: float) -> float:
+    def _seconds_to_spare(self, now: float) -> float:
         """A crawl that a limit closes drops its requests, so guesses must end well before that.
 
         This shrinks while the crawl waits, so guesses take half of the time that was left.
         """
-        return min(self._config.closes_at - now, self._config.longest_without_item / 2)
+        without_item = SHARE_OF_TIME_WITHOUT_ITEM * self._config.longest_without_item
+        return min(self._config.closes_at - now, without_item)
+
+    def has_time_for(self, seconds: float, now: float) -> bool:
+        return self._unpaid + seconds <= self._seconds_to_spare(now)
 
     def is_used_up(self, now: float) -> bool:
-        return self._unpaid >= min(ONE_WAIT, self.seconds_to_spare(now))
+        return self._unpaid >= min(ONE_WAIT, self._seconds_to_spare(now))
 
     def for_not_now(self, for_its_requests: float, spent_on_a_guess: float) -> float:
         """How long a host that says "not now" is waited for.
@@ -42,7 +47,7 @@ class Patience:
         for_few = min(max(SECONDS_PER_REQUEST * at_stake, 2 * self._longest_paid), ONE_WAIT)
         for_many = SECONDS_PER_REQUEST_IN_A_BACKLOG * at_stake
         seconds = SCRIPTS_WAIT if self._config.is_script else max(for_few, for_many)
-        longest = min(self._config.max_pause, self.seconds_to_spare(now))
+        longest = min(self._config.max_pause, self._seconds_to_spare(now))
         return max(min(seconds, longest) - self._unpaid, 0)
 
     def allows_a_guess(self, at_stake: int, now: float) -> bool:

@@ -20,7 +20,7 @@ from scrapy.settings import BaseSettings
 from ...core.request import RequestState
 from ...core.rules.bodies import Reply, bounded_reply, decoded
 from ...core.rules.headers import by_name
-from ...settings import Config, StockPace, obeys_robots_txt
+from ...settings import Config, StockPace, obeys_robots_txt, uses_scrapy_redis
 from ...urls import Site, site_of
 from ..compat import hooks
 
@@ -52,8 +52,10 @@ def config_of(crawler: Crawler) -> Config:
 
 def _seconds_before_loss(settings: BaseSettings, limit: str) -> float:
     """The time after which a limit closes the crawl, unless a job would keep its requests."""
-    has_a_job = settings["JOBDIR"] or settings.getbool("SCHEDULER_PERSIST")
-    return math.inf if has_a_job else settings.getfloat(limit) or math.inf
+    is_kept_in_redis = uses_scrapy_redis(settings) and settings.getbool("SCHEDULER_PERSIST")
+    return (
+        math.inf if settings["JOBDIR"] or is_kept_in_redis else settings.getfloat(limit) or math.inf
+    )
 
 
 def _stock_pace(settings: BaseSettings, site: Site) -> StockPace:
