@@ -295,3 +295,12 @@ def test_a_start_request_that_is_sent_back_is_not_taken_for_its_own_copy(sim):
 def test_a_job_keeps_no_request_whose_scheme_has_no_handler(sim):
     crawl = sim.crawl(["ftp://files.test/a"], JOBDIR=str(sim.folder / "job"))
     assert (crawl.reason, len(crawl.errors)) == ("finished", 1)
+
+
+def test_a_stop_does_not_claim_to_keep_requests_that_cannot_be_pickled(sim):
+    kept, *others = sim.site(paced(10)).urls(4)
+    requests = [{"url": url, "meta": {"loader": lambda: None}} for url in others]
+    crawl = sim.start([*requests, kept], JOBDIR=str(sim.folder / "job"))
+    sim.run(5)
+    crawl.interrupt()
+    assert "3 requests were not sent. Of those, 2 cannot be pickled and are lost" in sim.log

@@ -178,6 +178,11 @@ def count_scheduled(crawler: Crawler) -> int:
     return 0
 
 
+def count_in_memory(crawler: Crawler) -> int:
+    """With JOBDIR, these are the scheduled requests that could not be pickled."""
+    return len(getattr(scheduler_of(engine_of(crawler)), "mqs", ()))
+
+
 def is_persistent(crawler: Crawler) -> bool:
     """Whether the scheduler keeps its requests: under JOBDIR, or with SCHEDULER_PERSIST."""
     scheduler = scheduler_of(engine_of(crawler))

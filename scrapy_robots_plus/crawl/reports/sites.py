@@ -228,6 +228,11 @@ class SiteRows(hooks.OnePerCrawl):
         end = "A job would have kept them: set JOBDIR (with scrapy-redis, SCHEDULER_PERSIST)"
         if hooks.is_persistent(self._crawler):
             end = "They stay in the job, so start it again to fetch them"
+            if lost := hooks.count_in_memory(self._crawler):
+                end = (
+                    f"Of those, {lost} cannot be pickled and are lost, and any others stay in the "
+                    "job. Keep responses, loaders and lambdas out of requests"
+                )
         queued = self.queued()
         most = self._rows(set(heapq.nlargest(SITES_SHOWN, queued, key=queued.__getitem__)), queued)
         named = ", ".join(
