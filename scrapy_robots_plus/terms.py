@@ -48,6 +48,10 @@ class Terms:
             max_bytes=_smaller(self.max_bytes, specific.max_bytes),
         )
 
+    def without_waivers(self) -> "Terms":
+        waivers: dict[str, Any] = dict.fromkeys(("allow", "delay", "if_unreachable", "licensed"))
+        return replace(self, min_delay=self.own_delay, **waivers)
+
     def stated(self) -> dict[str, Any]:
         values = ((one.name, getattr(self, one.name), one.default) for one in fields(self))
         return {name: value for name, value, default in values if value != default}

@@ -163,3 +163,12 @@ def test_a_file_that_is_read_within_an_entry_lifts_no_term(tmp_path, start):
         path.write_text(start + " " * step)
         terms.reload_if_edited(step / 2)
         assert is_forbidden(terms, "www.shop")
+
+
+def test_a_waiver_ends_although_the_file_keeps_changing(tmp_path):
+    (path := tmp_path / "sites.toml").write_text('["shop.test"]\nallow = ["/no"]\ndelay = 3\n')
+    terms = Config.from_settings({"ROBOTS_PLUS_SITES": str(path)}).sites
+    for step in range(10):
+        path.write_text(forbidding(*(f"s{number}" for number in range(step))))
+        terms.reload_if_edited(step / 2)
+    assert terms.of(site_of("http://shop.test")).stated() == {"min_delay": 3}

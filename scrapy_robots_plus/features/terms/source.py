@@ -72,7 +72,7 @@ class SiteTerms:
         """Whether the terms are new. It may block, and another thread may use them meanwhile.
 
         A file is loaded once it has settled. One that keeps changing may be half written, so it
-        only adds to the terms of the last whole file until then.
+        lifts none of the last whole file's restrictions until then.
         """
         assert self.path
         if (version := _version_of(self.path)) != self._latest:

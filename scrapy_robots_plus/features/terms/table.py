@@ -31,9 +31,9 @@ class TermsTable:
         return bool(self._entries)
 
     def put_on_top_of(self, earlier: "TermsTable") -> None:
-        """Keep an earlier table's entries, which those of this one then refine."""
+        """Keep an earlier table's restrictions, which this one's entries then refine."""
         for index, entries in earlier._entries.items():
-            self._entries[index][:0] = entries
+            self._entries[index][:0] = [(key, terms.without_waivers()) for key, terms in entries]
 
     def entries_for(self, site: Site) -> Iterator[tuple[str, Terms]]:
         """Yield a site's entries, from the least specific to the most."""
