@@ -5,12 +5,13 @@ from enum import IntEnum
 
 import pytest
 from scrapy import squeues
+from scrapy.core.scheduler import Scheduler
 from scrapy.dupefilters import RFPDupeFilter
 
 from scrapy_robots_plus.crawl.wiring import dispatcher_of
 
 from ..crawls.common import since_2_20
-from ..lab import Answer, links, page
+from ..lab import MIDDLEWARE, Answer, links, page
 from ..lab.answers import RULES, paced, pause
 from ..lab.simulation import Simulated
 
@@ -304,3 +305,22 @@ def test_a_stop_does_not_claim_to_keep_requests_that_cannot_be_pickled(sim):
     sim.run(5)
     crawl.interrupt()
     assert "3 requests were not sent. Of those, 2 cannot be pickled and are lost" in sim.log
+
+
+def test_a_scheduler_without_a_queue_in_memory_saves_its_job(sim):
+    class OnlyOnDisk(Scheduler):
+        def _mq(self):
+            return None
+
+        def __len__(self):
+            return len(self.dqs)
+
+        def next_request(self):
+            return self._dqpop()
+
+    site, settings = sim.site(paced(10)), {"JOBDIR": str(sim.folder / "job")}
+    crawl = sim.start(site.urls(5), MIDDLEWARE, SCHEDULER=OnlyOnDisk, **settings)
+    sim.run(5)
+    crawl.interrupt()
+    sim.crawl([], MIDDLEWARE, SCHEDULER=OnlyOnDisk, **settings)
+    assert len(site.paths) == 5

@@ -180,7 +180,7 @@ def count_scheduled(crawler: Crawler) -> int:
 
 def count_in_memory(crawler: Crawler) -> int:
     """With JOBDIR, these are the scheduled requests that could not be pickled."""
-    return len(getattr(scheduler_of(engine_of(crawler)), "mqs", ()))
+    return len(getattr(scheduler_of(engine_of(crawler)), "mqs", None) or ())
 
 
 def is_persistent(crawler: Crawler) -> bool:
