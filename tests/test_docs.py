@@ -29,6 +29,8 @@ NO_SETTINGS = {
     "interactive",
     "waives_robots_txt",
     "download_timeout",
+    "closes_at",
+    "longest_without_item",
     "stock_pace",
     "is_cache_ttl_set",
     "is_script",

@@ -63,6 +63,14 @@ def test_nor_because_a_limit_closes_the_crawl_during_the_wait(sim, setup, limit,
     assert (crawl.reason, len(crawl.errors)) == ("finished", broken)
 
 
+def test_nor_because_no_item_came_while_sound_pages_waited_behind_broken_ones(sim):
+    sound = {f"/sound{number}": page() for number in range(10)}
+    site = sim.site(RULES, {"/": page(), **sound, "*": Answer(status=500, after=2)})
+    urls = [site.url(), *site.urls(60), *site.urls(10, "/sound"), *site.urls(5, "/last")]
+    settings = {"CLOSESPIDER_TIMEOUT_NO_ITEM": 100, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
+    assert len(sim.crawl(urls, spider={"yields_urls": True}, **settings).pages) == 11
+
+
 def test_nor_during_a_sample_of_slow_errors(sim):
     site = sim.site(RULES, {"/": page(), "*": Answer(status=500, after=2)})
     settings = {"CLOSESPIDER_TIMEOUT": 100, "SCHEDULER_PERSIST": True}  # No scheduler heeds that.

@@ -16,7 +16,7 @@ from .evidence import Evidence
 from .learned_pace import LearnedPace
 from .pace import FIRST_WAIT_IN_A_BAN, LONGEST_DELAY, LONGEST_SILENCE, Backoff
 from .pages import MOST_FAILED_RUNS, FailedPages
-from .patience import ONE_WAIT, SCRIPTS_SHORTEST_WAIT, SECONDS_PER_REQUEST, Patience
+from .patience import SCRIPTS_SHORTEST_WAIT, SECONDS_PER_REQUEST, Patience
 from .probing import SAMPLE_SIZE, Probing
 from .rest import LONG_RESTS, Rest
 
@@ -233,8 +233,7 @@ class Health:
         elif probing.is_time_up and in_flight:
             probing.is_overdue = was_overdue
         elif probing.is_time_up and not probing.is_sampling:
-            # A sample goes one request at a time, which a crawl near its limit cannot afford.
-            is_affordable = not self.is_guessing or self._patience.has_time_for(ONE_WAIT, now)
+            is_affordable = not self.is_guessing or self._patience.has_time_for_a_sample(now)
             size = SAMPLE_SIZE if self.checks.result is CheckResult.SERVED and is_affordable else 1
             probing.sample_or_end(waiting, len(self._failed_in_a_row), size)
         return False

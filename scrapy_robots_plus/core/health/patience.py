@@ -29,6 +29,10 @@ class Patience:
         without_item = SHARE_OF_TIME_WITHOUT_ITEM * self._config.longest_without_item
         return min(self._config.closes_at - now, without_item)
 
+    def has_time_for_a_sample(self, now: float) -> bool:
+        """A sample goes one request at a time, which a crawl near its end cannot afford."""
+        return now + ONE_WAIT <= self._config.closes_at
+
     def has_time_for(self, seconds: float, now: float) -> bool:
         return self._unpaid + seconds <= self._seconds_to_spare(now)
 
