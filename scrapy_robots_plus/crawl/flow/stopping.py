@@ -6,7 +6,8 @@ from typing import Any
 
 from scrapy.crawler import Crawler
 
-from ..common.messages import HOP, copy_for_scheduler, request_states
+from ..common.messages import HOP, copy_for_scheduler, is_safe_to_repeat, request_states
+from ..common.pages import as_current
 from ..common.wakeups import Closing
 from ..compat import hooks, patches
 from .capacity import Capacity
@@ -61,10 +62,10 @@ class Stopping:
         page = _page_of(cut_short)
         if page not in hooks.in_progress(self._engine) or page in self.scraping.queued_again:
             return
-        has_no_effect = page.method == "GET" and not page.meta.get("dont_retry")
-        if has_no_effect and hooks.is_persistent(self._crawler):
+        if cut_short.media and is_safe_to_repeat(page) and hooks.is_persistent(self._crawler):
             self.scraping.queued_again.add(page)
-            self._engine.crawl(copy_for_scheduler(page))
+            with as_current(cut_short.media.page):
+                self._engine.crawl(copy_for_scheduler(page))
 
     def keep_page_if_its_hours_are_over(self, cut_short: Download) -> None:
         """Keep a page whose site has closed.

@@ -1,9 +1,8 @@
 """A job's ledger, which commits the job's file as it goes."""
 
-import os
 import sqlite3
-from contextlib import suppress
-from typing import IO, Any
+from contextlib import nullcontext, suppress
+from typing import Any
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -14,6 +13,8 @@ from ...crawl.queue.site_queue import SiteQueue
 from . import patches
 from .job import Job
 from .ledger import Ledger
+from .seen_file import SeenFile
+from .unpicklable import Unpicklable
 
 COMMIT_SECONDS = 0.2
 # Commit by count too, since a long start() or callback keeps timers from running.
@@ -30,7 +31,10 @@ class JobLedger(Ledger[int]):
         self._fingerprints: dict[Request, bytes] = {}
         self._timer: Any = None
         self._is_closed = self._has_claimed = False
-        self._seen = patches.take_over_seen(hooks.engine_of(crawler), _SeenFile)
+        self._seen = patches.take_over_seen(hooks.engine_of(crawler), SeenFile)
+        self._unpicklable: Unpicklable | None = None
+        if isinstance(self._seen, SeenFile):
+            self._unpicklable = Unpicklable(crawler, self.claims, self._seen, super().finished)
 
     @property
     def held_apart(self) -> int:
@@ -42,7 +46,8 @@ class JobLedger(Ledger[int]):
         return self.suspects.take(), self.suspects.hold_the_queue
 
     def push(self, request: Request) -> SiteQueue | None:
-        queue = self.job.push(request)
+        with self._unpicklable.pushing(request) if self._unpicklable else nullcontext():
+            queue = self.job.push(request)
         if len(self.job.file.added) == COMMIT_REQUESTS:
             self._commit()
         self._commit_soon()
@@ -68,6 +73,13 @@ class JobLedger(Ledger[int]):
             self.note_strikes(request, 1)
         return request
 
+    def finished(self, request: Request) -> None:
+        if self._unpicklable and self._unpicklable.follows(request):
+            self._unpicklable.finished(request)
+            self._commit_soon()
+        else:
+            super().finished(request)
+
     def write_strikes(self, request: Request, strikes: int) -> None:
         if strikes:
             self._fingerprints[request] = fingerprint = self._fingerprint(request)
@@ -87,6 +99,8 @@ class JobLedger(Ledger[int]):
         return str(self.job.quarantine(self.claims.pop(request)))
 
     def close(self) -> dict[str, list[int]]:
+        if self._unpicklable:
+            self._unpicklable.queue_pages_again(self.job)
         for request, _ in self.suspects.waiting:
             self.job.keep(self.claims.pop(request))
         for id in self.claims.values():
@@ -124,29 +138,3 @@ class JobLedger(Ledger[int]):
         elif self._seen:
             with suppress(OSError, sqlite3.Error):  # On a full disk, the next commit tries again.
                 self._seen.commit()
-
-
-class _SeenFile:
-    """Keeps requests.seen from getting ahead of the queue, or a crash would lose those between."""
-
-    def __init__(self, file: IO[Any]) -> None:
-        self._file = file
-        self._unwritten = bytearray()
-
-    def write(self, data: bytes | str) -> None:
-        self._unwritten += data.encode() if isinstance(data, str) else data
-
-    def commit(self) -> None:
-        if self._unwritten:
-            descriptor = self._file.fileno()
-            size = os.fstat(descriptor).st_size
-            if os.write(descriptor, self._unwritten) == len(self._unwritten):
-                self._unwritten.clear()
-            else:
-                os.ftruncate(descriptor, size)
-
-    def flush(self) -> None:
-        """Nothing is written before the next commit."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._file, name)

@@ -28,6 +28,23 @@ def when_finished(engine: ExecutionEngine, callback: Callable[[Request], None]) 
     around(engine._slot, "remove_request", remove_request)
 
 
+def before_scheduling(engine: ExecutionEngine, callback: Callable[[Request, Any], None]) -> None:
+    """No signal says from which request a retry, a redirect or a callback's output has come."""
+
+    def downloaded(original: Wrapper, result: object, request: Request) -> Any:
+        if isinstance(result, Request):
+            callback(result, request)
+        return original(result, request)
+
+    def yielded(original: Wrapper, output: object, page: Any) -> Any:
+        if isinstance(output, Request):
+            callback(output, getattr(page, "request", None))
+        return original(output, page)
+
+    around(engine, "_handle_downloader_output", downloaded)
+    around(engine.scraper, "_process_spidermw_output_async", yielded)
+
+
 def after_new_batch(exporter: object, callback: Callable[[Any], None]) -> None:
     """No signal comes between the start of a feed's next batch and its first item."""
 
