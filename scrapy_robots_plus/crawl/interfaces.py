@@ -103,7 +103,7 @@ class QueueStorage(Protocol):
         """The request for an entry that has left its queue, or None if it cannot go now."""
 
     def finished(self, request: Request) -> None:
-        """A request has left one of the queues, and was dropped without reaching the engine."""
+        """A request was dropped on its way to the engine. A job hears of those in memory too."""
 
     def close(self) -> dict[str, list[int]]:
         """Returns the state that Scrapy's scheduler stores."""

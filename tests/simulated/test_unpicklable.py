@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 
 import pytest
+from scrapy import Request
 
 from ..crawls.common import since_2_20, with_files
 from ..lab import Answer, links, page
@@ -26,6 +27,8 @@ class Loading(Simulated):
             meta = {"loader": lambda: None} if path.startswith(self.loaded) else {}
             request = response.follow(path, meta=meta)
             yield self.crawler.engine.crawl(request) if self.through_engine else request
+        if getattr(self, "yields_urls", False):
+            yield {"url": response.url}
         if files := getattr(self, "files", {}).get(response.url):
             yield {"file_urls": files}
 
@@ -54,7 +57,7 @@ either_end = pytest.mark.parametrize("end", ["stop", "kill"])
 def test_only_the_page_that_led_to_them_comes_twice(sim, end):
     site = sim.site(paced(10), SHOP)
     assert run_twice(sim, site.url(), 45, end) == Counter(["/", "/list", "/list", *PRODUCTS])
-    assert "The next run fetches 1 pages again" in sim.log
+    assert "the next run repeats the way to them from 1 stored pages" in sim.log
 
 
 @either_end
@@ -105,37 +108,89 @@ def test_start_requests_that_cannot_be_pickled_are_not_taken_for_seen(sim):
     assert sorted(crawl.interrupt().pages + sim.crawl(requests, **job).pages) == site.urls(5)
 
 
-def run_in_short_runs(sim, site, seconds):
-    for _ in range(10):
+@pytest.mark.parametrize("seconds", [5, 25])
+def test_short_runs_repeat_a_page_three_times_at_most(sim, seconds):
+    site = sim.site(paced(10), {"/list": page(links(*(f"/product{n}" for n in range(20))))})
+    for _ in range(6):
         crawl = start(sim, sim.folder / "job", site.url("/list"))
         sim.run(seconds)
-        if crawl.reason:
-            return
-        crawl.interrupt()
+        if not crawl.reason:
+            crawl.interrupt()
         sim.run(100)
-    pytest.fail("The job never ends.")
+    assert crawl.reason == "finished"
+    assert site.paths.count("/list") == 4
 
 
-def test_short_runs_get_them_all_while_each_gets_one(sim):
-    run_in_short_runs(sim, site := sim.site(paced(10), SHOP), 25)
-    assert sorted(path for path in site.paths if path != "/list") == PRODUCTS
-
-
-def test_runs_too_short_to_get_any_do_not_repeat_the_page_for_ever(sim):
-    run_in_short_runs(sim, site := sim.site(paced(20), SHOP), 15)
-    assert site.paths == ["/list"] * 4
-
-
-def test_a_page_is_set_aside_if_one_of_them_keeps_killing_the_process(sim):
+def test_so_do_runs_that_one_of_them_keeps_killing(sim):
     site, job = sim.site(RULES, {**SHOP, "/product3": Answer(after=60)}), sim.folder / "job"
-    for run in range(5):
+    for run in range(6):
         crawl = start(sim, job, site.url())
         sim.run(30)
         job = shutil.copytree(job, sim.folder / f"killed{run}")
         if not crawl.reason:
             crawl.interrupt()
-    assert f"while it handled {site.url('/list')}" in sim.log
-    assert site.paths.count("/product3") == 4
+    assert site.paths.count("/list") == site.paths.count("/product3") == 4
+
+
+def test_a_page_does_not_inherit_the_repeats_of_the_one_whose_meta_it_has(sim):
+    site = sim.site(paced(10), SHOP)
+    request = {"url": site.url("/list"), "meta": {"robots_plus_repeats": (site.url(), 3)}}
+    assert set(run_twice(sim, request, 35, "stop")) == {"/list", *PRODUCTS}
+
+
+class Ordering(Loading):
+    """One page also posts a form, whose token is new each time."""
+
+    def parse(self, response):
+        yield from super().parse(response)
+        if response.url.endswith(self.form) and response.request.method == "GET":
+            token, meta = str(self.simulation.now), self.order_meta
+            yield Request(
+                response.urljoin("/order"), method="POST", body=token, meta=meta, priority=1
+            )
+
+
+@either_end
+@pytest.mark.parametrize("form", ["/list", "/product5"])
+@pytest.mark.parametrize("order_meta", [{}, {"loader": lambda: None}])
+def test_no_page_is_repeated_that_has_led_to_a_post(sim, end, form, order_meta):
+    site = sim.site(paced(10), SHOP | {"/product5": page(links("/review0", "/review1"))})
+    spider = {"form": form, "order_meta": order_meta}
+    parsed = run_twice(sim, site.url(), 55, end, spidercls=Ordering, spider=spider)
+    assert parsed["/order"] == parsed["/list"] == 1
+
+
+class RetriesInPlace:
+    def process_response(self, request, response):
+        if request.url.endswith("/product1") and not request.dont_filter:
+            request.dont_filter = True
+            return request
+        return response
+
+
+def test_a_middleware_that_returns_the_same_request_keeps_no_page_in_the_job(sim):
+    site, settings = sim.site(RULES, SHOP), {"DOWNLOADER_MIDDLEWARES": {RetriesInPlace: 500}}
+    for _ in range(2):
+        start(sim, sim.folder / "job", site.url(), **settings).finish()
+    assert sorted(site.paths) == sorted([*SHOP, *PRODUCTS, "/product1"])
+
+
+@since_2_20
+@either_end
+def test_their_items_are_safe_in_a_feed_with_batches(sim, end):
+    def start_in(folder):
+        feeds = {f"{folder}/%(batch_time)s.json": {"format": "json", "batch_item_count": 5}}
+        return start(sim, folder / "job", site.url(), {"yields_urls": True}, FEEDS=feeds)
+
+    site, folder = sim.site(paced(10), SHOP), sim.folder / "first"
+    crawl = start_in(folder)
+    sim.run(65)
+    if end == "kill":
+        folder = shutil.copytree(folder, sim.folder / "killed")
+    crawl.interrupt()
+    start_in(folder).finish()
+    batches = [text for one in folder.glob("*.json") if (text := one.read_text()).endswith("]")]
+    assert ["".join(batches).count(path) for path in PRODUCTS] == [1] * 6
 
 
 @since_2_20  # Before, the simulation's reactor did not tell a callback's page.
@@ -154,4 +209,4 @@ def test_so_is_one_whose_files_a_stop_has_denied(sim):
 def test_those_past_a_budget_keep_no_page_in_the_job(sim):
     site, budget = sim.site(RULES, SHOP), {"ROBOTS_PLUS_SITES": {"*": {"max_pages": 3}}}
     assert len(start(sim, sim.folder / "job", site.url(), **budget).finish().pages) == 3
-    assert "The next run fetches" not in sim.log
+    assert "next run repeats" not in sim.log

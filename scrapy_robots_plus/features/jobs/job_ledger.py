@@ -34,7 +34,7 @@ class JobLedger(Ledger[int]):
         self._seen = patches.take_over_seen(hooks.engine_of(crawler), SeenFile)
         self._unpicklable: Unpicklable | None = None
         if isinstance(self._seen, SeenFile):
-            self._unpicklable = Unpicklable(crawler, self.claims, self._seen, super().finished)
+            self._unpicklable = Unpicklable(crawler, self.job, self.claims, self._seen)
 
     @property
     def held_apart(self) -> int:
@@ -74,11 +74,16 @@ class JobLedger(Ledger[int]):
         return request
 
     def finished(self, request: Request) -> None:
-        if self._unpicklable and self._unpicklable.follows(request):
-            self._unpicklable.finished(request)
+        if self._unpicklable:
+            self._unpicklable.finished(request, waits_for_feed=self._feeds.holds(request))
             self._commit_soon()
-        else:
-            super().finished(request)
+        super().finished(request)
+
+    def _items_stored(self, request: Request) -> None:
+        if self._unpicklable:
+            self._unpicklable.items_stored(request)
+            self._commit_soon()
+        super()._items_stored(request)
 
     def write_strikes(self, request: Request, strikes: int) -> None:
         if strikes:
@@ -100,7 +105,7 @@ class JobLedger(Ledger[int]):
 
     def close(self) -> dict[str, list[int]]:
         if self._unpicklable:
-            self._unpicklable.queue_pages_again(self.job)
+            self._unpicklable.close(self._feeds.has_failed)
         for request, _ in self.suspects.waiting:
             self.job.keep(self.claims.pop(request))
         for id in self.claims.values():

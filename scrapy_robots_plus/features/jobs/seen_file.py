@@ -22,7 +22,7 @@ class SeenFile:
         self._unwritten += fingerprint
 
     def commit(self) -> None:
-        self.add(self.take_latest())
+        self.add(self.take_latest())  # A project may ask the filter without queueing a request.
         if self._unwritten:
             descriptor = self._file.fileno()
             size = os.fstat(descriptor).st_size
