@@ -1,6 +1,7 @@
 """A real Chromium under scrapy-playwright, for which only the lab's names resolve."""
 
 import shutil
+from pathlib import Path
 
 PROGRAM = shutil.which("chromium") or shutil.which("chromium-browser")
 FLAGS = [
@@ -8,7 +9,7 @@ FLAGS = [
     *("--disable-sync", "--no-first-run", "--site-per-process"),
     "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.*",
 ]
-LAUNCH = {"executable_path": PROGRAM, "args": FLAGS}
+LAUNCH = {"executable_path": str(Path(__file__).with_name("chromium")), "args": FLAGS}
 SETTINGS = {
     "DOWNLOAD_HANDLERS": {"http": "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler"},
     "PLAYWRIGHT_LAUNCH_OPTIONS": LAUNCH,
