@@ -33,6 +33,7 @@ def limited(sim, limiter, pages, **settings):
     ],
     ids=["bucket", "slow bucket", "window"],
 )
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_a_limiter_is_found(either_sim, limiter, slowest):
     assert limited(either_sim, limiter := limiter(), 1000) < slowest
     assert limiter.refused < 100

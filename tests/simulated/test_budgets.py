@@ -349,6 +349,7 @@ def test_a_failure_at_closing_time_does_not_last_until_the_site_opens(sim):
 
 
 @pytest.mark.parametrize("reason", ["hours", "a pause", "a long delay"])
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_a_brief_wait_for_another_site_does_not_drop_a_site(either_sim, reason):
     set_clock(either_sim, "2027-01-10T21:50+00:00")
     pages = {"/page0": [pause(600), page()]} if reason == "a pause" else {}
@@ -427,6 +428,7 @@ def test_a_job_keeps_a_page_whose_media_the_end_of_the_hours_cut_off(sim, job):
     assert [len(item["files"]) for item in sim.crawl(**settings).items] == [5]
 
 
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_that_page_gets_its_media_if_the_site_opens_within_the_run(sim, job):
     set_clock(sim, "2027-01-10T05:59:55+00:00")
     site, other = sim.site(paced(2)), sim.site(paced(250))

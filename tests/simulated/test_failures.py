@@ -291,6 +291,7 @@ def test_one_url_that_always_names_a_time_does_not_keep_a_job_for_ever(
 
 @pytest.mark.parametrize("odd", [pause(20), Answer(status=429)], ids=["pause", "429"])
 @pytest.mark.parametrize("place", [12, 25, 39])
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_one_not_now_among_broken_urls_earns_them_no_new_wait(either_sim, odd, place):
     broken = {f"/page{number}": Answer(status=502) for number in range(10, 40)}
     site = either_sim.site(RULES, broken | {f"/page{place}": odd})

@@ -115,6 +115,7 @@ def test_a_host_that_stays_down_gets_a_probe_in_ten_minutes(sim, random_crawl):
 
 
 @each_seed
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_priorities_hold(random_crawl):
     crawl = random_crawl(GUESSES + NOT_NOWS, forms=["at once"], CONCURRENT_REQUESTS=1).finish()
     first, *others = crawl.traced

@@ -36,6 +36,7 @@ def test_failures_are_retried_and_then_denied(either_sim):
 
 
 @pytest.mark.parametrize(("max_age", "lifetime"), [(None, 900), (0, 300), (400, 400), (10**9, 900)])
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_expiry(either_sim, max_age, lifetime):
     site = either_sim.site(Answer(paced(10), headers={"Cache-Control": f"max-age={max_age}"}))
     either_sim.crawl(site.urls(100), ROBOTS_PLUS_CACHE_TTL=900)
@@ -325,6 +326,7 @@ def test_one_answer_without_rules_does_not_remove_them(sim, blip):
     assert (len(site.fetches), min(site.gaps) >= 100) == (3, True)
 
 
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_a_refresh_that_keeps_asking_for_long_pauses_loses_no_page(sim):
     site = sim.site([page(paced(10), Cache_Control="no-cache"), pause(3000)])
     assert len(sim.crawl(site.urls(60)).pages) == 60

@@ -89,6 +89,7 @@ def test_only_the_time_left_of_a_pause_counts(sim):
     assert not sim.crawl(site.urls(50) + busy(sim, 500)).errors
 
 
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_pauses_with_no_success_between_them_add_up(either_sim):
     site = either_sim.site(RULES, {"*": pause(1000)})
     crawl = either_sim.crawl(site.urls(20))

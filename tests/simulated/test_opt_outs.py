@@ -130,6 +130,7 @@ def test_signals_tell_of_denials_and_of_changes_to_our_own_group(sim):
 
 @pytest.mark.parametrize("answer", [Answer(status=500), page("[]", Cache_Control="no-cache")])
 @pytest.mark.parametrize("delay", [100, 300])
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_tdmrep_leaves_the_pages_their_turns(either_sim, delay, answer):
     site = either_sim.site(page(paced(delay), Cache_Control="no-cache"), {TDMREP: answer})
     crawl = either_sim.start(site.urls(5), **TRAINING).finish(12 * delay)

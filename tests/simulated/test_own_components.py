@@ -201,6 +201,7 @@ def test_a_first_fetch_adds_no_guest_cookie_to_a_pages_own_login(sim):
     assert site.visits[0].headers["cookie"] == "sid=user"
 
 
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_a_refresh_takes_the_login_to_a_page_that_is_no_login_form(sim):
     site = sim.site(redirect("/home"), {"/home": page("<p>Welcome", Cache_Control="no-cache")})
     requests = [{"url": url, "headers": {"Authorization": "Bearer b"}} for url in site.urls(8)]
@@ -208,6 +209,7 @@ def test_a_refresh_takes_the_login_to_a_page_that_is_no_login_form(sim):
     assert sum("authorization" in one.headers for one in site.visits if one.path == "/home") > 1
 
 
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_a_refresh_takes_no_session_to_a_login_form(sim):
     form = page('<input type="password">', Set_Cookie="sid=guest", Cache_Control="no-store")
     site = sim.site(redirect("/login"), {"/login": form, "/page0": page(Set_Cookie="sid=user")})

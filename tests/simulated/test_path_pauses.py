@@ -70,6 +70,7 @@ def assert_only_the_route_waited(site, crawl):
 
 
 @pytest.mark.parametrize("has_job", [False, True])
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_other_paths_go_on_after_a_minute(either_sim, has_job):
     site, urls = with_used_up_route(either_sim)
     crawl = either_sim.crawl(urls, JOBDIR=str(either_sim.folder) if has_job else None)

@@ -288,6 +288,7 @@ class TwoAtATime(Simulated):
     ],
     ids=["dead", "broken", "down", "slow", "paused"],
 )
+@pytest.mark.usefixtures("few_looks_at_the_store")
 def test_a_start_that_waits_for_its_own_requests_gets_past_bad_ones(
     either_sim, robots, answer, seconds
 ):
