@@ -371,6 +371,21 @@ def test_a_job_appends_to_the_feed_that_it_created(sim, mode, end):
     assert "would lose items" not in sim.log
 
 
+@since_2_20
+@pytest.mark.parametrize("mode", ["create", "overwrite"])
+@pytest.mark.parametrize("feed_moves_too", [False, True])
+def test_so_does_a_job_that_has_moved(sim, mode, feed_moves_too):
+    site, options, folder = sim.site(paced(1)), {"format": "jsonlines"}, sim.folder / "first"
+    crawl = start(sim, folder, options, site.urls(PAGES), FEED_MODE=mode)
+    sim.run(5.5)
+    crawl.interrupt()
+    if feed_moves_too:
+        folder = folder.rename(sim.folder / "moved")
+    job = folder / "job" if feed_moves_too else (folder / "job").rename(sim.folder / "job")
+    start(sim, folder, options, FEED_MODE=mode, JOBDIR=str(job)).finish()
+    assert urls_in(folder, options) == set(site.urls(PAGES))
+
+
 @pytest.mark.parametrize("kind", [str, Path])
 def test_a_job_overwrites_a_feed_if_told_to(sim, kind):
     site, feed = sim.site(RULES), sim.folder / "items"

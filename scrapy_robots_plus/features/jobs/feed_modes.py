@@ -1,6 +1,7 @@
 """The files that a job's feeds have created. Later runs append to them, whatever FEED_MODE says."""
 
 import json
+import os
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -38,16 +39,25 @@ class OwnFeeds:
         """Append to a file that this job has created, and note a new one once it is open."""
         storage: Any = slot.storage
         if self.may_append_to(slot):
-            if _line_for(storage) in self._lines:
+            if self._lines & self._lines_for(storage):
                 storage.write_mode = "ab"
             patches.after_open(storage, partial(self._note_opened, storage))
 
     def _note_opened(self, storage: FileFeedStorage, opened: IO[bytes]) -> IO[bytes]:
-        if self._record and (line := _line_for(storage)) not in self._lines:
-            self._lines.add(line)
+        if self._record and (new := self._lines_for(storage) - self._lines):
+            self._lines |= new
             with self._record.open("a") as file:
-                file.write(f"\n{line}")  # A kill may have cut the line before it short.
+                # A kill may have cut the line before these short.
+                file.writelines(f"\n{line}" for line in sorted(new))
         return opened
+
+    def _lines_for(self, storage: FileFeedStorage) -> set[str]:
+        """The path from JOBDIR counts too, since a job may move together with its feed."""
+        assert self._record
+        paths = [path := str(Path(storage.path).resolve())]
+        with suppress(ValueError):  # On Windows, no relative path leads to another drive.
+            paths.append(os.path.relpath(path, self._record.resolve().parent))
+        return set(map(json.dumps, paths))
 
 
 def would_be_refused(slot: FeedSlot) -> bool:
@@ -55,7 +65,3 @@ def would_be_refused(slot: FeedSlot) -> bool:
     storage = slot.storage
     is_to_be_created = isinstance(storage, FileFeedStorage) and storage.write_mode == "xb"
     return is_to_be_created and Path(getattr(storage, "path", "")).exists()
-
-
-def _line_for(storage: FileFeedStorage) -> str:
-    return json.dumps(str(Path(storage.path).resolve()))
