@@ -10,6 +10,7 @@ from scrapy.exceptions import CloseSpider
 from twisted.internet.error import ConnectionLost
 
 from scrapy_robots_plus import RobotsDenied
+from scrapy_robots_plus.crawl.compat import hooks
 from scrapy_robots_plus.crawl.queue import lazy_start
 
 from ..crawls.common import since_2_20, with_files
@@ -355,3 +356,27 @@ def test_a_spider_that_exec_has_built(sim):
     exec("async def start(self): yield self.request(self.requests[0])", built := {})
     spidercls = type("Built", (Simulated,), {"start": built["start"]})
     assert sim.crawl([sim.site().url()], spidercls=spidercls).pages
+
+
+class Emptying(Simulated):
+    """Ends its crawl as a well-known recipe does."""
+
+    def parse(self, response):
+        scheduler = hooks.scheduler_of(self.crawler.engine)
+        for _ in range(200_000):  # The recipe's loop has no limit.
+            if not scheduler.has_pending_requests():
+                break
+            scheduler.next_request()
+
+
+@pytest.mark.parametrize("has_a_job", [False, True])
+def test_a_loop_can_empty_the_scheduler_while_sites_wait(sim, has_a_job):
+    sites = [sim.site(paced(10)), sim.site(paced(10)), sim.site(DOWN)]
+    job = {"JOBDIR": str(sim.folder / "job")} if has_a_job else {}
+    urls = [url for site in sites for url in site.urls(50)]
+    crawl = sim.crawl(urls, spidercls=Emptying, **job)
+    assert crawl.reason == "finished"
+    assert (
+        1 <= sum(len(site.paths) for site in sites) <= 2
+    )  # The second site's first page may be under way.
+    assert not sim.crawl(**job).pages

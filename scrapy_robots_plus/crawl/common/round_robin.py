@@ -58,6 +58,11 @@ class RoundRobin(Generic[Queue]):
             self._ask_again_at(self._alarms[0][0])
         return None
 
+    def take_any(self) -> Queue | None:
+        """Remove and return a queue, even if it must wait."""
+        self.wake(next(iter(self.parked), None))
+        return self.take(lambda queue, now: None, -math.inf)
+
     def wake(self, subject: Hashable) -> None:
         """Release a subject's first queue. Two at once would swap places if they had to go back."""
         if subject not in self._released and (parked := self.parked.get(subject)):

@@ -12,6 +12,8 @@ from .site_queue import SiteQueue
 
 # After this many denials in one pop a request is handed out, so that the event loop runs.
 MOST_DROPPED = 100
+# The engine never asks in vain this often before the event loop has had a turn.
+MOST_POPS_IN_VAIN = 50_000
 
 
 class PoliteQueue:
@@ -29,7 +31,7 @@ class PoliteQueue:
         *,
         start_queue_cls: Any = None,
     ) -> None:
-        self.queued = 0
+        self.queued = self._pops_in_vain = 0
         self._dispatcher = wiring.dispatcher_of(crawler)
         self._round_robin, self._is_on_disk = self._dispatcher.serve(self), bool(key)
         self._now = self._dispatcher.capacity.wakeups.now
@@ -71,6 +73,8 @@ class PoliteQueue:
                 if own or holds_queues:
                     return own
             queue = self._round_robin.take(self._dispatcher.wait_of, self._now())
+            if queue is None and self.queued and self._is_being_emptied():
+                queue = self._round_robin.take_any()
             if queue is None:
                 return None
             stored = on_disk.queues.get(queue.key) if on_disk and not self._is_on_disk else None
@@ -97,6 +101,16 @@ class PoliteQueue:
 
     def close(self) -> dict[str, list[int]]:
         return self._storage.close()
+
+    def _is_being_emptied(self) -> bool:
+        """Whether a project pops in a loop until nothing is left, so that no wait could end."""
+        self._pops_in_vain += 1
+        if self._pops_in_vain == MOST_POPS_IN_VAIN // 2:
+            self._dispatcher.capacity.wakeups.call_later(0, self._event_loop_ran)
+        return self._pops_in_vain > MOST_POPS_IN_VAIN
+
+    def _event_loop_ran(self) -> None:
+        self._pops_in_vain = 0
 
     def _add(self, queue: SiteQueue) -> None:
         self._dispatcher.backlog.add(queue)
