@@ -103,7 +103,7 @@ class QueueStorage(Protocol):
         """The request for an entry that has left its queue, or None if it cannot go now."""
 
     def finished(self, request: Request) -> None:
-        """A request was dropped on its way to the engine. A job hears of those in memory too."""
+        """The queue has dropped a request. Under JOBDIR it tells the job, even of one in memory."""
 
     def close(self) -> dict[str, list[int]]:
         """Returns the state that Scrapy's scheduler stores."""

@@ -7,7 +7,6 @@ from typing import Any
 from scrapy.crawler import Crawler
 
 from ..common.messages import HOP, copy_for_scheduler, is_safe_to_repeat, request_states
-from ..common.pages import as_current
 from ..common.wakeups import Closing
 from ..compat import hooks, patches
 from .capacity import Capacity
@@ -62,10 +61,9 @@ class Stopping:
         page = _page_of(cut_short)
         if page not in hooks.in_progress(self._engine) or page in self.scraping.queued_again:
             return
-        if cut_short.media and is_safe_to_repeat(page) and hooks.is_persistent(self._crawler):
+        if is_safe_to_repeat(page) and hooks.is_persistent(self._crawler):
             self.scraping.queued_again.add(page)
-            with as_current(cut_short.media.page):
-                self._engine.crawl(copy_for_scheduler(page))
+            self._engine.crawl(copy_for_scheduler(page))
 
     def keep_page_if_its_hours_are_over(self, cut_short: Download) -> None:
         """Keep a page whose site has closed.

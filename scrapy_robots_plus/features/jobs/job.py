@@ -116,7 +116,10 @@ class Job(hooks.OnePerCrawl):
         return row.id
 
     def load(self, id: int) -> Request:
-        return request_from_dict(pickle.loads(self.file.read(id)), spider=self._spider)
+        return self.rebuild(self.file.read(id))
+
+    def rebuild(self, pickled: bytes) -> Request:
+        return request_from_dict(pickle.loads(pickled), spider=self._spider)
 
     def claim(self, id: int) -> Request:
         """Load a request that has left its queue."""

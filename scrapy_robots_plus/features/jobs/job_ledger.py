@@ -1,8 +1,9 @@
 """A job's ledger, which commits the job's file as it goes."""
 
+import os
 import sqlite3
-from contextlib import nullcontext, suppress
-from typing import Any
+from contextlib import suppress
+from typing import IO, Any
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -13,8 +14,7 @@ from ...crawl.queue.site_queue import SiteQueue
 from . import patches
 from .job import Job
 from .ledger import Ledger
-from .seen_file import SeenFile
-from .unpicklable import Unpicklable
+from .unpicklable import RequestsInMemory
 
 COMMIT_SECONDS = 0.2
 # Commit by count too, since a long start() or callback keeps timers from running.
@@ -31,10 +31,8 @@ class JobLedger(Ledger[int]):
         self._fingerprints: dict[Request, bytes] = {}
         self._timer: Any = None
         self._is_closed = self._has_claimed = False
-        self._seen = patches.take_over_seen(hooks.engine_of(crawler), SeenFile)
-        self._unpicklable: Unpicklable | None = None
-        if isinstance(self._seen, SeenFile):
-            self._unpicklable = Unpicklable(crawler, self.job, self.claims, self._seen)
+        self._seen = patches.take_over_seen(hooks.engine_of(crawler), _SeenFile)
+        self._in_memory = RequestsInMemory(crawler, self.job, self.claims)
 
     @property
     def held_apart(self) -> int:
@@ -46,8 +44,12 @@ class JobLedger(Ledger[int]):
         return self.suspects.take(), self.suspects.hold_the_queue
 
     def push(self, request: Request) -> SiteQueue | None:
-        with self._unpicklable.pushing(request) if self._unpicklable else nullcontext():
+        try:
             queue = self.job.push(request)
+        except ValueError:
+            self._in_memory.add(request)
+            self._commit_soon()
+            raise
         if len(self.job.file.added) == COMMIT_REQUESTS:
             self._commit()
         self._commit_soon()
@@ -62,6 +64,7 @@ class JobLedger(Ledger[int]):
                 self.unbuilt.note(error)
             return None
         self.claims[request] = id
+        self._in_memory.claimed(request)
         if not self._has_claimed:  # The file must exist, or a crash now would go unnoticed.
             self._has_claimed = True
             self._commit()
@@ -74,15 +77,13 @@ class JobLedger(Ledger[int]):
         return request
 
     def finished(self, request: Request) -> None:
-        if self._unpicklable:
-            self._unpicklable.finished(request, waits_for_feed=self._feeds.holds(request))
-            self._commit_soon()
+        self._in_memory.finished(request, waits_for_feed=self._feeds.holds(request))
+        self._commit_soon()
         super().finished(request)
 
     def _items_stored(self, request: Request) -> None:
-        if self._unpicklable:
-            self._unpicklable.items_stored(request)
-            self._commit_soon()
+        self._in_memory.items_stored(request)
+        self._commit_soon()
         super()._items_stored(request)
 
     def write_strikes(self, request: Request, strikes: int) -> None:
@@ -104,8 +105,7 @@ class JobLedger(Ledger[int]):
         return str(self.job.quarantine(self.claims.pop(request)))
 
     def close(self) -> dict[str, list[int]]:
-        if self._unpicklable:
-            self._unpicklable.close(self._feeds.has_failed)
+        self._in_memory.close(self._feeds.has_failed)
         for request, _ in self.suspects.waiting:
             self.job.keep(self.claims.pop(request))
         for id in self.claims.values():
@@ -138,8 +138,35 @@ class JobLedger(Ledger[int]):
         self._commit()
 
     def _commit(self) -> None:
+        self._in_memory.write_copies()
         if not self.job.commit():
             self._commit_soon()
         elif self._seen:
             with suppress(OSError, sqlite3.Error):  # On a full disk, the next commit tries again.
                 self._seen.commit()
+
+
+class _SeenFile:
+    """Keeps requests.seen from getting ahead of the queue, or a crash would lose those between."""
+
+    def __init__(self, file: IO[Any]) -> None:
+        self._file = file
+        self._unwritten = bytearray()
+
+    def write(self, data: bytes | str) -> None:
+        self._unwritten += data.encode() if isinstance(data, str) else data
+
+    def commit(self) -> None:
+        if self._unwritten:
+            descriptor = self._file.fileno()
+            size = os.fstat(descriptor).st_size
+            if os.write(descriptor, self._unwritten) == len(self._unwritten):
+                self._unwritten.clear()
+            else:
+                os.ftruncate(descriptor, size)
+
+    def flush(self) -> None:
+        """Nothing is written before the next commit."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
