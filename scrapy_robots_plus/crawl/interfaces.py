@@ -103,7 +103,7 @@ class QueueStorage(Protocol):
         """The request for an entry that has left its queue, or None if it cannot go now."""
 
     def finished(self, request: Request) -> None:
-        """The queue has dropped a request. Under JOBDIR it tells the job, even of one in memory."""
+        """A request that was claimed has been dropped, without reaching the engine."""
 
     def close(self) -> dict[str, list[int]]:
         """Returns the state that Scrapy's scheduler stores."""

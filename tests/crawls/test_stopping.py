@@ -78,18 +78,6 @@ def test_unserialisable_requests_stay_in_memory_and_share_the_sites_turn(lab):
     ]
 
 
-def test_a_stop_loses_no_unserialisable_request_that_waits_for_its_turn(lab):
-    site = lab.site(paced(200))
-    hub = lab.site(RULES, {"/": page(links(*site.urls(4)))})
-    job = {"spider": {"follow": True, "links_are_unserialisable": True}}
-    job["JOBDIR"] = str(lab.folder / "job")
-    crawl = lab.start([hub.url()], **job)
-    eventually(lambda: len(crawl.notes("item")) == 2)
-    assert crawl.interrupt().stats["scheduler/unserializable"] >= 4
-    lab.crawl(**job, **HURRY)
-    assert sorted(site.paths) == [f"/page{n}" for n in range(4)]
-
-
 def test_a_stop_does_not_wait_for_a_download_slots_delay(either):
     moved, plain = either.site(redirect("/moved"), {"/moved": RULES}), either.site(RULES)
     job = {"JOBDIR": str(either.folder / "job")}

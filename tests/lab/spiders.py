@@ -71,7 +71,7 @@ class Noting:
 
 class Plain(Noting, Spider):
     name = "plain"
-    follow = links_are_unserialisable = False
+    follow = False
 
     async def start(self):
         self.crawler.signals.connect(self.scraped, signals.item_scraped)
@@ -89,8 +89,7 @@ class Plain(Noting, Spider):
         self.seen(response)
         yield {"url": response.url, "file_urls": response.meta.get("file_urls", [])}
         if self.follow and b"<a " in response.body:
-            meta = {"page": response.selector} if self.links_are_unserialisable else {}
-            yield from response.follow_all(css="a", errback=self.failed, meta=meta)
+            yield from response.follow_all(css="a", errback=self.failed)
 
     def scraped(self, item):
         note("item", url=item["url"], files=len(item.get("files", ())))

@@ -304,7 +304,7 @@ def test_a_stop_does_not_claim_to_keep_requests_that_cannot_be_pickled(sim):
     crawl = sim.start([*requests, kept], JOBDIR=str(sim.folder / "job"))
     sim.run(5)
     crawl.interrupt()
-    assert "3 requests were not sent. Of those, 2 cannot be pickled, and may be lost" in sim.log
+    assert "3 requests were not sent. Of those, 2 cannot be pickled and are lost" in sim.log
 
 
 def test_a_scheduler_without_a_queue_in_memory_saves_its_job(sim):

@@ -93,10 +93,6 @@ def let_past_filter_once(request: Request) -> None:
     request.dont_filter = True
 
 
-def is_safe_to_repeat(request: Request) -> bool:
-    return request.method == "GET" and not request.meta.get("dont_retry")
-
-
 def is_new_start_request(request: Request) -> bool:
     """A retry has its request's meta, but start() did not yield it."""
     return bool(request.meta.get("is_start_request")) and "retry_times" not in request.meta

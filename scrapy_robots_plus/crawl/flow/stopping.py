@@ -6,7 +6,7 @@ from typing import Any
 
 from scrapy.crawler import Crawler
 
-from ..common.messages import HOP, copy_for_scheduler, is_safe_to_repeat, request_states
+from ..common.messages import HOP, copy_for_scheduler, request_states
 from ..common.wakeups import Closing
 from ..compat import hooks, patches
 from .capacity import Capacity
@@ -61,7 +61,8 @@ class Stopping:
         page = _page_of(cut_short)
         if page not in hooks.in_progress(self._engine) or page in self.scraping.queued_again:
             return
-        if is_safe_to_repeat(page) and hooks.is_persistent(self._crawler):
+        has_no_effect = page.method == "GET" and not page.meta.get("dont_retry")
+        if has_no_effect and hooks.is_persistent(self._crawler):
             self.scraping.queued_again.add(page)
             self._engine.crawl(copy_for_scheduler(page))
 

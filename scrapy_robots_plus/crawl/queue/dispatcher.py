@@ -24,9 +24,9 @@ from ..flow.backlog import Backlog, Queued, SchedulerQueue
 from ..flow.capacity import Capacity
 from ..flow.download import Dispatch
 from ..flow.scraping import Scraping
-from ..interfaces import QueueStorage
 from ..reports.progress import Progress
 from .lazy_start import LazyStart
+from .site_queue import QueueKey, SiteQueue
 
 # These waits end within moments, so a lazy start() does not read further ahead for them.
 _PASSING_WAITS = (WaitKind.LOOKUP, WaitKind.PROBE, WaitKind.CHECK, OwnLimit.OTHER_LOOKUPS)
@@ -46,7 +46,7 @@ class Dispatcher:
         self._slots, self._cache = capacity.slots, HttpCache.of(crawler)
         self._lookups: Lookups | None = None  # None in a crawl without the middleware.
         self._on_wait: Callable[[QueueHead, Wait], None] = lambda head, wait: None
-        self.on_disk: QueueStorage | None = None  # The job's requests, under JOBDIR.
+        self.stored_queues: dict[QueueKey, SiteQueue] = {}  # The job's queues, under JOBDIR.
         # A feature may set this, and returns True for each request that it has denied.
         self.denies_at_once: Callable[[Queued, Request], bool] | None = None
         self._crawler = crawler

@@ -37,7 +37,8 @@ class PoliteQueue:
         self._now = self._dispatcher.capacity.wakeups.now
         self._storage: QueueStorage
         if self._is_on_disk:
-            self._storage = self._dispatcher.on_disk = wiring.storage_on_disk(crawler)
+            self._storage = wiring.storage_on_disk(crawler)
+            self._dispatcher.stored_queues = self._storage.queues
         else:
             self._storage = InMemory(crawler, downstream_queue_cls, start_queue_cls)
         self._queues = self._storage.queues
@@ -66,7 +67,7 @@ class PoliteQueue:
             self._add(queue)
 
     def pop(self) -> Request | None:
-        dropped, on_disk = 0, self._dispatcher.on_disk
+        dropped = 0
         while True:
             if self._is_on_disk:
                 own, holds_queues = self._storage.pop_own()
@@ -77,7 +78,7 @@ class PoliteQueue:
                 queue = self._round_robin.take_any()
             if queue is None:
                 return None
-            stored = on_disk.queues.get(queue.key) if on_disk and not self._is_on_disk else None
+            stored = None if self._is_on_disk else self._dispatcher.stored_queues.get(queue.key)
             if stored and stored.goes_ahead_of(queue):
                 self._round_robin.add(queue)
                 return None  # The scheduler asks the queue on disk next.
@@ -87,7 +88,7 @@ class PoliteQueue:
             self.queued -= 1
             denies = self._dispatcher.denies_at_once if dropped < MOST_DROPPED else None
             if request and denies and denies(queue, request):
-                (on_disk or self._storage).finished(request)
+                self._storage.finished(request)
                 request, dropped = None, dropped + 1
             if request:
                 self._dispatcher.handed_out(queue, request, probe)

@@ -230,7 +230,7 @@ class SiteRows(hooks.OnePerCrawl):
             end = "They stay in the job, so start it again to fetch them"
             if lost := hooks.count_in_memory(self._crawler):
                 end = (
-                    f"Of those, {lost} cannot be pickled, and may be lost. Any others stay in the "
+                    f"Of those, {lost} cannot be pickled and are lost, and any others stay in the "
                     "job. Keep responses, loaders and lambdas out of requests"
                 )
         queued = self.queued()

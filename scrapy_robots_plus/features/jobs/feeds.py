@@ -66,7 +66,7 @@ class Feeds:
         self._batches: WeakKeyDictionary[FeedSlot, Batch] = WeakKeyDictionary()
         self._unstored: dict[Request, set[Batch]] = {}
         self._opened: set[str] = set()  # The templates of the feeds that have worked.
-        self.has_failed = False
+        self._has_failed = False
         if self._exporter:
             self._own = OwnFeeds(crawler.settings)
             # Scrapy may rename a resumed job's feeds while the spider opens.
@@ -178,13 +178,13 @@ class Feeds:
         for batch in {batch for batches in self._unstored.values() for batch in batches}:
             self._fail(batch, "it could not be finished")
         stats = hooks.stats_of(self._crawler)
-        if self.has_failed and stats.get_value("finish_reason") == "finished":
+        if self._has_failed and stats.get_value("finish_reason") == "finished":
             stats.set_value("finish_reason", FINISH_REASON)
 
     def _fail(self, batch: Batch, cause: object) -> None:
         batch.has_failed = True
-        if not self.has_failed:
-            self.has_failed = True
+        if not self._has_failed:
+            self._has_failed = True
             logger.error(
                 "Cannot write the feed %s: %s. The crawl stops. Once that is mended, start it "
                 "again, and it fetches the pages whose items could not be written.",

@@ -109,17 +109,8 @@ class Job(hooks.OnePerCrawl):
         self.file.added[row.id] = row
         return self._enqueue(row.id, key, row.rank, row.is_start, request)
 
-    def store(self, request: Request) -> int:
-        """Store a request without queueing it, so that only a later run can send it."""
-        row, _ = self._row(request.to_dict(spider=self._spider))
-        self.file.added[row.id] = row
-        return row.id
-
     def load(self, id: int) -> Request:
-        return self.rebuild(self.file.read(id))
-
-    def rebuild(self, pickled: bytes) -> Request:
-        return request_from_dict(pickle.loads(pickled), spider=self._spider)
+        return request_from_dict(pickle.loads(self.file.read(id)), spider=self._spider)
 
     def claim(self, id: int) -> Request:
         """Load a request that has left its queue."""

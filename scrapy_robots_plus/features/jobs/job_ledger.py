@@ -14,7 +14,6 @@ from ...crawl.queue.site_queue import SiteQueue
 from . import patches
 from .job import Job
 from .ledger import Ledger
-from .unpicklable import RequestsInMemory
 
 COMMIT_SECONDS = 0.2
 # Commit by count too, since a long start() or callback keeps timers from running.
@@ -32,7 +31,6 @@ class JobLedger(Ledger[int]):
         self._timer: Any = None
         self._is_closed = self._has_claimed = False
         self._seen = patches.take_over_seen(hooks.engine_of(crawler), _SeenFile)
-        self._in_memory = RequestsInMemory(crawler, self.job, self.claims)
 
     @property
     def held_apart(self) -> int:
@@ -44,12 +42,7 @@ class JobLedger(Ledger[int]):
         return self.suspects.take(), self.suspects.hold_the_queue
 
     def push(self, request: Request) -> SiteQueue | None:
-        try:
-            queue = self.job.push(request)
-        except ValueError:
-            self._in_memory.add(request)
-            self._commit_soon()
-            raise
+        queue = self.job.push(request)
         if len(self.job.file.added) == COMMIT_REQUESTS:
             self._commit()
         self._commit_soon()
@@ -64,7 +57,6 @@ class JobLedger(Ledger[int]):
                 self.unbuilt.note(error)
             return None
         self.claims[request] = id
-        self._in_memory.claimed(request)
         if not self._has_claimed:  # The file must exist, or a crash now would go unnoticed.
             self._has_claimed = True
             self._commit()
@@ -75,16 +67,6 @@ class JobLedger(Ledger[int]):
                 return None
             self.note_strikes(request, 1)
         return request
-
-    def finished(self, request: Request) -> None:
-        self._in_memory.finished(request, waits_for_feed=self._feeds.holds(request))
-        self._commit_soon()
-        super().finished(request)
-
-    def _items_stored(self, request: Request) -> None:
-        self._in_memory.items_stored(request)
-        self._commit_soon()
-        super()._items_stored(request)
 
     def write_strikes(self, request: Request, strikes: int) -> None:
         if strikes:
@@ -105,7 +87,6 @@ class JobLedger(Ledger[int]):
         return str(self.job.quarantine(self.claims.pop(request)))
 
     def close(self) -> dict[str, list[int]]:
-        self._in_memory.close(self._feeds.has_failed)
         for request, _ in self.suspects.waiting:
             self.job.keep(self.claims.pop(request))
         for id in self.claims.values():
@@ -138,7 +119,6 @@ class JobLedger(Ledger[int]):
         self._commit()
 
     def _commit(self) -> None:
-        self._in_memory.write_copies()
         if not self.job.commit():
             self._commit_soon()
         elif self._seen:

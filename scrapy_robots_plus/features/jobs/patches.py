@@ -28,21 +28,6 @@ def when_finished(engine: ExecutionEngine, callback: Callable[[Request], None]) 
     around(engine._slot, "remove_request", remove_request)
 
 
-def before_scheduling(engine: ExecutionEngine, yielded: Wrapper, tried_again: Wrapper) -> None:
-    """No signal says from which request a callback's output, a retry or a redirect has come."""
-
-    def process_output(original: Wrapper, output: object, page: object) -> Any:
-        return original(yielded(output, getattr(page, "request", None)), page)
-
-    def handle_download(original: Wrapper, result: object, request: Request) -> Any:
-        if isinstance(result, Request):
-            tried_again(result, request)
-        return original(result, request)
-
-    around(engine.scraper, "_process_spidermw_output_async", process_output)
-    around(engine, "_handle_downloader_output", handle_download)
-
-
 def after_new_batch(exporter: object, callback: Callable[[Any], None]) -> None:
     """No signal comes between the start of a feed's next batch and its first item."""
 
