@@ -298,15 +298,6 @@ def test_a_job_keeps_no_request_whose_scheme_has_no_handler(sim):
     assert (crawl.reason, len(crawl.errors)) == ("finished", 1)
 
 
-def test_a_stop_does_not_claim_to_keep_requests_that_cannot_be_pickled(sim):
-    kept, *others = sim.site(paced(10)).urls(4)
-    requests = [{"url": url, "meta": {"loader": lambda: None}} for url in others]
-    crawl = sim.start([*requests, kept], JOBDIR=str(sim.folder / "job"))
-    sim.run(5)
-    crawl.interrupt()
-    assert "3 requests were not sent. Of those, 2 cannot be pickled and are lost" in sim.log
-
-
 def test_a_scheduler_without_a_queue_in_memory_saves_its_job(sim):
     class OnlyOnDisk(Scheduler):
         def _mq(self):

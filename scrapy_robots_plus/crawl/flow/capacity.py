@@ -190,7 +190,8 @@ class Capacity:
             self.wakeups.wake(next(iter(self._wanting_room)))
 
     def _advise_if_filled(self) -> None:
-        if self._has_advised or self._counts[Waiting.COUNTED] != self._limit:
+        is_filled = self._counts[Waiting.COUNTED] == self._limit
+        if self._has_advised or self.wakeups.stops_at or not is_filled:
             return
         self._has_advised = True
         advice = 'Add SCHEDULER_PRIORITY_QUEUE = "scrapy_robots_plus.PoliteQueue" to your settings'

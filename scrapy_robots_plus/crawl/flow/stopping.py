@@ -1,11 +1,14 @@
 """A stop. Scheduled requests go back at once. Unless it is fast, the media of items finish."""
 
 import logging
+import math
 from collections.abc import Callable
 from typing import Any
 
 from scrapy.crawler import Crawler
 
+from ...core.pacing.answers import Wait
+from ...core.request import RequestState
 from ..common.messages import HOP, copy_for_scheduler, request_states
 from ..common.wakeups import Closing
 from ..compat import hooks, patches
@@ -23,6 +26,8 @@ WORTH_A_LINE_SECONDS = 1.0
 class Stopping:
     def __init__(self, crawler: Crawler, capacity: Capacity, scraping: Scraping) -> None:
         self.capacity, self.scraping = capacity, scraping
+        # Called as a stop begins that lets downloads finish, with the seconds that they have.
+        self.on_grace: Callable[[float], None] = lambda seconds: None
         # Called once the last wait has been ended.
         self.on_closed: Callable[[], None] = lambda: None
         self.on_scheduler_closing: Callable[[str], None] = lambda reason: None
@@ -39,7 +44,19 @@ class Stopping:
             if reason.startswith("closespider_"):
                 self._longest = min(self._longest, LONGEST_AFTER_A_LIMIT)
             self._wakeups.stop_within(0 if is_fast else self._longest)
+            is_our_own = reason.startswith("robots_")
+            if not (is_fast or is_our_own):
+                self.on_grace(self._longest)
             self._look()
+
+    def lets_wait(self, download: Download, state: RequestState, wait: Wait) -> bool:
+        """Whether a download may make this wait during the stop."""
+        now, stops_at = self._wakeups.now(), self._wakeups.stops_at or 0
+        is_too_far_off = stops_at < wait.until < math.inf
+        # In stock Scrapy a page would fail at once there, and not hold up the stop.
+        suspension = state.suspension(now) if download.source is Source.SCHEDULER else None
+        is_site_away = suspension is not None and suspension.is_lasting(now)
+        return not (is_too_far_off or is_site_away) and self._may_finish(download)
 
     def has_dropped(self, result: object) -> bool:
         """Whether a download's result only says that a fast stop has cancelled it."""
@@ -75,6 +92,13 @@ class Stopping:
         if state and state.origin.closure:
             self.keep_page_of(cut_short)
 
+    def _may_finish(self, download: Download) -> bool:
+        """A stop waits only for downloads that no scheduler could take back."""
+        if download.source is not Source.SCHEDULER:
+            return True
+        has_a_job = hooks.is_persistent(self._crawler)
+        return has_a_job and not hooks.can_be_pickled(self._crawler, download.request)
+
     def _scheduler_closing(self, reason: str) -> None:
         self._wakeups.close()  # The engine may be gone before `_look` runs again.
         self.on_scheduler_closing(reason)
@@ -102,10 +126,7 @@ class Stopping:
         for request, fail in self.capacity.slots.waiting():
             download = self.capacity.downloads.get(request)
             is_ours = download and (download.state or download.source is Source.FETCH)
-            may_finish = (
-                self.capacity.downloads.is_from_outside(request) and not self._wakeups.closing
-            )
-            if is_ours and not may_finish:
+            if download and is_ours and (self._wakeups.closing or not self._may_finish(download)):
                 fail(Closing())
 
     def _log_time_left(self, now: float) -> None:

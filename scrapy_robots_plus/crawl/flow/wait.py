@@ -3,7 +3,6 @@
 It never gives up by itself. idle.py does that, since it sees the whole crawl.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -77,10 +76,8 @@ class Waits:
                 self.capacity.wait_ended(download)
 
     async def sleep(self, download: Download, state: RequestState, wait: Wait) -> None:
-        if stops_at := self._wakeups.stops_at:
-            is_too_far_off = stops_at < wait.until < math.inf
-            if download.source is Source.SCHEDULER or is_too_far_off:
-                raise Closing
+        if self._wakeups.stops_at and not self._stopping.lets_wait(download, state, wait):
+            raise Closing
         is_out_of_line = wait.kind in (NotNow.SENT_TOO_OFTEN, NotNow.OUTAGE, NotNow.CLOSED)
         if is_out_of_line or self.paused_paths(state):
             self.capacity.release_queue(download)

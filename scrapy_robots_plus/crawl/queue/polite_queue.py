@@ -67,19 +67,19 @@ class PoliteQueue:
             self._add(queue)
 
     def pop(self) -> Request | None:
-        dropped = 0
+        dropped, never_waits = 0, self._dispatcher.empties_memory and not self._is_on_disk
         while True:
             if self._is_on_disk:
                 own, holds_queues = self._storage.pop_own()
                 if own or holds_queues:
                     return own
             queue = self._round_robin.take(self._dispatcher.wait_of, self._now())
-            if queue is None and self.queued and self._is_being_emptied():
+            if queue is None and self.queued and (never_waits or self._is_being_emptied()):
                 queue = self._round_robin.take_any()
             if queue is None:
                 return None
             stored = None if self._is_on_disk else self._dispatcher.stored_queues.get(queue.key)
-            if stored and stored.goes_ahead_of(queue):
+            if stored and not never_waits and stored.goes_ahead_of(queue):
                 self._round_robin.add(queue)
                 return None  # The scheduler asks the queue on disk next.
             probe = self._dispatcher.probe_for(queue)
@@ -90,7 +90,9 @@ class PoliteQueue:
             if request and denies and denies(queue, request):
                 self._storage.finished(request)
                 request, dropped = None, dropped + 1
-            if request:
+            if request and never_waits:  # The request waits in the downloader, as in stock.
+                self._dispatcher.capacity.downloads.scheduler_gave(request)
+            elif request:
                 self._dispatcher.handed_out(queue, request, probe)
             if queue.size:
                 self._round_robin.add(queue)

@@ -28,6 +28,11 @@ def when_finished(engine: ExecutionEngine, callback: Callable[[Request], None]) 
     around(engine._slot, "remove_request", remove_request)
 
 
+def start_next_request(engine: ExecutionEngine) -> None:
+    """An engine that is about to close does not ask its scheduler again by itself."""
+    engine._start_scheduled_request()
+
+
 def after_new_batch(exporter: object, callback: Callable[[Any], None]) -> None:
     """No signal comes between the start of a feed's next batch and its first item."""
 
