@@ -207,10 +207,12 @@ def _build_flow(
         SiteRows.of(crawler).open(backlog, capacity)
         if crawler.settings["JOBDIR"] and not uses_scrapy_redis(crawler.settings):
             from ..features.jobs.queued_sites import note_queued_sites
-            from ..features.jobs.unpicklable import start_those_in_memory
 
             note_queued_sites(SiteRows.of(crawler), _store_of_the_job(crawler), backlog)
-            stopping.on_grace = partial(start_those_in_memory, crawler, dispatcher)
+            if backlog.scheduler_queues:
+                from ..features.jobs.unpicklable import start_those_in_memory
+
+                stopping.on_time_for_pages = partial(start_those_in_memory, crawler, dispatcher)
         Backout(crawler, backlog, capacity, scraping).install()
         mark_media_requests(engine)
         patches.count_only_pages(crawler, lambda request: HOP not in request.meta)

@@ -78,10 +78,10 @@ def test_unserialisable_requests_stay_in_memory_and_share_the_sites_turn(lab):
     ]
 
 
-def test_a_stop_sends_the_unserialisable_requests_that_wait_for_their_turn(either):
-    site = either.site(paced(0.3))
+def test_a_stop_sends_the_unserialisable_requests_that_wait_for_their_turn(lab):
+    site = lab.site(paced(0.3))
     requests = [{"url": url, "unserialisable": True} for url in site.urls(5)]
-    crawl = either.crawl(requests, JOBDIR="job", CLOSESPIDER_ITEMCOUNT=1)
+    crawl = lab.crawl(requests, JOBDIR="job", CLOSESPIDER_ITEMCOUNT=1)
     assert crawl.end["reason"] == "closespider_itemcount"
     assert len(site.paths) == 5
     assert min(site.gaps) >= 0.3

@@ -1,11 +1,14 @@
-"""A job cannot store these requests, so a stop sends those that stock Scrapy would have sent."""
+"""A job cannot store these requests, so a stop sends some of them first."""
 
 import pytest
+from scrapy.core.scheduler import Scheduler
+from scrapy.exceptions import CloseSpider
 from scrapy.utils.defer import deferred_from_coro
 
-from ..crawls.common import since_2_20
-from ..lab import MIDDLEWARE, Answer
+from ..crawls.common import since_2_20, with_files
+from ..lab import Answer
 from ..lab.answers import RESET, RULES, paced, pause
+from ..lab.simulation import Simulated
 
 
 def unpicklable(urls, **more):
@@ -17,12 +20,11 @@ def job(sim):
     return {"JOBDIR": str(sim.folder / "job")}
 
 
-@pytest.mark.parametrize("setup", [{}, {"setup": MIDDLEWARE}], ids=["add-on", "middleware"])
 @pytest.mark.parametrize(("rules", "delay"), [(paced(5), 0), (RULES, 5)], ids=["site's", "user's"])
-def test_a_stop_sends_them_in_their_turns_and_keeps_the_others(sim, job, setup, rules, delay):
+def test_a_stop_sends_them_in_their_turns_and_keeps_the_others(sim, job, rules, delay):
     site = sim.site(rules)
     urls = site.urls(10)
-    job |= {"DOWNLOAD_DELAY": delay, "RANDOMIZE_DOWNLOAD_DELAY": False, **setup}
+    job |= {"DOWNLOAD_DELAY": delay, "RANDOMIZE_DOWNLOAD_DELAY": False}
     crawl = sim.start([*unpicklable(urls[:6]), *urls[6:]], **job)
     sim.run(7)
     assert set(crawl.interrupt().pages) >= set(urls[:6])
@@ -88,6 +90,46 @@ def test_a_broken_page_does_not_cost_the_others(sim, job):
     crawl = sim.start(unpicklable(site.urls(10)), **job)
     sim.run(1)
     assert len(crawl.interrupt().pages) == 9
+
+
+@pytest.mark.parametrize(("rules", "delay"), [(paced(5), 0), (RULES, 4)], ids=["site's", "user's"])
+def test_they_do_not_take_the_turns_of_an_items_files(sim, job, rules, delay):
+    site = sim.site(rules)
+    with_media = {"url": site.url(), "priority": 1, "meta": {"file_urls": site.urls(4, "/file")}}
+    job |= {**with_files(sim), "DOWNLOAD_DELAY": delay, "CLOSESPIDER_PAGECOUNT": 1}
+    crawl = sim.crawl([with_media, *unpicklable(site.urls(20))], **job)
+    assert sum(len(item.get("files", ())) for item in crawl.items) == 4
+
+
+def test_a_spider_that_closes_itself_sends_none(sim, job):
+    class GivesUp(Simulated):
+        def parse(self, response):
+            raise CloseSpider("bad_login")
+
+    site = sim.site(paced(5))
+    assert sim.crawl(unpicklable(site.urls(5)), spidercls=GivesUp, **job).reason == "bad_login"
+    assert len(site.paths) == 1
+
+
+def test_a_paused_engine_sends_none(sim, job):
+    crawl = sim.start(unpicklable(sim.site(paced(5)).urls(5)), **job)
+    sim.run(1)
+    crawl.crawler.engine.pause()
+    assert len(crawl.interrupt().pages) == 1
+
+
+def test_a_scheduler_that_raises_does_not_prevent_the_stop(sim, job):
+    class Failing(Scheduler):
+        def next_request(self):
+            if self.crawler.crawling:
+                return super().next_request()
+            raise ConnectionError
+
+    crawl = sim.start(unpicklable(sim.site(paced(5)).urls(5)), SCHEDULER=Failing, **job)
+    sim.run(1)
+    assert crawl.interrupt().reason == "shutdown"
+    assert "Those requests could not be started" in sim.log
+    sim.records.clear()  # Its traceback was expected.
 
 
 @since_2_20

@@ -115,6 +115,9 @@ class Wakeups:
 
     def stop_within(self, seconds: float) -> None:
         self.stops_at = self.now() + seconds
+        self.wake_sleepers()
+
+    def wake_sleepers(self) -> None:
         self._sleepers.wake_all()
 
     def close(self) -> None:

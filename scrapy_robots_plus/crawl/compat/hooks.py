@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import pickle
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence, Sized
@@ -188,12 +187,6 @@ def is_persistent(crawler: Crawler) -> bool:
     """Whether the scheduler keeps its requests: under JOBDIR, or with SCHEDULER_PERSIST."""
     scheduler = scheduler_of(engine_of(crawler))
     return bool(getattr(scheduler, "dqdir", None) or getattr(scheduler, "persist", False))
-
-
-def can_be_pickled(crawler: Crawler, request: Request) -> bool:
-    with suppress(Exception):  # Scrapy's disk queues would fail in the same way.
-        return bool(pickle.dumps(request.to_dict(spider=crawler.spider)))
-    return False
 
 
 def is_interactive(crawler: Crawler) -> bool:

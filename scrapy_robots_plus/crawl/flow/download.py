@@ -108,12 +108,19 @@ class Download:
 class Downloads(dict[Request, Download]):
     """The downloads that are under way, by their requests."""
 
-    _scheduled: Request | None = None
-    _dispatch: Dispatch | None = None
+    def __init__(self) -> None:
+        self.unstorable: set[Request] = set()  # The scheduled requests that a stop waits for.
+        self._scheduled: Request | None = None
+        self._dispatch: Dispatch | None = None
 
     def handed_out(self, request: Request, dispatch: Dispatch) -> None:
         """Our queue gave a request. It counts only from `begin`, since it may yet be dropped."""
         self._scheduled, self._dispatch = request, dispatch
+
+    def handed_out_for_the_stop(self, request: Request) -> None:
+        """The request has not waited in its queue, so it has no dispatch, and waits here."""
+        self._scheduled, self._dispatch = request, None
+        self.unstorable.add(request)
 
     def scheduler_gave(self, request: Request | None) -> None:
         """Note a custom scheduler's request. A dispatch stays only if it is of this same one."""

@@ -5,7 +5,9 @@ spider closes as robots_deferred. Otherwise they are denied.
 """
 
 import math
+import pickle
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from scrapy import Request, signals
@@ -249,7 +251,9 @@ class Idle:
 
     def _can_store(self, state: RequestState) -> bool:
         request: Request | None = state.request()
-        return request is None or hooks.can_be_pickled(self._crawler, request)
+        with suppress(Exception):  # Scrapy's disk queues would fail in the same way.
+            return not request or bool(pickle.dumps(request.to_dict(spider=self._crawler.spider)))
+        return False
 
     def _give_up(self, overdue: list[RequestState], could_keep: bool) -> None:
         """Deny these requests. A host that merely fails is crawled as in stock Scrapy instead."""

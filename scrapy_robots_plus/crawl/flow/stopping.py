@@ -1,4 +1,4 @@
-"""A stop. Scheduled requests go back at once. Unless it is fast, the media of items finish."""
+"""A stop. Waiting requests go back to the scheduler. Unless it is fast, items' media finish."""
 
 import logging
 import math
@@ -26,8 +26,8 @@ WORTH_A_LINE_SECONDS = 1.0
 class Stopping:
     def __init__(self, crawler: Crawler, capacity: Capacity, scraping: Scraping) -> None:
         self.capacity, self.scraping = capacity, scraping
-        # Called as a stop begins that lets downloads finish, with the seconds that they have.
-        self.on_grace: Callable[[float], None] = lambda seconds: None
+        # Called as a stop begins that has time for more pages, with the seconds that it has.
+        self.on_time_for_pages: Callable[[float], None] = lambda seconds: None
         # Called once the last wait has been ended.
         self.on_closed: Callable[[], None] = lambda: None
         self.on_scheduler_closing: Callable[[str], None] = lambda reason: None
@@ -41,19 +41,20 @@ class Stopping:
             patches.before_scheduler_closes(self._engine, self._scheduler_closing)
         if is_fast or self._wakeups.stops_at is None:
             # The user has set a limit on the crawl, so its stop must be short.
-            if reason.startswith("closespider_"):
+            if is_at_a_limit := reason.startswith("closespider_"):
                 self._longest = min(self._longest, LONGEST_AFTER_A_LIMIT)
             self._wakeups.stop_within(0 if is_fast else self._longest)
-            is_our_own = reason.startswith("robots_")
-            if not (is_fast or is_our_own):
-                self.on_grace(self._longest)
+            # A spider that closes itself, as after a failed login, wants nothing more sent.
+            is_from_outside = is_at_a_limit or reason == "shutdown"
+            if is_from_outside and not (is_fast or self.scraping.downloads):
+                self.on_time_for_pages(self._longest)
             self._look()
 
     def lets_wait(self, download: Download, state: RequestState, wait: Wait) -> bool:
         """Whether a download may make this wait during the stop."""
         now, stops_at = self._wakeups.now(), self._wakeups.stops_at or 0
         is_too_far_off = stops_at < wait.until < math.inf
-        # In stock Scrapy a page would fail at once there, and not hold up the stop.
+        # A page does not hold up the stop for a site that keeps failing, or has asked for a pause.
         suspension = state.suspension(now) if download.source is Source.SCHEDULER else None
         is_site_away = suspension is not None and suspension.is_lasting(now)
         return not (is_too_far_off or is_site_away) and self._may_finish(download)
@@ -94,10 +95,8 @@ class Stopping:
 
     def _may_finish(self, download: Download) -> bool:
         """A stop waits only for downloads that no scheduler could take back."""
-        if download.source is not Source.SCHEDULER:
-            return True
-        has_a_job = hooks.is_persistent(self._crawler)
-        return has_a_job and not hooks.can_be_pickled(self._crawler, download.request)
+        is_unstorable = download.request in self.capacity.downloads.unstorable
+        return is_unstorable or download.source is not Source.SCHEDULER
 
     def _scheduler_closing(self, reason: str) -> None:
         self._wakeups.close()  # The engine may be gone before `_look` runs again.
@@ -105,6 +104,10 @@ class Stopping:
 
     def _look(self) -> None:
         now, stops_at = self._wakeups.now(), self._wakeups.stops_at or 0
+        if self.scraping.downloads and self.capacity.downloads.unstorable:
+            # Pages must not take the turns that a scraped item needs for its media.
+            self.capacity.downloads.unstorable.clear()
+            self._wakeups.wake_sleepers()
         has_work = hooks.is_scraping(self._engine) or any(
             HOP not in request.meta for request in hooks.in_progress(self._engine)
         )

@@ -49,7 +49,7 @@ class Dispatcher:
         self.stored_queues: dict[QueueKey, SiteQueue] = {}  # The job's queues, under JOBDIR.
         # A feature may set this, and returns True for each request that it has denied.
         self.denies_at_once: Callable[[Queued, Request], bool] | None = None
-        self.empties_memory = False  # While this is set, the queue in memory waits for nothing.
+        self.ignores_waits_in_memory = False  # This is set for a moment as a job's stop begins.
         self._crawler = crawler
         self._first_starts_left = max(crawler.settings.getint("CONCURRENT_REQUESTS"), 1)
 

@@ -67,7 +67,7 @@ class PoliteQueue:
             self._add(queue)
 
     def pop(self) -> Request | None:
-        dropped, never_waits = 0, self._dispatcher.empties_memory and not self._is_on_disk
+        dropped, never_waits = 0, self._dispatcher.ignores_waits_in_memory and not self._is_on_disk
         while True:
             if self._is_on_disk:
                 own, holds_queues = self._storage.pop_own()
@@ -90,8 +90,8 @@ class PoliteQueue:
             if request and denies and denies(queue, request):
                 self._storage.finished(request)
                 request, dropped = None, dropped + 1
-            if request and never_waits:  # The request waits in the downloader, as in stock.
-                self._dispatcher.capacity.downloads.scheduler_gave(request)
+            if request and never_waits:
+                self._dispatcher.capacity.downloads.handed_out_for_the_stop(request)
             elif request:
                 self._dispatcher.handed_out(queue, request, probe)
             if queue.size:
@@ -108,6 +108,7 @@ class PoliteQueue:
     def _is_being_emptied(self) -> bool:
         """Whether a project pops in a loop until nothing is left, so that no wait could end."""
         self._pops_in_vain += 1
+        # The timer is set this late so that ordinary crawls seldom pay for one.
         if self._pops_in_vain == MOST_POPS_IN_VAIN // 2:
             self._dispatcher.capacity.wakeups.call_later(0, self._event_loop_ran)
         return self._pops_in_vain > MOST_POPS_IN_VAIN

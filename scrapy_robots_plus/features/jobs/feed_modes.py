@@ -52,7 +52,7 @@ class OwnFeeds:
         return opened
 
     def _lines_for(self, storage: FileFeedStorage) -> set[str]:
-        """The path from JOBDIR counts too, since a job may move together with its feed."""
+        """The path relative to JOBDIR counts too, since a job may move with its feed."""
         assert self._record
         paths = [path := str(Path(storage.path).resolve())]
         with suppress(ValueError):  # On Windows, no relative path leads to another drive.

@@ -1,6 +1,6 @@
-"""A stop lets the requests finish that a job cannot store, as far as stock Scrapy would.
+"""A stop sends some of the requests that a job cannot store, since they would be lost.
 
-Stock has them in its downloader by then. Here they may still be queued, to wait for their turn.
+Stock Scrapy has them in its downloader by then. PoliteQueue holds them until their turn.
 """
 
 import logging
@@ -16,10 +16,11 @@ logger = logging.getLogger(__name__)
 
 def start_those_in_memory(crawler: Crawler, dispatcher: Dispatcher, seconds: float) -> None:
     """Fill the downloader from the scheduler's queue in memory. Each still takes its turn there."""
-    capacity, count = dispatcher.capacity, hooks.count_in_memory(crawler)
+    engine, capacity = hooks.engine_of(crawler), dispatcher.capacity
+    count = hooks.count_in_memory(crawler)
     if limit := crawler.settings.getint("CONCURRENT_REQUESTS"):
         count = min(count, limit - len(capacity.downloads) + capacity.not_counted)
-    if count <= 0:
+    if count <= 0 or engine.paused:
         return
     logger.info(
         "The job cannot pickle some requests, so the stop waits up to %.0f s for %d of them.",
@@ -27,7 +28,10 @@ def start_those_in_memory(crawler: Crawler, dispatcher: Dispatcher, seconds: flo
         count,
         extra={"spider": crawler.spider},
     )
-    dispatcher.empties_memory = True
-    for _ in range(count):
-        patches.start_next_request(hooks.engine_of(crawler))
-    dispatcher.empties_memory = False
+    dispatcher.ignores_waits_in_memory = True
+    try:
+        for _ in range(count):
+            patches.start_next_request(engine)
+    except Exception:  # The stop must go on, whatever the scheduler raises.
+        logger.exception("Those requests could not be started.", extra={"spider": crawler.spider})
+    dispatcher.ignores_waits_in_memory = False
