@@ -274,6 +274,15 @@ def test_probes_reach_a_few_sound_pages_at_the_far_end(either_sim):
     assert len(either_sim.crawl(urgent + site.urls(100, "/old") + site.urls(3, "/good")).pages) == 3
 
 
+@pytest.mark.parametrize("has_fifo", [False, True])
+def test_the_retries_of_an_outage_are_not_denied_with_a_refused_section(either_sim, has_fifo):
+    section = {f"/page{number}": Answer(status=429) for number in range(16, 28)}
+    others = down_until(either_sim, 40, Answer(status=502), page())
+    site = either_sim.site(RULES, {"*": others, **section})
+    queue = {"SCHEDULER_MEMORY_QUEUE": "scrapy.squeues.FifoMemoryQueue"} if has_fifo else {}
+    assert len(either_sim.crawl(site.urls(30), **NEW_PROJECT, **queue).pages) == 18
+
+
 def test_requests_that_come_after_a_site_was_given_up_are_tried(either_sim):
     site = either_sim.site(RULES, {"*": DOWN, "/late": page()})
     crawl = either_sim.start(site.urls(10))

@@ -42,6 +42,8 @@ class Probe(NamedTuple):
     # If none is untried, it is the place among the retries. None stands for the last to fail.
     position: float | None
     lowest_priority: float = -math.inf
+    # If none is untried, the oldest retry goes instead, since it may be from an earlier outage.
+    takes_oldest_retry: bool = False
 
 
 LAST_FAILED = Probe(None)

@@ -84,7 +84,10 @@ class Probing:
         needs_last_probe = self._last_failed_at < self.deadline
         if self._sample_budget and (has_new_requests or needs_last_probe):
             count = min(size, waiting, self._sample_budget)
-            self._sample = [Probe(step / count) for step in range(count, 0, -1)]
+            positions = (step / count for step in range(count, 0, -1))
+            # After a guess every retry is sent anyway, but after a "not now" it may be denied.
+            says_not_now = self.failure is not Failure.ERROR
+            self._sample = [Probe(one, takes_oldest_retry=says_not_now) for one in positions]
             self._sampled_from = waiting
         else:
             self.is_overdue = True

@@ -77,6 +77,8 @@ class Line(Generic[Request]):
         highest = untried[0].priority if untried else None
         if probe.position is None:
             chosen = self._last_failed(highest)
+        elif probe.takes_oldest_retry and not untried:
+            chosen = min(self, key=lambda one: one.history.failed_at if one.history else 0)
         else:
             fits = highest is not None and highest >= probe.lowest_priority
             candidates = untried if fits else list(self)

@@ -149,6 +149,8 @@ class SiteQueue:
             found = self._find_last_failed()
         else:
             found = self._find_untried(probe.position, probe.lowest_priority)
+            if not found and probe.takes_oldest_retry:
+                found = self._find_oldest_retry()
             found = found or next(self._outwards_from(probe.position, self.next_priority.rank))
         return self._take(*found) if found else self.pop()
 
@@ -170,6 +172,12 @@ class SiteQueue:
         entry, retry = next(suitable, (None, None))
         if retry is None or self._find_untried(0, retry.priority_as_probe + 1):
             return None
+        return retry.priority, _line_of(self.by_priority[retry.priority]).index(entry)
+
+    def _find_oldest_retry(self) -> tuple[Priority, int] | None:
+        if not self._retries:
+            return None
+        entry, retry = next(iter(self._retries.items()))
         return retry.priority, _line_of(self.by_priority[retry.priority]).index(entry)
 
     def _find_untried(self, position: float, lowest: float) -> tuple[Priority, int] | None:
